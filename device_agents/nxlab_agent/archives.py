@@ -1,0 +1,51 @@
+"""Unpacks archives that come from users, containers and phones."""
+
+import shutil
+import tarfile
+import zlib
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from nxlab_agent.errors import Fault, LabError
+
+MAX_BYTES = 32 * 1024**3
+MAX_FILES = 200_000
+
+
+def is_confined(name: str) -> bool:
+    """Whether a relative path stays inside its folder, on POSIX and on Windows."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    return not (path.is_absolute() or ".." in path.parts or name[1:2] == ":" or "\0" in name)
+
+
+def extract(
+    stream: IO[bytes], destination: Path, *, origin: str, fault: Fault, max_bytes: int = MAX_BYTES
+) -> None:
+    """Writes a tar stream's plain files and folders. Links, devices and paths that leave are refused."""
+
+    def refuse(why: str) -> LabError:
+        return LabError(fault, "bad-archive", f"The archive from {origin} was refused: {why}.")
+
+    destination.mkdir(parents=True, exist_ok=True)
+    total = 0
+    try:
+        with tarfile.open(fileobj=stream, mode="r|*") as archive:
+            for count, member in enumerate(archive, 1):
+                total += member.size
+                if count > MAX_FILES or total > max_bytes:
+                    raise refuse(f"it holds more than {MAX_FILES} files or {max_bytes} bytes")
+                if not is_confined(member.name):
+                    raise refuse(f"{member.name!r} leaves its folder")
+                target = destination / member.name
+                if member.isdir():
+                    target.mkdir(parents=True, exist_ok=True)
+                elif member.isreg() and (content := archive.extractfile(member)):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with target.open("wb") as out:
+                        shutil.copyfileobj(content, out)
+                else:
+                    raise refuse(f"{member.name!r} is not a plain file or folder")
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise refuse(f"it is damaged or cut short ({error})") from error
+    except (IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        raise refuse("it uses one name for a file and a folder") from error

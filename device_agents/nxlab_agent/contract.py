@@ -1,0 +1,166 @@
+"""What the coordinator asks of a device, whatever its kind."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from nxlab_agent.errors import LabError
+
+Progress = Callable[[str], None]
+Reading = str | int | float | bool | None
+Conditions = dict[str, Reading]  # flat, units in the names, None where unknown
+
+# In a launch's folder.
+PROFILING = "profiling.json"
+PERF_COUNTERS = "perf-counters.json"
+DEVICE_LOG = "device.log"
+OUTPUTS = "outputs"
+CAPTURE = "capture"
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    sha256: str
+    size: int
+
+    @classmethod
+    def of(cls, path: Path) -> "File":
+        with path.open("rb") as stream:
+            return cls(path, hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell())
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A part that is None is taken as the phone has it."""
+
+    apk: File | None = None
+    layer: File | None = None
+
+
+@dataclass(frozen=True)
+class Payload:
+    """A workload as a device needs it."""
+
+    files: Mapping[str, File]  # by relative POSIX path; the scenario is `scenario.json`
+    outputs: tuple[str, ...]  # each `dst`, relative; its folders must be made before the run
+
+
+@dataclass(frozen=True)
+class CaptureRequest:
+    mode: int
+    first: int  # executed indexes, inclusive
+    last: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str  # [a-z0-9-]+, unique in its batch
+    payload: Payload
+    iterations: int  # warm-up included
+    timeout_s: float
+    capture: CaptureRequest | None = None  # None: a timing launch, with the layer off
+    keep_outputs: bool = False
+
+
+@dataclass(frozen=True)
+class Fence:
+    """A device refuses a number below the highest it has seen in the same epoch."""
+
+    epoch: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Policy:
+    cache_cap_kib: int = 2 * 1024 * 1024
+    cooling_deadline_s: int = 300
+    max_redos: int = 2  # per launch
+    allow_uninstall: bool = False
+    allow_reboot: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    attempt: str  # [a-z0-9-]+
+    index: int
+    fence: Fence
+    runner: Runner
+    launches: tuple[Launch, ...]
+    policy: Policy = Policy()
+
+
+@dataclass(frozen=True)
+class LaunchResult:
+    """Its files are in `<destination>/<name>/`. Only a launch with no error may be read as a result."""
+
+    name: str
+    error: LabError | None
+    conditions: Conditions
+    redos: int = 0
+    output_hashes: Mapping[str, str] = field(default_factory=dict)  # of every launch, kept or not
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    launches: tuple[LaunchResult, ...]  # in order, ending at the first one with an error
+    apk_sha256: str | None
+    layer_sha256: str | None
+    firmware: str | None  # as it was during the batch
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class Identity:
+    hardware_id: str | None  # ro.serialno; None where it is missing or known not to be unique
+    model: str
+    gpu: str | None
+    android: str | None
+    firmware: str | None
+    emulated: bool  # an emulator or a virtual device, by its own properties
+
+
+@dataclass(frozen=True)
+class Health:
+    booted: bool = True
+    unlocked: bool = True
+    battery_percent: int | None = None
+    charging: bool | None = None
+    temperature_c: float | None = None
+    thermal_status: int | None = None
+    free_kib: int | None = None
+    nx: bool | None = None
+    runner_installed: bool | None = None
+    lock_epoch: str | None = None  # of the lab whose script is alive on the device
+    dirty: bool = False  # a dead attempt left an undo record, a lock or files: `recover` is due
+
+
+@dataclass(frozen=True)
+class Probe:
+    identity: Identity
+    health: Health
+
+
+class Driver(Protocol):
+    """Every call has a deadline and raises only LabError."""
+
+    def probe(self) -> Probe:
+        """Changes nothing."""
+
+    def recover(self, fence: Fence) -> None:
+        """Ends this lab's work below `fence`, and any dead lab's; replays undo records; removes leftovers.
+
+        Another lab's live work is left alone.
+        """
+
+    def run(
+        self, batch: Batch, destination: Path, cancel: threading.Event, progress: Progress
+    ) -> BatchResult:
+        """Runs the batch, or attaches to it if it is in progress, and leaves the device as it found it.
+
+        Raises CancelledError once the device is restored; code `busy` if another lab holds the device; code
+        `stale-fence` if a later attempt has been there.
+        """

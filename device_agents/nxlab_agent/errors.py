@@ -1,0 +1,34 @@
+"""One root error. Policy reads its fields, never its text."""
+
+from enum import StrEnum
+
+
+class Fault(StrEnum):
+    """Whose fault an error is."""
+
+    INPUT = "input"
+    WORKLOAD = "workload"
+    DEVICE = "device"
+    HOST = "host"
+    LAB = "lab"
+
+
+class LabError(Exception):
+    """`message` names the thing, the cause and the cure; `code` is a short stable name such as `hang`."""
+
+    def __init__(self, kind: Fault, code: str, message: str, *, needs_person: bool = False) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.code = code
+        self.message = message
+        self.needs_person = needs_person
+
+
+class InputError(LabError):
+    def __init__(self, message: str, code: str = "bad-input") -> None:
+        super().__init__(Fault.INPUT, code, message)
+
+
+class CancelledError(LabError):
+    def __init__(self) -> None:
+        super().__init__(Fault.LAB, "cancelled", "Cancelled.")

@@ -1,0 +1,1 @@
+"""Timings, captures, output checks and statistics."""

@@ -1,0 +1,1 @@
+"""Selectors, matching and health policy: pure functions of plain data."""

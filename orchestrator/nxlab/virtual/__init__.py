@@ -1,0 +1,1 @@
+"""Virtual devices: their containers and their adb server."""
