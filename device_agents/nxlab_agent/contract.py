@@ -150,6 +150,12 @@ class Driver(Protocol):
     def probe(self) -> Probe:
         """Changes nothing."""
 
+    def snapshot(self) -> dict[str, str | None]:
+        """The settings that profiling by hand changes."""
+
+    def restore(self, snapshot: Mapping[str, str | None]) -> None:
+        """Stops the runner and puts those settings back."""
+
     def recover(self, fence: Fence) -> None:
         """Ends this lab's work below `fence`, and any dead lab's; replays undo records; removes leftovers.
 
