@@ -1,0 +1,267 @@
+"""Reads text, JSON and TOML files as people really save them. Light to import: the client uses it."""
+
+import codecs
+import difflib
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from nxlab import limits
+from nxlab.errors import InputError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+    from pydantic_core import ErrorDetails
+
+Model = TypeVar("Model", bound="BaseModel")
+
+# UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_LFS_POINTER = b"version https://git-lfs"
+_MAX_PROBLEMS_SHOWN = 5
+_TOML_STRINGS = re.compile(
+    r"#[^\n]*|'''.*?'''|'[^'\n]*'|\"\"\".*?\"\"\"|(?P<basic>\"(?:[^\"\\\n]|\\.)*\"?)", re.DOTALL
+)
+_WINDOWS_PATH_ADVICE = (
+    " In double quotes a backslash starts an escape: write a Windows path in single quotes"
+    " ('C:\\models\\net.vgf') or with forward slashes."
+)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """The end of a message: "" or " Did you mean 'x'?"."""
+    folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:200].strip().casefold(), folded, n=1)
+    return f" Did you mean '{folded[close[0]]}'?" if close else ""
+
+
+def read_start(path: Path, count: int, shown_as: str | None = None) -> bytes:
+    """Up to `count` bytes of a user's file, which must be the real thing and not a Git LFS pointer."""
+    name = shown_as or str(path)
+    try:
+        if path.is_dir():
+            raise InputError(f"{name} is a folder, where a file is needed.")
+        with path.open("rb") as stream:
+            start = stream.read(max(count, len(_LFS_POINTER)))
+    except FileNotFoundError:
+        raise InputError(f"{name} does not exist.") from None
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}.") from None
+    if start.startswith(_LFS_POINTER):
+        raise InputError(
+            f"{name} is a Git LFS pointer, not the file itself. Run `git lfs install` and `git lfs pull`."
+        )
+    return start[:count]
+
+
+def read_text(path: Path, shown_as: str | None = None, max_bytes: int = limits.MAX_JSON_BYTES) -> str:
+    """A file's text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    name = shown_as or str(path)
+    raw = read_start(path, max_bytes + 1, name)
+    if len(raw) > max_bytes:
+        raise InputError(f"{name} is larger than {limits.in_units(max_bytes)}, the limit for such a file.")
+    encoding = _encoding(raw)
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{name}, line {line}: byte 0x{raw[error.start]:02x} is not {encoding.upper()} text, and guessing"
+            " the code page could change a name. Save the file as UTF-8."
+        ) from None
+    text = text.lstrip("\ufeff").rstrip("\x1a\0")  # `copy` on Windows ends a file with Ctrl-Z
+    if "\0" in text:
+        raise InputError(f"{name} is not a text file. Save it as plain text in UTF-8.")
+    return re.sub(r"\r+\n?", "\n", text)
+
+
+def _encoding(raw: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if raw.startswith(mark):
+            return encoding
+    if len(raw) >= 2 and (raw[0] == 0) != (raw[1] == 0):
+        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def load_json(path: Path, shown_as: str | None = None) -> Any:
+    """Strict JSON: a repeated key or a number that is not finite is refused, not guessed at."""
+    name = shown_as or str(path)
+    text = read_text(path, name)
+    if not text.strip():
+        raise InputError(f"{name} is empty.")
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        table: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in table:
+                raise InputError(f"{name}: the key {key!r} appears twice in one object. Remove one.")
+            table[key] = value
+        return table
+
+    def finite(number: str) -> float:
+        if not math.isfinite(value := float(number)):
+            raise InputError(f"{name}: {number[:40]} is not a finite number, which JSON requires.")
+        return value
+
+    try:
+        document = json.loads(
+            text, object_pairs_hook=without_repeats, parse_float=finite, parse_constant=finite
+        )
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}, line {error.lineno}, column {error.colno}: this is not valid JSON"
+            f" ({error.msg.removesuffix(' at')}).{_json_advice(error)}"
+        ) from None
+    except RecursionError:
+        raise _too_deep(name) from None
+    except ValueError:
+        raise InputError(f"{name} holds a number with too many digits.") from None
+    _check_values(document, name)
+    return document
+
+
+def _json_advice(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if "escape" in error.msg:
+        return " Write paths with forward slashes, or double each backslash."
+    if after.startswith(("//", "/*", "#")):
+        return " JSON has no comments: remove this one."
+    if "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("]", "}"))):
+        return " Remove the comma before the closing bracket."
+    if after.startswith("'"):
+        return " Use double quotes."
+    return _lookalike_advice(after[:1]) if after else " The file ends too early: it may have been cut short."
+
+
+def _lookalike_advice(text: str) -> str:
+    if re.search("[\u2018\u2019\u201c\u201d]", text):
+        return " Replace the curly quotes with straight ones."
+    if found := re.search("[\u00a0\u2000-\u200d\u202f\u3000\ufeff]", text):
+        return f" Remove the invisible character U+{ord(found[0]):04X}, or make it a plain space."
+    return ""
+
+
+def _too_deep(name: str) -> InputError:
+    return InputError(f"{name} is nested more than {limits.MAX_NESTING} levels deep, which is the limit.")
+
+
+def _check_values(document: object, name: str) -> None:
+    level = [document]
+    for _ in range(limits.MAX_NESTING + 1):
+        below: list[object] = []
+        for value in level:
+            if isinstance(value, dict):
+                below += [*value, *value.values()]
+            elif isinstance(value, list):
+                below += value
+            elif isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
+                raise InputError(f"{name}: {value[:80]!r} holds half of a Unicode surrogate pair.")
+        level = below
+    if level:
+        raise _too_deep(name)
+
+
+def load_toml(path: Path, model: type[Model], shown_as: str | None = None) -> Model:
+    name = shown_as or str(path)
+    return parse_toml(read_text(path, name, limits.MAX_TEXT_BYTES), model, name)
+
+
+def parse_toml(text: str, model: type[Model], shown_as: str) -> Model:
+    """Unknown keys are refused wherever the model says `extra="forbid"`."""
+    if len(text) > limits.MAX_TEXT_BYTES:
+        raise InputError(f"{shown_as} is larger than {limits.in_units(limits.MAX_TEXT_BYTES)}, the limit.")
+    text = text.removeprefix("\ufeff")
+    _refuse_escaped_paths(text, shown_as)
+    # tomllib takes quadratic time over the parts of one dotted key.
+    if re.search(rf"(?m)^[ \t\[]*+(?:[^.=#\n]*+\.){{{limits.MAX_NESTING}}}[^=\n]*+(?:=|(?<=\])$)", text):
+        raise _too_deep(shown_as)
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{shown_as} is not valid TOML: {error}.{_toml_advice(text, error)}") from None
+    except RecursionError:
+        raise _too_deep(shown_as) from None
+    except ValueError:
+        raise InputError(f"{shown_as} holds a number with too many digits.") from None
+    _check_values(document, shown_as)
+    return validate(document, model, shown_as)
+
+
+def _refuse_escaped_paths(text: str, name: str) -> None:
+    """Paths such as "C:\\new" are valid TOML, but hold control characters in place of backslashes."""
+    for found in _TOML_STRINGS.finditer(text):
+        bare = (found["basic"] or "").replace("\\\\", "/")
+        if re.match(r'"(?:[A-Za-z]:|\.\.?)\\', bare) or (
+            re.search(r"\\[bfnrt]", bare) and re.search(r'\.[A-Za-z]\w{0,6}"$', bare)
+        ):
+            line = text.count("\n", 0, found.start()) + 1
+            raise InputError(f"{name}, line {line}: {found[0][:200]} is misread.{_WINDOWS_PATH_ADVICE}")
+
+
+def _toml_advice(text: str, error: tomllib.TOMLDecodeError) -> str:
+    found = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(found[1]) - 1 if found else -1]
+    if "\\" in line and '"' in line:
+        return _WINDOWS_PATH_ADVICE
+    if advice := _lookalike_advice(line):
+        return advice
+    if re.search(r"=\s*-?\d+,\d", line):
+        return " Write numbers with a decimal point and no commas."
+    return " Text needs quotes; true and false are lower case." if "Invalid value" in str(error) else ""
+
+
+def validate(document: object, model: type[Model], shown_as: str) -> Model:
+    """Checks parsed data against a model, and words what is wrong for the file's author."""
+    from pydantic import ValidationError
+
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing, so it is told first.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        told = [_describe(problem, model) for problem in problems[:_MAX_PROBLEMS_SHOWN]]
+        raise InputError(f"{shown_as}: " + " ".join(dict.fromkeys(told))) from None
+
+
+def _describe(problem: "ErrorDetails", model: "type[BaseModel]") -> str:
+    where = problem["loc"]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in where).lstrip(".")
+    if problem["type"] == "extra_forbidden":
+        known = sorted(_keys_at(model, where[:-1]))
+        advice = did_you_mean(str(where[-1]), known) or (f" Known: {', '.join(known)}." if known else "")
+        return f"Unknown key '{key}'.{advice}"
+    if problem["type"] == "missing":
+        return f"The key '{key}' is missing."
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".")
+    cause = re.sub(r"a valid dictionary( or instance of \w+)?", "a table", cause)
+    cause += "" if cause.endswith("?") else "."
+    if problem["type"] in ("literal_error", "enum"):
+        cause += did_you_mean(str(problem["input"]), re.findall(r"'([^']*)'", problem["msg"]))
+    if not key:
+        return cause
+    if isinstance(problem["input"], dict):
+        return f"In '{key}': {cause}"
+    return f"'{key}' is {repr(problem['input'])[:80]}: {cause}"
+
+
+def _keys_at(annotation: Any, where: Sequence[str | int]) -> set[str]:
+    """The keys that a type allows in the table at `where`, through lists, mappings and unions."""
+    fields = getattr(annotation, "model_fields", None)
+    if isinstance(fields, dict):
+        named = {field.alias or name: field.annotation for name, field in fields.items()}
+        if not where:
+            return set(named)
+        return _keys_at(named[where[0]], where[1:]) if where[0] in named else set()
+    origin = getattr(annotation, "__origin__", None)
+    inner = where[1:] if isinstance(origin, type) and not hasattr(annotation, "__metadata__") else where
+    return {key for argument in getattr(annotation, "__args__", ()) for key in _keys_at(argument, inner)}
