@@ -1,0 +1,162 @@
+"""Is B slower than A? Tests that may be looked at after every batch. docs/statistics.md has the method.
+
+Latency, where a sample is one timing launch:
+
+    while count := next_pairs(len(a), budget, block):
+        launch pair_order(count, rng, block), appending each sample to `a` or `b`
+        if judge(a, b, min_effect, block).verdict != "inconclusive": break
+
+`block` is 1, or RUNNER_BLOCK when A and B need different runners. A launch that is redone keeps its place.
+
+Cycles, where a sample is one capture launch's `Cycles["total"]` (never one dispatch: those of a launch
+are not independent), follow the same loop with `next_captures` and `judge_cycles`.
+"""
+
+import math
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from nxlab.errors import InputError
+
+Verdict = Literal["regressed", "improved", "same", "inconclusive"]
+Side = Literal["a", "b"]
+
+ALPHA = 0.01  # the chance that an interval ever misses the true ratio, over all looks
+DEFAULT_MIN_EFFECT = 0.02
+DEFAULT_MAX_PAIRS = 60
+RUNNER_BLOCK = 3
+MIN_CAPTURES = 3
+MAX_CAPTURES = 9
+
+# Of the prior on mean / standard deviation. This one is quickest for effects near 1.5 deviations.
+_PRIOR_PRECISION = 0.5
+_FIRST_BATCH_PAIRS = 6
+_WORST_FIRST: tuple[Verdict, ...] = ("regressed", "inconclusive", "improved", "same")
+_MAX_LOG = 700.0  # exp() overflows beyond it
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    ratio: float | None  # B/A; None with no samples
+    low: float | None  # None while the interval is unbounded
+    high: float | None
+
+
+NO_DATA = Judgement("inconclusive", None, None, None)
+
+
+def judge(
+    a: Sequence[float], b: Sequence[float], min_effect: float = DEFAULT_MIN_EFFECT, block: int = 1
+) -> Judgement:
+    """Judge the pairs (a[i], b[i]). Launches of an unfinished pair or block are left out.
+
+    Launches of one block share an install and a stretch of time, so two blocks count as one pair.
+    """
+    count = min(len(a), len(b)) // block
+    if not count:
+        return NO_DATA
+    used = count * block
+    differences = (logs(b[:used]) - logs(a[:used])).reshape(count, block).mean(axis=1)
+    # The Gaussian-mixture t-martingale reaches 1 / ALPHA at this distance from the mean.
+    share = _PRIOR_PRECISION / (count + _PRIOR_PRECISION)
+    bound = (ALPHA**2 * share) ** (1 / count)
+    radius = float(differences.std()) * math.sqrt((1 - bound) / (bound - share)) if bound > share else None
+    return from_interval(float(differences.mean()), radius, min_effect)
+
+
+def judge_cycles(a: Sequence[float], b: Sequence[float], min_effect: float = DEFAULT_MIN_EFFECT) -> Judgement:
+    """Judge cycle totals, one per capture launch, unpaired. Each side needs MIN_CAPTURES.
+
+    If each side repeats itself exactly, the interval is the ratio itself.
+    """
+    count = min(len(a), len(b))
+    if not count:
+        return NO_DATA
+    logs_a, logs_b = logs(a[:count]), logs(b[:count])
+    shift = float(logs_b.mean() - logs_a.mean())
+    if count < MIN_CAPTURES:
+        return from_interval(shift, None, min_effect)
+    if len(set(a[:count])) == len(set(b[:count])) == 1:
+        return from_interval(shift, 0.0, min_effect)
+    var_a, var_b = float(logs_a.var(ddof=1)), float(logs_b.var(ddof=1))
+    freedom = (count - 1) * (var_a + var_b) ** 2 / (var_a**2 + var_b**2) if var_a + var_b else 1.0
+    # Over all counts these add up to ALPHA.
+    alpha = ALPHA * (MIN_CAPTURES - 1) / (count * (count - 1))
+    radius = float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt((var_a + var_b) / count)
+    return from_interval(shift, radius, min_effect)
+
+
+def from_interval(shift: float, radius: float | None, min_effect: float) -> Judgement:
+    """The verdict for a log ratio known to within `radius`."""
+    if not 0 <= min_effect < math.inf:
+        raise InputError(f"The least effect must be a number, zero or more, not {min_effect}.")
+    ratio = _ratio(shift)
+    if radius is None or abs(shift) + radius > _MAX_LOG:
+        return Judgement("inconclusive", ratio, None, None)
+    low, high = _ratio(shift - radius), _ratio(shift + radius)
+    floor, ceiling = round(1 - min_effect, 12), round(1 + min_effect, 12)
+    verdict: Verdict = "inconclusive"
+    if low > 1 and ratio >= ceiling:
+        verdict = "regressed"
+    elif high < 1 and ratio <= floor:
+        verdict = "improved"
+    elif floor <= low and high <= ceiling:
+        verdict = "same"
+    return Judgement(verdict, ratio, low, high)
+
+
+def next_pairs(done: int, budget: int, block: int = 1) -> int:
+    """How many launches per side the next batch holds, in whole blocks; 0 once the budget is spent.
+
+    Batches grow by about a third, which bounds both their number and the launches wasted in the last.
+    """
+    blocks = done // block
+    wanted = _FIRST_BATCH_PAIRS - blocks if blocks < _FIRST_BATCH_PAIRS else max(2, blocks // 3)
+    return max(0, min(wanted, (budget - done) // block)) * block
+
+
+def next_captures(done: int, budget: int = MAX_CAPTURES) -> int:
+    """How many capture launches per side the next batch holds; 0 once the budget is spent."""
+    return max(0, min(MIN_CAPTURES - done % MIN_CAPTURES, min(budget, MAX_CAPTURES) - done))
+
+
+def pair_order(count: int, rng: random.Random, block: int = 1) -> list[Side]:
+    """The order of `count` launches of each side. A coin is tossed for every pair, or pair of blocks.
+
+    The tosses are what turns drift and order effects into symmetric noise, so do not balance them.
+    """
+    order: list[Side] = []
+    for start in range(0, count, block):
+        sides: tuple[Side, Side] = ("a", "b") if rng.random() < 0.5 else ("b", "a")
+        for side in sides:
+            order += [side] * min(block, count - start)
+    return order
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict that stands on top. `same` does only if all say so; with none it is `inconclusive`."""
+    return min(verdicts, key=_WORST_FIRST.index, default="inconclusive")
+
+
+def logs(samples: Sequence[float]) -> NDArray[np.float64]:
+    """Logarithms of samples. Raises InputError for one that no ratio can be taken of."""
+    for sample in samples:
+        if not 0 < sample < math.inf:
+            raise InputError(
+                f"Cannot compare a sample of {sample}: times and cycles must be above zero. "
+                "Check that the workload dispatches some work.",
+                "bad-sample",
+            )
+    return np.log(np.asarray(samples, dtype=np.float64))
+
+
+def _ratio(shift: float) -> float:
+    # Rounded, so that 102 against 100 is exactly a least effect of 2 %.
+    return float(f"{math.exp(shift):.12g}")
