@@ -1,0 +1,12 @@
+"""The lab's container images."""
+
+from typing_extensions import TypedDict
+
+
+class ImageInfo(TypedDict):
+    name: str
+    description: str
+    tag: str
+    built: bool | None  # null: there is no Docker engine to ask
+    size_bytes: int | None  # parents included; null until built
+    pins: dict[str, str]
