@@ -1,0 +1,158 @@
+"""A series' points, and what its history says that each phone should read now. All in logarithms."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, median
+from typing import Literal
+
+from nxlab.results.sequential import logs
+
+Metric = Literal["latency", "cycles"]
+# What was decided about a point: it misled; the series, its phone or both changed there; a person closed it.
+Mark = Literal["cleared", "new-level", "new-phone-level", "new-level-and-phone", "dismissed"]
+
+_MAD_TO_DEVIATION = 1.4826
+_WINDOW_POINTS = 60  # per phone and level
+_OUTLIER_DEVIATIONS = 4.0
+# Until a series has shown otherwise, assume that whole nights differ by this much.
+_PRIOR_NIGHT_DEVIATION: dict[Metric, float] = {"latency": 0.01, "cycles": 0.0}
+_PRIOR_POINTS = 2
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Opaque versions, only ever compared. `model` is of the source, not of what a toolchain made of it."""
+
+    model: str | None = None
+    toolchain: str | None = None
+    runner: str | None = None
+    firmware: str | None = None
+
+
+@dataclass(frozen=True)
+class Point:
+    """One passed run. A run that failed or never ran is no point."""
+
+    id: str
+    value: float
+    phone: str = ""
+    samples: tuple[float, ...] = ()  # one per launch, where known
+    provenance: Provenance = Provenance()
+    mark: Mark | None = None
+
+    @cached_property
+    def reading(self) -> float:
+        """The mean, not the median, of the launches: it is steadier, and it is what reruns estimate."""
+        return float(logs(self.samples or (self.value,)).mean())
+
+    @cached_property
+    def launch_variance(self) -> float:
+        return float(logs(self.samples).var(ddof=1)) if len(self.samples) > 1 else 0.0
+
+
+@dataclass(frozen=True)
+class Expectation:
+    reading: float
+    uncertainty: float  # its variance, in units of one point's
+
+
+@dataclass(frozen=True)
+class Baseline:
+    level: list[Point]  # the points that count since the series last changed
+    expected: dict[str, Expectation]  # by phone; absent where history cannot tell
+    variance: float  # of one point about its expectation
+    freedom: int  # the degrees of freedom behind `variance`
+    sampling_variance: float  # the part of it that differences between launches explain
+    launch_variance: float
+    launch_freedom: int
+
+
+def fit(points: Sequence[Point], metric: Metric) -> Baseline:
+    """The baseline after `points`, oldest first; there must be at least one."""
+    levels: list[dict[str, list[Point]]] = [{}]
+    groups: list[list[Point]] = []
+    level: list[Point] = []
+    for point in points:
+        # A phone's first point is cleared for being the phone's own speed, so that one counts in full.
+        if point.mark == "cleared" and any(point.phone in phones for phones in levels):
+            # Leaving all of these out would understate the noise, but a spike must be outnumbered.
+            if len(levels[-1].get(point.phone, ())) > 1:
+                levels[-1][point.phone].append(point)
+            continue
+        if point.mark in ("new-phone-level", "new-level-and-phone"):
+            level = [other for other in level if other.phone != point.phone]
+            for phones in levels:
+                phones.pop(point.phone, None)
+        if point.mark in ("new-level", "new-level-and-phone", "dismissed"):
+            levels.append({})
+            level = []
+        if point.phone not in levels[-1]:
+            groups.append(levels[-1].setdefault(point.phone, []))
+        levels[-1][point.phone].append(point)
+        level.append(point)
+
+    windows = [group[-_WINDOW_POINTS:] for group in groups]
+    launched = [point for window in windows for point in window if len(point.samples) > 1]
+    launch_variance = _typical([point.launch_variance for point in launched])
+    sampling = launch_variance * fmean([1 / len(point.samples) for point in launched] or [0])
+    prior = sampling + _PRIOR_NIGHT_DEVIATION[metric] ** 2
+
+    readings = [[point.reading for point in window] for window in windows]
+    distances = [distance for values in readings if len(values) > 1 for distance in _distances(values)]
+    spread = _MAD_TO_DEVIATION * median(distances) if distances else 0.0
+    limit = _OUTLIER_DEVIATIONS * max(spread, math.sqrt(prior))
+    squares, freedom = prior * _PRIOR_POINTS, _PRIOR_POINTS
+    for values in readings:
+        kept = _without_spikes(values, limit)
+        centre = fmean(kept)
+        squares += sum((value - centre) ** 2 for value in kept)
+        freedom += len(kept) - 1
+    return Baseline(
+        level=level,
+        expected=_expectations(levels, limit),
+        variance=max(squares / freedom, sampling),
+        freedom=freedom,
+        sampling_variance=sampling,
+        launch_variance=launch_variance,
+        launch_freedom=sum(len(point.samples) - 1 for point in launched),
+    )
+
+
+def _expectations(levels: list[dict[str, list[Point]]], limit: float) -> dict[str, Expectation]:
+    """A phone not seen at this level keeps the distance that it had from one that was."""
+    expected: dict[str, Expectation] = {}
+    for age, phones in enumerate(reversed(levels)):
+        then = {}
+        for phone, group in phones.items():
+            kept = _without_spikes([point.reading for point in group[-_WINDOW_POINTS:]], limit)
+            then[phone] = Expectation(fmean(kept), 1 / len(kept))
+        links = [
+            (expected[phone].uncertainty + old.uncertainty, expected[phone].reading - old.reading)
+            for phone, old in then.items()
+            if phone in expected
+        ]
+        if links or age == 0:
+            uncertainty, shift = min(links, default=(0.0, 0.0))
+            for phone, old in then.items():
+                expected.setdefault(phone, Expectation(old.reading + shift, old.uncertainty + uncertainty))
+    return expected
+
+
+def _distances(values: list[float]) -> Iterable[float]:
+    centre = median(values)
+    return (abs(value - centre) for value in values)
+
+
+def _without_spikes(values: list[float], limit: float) -> list[float]:
+    centre = median(values)
+    return [value for value in values if abs(value - centre) <= limit] or values
+
+
+def _typical(variances: list[float]) -> float:
+    """Their mean, with a wild launch's share capped."""
+    if not variances:
+        return 0.0
+    cap = _OUTLIER_DEVIATIONS**2 * median(variances)
+    return fmean([min(variance, cap) for variance in variances])
