@@ -1,0 +1,432 @@
+"""The one module that speaks adb: listings, events, and a shell-v2 stream with true deadlines.
+
+adbutils frames the requests to the server. Its own connections are never used, because they start a server
+when one refuses, and wait without limit.
+"""
+
+import os
+import re
+import shutil
+import socket
+import struct
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+import adbutils
+
+from nxlab_agent.errors import CancelledError, Fault, LabError
+
+SERVER_TIMEOUT_S = 10.0
+_CONNECT_TIMEOUT_S = 20.0  # the server itself waits 10 s for a handshake
+_POLL_S = 0.2  # how soon a blocked call notices a cancel
+_WATCH_CHECK_S = 15.0
+_CHUNK_BYTES = 256 * 1024
+_MAX_PACKET_BYTES = 16 * 1024 * 1024
+_MAX_OUTPUT_BYTES = 64 * 1024 * 1024
+_STDIN, _STDOUT, _STDERR, _EXIT = range(4)
+_HEADER = struct.Struct("<BI")
+
+_REBOOT_CURE = "Restart the phone into Android."
+_CURES = {
+    "unauthorized": "Unlock the phone, and accept 'Allow USB debugging?' with 'Always allow' ticked.",
+    "no permissions": (
+        "Let the adb server's user open the USB device: add a udev rule for the phone, join the plugdev "
+        "group, and plug the phone in again."
+    ),
+    "recovery": _REBOOT_CURE,
+    "rescue": _REBOOT_CURE,
+    "sideload": _REBOOT_CURE,
+    "bootloader": _REBOOT_CURE,
+}
+# A serial can hold spaces, as in "(no serial number)" and renamed mDNS services.
+_LISTING = re.compile(
+    r"(?P<serial>.+?)\s+(?P<state>device|offline|unauthorized|authorizing|connecting|no permissions|recovery"
+    r"|rescue|sideload|bootloader|host|detached|unknown)(?=\s|;|$)(?:.*\btransport_id:(?P<id>\d+))?"
+)
+
+
+class Socket(Protocol):
+    """A TCP socket or an SSH channel."""
+
+    def send(self, data: bytes, /) -> int: ...
+    def recv(self, size: int, /) -> bytes: ...
+    def settimeout(self, timeout: float, /) -> None: ...
+    def close(self) -> None: ...
+
+
+class Connector(Protocol):
+    def open(self, timeout_s: float) -> Socket:
+        """A new connection to the adb server, or a `host` LabError."""
+
+    def close(self) -> None:
+        """Drops any shared link; a later `open` makes a new one."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    serial: str
+    state: str
+    transport_id: int | None  # new each time the device attaches
+
+
+@dataclass
+class Counters:
+    calls: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
+@dataclass(frozen=True)
+class Completed:
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+
+
+def cure_for(state: str) -> str | None:
+    """What a person should do about an adb state; None for `device` and states that pass by themselves."""
+    return _CURES.get(state)
+
+
+def parse_listing(text: str) -> list[Listing]:
+    found = (_LISTING.match(line) for line in text.splitlines())
+    return [Listing(m["serial"], m["state"], int(m["id"]) if m["id"] else None) for m in found if m]
+
+
+def start_local_server(port: int) -> bool:
+    """Starts an adb server if nothing listens on the port. Returns whether one listens afterwards."""
+    if _is_listening(port):
+        return True
+    try:
+        binary = shutil.which("adb") or adbutils.adb_path()
+        subprocess.run(
+            [binary, "-P", str(port), "start-server"],
+            env={
+                k: v for k, v in os.environ.items() if not k.startswith(("ADB_SERVER", "ANDROID_ADB_SERVER"))
+            },
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=30,
+        )
+    except (adbutils.AdbError, OSError, subprocess.TimeoutExpired):
+        return False
+    return _is_listening(port)
+
+
+def _is_listening(port: int) -> bool:
+    try:
+        socket.create_connection(("127.0.0.1", port), timeout=2).close()
+    except OSError as error:
+        return isinstance(error, TimeoutError)  # a full backlog is still somebody's server
+    return True
+
+
+@dataclass(frozen=True)
+class _Loopback:
+    name: str
+    port: int
+
+    def open(self, timeout_s: float) -> Socket:
+        try:
+            link = socket.create_connection(("127.0.0.1", self.port), timeout=timeout_s)
+        except OSError as error:
+            raise LabError(
+                Fault.HOST,
+                "host-down",
+                f"Host {self.name} has no adb server on port {self.port} ({error}). "
+                f"Start one there with `adb -P {self.port} start-server`.",
+            ) from error
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return link
+
+    def close(self) -> None:
+        """Connections share nothing."""
+
+
+class _Wire:
+    """A connection on which every wait ends at `deadline` or on `cancel`, and writes are never short."""
+
+    def __init__(
+        self, link: Socket, deadline: float, cancel: threading.Event | None, count: Callable[[int, int], None]
+    ) -> None:
+        link.settimeout(_POLL_S)
+        self.deadline = deadline
+        self.close = link.close
+        self._link = link
+        self._cancel = cancel
+        self._count = count
+        self._received = memoryview(b"")
+
+    def send(self, data: bytes) -> int:
+        done = 0
+        while done < len(data):
+            self._check()
+            with suppress(TimeoutError):
+                if not (sent := self._link.send(data[done : done + _CHUNK_BYTES])):
+                    raise ConnectionError("the connection closed")
+                done += sent
+        self._count(done, 0)
+        return done
+
+    def recv(self, size: int) -> bytes:
+        while not self._received:
+            self._check()
+            with suppress(TimeoutError):
+                if not (data := self._link.recv(_CHUNK_BYTES)):
+                    raise ConnectionError("the connection closed")
+                self._count(0, len(data))
+                self._received = memoryview(data)
+        head, self._received = self._received[:size], self._received[size:]
+        return bytes(head)
+
+    def _check(self) -> None:
+        if self._cancel and self._cancel.is_set():
+            raise CancelledError
+        if time.monotonic() > self.deadline:
+            raise TimeoutError("no answer in time")
+
+
+class _Connection(adbutils.AdbConnection):  # type: ignore[misc]
+    def __init__(self, wire: _Wire) -> None:
+        self.wire = wire
+        super().__init__("", 0)
+
+    def _safe_connect(self) -> _Wire:
+        return self.wire
+
+    def request(self, service: str) -> None:
+        self.send_command(service)
+        self.check_okay()
+
+
+# adbutils' own errors, a length that is not a number, and what sockets and channels raise.
+_BROKEN = (adbutils.AdbError, ValueError, OSError, EOFError)
+
+
+class Shell:
+    """A running command. Only `finish` proves that its output was whole."""
+
+    def __init__(
+        self, wire: _Wire, blame: Callable[[Exception], LabError], silence_s: float, deadline: float
+    ) -> None:
+        self.silence_s = silence_s  # the longest that one packet may take
+        self.deadline = deadline  # by time.monotonic(), for the whole command
+        self.stderr = b""
+        self._wire = wire
+        self._blame = blame
+        self._stdout = bytearray()
+        self._exit_code: int | None = None
+
+    def write(self, data: bytes) -> int:
+        for start in range(0, len(data), _CHUNK_BYTES):
+            chunk = data[start : start + _CHUNK_BYTES]
+            with self._waiting():
+                self._wire.send(_HEADER.pack(_STDIN, len(chunk)) + chunk)
+        return len(data)
+
+    def read(self, size: int) -> bytes:
+        """Fewer bytes only once the command has exited."""
+        while len(self._stdout) < size and self._pump():
+            pass
+        data = bytes(self._stdout[:size])
+        del self._stdout[:size]
+        return data
+
+    def readline(self, limit: int) -> bytes:
+        while (end := self._stdout.find(b"\n", 0, limit)) < 0 and len(self._stdout) < limit and self._pump():
+            pass
+        return self.read(limit if end < 0 else end + 1)
+
+    def finish(self) -> int:
+        """Drops the rest of the output and returns the exit code."""
+        while self._exit_code is None:
+            self._stdout.clear()
+            self._pump()
+        return self._exit_code
+
+    def _pump(self) -> bool:
+        if self._exit_code is not None:
+            return False
+        with self._waiting():
+            kind, size = _HEADER.unpack(self._exactly(_HEADER.size))
+            if size > _MAX_PACKET_BYTES or (kind == _EXIT and size != 1):
+                raise ConnectionError("the stream is garbled")
+            data = self._exactly(size)
+        if kind == _STDOUT:
+            self._stdout += data
+        elif kind == _STDERR:
+            self.stderr = (self.stderr + data)[-4096:]
+        elif kind == _EXIT:
+            self._exit_code = data[0]
+        return True
+
+    def _exactly(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            data += self._wire.recv(size - len(data))
+        return bytes(data)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self._wire.deadline = min(time.monotonic() + self.silence_s, self.deadline)
+        try:
+            yield
+        except _BROKEN as error:
+            raise self._blame(error) from error
+
+
+class AdbServer:
+    """One host's adb server. Safe to share between threads; never starts or restarts the server."""
+
+    def __init__(self, name: str, connector: Connector, *, timeout_s: float = SERVER_TIMEOUT_S) -> None:
+        self.name = name
+        self.counters = Counters()
+        self._connector = connector
+        self._timeout_s = timeout_s
+        self._counting = threading.Lock()
+
+    @classmethod
+    def local(cls, name: str, port: int, *, timeout_s: float = SERVER_TIMEOUT_S) -> "AdbServer":
+        return cls(name, _Loopback(name, port), timeout_s=timeout_s)
+
+    def close(self) -> None:
+        self._connector.close()
+
+    def devices(self) -> list[Listing]:
+        return parse_listing(self._query("host:devices-l", self._timeout_s))
+
+    def connect(self, address: str) -> None:
+        """Connects a device on the network, as `adb connect` does."""
+        answer = self._query(f"host:connect:{address}", max(self._timeout_s, _CONNECT_TIMEOUT_S))
+        # A phone that has not yet authorised us is listed all the same, with its cure.
+        if not answer.startswith(("connected to", "already connected to", "failed to authenticate")):
+            raise LabError(
+                Fault.DEVICE,
+                "device-lost",
+                f"Host {self.name} could not reach {address}: {answer.strip()}. "
+                "Check the address and that wireless debugging is on.",
+            )
+
+    def watch(self, on_change: Callable[[], None], stop: threading.Event) -> None:
+        """Calls `on_change` once at the start and on each of adb's events, until `stop` is set."""
+        try:
+            with self._connection(self._timeout_s, stop) as connection:
+                with self._host_at_fault():
+                    connection.request("host:track-devices")
+                while True:
+                    with self._host_at_fault():
+                        changed = self._next_event(connection)
+                    if changed:
+                        on_change()
+                    else:
+                        self.devices()  # a quiet server and a frozen one look alike until asked
+        except CancelledError:
+            if not stop.is_set():
+                raise
+
+    @contextmanager
+    def shell(
+        self,
+        serial: str,
+        command: str,
+        *,
+        silence_s: float,
+        timeout_s: float = float("inf"),
+        cancel: threading.Event | None = None,
+    ) -> Iterator[Shell]:
+        """Starts a command. It may be silent for `silence_s` at a time, and take `timeout_s` in all."""
+        deadline = time.monotonic() + timeout_s
+        with self._connection(min(self._timeout_s, timeout_s), cancel) as connection:
+            try:
+                connection.request(f"host:transport:{serial}")
+            except (TimeoutError, adbutils.AdbTimeout) as error:  # the server answers this one by itself
+                raise self._host_error(error) from error
+            except _BROKEN as error:
+                raise self._blame(serial, error) from error
+            connection.wire.deadline = min(time.monotonic() + silence_s, deadline)
+            try:
+                connection.request(f"shell,v2,raw:{command}")
+            except _BROKEN as error:
+                raise self._blame(serial, error) from error
+            yield Shell(connection.wire, lambda error: self._blame(serial, error), silence_s, deadline)
+
+    def run(self, serial: str, command: str, *, timeout_s: float) -> Completed:
+        """Runs a command that reads nothing and prints little."""
+        with self.shell(serial, command, silence_s=timeout_s, timeout_s=timeout_s) as shell:
+            stdout = shell.read(_MAX_OUTPUT_BYTES)
+            return Completed(shell.finish(), stdout, shell.stderr)
+
+    def _next_event(self, connection: _Connection) -> bool:
+        connection.wire.deadline = time.monotonic() + _WATCH_CHECK_S
+        try:
+            first = connection.wire.recv(1)
+        except TimeoutError:
+            return False
+        connection.wire.deadline = time.monotonic() + self._timeout_s
+        connection.read_exact(int(first + connection.read_exact(3), 16))
+        return True
+
+    def _query(self, service: str, timeout_s: float) -> str:
+        with self._connection(timeout_s) as connection, self._host_at_fault():
+            connection.request(service)
+            return str(connection.read_string_block())
+
+    @contextmanager
+    def _connection(self, timeout_s: float, cancel: threading.Event | None = None) -> Iterator[_Connection]:
+        deadline = time.monotonic() + timeout_s
+        wire = _Wire(self._connector.open(timeout_s), deadline, cancel, self._count)
+        with self._counting:
+            self.counters.calls += 1
+        try:
+            yield _Connection(wire)
+        finally:
+            with suppress(OSError, EOFError):
+                wire.close()
+
+    def _count(self, sent: int, received: int) -> None:
+        with self._counting:
+            self.counters.bytes_sent += sent
+            self.counters.bytes_received += received
+
+    @contextmanager
+    def _host_at_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except _BROKEN as error:
+            raise self._host_error(error) from error
+
+    def _host_error(self, error: Exception) -> LabError:
+        silent = isinstance(error, TimeoutError | adbutils.AdbTimeout)
+        return LabError(
+            Fault.HOST,
+            "host-silent" if silent else "host-down",
+            f"The adb server of host {self.name} "
+            f"{'did not answer in time' if silent else f'broke off ({error})'}. "
+            "Check that the host is up and that `adb devices` works there.",
+        )
+
+    def _blame(self, serial: str, error: Exception) -> LabError:
+        """A dead phone, server and SSH link all look alike to a stream, so ask the server."""
+        try:
+            state = next((each.state for each in self.devices() if each.serial == serial), None)
+        except LabError as host_error:
+            return host_error
+        where = f"{serial} on host {self.name}"
+        if state and (cure := cure_for(state)):
+            code = state.replace(" ", "-")
+            return LabError(Fault.DEVICE, code, f"{where} is listed as {state}. {cure}", needs_person=True)
+        if state != "device":
+            what = f"it is {state}" if state else "it is no longer listed"
+        elif isinstance(error, TimeoutError | adbutils.AdbTimeout):
+            what = "it stopped answering"
+        else:
+            what = f"its connection broke: {error}"
+        return LabError(
+            Fault.DEVICE, "device-lost", f"Device lost: {where} ({what}). Check its cable or Wi-Fi."
+        )

@@ -1,0 +1,258 @@
+"""Drives one Android phone. A warm batch is two adb calls: one runs it, and one releases its results."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from nxlab_agent.adb import AdbServer, Shell
+from nxlab_agent.android import readings, script, transfer
+from nxlab_agent.android.faults import problem_error
+from nxlab_agent.android.records import parse_records, read_records
+from nxlab_agent.android.report import has_files, read_report
+from nxlab_agent.contract import Batch, BatchResult, Fence, Health, Probe, Progress
+from nxlab_agent.errors import CancelledError, Fault, LabError
+
+_PASSING = {"device-lost", "cut-transfer", "host-down", "host-silent"}
+_MAX_RESUMES = 3  # without progress between them
+_RETRY_S = 0.5
+_INSTALL_S = 300.0
+_HASH_BYTES_PER_S = 10_000_000
+_UNKNOWN_GPU_RETRY_S = 600.0
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    probe_s: float = 15.0
+    upkeep_s: float = 60.0
+    silence_s: float = 30.0  # the script speaks every few seconds
+    resume_s: float = 30.0  # for a dropped connection to come back
+
+
+@dataclass
+class _Run:
+    batch: Batch
+    plan: script.Plan
+    destination: Path
+    cancel: threading.Event
+    progress: Progress
+    reached: bool = False  # the script has been sent, so the phone may need clearing
+    started: bool = False
+    shown: str = ""
+    resumes: int = 0
+    verdict: bool = False  # the error is the script's own last word, so asking again will not help
+
+
+class AndroidDriver:
+    def __init__(self, server: AdbServer, serial: str, deadlines: Deadlines | None = None) -> None:
+        self._server = server
+        self._serial = serial
+        self._deadlines = deadlines or Deadlines()
+        self._name = f"{serial} on host {server.name}"
+        self._gpu = readings.Gpu()
+        self._gpu_boot = ""
+        self._gpu_expires = 0.0
+
+    def probe(self) -> Probe:
+        known_boot = self._gpu_boot if time.monotonic() < self._gpu_expires else ""
+        answer = self._ask(script.probe_command(known_boot), self._deadlines.probe_s)
+        properties = readings.parse_properties(answer["properties"])
+        booted = properties.get("sys.boot_completed") == "1"
+        if "vkjson" in answer and booted:
+            self._gpu, self._gpu_boot = readings.parse_vkjson(answer["vkjson"]), answer["boot"]
+            self._gpu_expires = float("inf") if self._gpu.name else time.monotonic() + _UNKNOWN_GPU_RETRY_S
+        battery, thermal = (
+            readings.parse_battery(answer["battery"]),
+            readings.parse_thermal(answer["thermal"]),
+        )
+        package = answer["package"]
+        health = Health(
+            booted=booted,
+            unlocked=properties.get("sys.user.0.ce_available") == "true",
+            battery_percent=battery.percent,
+            charging=battery.charging,
+            temperature_c=battery.temperature_c,
+            thermal_status=thermal.status,
+            free_kib=readings.parse_free_kib(answer["df"]),
+            nx=self._gpu.nx,
+            runner_installed=True if "package:/" in package else None if package else False,
+            lock_epoch=answer.get("holder"),
+            dirty="dirty" in answer,
+        )
+        identity = readings.identity_of(properties, self._gpu)
+        return Probe(identity, health)
+
+    def snapshot(self) -> dict[str, str | None]:
+        answer = self._upkeep("snapshot")
+        values = {name: value for name, value in answer.items() if "/" in name}
+        # While an undo record stands, the owner's values are the ones in it.
+        for line in answer.get("undo", "").split("\n"):
+            kind, name, value = [*line.split(" ", 2), "", ""][:3]
+            if f"{kind}/{name}" in values:
+                values[f"{kind}/{name}"] = "" if kind == "property" and value == "=" else value
+        return {name: value[1:] if value else None for name, value in values.items()}
+
+    def restore(self, snapshot: Mapping[str, str | None]) -> None:
+        self._upkeep("restore", script.undo_record(snapshot))
+
+    def recover(self, fence: Fence) -> None:
+        self._upkeep("recover", fence=fence)
+
+    def reboot(self) -> None:
+        """Starts a reboot. Refuses a phone in use, and one that would stay locked until a person came."""
+        if readings.has_screen_lock(self._upkeep("may_reboot")["locks"]) is not False:
+            message = f"{self._name} has, or may have, a screen lock. Restart and unlock it by hand."
+            raise LabError(Fault.DEVICE, "screen-lock", message, needs_person=True)
+        try:
+            done = self._server.run(self._serial, "reboot", timeout_s=self._deadlines.upkeep_s)
+        except LabError as error:
+            if error.code != "device-lost":
+                raise
+        else:
+            if 0 < done.exit_code < 128:
+                raise problem_error(self._name, f"reboot {done.stderr.decode(errors='replace')}")
+
+    def run(
+        self, batch: Batch, destination: Path, cancel: threading.Event, progress: Progress
+    ) -> BatchResult:
+        run = _Run(batch, script.make_plan(batch), destination, cancel, progress)
+        try:
+            result = self._converse_until_done(run)
+        except LabError as error:
+            if run.reached and not run.verdict:
+                self._release(run, after=error)
+            raise
+        self._release(run, after=None)
+        return result
+
+    def _converse_until_done(self, run: _Run) -> BatchResult:
+        while True:
+            try:
+                return self._converse(run)
+            except LabError as error:
+                passing = error.code in _PASSING and not run.verdict
+                if not run.reached or not passing or run.resumes >= _MAX_RESUMES:
+                    raise
+                run.resumes += 1
+                run.progress("connection lost; resuming")
+                self._await_return(run, error)
+
+    def _await_return(self, run: _Run, lost: LabError) -> None:
+        deadline = time.monotonic() + self._deadlines.resume_s
+        command = "getprop sys.boot_completed; getprop sys.user.0.ce_available"
+        booted = False
+        while (left_s := deadline - time.monotonic()) > 0:
+            try:
+                with self._server.shell(
+                    self._serial, command, silence_s=left_s, timeout_s=left_s, cancel=run.cancel
+                ) as shell:
+                    words = shell.read(100).split()
+                booted = words[:1] == [b"1"]
+                if booted and words[1:] == [b"true"]:
+                    return
+            except LabError as error:
+                if error.code not in _PASSING and not error.needs_person:
+                    raise
+                # A try cut short by our own deadline says nothing about who is to blame.
+                if left_s > self._deadlines.resume_s / 2 or time.monotonic() < deadline:
+                    lost = error
+                booted = False
+            if run.cancel.wait(_RETRY_S):
+                raise CancelledError
+        if not booted:  # on a phone that is only locked, the script restores the settings and says so
+            run.reached = False
+            raise lost
+
+    def _converse(self, run: _Run) -> BatchResult:
+        batch, plan = run.batch, run.plan
+        command = script.session_command(batch, plan, resuming=run.started)
+        # The phone hashes all the files before it speaks.
+        preparing_s = self._deadlines.silence_s + sum(f.size for f in plan.files.values()) / _HASH_BYTES_PER_S
+        step_s = max((launch.timeout_s for launch in batch.launches), default=0) + 900
+        said: dict[str, bytes] = {}
+        with self._server.shell(
+            self._serial, command, silence_s=self._deadlines.silence_s, cancel=run.cancel
+        ) as shell:
+            run.reached = True
+            shell.write(plan.text)
+            shell.silence_s = preparing_s
+            for name, body in read_records(shell):
+                said[name] = body
+                shell.silence_s = self._deadlines.silence_s
+                match name:
+                    case "need":
+                        self._send(shell, run, body.decode(errors="replace").split())
+                        shell.silence_s = _INSTALL_S if body == b"apk" else preparing_s
+                    case "started":
+                        run.started = True
+                    case "wait":
+                        shell.silence_s = max(shell.silence_s, float(body))
+                    case "progress":
+                        # A script that ticks but never gets further is as lost as a silent one.
+                        shell.deadline = time.monotonic() + step_s + batch.policy.cooling_deadline_s
+                        if (text := body.decode(errors="replace")) != run.shown:
+                            run.shown, run.resumes = text, 0
+                            run.progress(text)
+                    case "error":
+                        run.verdict = True
+                        df = said.get("df", b"").decode(errors="replace")
+                        raise problem_error(self._name, body.decode(errors="replace"), df)
+                    case "files":
+                        shell.deadline = float("inf")
+                        return self._collect(shell, run, said)
+            raise self._script_died(shell.finish(), shell.stderr)
+
+    def _send(self, shell: Shell, run: _Run, names: list[str]) -> None:
+        if unknown := set(names) - run.plan.files.keys():
+            raise problem_error(self._name, f"app {' '.join(sorted(unknown))}")
+        if names == ["apk"]:
+            run.progress("installing the runner")
+            transfer.send_apk(shell, run.plan.files["apk"])
+        else:
+            files = {name: run.plan.files[name] for name in names}
+            run.progress(f"sending {sum(file.size for file in files.values()) / 1e6:.1f} MB")
+            transfer.send_tar(shell, files)
+
+    def _collect(self, shell: Shell, run: _Run, said: Mapping[str, bytes]) -> BatchResult:
+        data = said.get("report", b"") + b"\n"
+        if hashlib.sha256(data).hexdigest().encode() != said.get("sha256", b"")[:64]:
+            raise transfer.cut(self._name, "the report does not match its checksum")
+        report = parse_records(data)
+        with transfer.staging(run.destination) as folder:
+            hashes = transfer.receive(shell, folder, run.batch, self._name, expected=has_files(report))
+            return read_report(report, hashes, run.batch, folder, self._name)
+
+    def _release(self, run: _Run, after: LabError | None) -> None:
+        """Ends the batch on the phone. What this cannot clear, `recover` or the next batch will."""
+        for last_try in (False, True):
+            try:
+                self._upkeep("release", fence=run.batch.fence, batch=run.batch)
+                return
+            except LabError as error:
+                # CancelledError promises a restored phone.
+                if error.code == "stale-fence" or (last_try and isinstance(after, CancelledError)):
+                    raise
+                if after and after.code in _PASSING:
+                    return
+
+    def _upkeep(self, *call: str, fence: Fence | None = None, batch: Batch | None = None) -> dict[str, str]:
+        return self._ask(script.upkeep_command(*call, fence=fence, batch=batch), self._deadlines.upkeep_s)
+
+    def _ask(self, command: str, timeout_s: float) -> dict[str, str]:
+        done = self._server.run(self._serial, command, timeout_s=timeout_s)
+        answer = parse_records(done.stdout)
+        if "error" in answer:
+            raise problem_error(self._name, answer["error"], answer.get("df", ""))
+        if "ok" not in answer:
+            raise self._script_died(done.exit_code, done.stderr)
+        return answer
+
+    def _script_died(self, exit_code: int, stderr: bytes) -> LabError:
+        if exit_code > 128:  # as when adbd stops, or a later attempt takes the phone
+            return LabError(
+                Fault.DEVICE, "device-lost", f"Device lost: the script on {self._name} was killed."
+            )
+        detail = f"its script exited with {exit_code}. {stderr.decode(errors='replace')}"
+        return problem_error(self._name, f"script {detail}")

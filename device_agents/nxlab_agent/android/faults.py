@@ -1,0 +1,178 @@
+"""Turns what the script reports into errors that say whose fault it is, and what to do."""
+
+import re
+
+from nxlab_agent.android.readings import LogLine, parse_free_kib, parse_log, parse_thermal
+from nxlab_agent.android.script import PACKAGE
+from nxlab_agent.contract import Launch, Policy
+from nxlab_agent.errors import Fault, LabError
+
+_FULL_BELOW_KIB = 1024
+_NO_SPACE = re.compile(r"No space left|not enough space|INSUFFICIENT_STORAGE|quota exceeded", re.I)
+_EXIT_LINE = "native exit code="
+_ADD_RUNNER = "`nxlab runner add APK --layer FILE --name NAME`"
+
+# The script's word for a problem: whose fault it is, its code, and the rest of a sentence about the phone.
+_PROBLEMS = {
+    "busy": (Fault.LAB, "busy", "is in use by another lab or attempt (epoch {detail})."),
+    "stale-fence": (Fault.LAB, "stale-fence", "has been taken over by a later attempt."),
+    "no-runner": (Fault.LAB, "no-runner", f"has no Scenario Runner app. Register one with {_ADD_RUNNER}."),
+    "no-layer": (
+        Fault.LAB,
+        "no-layer",
+        f"has no capture layer. Register one with {_ADD_RUNNER}, or submit with --no-capture.",
+    ),
+    "booting": (Fault.DEVICE, "booting", "has not finished booting."),
+    "interrupted": (
+        Fault.DEVICE,
+        "device-lost",
+        "was lost during its batch, as after a reboot or a restart of adbd. Its settings are restored. {detail}",
+    ),
+    "cut": (Fault.DEVICE, "cut-transfer", "did not receive a transfer whole: {detail}."),
+    "store": (Fault.DEVICE, "cut-transfer", "could not store the files it was sent: {detail}"),
+    "write": (Fault.DEVICE, "storage", "could not write {detail}"),
+    "lock": (Fault.DEVICE, "storage", "could not lock /data/local/tmp: {detail}."),
+    "app": (Fault.DEVICE, "storage", "could not use the runner's folder: {detail}"),
+    "packages": (Fault.DEVICE, "system-service", "could not look up the runner's APK: {detail}"),
+    "stop": (Fault.DEVICE, "system-service", "could not stop the runner: {detail}"),
+    "settings": (Fault.DEVICE, "settings", "would not read or change a setting: {detail}"),
+    "layer-on": (Fault.DEVICE, "layer-on", "cannot be timed with the capture layer off: {detail}."),
+    "install": (Fault.DEVICE, "install-failed", "could not install the runner: {detail}"),
+}
+
+
+def problem_error(device: str, problem: str, df: str = "") -> LabError:
+    """`problem` is the script's word for it, then any detail."""
+    word, _, detail = problem.partition(" ")
+    detail = _brief(detail)
+    kind, code, sentence = _PROBLEMS.get(word, (Fault.DEVICE, "script-failed", "failed: {detail}"))
+    if kind is Fault.DEVICE and word != "locked" and _is_full(problem, df):
+        return _disk_full(device)
+    if word == "locked" or (word == "app" and "couldn't stat" in detail):
+        return _person(device, "locked", "has not been unlocked since it started. Unlock it once.")
+    if word == "masked":
+        cure = f"has the property {detail}, which overrides the layer's settings. Restart it."
+        return _person(device, "layer-overridden", cure)
+    if word == "app" and "not debuggable" in detail:
+        cure = f"Run `adb uninstall {PACKAGE}`, and register a debug build with {_ADD_RUNNER}."
+        return _person(device, "not-debuggable", f"has a runner that is not debuggable. {cure}")
+    if word == "settings" and "SecurityException" in detail:
+        cure = "In Developer options, turn on 'USB debugging (Security settings)' or its equivalent."
+        return _person(device, "settings-blocked", f"does not let adb change settings. {cure}")
+    if word == "install" and (error := _install_error(device, detail)):
+        return error
+    return LabError(kind, code, f"{device} {sentence.format(detail=detail)}".strip())
+
+
+def launch_error(
+    device: str, launch: Launch, policy: Policy, outcome: str, log: str, thermal: str, df: str
+) -> LabError | None:
+    """None only if the script saw a clean end and the log, read again here, bears it out."""
+    everything = parse_log(log)
+    own = own_lines(everything, launch.name)
+    where = f"in launch {launch.name} on {device}"
+    exits = [line.text for line in own if line.tag == "ScenarioService" and line.text.startswith(_EXIT_LINE)]
+    if outcome == "ok" and exits == [f"{_EXIT_LINE}0"]:
+        return None
+    if outcome in ("failed", "crash") and _is_full(log, df):
+        return _disk_full(device)
+    status = parse_thermal(thermal).status
+    match outcome:
+        case "failed":
+            cause = _cause(own) or f"{exits[0] if exits else 'it threw an exception'}."
+            return LabError(Fault.WORKLOAD, "runner-failed", f"Scenario Runner failed {where}: {cause}")
+        case "crash":
+            cause = _cause([line for line in everything if line in own or line.tag == "DEBUG"])
+            message = f"Scenario Runner crashed {where}, with no exit line. {cause}"
+            return LabError(Fault.WORKLOAD, "crash", message.strip())
+        case "hang":
+            message = (
+                f"Scenario Runner was stopped after {launch.timeout_s:g} s {where}. "
+                "If the workload is only slow, raise --timeout or lower --repeat."
+            )
+            return LabError(Fault.WORKLOAD, "hang", message)
+        case "broken-runner":
+            message = f"The runner app crashed as it started {where}: {_cause(everything)} Check the APK."
+            return LabError(Fault.LAB, "broken-runner", message)
+        case "refused":
+            cure = "Let the app run in the background in the phone's battery or auto-start settings."
+            message = f"Android would not start the runner {where}: {_brief(log)} {cure}"
+            return LabError(Fault.DEVICE, "start-refused", message)
+        case "too-hot":
+            message = (
+                f"{device} did not cool within {policy.cooling_deadline_s} s (thermal status {status}) "
+                f"before launch {launch.name}. Give it more air."
+            )
+            return LabError(Fault.DEVICE, "too-hot", message)
+        case "throttled":
+            message = (
+                f"The phone throttled (thermal status {status}) {where}, and in all {policy.max_redos} redos. "
+                "Give it more air, or lower --repeat."
+            )
+            return LabError(Fault.DEVICE, "throttled", message)
+        case "layer-on":
+            message = (
+                f"The capture layer was loaded {where}, so its timings are void. Something else on the phone "
+                "switches it on: look in `adb shell getprop` for debug.vulkan."
+            )
+            return LabError(Fault.DEVICE, "layer-on", message)
+        case "disturbed":
+            return LabError(Fault.DEVICE, "disturbed", f"Someone else started the runner {where}.")
+        case "log-lost":
+            return LabError(Fault.DEVICE, "log-lost", f"logcat ended {where}: {_brief(log[-300:])}")
+    if any(line.text.startswith(_EXIT_LINE) for line in everything):
+        message = f"The only exit line {where} belongs to another run; this one never started."
+        return LabError(Fault.DEVICE, "stale-exit", message)
+    message = f"The runner logged nothing {where}. Check that logging is on in Developer options."
+    return LabError(Fault.DEVICE, "no-start", message)
+
+
+def own_lines(lines: list[LogLine], launch_name: str) -> list[LogLine]:
+    """The lines of the process that named this launch's folder, from then on."""
+    for index, line in enumerate(lines):
+        if (
+            line.tag == "ScenarioService"
+            and line.text.startswith("arg=")
+            and f"/out/{launch_name}/" in line.text
+        ):
+            return [each for each in lines[index:] if each.pid == line.pid]
+    return []
+
+
+def _install_error(device: str, detail: str) -> LabError | None:
+    uninstall = f"Run `adb uninstall {PACKAGE}`, which erases its data, or set allow_uninstall in lab.toml."
+    if "UPDATE_INCOMPATIBLE" in detail:
+        return _person(device, "other-signing-key", f"has a runner signed with another key. {uninstall}")
+    if "VERSION_DOWNGRADE" in detail:
+        return _person(device, "newer-runner", f"has a newer runner. {uninstall}")
+    if re.search(r"USER_RESTRICTED|VERIFICATION_|ABORTED|SecurityException|no answer in time", detail):
+        cure = (
+            "Confirm the prompt on its screen; allow 'Install via USB' and turn off 'Verify apps over USB'."
+        )
+        return _person(device, "install-blocked", f"blocked the runner's install ({detail}). {cure}")
+    if re.search(r"INSTALL_PARSE_FAILED|INVALID_APK|NO_MATCHING_ABIS|OLDER_SDK|Failed to parse", detail):
+        message = f"{device} cannot use the runner's APK: {detail} Register another with {_ADD_RUNNER}."
+        return LabError(Fault.LAB, "broken-runner", message)
+    return None
+
+
+def _cause(lines: list[LogLine]) -> str:
+    errors = [line.text for line in lines if line.level in "EF" or "ERROR: " in line.text]
+    return _brief(" ".join(text.split("ERROR: ", 1)[-1] for text in errors[:4]))
+
+
+def _brief(text: str) -> str:
+    return " ".join(text.split())[:600]
+
+
+def _is_full(text: str, df: str) -> bool:
+    free_kib = parse_free_kib(df)
+    return bool(_NO_SPACE.search(text)) or (free_kib is not None and free_kib < _FULL_BELOW_KIB)
+
+
+def _disk_full(device: str) -> LabError:
+    return LabError(Fault.DEVICE, "disk-full", f"{device} is out of storage. Free some space on it.")
+
+
+def _person(device: str, code: str, sentence: str) -> LabError:
+    return LabError(Fault.DEVICE, code, f"{device} {sentence}", needs_person=True)

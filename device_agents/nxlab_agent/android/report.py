@@ -1,0 +1,81 @@
+"""Reads the report that the script wrote during a batch."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from nxlab_agent.android import faults, readings
+from nxlab_agent.contract import DEVICE_LOG, OUTPUTS, Batch, BatchResult, Conditions, Launch, LaunchResult
+
+
+def has_files(report: Mapping[str, str]) -> bool:
+    return "settled" in report
+
+
+def read_report(
+    report: Mapping[str, str], hashes: Mapping[str, str], batch: Batch, folder: Path, device: str
+) -> BatchResult:
+    """Writes each launch's log into `folder`. Raises if the batch ended for a reason outside any launch."""
+    launches: list[LaunchResult] = []
+    for launch in batch.launches:
+        if f"{launch.name}/outcome" not in report:
+            break
+        (folder / launch.name).mkdir(exist_ok=True)
+        (folder / launch.name / DEVICE_LOG).write_text(report[f"{launch.name}/log"], encoding="utf-8")
+        launches.append(_launch_result(report, hashes, batch, launch, device))
+        if launches[-1].error:
+            break
+    failed = bool(launches and launches[-1].error)
+    if not failed and ("error" in report or len(launches) < len(batch.launches)):
+        raise faults.problem_error(device, report.get("error", "ended early"), report.get("df", ""))
+    return BatchResult(
+        launches=tuple(launches),
+        apk_sha256=report.get("apk") or None,
+        layer_sha256=report.get("layer") or None,
+        firmware=report.get("firmware") or None,
+        conditions=_batch_conditions(report),
+    )
+
+
+def _launch_result(
+    report: Mapping[str, str], hashes: Mapping[str, str], batch: Batch, launch: Launch, device: str
+) -> LaunchResult:
+    def part(name: str) -> str:
+        return report.get(f"{launch.name}/{name}", "")
+
+    conditions: Conditions = {"cpuset": part("cpuset") or None, "gpu_khz": None}
+    conditions |= readings.parse_clocks_khz(part("clocks"))
+    for when in ("before", "after"):
+        thermal = readings.parse_thermal(part(when))
+        conditions[f"thermal_status_{when}"] = thermal.status
+        for sensor in readings.SENSOR_TYPES.values():
+            conditions[f"{sensor}_{when}_c"] = thermal.temperatures_c.get(sensor)
+    outcome = part("outcome")
+    thermal_text = part("before" if outcome == "too-hot" else "after")
+    prefix = f"{launch.name}/{OUTPUTS}/"
+    return LaunchResult(
+        name=launch.name,
+        error=faults.launch_error(
+            device, launch, batch.policy, outcome, part("log"), thermal_text, report.get("df", "")
+        ),
+        conditions=conditions,
+        redos=int(part("redos") or 0),
+        output_hashes={
+            name.removeprefix(prefix): sha for name, sha in hashes.items() if name.startswith(prefix)
+        },
+    )
+
+
+def _batch_conditions(report: Mapping[str, str]) -> Conditions:
+    before, after = (
+        readings.parse_battery(report.get(f"battery-{when}", "")) for when in ("before", "after")
+    )
+    screens = [report.get(f"screen-{when}") for when in ("before", "after")]
+    return {
+        "screen_on": all(screen == "Awake" for screen in screens) if all(screens) else None,
+        # Android has no getter, and does not say whether the vendor honours the request.
+        "fixed_performance": report.get("fixed-performance") == "0",
+        "charging": before.charging and after.charging,
+        "battery_percent": before.percent,
+        "battery_before_c": before.temperature_c,
+        "battery_after_c": after.temperature_c,
+    }

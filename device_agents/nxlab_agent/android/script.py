@@ -1,0 +1,157 @@
+"""Builds the commands that the phone runs, from the files in sh/. No script is ever stored on the phone."""
+
+import functools
+import math
+import re
+import secrets
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import PurePosixPath
+
+from nxlab_agent.archives import is_confined
+from nxlab_agent.contract import OUTPUTS, Batch, Fence, File, Payload
+from nxlab_agent.errors import Fault, InputError, LabError
+
+PACKAGE = "com.arm.ai_ml_sdk_scenario_runner"
+ROOT = "/data/local/tmp/nxlab"
+
+_INT_MAX = 2**31 - 1024  # mksh counts in 32 bits, and the script adds a little
+_SETTLE_EVERY = 8  # launches whose unwanted outputs may lie on the phone at once
+_CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+_SETTING = re.compile(
+    r"global/(enable_gpu_debug_layers|gpu_debug_app|gpu_debug_layer_app|gpu_debug_layers"
+    r"|stay_on_while_plugged_in)|system/screen_off_timeout"
+    r"|property/debug\.vulkan\.(layers|khronos_profiles\.settings_path)"
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    text: bytes
+    files: Mapping[str, File]  # by the name under which the phone asks for each
+
+
+@functools.cache
+def source(*names: str) -> str:
+    """Scripts without their comments and indentation."""
+    folder = resources.files(__package__) / "sh"
+    lines = (line.strip() for name in names for line in (folder / f"{name}.sh").read_text().splitlines())
+    return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
+
+
+def probe_command(known_boot: str) -> str:
+    return _assign(PKG=PACKAGE, ROOT=ROOT) + source("common", "probe") + _call("probe", known_boot)
+
+
+def upkeep_command(*call: str, fence: Fence | None = None, batch: Batch | None = None) -> str:
+    return _head(fence, batch) + source("common", "settings", "lock", "upkeep") + _call("upkeep", *call)
+
+
+def session_command(batch: Batch, plan: Plan, *, resuming: bool) -> str:
+    library = _head(batch.fence, batch) + source("common", "settings", "lock")
+    worker = source("worker") + 'work "$@"'
+    return (
+        _assign(library=library)
+        + f'eval "$library"\nWORKER=$library{shlex.quote(worker)}\n'
+        + source("session")
+        + _call("session", len(plan.text), "1" if resuming else "")
+    )
+
+
+def undo_record(snapshot: Mapping[str, str | None]) -> str:
+    """A snapshot as the lines that the script's `replay` reads."""
+    lines = []
+    for key, value in snapshot.items():
+        if not _SETTING.fullmatch(key) or re.search(r"[\n\0]", value or ""):
+            raise InputError(f"The saved setting {key!r} is not one that nxlab restores.")
+        lines.append(f"{key.replace('/', ' ')} {'' if value is None else '=' + value}\n")
+    return "".join(lines) + "end"
+
+
+def make_plan(batch: Batch) -> Plan:
+    """What the script must know of a batch, as shell text. Users' file names occur only quoted."""
+    payloads: list[Payload] = []
+    folders: dict[str, None] = {}
+    launches = []
+    for number, launch in enumerate(batch.launches, 1):
+        if launch.payload not in payloads:
+            payloads.append(launch.payload)
+        outputs = f"out/{_word(launch.name, 'launch name')}/{OUTPUTS}"
+        folders |= dict.fromkeys([outputs, *(_parent(outputs, name) for name in launch.payload.outputs)])
+        capture = launch.capture
+        launches.append(
+            _call(
+                "launch",
+                launch.name,
+                f"launch {number} of {len(batch.launches)}",
+                payloads.index(launch.payload),
+                launch.iterations,
+                _seconds(launch.timeout_s),
+                int(launch.keep_outputs),
+                *([capture.mode, f"{capture.first}-{capture.last}"] if capture else []),
+            )
+        )
+        if number % _SETTLE_EVERY == 0 and number < len(batch.launches):
+            launches.append("settle")
+    links = []
+    for index, payload in enumerate(payloads):
+        for name, file in payload.files.items():
+            folders[_parent(f"in/{index}", name)] = None
+            links += [_word(file.sha256, "hash"), f"in/{index}/{PurePosixPath(name)}"]
+    blobs = {file.sha256: file for payload in payloads for file in payload.files.values()}
+    runner, policy = batch.runner, batch.policy
+    text = _assign(
+        apk=runner.apk.sha256 if runner.apk else "",
+        layer=runner.layer.sha256 if runner.layer else "",
+        blobs=" ".join(blobs),
+        blobs_kib=min(sum(4 * math.ceil(file.size / 4096) for file in blobs.values()), _INT_MAX),
+        cap_kib=min(policy.cache_cap_kib, _INT_MAX),
+        allow_uninstall="1" if policy.allow_uninstall else "",
+        has_capture="1" if any(launch.capture for launch in batch.launches) else "",
+        cooling_s=_seconds(policy.cooling_deadline_s),
+        max_redos=policy.max_redos,
+        nonce=secrets.token_hex(4),
+    )
+    steps = " &&\n".join([_call("stage", *(folders or ["out"]), "--", *links), *launches])
+    parts = {name: file for name, file in (("apk", runner.apk), ("layer", runner.layer)) if file}
+    return Plan(f"{text}steps() {{\n{steps}\n}}".encode(), blobs | parts)
+
+
+def _head(fence: Fence | None, batch: Batch | None) -> str:
+    epoch = _word(fence.epoch, "epoch") if fence else ""
+    return _assign(
+        PKG=PACKAGE,
+        ROOT=ROOT,
+        epoch=epoch,
+        number=f"{fence.number:020d}" if fence else "",
+        key=f"{epoch}.{_word(batch.attempt, 'attempt')}.{batch.index}" if batch else "",
+        APP=source("app"),
+    )
+
+
+def _parent(folder: str, name: str) -> str:
+    if not is_confined(name) or not PurePosixPath(name).name or _CONTROL.search(name):
+        raise InputError(
+            f"The workload's file name {name!r} leaves its folder or holds a control character. Rename it."
+        )
+    return str(PurePosixPath(folder, name).parent)
+
+
+def _word(text: str, what: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}", text):
+        raise LabError(Fault.LAB, "bad-batch", f"The {what} {text!r} is not safe as a file name.")
+    return text
+
+
+def _seconds(duration_s: float) -> int:
+    return math.ceil(min(duration_s, _INT_MAX))
+
+
+def _assign(**values: object) -> str:
+    return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
+
+
+def _call(*words: object) -> str:
+    return shlex.join(map(str, words))

@@ -1,0 +1,134 @@
+# Runs as the runner's user, through run-as, in its data folder. The first argument names the function.
+
+set +U -f -o pipefail
+umask 077
+BASE=$PWD/files/nxlab
+CACHE=$BASE/cache
+LAYER=$PWD/libVkLayerNeuralStatistics.so
+
+# EPOCH NUMBER
+fence() {
+  local seen
+  [[ -d $CACHE && -d $BASE/fences ]] || mkdir -p $CACHE $BASE/fences || exit
+  read -r seen 2>/dev/null <$BASE/fences/$1
+  [[ $seen > $2 ]] && print stale && exit 0
+  # Overwritten in place: it is never empty, and needs no free space.
+  [[ $seen == "$2" ]] || print -r -- $2 1<>$BASE/fences/$1
+}
+
+# EPOCH NUMBER HASH...: prints the layer's hash, then the hashes that the cache lacks or holds damaged.
+survey() {
+  local name present= sums layer= missing=
+  fence $1 $2 || return
+  shift 2
+  cd $CACHE || return
+  for name; do
+    if [[ -f $name ]]; then present+=" $name"; else missing+=" $name"; fi
+  done
+  [[ ! $present ]] || touch -c $present || return
+  [[ ! -f $LAYER ]] || present+=" $LAYER"
+  [[ ! $present ]] || sums=$(sha256sum $present) || return
+  set -- $sums
+  while (($#)); do
+    if [[ $2 == "$LAYER" ]]; then
+      layer=$1
+    elif [[ $1 != "$2" ]]; then
+      rm -f $2
+      missing+=" $2"
+    fi
+    shift 2
+  done
+  print -r -- "layer=$layer$missing"
+}
+
+# KIB HASH...: keeps the hashes named, and as many of the others, newest first, as fit.
+trim() {
+  local room_kib=$1 keep=" $* " listing old=
+  listing=$(ls -1skt $CACHE) || return
+  set -- $listing
+  while (($#)); do
+    if [[ $1 != total && $keep != *" $2 "* ]]; then
+      if (($1 <= room_kib)); then ((room_kib -= $1)); else old+=" $2"; fi
+    fi
+    shift 2
+  done
+  [[ ! $old ]] || { cd $CACHE && rm -f $old; }
+}
+
+# KEY ROOM_KIB LAYER_HASH HASH...: a tar on stdin. Only a file that matches its hash enters the cache.
+store() {
+  local incoming=$BASE/runs/$1/incoming room_kib=$2 layer=$3 names sums good=
+  shift 3
+  trim $room_kib "$@" && mkdir -p $incoming && cd $incoming && tar -xf - || return
+  names=$(ls) && sums=$(sha256sum $names </dev/null) || return
+  set -- $sums
+  while (($#)); do
+    if [[ $2 == layer && $1 == "$layer" ]]; then
+      mv -f layer $LAYER || return
+    elif [[ $1 == "$2" ]]; then
+      good+=" $2"
+    else
+      print -r -- "checksum mismatch: $2"
+      return 1
+    fi
+    shift 2
+  done
+  [[ ! $good ]] || mv -f $good $CACHE/
+}
+
+# RUN FOLDER... -- (HASH PATH)...
+stage() {
+  local run=$BASE/runs/$1 folders
+  shift
+  while [[ $1 != -- ]]; do
+    folders+=("$run/$1")
+    shift
+  done
+  shift
+  mkdir -p "${folders[@]}" || return
+  while (($#)); do
+    # A copy, so that the scenario's folder is this one whether or not the runner resolves links.
+    if [[ $2 == in/+([0-9])/scenario.json ]]; then cp $CACHE/$1 "$run/$2"; else ln -s $CACHE/$1 "$run/$2"; fi || return
+    shift 2
+  done
+}
+
+# RUN LAUNCH: empties a launch's folder for a redo.
+clear() {
+  cd $BASE/runs/$1/out/$2 && rm -rf capture && find . -type f -delete
+}
+
+# RUN CAP_KIB (LAUNCH:KEEP)...
+settle() {
+  local run=$BASE/runs/$1 cap_kib=$2 each names= unwanted= sums
+  shift 2
+  if (($#)); then
+    for each; do
+      names+=" ./${each%:*}"
+      [[ $each == *:1 ]] || unwanted+=" ./${each%:*}/outputs"
+    done
+    cd $run/out && sums=$(find $names -type f -exec sha256sum {} +) || return
+    [[ ! $unwanted ]] || rm -rf $unwanted || return
+    print -r -- "$sums" >>SHA256SUMS || return
+  fi
+  [[ ! $cap_kib ]] || trim $cap_kib
+}
+
+# KEY: prints nothing if no launch was reached.
+collect() {
+  set +f
+  set -- $BASE/runs/$1/*/out
+  [[ ! -f $1/SHA256SUMS ]] || { cd $1 && tar -cf - .; }
+}
+
+# KEY [CAP_KIB]
+drop() {
+  local others
+  set +f
+  others=($BASE/runs/*)
+  set -f
+  if [[ ${others[*]} == "$BASE/runs/$1" ]]; then rm -rf $BASE/runs; else rm -rf $BASE/runs/$1; fi || return
+  [[ ! $2 || ! -d $CACHE ]] || trim $2
+}
+
+"$@"

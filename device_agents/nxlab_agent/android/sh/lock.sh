@@ -1,0 +1,61 @@
+# The lock, the fence, and clearing up after the dead. Fence numbers are zero-padded and compared as text,
+# because mksh counts in 32 bits.
+
+# Runs a function alone. The kernel frees a flock when its holder dies, and a folder's leaves no file.
+guarded() {
+  { flock -x 0 || problem lock "flock failed" && "$@"; } </data/local/tmp
+}
+
+take_lock() {
+  is_running $$
+  print -r -- "$boot $$ $started $key $1" >$ROOT/lock || problem write $ROOT/lock
+}
+
+kill_holder() {
+  kill -KILL -- -$holder_pid $holder_pid 2>/dev/null
+  while find_holder; do sleep 0.05; done
+}
+
+is_below_fence() {
+  [[ $1 == "$epoch".* ]] && read_claim $1 && [[ $its_number < $number ]]
+}
+
+is_above_fence() {
+  [[ $1 == "$epoch".* ]] && read_claim $1 && [[ $its_number > $number ]]
+}
+
+# An app that is gone or not debuggable holds none of our files.
+app_if_usable() {
+  app "$@" || [[ $out == *@(unknown package|not debuggable)* ]] || problem app "$out"
+}
+
+# Records our number with the cache, unless a higher one is there.
+raise_fence() {
+  app_if_usable fence $epoch $number || return
+  [[ $out != stale ]] || problem stale-fence
+}
+
+drop_batch() {
+  local cap_kib=
+  # A batch that did not finish has not trimmed the cache either.
+  [[ $holder || -s $ROOT/$1/done ]] || { read_claim $1 && cap_kib=$its_cap_kib; }
+  app_if_usable drop $1 $cap_kib && rm -rf $ROOT/$1
+}
+
+# Undoes what a dead holder left and drops the batches that nobody will collect, with the one named.
+tidy() {
+  local each kept=
+  if ! find_holder && [[ -s $ROOT/lock || -s $ROOT/undo ]]; then
+    stop_runner && undo || return
+    : >$ROOT/lock
+  fi
+  list_batches
+  for each in $batches; do
+    if [[ $each == "$holder" ]] || { [[ $each != "$1" ]] && is_waiting $each && ! is_below_fence $each; }; then
+      kept=1
+    else
+      drop_batch $each || return
+    fi
+  done
+  [[ $kept || ! -d $ROOT ]] || rm -rf $ROOT
+}

@@ -1,0 +1,255 @@
+# The detached half of a batch. The host's plan defines steps(), and sets cooling_s, max_redos and nonce.
+
+START_S=30
+MAX_LOG_LINES=2000
+LAYER=VK_LAYER_LGL_neural_statistics
+
+record() {
+  say "$1" "$2" >>$dir/report || problem write $dir/report
+}
+
+progress() {
+  print -r -- "$1" >$dir/progress
+  say progress "$1"
+}
+
+# Unlike the wall clock, uptime never steps.
+read_clock() {
+  read -r now _ </proc/uptime
+  now=${now%.*}
+}
+
+# The line in the undo record for a loaded setting.
+owner_had() {
+  eval "undo_record+=\"$1 $2 \$now_$2\$nl\""
+}
+
+write_undo() {
+  local name
+  undo_record="boot $boot${nl}power fixed$nl"
+  owner_had global stay_on_while_plugged_in
+  owner_had global enable_gpu_debug_layers
+  [[ $plugged ]] || owner_had system screen_off_timeout
+  [[ ! $owner_layers ]] || undo_record+="property $LAYERS_PROPERTY =$owner_layers$nl"
+  if [[ $has_capture ]]; then
+    for name in gpu_debug_app gpu_debug_layer_app gpu_debug_layers; do owner_had global $name; done
+    undo_record+="property $PATH_PROPERTY =$owner_path$nl"
+  fi
+  print -r -- "${undo_record}end" >$ROOT/undo && ask fsync $ROOT/undo $ROOT /data/local/tmp ||
+    problem write "$ROOT/undo $out"
+}
+
+read_screen() {
+  local line IFS=$nl
+  screen=
+  ask dumpsys power
+  for line in $out; do
+    [[ $line == *' mWakefulness='* ]] && screen=${line#*=} && return
+  done
+}
+
+hold_conditions() {
+  ask dumpsys battery
+  record battery-before "$out"
+  [[ $out == *' powered: true'* ]] && plugged=1
+  load global $GLOBALS && { [[ $plugged ]] || load system screen_off_timeout; } && write_undo || return
+  put global stay_on_while_plugged_in =7 || return
+  [[ $plugged ]] || put system screen_off_timeout =86400000 || return
+  [[ ! $owner_layers ]] || put_property $LAYERS_PROPERTY '' || return
+  read_screen
+  if [[ $screen != Awake ]]; then
+    ask input keyevent KEYCODE_WAKEUP
+    read_screen
+  fi
+  record screen-before "$screen"
+  ask cmd power set-fixed-performance-mode-enabled true
+  record fixed-performance $?
+}
+
+layer_off() {
+  [[ $now_enable_gpu_debug_layers == ?(=0) ]] && return
+  put global enable_gpu_debug_layers =0 && load global $GLOBALS || return
+  [[ $now_enable_gpu_debug_layers == =0 ]] || problem layer-on "enable_gpu_debug_layers would not switch off"
+}
+
+# FOLDER MODE FILTER
+layer_on() {
+  local prefix=lgl_neural_statistics file=$ROOT/layer-settings.txt
+  print -r -- "$prefix.capture_folder = $1$nl$prefix.statistics_mode = $2$nl$prefix.dispatch_filter = $3" >$file ||
+    problem write $file || return
+  [[ $path_is_set ]] || put_property $PATH_PROPERTY $file || return
+  path_is_set=1
+  put global gpu_debug_app =$PKG && put global gpu_debug_layer_app =$PKG &&
+    put global gpu_debug_layers =$LAYER && put global enable_gpu_debug_layers =1
+}
+
+# Sets $thermal, and $hot if the phone says that it is throttling.
+read_thermal() {
+  ask dumpsys thermalservice
+  thermal=${out:-unknown} hot=
+  [[ $out != *'Thermal Status: '[1-9]* ]] || hot=1
+}
+
+cool() {
+  [[ $thermal ]] || read_thermal
+  [[ $hot ]] || return 0
+  progress "cooling before $1"
+  read_clock
+  local since=$now
+  while [[ $hot ]]; do
+    ((now - since < cooling_s)) || return
+    say tick
+    sleep 1
+    read_thermal
+    read_clock
+  done
+}
+
+# Built-in reads only, so that nothing is started beside the runner. Any of these may be forbidden.
+read_clocks() {
+  local file value
+  clocks=
+  for file in $clock_files; do
+    read -r value 2>/dev/null <$file && clocks+="$file $value$nl"
+  done
+}
+
+# Follows the log until this launch ends, and sets $outcome. Only lines from the process that logged this
+# launch's own folder count, so an earlier run's exit line cannot pass for ours.
+watch() {
+  local folder=$1 timeout_s=$2 timing=$3 line part= pid= its_pid tag status since checked gone=0 lines=0 calls=0
+  read_clock
+  since=$now checked=$now
+  while [[ ! $outcome ]]; do
+    IFS= read -r -p -t 1 line
+    status=$?
+    if ((status > 128)); then
+      part+=$line
+    elif ((status)); then
+      outcome=log-lost
+    else
+      line=$part$line part=
+      set -- $line
+      its_pid=$3 tag=${6%:}
+      ((lines++ < MAX_LOG_LINES)) || [[ $tag == ScenarioService ]] && log+=$line$nl
+      if [[ ! $pid ]]; then
+        if [[ $tag == ScenarioService && $line == *": arg=$folder/"* ]]; then
+          pid=$its_pid since=$now
+          read -r cpuset 2>/dev/null </proc/$pid/cpuset
+        elif [[ $tag == AndroidRuntime && $line == *"Process: $PKG,"* ]]; then
+          outcome=broken-runner
+        fi
+      elif [[ $its_pid == "$pid" ]]; then
+        case $tag:$line in
+        ScenarioService:*': native exit code=0') outcome=ok ;;
+        ScenarioService:*': native exit code='* | ScenarioService:*': runScenarioRunner failed'*) outcome=failed ;;
+        ScenarioService:*': calling runScenarioRunner') ((calls++)) && outcome=disturbed ;;
+        VkLayerNeuralStatistics:* | vulkan:*"Loaded layer $LAYER"*) [[ ! $timing ]] || outcome=layer-on ;;
+        esac
+      fi
+    fi
+    read_clock
+    [[ $outcome || $now == "$checked" ]] && continue
+    checked=$now
+    ((now - ticked < 3)) || { say tick; ticked=$now; }
+    if [[ ! $pid ]]; then
+      ((now - since <= START_S)) || outcome=no-start
+    elif ! is_running $pid; then
+      # The last lines of a dead process may still be on their way.
+      ((status > 128 && gone++ || now - since > timeout_s + 5)) && outcome=crash
+    elif ((now - since > timeout_s)); then
+      outcome=hang
+    else
+      read -r line 2>/dev/null </proc/$pid/cpuset && cpuset=$line
+    fi
+  done
+  read_clocks
+  # A Java exception follows the line that announces it.
+  [[ $outcome == @(failed|broken-runner) ]] || return 0
+  while ((lines++ < MAX_LOG_LINES)) && IFS= read -r -p -t 0.3 line; do log+=$line$nl; done
+}
+
+# NAME LABEL WORKLOAD ITERATIONS TIMEOUT_S KEEP_OUTPUTS [MODE FILTER]
+launch() {
+  local name=$1 label=$2 folder=$run/out/$1 redos=0 outcome log cpuset clocks timing=1 arguments
+  arguments=--scenario,$run/in/$3/scenario.json,--output,$folder/outputs,--repeat,$4,--log-level,warning
+  arguments+=,--profiling-dump-path,$folder/profiling.json,--perf-counters-dump-path,$folder/perf-counters.json
+  if [[ $7 ]]; then
+    timing=
+    layer_on $folder/capture $7 $8
+  else
+    layer_off
+  fi || return
+  unsettled+=" $name:$6"
+  while :; do
+    outcome= log= cpuset= clocks=
+    cool "$label" || outcome=too-hot
+    record $name/before "$thermal"
+    if [[ ! $outcome ]]; then
+      if ((redos)); then progress "$label, redo $redos"; else progress "$label"; fi
+      stop_runner || return
+      if ask cmd activity start-foreground-service -n $PKG/.Main --esa args $arguments && [[ $out != *Error* ]]; then
+        watch $folder $5 "$timing"
+      else
+        outcome=refused log=$out
+      fi
+      read_thermal
+      record $name/after "$thermal"
+    fi
+    [[ $outcome == ok && $hot ]] || break
+    outcome=throttled
+    ((redos < max_redos)) || break
+    ((++redos))
+    app clear $key/$nonce $name || problem app "$out" || return
+  done
+  record $name/log "$log" && record $name/cpuset "$cpuset" && record $name/clocks "$clocks" &&
+    record $name/redos $redos && record $name/outcome $outcome && [[ $outcome == ok ]]
+}
+
+stage() {
+  app stage $key/$nonce "$@" || problem app "$out"
+}
+
+# Hashes the launches' files and removes the outputs that are not wanted; with a cap, trims the cache.
+settle() {
+  say wait 600
+  app settle $key/$nonce "$1" $unsettled || problem app "$out" || return
+  [[ ! $unsettled ]] || record settled . || return
+  unsettled=
+  say tick
+}
+
+inherit_lock() {
+  find_holder && [[ $holder_pid == "$1" ]] && take_lock worker
+}
+
+# SESSION_PID
+work() {
+  . $dir/plan
+  guarded inherit_lock $1 || exit
+  say started
+  run=/data/data/$PKG/files/nxlab/runs/$key/$nonce
+  set +f
+  clock_files=$(print /sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq \
+    /sys/class/devfreq/*@(mali|gpu)*/cur_freq)
+  set -f
+  logcat -v threadtime -T $EPOCHREALTIME -s ScenarioService ScenarioRunner VkLayerNeuralStatistics vulkan \
+    AndroidRuntime libc:F DEBUG:F 2>&1 |&
+  local logcat=$! complete=1
+  hold_conditions && steps || complete=
+  kill $logcat 2>/dev/null
+  read_screen
+  record screen-after "$screen"
+  ask dumpsys battery
+  record battery-after "$out"
+  stop_runner
+  local first=$why
+  why=
+  # Without a done mark the session tries the undo record again, and reports what is wrong.
+  undo || exit
+  why=$first
+  [[ $complete ]] || { ask df -k /data/local/tmp; record df "$out"; }
+  settle $cap_kib
+  [[ ! $why ]] || record error "$why"
+  record end . && print -r -- ${EPOCHREALTIME%.*} >$dir/done && : >$ROOT/lock
+}
