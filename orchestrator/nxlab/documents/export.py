@@ -1,0 +1,63 @@
+"""What an export made: export.json."""
+
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+Precision = Literal["fp32", "int8"]
+
+
+class ExportedTensor(TypedDict):
+    """As the VGF takes or gives it. Its real value is (stored value − zero_point) × scale."""
+
+    position: int  # among the model's flattened inputs or outputs
+    name: str  # the model's own
+    vgf_position: int
+    uid: str  # in scenario.json
+    file: str  # an output's expected value is expected/<file>
+    shape: list[int]
+    dtype: str
+    layout: str | None  # NCHW or NHWC; null where the rank is not 4 or the source does not say
+    scale: float | None
+    zero_point: int | None
+
+
+class OutputDifference(TypedDict):
+    uid: str
+    cosine: float | None  # null where either side is all zeros
+    max_error: float | None  # null where it is not finite
+
+
+class Validation(TypedDict):
+    """The .pte on ExecuTorch's VGF runtime and lavapipe, against PyTorch, in each output's own units."""
+
+    passed: bool
+    outputs: list[OutputDifference]
+    etdump: str
+
+
+class ExportWarning(TypedDict):
+    code: str
+    message: str
+
+
+class ExportToolchain(TypedDict):
+    name: str
+    tag: str
+    packages: list[str]
+
+
+class ExportReport(TypedDict):
+    schema_version: int
+    model: str
+    toolchain: ExportToolchain
+    precision: str  # fp32 or int8; a model that came quantised or halved may also be int16, uint8 or fp16
+    vgf_sha256: str
+    inputs: list[ExportedTensor]  # in the model's order
+    outputs: list[ExportedTensor]
+    expected_by: str | None  # what computed expected/; null where nothing could
+    calibration_samples: int | None  # null where this export did not quantise
+    against_float: list[OutputDifference] | None  # the int8 model against the float one, in real units
+    against_tosa: list[OutputDifference] | None  # the TOSA reference model against expected/, in its units
+    validation: Validation | None
+    warnings: list[ExportWarning]

@@ -1,0 +1,16 @@
+"""Turns a model into a ready workload, inside a pinned toolchain."""
+
+from nxlab.toolchains.export.exporter import Exported, Exporter
+from nxlab.toolchains.export.request import ExportError, ExportRequest, is_model
+from nxlab.toolchains.export.settings import ExportLimits, ToolchainSettings, image_folders
+
+__all__ = [
+    "ExportError",
+    "ExportLimits",
+    "ExportRequest",
+    "Exported",
+    "Exporter",
+    "ToolchainSettings",
+    "image_folders",
+    "is_model",
+]
