@@ -21,6 +21,7 @@ MAX_PROFILE_BYTES = 512 * MIB  # the runner's timings of one launch
 
 # Tensors and images.
 MAX_RANK = 32
+MAX_GENERATED_BYTES = 2 * GIB  # of the seeded inputs that the lab makes for one workload
 MAX_IMAGE_PIXELS = 8192 * 8192  # of a .png, which is decoded whole
 
 # Jobs.

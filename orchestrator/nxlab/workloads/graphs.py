@@ -1,0 +1,93 @@
+"""Joins a scenario to its VGFs: checks the one against the other, or writes a scenario for a bare VGF."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from nxlab.errors import InputError
+from nxlab.workloads.arrays import describe
+from nxlab.workloads.scenario import Entry, Scenario
+from nxlab.workloads.vgf import Port, Vgf
+
+Shape = tuple[int | None, ...]
+
+
+def dims_of(resource: Entry) -> Shape:
+    return tuple(None if dim in ("?", -1) else dim for dim in resource.fields.get("dims", ()))
+
+
+def fits(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and all(
+        one is None or other is None or one == other for one, other in zip(first, second, strict=True)
+    )
+
+
+def scenario_for(vgf: Vgf, name: str) -> Scenario:
+    """The uids are those of `vgf_dump --scenario-template`. The inputs have no `src` yet."""
+    if vgf.missing_shaders or any(port.kind == "image" for port in (*vgf.inputs, *vgf.outputs)):
+        raise InputError(
+            f"{name} needs images, or shaders that it does not hold, so it cannot run alone. Write a scenario"
+            " for it, starting from `vgf_dump --scenario-template`, and submit that."
+        )
+    resources: list[dict[str, Any]] = [{"graph": {"uid": "vgf_graph_ref", "src": name}}]
+    bindings = []
+    for role, access, ports in (("input", "readonly", vgf.inputs), ("output", "writeonly", vgf.outputs)):
+        for number, port in enumerate(ports):
+            fields: dict[str, Any] = {"uid": f"{role}_{number}_ref", "shader_access": access}
+            if port.kind == "buffer":
+                fields["size"] = math.prod(dim or 0 for dim in port.shape)
+            else:
+                fields |= {"format": port.format, "dims": ["?" if dim is None else dim for dim in port.shape]}
+            if role == "output":
+                fields["dst"] = f"output_{number}.npy"
+            resources.append({port.kind: fields})
+            group = port.places[0][0] if port.places else 0
+            bindings.append({"set": group, "id": port.binding, "resource_ref": fields["uid"]})
+    # The older name of the command is the one that every runner knows.
+    command = {"dispatch_graph": {"graph_ref": "vgf_graph_ref", "bindings": bindings}}
+    return Scenario({"resources": resources, "commands": [command]}, name)
+
+
+def bound(scenario: Scenario, command: Entry, vgf: Vgf, name: str) -> Iterator[tuple[Port, Entry]]:
+    """Each input and output of the VGF, with the resource that a dispatch command binds to it."""
+    uids = {(one["set"], one["id"]): one["resource_ref"] for one in command.fields["bindings"]}
+    for port in (*vgf.inputs, *vgf.outputs):
+        wanted = [*((group, port.binding) for group, _ in port.places), (0, port.binding)]
+        if uid := next((uids[place] for place in wanted if place in uids), None):
+            yield port, scenario.resources[uid]
+        elif not any(place in uids for place in port.places):
+            raise InputError(
+                f"{command.where} binds nothing to '{port.name}' of {name}. Add a binding with set"
+                f" {wanted[0][0]} and id {port.binding}."
+            )
+
+
+def check_dispatch(scenario: Scenario, command: Entry, vgf: Vgf, name: str) -> None:
+    pairs = list(bound(scenario, command, vgf, name))
+    for port, resource in pairs:
+        if port.kind != "tensor":
+            continue
+        if resource.kind != "tensor":
+            raise InputError(f"{resource.where} is bound to '{port.name}' of {name}, which needs a tensor.")
+        if resource.fields["format"] != port.format or not fits(dims_of(resource), port.shape):
+            raise InputError(
+                f"{resource.where} is {describe(dims_of(resource), resource.fields['format'])}, but '{port.name}'"
+                f" of {name} is {describe(port.shape, port.format)}. Correct the scenario, or use the VGF that it"
+                " was written for."
+            )
+    # The runner infers a dynamic graph's shapes only if the scenario leaves one of them open.
+    is_inferred = any(None in dims_of(resource) for resource in scenario.resources.values())
+    for port, resource in pairs:
+        if port in vgf.outputs and None in port.shape and not is_inferred:
+            dims = describe(port.shape).replace("?", '"?"')
+            raise InputError(
+                f"{resource.where}: '{port.name}' of {name} has a dynamic shape, which the runner has to infer."
+                f" Write its 'dims' as {dims}."
+            )
+    graph = scenario.resources[command.fields["graph_ref"]]
+    is_substituted = command.fields.get("shader_substitutions") or graph.fields.get("shader_substitutions")
+    if vgf.missing_shaders and not is_substituted:
+        raise InputError(
+            f"{command.where}: {name} does not hold the code of its shader '{vgf.missing_shaders[0]}'."
+            " Supply it through 'shader_substitutions'."
+        )

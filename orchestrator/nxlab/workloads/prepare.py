@@ -1,0 +1,338 @@
+"""Turns uploaded files into a checked, self-contained workload. It trusts nothing that the client did."""
+
+import filecmp
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+from nxlab.errors import InputError
+from nxlab.userfiles import did_you_mean, load_toml
+from nxlab.workloads import arrays, graphs, options, vgf
+from nxlab.workloads.contents import Contents, NamedFile
+from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, suffix
+from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo
+from nxlab.workloads.scenario import (
+    EXPECTED,
+    EXPORT_RECORD,
+    SCENARIO,
+    SETTINGS,
+    SPIRV_GRAPH_COMMANDS,
+    VGF_COMMANDS,
+    Entry,
+    Scenario,
+)
+from nxlab.workloads.sources import kind_of
+
+__all__ = ["NamedFile", "Workload", "WorkloadInfo", "prepare"]
+
+_PLACEHOLDER = "TEMPLATE_PATH"
+_NONE: Mapping[str, NamedFile] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class Workload:
+    files: dict[str, Path]  # a workload folder, by relative POSIX path; equal workloads have equal bytes
+    info: WorkloadInfo
+
+
+def prepare(
+    files: Mapping[str, Path],
+    entry: str,
+    scratch: Path,
+    *,
+    shapes: Sequence[str] = (),
+    inputs: Mapping[str, NamedFile] = _NONE,
+    replace: Mapping[str, NamedFile] = _NONE,
+) -> Workload:
+    """`shapes`, `inputs` and `replace` are the options of those names; a key of "" means the only input."""
+    folder = Uploaded(files)
+    if entry not in files:
+        raise InputError(f"{entry} is not among the uploaded files.")
+    if kind_of(entry) == "model":
+        raise InputError(f"{entry} is a model, which has to be exported before it is a workload.")
+    # A scenario's paths start at its own folder.
+    top, name = posixpath.split(entry)
+    if top:
+        inside = {key[len(top) + 1 :]: path for key, path in files.items() if key.startswith(f"{top}/")}
+        folder = Uploaded(inside)
+    return _Preparation(folder, name, scratch).run(shapes, inputs, replace)
+
+
+class _Preparation:
+    def __init__(self, folder: Uploaded, entry: str, scratch: Path) -> None:
+        self._folder = folder
+        self._contents = Contents(folder, scratch)
+        self._is_bare = kind_of(entry) == "vgf"
+        self._vgfs: dict[Path, vgf.Vgf] = {}
+        start = NamedFile(entry, folder.path(entry))
+        self._scenario = (
+            graphs.scenario_for(self._read_vgf(start), entry)
+            if self._is_bare
+            else Scenario.load(start.path, entry)
+        )
+        self._resources = list(self._scenario.resources.values())
+        self._inputs = list(filter(options.is_input, self._resources))
+        self._dispatches = [command for command in self._scenario.commands if command.kind in VGF_COMMANDS]
+        self._given: dict[str, NamedFile] = {}  # by uid
+        self._files: dict[str, Path] = {}
+        self._taken = {fold(name): name for name in (SCENARIO, SETTINGS, EXPORT_RECORD)}
+        self._changed_by: str | None = None  # the option that made the expected outputs wrong
+        self._notes: list[str] = []
+
+    def run(
+        self, shapes: Sequence[str], inputs: Mapping[str, NamedFile], replace: Mapping[str, NamedFile]
+    ) -> Workload:
+        replaceable = [one for one in self._resources if "src" in one.fields or options.is_input(one)]
+        for word, file in replace.items():
+            self._give(options.choose(word, replaceable, "--replace", {}), file, "--replace")
+        dispatched = [(command, self._source(self._graph_of(command))) for command in self._dispatches]
+        ports = {
+            resource.uid: port
+            for command, file in dispatched
+            for port, resource in graphs.bound(self._scenario, command, self._read_vgf(file), file.name)
+        }
+        aliases = {port.name: uid for uid, port in ports.items()}
+        for word, file in inputs.items():
+            self._give(options.choose(word, self._inputs, "--input", aliases), file, "--input")
+        self._settle_inputs(self._asked_shapes(shapes, aliases), ports)
+        for command, file in dispatched:
+            graphs.check_dispatch(self._scenario, command, self._read_vgf(file), file.name)
+
+        for resource in self._resources:
+            if "src" in resource.fields or resource.uid in self._given:
+                self._ship(resource)
+        shipped = sorted([SCENARIO, *self._files])
+        outputs = self._outputs()
+        self._add_expected(outputs)
+        settings = self._settings(outputs)
+        self._files[SCENARIO] = self._contents.write(self._scenario.canonical())
+        if text := settings.canonical():
+            self._files[SETTINGS] = self._contents.write(text.encode())
+        # The record describes the exported graph, and no other.
+        is_as_exported = not any(self._graph_of(command).uid in self._given for command in self._dispatches)
+        if is_as_exported and (record := self._folder.find(EXPORT_RECORD)):
+            self._files[EXPORT_RECORD] = self._folder.path(record)
+        _refuse_clashes(list(self._files), self._scenario.name)
+        check_sizes(self._files)
+        graph_dispatches = sum(
+            command.kind in SPIRV_GRAPH_COMMANDS for command in self._scenario.commands
+        ) + sum(module is not None for _, file in dispatched for module in self._read_vgf(file).graph_modules)
+        return Workload(
+            dict(sorted(self._files.items())), self._info(settings, shipped, outputs, graph_dispatches)
+        )
+
+    def _info(
+        self, settings: Settings, shipped: list[str], outputs: dict[str, Entry], graph_dispatches: int
+    ) -> WorkloadInfo:
+        if unknown := self._scenario.unknown_commands:
+            self._notes.append(f"Passed to the runner unchecked: {', '.join(unknown[:10])}.")
+        return WorkloadInfo(
+            **dict(settings),
+            shipped=shipped,
+            outputs=list(outputs),
+            output_formats={dst: resource.fields.get("format", BUFFER) for dst, resource in outputs.items()},
+            vgfs=[self._graph_of(command).fields["src"] for command in self._dispatches],
+            input_shapes={resource.uid: _shape_of(resource) for resource in self._inputs},
+            graph_dispatches=graph_dispatches,
+            # The runner makes a pipeline for each dispatch, even of the same graph.
+            pipelines=None if unknown else graph_dispatches,
+            notes=self._notes,
+        )
+
+    def _graph_of(self, command: Entry) -> Entry:
+        return self._scenario.resources[command.fields["graph_ref"]]
+
+    def _read_vgf(self, file: NamedFile) -> vgf.Vgf:
+        if file.path not in self._vgfs:
+            self._vgfs[file.path] = vgf.read(file.path, file.name)
+        return self._vgfs[file.path]
+
+    def _own_file(self, resource: Entry) -> NamedFile | None:
+        key = (src := resource.path("src")) and self._folder.find(src)
+        return NamedFile(key, self._folder.path(key)) if key else None
+
+    def _source(self, resource: Entry) -> NamedFile:
+        if file := self._given.get(resource.uid) or self._own_file(resource):
+            return file
+        src = resource.fields["src"]
+        cure = f"or give `--{'input' if options.is_input(resource) else 'replace'} {resource.uid}=FILE`."
+        if _PLACEHOLDER in src:
+            raise InputError(
+                f"{resource.where}: 'src' is still the placeholder {src}. Name a file there, {cure}"
+            )
+        raise InputError(
+            f"{resource.where}: the file {src} is missing. Put it there, relative to the scenario, {cure}"
+            + did_you_mean(src, self._folder.walk(""))
+        )
+
+    def _give(self, resource: Entry, file: NamedFile, option: str) -> None:
+        if resource.uid in self._given:
+            raise InputError(f"{option}: {resource.uid!r} is given twice. Give it once.")
+        own = self._own_file(resource)
+        if own and filecmp.cmp(own.path, file.path, shallow=False):
+            self._given[resource.uid] = own
+            return
+        name = posixpath.basename(file.name.replace("\\", "/"))
+        self._given[resource.uid] = NamedFile(clean(name, option) if name.strip(".") else "file", file.path)
+        # A new graph or shader is still held to the expected outputs: that is how one is tried out.
+        if options.is_input(resource):
+            self._changed_by = option
+
+    def _asked_shapes(self, shapes: Sequence[str], aliases: Mapping[str, str]) -> dict[str, tuple[int, ...]]:
+        tensors = [resource for resource in self._inputs if resource.kind == "tensor"]
+        dynamic = [resource for resource in tensors if None in graphs.dims_of(resource)]
+        asked: dict[str, tuple[int, ...]] = {}
+        for word, shape in map(options.parse_shape, shapes):
+            uid = options.choose(word, tensors if word else dynamic or tensors, "--shape", aliases).uid
+            if asked.setdefault(uid, shape) != shape:
+                raise InputError(f"--shape: {uid!r} is given two shapes. Give it one.")
+        return asked
+
+    def _settle_inputs(self, asked: Mapping[str, tuple[int, ...]], ports: Mapping[str, vgf.Port]) -> None:
+        """Gives every input a definite shape, and values where it should have them."""
+        generated, zeros = [], []
+        for seed, resource in enumerate(self._inputs):
+            uid = resource.uid
+            is_reshaped = resource.kind == "tensor" and self._settle_shape(
+                resource, asked.get(uid), ports.get(uid)
+            )
+            if uid in self._given:
+                continue
+            if self._is_bare or is_reshaped:
+                path = self._contents.generate(resource, _shape_of(resource), seed)
+                self._given[uid] = NamedFile(f"input_{seed}.npy", path)
+                self._changed_by = self._changed_by or "--shape"
+                generated.append(uid)
+            elif "src" not in resource.fields:
+                zeros.append(uid)
+        if generated:
+            self._notes.append(f"These inputs are seeded random values: {', '.join(generated[:10])}.")
+        if zeros:
+            self._notes.append(f"These inputs have no 'src', so they are all zeros: {', '.join(zeros[:10])}.")
+
+    def _settle_shape(self, tensor: Entry, asked: tuple[int, ...] | None, port: vgf.Port | None) -> bool:
+        """Returns whether --shape asks for other values than the scenario has."""
+        declared = graphs.dims_of(tensor)
+        # Only a graph's dynamic dimensions can change: a shader's dispatch size would not follow.
+        allowed = port.shape if port and None in port.shape else declared
+        if asked and not graphs.fits(asked, allowed):
+            raise InputError(
+                f"--shape {arrays.describe(asked)} does not fit {tensor.where}, which is {arrays.describe(allowed)}."
+                " Only a dimension shown as ? can be chosen."
+            )
+        shape = declared
+        file = self._given.get(tensor.uid) or self._own_file(tensor)
+        if file and (None in declared or tensor.uid in self._given):
+            held = arrays.open_npy(file.path, file.name).shape
+            shape = held if graphs.fits(held, allowed) else declared
+        elif "src" in tensor.fields and None in declared and not asked:
+            self._source(tensor)
+        if None in (asked or shape) and not file:
+            example = ",".join(str(dim or (64 if axis else 1)) for axis, dim in enumerate(declared))
+            raise InputError(
+                f"{tensor.where} has a dynamic shape, {arrays.describe(declared)}. Choose one, as in"
+                f" `--shape {tensor.uid}={example}`, or give a file with --input."
+            )
+        if (asked or shape) != declared:
+            tensor.fields["dims"] = list(asked or shape)
+        return bool(asked) and asked != shape
+
+    def _ship(self, resource: Entry) -> None:
+        file = self._source(resource)
+        path = self._contents.source(resource, file)
+        key = clean(file.name, resource.where)
+        if fold(key).startswith(f"{EXPECTED}/"):
+            key = f"inputs/{key}"
+        stem, extension = posixpath.splitext(key)
+        number = 1
+        while (holder := self._taken.get(fold(key))) and not (
+            holder in self._files and filecmp.cmp(self._files[holder], path, shallow=False)
+        ):
+            number += 1
+            key = f"{stem}-{number}{extension}"
+        key = self._taken.setdefault(fold(key), key)
+        self._files[key] = path
+        resource.fields["src"] = key
+        resource.fields.pop("include_dirs", None)
+
+    def _outputs(self) -> dict[str, Entry]:
+        outputs: list[tuple[str, Entry]] = []
+        for resource in self._resources:
+            if (dst := resource.path("dst")) is None:
+                continue
+            if _PLACEHOLDER in dst:
+                raise InputError(
+                    f"{resource.where}: 'dst' is still the placeholder {dst}. Name a file there, such as"
+                    " output.npy, or remove the key."
+                )
+            if dst == "." or resource.fields["dst"].endswith(("/", "\\")):
+                raise InputError(f"{resource.where}: 'dst' names a folder. Name a file.")
+            if resource.kind == "image" and suffix(dst) not in (".png", ".dds"):
+                raise InputError(
+                    f"{resource.where}: the runner saves an image as .png or .dds, not as {dst}."
+                )
+            resource.fields["dst"] = dst
+            outputs.append((dst, resource))
+        _refuse_clashes([dst for dst, _ in outputs], self._scenario.name)
+        return dict(outputs)
+
+    def _add_expected(self, outputs: Mapping[str, Entry]) -> None:
+        found = {dst: key for dst in outputs if (key := self._folder.find(f"{EXPECTED}/{dst}"))}
+        if found and self._changed_by:
+            self._notes.append(
+                f"The expected outputs were dropped because {self._changed_by} changed an input."
+            )
+            return
+        for dst, key in found.items():
+            file = NamedFile(key, self._folder.path(key))
+            self._files[f"{EXPECTED}/{dst}"] = self._contents.expected(outputs[dst], file)
+        top = self._folder.locate(EXPECTED)
+        spare = sorted(set(self._folder.walk(top)) - set(found.values())) if top else []
+        if spare and (lacking := [dst for dst in outputs if dst not in found]):
+            self._notes.append(
+                f"{spare[0]} is not named after any output, and there is no {EXPECTED}/{lacking[0]}."
+                " Rename it if it is that output's right value."
+            )
+
+    def _settings(self, outputs: Mapping[str, Entry]) -> Settings:
+        key = self._folder.find(SETTINGS)
+        if not key:
+            return Settings()
+        try:
+            settings = load_toml(self._folder.path(key), Settings, key)
+        except InputError as error:  # in the file's own words
+            raise InputError(re.sub(r"output_tolerances(?:, |(?=\.))", _as_written, error.message)) from None
+        by_name = {fold(dst): dst for dst in outputs}
+        tolerances = {}
+        for written, tolerance in settings.output_tolerances.items():
+            dst = by_name.get(fold(clean(written, key)))
+            if dst is None:
+                raise InputError(
+                    f'{key}: [tolerance."{written}"] names no output of {self._scenario.name}.'
+                    + did_you_mean(written, outputs)
+                )
+            tolerances[dst] = tolerance
+        return settings.model_copy(update={"output_tolerances": tolerances})
+
+
+def _as_written(found: re.Match[str]) -> str:
+    return "" if found[0].endswith(" ") else "tolerance"
+
+
+def _shape_of(resource: Entry) -> list[int]:
+    return [resource.fields["size"]] if resource.kind == "buffer" else list(resource.fields.get("dims", ()))
+
+
+def _refuse_clashes(paths: Sequence[str], name: str) -> None:
+    """The paths have to fit in one folder, on Windows and macOS too."""
+    seen: set[str] = set()
+    folders = {fold(path[:at]) for path in paths for at, letter in enumerate(path) if letter == "/"}
+    for path in paths:
+        if fold(path) in seen or fold(path) in folders:
+            raise InputError(
+                f"{name} uses the name {path} for two files, or for a file and a folder. Rename one."
+            )
+        seen.add(fold(path))

@@ -1,0 +1,111 @@
+"""Chooses the files to upload for a path that a user gave. Standard library only: it runs in the client."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from nxlab import limits
+from nxlab.errors import InputError
+from nxlab.userfiles import did_you_mean, read_start, read_text
+from nxlab.workloads import shaders
+from nxlab.workloads.folders import Disk, check_sizes, fold, is_stray, suffix
+from nxlab.workloads.python_sources import files_of_model
+from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Scenario
+
+Kind = Literal["scenario", "vgf", "model"]
+
+_KINDS: dict[str, Kind] = {
+    ".json": "scenario",
+    ".vgf": "vgf",
+    ".py": "model",
+    ".pt2": "model",
+    ".tosa": "model",
+    ".tflite": "model",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Kind
+    entry: str  # the key of the file to start from
+    name: str  # for a job that is given no other
+    files: dict[str, Path]  # by relative POSIX path
+
+
+def kind_of(entry: str) -> Kind:
+    if kind := _KINDS.get(suffix(entry)):
+        return kind
+    advice = ""
+    if suffix(entry) in (".pt", ".pth", ".ckpt", ".safetensors"):
+        advice = " For weights, write a Python file beside them whose build() loads them, and submit that."
+    elif suffix(entry.lower().removesuffix(".txt")) in _KINDS:
+        advice = " An editor may have added .txt to its name."
+    raise InputError(
+        f"{entry} is not a kind of file that nxlab runs. Give a workload folder or one of"
+        f" {', '.join(_KINDS)}.{advice}"
+    )
+
+
+def gather(path: Path) -> Source:
+    """A file that the scenario names but that is missing is left for the lab to report: an option may supply it."""
+    is_folder = os.path.isdir(path)
+    if not is_folder and not os.path.isfile(path):
+        near = os.listdir(path.parent) if os.access(f"{path.parent}/.", os.R_OK) else []
+        cause = "is not a plain file" if os.path.exists(path) else "does not exist"
+        raise InputError(f"{path} {cause}.{did_you_mean(path.name, set(near) - {path.name})}")
+    root = Path(os.path.realpath(path if is_folder else path.parent))
+    folder = Disk(root)
+    entry = _entry_of(folder, path) if is_folder else path.name
+    kind = kind_of(entry)
+    # A file that the user names is taken as it is, even if it is a link.
+    start = folder.path(entry) if is_folder else root / entry
+    if not read_start(start, 1, entry):
+        raise InputError(f"{entry} is empty.")
+    keys: set[str] = set()
+    if kind == "scenario":
+        keys = _files_of_scenario(Scenario.load(start, entry), folder)
+    elif suffix(entry) == ".py":
+        keys = files_of_model(start, entry, folder)
+    files = {entry: start} | {key: folder.path(key) for key in sorted(keys - {entry})}
+    check_sizes(files)
+    name = root.name if is_folder or fold(entry) == SCENARIO else Path(entry).stem
+    return Source(kind, entry, name or "workload", files)
+
+
+def _entry_of(folder: Disk, shown: Path) -> str:
+    if key := folder.find(SCENARIO):
+        return key
+    names = sorted(name for name in folder.names_in("") if not is_stray(name) and folder.is_file(name))
+    scenarios = [name for name in names if ".json" in name.lower() and _looks_like_scenario(folder, name)]
+    others = [name for name in names if _KINDS.get(suffix(name)) in ("vgf", "model")]
+    choices = scenarios or others
+    if len(choices) == 1:
+        return choices[0]
+    if choices:
+        raise InputError(f"{shown} has no {SCENARIO}. Name the file to run: {', '.join(choices[:10])}.")
+    raise InputError(f"{shown} holds no {SCENARIO}, VGF or model. Give the folder that does, or the file.")
+
+
+def _looks_like_scenario(folder: Disk, name: str) -> bool:
+    try:
+        return "scenario" in name.lower() or bool(re.search(r'"commands"\s*:', read_text(folder.path(name))))
+    except InputError:
+        return False
+
+
+def _files_of_scenario(scenario: Scenario, folder: Disk) -> set[str]:
+    keys = {key for name in (SETTINGS, EXPORT_RECORD) if (key := folder.find(name))}
+    for resource in scenario.resources.values():
+        if (src := resource.path("src")) and (key := folder.find(src)):
+            keys.add(key)
+            if resource.is_shader_source:
+                text = read_text(folder.path(key), key, limits.MAX_SHADER_BYTES)
+                keys |= shaders.inline(resource, text, key, folder).includes
+    outputs = [dst for resource in scenario.resources.values() if (dst := resource.path("dst"))]
+    expected = [folder.find(f"{EXPECTED}/{dst}") for dst in outputs]
+    if not all(expected) and (top := folder.locate(EXPECTED)):
+        # One of these may be a misnamed expected value, which the lab then points out.
+        keys |= {key for key in folder.walk(top) if suffix(key) in (".npy", ".png", ".dds")}
+    return keys | {key for key in expected if key}
