@@ -1,0 +1,185 @@
+"""Decodes a neural-statistics capture into cycles by dispatch and by layer."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nxlab.documents.results import Cycles, Layer
+from nxlab.results import capture_chains, capture_tree, spirv
+from nxlab.results.capture_counters import LAYOUTS, Layout, Table, read_counters, read_stripes
+from nxlab.results.capture_tree import Capture, Session, fault
+from nxlab.results.confirmation import with_mlia
+from nxlab.workloads import vgf
+
+__all__ = ["Expectation", "decode", "with_mlia"]
+
+_SPIRV_FRAME_MAGIC = -1  # SPIR-V is never framed
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What the launch asked the layer for."""
+
+    mode: int
+    first: int  # executed indexes, inclusive
+    last: int
+    pipelines: int | None = None  # graph segments dispatched in an iteration, where that is known
+
+
+def decode(
+    root: Path, *, expect: Expectation | None = None, vgfs: Sequence[Path] = (), synthetic: bool = False
+) -> Cycles:
+    """`vgfs`, in dispatch order, number the segments as the VGFs and MLIA do.
+
+    Raises a device's LabError; the code is `cycles-unavailable` if the capture may be sound but is of an
+    unknown GPU or format.
+    """
+    capture = capture_tree.read(root)
+    if expect:
+        _check(capture, expect)
+    notes = list(capture.warnings)
+    layout = LAYOUTS[capture.generation, capture.mode]
+    stripes = [read_stripes(session.statistics_info) for session in capture.sessions]
+
+    @functools.lru_cache(maxsize=8)
+    def tables(index: int) -> list[Table]:
+        pairs = zip(capture.sessions, stripes, strict=True)
+        return [_counted(session, index, layout, listed) for session, listed in pairs]
+
+    totals = {
+        index: sum(int(layout.cycles(table).sum()) for table in tables(index))
+        for index in _indexes(capture, notes)
+    }
+    # The lower median is a dispatch that really ran, so its layers add up to its total.
+    median = sorted(totals, key=totals.__getitem__)[(len(totals) - 1) // 2]
+    codes = [
+        capture_tree.payload(session.spirv, _SPIRV_FRAME_MAGIC) if session.spirv else b""
+        for session in capture.sessions
+    ]
+    parts = zip(
+        _segment_numbers(codes, vgfs, notes), capture.sessions, codes, stripes, tables(median), strict=True
+    )
+    layers = [
+        layer
+        for segment, session, code, listed, table in sorted(parts, key=lambda part: part[0])
+        for layer in _layers(
+            segment,
+            capture_chains.read_chains(session.debug_database, listed, spirv.read(code)),
+            table,
+            layout,
+        )
+    ]
+    capture_chains.assign_keys(layers)
+    return {
+        "total": totals[median],
+        "index": median,
+        "mode": capture.mode,
+        "source": "synthetic" if synthetic or capture.is_synthetic else "measured",
+        "gpu": capture.gpu,
+        "dispatches": [{"index": index, "total_cycles": total} for index, total in totals.items()],
+        "layers": sorted(layers, key=lambda layer: -layer["cycles"]),
+        "counters": {
+            name: sum(layer["counters"][name] for layer in layers) for name in layout.counters.values()
+        },
+        "mlia_total": None,
+        "confirmation": "unconfirmed",
+        "notes": notes,
+    }
+
+
+def _check(capture: Capture, expect: Expectation) -> None:
+    if capture.mode != expect.mode:
+        raise fault(
+            "capture-wrong-mode",
+            f"The capture is in statistics mode {capture.mode}, not {expect.mode} as asked. A"
+            " debug.vulkan.lgl_neural_statistics property may be overriding the settings; a reboot clears it.",
+        )
+    if expect.pipelines is not None and len(capture.sessions) != expect.pipelines:
+        raise fault(
+            "capture-wrong-count",
+            f"The capture covers {len(capture.sessions)} graph segments, and the workload runs {expect.pipelines}.",
+        )
+    for session in capture.sessions:
+        held = sorted(session.statistics)
+        if held != list(range(expect.first, expect.last + 1)):
+            raise fault(
+                "capture-wrong-count",
+                f"The capture holds {len(held)} dispatches of a segment, from {held[0]} to {held[-1]}, where"
+                f" {expect.first} to {expect.last} were asked for.",
+            )
+
+
+def _indexes(capture: Capture, notes: list[str]) -> list[int]:
+    """The executed indexes that every segment has: a sum over some of the segments would be too low."""
+    held = [set(session.statistics) for session in capture.sessions]
+    shared = set.intersection(*held)
+    if not shared:
+        raise fault("capture-wrong-count", "No dispatch was captured for all of the graph's segments.")
+    if partial := sorted(set.union(*held) - shared):
+        notes.append(
+            f"Left out, as only some segments have them: dispatches {', '.join(map(str, partial[:10]))}."
+        )
+    return sorted(shared)
+
+
+def _counted(session: Session, index: int, layout: Layout, stripes: list[int]) -> Table:
+    path = session.statistics[index]
+    table = read_counters(path, layout, stripes)
+    if not layout.cycles(table).any():
+        raise fault(
+            "capture-all-zero",
+            f"The capture's cycle counters are all zero in {path.parent.name}: the accelerator counted nothing."
+            " The graph may have run on something else, or the driver may not support statistics.",
+        )
+    return table
+
+
+def _layers(segment: int, chains: list[capture_chains.Chain], table: Table, layout: Layout) -> list[Layer]:
+    cycles = layout.cycles(table).tolist()
+    return [
+        {
+            "id": f"chain/segment_{segment}/{chain.id}",
+            "key": "",
+            "name": capture_chains.name_of(chain.operators),
+            "segment": segment,
+            "operators": chain.operators,
+            "cycles": sum(cycles[row] for row in chain.rows),
+            "counters": dict(
+                zip(layout.counters.values(), table[chain.rows].sum(axis=0).tolist(), strict=True)
+            ),
+        }
+        for chain in chains
+    ]
+
+
+def _segment_numbers(codes: list[bytes], vgfs: Sequence[Path], notes: list[str]) -> list[int]:
+    """A number for each captured SPIR-V. Shader segments take numbers too, and each VGF carries on from the last."""
+    segments = [digest for path in vgfs for digest in _segment_digests(path, path.stat().st_mtime_ns)]
+    free = {number: digest for number, digest in enumerate(segments) if digest}
+    if len(free) != len(codes):
+        if vgfs:
+            notes.append(f"The capture has {len(codes)} graph segments, and the VGF has {len(free)}.")
+        return list(range(len(codes)))
+    in_order = list(free)
+    numbers = []
+    for digest in (hashlib.sha256(code).digest() for code in codes):
+        number = next((number for number in free if free[number] == digest), None)
+        if number is None:
+            notes.append(
+                "The captured graph is not the VGF's, byte for byte. That is expected of a VGF with dynamic"
+                " shapes; otherwise the capture is of another model."
+            )
+            return in_order
+        numbers.append(number)
+        del free[number]
+    return numbers
+
+
+@functools.lru_cache(maxsize=256)
+def _segment_digests(path: Path, _modified_ns: int) -> tuple[bytes | None, ...]:
+    return tuple(
+        None if module is None else hashlib.sha256(vgf.spirv(path, "The VGF", module)).digest()
+        for module in vgf.read(path, "The VGF").graph_modules
+    )

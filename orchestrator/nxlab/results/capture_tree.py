@@ -1,0 +1,276 @@
+"""Reads the documents of a neural-statistics capture, and checks that the capture is whole."""
+
+import json
+import os
+import re
+import stat
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+
+from nxlab import limits
+from nxlab.errors import Fault, LabError
+from nxlab_agent.archives import is_confined
+
+_SCHEMA_VERSION = 2
+_ARM_VENDOR_ID = 0x13B5
+_GPU = re.compile(r"Mali-(G[12])(?:$|[- ])")
+_MAX_ARTIFACT_BYTES = 256 * limits.MIB  # of those that are read whole
+_FRAME = struct.Struct("<III")  # magic, version, payload length
+
+
+def fault(code: str, message: str) -> LabError:
+    return LabError(Fault.DEVICE, code, message)
+
+
+def damaged(cause: str) -> LabError:
+    return fault("capture-damaged", f"The capture is damaged: {cause}. Capture again.")
+
+
+def truncated(cause: str) -> LabError:
+    return fault("capture-truncated", f"The capture is truncated: {cause}. Copy it again, or capture again.")
+
+
+def unavailable(cause: str) -> LabError:
+    return fault(
+        "cycles-unavailable", f"Cycles are unavailable: {cause}. A newer nxlab may read this capture."
+    )
+
+
+@dataclass(frozen=True)
+class Session:
+    """One graph segment as the scenario dispatches it."""
+
+    debug_database: Path
+    statistics_info: Path
+    spirv: Path | None
+    statistics: dict[int, Path]  # by executed index
+
+
+@dataclass(frozen=True)
+class Capture:
+    mode: int
+    gpu: str
+    generation: str  # G1 or G2
+    sessions: list[Session]  # in the order of their creation
+    warnings: list[str]
+    is_synthetic: bool
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+
+class _Reference(_Document):
+    id: int
+    path: str
+
+
+class _Artifact(_Document):
+    path: str
+    type: str
+    size: int
+
+
+class _Settings(_Document):
+    statistics_mode: int
+    commit_identity: str = ""
+
+
+class _Device(_Document):
+    id: int
+    name: str
+    vendor_id: int
+
+
+class _Root(_Document):
+    capture: _Settings
+    devices: list[_Device]
+    warnings: list[str] = []
+    pipelines: list[_Reference]
+
+
+class _Pipeline(_Document):
+    device_id: int
+    statistics_enabled: bool = True
+    artifacts: list[_Artifact]
+    sessions: list[_Reference]
+
+
+class _Session(_Document):
+    id: int
+    dispatches: list[_Reference]
+
+
+class _Dispatch(_Document):
+    executed_index: NonNegativeInt
+    artifacts: list[_Artifact]
+
+
+Document = TypeVar("Document", bound=_Document)
+
+
+def read(root: Path) -> Capture:
+    if not (root / "capture.json").is_file():
+        raise fault(
+            "capture-missing",
+            "There is no capture: capture.json is missing. On a device this means that the neural-statistics layer"
+            " was not loaded; check that it is registered (`nxlab runner add`) and the app is a debug build.",
+        )
+    tree = _Tree(root)
+    top = _check_status(tree.load("capture.json"))
+    warnings = [_printable(warning) for warning in top.warnings[:20]]
+    sessions: list[tuple[int, Session]] = []
+    device_ids = set()
+    for reference in top.pipelines:
+        pipeline = tree.parse(reference.path, _Pipeline)
+        if not pipeline.statistics_enabled:
+            warnings.append(
+                f"Pipeline {reference.id} had statistics switched off, so its cycles are left out."
+            )
+        elif found := _sessions(tree, pipeline, reference.path):
+            sessions += found
+            device_ids.add(pipeline.device_id)
+    if not sessions:
+        raise fault(
+            "capture-empty",
+            " ".join(
+                ["The capture is empty: the layer was loaded, but it recorded no dispatch.", *warnings[:3]]
+            ),
+        )
+    device, generation = _device([one for one in top.devices if one.id in device_ids])
+    if top.capture.statistics_mode not in (0, 1):
+        raise unavailable(f"statistics mode {top.capture.statistics_mode} is unknown")
+    marks = [device.name, top.capture.commit_identity, *top.warnings, *os.listdir(root)]
+    return Capture(
+        top.capture.statistics_mode,
+        _printable(device.name),
+        generation,
+        [session for _, session in sorted(sessions, key=lambda pair: pair[0])],
+        warnings,
+        any("synthetic" in mark.lower() for mark in marks),
+    )
+
+
+def payload(path: Path, magic: int) -> bytes:
+    """An artifact's content, without the frame that it may have."""
+    if path.stat().st_size > _MAX_ARTIFACT_BYTES:
+        raise unavailable(f"{path.name} is past the limit of {limits.in_units(_MAX_ARTIFACT_BYTES)}")
+    content = path.read_bytes()
+    if len(content) < _FRAME.size or _FRAME.unpack_from(content)[0] != magic:
+        return content
+    _, version, size = _FRAME.unpack_from(content)
+    if version != 1:
+        raise unavailable(f"{path.name} has format version {version}, and only version 1 is known")
+    if size != len(content) - _FRAME.size:
+        raise truncated(f"{path.name} should hold {size} bytes and holds {len(content) - _FRAME.size}")
+    return content[_FRAME.size :]
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text[:500])
+
+
+def _check_status(document: dict[str, Any]) -> _Root:
+    if document.get("status") == "error" or document.get("error"):
+        said = _printable(str(document.get("error") or "it gave no reason")).rstrip(".")
+        raise fault("capture-error", f"The capture layer reported an error: {said}.")
+    if document.get("status") != "complete":
+        raise fault(
+            "capture-incomplete",
+            "The capture is incomplete: the runner was stopped, or crashed, before the layer had written it.",
+        )
+    return _validated(document, _Root, "capture.json")
+
+
+def _validated(document: dict[str, Any], model: type[Document], name: str) -> Document:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise damaged(f"'{key}' is missing or wrong in {name}") from None
+
+
+def _device(used: list[_Device]) -> tuple[_Device, str]:
+    if len({device.name for device in used}) != 1:
+        raise damaged("its pipelines do not belong to one GPU")
+    found = _GPU.match(used[0].name)
+    if not found or used[0].vendor_id != _ARM_VENDOR_ID:
+        raise unavailable(
+            f"the counters of the GPU {used[0].name[:80]!r} are unknown (Arm's Mali-G1 and G2 are known)"
+        )
+    return used[0], found[1]
+
+
+def _sessions(tree: "_Tree", pipeline: _Pipeline, name: str) -> list[tuple[int, Session]]:
+    recorded: list[tuple[int, dict[int, Path]]] = []
+    for reference in pipeline.sessions:
+        session = tree.parse(reference.path, _Session)
+        statistics: dict[int, Path] = {}
+        for inner in session.dispatches:
+            dispatch = tree.parse(inner.path, _Dispatch)
+            if dispatch.executed_index in statistics:
+                raise damaged(f"{reference.path} holds dispatch {dispatch.executed_index} twice")
+            statistics[dispatch.executed_index] = tree.artifact(
+                dispatch.artifacts, "dispatch_statistics", inner.path
+            )
+        if statistics:
+            recorded.append((session.id, statistics))
+    if not recorded:
+        return []
+    database = tree.artifact(pipeline.artifacts, "debug_database", name)
+    info = tree.artifact(pipeline.artifacts, "statistics_info", name)
+    has_spirv = any(artifact.type == "shader_module" for artifact in pipeline.artifacts)
+    spirv = tree.artifact(pipeline.artifacts, "shader_module", name) if has_spirv else None
+    return [(number, Session(database, info, spirv, statistics)) for number, statistics in recorded]
+
+
+class _Tree:
+    """Hands out each plain file under the root at most once, so that no count is taken twice."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = Path(os.path.realpath(root))
+        self._seen: set[Path] = set()
+
+    def load(self, name: str) -> dict[str, Any]:
+        path, size = self._file(name)
+        try:
+            document = json.loads(path.read_bytes()) if size <= limits.MAX_JSON_BYTES else None
+        except (ValueError, RecursionError):
+            raise truncated(f"{name} is not whole JSON") from None
+        if not isinstance(document, dict) or "schema_version" not in document:
+            raise damaged(f"{name} is not one of the layer's documents")
+        if document["schema_version"] != _SCHEMA_VERSION:
+            version = repr(document["schema_version"])[:20]
+            raise unavailable(f"{name} has schema version {version}, and only {_SCHEMA_VERSION} is known")
+        return document
+
+    def parse(self, name: str, model: type[Document]) -> Document:
+        return _validated(self.load(name), model, name)
+
+    def artifact(self, artifacts: list[_Artifact], kind: str, owner: str) -> Path:
+        found = [artifact for artifact in artifacts if artifact.type == kind]
+        if len(found) != 1:
+            raise damaged(f"{owner} lists {len(found)} artifacts of the type {kind}, not one")
+        path, size = self._file(found[0].path)
+        if size != found[0].size or not size:
+            raise truncated(f"{found[0].path} has {size} bytes, and the layer wrote {found[0].size}")
+        return path
+
+    def _file(self, name: str) -> tuple[Path, int]:
+        path = self._root / name
+        if not (is_confined(name) and name.isprintable() and os.path.realpath(path) == str(path)):
+            raise damaged(f"the path {name[:200]!r} is a link or leaves the capture")
+        if path in self._seen:
+            raise damaged(f"it refers to {name} twice")
+        self._seen.add(path)
+        try:
+            status = path.stat()
+        except OSError:
+            raise truncated(f"{name[:200]} is missing") from None
+        if not stat.S_ISREG(status.st_mode):
+            raise damaged(f"{name} is not a plain file")
+        return path, status.st_size

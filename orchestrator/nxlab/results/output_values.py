@@ -1,0 +1,104 @@
+"""The numbers in an output file (.npy, .png or .dds), a piece at a time."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from nxlab.errors import InputError
+from nxlab.userfiles import read_start
+from nxlab.workloads import arrays, images
+from nxlab.workloads.arrays import Values
+
+
+@dataclass(frozen=True)
+class Numbers:
+    shape: tuple[int, ...]
+    type: str
+    chunks: Callable[[], Iterator[Values]]  # equal shapes and types give pieces of equal length
+    precision: float = 0.0  # the default tolerance, as a share of the largest expected value
+    is_opaque: bool = False  # bytes of an encoding that nxlab does not know
+
+
+# A few units in the last place; for float32, enough for sums taken in another order.
+_PRECISIONS = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3}
+
+
+def open_numbers(path: Path, name: str, vk_format: str, like: arrays.Array | None = None) -> Numbers:
+    """`like` gives the type and shape in which to read a buffer, which the runner saves as plain bytes."""
+    start = read_start(path, len(images.PNG_MAGIC), name)
+    if start.startswith(images.PNG_MAGIC):
+        return _png(path, name)
+    if start.startswith(images.DDS_MAGIC):
+        return _dds(images.open_dds(path, name))
+    array = arrays.open_npy(path, name)
+    if like and like.size_bytes == array.size_bytes:
+        array = dataclasses.replace(array, shape=like.shape, stored=like.dtype)
+    if vk_format in _DECODERS and array.dtype in arrays.dtypes_of(vk_format):
+        kind, decode, precision = _DECODERS[vk_format]
+        return Numbers(array.shape, kind, lambda: map(decode, array.chunks()), precision)
+    if array.dtype.kind == "V":
+        array = dataclasses.replace(array, stored=np.dtype(f"<u{array.dtype.itemsize}"))
+        return Numbers(array.shape, f"raw {array.dtype.name}", array.chunks, is_opaque=True)
+    return Numbers(array.shape, array.dtype.name, array.chunks, _PRECISIONS.get(array.dtype.name, 0.0))
+
+
+def _png(path: Path, name: str) -> Numbers:
+    header = images.open_png(path, name)
+    if header.bits > 8:
+        raise InputError(f"{name} has {header.bits} bits a channel, and the runner's PNG files have 8.")
+
+    def chunks() -> Iterator[Values]:
+        rows = max(1, arrays.CHUNK_ELEMENTS // (4 * max(1, header.width)))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                image = Image.open(path, formats=["PNG"])
+            with image:
+                for top in range(0, header.height, rows):
+                    band = image.crop((0, top, header.width, min(top + rows, header.height)))
+                    yield np.asarray(band.convert("RGBA")).ravel()
+        except (OSError, ValueError, SyntaxError) as error:
+            raise InputError(f"{name} is a damaged PNG file.") from error
+
+    return Numbers((header.height, header.width, 4), "8-bit RGBA", chunks)
+
+
+def _dds(dds: images.Dds) -> Numbers:
+    pixels, kind = dds.pixels, f"DXGI format {dds.dxgi_format}"
+    if dds.dxgi_format == images.DXGI_R11G11B10_FLOAT:
+        return Numbers((dds.height, dds.width, 3), kind, lambda: map(_r11g11b10, pixels.chunks()), 2**-5)
+    return Numbers(
+        pixels.shape, kind, pixels.chunks, _PRECISIONS.get(pixels.dtype.name, 0.0), not dds.is_decoded
+    )
+
+
+def _r11g11b10(words: Values) -> Values:
+    """Each channel is a float16 without its sign and its last bits."""
+    channels = [(words & 0x7FF) << 4, (words >> 11 & 0x7FF) << 4, words >> 22 << 5]
+    return np.stack(channels, axis=1).astype("<u2").view("<f2").ravel()
+
+
+def _bfloat16(raw: Values) -> Values:
+    return (raw.view("<u2").astype("<u4") << 16).view("<f4")
+
+
+def _float8_e5m2(raw: Values) -> Values:
+    return (raw.view("u1").astype("<u2") << 8).view("<f2")
+
+
+def _float8_e4m3(raw: Values) -> Values:
+    bits = raw.view("u1").astype("<u2")
+    # In a float16's place its exponent is 8 too low. It has no infinity, and one NaN of each sign.
+    values = ((bits & 0x80) << 8 | (bits & 0x7F) << 7).view("<f2").astype("<f4") * 256
+    return np.where(bits & 0x7F == 0x7F, np.nan, values)
+
+
+_DECODERS: dict[str, tuple[str, Callable[[Values], Values], float]] = {
+    arrays.BFLOAT16: ("bfloat16", _bfloat16, 2**-7),
+    arrays.FLOAT8_E4M3: ("float8_e4m3", _float8_e4m3, 0.0),
+    arrays.FLOAT8_E5M2: ("float8_e5m2", _float8_e5m2, 0.0),
+}

@@ -1,0 +1,184 @@
+"""Latency from the runner's profiles. A launch is one sample: the median of its timed iterations."""
+
+import json
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+
+from nxlab import limits
+from nxlab.documents.results import Timing
+from nxlab.errors import Fault, LabError
+from nxlab_agent.contract import PERF_COUNTERS, PROFILING
+
+_GRAPH = "DataGraphDispatch"
+
+
+@dataclass(frozen=True)
+class LaunchTiming:
+    iterations_ms: list[float]  # the timed ones; each is the sum of its dispatches
+    dispatches: list[tuple[str, str]]  # the name and type of each dispatch in an iteration
+    dispatch_medians_ms: list[float]
+    compile_ms: float | None
+    session_memory_bytes: int | None
+
+    @property
+    def sample_ms(self) -> float:
+        return statistics.median(self.iterations_ms)
+
+
+class _Row(NamedTuple):
+    iteration: object
+    name: str
+    type: str
+    ms: object
+    has_wrapped: bool
+
+
+def read_launch(folder: Path, warmup: int, repeat: int) -> LaunchTiming:
+    profile = _load(folder / PROFILING)
+    rows = profile.get("Timestamps")
+    if not rows:
+        raise LabError(
+            Fault.WORKLOAD,
+            "nothing-timed",
+            f"The runner finished, but {PROFILING} holds no timestamps. The scenario has to dispatch a graph or"
+            " a shader.",
+        )
+    iterations = _by_iteration(rows, warmup + repeat)
+    timed = iterations[warmup:]
+    times_ms = [[_time_ms(row) for row in iteration] for iteration in timed]
+    totals_ms = [math.fsum(times) for times in times_ms]
+    if min(totals_ms) <= 0:
+        raise _bad("timing-invalid", "says that a whole iteration took no time")
+    return LaunchTiming(
+        totals_ms,
+        [(row.name, row.type) for row in timed[0]],
+        [statistics.median(column) for column in zip(*times_ms, strict=True)],
+        _compile_ms(folder / PERF_COUNTERS),
+        _session_memory_bytes(profile.get("Memory Usage")),
+    )
+
+
+def summarise(launches: Sequence[LaunchTiming], emulated: bool) -> Timing:
+    first = launches[0]
+    if any(launch.dispatches != first.dispatches for launch in launches):
+        raise _bad("timing-inconsistent", "lists other dispatches in one launch than in another")
+    samples = [launch.sample_ms for launch in launches]
+    median = statistics.median(samples)
+    compile_ms = [launch.compile_ms for launch in launches if launch.compile_ms is not None]
+    memory = [launch.session_memory_bytes for launch in launches if launch.session_memory_bytes is not None]
+    return {
+        "latency_ms": {
+            "median": median,
+            "p95": float(np.percentile(np.concatenate([launch.iterations_ms for launch in launches]), 95)),
+            "min": min(samples),
+            "max": max(samples),
+            "spread_percent": 100 * statistics.stdev(samples) / median if len(samples) > 1 else None,
+            "samples": samples,
+            "source": "emulated" if emulated else "measured",
+        },
+        "dispatches": [
+            {
+                "position": position,
+                "name": name,
+                "type": kind,
+                "median_ms": statistics.median(launch.dispatch_medians_ms[position] for launch in launches),
+            }
+            for position, (name, kind) in enumerate(first.dispatches)
+        ],
+        "compile_ms": statistics.median(compile_ms) if compile_ms else None,
+        "session_memory_bytes": max(memory, default=None),
+    }
+
+
+def _bad(code: str, cause: str) -> LabError:
+    return LabError(Fault.DEVICE, code, f"The runner's {PROFILING} {cause}, so the launch gives no timing.")
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    """Not negative, and small enough for sums to stay finite."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**64
+
+
+def _shrink(table: dict[str, Any]) -> object:
+    """Keeps a long launch's rows small while the file is parsed."""
+    if "Time for command [ms]" not in table:
+        return table
+    before, after = table.get("Cycle count before command"), table.get("Cycle count after command")
+    return _Row(
+        table.get("Iteration"),
+        str(table.get("Command name", "")),
+        str(table.get("Command type", "")),
+        table["Time for command [ms]"],
+        _is_number(before) and _is_number(after) and after < before,
+    )
+
+
+def _load(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise _bad("timing-missing", "is missing")
+    if (size := path.stat().st_size) == 0:
+        raise _bad("timing-empty", "is empty, as when the runner stops before its last iteration")
+    if size > limits.MAX_PROFILE_BYTES:
+        raise LabError(
+            Fault.WORKLOAD,
+            "timing-too-large",
+            f"{PROFILING} is past the limit of {limits.in_units(limits.MAX_PROFILE_BYTES)}. Lower --repeat.",
+        )
+    try:
+        profile = json.loads(path.read_bytes().rstrip(b"\0"), object_hook=_shrink)
+    except (ValueError, RecursionError):
+        profile = None
+    if not isinstance(profile, dict):
+        raise _bad("timing-damaged", "is cut short or damaged")
+    return profile
+
+
+def _by_iteration(rows: object, count: int) -> list[list[_Row]]:
+    if not isinstance(rows, list) or not all(isinstance(row, _Row) for row in rows):
+        raise _bad("timing-damaged", "has a row with no time")
+    iterations: list[list[_Row]] = []
+    for row in rows:
+        if not iterations or row.iteration != iterations[-1][0].iteration:
+            iterations.append([])
+        iterations[-1].append(row)
+    if [iteration[0].iteration for iteration in iterations] != list(range(1, count + 1)):
+        raise _bad("timing-wrong-count", f"holds {len(iterations)} iterations, not the numbers 1 to {count}")
+    # Names repeat when a graph is dispatched twice, so a dispatch is known by its position.
+    names = [(row.name, row.type) for row in iterations[0]]
+    if any([(row.name, row.type) for row in iteration] != names for iteration in iterations):
+        raise _bad("timing-inconsistent", "lists other dispatches in one iteration than in another")
+    return iterations
+
+
+def _time_ms(row: _Row) -> float:
+    # A very short shader can fall between two ticks of the GPU's clock; a graph cannot.
+    if not _is_number(row.ms) or row.has_wrapped or (row.ms == 0 and row.type == _GRAPH):
+        said = "a clock that ran backwards" if row.has_wrapped else f"a time of {repr(row.ms)[:40]} ms"
+        raise _bad("timing-invalid", f"has {said} for {row.name[:80]!r} in iteration {row.iteration}")
+    return float(row.ms)
+
+
+def _compile_ms(path: Path) -> float | None:
+    try:
+        setup = json.loads(path.read_bytes())["Pipeline Setup"]
+        is_known = (
+            setup["unit"] == "microseconds" and _is_number(setup["total time"]) and setup["total time"] > 0
+        )
+        return float(setup["total time"] / 1000) if is_known else None
+    except (OSError, ValueError, RecursionError, LookupError, TypeError):
+        return None
+
+
+def _session_memory_bytes(rows: Any) -> int | None:
+    """Every graph dispatch has a session of its own, so an iteration's rows add up."""
+    try:
+        sizes = [row["Session memory [bytes]"] for row in rows if row["Iteration"] == rows[0]["Iteration"]]
+    except (LookupError, TypeError):
+        return None
+    return int(sum(sizes)) if sizes and all(map(_is_number, sizes)) else None
