@@ -1,0 +1,93 @@
+"""What the coordinator asks and is told. Its side is nxlab.toolchains.export.container."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MODEL = Path("/work/in/model")
+OUT = Path("/work/out")
+VGF = OUT / "model.vgf"
+TOSA = OUT / "model.tosa"
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    entry: str
+    precision: str | None
+    validate: bool
+    timeout_s: float
+
+    @property
+    def path(self) -> Path:
+        return MODEL / self.entry
+
+
+@dataclass
+class Tensor:
+    position: int
+    name: str
+    vgf_position: int
+    uid: str
+    layout: str | None = None
+    scale: float | None = None
+    zero_point: int | None = None
+    tolerance: dict[str, float] = field(default_factory=dict)
+
+    def real(self, stored: Array) -> Array:
+        return (stored.astype(np.float64) - (self.zero_point or 0)) * (self.scale or 1.0)
+
+
+@dataclass(frozen=True)
+class Difference:
+    uid: str
+    cosine: float | None
+    max_error: float | None
+
+
+@dataclass(frozen=True)
+class Validation:
+    passed: bool
+    outputs: list[Difference]
+    etdump: str
+
+
+@dataclass
+class Made:
+    """Inputs and outputs are in the VGF's order."""
+
+    precision: str = "fp32"
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    expected_by: str | None = None
+    calibration_samples: int | None = None
+    against_float: list[Difference] | None = None
+    against_tosa: list[Difference] | None = None
+    validation: Validation | None = None
+    warnings: list[dict[str, str]] = field(default_factory=list)
+
+    def warn(self, code: str, message: str) -> None:
+        print(f"Warning: {message}")
+        self.warnings.append({"code": code, "message": message})
+
+
+def stage(text: str) -> None:
+    """Shown to the user as progress, and named if the export is stopped."""
+    print(f"\nnxlab: {text}", flush=True)
+
+
+def save(folder: Path, tensors: list[Tensor], arrays: list[Array]) -> None:
+    folder.mkdir(exist_ok=True)
+    for tensor, array in zip(tensors, arrays, strict=True):
+        np.save(folder / f"{tensor.uid}.npy", np.asarray(array, order="C"))
+
+
+def precision_of(arrays: list[Array]) -> str:
+    """The precision that a graph's inputs and outputs suggest: their narrowest number type."""
+    names = {array.dtype.name for array in arrays}
+    found = next((name for name in ("int8", "uint8", "int16", "float16", "float32") if name in names), "int32")
+    return found.replace("float", "fp")

@@ -1,0 +1,111 @@
+"""Expected outputs, and how far a correct device may be from them."""
+
+import math
+
+import numpy as np
+
+from nxlab_export import tosa_graph
+from nxlab_export.answer import OUT, TOSA, Array, Difference, Made, Tensor, save, stage
+
+_FLOAT_ERROR = {"float32": 1e-3, "float16": 2e-2}  # of the largest expected magnitude
+_WIDEST_SHARE = 0.1  # of an integer type's range: a larger gap is a fault, not rounding
+_UNMEASURED_SHARE = 0.03
+_REFERENCE_CPU_S = 120
+
+
+def difference(uid: str, expected: Array, actual: Array) -> Difference:
+    a, b = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    with np.errstate(all="ignore"):
+        cosine = float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b)))
+    error = float(_errors(expected, actual).max(initial=0))
+    return Difference(
+        uid, min(cosine, 1.0) if math.isfinite(cosine) else None, error if math.isfinite(error) else None
+    )
+
+
+def holds(tolerance: dict[str, float], expected: Array, actual: Array) -> bool:
+    errors = _errors(expected, actual)
+    if not errors.max(initial=0) <= tolerance["max_error"]:
+        return False
+    return "min_psnr_db" not in tolerance or _psnr_db(expected, _rms(errors)) >= tolerance["min_psnr_db"]
+
+
+def expect(made: Made, framework: str, inputs: list[Array], expected: list[Array]) -> None:
+    """Saves both, and sets each output's tolerance.
+
+    A framework rounds otherwise than TOSA, whose integer results are exact. So the gap that a correct device
+    will show is measured here, on the reference model, rather than guessed.
+    """
+    save(OUT, made.inputs, inputs)
+    save(OUT / "expected", made.outputs, expected)
+    made.expected_by = framework
+    stage("Checking the graph on the TOSA reference model")
+    try:
+        exact = tosa_graph.run_reference(TOSA, inputs, expected, cpu_limit_s=_REFERENCE_CPU_S)
+    except tosa_graph.ReferenceFailedError as error:
+        made.warn("tolerance-not-measured", f"Tolerances are defaults, not measured: {error}.")
+        for tensor, array in zip(made.outputs, expected, strict=True):
+            tensor.tolerance = _tolerance(tensor, array, None)
+    else:
+        made.against_tosa = []
+        for tensor, array, reference in zip(made.outputs, expected, exact, strict=True):
+            tensor.tolerance = _tolerance(tensor, array, reference)
+            made.against_tosa.append(gap := difference(tensor.uid, array, reference))
+            if not holds(tensor.tolerance, array, reference):
+                made.warn(
+                    "lowering-differs",
+                    f"THE EXPORTED GRAPH DOES NOT COMPUTE WHAT {framework} DOES: {tensor.uid} is off by up to"
+                    f" {gap.max_error} on the TOSA reference model. The output check will fail on any device.",
+                )
+    warn_of_weak_checks(made, expected)
+
+
+def warn_of_weak_checks(made: Made, expected: list[Array]) -> None:
+    for tensor, array in zip(made.outputs, expected, strict=True):
+        if not np.isfinite(array).all():
+            made.warn("not-finite", f"{tensor.uid} holds NaN or infinity for this input.")
+        elif array.size > 1 and array.min() == array.max():
+            message = f"{tensor.uid} is {array.flat[0]} everywhere for this input, so its check proves little."
+            made.warn("constant-output", message)
+
+
+def plain_tolerance(expected: Array) -> dict[str, float]:
+    """Rounding alone for floats; nothing for integers."""
+    if expected.dtype.kind != "f":
+        return {"max_error": 0.0}
+    peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    return {"max_error": float(f"{(peak or 1e-3) * _FLOAT_ERROR.get(expected.dtype.name, 1e-3):.3g}")}
+
+
+def _tolerance(tensor: Tensor, expected: Array, reference: Array | None) -> dict[str, float]:
+    if tensor.scale is None:
+        return plain_tolerance(expected)
+    if expected.dtype.kind == "f":  # dequantised inside the graph
+        steps = 0.0 if reference is None else float(_errors(expected, reference).max()) / tensor.scale
+        allowed = 255 * _UNMEASURED_SHARE if reference is None else min(round(steps) + 1, 255 * _WIDEST_SHARE)
+        return {"max_error": (allowed + 0.5) * tensor.scale}
+    if reference is not None:
+        errors = _errors(expected, reference)
+        if errors.max() <= _range(expected) * _WIDEST_SHARE:
+            # The PSNR floor catches many small errors, which the largest error alone would let through.
+            floor_db = math.floor(_psnr_db(expected, _rms(errors) + 0.5) * 10) / 10
+            return {"max_error": float(errors.max()) + 1, "min_psnr_db": floor_db}
+    return {"max_error": float(round(_range(expected) * _UNMEASURED_SHARE))}
+
+
+def _errors(expected: Array, actual: Array) -> Array:
+    a, b = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    with np.errstate(invalid="ignore"):
+        return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, np.abs(a - b))
+
+
+def _rms(errors: Array) -> float:
+    return math.sqrt(float(np.mean(errors**2)))
+
+
+def _range(integers: Array) -> float:
+    return float(2 ** (8 * integers.itemsize) - 1)
+
+
+def _psnr_db(integers: Array, rms: float) -> float:
+    return 20 * math.log10(_range(integers) / rms) if rms else math.inf

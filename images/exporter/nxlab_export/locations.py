@@ -1,0 +1,54 @@
+"""Gives each operator in the VGF its module name and source line."""
+
+import re
+from pathlib import PurePosixPath
+from types import SimpleNamespace
+from typing import Any
+
+from nxlab_export.answer import MODEL
+
+_FRAME = re.compile(r'File "(.+?)", line (\d+), in (\S+)')
+_LIBRARY = re.compile(r"(site|dist)-packages|/nxlab_export/|^<")
+
+
+def location(node: Any) -> str | None:
+    """Such as `body.0 (model.py:11)`, or as much of that as is known."""
+    modules, frames = _modules(node), _frames(node)
+    module = list(modules)[-1] if modules else ""
+    line = f"{frames[-1][0]}:{frames[-1][1]}" if frames else ""
+    return f"{module} ({line})" if module and line else module or line or None
+
+
+def install() -> None:
+    """Trims ExecuTorch's record of an operator, in the shape that MLIA reads.
+
+    Its own holds object addresses, which would give every export of one model another hash.
+    """
+    from executorch.backends.arm.debug.schema import DebugHook
+
+    def add(hook: Any, node: Any, tosa_op: Any, tosa_op_id: Any) -> SimpleNamespace:
+        record = {
+            "location": location(node),
+            "aten_info": {"node_name": node.name, "operator_name": getattr(node.target, "__name__", node.op)},
+            "torch_info": {
+                "stack_trace": [f'File "{file}", line {line}, in {name}' for file, line, name in _frames(node)],
+                "nn_module_stack": {path: [path, kind] for path, kind in _modules(node).items()},
+            },
+        }
+        return SimpleNamespace(to_dict=lambda: record)
+
+    DebugHook.add = add
+
+
+def _modules(node: Any) -> dict[str, str]:
+    return {path: str(kind) for path, kind in (node.meta.get("nn_module_stack") or {}).values() if path}
+
+
+def _frames(node: Any) -> list[tuple[str, str, str]]:
+    """The author's own, outermost first. A .pt2 names folders of the machine that saved it, which are dropped."""
+    frames = []
+    for file, line, name in _FRAME.findall(node.meta.get("stack_trace") or ""):
+        path = PurePosixPath(file.replace("\\", "/"))
+        if not _LIBRARY.search(str(path)):
+            frames.append((str(path.relative_to(MODEL)) if path.is_relative_to(MODEL) else path.name, line, name))
+    return frames
