@@ -23,6 +23,7 @@ FLAT_LABS = 3
 STEP_TRIALS = 300
 SERIES = NIGHTS = 100
 HISTORY_NIGHTS = 30
+LATER_NIGHTS = 7
 # A name, a shape of launch noise, and what a phone's whole nights differ by.
 NIGHTLY_NOISES = [(shape, shape, 0.0) for shape in SHAPES] + [
     ("gaussian, nights differ by 1 %", "gaussian", 0.01)
@@ -100,7 +101,7 @@ def flat_rows(seed: int) -> Iterator[Row]:
 
 
 def step_rows(seed: int) -> Iterator[Row]:
-    yield ["Noise", "Model", "Firmware", "One phone", "Right cause"]
+    yield ["Noise", "Model", "Firmware", "One phone", f"Any, within {LATER_NIGHTS} nights", "Right cause"]
     for name, shape, night_deviation in NIGHTLY_NOISES:
         rng = random.Random(f"{seed} step {name}")
         row, right = [name], []
@@ -111,12 +112,15 @@ def step_rows(seed: int) -> Iterator[Row]:
                 for _ in range(HISTORY_NIGHTS):
                     series.night()
                 slow_down(series, cause)
-                decision = series.night("one")
-                if decision and decision.state == "confirmed":
-                    confirmed += 1
-                    right.append(decision.causes == (cause,))
+                series.alerts.clear()
+                for night in range(LATER_NIGHTS):
+                    series.night("one")
+                    if series.alerts:
+                        confirmed += night == 0
+                        right.append(series.alerts[0].causes == (cause,))
+                        break
             row.append(percent(confirmed / STEP_TRIALS, at_least=0.9))
-        yield [*row, percent(fmean(right))]
+        yield [*row, percent(len(right) / (3 * STEP_TRIALS)), percent(fmean(right))]
 
 
 def slow_down(series: Series, cause: str) -> None:

@@ -97,8 +97,7 @@ class Series:
         case = judging.Case(self.points, found, self.metric, self.series_count)
         decision = judging.decide(case, self._rerun(case, launchers))
         self.unconfirmed = found if decision.state == "unconfirmed" else None
-        if decision.mark:
-            self.mark(found, decision.mark)
+        self.mark(found, decision.mark)
         if decision.state == "confirmed":
             self.alerts.append(Alert(int(point.id), found, decision.causes))
         return decision

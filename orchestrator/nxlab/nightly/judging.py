@@ -13,7 +13,7 @@ one at a time, and settle each before the next:
    nothing that can be run. Samples are those of sequential.py: timing launches for latency, capture
    launches for cycles. Leave out whatever a phone that is away cannot give. Reruns are not points, and
    each night's start empty.
-4. `decide(case, reruns)`. Store its `mark`, if any, on the point `found.point`. Then:
+4. `decide(case, reruns)`. Store its `mark` on the point `found.point`. Then:
    - confirmed: one finding and one alert. The mark starts a new level, so it is never raised again and a
      further change is a finding of its own. Close the open findings for which `recovered` is true.
    - cleared: no finding; close the unconfirmed one, if any.
@@ -27,7 +27,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from statistics import fmean
+from statistics import fmean, median
 from typing import Literal
 
 from scipy.special import ndtri, stdtrit
@@ -49,6 +49,7 @@ _HISTORY_ALPHA = 0.005  # per look
 _FALSE_BLAME_PER_NIGHT = 0.002  # in the whole lab
 _VARIANCE_MARGIN_ERRORS = 2.0
 _SAME_LEVEL_ERRORS = 3.0
+_MIN_LASTING_NIGHTS = 3
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Case:
         """Artifacts since the last good point, and this phone's firmware since its own last good point."""
         old, new = self.last_good.provenance, self.newest.provenance
         changed = [name for name in _ARTIFACTS if getattr(old, name) != getattr(new, name)]
-        own = [point for point in self._good_points if point.phone == self.newest.phone]
+        own = [point for point in self.good_points if point.phone == self.newest.phone]
         if own and own[-1].provenance.firmware != new.firmware:
             changed.append("firmware")
         return tuple(changed)
@@ -102,7 +103,7 @@ class Case:
         On a later try it includes the points since, if they agree with it. Otherwise a suspect raised
         against a short, noisy history could never be cleared.
         """
-        before = fit(self._good_points, self.metric)
+        before = fit(self.good_points, self.metric)
         later = self.points[self._index(self.suspect.point) + 1 :]
         later = [point for point in later if point.phone in before.expected and not point.mark]
         if not later:
@@ -112,10 +113,14 @@ class Case:
         variance = before.variance * (1 / len(later) + fmean(each.uncertainty for each in expected))
         if abs(shift) >= max(_SAME_LEVEL_ERRORS * math.sqrt(variance), math.log1p(self.min_effect)):
             return before
-        return fit([*self._good_points, *later], self.metric)
+        return fit([*self.good_points, *later], self.metric)
 
     @property
-    def _good_points(self) -> Sequence[Point]:
+    def bad_points(self) -> Sequence[Point]:
+        return self.points[self._index(self.suspect.first_bad) :]
+
+    @property
+    def good_points(self) -> Sequence[Point]:
         return self.points[: self._index(self.suspect.last_good) + 1]
 
     def _index(self, point_id: str) -> int:
@@ -150,7 +155,7 @@ class Decision:
     artifacts: Judgement | None  # newest / last good, interleaved
     phone: Judgement | None  # last good artifacts tonight / their history
     sibling: Judgement | None
-    mark: Mark | None
+    mark: Mark
 
 
 def next_launches(case: Case, reruns: Reruns) -> Launches:
@@ -168,7 +173,8 @@ def next_launches(case: Case, reruns: Reruns) -> Launches:
 
 def decide(case: Case, reruns: Reruns) -> Decision:
     artifacts, phone, sibling = tests = _tests(case, reruns)
-    if all(test is None or test.verdict == "same" for test in tests):
+    same = all(test is None or test.verdict == "same" for test in (artifacts, phone or sibling))
+    if same and _quiet(sibling, case.min_effect):
         return Decision("cleared", (), *tests, mark="cleared")
 
     def moved(test: Judgement | None) -> bool:
@@ -193,7 +199,7 @@ def decide(case: Case, reruns: Reruns) -> Decision:
     elif causes and firmware and phone and phone.verdict == "inconclusive":
         causes.append("firmware")  # It changed too, and nothing rules it out.
     if not causes:
-        return Decision("unconfirmed", (), *tests, mark=None)
+        return Decision("unconfirmed", (), *tests, mark="unconfirmed")
     mark: Mark = "new-level"
     if this_phone:
         mark = "new-level-and-phone" if whole_series else "new-phone-level"
@@ -202,7 +208,7 @@ def decide(case: Case, reruns: Reruns) -> Decision:
 
 def recovered(case: Case) -> bool:
     """Is a confirmed regression undone? `case` holds its suspect and all the points up to now."""
-    then = fit(case.points[: case.points.index(case.last_good) + 1], case.metric)
+    then = fit(case.good_points, case.metric)
     now = fit(case.points, case.metric)
     phone = case.newest.phone if case.newest.phone in then.expected else case.last_good.phone
     if phone not in then.expected or phone not in now.expected:
@@ -217,20 +223,18 @@ def _tests(case: Case, reruns: Reruns) -> tuple[Judgement | None, Judgement | No
         artifacts = sequential.judge_cycles(reruns.good, reruns.new, case.min_effect)
     elif case.changed_artifacts:
         artifacts = sequential.judge(reruns.good, reruns.new, case.min_effect, case.block)
+    nights = case.bad_points if artifacts is None or artifacts.verdict == "same" else ()
     if case.newest.phone in case.history.expected:
-        phone = _against_history(case, case.newest.phone, reruns.good)
+        phone = _against_history(case, case.newest.phone, reruns.good, nights)
     if reruns.sibling_phone in case.siblings:
-        sibling = _against_history(case, reruns.sibling_phone, reruns.sibling)
+        sibling = _against_history(case, reruns.sibling_phone, reruns.sibling, nights)
     elif case.siblings:
         sibling = sequential.NO_DATA
     return artifacts, phone, sibling
 
 
-def _against_history(case: Case, phone: str, samples: Sequence[float]) -> Judgement:
-    """Tonight's level over the recorded one.
-
-    No interleaving cancels what a whole night shares, so a change must also exceed what nights differ by.
-    """
+def _against_history(case: Case, phone: str, samples: Sequence[float], nights: Sequence[Point]) -> Judgement:
+    """Tonight's level over the recorded one. `nights` are later points that speak for the same artifacts."""
     if not samples:
         return sequential.NO_DATA
     history, tonight = case.history, sequential.logs(samples)
@@ -244,17 +248,29 @@ def _against_history(case: Case, phone: str, samples: Sequence[float]) -> Judgem
     variance = max(own, pooled) / len(samples) + history.variance * expected.uncertainty
     radius = float(stdtrit(freedom, 1 - _HISTORY_ALPHA / 2)) * math.sqrt(variance)
     judgement = sequential.from_interval(shift, radius, case.min_effect)
+    if judgement.verdict in ("same", "inconclusive"):
+        return judgement
 
+    # No interleaving cancels what a whole night shares, so a change must exceed what nights differ by, or
+    # have lasted. Few nights follow an update, so those need no allowance for being picked out of many.
+    rate = _FALSE_BLAME_PER_NIGHT / max(case.series_count, 1)
+    errors = -float(ndtri((sequential.ALPHA if "firmware" in case.changed else rate) / 2))
     generous = history.variance * (1 + _VARIANCE_MARGIN_ERRORS * math.sqrt(2 / history.freedom))
-    night_variance = generous - history.sampling_variance
-    # Any night may look odd, but few follow an update: those need no allowance for being picked out.
-    rate = (
-        sequential.ALPHA if "firmware" in case.changed else _FALSE_BLAME_PER_NIGHT / max(case.series_count, 1)
-    )
-    errors = -float(ndtri(rate / 2))
-    if judgement.verdict != "same" and abs(shift) < errors * math.sqrt(variance + night_variance):
-        return replace(judgement, verdict="inconclusive")
-    return judgement
+    if abs(shift) >= errors * math.sqrt(variance + generous - history.sampling_variance):
+        return judgement
+    since = [point.reading - expected.reading for point in nights if point.phone == phone]
+    if len(since) >= _MIN_LASTING_NIGHTS:
+        error = math.sqrt(generous * (1 / len(since) + expected.uncertainty))
+        if math.copysign(1, shift) * min(median(since), fmean(since), key=abs) >= errors * error:
+            return judgement
+    return replace(judgement, verdict="inconclusive")
+
+
+def _quiet(sibling: Judgement | None, min_effect: float) -> bool:
+    """A sibling is there to place the blame: to clear a suspect it need only have run and not moved."""
+    if sibling is None:
+        return True
+    return sibling.low is not None and sibling.ratio is not None and abs(sibling.ratio - 1) < min_effect
 
 
 def _shared(phone: Judgement, sibling: Judgement, case: Case) -> bool | None:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from nxlab.results.detect_baseline import Baseline, Mark, Metric, Point, Provenance, fit
+from nxlab.results.detect_baseline import LEVEL_STARTS, Baseline, Mark, Metric, Point, Provenance, fit
 from nxlab.results.sequential import DEFAULT_MIN_EFFECT, from_interval
 
 __all__ = ["Mark", "Metric", "Point", "Provenance", "Suspect", "changes", "suspect"]
@@ -25,6 +25,7 @@ Floats = NDArray[np.float64]
 
 _FALSE_SUSPECTS_PER_NIGHT = 2.0  # in the whole lab
 _MAX_FALSE_SUSPECT_RATE = 0.02  # per point
+_FALSE_SUSPECT_RATE_AFTER_UPDATE = 0.2  # firmware updates are rare, and the likeliest time for a change
 _RECENT_POINTS = 5
 _ANCHOR_POINTS = 20
 _MIN_ANCHOR_POINTS = 3
@@ -57,7 +58,7 @@ def suspect(
     """Has the series left its level, as of its last point? `series_count` is how many the lab watches."""
     if len(points) < 2:
         return None
-    starts = [point for point in points if point.mark not in (None, "cleared", "new-phone-level")]
+    starts = [point for point in points if point.mark in LEVEL_STARTS]
     if starts and starts[-1].mark == "dismissed":
         # Nobody knows whether that was a new level or a spike, so neither level is news.
         undismissed = [replace(point, mark=None) if point.mark == "dismissed" else point for point in points]
@@ -69,10 +70,13 @@ def suspect(
 def _suspect(points: Sequence[Point], metric: Metric, series_count: int, min_effect: float) -> Suspect | None:
     baseline, newest = fit(points[:-1], metric), points[-1]
     # A phone with no history is held to the last phone's. If it merely differs, the reruns clear it.
-    expected = baseline.expected.get(newest.phone) or baseline.expected[baseline.level[-1].phone]
-    residuals = [point.reading - baseline.expected[point.phone].reading for point in baseline.level]
-    residuals.append(newest.reading - expected.reading)
+    level = [*(point for point in baseline.level if point.phone in baseline.expected), newest]
+    expected = baseline.expected.get(newest.phone) or baseline.expected[level[-2].phone]
+    residuals = [point.reading - baseline.expected.get(point.phone, expected).reading for point in level]
     rate = min(_MAX_FALSE_SUSPECT_RATE, _FALSE_SUSPECTS_PER_NIGHT / max(series_count, 1))
+    own = [point for point in points if point.phone == newest.phone][-2:]
+    if own[0].provenance.firmware != newest.provenance.firmware:
+        rate = _FALSE_SUSPECT_RATE_AFTER_UPDATE
 
     kind: Literal["step", "drift"] = "step"
     shift, old, first_bad = residuals[-1], 0.0, len(residuals) - 1
@@ -90,7 +94,12 @@ def _suspect(points: Sequence[Point], metric: Metric, series_count: int, min_eff
     # A last good point that is already bad would put the blame on the phone; one too early costs little.
     while first_bad > 1 and (residuals[first_bad - 1] - old) / shift > 0.25:
         first_bad -= 1
-    level = [*baseline.level, newest]
+    # Other phones' good nights do not interrupt this phone's run of bad ones.
+    for at in reversed(range(1, first_bad)):
+        if level[at].phone == newest.phone:
+            if level[at].mark != "unconfirmed" or (residuals[at] - old) / shift <= 0:
+                break
+            first_bad = at
     return _found(kind, shift, level[first_bad - 1], level[first_bad], newest)
 
 

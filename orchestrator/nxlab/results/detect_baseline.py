@@ -10,8 +10,11 @@ from typing import Literal
 from nxlab.results.sequential import logs
 
 Metric = Literal["latency", "cycles"]
-# What was decided about a point: it misled; the series, its phone or both changed there; a person closed it.
-Mark = Literal["cleared", "new-level", "new-phone-level", "new-level-and-phone", "dismissed"]
+# What was decided about a point: it misled; it is in doubt; the series, its phone or both changed there;
+# a person closed it undecided.
+Mark = Literal["cleared", "unconfirmed", "new-level", "new-phone-level", "new-level-and-phone", "dismissed"]
+LEVEL_STARTS: tuple[Mark, ...] = ("new-level", "new-level-and-phone", "dismissed")
+_DOUBTED: tuple[Mark, ...] = ("cleared", "unconfirmed")
 
 _MAD_TO_DEVIATION = 1.4826
 _WINDOW_POINTS = 60  # per phone and level
@@ -75,17 +78,21 @@ def fit(points: Sequence[Point], metric: Metric) -> Baseline:
     groups: list[list[Point]] = []
     level: list[Point] = []
     for point in points:
-        # A phone's first point is cleared for being the phone's own speed, so that one counts in full.
-        if point.mark == "cleared" and any(point.phone in phones for phones in levels):
-            # Leaving all of these out would understate the noise, but a spike must be outnumbered.
-            if len(levels[-1].get(point.phone, ())) > 1:
-                levels[-1][point.phone].append(point)
+        # A phone's first point stands out for being the phone's own speed, so that one counts in full.
+        if point.mark in _DOUBTED and (point.phone in levels[-1] or point.phone in _expectations(levels, 0)):
+            # Leaving all of these out would understate the noise, but they must stay well outnumbered.
+            group = levels[-1].get(point.phone, [])
+            recent = group[-_WINDOW_POINTS:]
+            if len(recent) >= 4 * (1 + sum(other.mark in _DOUBTED for other in recent)):
+                group.append(point)
+            if point.mark == "unconfirmed":
+                level.append(point)
             continue
         if point.mark in ("new-phone-level", "new-level-and-phone"):
             level = [other for other in level if other.phone != point.phone]
             for phones in levels:
                 phones.pop(point.phone, None)
-        if point.mark in ("new-level", "new-level-and-phone", "dismissed"):
+        if point.mark in LEVEL_STARTS:
             levels.append({})
             level = []
         if point.phone not in levels[-1]:
