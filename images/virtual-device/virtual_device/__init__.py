@@ -1,0 +1,1 @@
+"""A virtual Android device. `__main__` is its first process."""

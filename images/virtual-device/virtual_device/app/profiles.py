@@ -1,0 +1,49 @@
+"""The runner's profiling.json and perf counters, with times other than its own."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+_TIME = "Time for command [ms]"
+_TOTAL = "Total execution time [ms]"
+
+
+def _write(path: Path, document: dict[str, Any], times_ms: list[float]) -> None:
+    tick = 10**12
+    for row, time_ms in zip(document["Timestamps"], times_ms, strict=True):
+        ticks = max(1, round(time_ms * 1e6))
+        row["Cycle count before command"], tick = tick, tick + ticks
+        row |= {"Cycle count after command": tick, "Cycle count for command": ticks}
+        row |= {"Timestamp Period": 1.0, _TIME: ticks / 1e6}
+    document[_TOTAL] = sum(row[_TIME] for row in document["Timestamps"])
+    path.write_text(json.dumps(document))
+
+
+def stretch(path: Path, factor: float) -> float:
+    """Multiplies every time in the file, and gives the seconds that this adds."""
+    document = json.loads(path.read_text() or "{}")
+    if not (times_ms := [row[_TIME] for row in document.get("Timestamps", ())]):
+        return 0
+    _write(path, document, [time_ms * factor for time_ms in times_ms])
+    return float(sum(times_ms)) * (factor - 1) / 1000
+
+
+def write_profiling(path: Path, once: dict[str, Any], times_ms: list[list[float]]) -> None:
+    """`once` is a real profile of one iteration; `times_ms` has, per iteration, a time for each row."""
+    document = {
+        key: [{**row, "Iteration": first + n} for n in range(len(times_ms)) for row in once.get(key, ())]
+        for key, first in (("Memory Usage", 0), ("Timestamps", 1))
+    }
+    _write(path, document, [time_ms for iteration in times_ms for time_ms in iteration])
+
+
+def write_perf_counters(path: Path, once: dict[str, Any], times_ms: list[list[float]]) -> None:
+    """Set-up and compile times stay those of the real run."""
+    waits = [
+        {"name": f"Wait for Fence. Iteration: {n}", "unit": "microseconds", "value": round(sum(times) * 1000)}
+        for n, times in enumerate(times_ms, 1)
+    ]
+    total = round(sum(map(sum, times_ms)) * 1000)
+    run = {"counters": waits, "total time": total, "unit": "microseconds"}
+    whole = once["Time to Inference"] + total
+    path.write_text(json.dumps({**once, "Run Scenario": run, "Total Scenario Time": whole}))

@@ -1,0 +1,130 @@
+"""`dumpsys` and `cmd gpu vkjson`, laid out as Android does."""
+
+import json
+
+from virtual_device.device import Device
+from virtual_device.hardware import SEVERE
+
+_ARM_VENDOR_ID = 0x13B5
+_EXTENSIONS = ("VK_ARM_data_graph", "VK_ARM_data_graph_neural_accelerator_statistics", "VK_ARM_tensors")
+
+
+def _flag(value: object) -> str:
+    return "true" if value else "false"
+
+
+def battery(device: Device) -> list[str]:
+    override = device.hardware.battery_override
+    level = 8 if "low-battery" in device.faults else 90
+    values = {
+        "ac": 0,
+        "usb": 1,
+        "status": 2,
+        "level": level,
+        "temp": 450 if device.is_hot() else 280,
+        **override,
+    }
+    return [
+        "Current Battery Service state:",
+        *(["  (UPDATES STOPPED -- use 'reset' to restart)"] if override else []),
+        f"  AC powered: {_flag(values['ac'])}",
+        f"  USB powered: {_flag(values['usb'])}",
+        "  Wireless powered: false",
+        "  Dock powered: false",
+        "  Max charging current: 500000",
+        "  Max charging voltage: 5000000",
+        f"  status: {values['status']}",
+        "  health: 2",
+        "  present: true",
+        f"  level: {values['level']}",
+        "  scale: 100",
+        f"  voltage: {3500 + 8 * values['level']}",
+        f"  temperature: {values['temp']}",
+        "  technology: Li-ion",
+    ]
+
+
+def _temperatures(rise: float, status: int) -> list[str]:
+    sensors = (("CPU", 0, 35.0 + 2 * rise), ("GPU", 1, 34.0 + 2 * rise), ("skin", 3, 30.0 + rise))
+    return [
+        f"\tTemperature{{mValue={value}, mType={kind}, mName={name}, mStatus={status}}}"
+        for name, kind, value in sensors
+    ]
+
+
+def thermal(device: Device) -> list[str]:
+    """The cached temperatures are stale, as they can be on a phone."""
+    has_sensors, override = "no-sensor" not in device.faults, device.hardware.thermal_override
+    status = SEVERE if has_sensors and device.is_hot() else 0
+    device.hardware.read_sensors()
+    device.publish_clock()
+    current = [
+        "HAL connection:",
+        "\tThermalHAL AIDL 2  connected: yes",
+        "Current temperatures from HAL:",
+        *_temperatures(19.0 if status else 0.0, status),
+        "Current cooling devices from HAL:",
+        "Temperature static thresholds from HAL:",
+    ]
+    return [
+        f"IsStatusOverride: {_flag(override is not None)}",
+        "ThermalEventListeners:",
+        "\tcallbacks: 1",
+        "ThermalStatusListeners:",
+        "\tcallbacks: 1",
+        f"Thermal Status: {status if override is None else override}",
+        "Cached temperatures:",
+        *(_temperatures(-3.0, 0) if has_sensors else []),
+        f"HAL Ready: {_flag(has_sensors)}",
+        *(current if has_sensors else []),
+    ]
+
+
+def power(device: Device) -> list[str]:
+    stay_on = device.settings.number("global", "stay_on_while_plugged_in", 0)
+    return [
+        "POWER MANAGER (dumpsys power)",
+        "",
+        "Power Manager State:",
+        f"  mWakefulness={'Awake' if device.is_awake() else 'Asleep'}",
+        "  mWakefulnessChanging=false",
+        "  mIsPowered=true",
+        f"  mStayOn={_flag(stay_on)}",
+        f"  mStayOnWhilePluggedInSetting={stay_on}",
+    ]
+
+
+def lock_settings(device: Device) -> list[str]:
+    has_pin = "locked" in device.faults or "screen-lock" in device.faults
+    return [
+        "Current lock settings service state:",
+        "",
+        "User State:",
+        "  User 0",
+        "    Quality: 0",
+        f"    CredentialType: {'PIN' if has_pin else 'NONE'}",
+        "    SeparateChallenge: true",
+    ]
+
+
+def surface_flinger(device: Device) -> list[str]:
+    return ["SurfaceFlinger global state:", f"GLES: ARM, {device.gpu}, OpenGL ES 3.2 v1.virtual"]
+
+
+def vkjson(device: Device) -> str:
+    gpu = {
+        "extensions": [{"extensionName": name, "specVersion": 1.0} for name in _EXTENSIONS],
+        "properties": {"deviceName": device.gpu, "deviceType": 1.0, "vendorID": float(_ARM_VENDOR_ID)},
+    }
+    return json.dumps(
+        {"devices": [gpu], "extensions": [], "layers": []}, indent="\t", separators=(",", " : ")
+    )
+
+
+SERVICES = {
+    "SurfaceFlinger": surface_flinger,
+    "battery": battery,
+    "lock_settings": lock_settings,
+    "power": power,
+    "thermalservice": thermal,
+}

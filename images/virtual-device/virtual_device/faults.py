@@ -1,0 +1,45 @@
+"""The faults that a device can play. The coordinator runs this file too, so it stands alone."""
+
+import re
+
+_COUNT = r"=[1-9]\d{0,5}"
+# How each kind is written, and the pattern of its argument.
+KINDS = {
+    "unplug": "",
+    "adbd-restart": "",
+    "freeze": "",
+    "reboot": "",
+    "hot": "",
+    "hot-after=N": _COUNT,
+    "no-sensor": "",
+    "low-battery": "",
+    "disk-full": "",
+    "locked": "",
+    "screen-lock": "",
+    "install-blocked": "",
+    "push-fails": "",
+    "cut-transfer[=N]": f"({_COUNT})?",
+    "crash": "",
+    "hang": "",
+    "wrong-output": "",
+    "no-layer": "",
+    "stuck-layer": "",
+    "empty-capture": "",
+    "zero-capture": "",
+    "incomplete-capture": "",
+    "slow=FACTOR": r"=(?=.*[1-9])(\d{1,3}|\d{0,3}\.\d{1,9})",
+    "firmware=NAME": r"=[\w.-]{1,40}",
+    "clear": "",
+}
+
+
+def parse(text: str) -> tuple[str, str]:
+    """The kind and its argument, or ValueError."""
+    kind, _, argument = text.partition("=")
+    for usage, pattern in KINDS.items():
+        if re.fullmatch(re.split(r"[=\[]", usage)[0] + pattern, text, re.ASCII):
+            return kind, argument
+    raise ValueError(
+        f"{text!r} is not a fault. The kinds are: {', '.join(KINDS)}. N and FACTOR are numbers above 0; "
+        "NAME is letters, digits, . _ and -."
+    )

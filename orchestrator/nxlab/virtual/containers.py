@@ -1,0 +1,114 @@
+"""One pool's containers and their network, found by label."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import docker
+from docker.errors import NotFound
+from docker.types import LogConfig
+
+from nxlab.errors import Fault, LabError
+
+_POOL, _NAME, _MODEL, _SERIAL = (f"nxlab.virtual.{key}" for key in ("pool", "name", "model", "serial"))
+_ADBD_PORT = 5555
+# Docker publishes no port of an internal network. The nearest thing is one whose packets get no answer from
+# outside, and whose containers cannot reach each other.
+_NO_WAY_OUT = {
+    "com.docker.network.bridge.enable_icc": "false",
+    "com.docker.network.bridge.enable_ip_masquerade": "false",
+    "com.docker.network.bridge.host_binding_ipv4": "127.0.0.1",
+}
+# The system server owns the app's and the shell's files, and starts and ends their processes.
+CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
+
+
+@dataclass(frozen=True)
+class VirtualDevice:
+    name: str
+    serial: str  # adb's, 127.0.0.1:PORT
+    hardware_id: str  # ro.serialno
+    model: str
+    container_id: str
+
+
+class Containers:
+    def __init__(self, client: docker.DockerClient, pool: str) -> None:
+        self._api = client.api
+        self._pool = pool
+        self._network = f"nxlab-virtual-{pool}"
+
+    def _listed(self) -> list[dict[str, Any]]:
+        return list(self._api.containers(all=True, filters={"label": f"{_POOL}={self._pool}"}))
+
+    def revive(self) -> list[VirtualDevice]:
+        """All of them, after starting those that have stopped, as they do when the engine restarts."""
+        for container in self._listed():
+            if container["State"] in ("created", "exited"):
+                self._api.start(container["Id"])
+        devices = [
+            VirtualDevice(
+                name=container["Labels"][_NAME],
+                serial=f"127.0.0.1:{port['PublicPort']}",
+                hardware_id=container["Labels"][_SERIAL],
+                model=container["Labels"][_MODEL],
+                container_id=container["Id"],
+            )
+            for container in self._listed()
+            for port in container["Ports"] or ()
+            if "PublicPort" in port
+        ]
+        return sorted(devices, key=lambda device: (len(device.name), device.name))
+
+    def make_network(self) -> None:
+        if not self._api.networks(filters={"label": f"{_POOL}={self._pool}"}):
+            self._api.create_network(self._network, "bridge", _NO_WAY_OUT, labels={_POOL: self._pool})
+
+    def create(self, image: str, name: str, hardware_id: str, model: str, script: str) -> None:
+        limits = self._api.create_host_config(
+            cap_add=CAPABILITIES,
+            cap_drop=["ALL"],
+            dns=["127.0.0.1"],
+            log_config=LogConfig(type="json-file", config={"max-size": "1m"}),
+            mem_limit="8g",
+            network_mode=self._network,
+            pids_limit=1024,
+            port_bindings={_ADBD_PORT: ("127.0.0.1", None)},
+            read_only=True,
+            tmpfs={"/sys/class": "size=1m,mode=755"},
+        )
+        environment = {"NAME": name, "SERIAL": hardware_id, "MODEL": model, "SCRIPT": script}
+        container = self._api.create_container(
+            image,
+            name=f"nxlab-{name}-{self._pool}",
+            hostname="localhost",
+            environment={f"NXLAB_DEVICE_{key}": value for key, value in environment.items()},
+            labels={_POOL: self._pool, _NAME: name, _MODEL: model, _SERIAL: hardware_id},
+            ports=[_ADBD_PORT],
+            host_config=limits,
+        )
+        self._api.start(container["Id"])
+
+    def control(self, device: VirtualDevice, *words: str) -> str:
+        """Runs `devicectl`."""
+        run = self._api.exec_create(device.container_id, ["devicectl", *words])
+        output = bytes(self._api.exec_start(run)).decode(errors="replace")
+        if self._api.exec_inspect(run)["ExitCode"]:
+            raise LabError(
+                Fault.LAB, "virtual-failed", f"{device.name} refused `{words[0]}`: {output.strip()}"
+            )
+        return output
+
+    def last_words(self, device: VirtualDevice) -> str:
+        return bytes(self._api.logs(device.container_id, tail=15)).decode(errors="replace").strip()
+
+    def ids(self) -> list[str]:
+        return [container["Id"] for container in self._listed()]
+
+    def remove(self, container_id: str) -> None:
+        with contextlib.suppress(NotFound):
+            self._api.remove_container(container_id, v=True, force=True)
+
+    def remove_network(self) -> None:
+        for network in self._api.networks(filters={"label": f"{_POOL}={self._pool}"}):
+            self._api.remove_network(network["Id"])
