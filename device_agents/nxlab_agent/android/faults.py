@@ -26,7 +26,8 @@ _PROBLEMS = {
     "interrupted": (
         Fault.DEVICE,
         "device-lost",
-        "was lost during its batch, as after a reboot or a restart of adbd. Its settings are restored. {detail}",
+        "was lost during its batch, as after a reboot or a restart of adbd. Its settings are restored. "
+        "{detail}",
     ),
     "cut": (Fault.DEVICE, "cut-transfer", "did not receive a transfer whole: {detail}."),
     "store": (Fault.DEVICE, "cut-transfer", "could not store the files it was sent: {detail}"),
@@ -106,7 +107,7 @@ def launch_error(
             return LabError(Fault.DEVICE, "too-hot", message)
         case "throttled":
             message = (
-                f"The phone throttled (thermal status {status}) {where}, and in all {policy.max_redos} redos. "
+                f"The phone throttled (thermal status {status}) {where}, after {policy.max_redos} redos. "
                 "Give it more air, or lower --repeat."
             )
             return LabError(Fault.DEVICE, "throttled", message)

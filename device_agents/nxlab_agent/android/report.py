@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nxlab_agent.android import faults, readings
-from nxlab_agent.contract import DEVICE_LOG, OUTPUTS, Batch, BatchResult, Conditions, Launch, LaunchResult
+from nxlab_agent.android.transfer import output_hashes
+from nxlab_agent.contract import DEVICE_LOG, Batch, BatchResult, Conditions, Launch, LaunchResult
 
 
 def has_files(report: Mapping[str, str]) -> bool:
@@ -51,7 +52,6 @@ def _launch_result(
             conditions[f"{sensor}_{when}_c"] = thermal.temperatures_c.get(sensor)
     outcome = part("outcome")
     thermal_text = part("before" if outcome == "too-hot" else "after")
-    prefix = f"{launch.name}/{OUTPUTS}/"
     return LaunchResult(
         name=launch.name,
         error=faults.launch_error(
@@ -59,9 +59,7 @@ def _launch_result(
         ),
         conditions=conditions,
         redos=int(part("redos") or 0),
-        output_hashes={
-            name.removeprefix(prefix): sha for name, sha in hashes.items() if name.startswith(prefix)
-        },
+        output_hashes=output_hashes(hashes, launch),
     )
 
 

@@ -12,7 +12,7 @@ from typing import IO, cast
 
 from nxlab_agent import archives
 from nxlab_agent.adb import Shell
-from nxlab_agent.contract import OUTPUTS, Batch, File
+from nxlab_agent.contract import OUTPUTS, Batch, File, Launch
 from nxlab_agent.errors import Fault, LabError
 
 _CHUNK_BYTES = 256 * 1024
@@ -75,7 +75,9 @@ def receive(shell: Shell, folder: Path, batch: Batch, device: str, *, expected: 
     listed = re.findall(r"^([0-9a-f]{64})  \./(.+)$", manifest.read_bytes().decode(errors="replace"), re.M)
     hashes = {name: sha256 for sha256, name in listed}
     manifest.unlink()
-    unsent = tuple(f"{launch.name}/{OUTPUTS}/" for launch in batch.launches if not launch.keep_outputs)
+    unsent = _unsent(hashes, batch)
+    for prefix in unsent:  # the phone may not have seen that these are repeats
+        shutil.rmtree(folder / prefix, ignore_errors=True)
     wanted = {name: sha256 for name, sha256 in hashes.items() if not name.startswith(unsent)}
     arrived = {
         path.relative_to(folder).as_posix(): File.of(path).sha256
@@ -87,8 +89,26 @@ def receive(shell: Shell, folder: Path, batch: Batch, device: str, *, expected: 
     return hashes
 
 
+def output_hashes(hashes: Mapping[str, str], launch: Launch) -> dict[str, str]:
+    prefix = f"{launch.name}/{OUTPUTS}/"
+    return {name.removeprefix(prefix): sha256 for name, sha256 in hashes.items() if name.startswith(prefix)}
+
+
 def cut(device: str, why: str) -> LabError:
     return LabError(Fault.DEVICE, "cut-transfer", f"The results from {device} did not arrive whole: {why}.")
+
+
+def _unsent(hashes: Mapping[str, str], batch: Batch) -> tuple[str, ...]:
+    """The folders of outputs that are not wanted, or equal an earlier kept launch's."""
+    kept: list[dict[str, str]] = []
+    folders = []
+    for launch in batch.launches:
+        outputs = output_hashes(hashes, launch)
+        if launch.keep_outputs and outputs not in kept:
+            kept.append(outputs)
+        else:
+            folders.append(f"{launch.name}/{OUTPUTS}/")
+    return tuple(folders)
 
 
 def _announce(shell: Shell, size: int) -> None:

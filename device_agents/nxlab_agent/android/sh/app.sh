@@ -98,16 +98,27 @@ clear() {
   cd $BASE/runs/$1/out/$2 && rm -rf capture && find . -type f -delete
 }
 
+# Whether a launch's outputs equal those of an earlier one that was kept. Needs $sums and $run.
+is_repeat() {
+  local line outputs= IFS=$'\n'
+  for line in $sums; do
+    [[ $line == *"  ./$1/outputs/"* ]] && outputs+="${line%% *}${line#*/outputs} "
+  done
+  [[ -f $run/kept && $'\n'$(<$run/kept)$'\n' == *$'\n'"$outputs"$'\n'* ]] && return
+  print -r -- "$outputs" >>$run/kept
+  return 1
+}
+
 # RUN CAP_KIB (LAUNCH:KEEP)...
 settle() {
   local run=$BASE/runs/$1 cap_kib=$2 each names= unwanted= sums
   shift 2
   if (($#)); then
-    for each; do
-      names+=" ./${each%:*}"
-      [[ $each == *:1 ]] || unwanted+=" ./${each%:*}/outputs"
-    done
+    for each; do names+=" ./${each%:*}"; done
     cd $run/out && sums=$(find $names -type f -exec sha256sum {} +) || return
+    for each; do
+      [[ $each == *:1 ]] && ! is_repeat ${each%:*} || unwanted+=" ./${each%:*}/outputs"
+    done
     [[ ! $unwanted ]] || rm -rf $unwanted || return
     print -r -- "$sums" >>SHA256SUMS || return
   fi
@@ -121,14 +132,18 @@ collect() {
   [[ ! -f $1/SHA256SUMS ]] || { cd $1 && tar -cf - .; }
 }
 
-# KEY [CAP_KIB]
+# CAP_KIB KEY...: removes the files of every batch but those named; with a cap, trims the cache.
 drop() {
-  local others
-  set +f
-  others=($BASE/runs/*)
-  set -f
-  if [[ ${others[*]} == "$BASE/runs/$1" ]]; then rm -rf $BASE/runs; else rm -rf $BASE/runs/$1; fi || return
-  [[ ! $2 || ! -d $CACHE ]] || trim $2
+  local cap_kib=$1 each unwanted=$BASE/runs
+  shift
+  if (($#)); then
+    unwanted=
+    set +f
+    for each in $BASE/runs/*; do [[ " $* " == *" ${each##*/} "* ]] || unwanted+=" $each"; done
+    set -f
+  fi
+  [[ ! $unwanted ]] || rm -rf $unwanted || return
+  [[ ! $cap_kib || ! -d $CACHE ]] || trim $cap_kib
 }
 
 "$@"

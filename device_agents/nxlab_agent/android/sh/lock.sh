@@ -24,6 +24,14 @@ is_above_fence() {
   [[ $1 == "$epoch".* ]] && read_claim $1 && [[ $its_number > $number ]]
 }
 
+check_claims() {
+  local each
+  list_batches
+  for each in $batches; do
+    ! is_above_fence $each || problem stale-fence || return
+  done
+}
+
 # An app that is gone or not debuggable holds none of our files.
 app_if_usable() {
   app "$@" || [[ $out == *@(unknown package|not debuggable)* ]] || problem app "$out"
@@ -35,16 +43,9 @@ raise_fence() {
   [[ $out != stale ]] || problem stale-fence
 }
 
-drop_batch() {
-  local cap_kib=
-  # A batch that did not finish has not trimmed the cache either.
-  [[ $holder || -s $ROOT/$1/done ]] || { read_claim $1 && cap_kib=$its_cap_kib; }
-  app_if_usable drop $1 $cap_kib && rm -rf $ROOT/$1
-}
-
 # Undoes what a dead holder left and drops the batches that nobody will collect, with the one named.
 tidy() {
-  local each kept=
+  local each kept= dropped= cap_kib=
   if ! find_holder && [[ -s $ROOT/lock || -s $ROOT/undo ]]; then
     stop_runner && undo || return
     : >$ROOT/lock
@@ -52,10 +53,14 @@ tidy() {
   list_batches
   for each in $batches; do
     if [[ $each == "$holder" ]] || { [[ $each != "$1" ]] && is_waiting $each && ! is_below_fence $each; }; then
-      kept=1
+      kept+=" $each"
     else
-      drop_batch $each || return
+      dropped+=" $ROOT/$each"
+      # A batch that did not finish has not trimmed the cache either.
+      [[ $holder || -s $ROOT/$each/done ]] || { read_claim $each && cap_kib=$its_cap_kib; }
     fi
   done
-  [[ $kept || ! -d $ROOT ]] || rm -rf $ROOT
+  [[ ! $dropped ]] || app_if_usable drop "$cap_kib" $kept || return
+  [[ $kept || ! -d $ROOT ]] || dropped=$ROOT
+  [[ ! $dropped ]] || ask rm -rf $dropped || problem write "$ROOT $out"
 }

@@ -18,11 +18,9 @@ read_properties() {
 
 # Sets $mode to attach or start, or says why neither.
 claim() {
-  local each
-  list_batches
-  for each in $batches; do
-    ! is_above_fence $each || problem stale-fence || return
-  done
+  # A caller that has already gone may have cancelled, and found nothing to stop.
+  say tick || exit
+  check_claims || return
   find_holder
   if [[ $holder == "$key" && $holder_role == worker || -s $dir/done ]]; then
     mode=attach
@@ -52,10 +50,18 @@ give_up() {
   fail
 }
 
+# Being overtaken, or failing to clear up, matters more than the first problem.
 abandon() {
-  is_above_fence $key && why=stale-fence && return
-  find_holder && [[ $holder_pid == $$ ]] && : >$ROOT/lock
-  tidy $key
+  local first=$why
+  why=
+  check_claims && raise_fence
+  [[ $why == stale-fence* ]] && first=$why
+  why=
+  if ! is_above_fence $key; then
+    find_holder && [[ $holder_pid == $$ ]] && : >$ROOT/lock
+    tidy $key
+  fi
+  why=${why:-$first}
 }
 
 # Asks the host for something; it answers with a line, "BYTES SECONDS", and then the bytes.
@@ -141,10 +147,7 @@ follow_worker() {
 
 send_results() {
   ! is_above_fence $key || fail stale-fence
-  if [[ ! -s $dir/done ]]; then
-    raise_fence
-    give_up interrupted "$(cat $dir/errors 2>/dev/null)"
-  fi
+  [[ -s $dir/done ]] || give_up interrupted "$(cat $dir/errors 2>/dev/null)"
   say report "$(<$dir/report)"
   say sha256 "$(sha256sum <$dir/report)"
   say files

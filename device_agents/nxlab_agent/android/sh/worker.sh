@@ -121,7 +121,7 @@ watch() {
   read_clock
   since=$now checked=$now
   while [[ ! $outcome ]]; do
-    IFS= read -r -p -t 1 line
+    IFS= read -r -u3 -t 1 line
     status=$?
     if ((status > 128)); then
       part+=$line
@@ -166,7 +166,7 @@ watch() {
   read_clocks
   # A Java exception follows the line that announces it.
   [[ $outcome == @(failed|broken-runner) ]] || return 0
-  while ((lines++ < MAX_LOG_LINES)) && IFS= read -r -p -t 0.3 line; do log+=$line$nl; done
+  while ((lines++ < MAX_LOG_LINES)) && IFS= read -r -u3 -t 0.3 line; do log+=$line$nl; done
 }
 
 # NAME LABEL WORKLOAD ITERATIONS TIMEOUT_S KEEP_OUTPUTS [MODE FILTER]
@@ -236,6 +236,8 @@ work() {
   logcat -v threadtime -T $EPOCHREALTIME -s ScenarioService ScenarioRunner VkLayerNeuralStatistics vulkan \
     AndroidRuntime libc:F DEBUG:F 2>&1 |&
   local logcat=$! complete=1
+  # `read -p` would close the pipe at its first timeout.
+  exec 3<&p
   hold_conditions && steps || complete=
   kill $logcat 2>/dev/null
   read_screen
