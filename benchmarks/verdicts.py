@@ -19,7 +19,7 @@ from verdicts_lab import SHAPES, Series, compare, noise, perfherder
 from nxlab.results.sequential import RUNNER_BLOCK
 
 COMPARE_TRIALS = 2000
-FLAT_LABS = 3
+FLAT_LABS = 5
 STEP_TRIALS = 300
 SERIES = NIGHTS = 100
 HISTORY_NIGHTS = 30

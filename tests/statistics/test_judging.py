@@ -100,6 +100,13 @@ def test_a_slow_phone_that_takes_turns_with_a_good_one_keeps_its_first_bad_night
     assert [(alert.suspect.first_bad, alert.causes) for alert in series.alerts] == [("6", ("phone",))]
 
 
+def test_launches_stop_once_only_a_longer_history_could_help(settled):
+    series = settled(2)
+    change(series, 1.2, model="2")
+    assert series.night("one").causes == ("model",)
+    assert series.launches_rerun == 3 * 6
+
+
 def test_a_spike_is_cleared_and_is_never_the_last_good_point(settled):
     series = settled()
     assert series.night("one", spike=1.4).state == "cleared"

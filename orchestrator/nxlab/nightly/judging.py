@@ -50,6 +50,7 @@ _FALSE_BLAME_PER_NIGHT = 0.002  # in the whole lab
 _VARIANCE_MARGIN_ERRORS = 2.0
 _SAME_LEVEL_ERRORS = 3.0
 _MIN_LASTING_NIGHTS = 3
+_FUTILE_VARIANCE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -168,12 +169,16 @@ def next_launches(case: Case, reruns: Reruns) -> Launches:
 
     artifacts, phone, sibling = _tests(case, reruns)
     pairs = more(artifacts, len(reruns.new), case.block)
-    return Launches(pairs, 0 if pairs else more(phone, len(reruns.good)), more(sibling, len(reruns.sibling)))
+    return Launches(
+        pairs,
+        0 if pairs or _futile(case, case.newest.phone, reruns.good) else more(phone, len(reruns.good)),
+        0 if _futile(case, reruns.sibling_phone, reruns.sibling) else more(sibling, len(reruns.sibling)),
+    )
 
 
 def decide(case: Case, reruns: Reruns) -> Decision:
     artifacts, phone, sibling = tests = _tests(case, reruns)
-    same = all(test is None or test.verdict == "same" for test in (artifacts, phone or sibling))
+    same = all(test is None or test.verdict == "same" for test in (artifacts, phone))
     if same and _quiet(sibling, case.min_effect):
         return Decision("cleared", (), *tests, mark="cleared")
 
@@ -264,6 +269,15 @@ def _against_history(case: Case, phone: str, samples: Sequence[float], nights: S
         if math.copysign(1, shift) * min(median(since), fmean(since), key=abs) >= errors * error:
             return judgement
     return replace(judgement, verdict="inconclusive")
+
+
+def _futile(case: Case, phone: str | None, samples: Sequence[float]) -> bool:
+    """Is tonight's level known so much better than the history's that more launches would not help?"""
+    history = case.history
+    if phone is None or phone not in history.expected or len(samples) < sequential.MIN_CAPTURES:
+        return False
+    variance = max(float(sequential.logs(samples).var(ddof=1)), history.launch_variance) / len(samples)
+    return variance < _FUTILE_VARIANCE_SHARE * history.variance * history.expected[phone].uncertainty
 
 
 def _quiet(sibling: Judgement | None, min_effect: float) -> bool:

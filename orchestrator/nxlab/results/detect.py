@@ -199,7 +199,7 @@ def _trimmed(values: Floats) -> tuple[float, float, int]:
 
 def _without_phone_offsets(points: Sequence[Point]) -> Floats:
     """Readings as if from one phone. Offsets come from neighbouring points, which mostly share a level."""
-    values = np.array([point.reading for point in points])
+    values: Floats = np.array([point.reading for point in points])
     gaps: dict[tuple[str, str], list[float]] = {}
     for before, after in pairwise(points):
         if before.phone != after.phone:
@@ -209,7 +209,8 @@ def _without_phone_offsets(points: Sequence[Point]) -> Floats:
     while links := [link for link in gaps if link[0] in offsets and link[1] not in offsets]:
         known, other = max(links, key=lambda link: len(gaps[link]))
         offsets[other] = offsets[known] + median(gaps[known, other])
-    return values - np.array([offsets[point.phone] for point in points])
+    values -= [offsets[point.phone] for point in points]
+    return values
 
 
 def _radius(variance: float, rate: float) -> float:
