@@ -1,0 +1,103 @@
+"""Copies a checkout into a build's archive, with its executable bits and the links that stay inside it."""
+
+import lzma
+import os
+import posixpath
+import stat
+import tarfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from nxlab.errors import InputError
+from nxlab.toolchains import sandbox
+from nxlab_agent.archives import MAX_BYTES, is_confined
+
+_ROOT = PurePosixPath("in/source")
+
+
+def add(source: Mapping[str, Path] | Path, archive: tarfile.TarFile) -> None:
+    """`source` is a folder, a tar of one, or files by name."""
+    writer = _Writer(archive)
+    try:
+        if isinstance(source, Path) and source.is_file():
+            _add_tar(source, writer)
+        else:
+            for name, path in ({".": source.resolve()} if isinstance(source, Path) else source).items():
+                _add_path(name, path, writer)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the source {error.filename or ''}: {error.strerror or error}."
+        ) from error
+
+
+class _Writer:
+    """Nothing is ever written through a link, since every member's parents must be real folders."""
+
+    def __init__(self, archive: tarfile.TarFile) -> None:
+        self._archive = archive
+        self._kinds: dict[PurePosixPath, bytes] = {}
+        self._bytes = 0
+        self.folder(".")
+
+    def folder(self, name: str) -> None:
+        if member := self._member(name, tarfile.DIRTYPE, 0o755):
+            self._archive.addfile(member)
+
+    def link(self, name: str, target: str) -> None:
+        if not is_confined(posixpath.normpath(posixpath.join(posixpath.dirname(name), target))):
+            raise InputError(f"The link {name} points outside the source, to {target}. Copy that in instead.")
+        if member := self._member(name, tarfile.SYMTYPE, 0o777):
+            member.linkname = target
+            self._archive.addfile(member)
+
+    def file(self, name: str, content: IO[bytes], size: int, mode: int, modified: float) -> None:
+        self._bytes += size
+        if self._bytes > MAX_BYTES:
+            raise InputError(f"The source is larger than {MAX_BYTES >> 30} GiB. Leave out its build folders.")
+        if member := self._member(name, tarfile.REGTYPE, 0o755 if mode & stat.S_IXUSR else 0o644):
+            member.size, member.mtime = size, int(modified)
+            self._archive.addfile(member, content)
+
+    def _member(self, name: str, kind: bytes, mode: int) -> tarfile.TarInfo | None:
+        """None for a folder that is already there."""
+        if not is_confined(name):
+            raise InputError(f"The source's file {name!r} leaves its folder.")
+        path = PurePosixPath(name)
+        if path in self._kinds:
+            if kind == self._kinds[path] == tarfile.DIRTYPE:
+                return None
+            raise InputError(f"The source uses the name {name!r} twice.")
+        if path.parts:
+            self.folder(str(path.parent))
+        self._kinds[path] = kind
+        return sandbox.owned(str(_ROOT / path), kind, mode)
+
+
+def _add_path(name: str, path: Path, writer: _Writer) -> None:
+    status = path.lstat()
+    if stat.S_ISLNK(status.st_mode):
+        writer.link(name, os.readlink(path))
+    elif stat.S_ISDIR(status.st_mode):
+        writer.folder(name)
+        for child in sorted(path.iterdir()):
+            _add_path(str(PurePosixPath(name, child.name)), child, writer)
+    elif stat.S_ISREG(status.st_mode):  # not, say, the socket of git's file monitor
+        with path.open("rb") as content:
+            writer.file(name, content, status.st_size, status.st_mode, status.st_mtime)
+
+
+def _add_tar(path: Path, writer: _Writer) -> None:
+    try:
+        with tarfile.open(path) as source:
+            for member in source:
+                if member.isdir():
+                    writer.folder(member.name)
+                elif member.issym():
+                    writer.link(member.name, member.linkname)
+                elif content := source.extractfile(member):
+                    size = source.getmember(member.linkname).size if member.islnk() else member.size
+                    writer.file(member.name, content, size, member.mode, member.mtime)
+    except (tarfile.TarError, EOFError, KeyError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"The source archive {path.name} is not a whole tar file.") from error

@@ -1,0 +1,39 @@
+"""Headless Chromium: the system's own, driven by playwright."""
+
+import contextlib
+from urllib.parse import urlsplit
+
+from playwright.sync_api import sync_playwright
+
+from support.needs import program
+
+# Software WebGL, and no name resolves but loopback, so that a test can reach nothing else.
+_FLAGS = [
+    "--use-angle=swiftshader",
+    "--enable-unsafe-swiftshader",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+
+
+@contextlib.contextmanager
+def page(width=1280, height=900, **options):
+    """A page whose `errors` lists uncaught exceptions, and `outside` the addresses it asked for elsewhere."""
+    executable = program("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=_FLAGS)
+        try:
+            tab = browser.new_page(viewport={"width": width, "height": height}, **options)
+            tab.set_default_timeout(120_000)
+            tab.errors, tab.outside = [], []
+            tab.on("pageerror", lambda error: tab.errors.append(str(error)))
+            tab.on("request", lambda request: _note_outside(request.url, tab.outside))
+            yield tab
+        finally:
+            browser.close()
+
+
+def _note_outside(url, outside):
+    parts = urlsplit(url)
+    if parts.scheme in ("http", "https") and parts.hostname not in ("127.0.0.1", "localhost"):
+        outside.append(url)
