@@ -102,6 +102,7 @@ def test_a_slow_phone_that_takes_turns_with_a_good_one_keeps_its_first_bad_night
 
 def test_launches_stop_once_only_a_longer_history_could_help(settled):
     series = settled(2)
+    series.launches_rerun = 0
     change(series, 1.2, model="2")
     assert series.night("one").causes == ("model",)
     assert series.launches_rerun == 3 * 6
