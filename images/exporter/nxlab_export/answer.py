@@ -36,10 +36,7 @@ class Tensor:
     layout: str | None = None
     scale: float | None = None
     zero_point: int | None = None
-    tolerance: dict[str, float] = field(default_factory=dict)
-
-    def real(self, stored: Array) -> Array:
-        return (stored.astype(np.float64) - (self.zero_point or 0)) * (self.scale or 1.0)
+    tolerance: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -89,5 +86,7 @@ def save(folder: Path, tensors: list[Tensor], arrays: list[Array]) -> None:
 def precision_of(arrays: list[Array]) -> str:
     """The precision that a graph's inputs and outputs suggest: their narrowest number type."""
     names = {array.dtype.name for array in arrays}
-    found = next((name for name in ("int8", "uint8", "int16", "float16", "float32") if name in names), "int32")
+    found = next(
+        (name for name in ("int8", "uint8", "int16", "float16", "float32") if name in names), "int32"
+    )
     return found.replace("float", "fp")

@@ -23,15 +23,18 @@ def difference(uid: str, expected: Array, actual: Array) -> Difference:
     )
 
 
-def holds(tolerance: dict[str, float], expected: Array, actual: Array) -> bool:
+def holds(tensor: Tensor, expected: Array, actual: Array) -> bool:
+    tolerance = tensor.tolerance or plain_tolerance(expected)
     errors = _errors(expected, actual)
     if not errors.max(initial=0) <= tolerance["max_error"]:
         return False
     return "min_psnr_db" not in tolerance or _psnr_db(expected, _rms(errors)) >= tolerance["min_psnr_db"]
 
 
-def expect(made: Made, framework: str, inputs: list[Array], expected: list[Array]) -> None:
-    """Saves both, and sets each output's tolerance.
+def expect(
+    made: Made, framework: str, inputs: list[Array], expected: list[Array], steps: list[float | None]
+) -> None:
+    """Saves both, and sets each output's tolerance. A float output has a step if it was dequantised.
 
     A framework rounds otherwise than TOSA, whose integer results are exact. So the gap that a correct device
     will show is measured here, on the reference model, rather than guessed.
@@ -44,18 +47,18 @@ def expect(made: Made, framework: str, inputs: list[Array], expected: list[Array
         exact = tosa_graph.run_reference(TOSA, inputs, expected, cpu_limit_s=_REFERENCE_CPU_S)
     except tosa_graph.ReferenceFailedError as error:
         made.warn("tolerance-not-measured", f"Tolerances are defaults, not measured: {error}.")
-        for tensor, array in zip(made.outputs, expected, strict=True):
-            tensor.tolerance = _tolerance(tensor, array, None)
+        for tensor, array, step in zip(made.outputs, expected, steps, strict=True):
+            tensor.tolerance = _tolerance(tensor, array, None, step)
     else:
         made.against_tosa = []
-        for tensor, array, reference in zip(made.outputs, expected, exact, strict=True):
-            tensor.tolerance = _tolerance(tensor, array, reference)
+        for tensor, array, reference, step in zip(made.outputs, expected, exact, steps, strict=True):
+            tensor.tolerance = _tolerance(tensor, array, reference, step)
             made.against_tosa.append(gap := difference(tensor.uid, array, reference))
-            if not holds(tensor.tolerance, array, reference):
+            if not holds(tensor, array, reference):
                 made.warn(
                     "lowering-differs",
                     f"THE EXPORTED GRAPH DOES NOT COMPUTE WHAT {framework} DOES: {tensor.uid} is off by up to"
-                    f" {gap.max_error} on the TOSA reference model. The output check will fail on any device.",
+                    f" {gap.max_error} on the TOSA reference model. Every device will fail the check.",
                 )
     warn_of_weak_checks(made, expected)
 
@@ -65,7 +68,9 @@ def warn_of_weak_checks(made: Made, expected: list[Array]) -> None:
         if not np.isfinite(array).all():
             made.warn("not-finite", f"{tensor.uid} holds NaN or infinity for this input.")
         elif array.size > 1 and array.min() == array.max():
-            message = f"{tensor.uid} is {array.flat[0]} everywhere for this input, so its check proves little."
+            message = (
+                f"{tensor.uid} is {array.flat[0]} everywhere for this input, so its check proves little."
+            )
             made.warn("constant-output", message)
 
 
@@ -77,20 +82,20 @@ def plain_tolerance(expected: Array) -> dict[str, float]:
     return {"max_error": float(f"{(peak or 1e-3) * _FLOAT_ERROR.get(expected.dtype.name, 1e-3):.3g}")}
 
 
-def _tolerance(tensor: Tensor, expected: Array, reference: Array | None) -> dict[str, float]:
-    if tensor.scale is None:
+def _tolerance(
+    tensor: Tensor, expected: Array, reference: Array | None, step: float | None
+) -> dict[str, float]:
+    if tensor.scale is None and step is None:
         return plain_tolerance(expected)
-    if expected.dtype.kind == "f":  # dequantised inside the graph
-        steps = 0.0 if reference is None else float(_errors(expected, reference).max()) / tensor.scale
-        allowed = 255 * _UNMEASURED_SHARE if reference is None else min(round(steps) + 1, 255 * _WIDEST_SHARE)
-        return {"max_error": (allowed + 0.5) * tensor.scale}
-    if reference is not None:
-        errors = _errors(expected, reference)
-        if errors.max() <= _range(expected) * _WIDEST_SHARE:
-            # The PSNR floor catches many small errors, which the largest error alone would let through.
-            floor_db = math.floor(_psnr_db(expected, _rms(errors) + 0.5) * 10) / 10
-            return {"max_error": float(errors.max()) + 1, "min_psnr_db": floor_db}
-    return {"max_error": float(round(_range(expected) * _UNMEASURED_SHARE))}
+    span = 255 * step if step else _range(expected)
+    errors = None if reference is None else _errors(expected, reference)
+    if errors is None or not errors.max() <= span * _WIDEST_SHARE:
+        return {"max_error": span * _UNMEASURED_SHARE}
+    if step:
+        return {"max_error": float(errors.max()) + 1.5 * step}
+    # The PSNR floor catches many small errors, which the largest error alone would let through.
+    floor_db = math.floor(_psnr_db(expected, _rms(errors) + 0.5) * 10) / 10
+    return {"max_error": float(errors.max()) + 1, "min_psnr_db": floor_db}
 
 
 def _errors(expected: Array, actual: Array) -> Array:

@@ -47,7 +47,7 @@ def export(request: Request) -> Made:
     _warn_of_absentees(made, "output", gives, outputs)
     if quantising:
         _compare_with_float(made, gives, source.outputs, outputs)
-    checks.expect(made, "PyTorch", inputs, expected)
+    checks.expect(made, "PyTorch", inputs, expected, steps=[None] * len(expected))
     if request.validate:
         _validate(made, source.example.leaves, gives, expected)
     return made
@@ -104,7 +104,9 @@ def _warn_of_absentees(made: Made, role: str, ports: list[delegation.Port], valu
             made.warn(f"absent-{role}", f"The model's {role} {position} {why}, so the VGF does not have it.")
 
 
-def _compare_with_float(made: Made, gives: list[delegation.Port], exact: list[Any], rounded: list[Any]) -> None:
+def _compare_with_float(
+    made: Made, gives: list[delegation.Port], exact: list[Any], rounded: list[Any]
+) -> None:
     made.against_float = []
     for tensor in (port.tensor for port in gives):
         gap = checks.difference(tensor.uid, exact[tensor.position].numpy(), rounded[tensor.position].numpy())
@@ -131,7 +133,7 @@ def _validate(made: Made, example: list[Any], gives: list[delegation.Port], expe
     program.write_etdump_result_to_file(str(_ETDUMP), "/tmp/etdump-buffer")
     pairs = list(zip(made.outputs, expected, actual, strict=True))
     made.validation = Validation(
-        passed=all(checks.holds(tensor.tolerance, right, got) for tensor, right, got in pairs),
+        passed=all(checks.holds(tensor, right, got) for tensor, right, got in pairs),
         outputs=[checks.difference(tensor.uid, right, got) for tensor, right, got in pairs],
         etdump=_ETDUMP.name,
     )

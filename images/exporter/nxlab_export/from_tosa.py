@@ -14,7 +14,9 @@ def export(request: Request) -> Made:
     shutil.copyfile(request.path, TOSA)
     with TOSA.open("rb") as stream:
         if stream.read(8)[4:] != b"TOSA":
-            raise bad_model(f"{request.entry} is not a TOSA flatbuffer. MLIR, as text or bytecode, is not taken.")
+            raise bad_model(
+                f"{request.entry} is not a TOSA flatbuffer. MLIR, as text or bytecode, is not taken."
+            )
     try:
         takes, gives = tosa_graph.boundary(TOSA)
     except (struct.error, AttributeError, IndexError, KeyError, TypeError) as error:

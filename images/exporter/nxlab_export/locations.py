@@ -31,7 +31,9 @@ def install() -> None:
             "location": location(node),
             "aten_info": {"node_name": node.name, "operator_name": getattr(node.target, "__name__", node.op)},
             "torch_info": {
-                "stack_trace": [f'File "{file}", line {line}, in {name}' for file, line, name in _frames(node)],
+                "stack_trace": [
+                    f'File "{file}", line {line}, in {name}' for file, line, name in _frames(node)
+                ],
                 "nn_module_stack": {path: [path, kind] for path, kind in _modules(node).items()},
             },
         }
@@ -45,10 +47,12 @@ def _modules(node: Any) -> dict[str, str]:
 
 
 def _frames(node: Any) -> list[tuple[str, str, str]]:
-    """The author's own, outermost first. A .pt2 names folders of the machine that saved it, which are dropped."""
+    """The author's own, outermost first. The folders of the machine that saved a .pt2 are dropped."""
     frames = []
     for file, line, name in _FRAME.findall(node.meta.get("stack_trace") or ""):
         path = PurePosixPath(file.replace("\\", "/"))
         if not _LIBRARY.search(str(path)):
-            frames.append((str(path.relative_to(MODEL)) if path.is_relative_to(MODEL) else path.name, line, name))
+            frames.append(
+                (str(path.relative_to(MODEL)) if path.is_relative_to(MODEL) else path.name, line, name)
+            )
     return frames

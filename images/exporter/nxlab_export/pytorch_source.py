@@ -100,8 +100,8 @@ def quantise(source: Source, spec: Any, entry: str, made: Made) -> Any:
     if not source.calibration:
         made.warn(
             "calibrated-on-example",
-            "CALIBRATED ON THE EXAMPLE INPUT ALONE: the int8 ranges fit that one input, so this export is good"
-            " for timing and not for accuracy. Give a Python model a calibration() that yields real inputs.",
+            "CALIBRATED ON THE EXAMPLE INPUT ALONE: the int8 ranges fit that one input, so this export is"
+            " good for timing and not for accuracy. In a .py model, add a calibration() of real inputs.",
         )
     made.calibration_samples = count
     return convert_pt2e(observed)
@@ -128,7 +128,9 @@ def _from_python(request: Request, made: Made) -> Source:
         raise bad_model(f"build() in {entry} must return (module, example_inputs), not {_kinds(built)}.")
     module, example = built[0], Inputs.of(built[1])
     if not any(isinstance(leaf, torch.Tensor) for leaf in example.leaves):
-        raise bad_model(f"The example inputs from build() in {entry} must be tensors, not {_kinds(built[1])}.")
+        raise bad_model(
+            f"The example inputs from build() in {entry} must be tensors, not {_kinds(built[1])}."
+        )
     with users_fault(f"The model in {entry} failed on its example inputs"):
         if not isinstance(module, torch.fx.GraphModule):  # an exported module refuses eval()
             module.eval()
@@ -191,7 +193,9 @@ def _quantised_widths(program: Any) -> set[Any]:
 
 def _dense(tensor: Any) -> Any:
     channels_last = not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
-    return tensor.detach().clone(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+    return tensor.detach().clone(
+        memory_format=torch.channels_last if channels_last else torch.contiguous_format
+    )
 
 
 def _outline(inputs: Inputs) -> str:

@@ -13,7 +13,14 @@ import numpy as np
 
 from nxlab_export.answer import Array
 
-_DTYPES = {"BOOL": "bool", "INT8": "int8", "INT16": "int16", "INT32": "int32", "FP16": "float16", "FP32": "float32"}
+_DTYPES = {
+    "BOOL": "bool",
+    "INT8": "int8",
+    "INT16": "int16",
+    "INT32": "int32",
+    "FP16": "float16",
+    "FP32": "float32",
+}
 
 
 class ReferenceFailedError(Exception):
@@ -50,7 +57,7 @@ def boundary(path: Path) -> tuple[list[Slot], list[Slot]]:
 
 
 def run_reference(path: Path, inputs: list[Array], like: list[Array], cpu_limit_s: int = 0) -> list[Array]:
-    """Outputs with the shapes and types of `like`. It runs in a child, since it aborts on what it dislikes."""
+    """Outputs with the shapes and types of `like`. In a child, since the model aborts on bad graphs."""
     with tempfile.NamedTemporaryFile() as exchange:
         Path(exchange.name).write_bytes(pickle.dumps(inputs))
         done = subprocess.run(
@@ -60,14 +67,18 @@ def run_reference(path: Path, inputs: list[Array], like: list[Array], cpu_limit_
             stderr=subprocess.STDOUT,
         )
         if done.returncode == -signal.SIGXCPU:
-            raise ReferenceFailedError(f"the TOSA reference model needs more than {cpu_limit_s} s for this graph")
+            raise ReferenceFailedError(
+                f"the TOSA reference model needs more than {cpu_limit_s} s for this graph"
+            )
         if done.returncode:
             print(done.stdout.decode(errors="replace"))
             raise ReferenceFailedError("the TOSA reference model cannot run this graph (see export.log)")
         outputs: list[bytes] = pickle.loads(Path(exchange.name).read_bytes())
     if [len(raw) for raw in outputs] != [array.nbytes for array in like]:
         raise ReferenceFailedError("the TOSA reference model gave outputs of other sizes")
-    return [np.frombuffer(raw, array.dtype).reshape(array.shape) for raw, array in zip(outputs, like, strict=True)]
+    return [
+        np.frombuffer(raw, array.dtype).reshape(array.shape) for raw, array in zip(outputs, like, strict=True)
+    ]
 
 
 def _child(path: Path, exchange: Path, cpu_limit_s: int) -> None:
@@ -76,7 +87,9 @@ def _child(path: Path, exchange: Path, cpu_limit_s: int) -> None:
     if cpu_limit_s:  # CPU time, so that a busy machine gives the same tolerances
         resource.setrlimit(resource.RLIMIT_CPU, (cpu_limit_s, cpu_limit_s + 5))
     inputs = [np.asarray(array, order="C") for array in pickle.loads(exchange.read_bytes())]
-    outputs, status = tosa_reference_model.run(path.read_bytes(), inputs, initialize_variable_tensor_from_numpy=1)
+    outputs, status = tosa_reference_model.run(
+        path.read_bytes(), inputs, initialize_variable_tensor_from_numpy=1
+    )
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         sys.exit(f"The reference model says {status}")
     exchange.write_bytes(pickle.dumps([output.tobytes() for output in outputs]))

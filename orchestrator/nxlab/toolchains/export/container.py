@@ -19,6 +19,7 @@ from nxlab.toolchains.export.request import ExportError, ExportRequest
 from nxlab.toolchains.export.settings import ExportLimits
 from nxlab.toolchains.image_folders import context_files
 from nxlab.toolchains.images import Image, Progress
+from nxlab.workloads.info import Tolerance
 
 LOG = "export.log"
 _ANSWER = "answer.json"
@@ -37,7 +38,7 @@ class Tensor(BaseModel):
     layout: Literal["NCHW", "NHWC"] | None
     scale: float | None
     zero_point: int | None
-    tolerance: dict[Literal["max_error", "min_psnr_db"], float]
+    tolerance: Tolerance | None
 
 
 class Made(BaseModel):

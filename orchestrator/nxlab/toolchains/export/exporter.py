@@ -12,6 +12,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from nxlab.toolchains.export import container, workload
 from nxlab.toolchains.export.request import ExportError, ExportRequest, choose_toolchain
 from nxlab.toolchains.export.settings import ExportLimits, ToolchainSettings
 from nxlab.toolchains.image_folders import content_hash
-from nxlab.toolchains.images import Images, Progress
+from nxlab.toolchains.images import Image, Images, Progress
 from nxlab.userfiles import read_start
 
 _FAILURE = "failure.json"
@@ -84,12 +85,10 @@ class Exporter:
 
     def _cached(self, key: str) -> Exported | None:
         folder = self._cache / key
-        try:
+        with contextlib.suppress(FileNotFoundError):
             os.utime(folder)
-            report: ExportReport = json.loads((folder / workload.REPORT).read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
-        return Exported(folder, key, True, report) if workload.is_whole(folder, report) else None
+        report = workload.read(folder)
+        return Exported(folder, key, True, report) if report else None
 
     def _failures(self, key: str) -> set[Path]:
         return set(self._cache.glob(f"{key}.failed-*"))
@@ -113,11 +112,29 @@ class Exporter:
         finally:
             lock.release()
 
+    def _image(self, name: str, progress: Progress, cancel: threading.Event) -> Image:
+        """A cancel returns at once and leaves the build running, since others may be waiting for it."""
+        image: Future[Image] = Future()
+
+        def build() -> None:
+            try:
+                image.set_result(
+                    self._images.ensure(name, lambda line: None if cancel.is_set() else progress(line))
+                )
+            except BaseException as error:
+                image.set_exception(error)
+
+        threading.Thread(target=build, daemon=True).start()
+        while not wait([image], _POLL_S).done:
+            if cancel.is_set():
+                raise CancelledError
+        return image.result()
+
     def _make(
         self, request: ExportRequest, toolchain: str, key: str, progress: Progress, cancel: threading.Event
     ) -> Exported:
         read_start(request.files[request.entry].path, 0, request.entry)
-        image = self._images.ensure(toolchain, progress)
+        image = self._image(toolchain, progress, cancel)
         used = ExportToolchain(name=toolchain, tag=image.tag, packages=self._images.packages(toolchain))
         for remains in [self._cache / key, *self._cache.glob(f"{key}.draft-*")]:
             shutil.rmtree(remains, ignore_errors=True)

@@ -1,0 +1,65 @@
+"""Exports models with the real toolchains, and runs the results on the real Scenario Runner."""
+
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+
+from nxlab.bundled import bundled
+from nxlab.results import outputs
+from nxlab.toolchains import sandbox
+from nxlab.toolchains.export import Exporter, ExportLimits, ExportRequest, image_folders
+from nxlab.toolchains.images import BuildSettings, Images
+from nxlab.workloads.prepare import prepare
+from nxlab_agent.contract import File
+from support.images import built, lab_images
+
+EXAMPLES = bundled("examples") / "models"
+_RUN = """
+layer=/opt/runner/emulation_layer/deploy
+export LD_LIBRARY_PATH=$layer/lib VK_LAYER_PATH=$layer/share/vulkan/explicit_layer.d
+export VK_INSTANCE_LAYERS=VK_LAYER_ML_Graph_Emulation:VK_LAYER_ML_Tensor_Emulation
+exec /opt/runner/scenario_runner/binaries/bin/scenario-runner --scenario scenario.json --output /work/out
+"""
+
+
+def exporter(cache, toolchains=None, **limits):
+    if not toolchains:
+        return Exporter(lab_images(), {}, ExportLimits(**limits), cache)
+    folders = image_folders(toolchains, cache.with_name("toolchains"))
+    images = Images(BuildSettings(), cache.with_name("logs"), folders)
+    return Exporter(images, toolchains, ExportLimits(**limits), cache)
+
+
+def request(model, *beside, **options):
+    return ExportRequest({path.name: File.of(path) for path in (model, *beside)}, model.name, **options)
+
+
+def export(exporter, model, *beside, progress=print, cancel=None, **options):
+    return exporter.export(request(model, *beside, **options), progress, cancel or threading.Event())
+
+
+def warnings_of(exported):
+    return {warning["code"] for warning in exported.report["warnings"]}
+
+
+def run_in(toolchain, script, out):
+    """Runs a script that makes a model file."""
+    image = built(toolchain).id
+    command = ["python", script.name, sandbox.OUT]
+    outcome = sandbox.run(lab_images().client, image, command, inputs={script.name: script}, out=out)
+    assert outcome.ok, outcome.tail
+
+
+def run_and_check(folder, out):
+    """Takes the folder as a submission would, leaves the outputs in `out` and returns their check."""
+    shutil.rmtree(out, ignore_errors=True)
+    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    with tempfile.TemporaryDirectory() as scratch:
+        workload = prepare(files, "scenario.json", Path(scratch))
+        shipped = {name: workload.files[name] for name in workload.info.shipped}
+        image = built("virtual-device").id
+        outcome = sandbox.run(lab_images().client, image, ["sh", "-c", _RUN], inputs=shipped, out=out)
+        assert outcome.ok, outcome.tail
+        expected = {dst: workload.files[f"expected/{dst}"] for dst in workload.info.outputs}
+        return outputs.check(out, expected, workload.info)
