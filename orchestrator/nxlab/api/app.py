@@ -1,0 +1,37 @@
+"""Puts the routes together."""
+
+from collections.abc import Callable
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from nxlab import __version__
+from nxlab.api import errors
+from nxlab.api.gate import Gate
+from nxlab.api.routes import blobs, devices, jobs, runners, tokens, tools, virtual
+from nxlab.api.routes import lab as lab_routes
+from nxlab.errors import LabError
+from nxlab.jobs.lab import Lab
+from nxlab.store.database import UNAVAILABLE
+
+_PREFIX = "/api/v1"
+
+
+def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
+    # No documentation pages: FastAPI's load their scripts from the internet.
+    app = FastAPI(
+        title="nxlab",
+        version=__version__,
+        openapi_url=f"{_PREFIX}/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.lab = lab
+    app.state.stop = stop
+    for module in (lab_routes, blobs, jobs, devices, virtual, runners, tools, tokens):
+        app.include_router(module.router, prefix=_PREFIX)
+    for kind in (LabError, RequestValidationError, HTTPException, OSError, *UNAVAILABLE, Exception):
+        app.add_exception_handler(kind, errors.handle)
+    app.add_middleware(Gate, database=lab.database)
+    return app

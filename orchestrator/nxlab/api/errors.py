@@ -1,0 +1,44 @@
+"""Every refusal has one form: {"error": {"kind", "code", "message"}}."""
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.convert import error_document
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.jobs.faults import as_lab_error
+
+_STATUS_BY_CODE = {
+    "unauthenticated": 401,
+    "forbidden": 403,
+    "not-found": 404,
+    "wrong-method": 405,
+    "conflict": 409,
+    "too-large": 413,
+    "too-many-requests": 429,
+    "internal": 500,
+    "lab-disk-full": 507,
+}
+
+
+def response(error: LabError) -> JSONResponse:
+    status = _STATUS_BY_CODE.get(error.code, 400 if error.kind in (Fault.INPUT, Fault.WORKLOAD) else 503)
+    # Basic, so that a browser asks for the token.
+    headers = {401: {"WWW-Authenticate": 'Basic realm="nxlab"'}, 429: {"Retry-After": "1"}}.get(status)
+    document = error_document(error)
+    document["message"] = document["message"].encode(errors="replace").decode()
+    return JSONResponse({"schema_version": SCHEMA_VERSION, "error": document}, status, headers)
+
+
+async def handle(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        where = ".".join(str(part) for part in problem["loc"][1:]) or "the body"
+        cause = "there is no such key" if problem["type"] == "extra_forbidden" else problem["msg"]
+        return response(InputError(f"In the request, {where}: {cause}."))
+    if isinstance(error, HTTPException):
+        code = {404: "not-found", 405: "wrong-method", 413: "too-large"}.get(error.status_code, "bad-input")
+        return response(InputError(f"{request.method} {request.url.path}: {error.detail}.", code))
+    return response(as_lab_error(error))

@@ -1,0 +1,147 @@
+"""Jobs, their logs and their files."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+
+from nxlab.api.access import Submitter, TheLab, Viewer
+from nxlab.api.gate import Caller
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.jobs import Events, Job, JobFiles, JobList, JobState
+from nxlab.documents.lab import PublishedList
+from nxlab.documents.requests import JobRequest, RerunRequest
+from nxlab.errors import InputError
+from nxlab.jobs import files, lookup, submission, views
+from nxlab.jobs.lab import Lab
+from nxlab.limits import MIB
+from nxlab.store.tables import Row
+
+router = APIRouter(tags=["jobs"])
+_POLL_S = 0.1
+
+
+def _find(lab: Lab, name: str) -> Row:
+    with lab.database.read() as connection:
+        return lookup.job(connection, name)
+
+
+def _document(lab: Lab, name: str) -> Job:
+    with lab.database.read() as connection:
+        return views.document(connection, lookup.job(connection, name))
+
+
+def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
+    job = _find(lab, name)
+    if job.user != caller.name and caller.role != "admin":
+        raise InputError(f"Job {job.id} is {job.user}'s. Only they or an admin can change it.", "forbidden")
+
+
+@router.post("/jobs")
+def submit(body: JobRequest, lab: TheLab, caller: Submitter) -> Job:
+    """Upload the files first. Sending the same `request_id` again gives the same job."""
+    return _document(lab, submission.submit(lab, body, caller.name))
+
+
+@router.get("/jobs")
+def recent(
+    lab: TheLab,
+    _: Viewer,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 20,
+    state: JobState | None = None,
+    user: str | None = None,
+    name: str | None = None,
+) -> JobList:
+    with lab.database.read() as connection:
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "jobs": views.recent(connection, limit, state=state, user=user, name=name),
+        }
+
+
+@router.get("/jobs/{job}")
+def status(job: str, lab: TheLab, _: Viewer) -> Job:
+    return _document(lab, job)
+
+
+@router.get("/jobs/{job}/events")
+async def log(
+    job: str,
+    lab: TheLab,
+    _: Viewer,
+    after: Annotated[int, Query(ge=0, le=2**62)] = 0,
+    wait_s: Annotated[float, Query(ge=0, le=30)] = 0,
+) -> Events:
+    """The log lines after the one with id `after`. Waits up to `wait_s` for one to come."""
+
+    def read() -> Events:
+        with lab.database.read() as connection:
+            return views.log(connection, lookup.job(connection, job), after)
+
+    def has_news() -> bool:
+        with lab.database.read() as connection:
+            return views.has_news(connection, lookup.job(connection, job), after)
+
+    deadline = time.monotonic() + wait_s
+    while time.monotonic() < deadline and not await run_in_threadpool(has_news):
+        await asyncio.sleep(_POLL_S)
+    return await run_in_threadpool(read)
+
+
+@router.post("/jobs/{job}/cancel")
+def cancel(job: str, lab: TheLab, caller: Submitter) -> Job:
+    _require_owner(lab, job, caller)
+    return _document(lab, submission.cancel(lab, job, caller.name))
+
+
+@router.post("/jobs/{job}/rerun")
+def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
+    """A new job or, with `missing`, this one reopened for the runs that gave no result."""
+    if not body.get("missing"):
+        return _document(lab, submission.rerun(lab, job, caller.name, body.get("request_id")))
+    _require_owner(lab, job, caller)
+    return _document(lab, submission.complete(lab, job))
+
+
+@router.get("/jobs/{job}/files")
+def list_files(job: str, lab: TheLab, _: Viewer) -> JobFiles:
+    found = files.of_job(lab, _find(lab, job))
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "files": [{"path": name, "size": _size(parts)} for name, parts in found.items()],
+    }
+
+
+@router.get("/jobs/{job}/files/{path:path}", response_class=StreamingResponse)
+def download(job: str, path: str, lab: TheLab, _: Viewer) -> StreamingResponse:
+    if (parts := files.of_job(lab, _find(lab, job)).get(path)) is None:
+        raise InputError(f"Job {job} has no file {path!r}.", "not-found")
+    # Users' files are never shown as pages of the lab.
+    headers = {
+        "Content-Length": str(_size(parts)),
+        "Content-Disposition": "attachment",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return StreamingResponse(_chunks(parts), media_type="application/octet-stream", headers=headers)
+
+
+@router.get("/published")
+def published(lab: TheLab, _: Viewer) -> PublishedList:
+    with lab.database.read() as connection:
+        return {"schema_version": SCHEMA_VERSION, "published": lookup.all_published(connection)}
+
+
+def _size(parts: list[Path]) -> int:
+    return sum(part.stat().st_size for part in parts)
+
+
+def _chunks(parts: list[Path]) -> Iterator[bytes]:
+    for part in parts:
+        with part.open("rb") as stream:
+            while chunk := stream.read(MIB):
+                yield chunk

@@ -1,0 +1,35 @@
+"""Tokens."""
+
+from fastapi import APIRouter
+
+from nxlab.api.access import Admin, TheLab
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import NewToken, Tokens
+from nxlab.documents.requests import TokenRequest
+from nxlab.jobs.names import check_name
+from nxlab.store import tokens
+
+router = APIRouter(prefix="/tokens", tags=["tokens"])
+
+
+@router.get("")
+def list_tokens(lab: TheLab, _: Admin) -> Tokens:
+    with lab.database.read() as connection:
+        return {"schema_version": SCHEMA_VERSION, "tokens": tokens.listed(connection)}
+
+
+@router.post("")
+def create(body: TokenRequest, lab: TheLab, _: Admin) -> NewToken:
+    """The token is shown this once. Its name is the user that its jobs belong to."""
+    with lab.database.write() as connection:
+        token, info = tokens.create(
+            connection, check_name("token name", body["name"]), body.get("role", "submitter")
+        )
+    return {"schema_version": SCHEMA_VERSION, "token": token, **info}
+
+
+@router.delete("/{name}")
+def revoke(name: str, lab: TheLab, caller: Admin) -> Tokens:
+    with lab.database.write() as connection:
+        tokens.revoke(connection, name)
+    return list_tokens(lab, caller)

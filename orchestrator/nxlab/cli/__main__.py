@@ -1,0 +1,3 @@
+from nxlab.cli.main import main
+
+main()

@@ -1,0 +1,61 @@
+"""What every command needs."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from nxlab.cli import output
+from nxlab.client import Client
+from nxlab.errors import InputError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def connect() -> Client:
+    client = click.get_current_context().with_resource(Client(progress=output.note))
+    output.note(f"lab: {client.location}")
+    return client
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def pairs(option: str, form: str, given: Sequence[str]) -> dict[str, str]:
+    result: dict[str, str] = {}
+    for item in given:
+        key, equals, value = item.partition("=")
+        if not key or not equals:
+            raise InputError(f"{option} {item!r} is not {form}.")
+        if result.setdefault(key, value) != value:
+            raise InputError(f"{option} gives {key!r} twice. Keep one.")
+    return result
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([smhd]?)", str(value).strip())
+        if not found or not float(found[1]):
+            self.fail(f"{value!r} is not a time above zero, such as 90, 30m or 2h.", param, ctx)
+        return float(found[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
+
+
+def write_text(path: Path, content: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error

@@ -1,0 +1,159 @@
+"""Follows a job to its end, then shows and saves it."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from nxlab.cli import ci_reports, job_view, output
+from nxlab.cli.common import PATH, json_option, together, write_text
+from nxlab.cli.refusals import exit_code
+from nxlab.client import Client
+from nxlab.documents.jobs import UNFINISHED, Event, Events, Job
+from nxlab.errors import InputError
+
+_INTERRUPTED = 130
+
+keep_options = together(
+    click.option(
+        "--out", type=PATH, metavar="DIR", help="Save result.json, outputs, captures and logs here."
+    ),
+    click.option("--junit", type=PATH, metavar="FILE", help="Write a JUnit report."),
+    click.option(
+        "--markdown", type=PATH, metavar="FILE", help="Write a Markdown report, fit for a pull request."
+    ),
+    json_option,
+)
+detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return at once.")
+
+
+@dataclass(frozen=True)
+class Keep:
+    as_json: bool
+    out: Path | None = None
+    junit: Path | None = None
+    markdown: Path | None = None
+    detach: bool = False
+
+    def __post_init__(self) -> None:
+        """Refuses now what could not be written after the phone's time has been spent."""
+        places = [path for path in (self.out, self.junit, self.markdown) if path]
+        if self.detach and places:
+            raise InputError(
+                "With --detach there is nothing to save yet. Use `nxlab status JOB --wait --out DIR` later."
+            )
+        for path in places:
+            existing = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
+            folder_wanted = existing != path or path is self.out
+            if existing.is_dir() != folder_wanted or not os.access(existing, os.W_OK):
+                raise InputError(
+                    f"Cannot write {path}: {existing} is not a writable {'folder' if folder_wanted else 'file'}."
+                )
+
+
+def see_through(client: Client, job: Job, keep: Keep) -> int:
+    """For a job that this command started: Ctrl-C cancels it."""
+    if keep.detach:
+        output.report(job, keep.as_json, lambda job: click.echo(job["id"]))
+        output.note(f"Follow it with: nxlab status {job['id']} --wait")
+        return 0
+    output.note(f"job {job['id']}: {job['name']}")
+    try:
+        return finish(client, follow(client, job["id"]), keep)
+    except KeyboardInterrupt:
+        output.note(
+            f"\nCancelling job {job['id']} and restoring its devices. Press Ctrl-C again not to wait."
+        )
+        try:
+            job = client.wait(client.cancel(job["id"])["id"])
+            ended = "was cancelled" if job["state"] == "cancelled" else f"had already ended: {job['state']}"
+            output.note(f"Job {job['id']} {ended}.")
+        except KeyboardInterrupt:
+            output.note(f"\nJob {job['id']} may still be ending. See `nxlab status {job['id']}`.")
+        if keep.as_json:
+            output.print_json(job)
+        return _INTERRUPTED
+
+
+def watch(client: Client, job_id: str) -> Job:
+    """For a job that was started earlier: Ctrl-C leaves it alone."""
+    try:
+        return follow(client, job_id)
+    except KeyboardInterrupt:
+        output.note(f"\nJob {job_id} goes on. `nxlab cancel {job_id}` stops it.")
+        raise
+
+
+def follow(client: Client, job_id: str) -> Job:
+    with _live() if sys.stderr.isatty() else contextlib.nullcontext(_plain()) as show:
+        return client.wait(job_id, show)
+
+
+def finish(client: Client, job: Job, keep: Keep) -> int:
+    if job["state"] in UNFINISHED and (keep.out or keep.junit or keep.markdown):
+        raise InputError(f"Job {job['id']} is still {job['state']}, so there is nothing to save. Add --wait.")
+    if not keep.as_json:
+        job_view.show(job)
+    if keep.junit:
+        write_text(keep.junit, ci_reports.junit(job))
+    if keep.markdown:
+        write_text(keep.markdown, ci_reports.markdown(job))
+    if keep.out:
+        output.note(f"Saved {len(client.fetch(job['id'], keep.out))} files in {keep.out}")
+    if keep.as_json:
+        for warning in job_view.warnings(job):
+            output.warn(warning)
+        output.print_json(job)
+    return exit_code(job)
+
+
+def event_line(event: Event) -> str:
+    return f"[{event['device']}] {event['text']}" if event["device"] else event["text"]
+
+
+def _plain() -> Callable[[Events], None]:
+    told: set[str] = set()
+
+    def show(page: Events) -> None:
+        for event in page["events"]:
+            output.note(event_line(event))
+        for reason in page["waiting"]:
+            if reason not in told:
+                output.note(f"waiting: {reason}")
+        told.clear()
+        told.update(page["waiting"])
+
+    return show
+
+
+@contextlib.contextmanager
+def _live() -> Iterator[Callable[[Events], None]]:
+    """The latest line of the job and of each device. `nxlab logs` has them all."""
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.table import Column
+
+    words = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    with Progress(
+        SpinnerColumn(),
+        TimeElapsedColumn(),
+        words,
+        console=output.console(stderr=True),
+        transient=True,
+        expand=True,
+    ) as bars:
+        tasks = {"": bars.add_task("queued")}
+
+        def show(page: Events) -> None:
+            for event in page["events"]:
+                if (key := event["device"] or "") not in tasks:
+                    tasks[key] = bars.add_task("")
+                bars.update(tasks[key], description=output.clean(event_line(event)).partition("\n")[0])
+            if page["waiting"] or len(tasks) > 1:
+                waiting = "waiting: " + "; ".join(page["waiting"]) if page["waiting"] else page["state"]
+                bars.update(tasks[""], description=output.clean(waiting))
+
+        yield show

@@ -1,0 +1,154 @@
+"""A job in the terminal."""
+
+from collections.abc import Iterator
+
+from nxlab.cli import output
+from nxlab.cli.output import Cell
+from nxlab.documents import wording
+from nxlab.documents.export import ExportReport
+from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
+from nxlab.documents.results import Cycles
+
+_TOP = 5
+_INDENT = 2
+
+
+def show(job: Job) -> None:
+    for label, subject in zip(
+        ("A ", "B ") if job["kind"] == "compare" else ("",), job["subjects"], strict=True
+    ):
+        _subject(label, subject)
+    for run in job["runs"]:
+        _run(run)
+    for notice in wording.notices(job["runs"]):
+        output.line((notice, "yellow"))
+    for warning in warnings(job):
+        output.line(("warning: ", "bold yellow"), warning)
+    verdict: list[Cell] = ["; verdict: ", output.state(job["verdict"])] if job["verdict"] else []
+    published = f"; published as {job['published']}" if job["published"] else ""
+    output.line(f"Job {job['id']} ({job['name']}) ", output.state(job["state"]), *verdict, published)
+    if job["error"] and not job["runs"]:
+        output.line((f"{job['error']['kind']} fault: ", "red"), job["error"]["message"])
+    if job["verdict"] == "inconclusive" and job["state"] == "passed":
+        output.line("The launches ran out first. Raise --max-launches, or --min-effect.")
+
+
+def warnings(job: Job) -> list[str]:
+    reports = [subject["export"] for subject in job["subjects"] if subject["export"]]
+    return list(dict.fromkeys(warning["message"] for report in reports for warning in report["warnings"]))
+
+
+def _subject(label: str, subject: JobSubject) -> None:
+    rows = [
+        *(_export(subject["export"]) if subject["export"] else ()),
+        *(("note", note) for note in subject["notes"]),
+    ]
+    if rows or label:
+        output.line(
+            (label + subject["name"], "bold"), f"  runner {subject['runner']}" if subject["runner"] else ""
+        )
+        _facts(rows)
+        output.line()
+
+
+def _export(report: ExportReport) -> Iterator[tuple[str, Cell]]:
+    samples = report["calibration_samples"]
+    calibrated = f", calibrated on {wording.count(samples, 'sample')}" if samples else ""
+    yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
+    yield from ((f"input {tensor['position']}", wording.tensor(tensor)) for tensor in report["inputs"])
+    yield from ((f"output {tensor['position']}", wording.tensor(tensor)) for tensor in report["outputs"])
+    if report["against_float"]:
+        yield "against float", wording.differences(report["against_float"])
+    if validation := report["validation"]:
+        outcome = "passed" if validation["passed"] else "FAILED"
+        yield "validation", f"{outcome} on ExecuTorch's runtime; {wording.differences(validation['outputs'])}"
+
+
+def _run(run: Run) -> None:
+    output.line((wording.run_name(run), "bold"), "  ", output.state(run["state"]))
+    rows: list[tuple[str, Cell]] = []
+    if run["waiting"]:
+        rows.append(("waiting", run["waiting"]))
+    for attempt in run["attempts"]:
+        if (error := attempt["error"]) and (attempt is not run["attempts"][-1] or error != run["error"]):
+            rows.append(
+                (f"attempt {attempt['number']}", (f"on {attempt['device']}: {error['message']}", "dim"))
+            )
+    if run["error"]:
+        rows.append((f"{run['error']['kind']} fault", (run["error"]["message"], "red")))
+    if run["comparison"]:
+        _facts(rows)
+        _comparison(run["comparison"])
+    else:
+        _facts([*rows, *_measurement(run)])
+        if run["cycles"]:
+            layers(run["cycles"])
+    output.line()
+
+
+def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
+    if result["latency_ms"] is None:
+        return
+    yield "latency", (wording.latency(result["latency_ms"]), "bold")
+    for n, dispatch in enumerate(result["dispatches"]):
+        yield "" if n else "dispatches", f"{wording.ms(dispatch['median_ms']):>10}  {dispatch['name']}"
+    if start_up := wording.start_up(result):
+        yield "start-up", start_up
+    yield from _outputs("output", result)
+    if result["conditions"]:
+        yield "conditions", (wording.conditions(result["conditions"]), "dim")
+    yield from (("note", note) for note in _notes(result))
+    if result["cycles"]:
+        yield "NX cycles", (wording.cycles(result["cycles"]), "bold")
+
+
+def _outputs(label: str, result: Measurement) -> Iterator[tuple[str, Cell]]:
+    passed, state = result["outputs"]["passed"], wording.output_state(result)
+    if passed is None:
+        yield label, (f"output {state}: put the right values in the workload's expected/ folder", "yellow")
+    else:
+        yield label, (state, "green" if passed else "bold red")
+    yield from (
+        ("", wording.output_check(check))
+        for check in result["outputs"]["checks"]
+        if check["passed"] is not None
+    )
+
+
+def _notes(result: Measurement) -> list[str]:
+    return [*result["notes"], *(result["cycles"]["notes"] if result["cycles"] else ())]
+
+
+def layers(cycles: Cycles) -> None:
+    rows = [
+        [f"{layer['cycles']:,.0f}", f"{100 * layer['cycles'] / cycles['total']:.1f} %", layer["name"]]
+        for layer in cycles["layers"][:_TOP]
+    ]
+    if rest := cycles["layers"][_TOP:]:
+        remaining = sum(layer["cycles"] for layer in rest)
+        rows.append(
+            [f"{remaining:,.0f}", f"{100 * remaining / cycles['total']:.1f} %", f"({len(rest)} more)"]
+        )
+    output.table([">cycles", ">share", "costliest layers"], rows, indent=2 * _INDENT)
+
+
+def _comparison(comparison: Comparison) -> None:
+    rows = [wording.verdict_row(result) for result in comparison["results"]]
+    output.table(
+        wording.VERDICT_HEADERS, [[row[0], output.state(row[1]), *row[2:]] for row in rows], indent=_INDENT
+    )
+    if comparison["layers"]:
+        output.line()
+        output.table(
+            wording.MOVE_HEADERS, map(wording.move_row, comparison["layers"][: 2 * _TOP]), indent=_INDENT
+        )
+    output.line()
+    a, b = comparison["a"], comparison["b"]
+    conditions = ("conditions", (wording.conditions(b["conditions"]), "dim"))
+    notes = [("note", note) for note in dict.fromkeys(_notes(a) + _notes(b))]
+    _facts([*_outputs("output of A", a), *_outputs("output of B", b), conditions, *notes])
+
+
+def _facts(rows: list[tuple[str, Cell]]) -> None:
+    if rows:
+        output.table(["", ""], [[(label, "dim"), value] for label, value in rows], indent=_INDENT)

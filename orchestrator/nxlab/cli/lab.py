@@ -1,0 +1,76 @@
+"""serve, stop, doctor and gc."""
+
+import os
+import sys
+
+import click
+
+from nxlab.cli import output
+from nxlab.cli.common import connect, json_option
+from nxlab.cli.refusals import LAB_FAILED, PASSED
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import Collected, Diagnosis
+from nxlab.limits import in_units
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8470, show_default=True)
+def serve(host: str, port: int) -> None:
+    """Run the lab in NXLAB_HOME for a team, in the foreground. Every route but health needs a token."""
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "nxlab.api", host, str(port)])
+
+
+@click.command()
+@json_option
+def stop(as_json: bool) -> None:
+    """Stop the coordinator. Unfinished jobs resume when it next starts; virtual devices stay."""
+    info = connect().stop()
+    busy = bool(info and info["busy"])
+    message = (
+        "Stopped." + " Unfinished jobs resume when it next starts." * busy if info else "It was not running."
+    )
+    document = {"schema_version": SCHEMA_VERSION, "stopped": info is not None, "unfinished_jobs": busy}
+    output.report(document, as_json, lambda _: output.line(message))
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> int:
+    """Check Docker, adb, images, the runner and each device, and give the cure for each failure."""
+    diagnosis = connect().doctor()
+    output.report(diagnosis, as_json, _show_checks)
+    return PASSED if diagnosis["ok"] else LAB_FAILED
+
+
+def _show_checks(diagnosis: Diagnosis) -> None:
+    rows: list[list[output.Cell]] = []
+    for check in diagnosis["checks"]:
+        rows.append(
+            [
+                output.state({True: "ok", False: "FAIL", None: "note"}[check["ok"]]),
+                check["name"],
+                check["detail"],
+            ]
+        )
+        if check["cure"]:
+            rows.append(["", "", (check["cure"], "cyan")])
+    output.table(["", "", ""], rows)
+
+
+@click.command()
+@click.option(
+    "--keep-days", type=click.FloatRange(0, 100_000), metavar="N", help="[default: lab.toml's, or 90]"
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@json_option
+def gc(keep_days: float | None, dry_run: bool, as_json: bool) -> None:
+    """Remove old jobs and unused files, but nothing that a published name, a baseline or a regression needs."""
+    output.report(connect().gc(keep_days, dry_run=dry_run), as_json, _show_collected)
+
+
+def _show_collected(done: Collected) -> None:
+    verb = "Would remove" if done["dry_run"] else "Removed"
+    output.line(
+        f"{verb} {done['jobs']} job(s) and {done['files']} file(s), {in_units(done['bytes'])} in all."
+    )

@@ -1,0 +1,89 @@
+"""The `nxlab` command. It imports a command's file only when that command is run, so `--help` is instant."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from nxlab import __version__
+
+# Section -> name -> (file, summary).
+_COMMANDS = {
+    "Measure": {
+        "submit": ("submit", "Run a model or workload on devices."),
+        "compare": ("submit", "Say whether B is slower than A."),
+        "export": ("submit", "Turn a model into a ready workload."),
+        "analyze": ("analyze", "Decode a capture that was made by hand."),
+    },
+    "Jobs": {
+        "jobs": ("jobs", "List recent jobs."),
+        "status": ("jobs", "Show a job's state and results."),
+        "logs": ("jobs", "Show a job's log."),
+        "fetch": ("jobs", "Save a job's results and files."),
+        "cancel": ("jobs", "Stop a job."),
+        "rerun": ("jobs", "Run a job again, or only its missing runs."),
+    },
+    "Devices": {
+        "devices": ("devices", "List, tag, drain and reserve devices."),
+        "hosts": ("devices", "List and drain the machines that phones are on."),
+        "virtual": ("virtual", "Start, stop and upset virtual devices."),
+        "runner": ("runners", "Register and build Scenario Runner APKs."),
+    },
+    "The lab": {
+        "doctor": ("lab", "Check the lab, and say how to cure what is wrong."),
+        "images": ("images", "List and build container images."),
+        "serve": ("lab", "Run the lab for a team."),
+        "token": ("tokens", "Create and revoke API tokens."),
+        "gc": ("lab", "Remove old jobs and unused files."),
+        "stop": ("lab", "Stop the coordinator."),
+    },
+}
+_FILES = {name: file for section in _COMMANDS.values() for name, (file, _) in section.items()}
+
+
+class _Lazy(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_FILES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _FILES:
+            command: click.Command = getattr(
+                importlib.import_module(f"nxlab.cli.{_FILES[cmd_name]}"), cmd_name
+            )
+            return command
+        if ctx.resilient_parsing:
+            return None
+        from nxlab.userfiles import did_you_mean
+
+        raise click.UsageError(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, _FILES)}", ctx)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(11), summary) for name, (_, summary) in section.items()])
+
+
+@click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="nxlab", message="%(prog)s %(version)s")
+def nxlab() -> None:
+    """A device lab for Arm's neural accelerator (NX).
+
+    Exit codes: 0 passed; 1 the workload failed or regressed; 2 bad input; 3 the lab could not do it;
+    4 inconclusive or partial.
+    """
+
+
+def main() -> None:
+    try:
+        code = nxlab.main(prog_name="nxlab", standalone_mode=False)
+    except (click.Abort, KeyboardInterrupt):
+        code = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    except Exception as error:
+        from nxlab.cli.refusals import refuse
+
+        code = refuse(error, as_json="--json" in sys.argv)
+    sys.exit(code or 0)

@@ -1,0 +1,197 @@
+"""submit, compare and export."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nxlab.cli.common import PATH, Duration, connect, json_option, pairs, together
+from nxlab.cli.following import Keep, detach_option, keep_options, see_through
+from nxlab.client import Client
+from nxlab.documents.requests import MAX_VIRTUAL_DEVICES, Subject
+from nxlab.errors import InputError
+from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
+
+_PRECISION = click.Choice(["fp32", "int8"], case_sensitive=False)
+_POSITIVE = click.FloatRange(0, min_open=True)
+_PER_SIDE = ("precision", "toolchain", "runner")
+
+_job_options = together(
+    click.option(
+        "--device", metavar="SELECTOR", help="Any one device that matches, such as model=Pixel*,tag=rack1."
+    ),
+    click.option(
+        "--each", type=click.Choice(["device", "model"]), help="Run on every match, or on one of each model."
+    ),
+    click.option(
+        "--virtual",
+        type=click.IntRange(1, MAX_VIRTUAL_DEVICES),
+        metavar="N",
+        help="Run on N virtual devices.",
+    ),
+    click.option(
+        "--priority", type=click.IntRange(-100, 100), metavar="N", help="Higher runs sooner.  [default: 0]"
+    ),
+    click.option(
+        "--queue-timeout",
+        "queue_timeout_s",
+        type=Duration(),
+        metavar="S",
+        help="Give up waiting for a device.",
+    ),
+    click.option(
+        "--precision", type=_PRECISION, multiple=True, help="Export a PyTorch model as float, or quantise it."
+    ),
+    click.option(
+        "--toolchain", metavar="NAME", multiple=True, help="Export with this image; see `nxlab images`."
+    ),
+    click.option("--runner", metavar="NAME", multiple=True, help="Use this runner, for this job only."),
+    click.option(
+        "--shape", "shapes", metavar="[INPUT=]DIMS", multiple=True, help="Fix a dynamic input: 1,64,64,12."
+    ),
+    click.option(
+        "--input", "inputs", metavar="[INPUT=]FILE", multiple=True, help="Use this .npy as an input."
+    ),
+    click.option(
+        "--replace", metavar="UID=FILE", multiple=True, help="Use this file for a resource of the scenario."
+    ),
+    click.option(
+        "--launches", type=click.IntRange(1, MAX_LAUNCHES), metavar="N", help="Timed launches.  [default: 5]"
+    ),
+    click.option(
+        "--repeat",
+        type=click.IntRange(1, MAX_ITERATIONS),
+        metavar="N",
+        help="Timed iterations.  [default: 50]",
+    ),
+    click.option(
+        "--warmup",
+        type=click.IntRange(0, MAX_ITERATIONS),
+        metavar="N",
+        help="Untimed ones first.  [default: 10]",
+    ),
+    click.option("--timeout", "timeout_s", type=Duration(), metavar="S", help="Per launch.  [default: 600]"),
+    click.option("--no-capture", is_flag=True, help="Take timings only."),
+    click.option(
+        "--statistics-mode", type=click.IntRange(0, 1), metavar="0|1", help="The counter set.  [default: 1]"
+    ),
+    click.option(
+        "--mlia/--no-mlia", default=None, help="Always, or never, confirm cycles with MLIA.  [default: once]"
+    ),
+    click.option("--require-check", is_flag=True, help="Fail if an output has no expected value."),
+    click.option(
+        "--max-latency", "max_latency_ms", type=_POSITIVE, metavar="MS", help="Fail above this median."
+    ),
+    click.option("--name", metavar="NAME", help="The job's name."),
+    click.option(
+        "--label", "labels", metavar="K=V", multiple=True, help="Keep this with the job, such as commit=1a2b."
+    ),
+    detach_option,
+    keep_options,
+)
+
+
+@click.command()
+@click.argument("path")
+@_job_options
+@click.option(
+    "--publish", metavar="TAG", help="If it passes, publish the workload as NAME@TAG and track its results."
+)
+def submit(path: str, **given: Any) -> int:
+    """Run PATH on devices, and report latency, NX cycles and the output check.
+
+    PATH is a workload folder, a scenario.json, a .vgf, .tosa, .tflite or .pt2, a published NAME@TAG, a job's id,
+    or a Python file whose build() returns (module, example_inputs).
+    """
+    keep, client = _keep(given), connect()
+    (subject,) = _subjects(client, [path], given)
+    return see_through(client, client.submit(subject, **_options(given)), keep)
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b", required=False)
+@_job_options
+@click.option(
+    "--min-effect",
+    "min_effect_percent",
+    type=click.FloatRange(0, 50, min_open=True),
+    metavar="PERCENT",
+    help="The least change that matters.  [default: 2]",
+)
+@click.option(
+    "--max-launches", type=click.IntRange(1, MAX_LAUNCHES), metavar="N", help="Per side.  [default: 60]"
+)
+def compare(a: str, b: str | None, **given: Any) -> int:
+    """Run A and B interleaved on one phone of each model, and give a verdict on latency and cycles.
+
+    A and B are what `submit` takes. Give --toolchain, --runner or --precision twice for A's and then B's; B may
+    then be left out. --launches is the least number per side.
+    """
+    if b is None and not any(len(given[option]) == 2 for option in _PER_SIDE):
+        raise InputError(
+            "Give B too, or give --toolchain, --runner or --precision twice to compare A with itself."
+        )
+    keep, client = _keep(given), connect()
+    first, second = _subjects(client, [a, b or a], given)
+    return see_through(client, client.compare(first, second, **_options(given)), keep)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--out", type=PATH, metavar="DIR", required=True, help="The workload's folder.")
+@click.option("--precision", type=_PRECISION, help="Export a PyTorch model as float, or quantise it.")
+@click.option("--toolchain", metavar="NAME", help="Export with this image; see `nxlab images`.")
+@click.option(
+    "--validate", is_flag=True, help="Run the .pte on ExecuTorch's VGF runtime and check it against PyTorch."
+)
+@json_option
+def export(model: str, out: Path, validate: bool, as_json: bool, **variation: Any) -> int:
+    """Turn MODEL (.py, .pt2, .tosa or .tflite) into a ready workload. It uses no device."""
+    keep, client = Keep(as_json, out), connect()
+    return see_through(client, client.export(client.subject(model, **variation), validate=validate), keep)
+
+
+def _keep(given: dict[str, Any]) -> Keep:
+    return Keep(**{key: given.pop(key) for key in ("as_json", "out", "junit", "markdown", "detach")})
+
+
+def _subjects(client: Client, sources: list[str], given: dict[str, Any]) -> list[Subject]:
+    """Takes the options that describe a subject out of `given`."""
+    per_side = {option: given.pop(option) for option in _PER_SIDE}
+    for option, values in per_side.items():
+        if len(values) > len(sources):
+            raise InputError(
+                f"--{option} is given {len(values)} times. Give it at most {'twice' if sources[1:] else 'once'}."
+            )
+    # A file's name may hold = too.
+    inputs = [
+        f" ={item}" if os.path.exists(item) or "=" not in item else item for item in given.pop("inputs")
+    ]
+    shared = {
+        "shapes": given.pop("shapes"),
+        "inputs": {key.strip(): path for key, path in pairs("--input", "[INPUT=]FILE", inputs).items()},
+        "replace": pairs("--replace", "UID=FILE", given.pop("replace")),
+    }
+    subjects = [client.subject(source, **shared) for source in sources]
+    for option, values in per_side.items():
+        takers = subjects
+        if len(values) == 1 and option != "runner":
+            # In `compare nss@main model.py --precision int8`, only the model is exported.
+            takers = [subject for subject in subjects if _is_model(subject)] or subjects
+        for subject, value in zip(takers, values * len(takers), strict=False):
+            subject[option] = value  # type: ignore[literal-required]
+    return subjects
+
+
+def _is_model(subject: Subject) -> bool:
+    from nxlab.workloads.sources import kind_of
+
+    return "upload" in subject and kind_of(subject["upload"]["entry"]) == "model"
+
+
+def _options(given: dict[str, Any]) -> Any:
+    given["capture"] = not given.pop("no_capture")
+    given["labels"] = pairs("--label", "KEY=VALUE", given["labels"])
+    return given

@@ -1,0 +1,153 @@
+"""Submitting and following jobs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Unpack, cast
+
+from nxlab.client.base import Connection, StrPath
+from nxlab.client.transport import route
+from nxlab.errors import InputError
+
+if TYPE_CHECKING:
+    from nxlab.documents.jobs import Events, Job, JobList, JobState
+    from nxlab.documents.lab import PublishedList
+    from nxlab.documents.requests import Options, Subject
+
+_SUBMIT_PATIENCE_S = 5
+_FOLLOW_PATIENCE_S = 120
+
+
+class JobCalls(Connection):
+    def subject(
+        self,
+        source: StrPath,
+        *,
+        precision: Literal["fp32", "int8"] | None = None,
+        toolchain: str | None = None,
+        runner: str | None = None,
+        shapes: Sequence[str] = (),
+        inputs: Mapping[str, StrPath] | None = None,
+        replace: Mapping[str, StrPath] | None = None,
+    ) -> Subject:
+        """Uploads what is to be run: a path, a published NAME@TAG or a job's id. A path that exists wins.
+
+        `inputs` and `replace` are keyed by uid; "" stands for the only input.
+        """
+        from nxlab.workloads.sources import gather
+
+        text = os.fspath(source)
+        subject: dict[str, object] = {}
+        if not os.path.lexists(text) and re.fullmatch(r"\w[\w.+-]*@\w[\w.+-]*", text):
+            subject["published"] = text
+        elif not os.path.lexists(text) and re.fullmatch(r"[0-9a-f]{4,8}", text):
+            subject["job"] = text
+        else:
+            found = gather(Path(text))
+            subject["upload"] = {"name": found.name, "entry": found.entry, "files": self._upload(found.files)}
+        more = {
+            "precision": precision,
+            "toolchain": toolchain,
+            "runner": runner,
+            "shapes": list(shapes),
+            "inputs": {uid: self._upload_one(path) for uid, path in (inputs or {}).items()},
+            "replace": {uid: self._upload_one(path) for uid, path in (replace or {}).items()},
+        }
+        return cast("Subject", subject | {key: value for key, value in more.items() if value})
+
+    def submit(
+        self, source: StrPath | Subject, *, request_id: str | None = None, **options: Unpack[Options]
+    ) -> Job:
+        """Returns at once; see `wait`. The same `request_id` gives the same job."""
+        return self._create("run", [source], options, request_id)
+
+    def compare(
+        self,
+        a: StrPath | Subject,
+        b: StrPath | Subject,
+        *,
+        request_id: str | None = None,
+        **options: Unpack[Options],
+    ) -> Job:
+        return self._create("compare", [a, b], options, request_id)
+
+    def export(
+        self, model: StrPath | Subject, *, validate: bool = False, request_id: str | None = None
+    ) -> Job:
+        """Once it has ended, `fetch` gives a ready workload."""
+        return self._create("export", [model], {"validate": validate}, request_id)
+
+    def _create(
+        self, kind: str, sources: Sequence[StrPath | Subject], options: Options, request_id: str | None
+    ) -> Job:
+        body = {
+            "kind": kind,
+            "subjects": [source if isinstance(source, dict) else self.subject(source) for source in sources],
+            "options": {key: value for key, value in options.items() if value is not None},
+            "request_id": request_id or os.urandom(16).hex(),
+        }
+        return self._post_once("/jobs", body)
+
+    def _post_once(self, path: str, body: object) -> Job:
+        return cast(
+            "Job",
+            self._transport.patiently(lambda: self._transport.call("POST", path, body), _SUBMIT_PATIENCE_S),
+        )
+
+    def job(self, job_id: str) -> Job:
+        return cast("Job", self._transport.call("GET", route("jobs", job_id)))
+
+    def jobs(
+        self,
+        limit: int = 20,
+        *,
+        state: JobState | None = None,
+        user: str | None = None,
+        name: str | None = None,
+    ) -> JobList:
+        """The newest first."""
+        return cast(
+            "JobList", self._transport.call("GET", "/jobs", limit=limit, state=state, user=user, name=name)
+        )
+
+    def events(self, job_id: str, after: int = 0, wait_s: float = 0) -> Events:
+        return cast(
+            "Events", self._transport.call("GET", route("jobs", job_id, "events"), after=after, wait_s=wait_s)
+        )
+
+    def wait(self, job_id: str, on_events: Callable[[Events], None] | None = None) -> Job:
+        """Returns the job once it has ended, riding out a restart of the lab."""
+        after, page = 0, self.events(job_id)
+        while True:
+            if on_events:
+                on_events(page)
+            if page["finished"]:
+                return self._transport.patiently(lambda: self.job(job_id), _FOLLOW_PATIENCE_S)
+            after = page["events"][-1]["id"] if page["events"] else after
+            page = self._transport.patiently(lambda at=after: self.events(job_id, at, 2), _FOLLOW_PATIENCE_S)  # type: ignore[misc]
+
+    def cancel(self, job_id: str) -> Job:
+        """A running job ends a moment later, when its devices have been restored."""
+        return cast("Job", self._transport.call("POST", route("jobs", job_id, "cancel")))
+
+    def rerun(self, job_id: str, *, missing: bool = False) -> Job:
+        return self._post_once(
+            route("jobs", job_id, "rerun"), {"missing": missing, "request_id": os.urandom(16).hex()}
+        )
+
+    def fetch(self, job_id: str, folder: StrPath) -> list[Path]:
+        """Writes result.json and the job's files."""
+        from nxlab.client.transfers import download
+
+        job = self.job(job_id)
+        if job["finished_at"] is None:
+            raise InputError(
+                f"Job {job['id']} is still {job['state']}. Wait with `nxlab status {job['id']} --wait`."
+            )
+        return download(self._transport, job, Path(folder))
+
+    def published(self) -> PublishedList:
+        return cast("PublishedList", self._transport.call("GET", "/published"))

@@ -1,0 +1,64 @@
+"""Starts the private coordinator of a home, as adb starts its server."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+from nxlab.documents.convert import error_from
+from nxlab.errors import Fault, LabError
+from nxlab.home import Home
+
+_START_S = 180
+_MAX_LOG_BYTES = 10_000_000
+
+
+def is_running(home: Home) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(home.socket())) == 0
+
+
+def start(home: Home) -> None:
+    """Safe to call at once from several processes: all but one of the coordinators they start give way."""
+    if home.log.exists() and home.log.stat().st_size > _MAX_LOG_BYTES:
+        home.log.replace(home.log.with_suffix(".log.1"))
+    with home.log.open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "nxlab.api"],
+            env={**os.environ, "NXLAB_HOME": str(home.root)},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+    assert process.stdout is not None
+    deadline = time.monotonic() + _START_S
+    with process.stdout:
+        while time.monotonic() < deadline:
+            ended = process.poll() is not None
+            if is_running(home):
+                return
+            if ended:
+                if report := process.stdout.read():
+                    raise error_from(json.loads(report))
+                break
+            time.sleep(0.03)
+    raise LabError(Fault.LAB, "no-coordinator", f"The coordinator did not start. {home.log} says why.")
+
+
+def wait_until_stopped(home: Home, timeout_s: float = 60) -> None:
+    from filelock import FileLock, Timeout
+
+    deadline = time.monotonic() + timeout_s
+    while time.monotonic() < deadline:
+        try:
+            with FileLock(home.lock, timeout=0.2):
+                return
+        except Timeout:
+            continue
+    raise LabError(
+        Fault.LAB, "coordinator-stuck", f"The coordinator has not stopped. {home.log} may say why."
+    )

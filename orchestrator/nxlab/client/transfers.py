@@ -1,0 +1,90 @@
+"""Sends files that the lab lacks, and fetches a job's."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nxlab.client.transport import Progress, Transport, route
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.limits import MAX_FILE_BYTES, MAX_FILES, MIB, in_units
+from nxlab_agent.archives import is_confined
+from nxlab_agent.contract import File
+
+if TYPE_CHECKING:
+    from nxlab.documents.jobs import Job
+
+_PATIENCE_S = 5
+
+
+def upload(
+    transport: Transport, files: Mapping[str, Path], progress: Progress | None = None
+) -> dict[str, str]:
+    """Returns each name's hash."""
+    if len(files) > MAX_FILES:
+        raise InputError(f"That is {len(files)} files, and the limit is {MAX_FILES}. Give a smaller folder.")
+    hashed = {name: _hashed(path) for name, path in files.items()}
+    by_hash = {file.sha256: file for file in hashed.values()}
+    asked = {"hashes": list(by_hash)}
+    for sha256 in transport.patiently(lambda: transport.call("POST", "/blobs/missing", asked), _PATIENCE_S)[
+        "missing"
+    ]:
+        file = by_hash[sha256]
+        if progress and file.size > 10 * MIB:
+            progress(f"uploading {file.path.name} ({in_units(file.size)})")
+        transport.patiently(lambda file=file: _put(transport, file), _PATIENCE_S)  # type: ignore[misc]
+    return {name: file.sha256 for name, file in hashed.items()}
+
+
+def _hashed(path: Path) -> File:
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} is {'not a file' if path.exists() else 'missing'}. Check the path.")
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+            raise InputError(
+                f"{path} is {in_units(size)}, and the limit for one file is {in_units(MAX_FILE_BYTES)}."
+            )
+        return File.of(path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _put(transport: Transport, file: File) -> None:
+    with file.path.open("rb") as stream:
+        chunks = iter(lambda: stream.read(MIB), b"")
+        with transport.open(
+            "PUT", route("blobs", file.sha256), content=chunks, headers={"Content-Length": str(file.size)}
+        ):
+            pass
+
+
+def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
+    written = [folder / "result.json"]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in transport.call("GET", route("jobs", job["id"], "files"))["files"]:
+            if not is_confined(file["path"]):
+                raise LabError(
+                    Fault.LAB, "bad-path", f"The lab offered {file['path']!r}, which leaves {folder}."
+                )
+            written.append(target := folder / file["path"])
+            _get(transport, route("jobs", job["id"], "files", *file["path"].split("/")), target)
+        written[0].write_text(json.dumps(job, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {error.filename or folder}: {error.strerror}. "
+            f"The lab still has the files: `nxlab fetch {job['id']} --out DIR`."
+        ) from error
+    return written
+
+
+def _get(transport: Transport, path: str, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name[:200]}.part")
+    try:
+        with transport.open("GET", path) as response, partial.open("wb") as out:
+            for chunk in response.iter_bytes():
+                out.write(chunk)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

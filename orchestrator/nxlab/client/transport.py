@@ -1,0 +1,162 @@
+"""HTTP to a lab, with every failure turned into a LabError."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from nxlab import __version__
+from nxlab.client import private
+from nxlab.documents.convert import error_from
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.home import Home
+
+Progress = Callable[[str], None]
+T = TypeVar("T")
+
+_TIMEOUT = httpx.Timeout(300, connect=10)
+_PASSING = ("unreachable", "database-away", "too-many-requests")
+
+
+def route(*parts: str) -> str:
+    """Users' text stays one segment of the path."""
+    return "/" + "/".join(
+        quote(part, safe="", errors="replace").replace(".", "%2E") or "%20" for part in parts
+    )
+
+
+class Transport:
+    def __init__(self, url: str | None, token: str | None, home: Home, on_notice: Progress) -> None:
+        self.home = None if url else home
+        self.location = url or str(home.root)
+        self._on_notice = on_notice
+        self._checked = False
+        if not url:
+            if sys.platform == "win32":
+                raise InputError(
+                    "A lab cannot run on Windows. Set NXLAB_URL and NXLAB_TOKEN to use a remote one."
+                )
+            # No TLS on a private socket, so no time is spent on loading certificates.
+            transport = httpx.HTTPTransport(uds=str(home.socket()), verify=False)
+            self._http = httpx.Client(transport=transport, base_url="http://nxlab/api/v1", timeout=_TIMEOUT)
+            return
+        if not (token or "").isascii() or not (token or "").strip().isprintable():
+            raise InputError("NXLAB_TOKEN holds characters that no token has. Copy it again.")
+        headers = {"Authorization": f"Bearer {token.strip()}"} if token and token.strip() else {}
+        try:
+            if httpx.URL(url).scheme not in ("http", "https"):
+                raise httpx.InvalidURL("it does not start with http:// or https://")
+            self._http = httpx.Client(base_url=url.rstrip("/") + "/api/v1", headers=headers, timeout=_TIMEOUT)
+        except httpx.InvalidURL as error:
+            raise InputError(f"NXLAB_URL is {url!r}: {error}. Write it as https://HOST:PORT.") from error
+
+    def close(self) -> None:
+        self._http.close()
+
+    def accept_outdated(self) -> None:
+        """Keeps a private coordinator from being replaced because lab.toml or nxlab has changed."""
+        self._checked = True
+
+    def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
+        params = {key: str(value) for key, value in query.items() if value is not None}
+        with self.open(method, path, params=params, **_json(body)) as response:
+            return self._parsed(response.read())
+
+    def call_streaming(self, path: str, body: object, progress: Progress | None) -> Any:
+        with self.open("POST", path, **_json(body)) as response:
+            for line in response.iter_lines():
+                message = self._parsed(line)
+                if "error" in message:
+                    raise error_from(message["error"])
+                if "result" in message:
+                    return message["result"]
+                if progress and "progress" in message:
+                    progress(message["progress"])
+        raise self._unreachable("it stopped before it had answered")
+
+    @contextmanager
+    def open(self, method: str, path: str, *, check: bool = True, **more: Any) -> Iterator[httpx.Response]:
+        self._ensure_running()
+        try:
+            with self._http.stream(method, path, **more) as response:
+                if check and not response.is_success:
+                    raise self._refusal(response)
+                yield response
+        except httpx.HTTPError as error:
+            raise self._unreachable(str(error) or type(error).__name__) from error
+
+    def patiently(self, action: Callable[[], T], patience_s: float) -> T:
+        """Rides out a restart of the lab. Only for what is safe to repeat."""
+        deadline = None
+        while True:
+            try:
+                return action()
+            except LabError as error:
+                deadline = deadline or time.monotonic() + patience_s
+                if error.code not in _PASSING or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+
+    def _ensure_running(self) -> None:
+        if self.home is None:
+            return
+        first, self._checked = not self._checked, True
+        if not private.is_running(self.home):
+            private.start(self.home)
+        elif first:
+            self._replace_if_outdated(self.home)
+
+    def _replace_if_outdated(self, home: Home) -> None:
+        info = self.patiently(lambda: self.call("GET", "/lab"), 10)
+        if (info["version"], info["settings_digest"]) == (__version__, home.settings_digest()):
+            return
+        if info["private"] and not info["busy"]:
+            self.call("POST", "/lab/stop")
+            private.wait_until_stopped(home)
+            private.start(home)
+        else:
+            cure = (
+                "`nxlab stop` applies the change; jobs resume."
+                if info["private"]
+                else "Restart `nxlab serve`."
+            )
+            self._on_notice(f"lab.toml or nxlab has changed since the coordinator started. {cure}")
+
+    def _parsed(self, text: bytes | str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise InputError(f"{self.location} does not answer as a lab does. Check NXLAB_URL.") from error
+
+    def _refusal(self, response: httpx.Response) -> LabError:
+        try:
+            return error_from(json.loads(response.read())["error"])
+        except (ValueError, KeyError, TypeError):
+            return self._unreachable(f"it answered {response.status_code} {response.reason_phrase}")
+
+    def _unreachable(self, why: str) -> LabError:
+        cure = (
+            f"{self.home.log} may say why."
+            if self.home
+            else "Check NXLAB_URL, and that `nxlab serve` is running."
+        )
+        if "CERTIFICATE_VERIFY_FAILED" in why:
+            return InputError(
+                f"{self.location} has a certificate that is not trusted. Set SSL_CERT_FILE to its CA's."
+            )
+        return LabError(Fault.LAB, "unreachable", f"Cannot reach the lab at {self.location}: {why}. {cure}")
+
+
+def _json(body: object) -> dict[str, Any]:
+    if body is None:
+        return {}
+    try:
+        content = json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError as error:
+        raise InputError("An argument is not valid text, or not a finite number. Type it again.") from error
+    return {"content": content, "headers": {"Content-Type": "application/json"}}

@@ -1,0 +1,179 @@
+"""Jobs, their runs and their attempts. Times are ISO 8601, in UTC."""
+
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+from nxlab.documents.export import ExportReport
+from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
+
+JobKind = Literal["run", "compare", "export"]
+JobState = Literal["queued", "running", "passed", "partial", "failed", "error", "cancelled"]
+RunState = Literal["queued", "running", "passed", "failed", "error", "cancelled", "not-run"]
+Verdict = Literal["regressed", "inconclusive", "improved", "same"]
+Conditions = dict[str, str | bool | int | float | None]
+UNFINISHED = ("queued", "running")
+
+
+class Error(TypedDict):
+    kind: Literal["input", "workload", "device", "host", "lab"]
+    code: str
+    message: str
+
+
+class RunDevice(TypedDict):
+    id: str
+    model: str | None
+    kind: str
+    virtual: bool
+    gpu: str | None
+    android: str | None
+    host: str
+
+
+class Attempt(TypedDict):
+    id: str
+    number: int
+    device: str
+    state: str
+    error: Error | None
+    started_at: str
+    released_at: str | None  # when the device was free again
+    finished_at: str | None
+
+
+class Provenance(TypedDict):
+    workload: str | None
+    toolchain: str | None
+    runner: str | None  # the SHA-256 of the APK that ran
+    runner_name: str | None
+    layer: str | None
+    firmware: str | None
+    vgfs: dict[str, str]
+
+
+class Measurement(TypedDict):
+    latency_ms: Latency | None
+    dispatches: list[DispatchTime]
+    compile_ms: float | None
+    session_memory_bytes: int | None
+    cycles: Cycles | None
+    outputs: Outputs
+    conditions: Conditions  # over the timed launches; where a number varied, its highest
+    launch_conditions: list[Conditions]
+    provenance: Provenance
+    notes: list[str]
+
+
+class LayerMove(TypedDict):
+    name: str
+    cycles_a: float | None
+    cycles_b: float | None
+    change: float
+
+
+class MetricVerdict(TypedDict):
+    device_model: str | None
+    virtual: bool
+    metric: Literal["latency", "cycles"]
+    verdict: Verdict
+    ratio: float | None  # B over A
+    interval: list[float | None]  # null where still unbounded
+    a: float | None
+    b: float | None
+    launches: int  # per side
+
+
+class Comparison(TypedDict):
+    a: Measurement
+    b: Measurement
+    results: list[MetricVerdict]
+    layers: list[LayerMove]
+
+
+class Run(Measurement):
+    """In a comparison, the measurement's keys are side B's."""
+
+    state: RunState
+    target: str
+    device: RunDevice | None
+    waiting: str | None  # why, while it is queued
+    attempts: list[Attempt]
+    error: Error | None
+    comparison: Comparison | None
+
+
+class JobSubject(TypedDict):
+    name: str
+    workload: str | None
+    input_shapes: dict[str, list[int]]
+    runner: str | None
+    export: ExportReport | None
+    notes: list[str]
+
+
+class Plan(TypedDict):
+    """The options with every default filled in."""
+
+    launches: int
+    repeat: int
+    warmup: int
+    timeout_s: float
+    capture: bool
+    statistics_mode: int
+    min_effect_percent: float
+    max_launches: int
+
+
+class JobSummary(TypedDict):
+    id: str
+    kind: JobKind
+    name: str
+    user: str
+    state: JobState
+    error: Error | None
+    verdict: Verdict | None
+    virtual: bool
+    labels: dict[str, str]
+    created_at: str
+    finished_at: str | None
+
+
+class Job(JobSummary):
+    schema_version: int
+    priority: int
+    published: str | None
+    subjects: list[JobSubject]
+    plan: Plan | None
+    runs: list[Run]
+    results: list[MetricVerdict]
+
+
+class JobList(TypedDict):
+    schema_version: int
+    jobs: list[JobSummary]
+
+
+class Event(TypedDict):
+    id: int
+    at: str
+    device: str | None
+    text: str
+
+
+class Events(TypedDict):
+    schema_version: int
+    state: JobState
+    finished: bool  # the job has ended and no event follows these
+    waiting: list[str]
+    events: list[Event]
+
+
+class JobFile(TypedDict):
+    path: str
+    size: int
+
+
+class JobFiles(TypedDict):
+    schema_version: int
+    files: list[JobFile]

@@ -1,0 +1,155 @@
+"""What clients send. Unknown keys are refused."""
+
+from typing import Annotated, Literal, NotRequired
+
+from annotated_types import Ge, Gt, Le, MaxLen, MinLen
+from typing_extensions import TypedDict
+
+from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
+
+MAX_VIRTUAL_DEVICES = 64
+YEAR_S = 366 * 86400
+
+Text = Annotated[str, MinLen(1), MaxLen(1000)]
+Seconds = Annotated[float, Gt(0), Le(YEAR_S)]
+Manifest = Annotated[dict[Text, Text], MaxLen(MAX_FILES)]  # relative path -> SHA-256 of an uploaded file
+
+
+class _Request(TypedDict):
+    pass
+
+
+class Upload(_Request):
+    name: Text
+    entry: Text
+    files: Manifest
+
+
+class UploadedFile(_Request):
+    name: Text
+    sha256: Text
+
+
+class Variation(_Request, total=False):
+    """How a subject is turned into a workload, and what runs it."""
+
+    precision: Literal["fp32", "int8"]
+    toolchain: Text
+    runner: Text
+    shapes: list[Text]
+
+
+class Subject(Variation, total=False):
+    """What to run: exactly one of `upload`, `published` and `job`."""
+
+    upload: Upload
+    published: Text  # NAME@TAG
+    job: Text
+    inputs: dict[str, UploadedFile]
+    replace: dict[str, UploadedFile]
+
+
+class Options(_Request, total=False):
+    device: Text
+    each: Literal["device", "model"]
+    virtual: Annotated[int, Ge(1), Le(MAX_VIRTUAL_DEVICES)]
+    priority: Annotated[int, Ge(-100), Le(100)]
+    queue_timeout_s: Seconds
+    launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]
+    repeat: Annotated[int, Ge(1), Le(MAX_ITERATIONS)]
+    warmup: Annotated[int, Ge(0), Le(MAX_ITERATIONS)]
+    timeout_s: Annotated[float, Gt(0), Le(MAX_TIMEOUT_S)]
+    capture: bool
+    statistics_mode: Literal[0, 1]
+    mlia: bool
+    require_check: bool
+    max_latency_ms: Annotated[float, Gt(0), Le(1e12)]
+    name: Text
+    publish: Text
+    labels: Annotated[dict[Text, Annotated[str, MaxLen(1000)]], MaxLen(50)]
+    min_effect_percent: Annotated[float, Gt(0), Le(50)]  # compare
+    max_launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]  # compare, per side
+    validate: bool  # export
+
+
+class JobRequest(_Request):
+    kind: NotRequired[Literal["run", "compare", "export"]]
+    subjects: Annotated[list[Subject], MinLen(1), MaxLen(2)]
+    options: NotRequired[Options]
+    request_id: NotRequired[Text]  # the same id from the same user gives the same job
+
+
+class RerunRequest(_Request, total=False):
+    missing: bool
+    request_id: Text
+
+
+class RunnerRequest(_Request):
+    name: NotRequired[Text]
+    apk: UploadedFile
+    layer: NotRequired[UploadedFile]
+
+
+class RunnerBuildRequest(_Request):
+    name: NotRequired[Text]
+    source: Text  # SHA-256 of an uploaded tar of the checkout
+    revision: NotRequired[Text]
+    image: Text
+    artifact: Text
+    command: Annotated[list[str], MinLen(1)]
+    layer: NotRequired[UploadedFile]
+    sdk: NotRequired[Text]  # a folder on the Docker engine's host
+    network: NotRequired[bool]
+
+
+class AnalyzeRequest(_Request):
+    files: Manifest
+    vgfs: NotRequired[list[UploadedFile]]
+    mlia: NotRequired[bool]
+
+
+class InspectRequest(_Request, total=False):
+    job: Text
+    files: Manifest
+
+
+class TagRequest(_Request, total=False):
+    add: list[Text]
+    remove: list[Text]
+
+
+class DrainRequest(_Request, total=False):
+    reason: Text
+
+
+class ReserveRequest(_Request):
+    device: Text  # an id or a selector
+    seconds: Seconds
+
+
+class VirtualRequest(_Request):
+    count: Annotated[int, Ge(1), Le(MAX_VIRTUAL_DEVICES)]
+    model: NotRequired[Text]
+    script: NotRequired[dict[str, float]]  # seeded, scripted timings
+
+
+class FaultRequest(_Request):
+    kind: Text
+
+
+class TokenRequest(_Request):
+    name: Text
+    role: NotRequired[Literal["viewer", "submitter", "admin"]]
+
+
+class GcRequest(_Request, total=False):
+    keep_days: Annotated[float, Ge(0), Le(100_000)]
+    dry_run: bool
+
+
+class BlobsRequest(_Request):
+    hashes: Annotated[list[Text], MaxLen(MAX_FILES)]
+
+
+# Read by pydantic through every subclass; set here so that clients need not import pydantic.
+_Request.__pydantic_config__ = {"extra": "forbid"}  # type: ignore[attr-defined]

@@ -1,0 +1,142 @@
+"""Results in words, the same in the terminal, in reports and on pages."""
+
+from nxlab.documents.export import ExportedTensor, OutputDifference
+from nxlab.documents.jobs import Conditions, LayerMove, Measurement, MetricVerdict, Run
+from nxlab.documents.results import Cycles, Latency, OutputCheck
+from nxlab.limits import in_units
+
+VIRTUAL_NOTICE = "Virtual device: outputs are real, times are emulated and cycles are synthetic."
+HOST_NOTICE = "Host device: outputs are real, and times are those of the emulation layer, not of an NX."
+
+_CONFIRMATIONS = {
+    "confirmed": "equal to MLIA's",
+    "confirmed-earlier": "decoder confirmed by MLIA on an earlier capture",
+    "disagreed": "MLIA's figure; nxlab's decoder disagreed",
+    "unconfirmed": "not confirmed by MLIA",
+}
+
+
+def ms(value: float) -> str:
+    return f"{value:,.0f} ms" if value >= 1000 else f"{value:#.4g} ms"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def run_name(run: Run) -> str:
+    device = run["device"]
+    if device is None:
+        return run["target"]
+    traits = [device["model"] or "unknown model", *(["virtual"] if device["virtual"] else [])]
+    return f"{device['id']} ({', '.join(traits)})"
+
+
+def notices(runs: list[Run]) -> list[str]:
+    kinds = {run["device"]["kind"] for run in runs if run["device"] and run["latency_ms"]}
+    return [notice for kind, notice in (("virtual", VIRTUAL_NOTICE), ("host", HOST_NOTICE)) if kind in kinds]
+
+
+def latency(value: Latency) -> str:
+    spread = value["spread_percent"]
+    over = count(len(value["samples"]), "launch")
+    variation = f"{over}, so no spread" if spread is None else f"± {spread:.1f} % over {over}"
+    return f"{ms(value['median'])} {value['source']} ({variation}; p95 {ms(value['p95'])})"
+
+
+def cycles(value: Cycles) -> str:
+    return f"{value['total']:,.0f} {value['source']} (mode {value['mode']}, {_CONFIRMATIONS[value['confirmation']]})"
+
+
+def output_state(result: Measurement) -> str:
+    passed, checks = result["outputs"]["passed"], result["outputs"]["checks"]
+    if passed is None:
+        return "partly unchecked" if any(check["passed"] for check in checks) else "unchecked"
+    return "correct" if passed else "WRONG"
+
+
+def output_check(check: OutputCheck) -> str:
+    return f"{check['name']}: {check['message']}"
+
+
+def start_up(result: Measurement) -> str | None:
+    compile_ms, memory = result["compile_ms"], result["session_memory_bytes"]
+    parts = [
+        *([f"compile {ms(compile_ms)}"] if compile_ms is not None else []),
+        *([f"session memory {in_units(memory)}"] if memory is not None else []),
+    ]
+    return ", ".join(parts) or None
+
+
+def conditions(values: Conditions) -> str:
+    def spelt(value: object) -> str:
+        return (
+            ("yes" if value else "no")
+            if isinstance(value, bool)
+            else f"{value:g}"
+            if isinstance(value, float)
+            else str(value)
+        )
+
+    known = [f"{key}={spelt(value)}" for key, value in values.items() if value is not None]
+    unknown = [key for key, value in values.items() if value is None]
+    return ", ".join(known) + (f"; unknown: {', '.join(unknown)}" if unknown else "")
+
+
+def change(ratio: float | None) -> str:
+    return "?" if ratio is None else f"{100 * (ratio - 1):+.1f} %"
+
+
+def interval(result: MetricVerdict) -> str:
+    low, high = result["interval"]
+    return "too few launches" if low is None or high is None else f"{change(low)} to {change(high)}"
+
+
+def metric_name(result: MetricVerdict) -> str:
+    label = " (emulated)" if result["metric"] == "latency" else " (synthetic)"
+    return result["metric"] + (label if result["virtual"] else "")
+
+
+def metric_value(result: MetricVerdict, value: float | None) -> str:
+    return "-" if value is None else ms(value) if result["metric"] == "latency" else f"{value:,.0f}"
+
+
+def verdict_row(result: MetricVerdict) -> list[str]:
+    """Under VERDICT_HEADERS."""
+    a, b = metric_value(result, result["a"]), metric_value(result, result["b"])
+    return [
+        metric_name(result),
+        result["verdict"],
+        a,
+        b,
+        change(result["ratio"]),
+        interval(result),
+        str(result["launches"]),
+    ]
+
+
+def move_row(move: LayerMove) -> list[str]:
+    """Under MOVE_HEADERS."""
+    a, b = ("-" if value is None else f"{value:,.0f}" for value in (move["cycles_a"], move["cycles_b"]))
+    return [a, b, f"{move['change']:+,.0f}", move["name"]]
+
+
+VERDICT_HEADERS = ["metric", "verdict", ">A", ">B", ">change", "99 % interval", ">launches each"]
+MOVE_HEADERS = [">cycles A", ">cycles B", ">change", "layer"]
+
+
+def tensor(value: ExportedTensor) -> str:
+    parts = [f"{value['dtype']} {value['shape']}", value["layout"], f"VGF position {value['vgf_position']}"]
+    if value["scale"] is not None:
+        parts += [f"scale {value['scale']:.6g}", f"zero point {value['zero_point']}"]
+    return f"{value['name']} = {value['file']}: " + ", ".join(part for part in parts if part)
+
+
+def differences(values: list[OutputDifference]) -> str:
+    def number(value: float | None, form: str) -> str:
+        return "undefined" if value is None else format(value, form)
+
+    return "; ".join(
+        f"{one['uid']}: cosine {number(one['cosine'], '.5f')}, max error {number(one['max_error'], '.3g')}"
+        for one in values
+    )

@@ -1,0 +1,161 @@
+"""Watches one host: lists its devices, probes them, and cleans up after interrupted work."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+import sqlalchemy as sa
+
+from nxlab.errors import LabError
+from nxlab.fleet import records
+from nxlab.fleet.hosts import Host
+from nxlab.scheduling.health import Condition, HealthPolicy
+from nxlab.store.database import Database
+from nxlab.store.schema import next_fence
+from nxlab.store.tables import Row, devices, hosts, lab
+from nxlab_agent.adb import Listing, cure_for
+
+_log = logging.getLogger(__name__)
+_SWEEP_S = 2
+_UNWELL_PROBE_S = 3
+_RECONNECT_S = 10
+_PROBES_AT_ONCE = 8
+
+
+class Monitor:
+    def __init__(
+        self, host: Host, database: Database, policy: HealthPolicy, on_change: Callable[[], None]
+    ) -> None:
+        self.host = host
+        self.problem: str | None = None
+        self.wake = threading.Event()
+        self._database = database
+        self._policy = policy
+        self._on_change = on_change
+        self._sweeping = threading.Lock()
+        self._pool = ThreadPoolExecutor(_PROBES_AT_ONCE, thread_name_prefix=f"probe-{host.name}")
+        self._pending: dict[str, Future[None]] = {}
+        self._seen: dict[str, tuple[Listing, float]] = {}  # as each serial was listed at its last probe
+        self._reconnecting: Future[None] | None = None
+        self._reconnected_at = 0.0
+
+    def run(self, leading: Callable[[], bool], stop: threading.Event) -> None:
+        threading.Thread(
+            target=self._watch, args=(stop,), daemon=True, name=f"watch-{self.host.name}"
+        ).start()
+        while not stop.is_set():
+            self.wake.clear()
+            try:
+                if leading():
+                    self._sweep(wanted=False)
+            except Exception:
+                _log.exception("Could not look at host %s", self.host.name)
+            self.wake.wait(_SWEEP_S)
+
+    def refresh(self, *, wanted: bool) -> None:
+        """Looks now, and returns when the probes that were due have been recorded."""
+        wait(self._sweep(wanted=wanted))
+
+    def _watch(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                self.host.watch(self.wake.set, stop)
+            except LabError:
+                self.wake.set()  # the sweep finds out why
+            stop.wait(_SWEEP_S if self.problem is None else _RECONNECT_S)
+
+    def _sweep(self, *, wanted: bool) -> list[Future[None]]:
+        with self._sweeping:
+            # Read before listing, so that a device which appears in between is not taken for gone.
+            with self._database.read() as connection:
+                rows = connection.execute(sa.select(devices).where(devices.c.host == self.host.name)).all()
+                known = connection.execute(sa.select(hosts).where(hosts.c.name == self.host.name)).first()
+            try:
+                listings, self.problem = {one.serial: one for one in self.host.listings(wanted=wanted)}, None
+            except LabError as error:
+                listings, self.problem = {}, error.message
+            reason = "not connected" if self.problem is None else f"its host {self.host.name} is down"
+            lost = [row for row in rows if row.serial not in listings]
+            newly_lost = [row for row in lost if (row.condition, row.reason) != (Condition.OFFLINE, reason)]
+            if newly_lost or known is None or known.reason != self.problem:
+                with self._database.write() as connection:
+                    records.host_state(connection, self.host, self.problem)
+                    for row in newly_lost:
+                        records.gone(connection, row, reason)
+            self._seen = {serial: seen for serial, seen in self._seen.items() if serial in listings}
+            self._pending = {serial: probe for serial, probe in self._pending.items() if not probe.done()}
+            by_serial = {row.serial: row for row in rows}
+            for serial, listing in listings.items():
+                if serial not in self._pending and self._is_due(listing, by_serial.get(serial)):
+                    self._seen[serial] = listing, time.monotonic()
+                    self._pending[serial] = self._pool.submit(self._look, listing)
+            if self.problem is None:
+                self._reconnect([row.serial for row in lost], list(listings))
+            return list(self._pending.values())
+
+    def _is_due(self, listing: Listing, row: Row | None) -> bool:
+        if row is not None and row.attempt_id is not None:
+            return False
+        listed_as, probed_at = self._seen.get(listing.serial, (None, 0.0))
+        if listed_as != listing or (row is not None and row.probed_at is None):
+            return True
+        age_s = time.monotonic() - probed_at
+        well = row is not None and row.condition == Condition.READY and not _has_lapsed(row)
+        return age_s >= min(
+            self._policy.probe_interval_s, self._policy.probe_interval_s if well else _UNWELL_PROBE_S
+        )
+
+    def _reconnect(self, lost: list[str], listed: list[str]) -> None:
+        idle = self._reconnecting is None or self._reconnecting.done()
+        if idle and time.monotonic() - self._reconnected_at >= _RECONNECT_S:
+            self._reconnected_at = time.monotonic()
+            self._reconnecting = self._pool.submit(self.host.reconnect, lost, listed)
+
+    def _look(self, listing: Listing) -> None:
+        try:
+            if listing.state != "device":
+                cure = cure_for(listing.state)
+                self._unreachable(
+                    listing.serial, cure or f"adb lists it as {listing.state}", person=bool(cure)
+                )
+                return
+            try:
+                if self._probe_and_clean(listing.serial):
+                    self._probe_and_clean(listing.serial)
+            except LabError as error:
+                self._unreachable(listing.serial, error.message, person=error.needs_person)
+            self._on_change()
+        except Exception:
+            _log.exception("Could not probe %s on %s", listing.serial, self.host.name)
+
+    def _unreachable(self, serial: str, reason: str, *, person: bool) -> None:
+        condition = Condition.NEEDS_ATTENTION if person else Condition.OFFLINE
+        with self._database.write() as connection:
+            records.unreachable(connection, self.host, serial, condition, reason)
+
+    def _probe_and_clean(self, serial: str) -> bool:
+        """Returns whether it changed the device."""
+        driver = self.host.driver(serial)
+        probe = driver.probe()
+        with self._database.write() as connection:
+            row = records.probed(connection, self.host, serial, probe, self._policy)
+            if row is None or row.condition == Condition.IN_USE_ELSEWHERE or not probe.health.booted:
+                return False
+            ours = probe.health.lock_epoch == connection.scalar(sa.select(lab.c.epoch))
+            # Taken while the device is unleased, so it is below the fence of any later attempt.
+            fence = next_fence(connection) if probe.health.dirty or ours else None
+        if fence is not None:
+            driver.recover(fence)
+        elif row.reservation and row.reservation["expires_at"] <= time.time():
+            if row.reservation["snapshot"] is not None:
+                driver.restore(row.reservation["snapshot"])
+            with self._database.write() as connection:
+                records.end_reservation(connection, row.id, row.reservation["id"])
+        return fence is not None
+
+
+def _has_lapsed(row: Row) -> bool:
+    ends = (row.quarantine_until, row.attention_until, row.reservation and row.reservation["expires_at"])
+    return any(end is not None and end <= time.time() for end in ends)

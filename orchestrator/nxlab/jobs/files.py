@@ -1,0 +1,77 @@
+"""A job's files, under the names that `--out` and `nxlab fetch` give them."""
+
+import re
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from nxlab.jobs import library
+from nxlab.jobs.confirmation import MLIA_REPORT
+from nxlab.jobs.lab import Lab
+from nxlab.jobs.session import attempt_folder
+from nxlab.jobs.sides import Side, sides_of
+from nxlab.store.artifacts import files_under
+from nxlab.store.tables import Row, attempts
+from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS
+
+# Each name stands for its parts, joined in order; only the device log has more than one.
+Files = dict[str, list[Path]]
+
+
+def of_job(lab: Lab, job: Row) -> Files:
+    sides, files = sides_of(job), {}
+    prefixes = ["a/", "b/"] if len(sides) == 2 else [""]
+    for prefix, side in zip(prefixes, sides, strict=True):
+        files |= {
+            prefix + name: [path] for name, path in _of_side(lab, side, whole=job.kind == "export").items()
+        }
+    with lab.database.read() as connection:
+        ended = sa.select(attempts).where(attempts.c.job_id == job.id, attempts.c.finished_at.is_not(None))
+        rows = connection.execute(ended.order_by(attempts.c.number)).all()
+    last = {attempt.run_id: attempt.id for attempt in rows}
+    for attempt in rows:
+        base = (
+            f"{attempt.device['id']}/"
+            if last[attempt.run_id] == attempt.id
+            else f"earlier-attempts/{attempt.id}/"
+        )
+        launches = sorted(filter(Path.is_dir, attempt_folder(lab, attempt).glob("batch-*/*")), key=_in_order)
+        for prefix in prefixes:
+            own = [folder for folder in launches if folder.name.startswith(prefix.replace("/", "-"))]
+            files |= {base + prefix + name: parts for name, parts in _of_launches(own).items()}
+    return files
+
+
+def _of_side(lab: Lab, side: Side, *, whole: bool) -> dict[str, Path]:
+    exported = {name: lab.blobs.path(sha256) for name, sha256 in side.export_files.items()}
+    if whole:
+        return exported
+    files = {f"export/{name}": path for name, path in exported.items()}
+    if side.workload is not None:
+        workload = library.get(lab, side.workload)
+        files |= {name: workload.files[name].path for name in workload.info.vgfs}
+    return files
+
+
+def _of_launches(launches: list[Path]) -> Files:
+    """The first outputs and the confirmed capture stand on top; any others stay with their launch."""
+    captures = [folder for folder in launches if (folder / CAPTURE).is_dir()]
+    on_top = {
+        OUTPUTS: next((folder for folder in launches if (folder / OUTPUTS).is_dir()), None),
+        CAPTURE: max(captures, key=lambda folder: (folder / MLIA_REPORT).exists(), default=None),
+    }
+    files: Files = {}
+    for folder in launches:
+        for name, path in files_under(folder).items():
+            if name == DEVICE_LOG:
+                files.setdefault(name, []).append(path)
+            elif name == MLIA_REPORT or on_top.get(name.partition("/")[0]) == folder:
+                files[name] = [path]
+            else:
+                files[f"launches/{folder.name}/{name}"] = [path]
+    return files
+
+
+def _in_order(folder: Path) -> tuple[int, float]:
+    number = re.search(r"\d+$", folder.name)
+    return int(folder.parent.name.removeprefix("batch-")), int(number[0]) if number else float("inf")

@@ -1,0 +1,120 @@
+"""The background work of a coordinator."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from nxlab.documents.convert import error_document
+from nxlab.documents.jobs import UNFINISHED
+from nxlab.errors import Fault, LabError
+from nxlab.jobs import execution, lifecycle, matcher, retention, settlement, waiting, webhook, workflows
+from nxlab.jobs.lab import Lab
+from nxlab.jobs.membership import Membership
+from nxlab.jobs.queue import ATTEMPT, PREPARE
+from nxlab.store.database import UNAVAILABLE
+from nxlab.store.tables import attempts, devices, jobs
+
+_log = logging.getLogger(__name__)
+_HOUR_S = 3600
+_JOURNAL_GAP_S = 0.1
+
+
+class Worker:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._membership = Membership(lab)
+
+    def start(self) -> None:
+        lab, membership = self._lab, self._membership
+        lab.queue.configure(membership.id)
+        workflows.register(lab)
+        if lab.database.shared:
+            membership.beat()
+            self._every(min(1, lab.settings.scheduling.worker_timeout_s / 5), membership.beat)
+        lab.queue.launch()
+        lab.fleet.start(lambda: membership.leading, lab.stopping)
+        self._every(1, lambda: matcher.match(lab), wake=lab.rematch)
+        self._every(60, self._flush_journal, wake=lab.journal.pending)
+        self._every(0.5, lab.cancels.poll)
+        if lab.database.shared:
+            self._every(3, membership.adopt_orphans, leader_only=True)
+        for chore in (lambda: waiting.expire(lab), lambda: webhook.deliver(lab), *lab.chores):
+            self._every(1, chore, leader_only=True)
+        self._every(60, self._end_abandoned, leader_only=True)
+        self._every(_HOUR_S, self._tidy, leader_only=True)
+
+    def stop(self) -> None:
+        """Attempts in flight go on by themselves on their phones, and are picked up again by the next worker."""
+        self._lab.stopping.set()
+        try:
+            self._lab.journal.flush()
+            self._membership.leave()
+        except UNAVAILABLE:
+            _log.warning("Stopped without reaching the database")
+        self._lab.mlia.close()
+
+    def is_needed(self) -> bool:
+        """Whether a private coordinator has a reason to stay."""
+        if self._lab.has_unfinished_jobs():
+            return True
+        with self._lab.database.read() as connection:
+            reserved = connection.scalar(sa.select(devices.c.id).where(devices.c.reservation.is_not(None)))
+            return reserved is not None or any(reason(connection) for reason in self._lab.stay_up)
+
+    def _every(
+        self,
+        period_s: float,
+        action: Callable[[], object],
+        *,
+        wake: threading.Event | None = None,
+        leader_only: bool = False,
+    ) -> None:
+        def loop() -> None:
+            while not self._lab.stopping.is_set():
+                if wake is not None:
+                    wake.clear()
+                try:
+                    if self._membership.leading or not leader_only:
+                        action()
+                except UNAVAILABLE as error:
+                    _log.warning("The database is not available: %s", getattr(error, "orig", error))
+                except Exception:
+                    _log.exception("Background work failed")
+                (wake or self._lab.stopping).wait(period_s)
+
+        threading.Thread(target=loop, daemon=True).start()
+
+    def _flush_journal(self) -> None:
+        self._lab.journal.flush()
+        time.sleep(_JOURNAL_GAP_S)
+
+    def _tidy(self) -> None:
+        self._lab.queue.prune(_HOUR_S)
+        retention.collect(self._lab, self._lab.settings.storage.keep_days, dry_run=False)
+
+    def _end_abandoned(self) -> None:
+        """A workflow that died of a bug must not hold its phone, or its job, for ever."""
+        lab = self._lab
+        open_attempts = sa.select(attempts).where(attempts.c.state.in_(("running", "judging")))
+        unprepared = sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), jobs.c.plan.is_(None))
+        with lab.database.read() as connection:
+            attempt_ids = {row.id for row in connection.execute(open_attempts)}
+            job_ids = set(connection.scalars(unprepared))
+        # Read after the rows: whatever ends in between is found ended below.
+        attempt_ids -= lab.queue.live_arguments(ATTEMPT)
+        job_ids -= lab.queue.live_arguments(PREPARE)
+        if not attempt_ids and not job_ids:
+            return
+        error = LabError(
+            Fault.LAB, "abandoned", "nxlab lost track of this work. The coordinator's log has the cause."
+        )
+        with lab.database.write() as connection:
+            for attempt in connection.execute(open_attempts.where(attempts.c.id.in_(attempt_ids))).all():
+                execution.release(lab, connection, attempt, attempt.fence, error)
+            for attempt in connection.execute(open_attempts.where(attempts.c.id.in_(attempt_ids))).all():
+                settlement.conclude(lab, connection, attempt, None, error)
+            for job_id in connection.scalars(unprepared.where(jobs.c.id.in_(job_ids))).all():
+                lifecycle.end_job(lab, connection, job_id, "error", error_document(error))

@@ -1,0 +1,97 @@
+"""Which devices a run may use."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from nxlab.errors import InputError
+from nxlab.userfiles import did_you_mean
+
+KEYS = ("id", "model", "gpu", "android", "host", "tag", "kind")
+KINDS = ("android", "virtual", "host")
+
+Traits = Mapping[str, Sequence[str]]  # a device's values for each key; none where unknown
+
+
+@dataclass(frozen=True)
+class Term:
+    key: str
+    pattern: str
+    negated: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.key}{'!=' if self.negated else '='}{self.pattern}"
+
+    def holds(self, traits: Traits) -> bool:
+        return any(_like(value, self.pattern) for value in traits[self.key]) != self.negated
+
+
+def _like(value: str, pattern: str) -> bool:
+    value, pattern = value.casefold(), pattern.casefold()
+    return value == pattern or fnmatchcase(value, pattern)
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(selector: str) -> tuple[Term, ...]:
+    terms = [_term(part.strip(), selector) for part in selector.split(",") if part.strip()]
+    asked = any(term.key in ("kind", "id") for term in terms)
+    return tuple(terms) if asked else (*terms, Term("kind", "android"))
+
+
+def _term(text: str, selector: str) -> Term:
+    def refuse(why: str) -> InputError:
+        return InputError(f"In the device selector {selector!r}, {why}", "bad-selector")
+
+    left, equals, pattern = text.partition("=")
+    if not equals:
+        raise refuse(f"{text!r} is not KEY=VALUE or KEY!=VALUE. For one device, write id={text}.")
+    key, pattern = left.strip().removesuffix("!").strip().lower(), pattern.strip()
+    if key not in KEYS:
+        raise refuse(f"{key!r} is not a key.{did_you_mean(key, KEYS)} The keys are {', '.join(KEYS)}.")
+    if not pattern or pattern.startswith("="):
+        raise refuse(f"{text!r} needs one = and then a value.")
+    if key == "kind" and not any(_like(kind, pattern) for kind in KINDS):
+        raise refuse(
+            f"{pattern!r} is not a kind.{did_you_mean(pattern, KINDS)} The kinds are {', '.join(KINDS)}."
+        )
+    return Term(key, pattern, negated=left.strip().endswith("!"))
+
+
+@dataclass(frozen=True)
+class Target:
+    """A selector, narrowed for `--each` to exactly one device, or to one model and kind."""
+
+    selector: str = ""
+    id: str | None = None
+    model: str | None = None
+    kind: str | None = None
+
+    def mismatch(self, traits: Traits) -> str | None:
+        """Why the device does not match, or None if it does."""
+        for key, wanted in (("id", self.id), ("model", self.model), ("kind", self.kind)):
+            if wanted is not None and wanted not in traits[key]:
+                return f"its {key} is not {wanted}"
+        for term in parse(self.selector):
+            if not term.holds(traits):
+                values = ", ".join(traits[term.key])
+                return f"its {term.key} is {values}" if values else f"it has no known {term.key}"
+        return None
+
+    def matches(self, traits: Traits) -> bool:
+        return self.mismatch(traits) is None
+
+    def __str__(self) -> str:
+        if self.id is not None:
+            return f"id={self.id}"
+        terms = ",".join(map(str, parse(self.selector)))
+        return terms if self.model is None else f"model={self.model},{terms}"
+
+    def encode(self) -> str:
+        return json.dumps([self.selector, self.id, self.model, self.kind])
+
+    @staticmethod
+    @functools.lru_cache(maxsize=4096)
+    def decode(text: str) -> "Target":
+        return Target(*json.loads(text))

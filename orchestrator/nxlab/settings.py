@@ -1,0 +1,118 @@
+"""lab.toml. Every setting is optional."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+
+from nxlab.home import Home
+from nxlab.scheduling.health import HealthPolicy
+from nxlab.toolchains.export import ExportLimits, ToolchainSettings
+from nxlab.toolchains.images import BuildSettings
+from nxlab.userfiles import load_toml
+from nxlab_agent.contract import Policy
+
+LOCAL_HOST = "local"
+VIRTUAL_HOST = "virtual"
+OWN_MACHINE = "coordinator"
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def _default_adb_port() -> int:
+    port = os.environ.get("ANDROID_ADB_SERVER_PORT", "")
+    return int(port) if port.isdecimal() else 5037
+
+
+class LocalSettings(Section):
+    enabled: bool = True
+    adb_port: Port = Field(default_factory=_default_adb_port)
+    start_server: bool = True
+    wireless: list[str] = []
+
+
+class HostSettings(Section):
+    ssh: str
+    adb_port: Port = 5037
+    identity_file: Path | None = None
+    known_hosts: Path | None = None
+    ssh_config: Path | None = None
+    wireless: list[str] = []
+
+
+class PhoneSettings(Section):
+    cache_mb: int = Field(Policy.cache_cap_kib // 1024, ge=1, le=1_000_000)
+    cooling_s: int = Field(Policy.cooling_deadline_s, ge=0, le=86400)
+    max_redos: int = Field(Policy.max_redos, ge=0, le=100)
+    allow_uninstall: bool = False
+    allow_reboot: bool = False
+
+    def policy(self) -> Policy:
+        return Policy(
+            self.cache_mb * 1024, self.cooling_s, self.max_redos, self.allow_uninstall, self.allow_reboot
+        )
+
+
+class SchedulingSettings(Section):
+    max_attempts: int = Field(3, ge=1)
+    ageing_s: float = Field(300, gt=0)
+    queue_timeout_s: float = Field(86400, gt=0)
+    retry_wait_s: float = Field(120, gt=0)
+    worker_timeout_s: float = Field(15, ge=2)
+
+
+class StorageSettings(Section):
+    artifacts: Path = Path("artifacts")
+    keep_days: float = Field(90, gt=0)
+    min_free_mb: int = Field(512, ge=0)
+
+
+class WebhookSettings(Section):
+    url: Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]
+    format: Literal["json", "slack"] = "json"
+
+
+class ServerSettings(Section):
+    public_url: str | None = None
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    idle_exit_s: float = Field(900, gt=0)
+
+
+class Settings(Section):
+    host_device: bool | None = None  # unset: on for a private lab, off under `nxlab serve`
+    local: LocalSettings = Field(default_factory=LocalSettings)
+    hosts: dict[str, HostSettings] = {}
+    phones: PhoneSettings = PhoneSettings()
+    health: HealthPolicy = HealthPolicy()
+    scheduling: SchedulingSettings = SchedulingSettings()
+    storage: StorageSettings = StorageSettings()
+    webhook: WebhookSettings | None = None
+    server: ServerSettings = ServerSettings()
+    build: BuildSettings = Field(default_factory=BuildSettings)
+    export: ExportLimits = Field(default_factory=ExportLimits)
+    toolchains: dict[str, ToolchainSettings] = {}
+
+    @field_validator("hosts")
+    @classmethod
+    def _check_host_names(cls, hosts: dict[str, HostSettings]) -> dict[str, HostSettings]:
+        for name in hosts:
+            if name in (LOCAL_HOST, VIRTUAL_HOST, OWN_MACHINE):
+                raise ValueError(f"nxlab uses the host name {name!r} itself; choose another")
+            if not name.isascii() or not name.replace("-", "").replace("_", "").replace(".", "").isalnum():
+                raise ValueError(f"the host name {name!r} may hold only letters, digits, '.', '-' and '_'")
+        return hosts
+
+
+def load(home: Home) -> Settings:
+    return load_toml(home.settings, Settings) if home.settings.exists() else Settings()
+
+
+def resolve(home: Home, path: Path) -> Path:
+    """A path in lab.toml is relative to that file."""
+    return home.root / path.expanduser()

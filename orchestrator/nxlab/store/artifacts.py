@@ -1,0 +1,51 @@
+"""The artifact folder, which all the workers of a lab share."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nxlab.errors import Fault, LabError
+from nxlab.store.blobs import Blobs
+
+_MIB = 1024**2
+
+
+class Artifacts:
+    def __init__(self, root: Path, min_free_mb: int) -> None:
+        self.root = root
+        self.jobs = root / "jobs"
+        self.exports = root / "exports"
+        self.scratch_root = root / "scratch"
+        self._min_free_bytes = min_free_mb * _MIB
+        for folder in (self.jobs, self.exports, self.scratch_root):
+            folder.mkdir(parents=True, exist_ok=True)
+        self.blobs = Blobs(root / "blobs", self.scratch_root)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A temporary folder on the same file system, so that a rename out of it is atomic."""
+        with tempfile.TemporaryDirectory(dir=self.scratch_root, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
+
+    def require_room(self, size: int = 0) -> None:
+        """Refuses new work early, leaving a margin in which work in flight can finish."""
+        free = self.free_bytes()
+        if free - size < self._min_free_bytes:
+            raise disk_full(
+                f"{free // _MIB} MB are free and {(self._min_free_bytes + size) // _MIB} MB are needed"
+            )
+
+
+def disk_full(detail: str) -> LabError:
+    return LabError(
+        Fault.LAB, "lab-disk-full", f"The lab's disk is full: {detail}. Run `nxlab gc`, or free some space."
+    )
+
+
+def files_under(folder: Path) -> dict[str, Path]:
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}

@@ -1,0 +1,28 @@
+"""Running totals for metrics, changed in the same transaction as the thing they count."""
+
+import json
+import math
+
+import sqlalchemy as sa
+
+from nxlab.store.database import upsert
+from nxlab.store.tables import counters
+
+BUCKETS_S = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, math.inf)
+
+
+def add(connection: sa.Connection, name: str, amount: float = 1, **labels: str) -> None:
+    values = {"name": name, "labels": json.dumps(labels, sort_keys=True), "value": amount}
+    upsert(connection, counters, values, {"value": counters.c.value + amount})
+
+
+def observe(connection: sa.Connection, stage: str, seconds: float) -> None:
+    """One stage duration. Buckets are stored apart; their reader accumulates them."""
+    bucket = next(bound for bound in BUCKETS_S if seconds <= bound)
+    add(connection, "stage_bucket", stage=stage, le=str(float(bucket)))
+    add(connection, "stage_seconds", max(seconds, 0), stage=stage)
+
+
+def read(connection: sa.Connection, name: str) -> list[tuple[dict[str, str], float]]:
+    rows = connection.execute(sa.select(counters).where(counters.c.name == name).order_by(counters.c.labels))
+    return [(json.loads(row.labels), row.value) for row in rows]

@@ -1,0 +1,103 @@
+"""The database: SQLite in WAL mode, or PostgreSQL. Writers take turns on both, so both behave alike."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from nxlab.errors import InputError
+
+_WRITER_LOCK = 0x6E786C6162
+_WAIT_S = 60
+# A worker frozen inside a transaction would otherwise block all the others.
+_IDLE_TRANSACTION_MS = 15_000
+
+# The database is away or full; the same call may work later.
+UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
+
+
+class Database:
+    def __init__(self, url: str | None, default_file: Path) -> None:
+        self.url = _parse(url) if url else sa.URL.create("sqlite", database=str(default_file))
+        self.shared = self.url.get_backend_name() == "postgresql"
+        if self.shared:
+            options = f"-c idle_in_transaction_session_timeout={_IDLE_TRANSACTION_MS}"
+            self.engine = self._readers = sa.create_engine(
+                self.url,
+                pool_size=10,
+                max_overflow=20,
+                pool_timeout=_WAIT_S,
+                pool_pre_ping=True,
+                connect_args={"connect_timeout": 10, "options": options},
+            )
+        else:
+            # One writing connection: queueing for it is far quicker than SQLite's sleep and retry.
+            self.engine = _sqlite(self.url, connections=1)
+            self._readers = _sqlite(self.url, connections=8)
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction that excludes all other writers. Never nest it, and do nothing slow inside."""
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql(
+                f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})" if self.shared else "BEGIN IMMEDIATE"
+            )
+            yield connection
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """One consistent view."""
+        with self._readers.connect() as connection:
+            connection.exec_driver_sql(
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY" if self.shared else "BEGIN"
+            )
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+        self._readers.dispose()
+
+
+def upsert(
+    connection: sa.Connection,
+    table: sa.Table,
+    values: Mapping[str, Any],
+    update: Mapping[str, Any] | None = None,
+) -> None:
+    """Inserts the row or, where its primary key exists, applies `update` (by default, `values`)."""
+    insert = postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+    statement = insert.values(values).on_conflict_do_update(
+        index_elements=list(table.primary_key), set_=dict(update or values)
+    )
+    connection.execute(statement)
+
+
+def _parse(text: str) -> sa.URL:
+    cure = "Write it as postgresql://USER:PASSWORD@HOST/DATABASE, or unset it to use SQLite."
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError) as error:
+        raise InputError(f"NXLAB_DATABASE_URL is not a URL. {cure}") from error
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and url.database:
+        return url
+    raise InputError(f"NXLAB_DATABASE_URL names {url.get_backend_name()}, which nxlab cannot use. {cure}")
+
+
+def _sqlite(url: sa.URL, connections: int) -> sa.Engine:
+    engine = sa.create_engine(
+        url, pool_size=connections, max_overflow=0, pool_timeout=_WAIT_S, connect_args={"timeout": _WAIT_S}
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.isolation_level = "IMMEDIATE"
+        connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA foreign_keys=ON")
+
+    return engine

@@ -1,0 +1,21 @@
+"""The webhook's outbox. A matter is told once, until it is over."""
+
+import time
+
+import sqlalchemy as sa
+
+from nxlab.store.tables import notices
+
+
+def post(connection: sa.Connection, key: str, event: str, text: str, **details: object) -> None:
+    if connection.scalar(sa.select(notices.c.id).where(notices.c.key == key)) is None:
+        now = time.time()
+        connection.execute(
+            notices.insert().values(
+                key=key, event=event, text=text, details=details, created_at=now, due_at=now
+            )
+        )
+
+
+def close(connection: sa.Connection, key: str) -> None:
+    connection.execute(notices.update().where(notices.c.key == key).values(key=None))

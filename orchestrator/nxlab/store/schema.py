@@ -1,0 +1,48 @@
+"""Brings a database to today's schema, and hands out the lab's fences."""
+
+import secrets
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from nxlab.errors import Fault, LabError
+from nxlab.store import tables
+from nxlab.store.database import UNAVAILABLE, Database
+from nxlab_agent.contract import Fence
+
+
+def alembic_config(connection: sa.Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    return config
+
+
+def upgrade(database: Database) -> None:
+    where = database.url.render_as_string(hide_password=True)
+    try:
+        with database.write() as connection:
+            command.upgrade(alembic_config(connection), "head")
+            if connection.scalar(sa.select(tables.lab.c.epoch)) is None:
+                connection.execute(tables.lab.insert().values(epoch=new_epoch(), fence=0))
+    except CommandError as error:
+        message = f"{where} was written by a newer nxlab ({error}). Upgrade nxlab; the lab is unchanged."
+        raise LabError(Fault.LAB, "newer-database", message) from error
+    except (*UNAVAILABLE, sa.exc.DatabaseError) as error:
+        cause = str(getattr(error, "orig", error)).splitlines()[0]
+        message = f"Cannot open {where}: {cause}. Check that the database is running, or restore a backup."
+        raise LabError(Fault.LAB, "no-database", message) from error
+
+
+def new_epoch() -> str:
+    return secrets.token_hex(6)
+
+
+def next_fence(connection: sa.Connection) -> Fence:
+    lab = tables.lab
+    row = connection.execute(
+        lab.update().values(fence=lab.c.fence + 1).returning(lab.c.epoch, lab.c.fence)
+    ).one()
+    return Fence(row.epoch, row.fence)

@@ -1,0 +1,46 @@
+"""API tokens. Only their hashes are stored; being long and random, they need no salt."""
+
+import hashlib
+import secrets
+import time
+
+import sqlalchemy as sa
+
+from nxlab.documents.convert import iso
+from nxlab.documents.lab import Role, TokenInfo
+from nxlab.errors import InputError
+from nxlab.store.tables import Row, tokens
+from nxlab.userfiles import did_you_mean
+
+
+def _hashed(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def create(connection: sa.Connection, name: str, role: Role) -> tuple[str, TokenInfo]:
+    if connection.scalar(sa.select(tokens.c.name).where(tokens.c.name == name)):
+        raise InputError(
+            f"A token named {name!r} exists. Revoke it first, or choose another name.", "conflict"
+        )
+    token = "nx_" + secrets.token_urlsafe(32)
+    values = {"name": name, "role": role, "sha256": _hashed(token), "created_at": time.time()}
+    return token, _info(connection.execute(tokens.insert().returning(*tokens.c), values).one())
+
+
+def find(connection: sa.Connection, token: str) -> TokenInfo | None:
+    row = connection.execute(sa.select(tokens).where(tokens.c.sha256 == _hashed(token))).first()
+    return None if row is None else _info(row)
+
+
+def listed(connection: sa.Connection) -> list[TokenInfo]:
+    return [_info(row) for row in connection.execute(sa.select(tokens).order_by(tokens.c.name))]
+
+
+def revoke(connection: sa.Connection, name: str) -> None:
+    if not connection.execute(tokens.delete().where(tokens.c.name == name)).rowcount:
+        hint = did_you_mean(name, [token["name"] for token in listed(connection)])
+        raise InputError(f"There is no token {name!r}.{hint} `nxlab token list` shows them.", "not-found")
+
+
+def _info(row: Row) -> TokenInfo:
+    return {"name": row.name, "role": row.role, "created_at": iso(row.created_at)}
