@@ -212,7 +212,8 @@ class AndroidDriver:
             transfer.send_apk(shell, run.plan.files["apk"])
         else:
             files = {name: run.plan.files[name] for name in names}
-            run.progress(f"sending {sum(file.size for file in files.values()) / 1e6:.1f} MB")
+            size = sum(file.size for file in files.values())
+            run.progress(f"sending {size / 1e6:.1f} MB" if size >= 1e6 else f"sending {size // 1000 + 1} kB")
             transfer.send_tar(shell, files)
 
     def _collect(self, shell: Shell, run: _Run, said: Mapping[str, bytes]) -> BatchResult:
@@ -221,7 +222,12 @@ class AndroidDriver:
             raise transfer.cut(self._name, "the report does not match its checksum")
         report = parse_records(data)
         with transfer.staging(run.destination) as folder:
-            hashes = transfer.receive(shell, folder, run.batch, self._name, expected=has_files(report))
+            try:
+                hashes = transfer.receive(shell, folder, run.batch, self._name, expected=has_files(report))
+            except LabError as error:
+                if error.code != "device-lost":
+                    raise
+                raise transfer.cut(self._name, "the connection broke or fell silent") from error
             return read_report(report, hashes, run.batch, folder, self._name)
 
     def _release(self, run: _Run, after: LabError | None) -> None:

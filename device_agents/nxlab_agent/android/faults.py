@@ -71,7 +71,7 @@ def launch_error(
     """None only if the script saw a clean end and the log, read again here, bears it out."""
     everything = parse_log(log)
     own = own_lines(everything, launch.name)
-    where = f"in launch {launch.name} on {device}"
+    where = f"in {launch.name} on {device}"
     exits = [line.text for line in own if line.tag == "ScenarioService" and line.text.startswith(_EXIT_LINE)]
     if outcome == "ok" and exits == [f"{_EXIT_LINE}0"]:
         return None
@@ -102,7 +102,7 @@ def launch_error(
         case "too-hot":
             message = (
                 f"{device} did not cool within {policy.cooling_deadline_s} s (thermal status {status}) "
-                f"before launch {launch.name}. Give it more air."
+                f"before {launch.name}. Give it more air."
             )
             return LabError(Fault.DEVICE, "too-hot", message)
         case "throttled":

@@ -1,4 +1,4 @@
-# Runs as the runner's user, through run-as, in its data folder. The first argument names the function.
+# Runs as the runner's user, through run-as, in its data folder. The arguments are the command to run.
 
 set +U -f -o pipefail
 umask 077

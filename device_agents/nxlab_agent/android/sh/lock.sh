@@ -13,6 +13,8 @@ take_lock() {
 
 kill_holder() {
   kill -KILL -- -$holder_pid $holder_pid 2>/dev/null
+  # What it started through run-as belongs to the app, and would go on writing.
+  app kill -KILL -- -$holder_pid
   while find_holder; do sleep 0.05; done
 }
 

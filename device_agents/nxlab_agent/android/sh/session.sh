@@ -157,8 +157,7 @@ send_results() {
 # PLAN_BYTES RESUMING
 session() {
   resuming=$2
-  plan=$(timeout --foreground 60 head -c $1)
-  ((${#plan} == $1)) || fail cut "the plan arrived short"
+  IFS= read -r -N $1 -t 60 plan && ((${#plan} == $1)) || fail cut "the plan arrived short"
   eval "$plan"
   read_properties
   [[ $booted ]] || fail booting

@@ -114,21 +114,27 @@ read_clocks() {
   done
 }
 
+# SECONDS: sets $line; a status above 128 means that none came. Only the first byte is read against the
+# clock, because mksh can drop what it has read of a line when the time runs out.
+next_line() {
+  local first
+  IFS= read -r -u3 -N 1 -t $1 first || return
+  line=
+  [[ $first == "$nl" ]] || { IFS= read -r -u3 line && line=$first$line; }
+}
+
 # Follows the log until this launch ends, and sets $outcome. Only lines from the process that logged this
 # launch's own folder count, so an earlier run's exit line cannot pass for ours.
 watch() {
-  local folder=$1 timeout_s=$2 timing=$3 line part= pid= its_pid tag status since checked gone=0 lines=0 calls=0
+  local folder=$1 timeout_s=$2 timing=$3 line pid= its_pid tag status since checked gone=0 lines=0 calls=0
   read_clock
   since=$now checked=$now
   while [[ ! $outcome ]]; do
-    IFS= read -r -u3 -t 1 line
+    next_line 1
     status=$?
-    if ((status > 128)); then
-      part+=$line
-    elif ((status)); then
-      outcome=log-lost
+    if ((status)); then
+      ((status > 128)) || outcome=log-lost
     else
-      line=$part$line part=
       set -- $line
       its_pid=$3 tag=${6%:}
       ((lines++ < MAX_LOG_LINES)) || [[ $tag == ScenarioService ]] && log+=$line$nl
@@ -166,7 +172,7 @@ watch() {
   read_clocks
   # A Java exception follows the line that announces it.
   [[ $outcome == @(failed|broken-runner) ]] || return 0
-  while ((lines++ < MAX_LOG_LINES)) && IFS= read -r -u3 -t 0.3 line; do log+=$line$nl; done
+  while ((lines++ < MAX_LOG_LINES)) && next_line 0.3; do log+=$line$nl; done
 }
 
 # NAME LABEL WORKLOAD ITERATIONS TIMEOUT_S KEEP_OUTPUTS [MODE FILTER]
