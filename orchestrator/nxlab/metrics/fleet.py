@@ -1,0 +1,91 @@
+"""Metrics of devices and hosts."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import get_args
+
+import sqlalchemy as sa
+from prometheus_client import Metric
+
+from nxlab.documents.lab import Device, DeviceState
+from nxlab.fleet import views
+from nxlab.metrics.families import Labels, counter, flag, gauge, scaled
+from nxlab.store.tables import Row, attempts, hosts
+
+# A lease in progress is counted this far behind. Were a scrape to run ahead of what the release then
+# records (another worker's clock, say), the total would fall, and Prometheus would read that as a reset.
+_LEASE_LAG_S = 30
+
+
+def totals(rows: Sequence[Row]) -> Metric:
+    counts = Counter((views.state(row)[0], views.is_virtual(row)) for row in rows)
+    return gauge(
+        "nxlab_devices",
+        "Devices in each state.",
+        (
+            ({"state": state, "virtual": flag(virtual)}, counts[state, virtual])
+            for state in get_args(DeviceState)
+            for virtual in (False, True)
+        ),
+    )
+
+
+def per_device(connection: sa.Connection, rows: Sequence[Row]) -> Iterator[Metric]:
+    devices = [(_labels(device), device) for device in map(views.document, rows)]
+    yield gauge(
+        "nxlab_device_state",
+        "1 for the state that a device is in.",
+        (({**labels, "state": device["state"]}, 1) for labels, device in devices),
+    )
+    yield gauge(
+        "nxlab_device_temperature_celsius",
+        "A device's temperature at its last probe.",
+        ((labels, device["temperature_c"]) for labels, device in devices),
+    )
+    yield gauge(
+        "nxlab_device_battery_ratio",
+        "A device's battery charge at its last probe, from 0 to 1.",
+        ((labels, scaled(device["battery_percent"], over=100)) for labels, device in devices),
+    )
+    yield gauge(
+        "nxlab_device_storage_free_bytes",
+        "A device's free storage at its last probe.",
+        ((labels, scaled(device["free_kib"], times=1024)) for labels, device in devices),
+    )
+    leases = sa.select(attempts.c.id, attempts.c.started_at).where(attempts.c.state == "running")
+    now = time.time()
+    held_s = {lease.id: max(now - lease.started_at - _LEASE_LAG_S, 0) for lease in connection.execute(leases)}
+    yield counter(
+        "nxlab_device_busy_seconds_total",
+        "Time for which a device was leased to jobs.",
+        (
+            (labels, row.busy_s + held_s.get(row.attempt_id, 0))
+            for (labels, _), row in zip(devices, rows, strict=True)
+        ),
+    )
+
+
+def per_host(connection: sa.Connection, rows: Sequence[Row], expected: Collection[str]) -> Iterator[Metric]:
+    # A lab whose phones are all on other hosts has no adb server of its own, and that is no outage.
+    needed = {*expected, *(row.host for row in rows)}
+    listed = [host for host in connection.execute(sa.select(hosts)) if host.up or host.name in needed]
+    yield gauge(
+        "nxlab_host_up",
+        "1 if a host's adb server answers, else 0.",
+        (({"host": host.name}, host.up) for host in listed),
+    )
+    yield gauge(
+        "nxlab_host_drained",
+        "1 if a host has been taken out of service on purpose, else 0.",
+        (({"host": host.name}, host.drained is not None) for host in listed),
+    )
+
+
+def _labels(device: Device) -> Labels:
+    return {
+        "device": device["id"],
+        "device_model": device["model"] or "",
+        "host": device["host"],
+        "virtual": flag(device["virtual"]),
+    }
