@@ -1,4 +1,5 @@
 import faulthandler
+import gc
 import json
 import os
 import sys
@@ -10,6 +11,7 @@ from nxlab_export import failures
 from nxlab_export.answer import MODEL, OUT, Made, Request, stage
 
 _STACK_DUMP_SHARE = 0.9  # of the time limit
+_GC_THRESHOLD = 100_000  # at Python's default, importing and lowering spend much of their time collecting
 
 
 def export(request: Request) -> Made:
@@ -33,6 +35,7 @@ def export(request: Request) -> Made:
 
 def main() -> None:
     request = Request(**json.loads(Path(sys.argv[1]).read_text()))
+    gc.set_threshold(_GC_THRESHOLD)
     faulthandler.enable()
     faulthandler.dump_traceback_later(request.timeout_s * _STACK_DUMP_SHARE)
     stage(f"Loading {request.entry}")

@@ -17,6 +17,7 @@ _GRAPH = OUT / "graph.txt"
 
 
 def export(request: Request) -> Made:
+    _share_node_histories()
     made = Made()
     source = pytorch_source.load(request, made)
     spec = _compile_spec(source.precision)
@@ -51,6 +52,11 @@ def export(request: Request) -> Made:
     if request.validate:
         _validate(made, source.example.leaves, gives, expected)
     return made
+
+
+def _share_node_histories() -> None:
+    """PyTorch deep-copies every node's whole history in each of over a hundred passes, yet never edits one."""
+    importlib.import_module("torch.fx.traceback").NodeSource.__deepcopy__ = lambda source, memo: source
 
 
 def _compile_spec(precision: str) -> Any:

@@ -71,6 +71,7 @@ def load(request: Request, made: Made) -> Source:
         return source
     if request.precision == "fp32":
         raise bad_model(f"{request.entry} is already quantised, so it cannot be fp32. Leave out --precision.")
+    _mark_for_arm(source.program)
     precision = "int16" if torch.int16 in widths else "int8"
     return Source(source.program, source.example, source.outputs, precision, quantised=True)
 
@@ -189,6 +190,20 @@ def _quantised_widths(program: Any) -> set[Any]:
         for argument in node.args
         if isinstance(argument, torch.dtype)
     }
+
+
+def _mark_for_arm(program: Any) -> None:
+    """The backend takes only operators that Arm's quantiser marked, which another quantiser does not do."""
+    from executorch.backends.arm.common.annotation_meta import ArmAnnotationInfo
+
+    key = ArmAnnotationInfo.CUSTOM_META_KEY
+    nodes = [node for node in program.graph.nodes if node.op == "call_function"]
+    if any(key in node.meta.get("custom", {}) for node in nodes):
+        return
+    for node in nodes:
+        fed = any(".dequantize_" in str(source.target) for source in node.all_input_nodes)
+        if fed or any(".quantize_" in str(user.target) for user in node.users):
+            node.meta["custom"] = {**node.meta.get("custom", {}), key: {"quantized": True}}
 
 
 def _dense(tensor: Any) -> Any:
