@@ -80,7 +80,6 @@ class Policy:
     cooling_deadline_s: int = 300
     max_redos: int = 2  # per launch
     allow_uninstall: bool = False
-    allow_reboot: bool = False
 
 
 @dataclass(frozen=True)

@@ -50,12 +50,9 @@ class PhoneSettings(Section):
     cooling_s: int = Field(Policy.cooling_deadline_s, ge=0, le=86400)
     max_redos: int = Field(Policy.max_redos, ge=0, le=100)
     allow_uninstall: bool = False
-    allow_reboot: bool = False
 
     def policy(self) -> Policy:
-        return Policy(
-            self.cache_mb * 1024, self.cooling_s, self.max_redos, self.allow_uninstall, self.allow_reboot
-        )
+        return Policy(self.cache_mb * 1024, self.cooling_s, self.max_redos, self.allow_uninstall)
 
 
 class SchedulingSettings(Section):

@@ -96,7 +96,7 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
         yield "start-up", start_up
     yield from _outputs("output", result)
     if result["conditions"]:
-        yield "conditions", (wording.conditions(result["conditions"]), "dim")
+        yield "conditions", (wording.main_conditions(result["conditions"]), "dim")
     yield from (("note", note) for note in _notes(result))
     if result["cycles"]:
         yield "NX cycles", (wording.cycles(result["cycles"]), "bold")
@@ -144,7 +144,7 @@ def _comparison(comparison: Comparison) -> None:
         )
     output.line()
     a, b = comparison["a"], comparison["b"]
-    conditions = ("conditions", (wording.conditions(b["conditions"]), "dim"))
+    conditions = ("conditions", (wording.main_conditions(b["conditions"]), "dim"))
     notes = [("note", note) for note in dict.fromkeys(_notes(a) + _notes(b))]
     _facts([*_outputs("output of A", a), *_outputs("output of B", b), conditions, *notes])
 

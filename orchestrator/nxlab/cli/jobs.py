@@ -31,7 +31,7 @@ def _show_jobs(document: JobList) -> None:
     if not document["jobs"]:
         output.line("No jobs. Start one with `nxlab submit PATH`.")
         return
-    rows = [
+    rows: list[list[output.Cell]] = [
         [
             job["id"],
             output.state(job["state"]),

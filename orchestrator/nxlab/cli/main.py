@@ -31,12 +31,14 @@ _COMMANDS = {
         "runner": ("runners", "Register and build Scenario Runner APKs."),
     },
     "The lab": {
+        "init": ("init", "Write a starter model, workload and suite."),
         "doctor": ("lab", "Check the lab, and say how to cure what is wrong."),
         "images": ("images", "List and build container images."),
         "serve": ("lab", "Run the lab for a team."),
         "token": ("tokens", "Create and revoke API tokens."),
         "gc": ("lab", "Remove old jobs and unused files."),
         "stop": ("lab", "Stop the coordinator."),
+        "completion": ("completion", "Print the script for shell completion."),
     },
 }
 _FILES = {name: file for section in _COMMANDS.values() for name, (file, _) in section.items()}

@@ -83,6 +83,31 @@ def conditions(values: Conditions) -> str:
     return ", ".join(known) + (f"; unknown: {', '.join(unknown)}" if unknown else "")
 
 
+def main_conditions(values: Conditions) -> str:
+    """The few that a reader checks first; the JSON has them all."""
+
+    def switch(key: str, yes: str, no: str, unknown: str) -> str:
+        return unknown if values.get(key) is None else yes if values[key] else no
+
+    if "thermal_status_after" not in values:
+        return conditions(values)
+    status, battery = values["thermal_status_after"], values.get("battery_percent")
+    hottest = [(part, values.get(f"{part.lower()}_after_c")) for part in ("NPU", "GPU", "CPU", "battery")]
+    parts = [
+        "thermal state unknown"
+        if status is None
+        else f"thermal status {status}"
+        if status
+        else "not throttled",
+        *[f"{part} {value:g} °C" for part, value in hottest if isinstance(value, int | float)][:2],
+        switch("screen_on", "screen on", "screen OFF", "screen unknown"),
+        switch("fixed_performance", "fixed performance", "NO fixed performance", "fixed performance unknown"),
+        *([f"cpuset {values['cpuset']}"] if values.get("cpuset") else []),
+        *([f"battery {battery} %" + switch("charging", " charging", "", "")] if battery is not None else []),
+    ]
+    return ", ".join(parts)
+
+
 def change(ratio: float | None) -> str:
     return "?" if ratio is None else f"{100 * (ratio - 1):+.1f} %"
 

@@ -16,6 +16,8 @@ from nxlab.store.database import Database
 from nxlab.store.schema import next_fence
 from nxlab.store.tables import Row, devices, hosts, lab
 from nxlab_agent.adb import Listing, cure_for
+from nxlab_agent.android.driver import AndroidDriver
+from nxlab_agent.contract import Driver
 
 _log = logging.getLogger(__name__)
 _SWEEP_S = 2
@@ -38,6 +40,7 @@ class Monitor:
         self._pool = ThreadPoolExecutor(_PROBES_AT_ONCE, thread_name_prefix=f"probe-{host.name}")
         self._pending: dict[str, Future[None]] = {}
         self._seen: dict[str, tuple[Listing, float]] = {}  # as each serial was listed at its last probe
+        self._rebooted: dict[str, float] = {}  # for the quarantine that ends then
         self._reconnecting: Future[None] | None = None
         self._reconnected_at = 0.0
 
@@ -103,9 +106,7 @@ class Monitor:
             return True
         age_s = time.monotonic() - probed_at
         well = row is not None and row.condition == Condition.READY and not _has_lapsed(row)
-        return age_s >= min(
-            self._policy.probe_interval_s, self._policy.probe_interval_s if well else _UNWELL_PROBE_S
-        )
+        return age_s >= self._policy.probe_interval_s or (not well and age_s >= _UNWELL_PROBE_S)
 
     def _reconnect(self, lost: list[str], listed: list[str]) -> None:
         idle = self._reconnecting is None or self._reconnecting.done()
@@ -153,7 +154,17 @@ class Monitor:
                 driver.restore(row.reservation["snapshot"])
             with self._database.write() as connection:
                 records.end_reservation(connection, row.id, row.reservation["id"])
+        elif row.quarantine and not row.reservation and self._policy.allow_reboot:
+            self._reboot_once(row, driver)
         return fence is not None
+
+    def _reboot_once(self, row: Row, driver: Driver) -> None:
+        if isinstance(driver, AndroidDriver) and self._rebooted.get(row.id) != row.quarantine_until:
+            self._rebooted[row.id] = row.quarantine_until
+            try:
+                driver.reboot()
+            except LabError as error:
+                _log.warning("%s was not rebooted: %s", row.id, error.message)
 
 
 def _has_lapsed(row: Row) -> bool:

@@ -128,8 +128,9 @@ def document(row: Row) -> Device:
         "state": name,
         "reason": reason,
         "holder": row.holder or (held["user"] if held else None),
-        "reservation": held
-        and {"id": held["id"], "user": held["user"], "expires_at": iso(held["expires_at"])},
+        "reservation": {"id": held["id"], "user": held["user"], "expires_at": iso(held["expires_at"])}
+        if held
+        else None,
         "firmware": row.firmware,
         "tags": row.tags,
         "battery_percent": health.get("battery_percent"),

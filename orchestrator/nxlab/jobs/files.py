@@ -19,7 +19,8 @@ Files = dict[str, list[Path]]
 
 
 def of_job(lab: Lab, job: Row) -> Files:
-    sides, files = sides_of(job), {}
+    sides = sides_of(job)
+    files: Files = {}
     prefixes = ["a/", "b/"] if len(sides) == 2 else [""]
     for prefix, side in zip(prefixes, sides, strict=True):
         files |= {

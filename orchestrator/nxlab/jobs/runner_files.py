@@ -35,11 +35,11 @@ def store_layer(artifacts: Artifacts, given: UploadedFile) -> str:
     try:
         with tarfile.open(path) as archive:
             for member in archive:
-                if member.isreg() and PurePosixPath(member.name).name == _LAYER and member.size < GIB:
-                    with artifacts.scratch() as scratch, (scratch / _LAYER).open("wb") as out:
-                        shutil.copyfileobj(archive.extractfile(member), out)  # type: ignore[misc]
-                        out.flush()
-                        return artifacts.blobs.put(scratch / _LAYER)
+                wanted = member.isreg() and PurePosixPath(member.name).name == _LAYER and member.size < GIB
+                if wanted and (content := archive.extractfile(member)):
+                    with artifacts.blobs.writer() as writer:
+                        shutil.copyfileobj(content, writer)
+                    return writer.sha256
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise InputError(
             f"{given['name']} is neither a shared library nor a whole tar archive. {cure}"

@@ -66,7 +66,7 @@ def conclude(
             lab.journal.record(connection, job.id, "back in the queue", device)
             lifecycle.requeue(lab, connection, job, run, avoid)
     else:
-        result = outcome and {**outcome.measurement, "comparison": outcome.comparison}
+        result = {**outcome.measurement, "comparison": outcome.comparison} if outcome else None
         lifecycle.end_run(lab, connection, run, state, document, result)
 
 

@@ -32,6 +32,7 @@ class HealthPolicy(BaseModel):
     probe_interval_s: float = Field(30, gt=0)
     quarantine_after: int = Field(3, ge=1)
     quarantine_s: float = Field(60, gt=0)
+    allow_reboot: bool = False  # once per quarantine, and never a phone with a screen lock
 
 
 def assess(

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The tests mostly wait for devices and containers, so a few run at once.
+PYTEST_ARGS ?= -n 3 --dist loadfile
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	@if $(BIN)/python -c 'from nxlab.toolchains.engine import connect; connect()' 2>/dev/null; then \
+		$(BIN)/nxlab submit examples/sharpen --virtual 2 && \
+		echo && echo "The two virtual devices live until: $(BIN)/nxlab virtual down"; \
+	else \
+		$(BIN)/nxlab submit examples/sharpen --device kind=host && \
+		echo && echo "There is no Docker engine, so this ran on the host device." && \
+		echo "Left out: virtual devices, NX cycles, MLIA and model export. $(BIN)/nxlab doctor says how to get them."; \
+	fi
+
+test: .venv/installed-dev
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nxlab needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing nxlab into .venv"
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing nxlab and its test tools into .venv"
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/installed
