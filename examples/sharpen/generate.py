@@ -119,7 +119,7 @@ def save_png(rgb: Integers, path: Path) -> None:
 def main() -> None:
     convert(to_mlir(network()), HERE / "sharpen.vgf")
     rgb = picture()
-    luma = ((rgb @ [77, 150, 29] + 128) >> 8) - 128
+    luma = ((rgb @ np.array([77, 150, 29], np.int64) + 128) >> 8) - 128
     detail = run(network(), luma[..., np.newaxis])
     (HERE / "expected").mkdir(exist_ok=True)
     save_png(rgb, HERE / "blurred.png")

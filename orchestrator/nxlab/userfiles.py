@@ -144,6 +144,8 @@ def _json_advice(error: json.JSONDecodeError) -> str:
 
 
 def _lookalike_advice(text: str) -> str:
+    if text.startswith("`"):
+        return " Remove the ``` lines that came with it from a Markdown page."
     if re.search("[\u2018\u2019\u201c\u201d]", text):
         return " Replace the curly quotes with straight ones."
     if found := re.search("[\u00a0\u2000-\u200d\u202f\u3000\ufeff]", text):

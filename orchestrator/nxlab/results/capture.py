@@ -15,8 +15,6 @@ from nxlab.workloads import vgf
 
 __all__ = ["Expectation", "decode", "with_mlia"]
 
-_SPIRV_FRAME_MAGIC = -1  # SPIR-V is never framed
-
 
 @dataclass(frozen=True)
 class Expectation:
@@ -54,10 +52,7 @@ def decode(
     }
     # The lower median is a dispatch that really ran, so its layers add up to its total.
     median = sorted(totals, key=totals.__getitem__)[(len(totals) - 1) // 2]
-    codes = [
-        capture_tree.payload(session.spirv, _SPIRV_FRAME_MAGIC) if session.spirv else b""
-        for session in capture.sessions
-    ]
+    codes = [capture_tree.payload(session.spirv) if session.spirv else b"" for session in capture.sessions]
     parts = zip(
         _segment_numbers(codes, vgfs, notes), capture.sessions, codes, stripes, tables(median), strict=True
     )

@@ -14,6 +14,7 @@ from nxlab.results.capture_tree import damaged, payload, unavailable
 _DATABASE_MAGIC = 0x1122FFEE
 _TABLES = 7
 _SPIRV_ID = re.compile(r"_spirv_id_(\d{1,10})(?:;|$)")
+_LINE_AFTER_MODULE = re.compile(r"(?<=.) \([^()]+:\d+\)$")
 _MAX_KEY_CHARS = 120
 _MAX_OPERATORS = 1_000_000
 
@@ -67,14 +68,16 @@ def read_chains(database: Path, stripes: list[int], graph: spirv.Graph) -> list[
 def name_of(operators: list[Operator]) -> str:
     types = "+".join(operator["type"] for operator in operators) or "Unattributed"
     places = _locations(operators)
-    return _shortened(f"{', '.join(places)} ({types})" if places else types)
+    return _shortened(f"{', '.join(places)}: {types}" if places else types)
 
 
 def assign_keys(layers: Iterable[Layer]) -> None:
     """A layer's key is its source locations, else its operators; equals are numbered in the model's order."""
     seen: Counter[str] = Counter()
     for layer in layers:
-        base = key = _shortened("+".join(_locations(layer["operators"])) or layer["name"])
+        # Of "body.0 (model.py:11)" only the module counts, as any edit above it moves the line.
+        places = dict.fromkeys(_LINE_AFTER_MODULE.sub("", place) for place in _locations(layer["operators"]))
+        base = key = _shortened("+".join(places) or layer["name"])
         while seen[key]:
             seen[base] += 1
             key = f"{base}#{seen[base]}"

@@ -83,11 +83,11 @@ def _r11g11b10(words: Values) -> Values:
 
 
 def _bfloat16(raw: Values) -> Values:
-    return (raw.view("<u2").astype("<u4") << 16).view("<f4")
+    return np.asarray(raw.view("<u2").astype("<u4") << 16).view("<f4")
 
 
 def _float8_e5m2(raw: Values) -> Values:
-    return (raw.view("u1").astype("<u2") << 8).view("<f2")
+    return np.asarray(raw.view("u1").astype("<u2") << 8).view("<f2")
 
 
 def _float8_e4m3(raw: Values) -> Values:

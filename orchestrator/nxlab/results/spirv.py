@@ -11,6 +11,7 @@ _OP_STRING, _OP_EXT_INST_IMPORT, _OP_EXT_INST = 7, 11, 12
 # The number of DebugOperation in each version of the debug instruction set.
 _DEBUG_OPERATION = {"NonSemantic.Graph.DebugInfo.1": 2, "NonSemantic.MLGraph.DebugInfo.1": 4}
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
+_FILE_AND_LINE = re.compile(r"(.{1,200}\.\w{1,10}:\d+)(?::\d+)?")  # not TensorFlow's `model/conv/Relu:0`
 _MAX_LOCATION_CHARS = 200
 
 
@@ -53,16 +54,10 @@ def read(code: bytes) -> Graph:
 def location(label: str) -> str | None:
     """A debug label as a short place in the model, free of the folder that it was compiled in."""
     place = _from_pytorch(label) if label.startswith("{") else label
-    place = (
-        re.sub(r"^(?:.*[\\/])?([^\\/]+:\d+)(?::\d+)?$", r"\1", place[:2000]) if _has_line(place) else place
-    )
+    if found := _FILE_AND_LINE.fullmatch(place.replace("\\", "/").rpartition("/")[2]):
+        place = found[1]
     place = "".join(filter(str.isprintable, place[:_MAX_LOCATION_CHARS])).strip()
     return None if place.lower() in ("", "unknown", "loc(unknown)") else place
-
-
-def _has_line(place: str) -> bool:
-    """`dir/net.mlir:3:8` does; the TensorFlow name `model/conv/Relu:0` does not."""
-    return bool(re.search(r"\.\w{1,10}:\d{1,9}(?::\d{1,9})?$", place[-40:]))
 
 
 def _from_pytorch(label: str) -> str:
@@ -71,6 +66,8 @@ def _from_pytorch(label: str) -> str:
         document = json.loads(label)
     except (ValueError, RecursionError):
         return ""
+    if isinstance(ready := _dig(document, "location"), str) and ready:  # nxlab's own export adds this
+        return ready
     stack = _dig(document, "torch_info", "nn_module_stack")
     for entry in reversed(list(stack.values()) if isinstance(stack, dict) else []):
         name = entry[0] if isinstance(entry, list) and entry else entry

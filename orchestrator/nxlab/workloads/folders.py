@@ -13,7 +13,7 @@ from nxlab import limits
 from nxlab.errors import InputError
 
 _CLUTTER = {"__macosx", "__pycache__", "node_modules", "site-packages", "thumbs.db", "desktop.ini"}
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+CONTROL_CHARACTER = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def fold(name: str) -> str:
@@ -32,7 +32,7 @@ def suffix(name: str) -> str:
 def clean(written: str, where: str) -> str:
     """A path as a user wrote it, as a relative POSIX path that stays inside the workload."""
     said = f"{where}: the path {written[:200]!r}"
-    if _CONTROL.search(written):
+    if CONTROL_CHARACTER.search(written):
         raise InputError(
             f"{said} holds a control character, perhaps from a backslash read as an escape."
             " Write it with forward slashes."

@@ -2,11 +2,13 @@
 
 import json
 import re
+import unicodedata
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from nxlab import limits
+from nxlab.workloads.folders import CONTROL_CHARACTER
 
 BUFFER = "buffer"  # the format of an output that is plain bytes
 
@@ -54,10 +56,10 @@ class Settings(_Table):
 
     @field_validator("name")
     @classmethod
-    def _printable(cls, name: str | None) -> str | None:
-        if name is not None and not (name.strip() and name.isprintable()):
-            raise ValueError("It should be printable text on one line")
-        return name and name.strip()
+    def _one_line(cls, name: str | None) -> str | None:
+        if name is not None and (not name.strip() or CONTROL_CHARACTER.search(name)):
+            raise ValueError("It should be text on one line")
+        return name and unicodedata.normalize("NFC", name.strip())
 
     @field_validator("capture", mode="before")
     @classmethod

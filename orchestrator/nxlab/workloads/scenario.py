@@ -219,6 +219,8 @@ def _check_values(resource: Entry) -> None:
             advice = did_you_mean(str(fields[key]), choices) or f" It may be {', '.join(choices)}."
             raise InputError(f"{where}: '{key}' is {repr(fields[key])[:80]}.{advice}")
     dims = fields.get("dims", [])
+    if isinstance(dims, list):  # scripts write 64.0 for 64, and the runner takes it
+        dims[:] = [int(dim) if isinstance(dim, float) and dim.is_integer() else dim for dim in dims]
     unknown = ("?", -1) if resource.kind == "tensor" else ()
     if (
         not isinstance(dims, list)

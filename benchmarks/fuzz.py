@@ -1,0 +1,344 @@
+"""Fuzzes nxlab's own parsers by mutating valid input.
+
+    python benchmarks/fuzz.py [--seconds 20] [--seed 0] [TARGET ...]
+
+A parser may succeed, or raise LabError. Any other exception, a result that is not valid JSON, or a case that
+takes too long is a finding: it is printed with the seed that repeats it (`--seed N --cases 1`).
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import random
+import re
+import runpy
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nxlab.errors import LabError
+from nxlab.results import capture, outputs, spirv, timings
+from nxlab.scheduling import selectors
+from nxlab.workloads import vgf
+from nxlab.workloads.info import WorkloadInfo
+from nxlab.workloads.prepare import prepare
+from nxlab.workloads.sources import gather
+from nxlab_agent.android import readings, records
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples/sharpen"
+SLOW_CPU_S = 2
+
+Files = dict[str, bytes]
+
+_VALUES: list[Any] = [
+    None,
+    True,
+    0,
+    -1,
+    1.5,
+    2**32,
+    2**64,
+    10**400,
+    1e308,
+    "",
+    "?",
+    ".",
+    "..",
+    "/",
+    "a/b",
+    "é\0",
+]
+_VALUES += [
+    "x" * 5000,
+    "\ud800",
+    [],
+    [[]],
+    {},
+    {"a": {}},
+    [1] * 40,
+    float("nan"),
+    "scenario.json",
+    "expected/x",
+]
+_PIECES = [b"\0", b"\xff" * 4, b"\n", b"\t", b";", b",", b"=", b"\\", b'"', b"-", b"9" * 5000, b"[" * 3000]
+_PIECES += [
+    b" " * 20_000,
+    b"----\n",
+    b"nan",
+    b"/*",
+    b"*",
+    b"\xef\xbb\xbf",
+    "\u0663\u00b2".encode(),
+    b"(",
+    b".",
+]
+
+_SETTINGS = b"""name = "n"
+capture = "5-9"
+[tolerance]
+max_error = 1.5
+[tolerance."detail.npy"]
+min_psnr_db = 40
+[defaults]
+launches = 3
+"""
+_LOGCAT = b"""--------- beginning of main
+12-25 06:00:01.123  4242  4250 I ScenarioService: arg=/data/data/app/files/timed-1/scenario.json
+12-25 06:00:02.456  4242  4250 E ScenarioRunner: [Scenario-Runner] ERROR: Invalid VGF header
+12-25 06:00:02.457  4242  4250 I ScenarioService: native exit code=-1
+"""
+_DUMPSYS = b"""IsStatusOverride: false
+Thermal Status: 1
+Current temperatures from HAL:
+\tTemperature{mValue=41.5, mType=3, mName=skin, mStatus=1}
+Current Battery Service state:
+  USB powered: true
+  present: true
+  level: 60
+  scale: 100
+  temperature: 312
+    CredentialType: PIN
+[ro.product.model]: [Phone]
+/dev/block/dm-5 1000 400 600 40% /data
+/sys/devices/system/cpu/cpufreq/policy0/scaling_cur_freq 1800000
+"""
+_VKJSON = b'{"devices": [{"properties": {"deviceName": "Mali"}, "extensions": [{"extensionName": "x"}]}]}'
+
+
+def mutate(content: bytes, rng: random.Random) -> bytes:
+    if content[:1] == b"{" and rng.random() < 0.8:
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.dumps(_mutate_json(json.loads(content), rng)).encode()
+    for _ in range(rng.choice((1, 1, 2, 5))):
+        # Headers are where the decisions are.
+        at = rng.randrange(min(len(content), rng.choice((160, len(content)))) + 1)
+        head, tail = content[:at], content[at:]
+        content = rng.choice(
+            (
+                head + rng.randbytes(1) + tail[1:],
+                head + rng.randbytes(4) + tail[4:],
+                head + rng.choice(_PIECES) + tail,
+                head + re.sub(rb"\d+", rng.choice((b"0", b"-1", b"7", b"9" * 30)), tail, count=1),
+                head + tail[rng.randrange(40) :],
+                head + tail[: rng.randrange(200)] * rng.choice((2, 300)) + tail,
+                head,
+            )
+        )
+    return content
+
+
+def _mutate_json(document: Any, rng: random.Random) -> Any:
+    places = list(_places(document))
+    for holder, key in rng.sample(places, min(len(places), 1)):
+        other, other_key = rng.choice(places)
+        choice = rng.random()
+        if choice < 0.2:
+            del holder[key]
+        elif choice < 0.3 and isinstance(holder, dict):
+            holder[str(other_key)] = holder.pop(key)
+        else:
+            holder[key] = json.loads(json.dumps(other[other_key] if choice < 0.5 else rng.choice(_VALUES)))
+    return document
+
+
+def _places(value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from _places(value[key])
+
+
+def _read_folder(folder: Path) -> Files:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _capture_files() -> Files:
+    writer = runpy.run_path(str(ROOT / "tests/support/captures.py"))
+    code = vgf.spirv(EXAMPLE / "sharpen.vgf", "sharpen.vgf", 0)
+    segment = writer["segment_of"](code, random.Random(0), gpu="Mali-G1", dispatches=(0, 1), tasks=2)
+    with tempfile.TemporaryDirectory() as folder:
+        writer["write"](folder, [segment], gpu="Mali-G1", framed=False, text_info=True)
+        return _read_folder(Path(folder))
+
+
+def _profile_files() -> Files:
+    row = {"Command name": "g", "Command type": "DataGraphDispatch", "Time for command [ms]": 1.5}
+    profile = {
+        "Timestamps": [{**row, "Iteration": n} for n in (1, 2)],
+        "Memory Usage": [{"Iteration": 0, "Session memory [bytes]": 8}],
+    }
+    counters = {"Pipeline Setup": {"total time": 5, "unit": "microseconds"}}
+    return {
+        "profiling.json": json.dumps(profile).encode(),
+        "perf-counters.json": json.dumps(counters).encode(),
+    }
+
+
+def _output_files() -> Files:
+    floats = io.BytesIO()
+    np.save(floats, np.ones((2, 3), np.float32))
+    dds = runpy.run_path(str(ROOT / "tests/support/workloads.py"))["dds_bytes"](
+        np.ones((2, 3, 4), np.float16), 10
+    )
+    files = {"a.npy": floats.getvalue(), "b.png": (EXAMPLE / "blurred.png").read_bytes(), "c.dds": dds}
+    return {f"{side}/{name}": content for name, content in files.items() for side in ("got", "want")}
+
+
+def _run_workload(path: Path) -> object:
+    source = gather(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        return prepare(source.files, source.entry, Path(scratch)).info.model_dump_json()
+
+
+def _run_capture(folder: Path) -> object:
+    # A changed size in a document would stop most mutations at the first check.
+    for document in folder.rglob("*.json"):
+        with contextlib.suppress(ValueError, LookupError, TypeError, OSError, RecursionError):
+            fields = json.loads(document.read_bytes())
+            for artifact in fields["artifacts"]:
+                artifact["size"] = (folder / artifact["path"]).stat().st_size
+            document.write_text(json.dumps(fields))
+    return capture.decode(folder)
+
+
+def _run_outputs(folder: Path) -> object:
+    expected = {path.name: path for path in (folder / "want").iterdir()}
+    return outputs.check(folder / "got", expected, WorkloadInfo(outputs=sorted(expected)))
+
+
+def _run_spirv(folder: Path) -> object:
+    return [spirv.location(label) for label in spirv.read((folder / "input").read_bytes()).labels.values()]
+
+
+def _on_text(*parsers: Callable[[str], object]) -> Callable[[Path], object]:
+    return lambda folder: [repr(parse((folder / "input").read_text(errors="replace"))) for parse in parsers]
+
+
+@dataclass(frozen=True)
+class Target:
+    files: Callable[[], Files]  # valid input
+    run: Callable[[Path], object]
+    mutable: str = ""  # a pattern for the names of the files to change
+
+
+def _example() -> Files:
+    return _read_folder(EXAMPLE) | {"workload.toml": _SETTINGS}
+
+
+TARGETS = {
+    "scenario": Target(_example, _run_workload, r"scenario\.json"),
+    "settings": Target(_example, _run_workload, r"workload\.toml"),
+    "resources": Target(_example, _run_workload, r"\.(npy|png|comp|glsl)$"),
+    "vgf": Target(_example, lambda folder: _run_workload(folder / "sharpen.vgf"), r"\.vgf$"),
+    "spirv": Target(lambda: {"input": vgf.spirv(EXAMPLE / "sharpen.vgf", "sharpen.vgf", 0)}, _run_spirv),
+    "capture": Target(_capture_files, _run_capture),
+    "profile": Target(
+        _profile_files, lambda folder: timings.summarise([timings.read_launch(folder, 1, 1)], False)
+    ),
+    "outputs": Target(_output_files, _run_outputs),
+    "logcat": Target(lambda: {"input": _LOGCAT}, _on_text(readings.parse_log)),
+    "dumpsys": Target(
+        lambda: {"input": _DUMPSYS},
+        _on_text(
+            readings.parse_thermal,
+            readings.parse_battery,
+            readings.parse_properties,
+            readings.parse_free_kib,
+            readings.parse_clocks_khz,
+            readings.has_screen_lock,
+        ),
+    ),
+    "vkjson": Target(lambda: {"input": _VKJSON}, _on_text(readings.parse_vkjson)),
+    "records": Target(
+        lambda: {"input": b"timed-1/log 5\nhello\nsettled 0\n\n"},
+        lambda folder: records.parse_records((folder / "input").read_bytes()),
+    ),
+    "selector": Target(lambda: {"input": b"model=Pixel*,tag!=slow,kind=android"}, _on_text(selectors.parse)),
+}
+
+
+@dataclass
+class Outcome:
+    accepted: int = 0
+    refused: int = 0
+    findings: dict[str, str] = field(default_factory=dict)  # the first case of each kind
+
+
+def fuzz(target: Target, first_seed: int, cases: int, seconds: float) -> Outcome:
+    files, outcome = target.files(), Outcome()
+    mutable = [name for name in files if re.search(target.mutable, name)]
+    deadline = time.monotonic() + seconds
+    with tempfile.TemporaryDirectory(prefix="nxlab-fuzz-") as scratch:
+        folder = Path(scratch, "input")
+        _write(folder, files)
+        target.run(folder)  # the input as it is has to be valid
+        for seed in range(first_seed, first_seed + cases):
+            if time.monotonic() > deadline:
+                break
+            rng = random.Random(seed)
+            name = rng.choice(mutable)
+            shutil.rmtree(folder)
+            _write(folder, files | {name: mutate(files[name], rng)})
+            _try(target, folder, f"seed {seed}, {name}", outcome)
+    return outcome
+
+
+def _write(folder: Path, files: Files) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def _try(target: Target, folder: Path, case: str, outcome: Outcome) -> None:
+    started = time.process_time()
+    try:
+        json.dumps(target.run(folder), allow_nan=False, ensure_ascii=False).encode()
+        outcome.accepted += 1
+    except LabError as error:
+        outcome.refused += 1
+        if re.search("[\ud800-\udfff]", error.message):
+            outcome.findings.setdefault("a message that cannot be printed", case)
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        outcome.findings.setdefault(f"{type(error).__name__} at {frame.filename}:{frame.lineno}", case)
+    if time.process_time() - started > SLOW_CPU_S:
+        outcome.findings.setdefault(SLOW, case)
+
+
+SLOW = f"more than {SLOW_CPU_S} s of CPU"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
+    parser.add_argument("--seconds", type=float, default=20, help="for each target")
+    parser.add_argument("--cases", type=int, default=10**9, help="for each target")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if unknown := set(options.targets) - TARGETS.keys():
+        parser.error(f"no such target: {', '.join(unknown)}")
+    has_findings = False
+    for name in options.targets or TARGETS:
+        outcome = fuzz(TARGETS[name], options.seed, options.cases, options.seconds)
+        print(f"{name:10} {outcome.accepted:7} accepted {outcome.refused:7} refused", flush=True)
+        for finding, case in outcome.findings.items():
+            print(f"    {finding} ({case})", flush=True)
+            has_findings = True
+    return int(has_findings)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
