@@ -2,6 +2,7 @@
 
 from alembic import context
 
+from nxlab.store import nightly_tables  # noqa: F401  (its tables join the metadata)
 from nxlab.store.tables import metadata
 
 context.configure(

@@ -1,0 +1,273 @@
+"""Suites, their nights, series and regressions. Times are ISO 8601, in UTC."""
+
+from typing import Annotated, Literal, NotRequired
+
+from annotated_types import Ge, Gt, Le, MaxLen, MinLen
+from typing_extensions import TypedDict
+
+from nxlab.documents.jobs import Conditions, LayerMove, Verdict
+from nxlab.documents.lab import Document
+from nxlab.documents.requests import Seconds, Subject, Text, _Request
+from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
+
+Metric = Literal["latency", "cycles"]
+Direction = Literal["regressed", "improved"]
+Cause = Literal["model", "toolchain", "runner", "firmware", "phone", "environment"]
+FindingState = Literal["unconfirmed", "confirmed", "accepted", "dismissed", "recovered", "cleared", "retired"]
+NightState = Literal["running", "passed", "partial", "failed", "error"]
+Percent = Annotated[float, Gt(0), Le(50)]
+
+
+class SuiteOptions(_Request, total=False):
+    precision: Literal["fp32", "int8"]
+    runner: Text
+    launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]
+    repeat: Annotated[int, Ge(1), Le(MAX_ITERATIONS)]
+    warmup: Annotated[int, Ge(0), Le(MAX_ITERATIONS)]
+    timeout_s: Annotated[float, Gt(0), Le(MAX_TIMEOUT_S)]
+    capture: bool
+    statistics_mode: Literal[0, 1]
+    mlia: bool
+    require_check: bool
+
+
+class SuiteWorkload(_Request):
+    """It runs once for each combination of its shapes, options, toolchains and device selectors."""
+
+    name: Text
+    subject: Subject
+    shapes: NotRequired[list[list[Text]]]
+    options: NotRequired[list[SuiteOptions]]
+    toolchains: NotRequired[list[Text]]
+    devices: NotRequired[list[Text]]
+    max_latency_ms: NotRequired[Annotated[float, Gt(0), Le(1e12)]]
+    baseline: NotRequired[Text]  # NAME@TAG
+    max_slowdown_percent: NotRequired[Percent]
+
+
+class SuiteRequest(_Request):
+    name: Text
+    workloads: Annotated[list[SuiteWorkload], MinLen(1)]
+    cron: NotRequired[Text]
+    zone: NotRequired[Text]
+    each: NotRequired[Literal["device", "model"]]
+    priority: NotRequired[Annotated[int, Ge(-100), Le(100)]]
+    queue_timeout_s: NotRequired[Seconds]
+    min_effect_percent: NotRequired[Percent]
+    labels: NotRequired[Annotated[dict[Text, Annotated[str, MaxLen(1000)]], MaxLen(40)]]
+
+
+class NightRequest(_Request, total=False):
+    request_id: Text  # the same id gives the same night
+
+
+class CloseRequest(_Request, total=False):
+    reason: Text
+
+
+class TopLayer(TypedDict):
+    name: str  # unique among the top layers of one result
+    cycles: float
+
+
+class Latest(TypedDict):
+    job: str
+    device: str
+    measured_at: str
+    latency_ms: float
+    p95_ms: float
+    spread_percent: float | None
+    cycles: float | None
+    mode: int | None
+    output_passed: bool | None
+    output_max_error: float | None  # the worst of the checked outputs
+    output_cosine: float | None
+    counters: dict[str, float]
+    layers: list[TopLayer]  # the ten costliest
+
+
+class SeriesName(TypedDict):
+    """No two series share all of `suite`, `name`, `variant`, `model` and `kind`."""
+
+    id: str
+    suite: str | None  # null: a published name
+    name: str  # the suite's workload, or NAME@TAG
+    variant: str  # shapes, options and conditions
+    model: str
+    kind: str
+    virtual: bool
+
+
+class Series(SeriesName):
+    shapes: dict[str, list[int]]
+    options: dict[str, str | int]
+    conditions: Conditions
+    latest: Latest
+    open_regressions: int  # confirmed
+    unconfirmed_regressions: int
+    retired_at: str | None
+
+
+class SeriesList(Document):
+    series: list[Series]
+
+
+class PointProvenance(TypedDict):
+    model: str  # a hash of the source
+    workload: str
+    toolchain: str | None
+    runner: str | None  # the SHA-256 of the APK that ran
+    runner_name: str | None  # null: the phone's own app
+    layer: str | None
+    firmware: str | None
+
+
+class Point(TypedDict):
+    id: int
+    job: str  # gc may have removed it
+    device: str
+    measured_at: str
+    latency_ms: float
+    samples: list[float]
+    cycles: float | None
+    provenance: PointProvenance
+    labels: dict[str, str]
+    late: bool  # older artifacts that ended after newer ones, and so were not judged
+    latency_mark: str | None  # what was decided about it, as in results.detect.Mark
+    cycles_mark: str | None
+
+
+class Rerun(TypedDict):
+    """`artifacts` is new against last good; `phone` and `sibling` are last good against their history."""
+
+    test: Literal["artifacts", "phone", "sibling"]
+    device: str | None
+    verdict: Verdict
+    ratio: float | None
+    interval: list[float | None]
+    launches: int
+
+
+class Evidence(TypedDict):
+    metric: Metric
+    state: Literal["confirmed", "cleared", "unconfirmed"]
+    kind: Literal["step", "drift"]
+    ratio: float  # the new level over the old
+    causes: list[Cause]  # empty unless confirmed
+    changed: list[Cause]  # since the last good point, whether to blame or not
+    device: str
+    last_good: Point
+    first_bad: Point
+    tests: list[Rerun]
+    jobs: list[str]  # of the reruns
+    notes: list[str]
+    layers: list[LayerMove]  # the largest moves
+    compare: str  # a command line
+
+
+class FindingSummary(TypedDict):
+    """One change of one series. Its figures are those of its first evidence."""
+
+    id: int
+    series: SeriesName
+    direction: Direction
+    state: FindingState
+    open: bool  # a confirmed improvement never is
+    metric: Metric
+    ratio: float
+    causes: list[Cause]
+    device: str
+    summary: str
+    first_bad_point: int
+    first_bad_at: str
+    raised_at: str
+    confirmed_at: str | None
+    closed_at: str | None
+    closed_by: str | None
+    reason: str | None
+    waiting_for: list[str]  # phones that are away
+
+
+class Finding(Document, FindingSummary):
+    evidence: list[Evidence]  # one for each metric that moved; confirmed first, then latency first
+
+
+class Findings(Document):
+    regressions: list[FindingSummary]
+
+
+class History(Document):
+    series: Series
+    points: list[Point]  # oldest first
+    regressions: list[FindingSummary]
+
+
+class Histories(Document):
+    histories: list[History]
+
+
+class Outcome(TypedDict):
+    """Of one workload on one device, or on none."""
+
+    workload: str
+    device: str | None
+    target: str
+    virtual: bool
+    job: str | None
+    message: str
+
+
+class Measured(Outcome):
+    series: str | None
+    latency_ms: float
+    cycles: float | None
+
+
+class Report(TypedDict):
+    regressed: list[FindingSummary]
+    improved: list[FindingSummary]
+    unconfirmed: list[FindingSummary]
+    still_open: list[FindingSummary]  # confirmed on an earlier night
+    failed: list[Outcome]  # broken budgets included
+    not_run: list[Outcome]  # budgets that could not be settled included
+    measured: list[Measured]
+
+
+class NightSummary(TypedDict):
+    id: int
+    suite: str
+    date: str  # in the suite's zone
+    user: str | None  # null: started by the schedule
+    state: NightState
+    started_at: str
+    finished_at: str | None
+
+
+class Night(Document, NightSummary, Report):
+    """The lists of the report are empty until it has finished."""
+
+    jobs: list[str]
+    progress: list[str]  # what it is waiting for
+
+
+class Suite(TypedDict):
+    name: str
+    user: str
+    cron: str | None
+    zone: str
+    workloads: list[str]
+    jobs_per_night: int
+    added_at: str
+    next_at: str | None
+    measured_at: str | None  # the end of the last night on which anything ran
+    stale_at: str | None  # it is stale from then on, unless a night measures something
+    stale: bool
+    last_night: NightSummary | None
+
+
+class Suites(Document):
+    suites: list[Suite]
+
+
+class AddedSuite(Document, Suite):
+    warnings: list[str]

@@ -1,0 +1,85 @@
+"""A suite spelt out: one cell for each job of a night."""
+
+import itertools
+import json
+import math
+from typing import Any
+
+from pydantic import BaseModel
+
+from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
+
+DEFAULT_PRIORITY = -10  # people's jobs have 0
+DEFAULT_QUEUE_TIMEOUT_S = 4 * 3600.0
+DEFAULT_MIN_EFFECT_PERCENT = 2.0
+SERIES_OPTIONS = ("precision", "repeat", "warmup", "statistics_mode")  # those that change the numbers
+_AXES = ("shapes", "options", "toolchains", "devices")
+
+
+class Cell(BaseModel):
+    name: str
+    label: str  # the name, and what sets this cell apart from the workload's others
+    key: str  # the same for as long as the suite asks for the same series
+    subject: dict[str, Any]  # documents.requests.Subject
+    options: dict[str, Any]  # documents.requests.Options
+    toolchain: str | None  # where the workload has several, each has its own series
+    min_effect_percent: float
+    max_latency_ms: float | None
+    baseline: str | None
+    max_slowdown_percent: float
+
+
+def count(suite: SuiteRequest) -> int:
+    return sum(math.prod(map(len, _axes(workload))) for workload in suite["workloads"])
+
+
+def of_suite(suite: SuiteRequest) -> list[Cell]:
+    return [
+        _cell(suite, workload, *choice)
+        for workload in suite["workloads"]
+        for choice in itertools.product(*_axes(workload))
+    ]
+
+
+def _axes(workload: SuiteWorkload) -> list[list[Any]]:
+    given: dict[str, Any] = dict(workload)
+    return [given.get(axis) or [None] for axis in _AXES]
+
+
+def _cell(
+    suite: SuiteRequest,
+    workload: SuiteWorkload,
+    shapes: list[str] | None,
+    chosen: dict[str, Any] | None,
+    toolchain: str | None,
+    device: str | None,
+) -> Cell:
+    options = dict(chosen or {})
+    numbers = {key: options[key] for key in SERIES_OPTIONS if key in options}
+    apart = toolchain if len(workload.get("toolchains", [])) > 1 else None
+    others = workload.get("options", [])
+    varying = [f"{key}={value}" for key, value in numbers.items() if any(o.get(key) != value for o in others)]
+    label = " ".join([workload["name"], *(shapes or []), *varying, *([apart] if apart else [])])
+    variation = {"shapes": shapes, "toolchain": toolchain}
+    variation |= {key: options.pop(key, None) for key in ("precision", "runner")}
+    min_effect = suite.get("min_effect_percent", DEFAULT_MIN_EFFECT_PERCENT)
+    return Cell(
+        name=workload["name"],
+        label=label,
+        key=json.dumps([workload["name"], shapes, numbers, apart]),
+        subject={**workload["subject"], **{key: value for key, value in variation.items() if value}},
+        options={
+            **options,
+            **({"device": device} if device else {}),
+            "name": f"{suite['name']}/{label}"[:1000],
+            "each": suite.get("each", "model"),
+            "priority": suite.get("priority", DEFAULT_PRIORITY),
+            "queue_timeout_s": suite.get("queue_timeout_s", DEFAULT_QUEUE_TIMEOUT_S),
+            "labels": suite.get("labels", {}),
+        },
+        toolchain=apart,
+        min_effect_percent=min_effect,
+        max_latency_ms=workload.get("max_latency_ms"),
+        baseline=workload.get("baseline"),
+        max_slowdown_percent=workload.get("max_slowdown_percent", min_effect),
+    )
