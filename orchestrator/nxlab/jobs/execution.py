@@ -21,6 +21,8 @@ from nxlab_agent.contract import Driver, Fence
 
 # The run never started, through nobody's fault: it waits again, and the attempt does not count.
 DEFERRING = ("busy", "unfit")
+# The monitor reports these, and returns the phone as soon as a person has cured them.
+_SEEN_BY_PROBES = ("locked", "unauthorized", "no-permissions", "recovery", "rescue", "sideload", "bootloader")
 
 
 def execute(lab: Lab, attempt_id: str) -> None:
@@ -97,7 +99,9 @@ def release(
         return
     if error.kind != Fault.WORKLOAD:
         records.set_condition(connection, device, Condition.HELD, "being checked after an interrupted run")
+    if error.kind != Fault.DEVICE or error.code in _SEEN_BY_PROBES:
+        return
     if error.needs_person:
         records.needs_person(connection, device, error)
-    elif error.kind == Fault.DEVICE:
+    else:
         records.faulted(connection, device, attempt.job_id, error, lab.settings.health)

@@ -14,7 +14,7 @@ from nxlab.home import Home
 from nxlab.jobs.cancels import Cancels
 from nxlab.jobs.journal import Journal
 from nxlab.jobs.queue import Queue
-from nxlab.store import schema
+from nxlab.store import ownership, schema
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab.store.tables import jobs
@@ -39,6 +39,7 @@ class Lab:
         self.blobs = self.artifacts.blobs
         self.database = Database(database_url, home.database)
         schema.upgrade(self.database)
+        ownership.claim(self.artifacts, self.database)
 
         self.stopping = threading.Event()
         self.rematch = threading.Event()  # set when a run or a device may have become free

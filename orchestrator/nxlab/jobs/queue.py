@@ -2,6 +2,9 @@
 
 import functools
 import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
@@ -14,13 +17,24 @@ APPLICATION_VERSION = "1"
 PREPARE = "prepare_v1"
 ATTEMPT = "attempt_v1"
 _QUEUE = "work"
-_LIVE = ["ENQUEUED", "PENDING"]
-_ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+_FAILED = ["ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+_ENDED = ["SUCCESS", *_FAILED]
+
+
+class Work(NamedTuple):
+    workflow: str
+    argument: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.workflow}:{self.argument}"
 
 
 class Queue:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._running: dict[object, str] = {}
+        self._stalled: set[str] = set()
 
     def configure(self, worker_id: str) -> None:
         DBOS(
@@ -53,7 +67,7 @@ class Queue:
             {
                 "workflow_name": workflow,
                 "queue_name": _QUEUE,
-                "workflow_id": f"{workflow}:{argument}",
+                "workflow_id": Work(workflow, argument).id,
                 "app_version": APPLICATION_VERSION,
             },
             argument,
@@ -64,14 +78,48 @@ class Queue:
 
     def take_over(self, worker_id: str) -> None:
         DBOS.recover_workflows([worker_id])
+        self.wake()
 
     def owners(self) -> set[str]:
         pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
         return {status.executor_id for status in pending if status.executor_id}
 
-    def live_arguments(self, workflow: str) -> set[str]:
-        live = DBOS.list_workflows(status=_LIVE, name=workflow, load_input=False, load_output=False)
-        return {status.workflow_id.partition(":")[2] for status in live}
+    @contextmanager
+    def running(self, work: Work) -> Iterator[None]:
+        self._running[execution := object()] = work.id
+        try:
+            yield
+        finally:
+            del self._running[execution]
+
+    def resume_stalled(self, worker_id: str) -> None:
+        """Resumes what this worker has held since the last call but is not running.
+
+        DBOS leaves a workflow so when it cannot write, as on a full disk.
+        """
+        held = DBOS.list_workflows(
+            status="PENDING", executor_id=worker_id, load_input=False, load_output=False
+        )
+        stalled = {status.workflow_id for status in held} - set(self._running.copy().values())
+        for workflow_id in stalled & self._stalled:
+            DBOS.resume_workflow(workflow_id)
+        self._stalled = stalled - self._stalled
+
+    def without_workflow(self, due: Collection[Work]) -> tuple[set[Work], set[Work]]:
+        """The work whose workflow finished or is missing, and the work whose workflow failed."""
+        if not due:
+            return set(), set()
+        found = DBOS.list_workflows(
+            workflow_ids=[work.id for work in due], load_input=False, load_output=False
+        )
+        states = {status.workflow_id: status.status for status in found}
+        finished = {work for work in due if states.get(work.id, "SUCCESS") == "SUCCESS"}
+        return finished, {work for work in due if states.get(work.id) in _FAILED}
+
+    def forget(self, finished: Collection[Work]) -> None:
+        """Frees their ids, so that they can be enqueued again."""
+        if finished:
+            DBOS.delete_workflows([work.id for work in finished])
 
     def prune(self, older_than_s: float) -> None:
         """Our own tables are the record, so a workflow that has ended is only clutter."""

@@ -22,6 +22,11 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def collect(lab: Lab, keep_days: float, *, dry_run: bool) -> Collected:
+    with lab.artifacts.exclusively():
+        return _collect(lab, keep_days, dry_run=dry_run)
+
+
+def _collect(lab: Lab, keep_days: float, *, dry_run: bool) -> Collected:
     now = time.time()
     cutoff = now - keep_days * _DAY_S
     unused_since = max(cutoff, now - _UPLOAD_GRACE_S)
@@ -31,7 +36,7 @@ def collect(lab: Lab, keep_days: float, *, dry_run: bool) -> Collected:
         )
     if not dry_run:
         old = _delete_jobs(lab, sorted(old), cutoff)
-    with lab.database.read() as connection:
+    with lab.database.read(slow=True) as connection:
         hashes, remaining = _referenced(lab, connection, old, cutoff, unused_since)
     garbage = [path for path in lab.blobs if path.name not in hashes and _older(path, unused_since)]
     garbage += [

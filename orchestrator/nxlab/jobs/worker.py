@@ -7,15 +7,12 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from nxlab.documents.convert import error_document
-from nxlab.documents.jobs import UNFINISHED
-from nxlab.errors import Fault, LabError
-from nxlab.jobs import execution, lifecycle, matcher, retention, settlement, waiting, webhook, workflows
+from nxlab.errors import LabError
+from nxlab.jobs import matcher, retention, revival, waiting, webhook, workflows
 from nxlab.jobs.lab import Lab
 from nxlab.jobs.membership import Membership
-from nxlab.jobs.queue import ATTEMPT, PREPARE
 from nxlab.store.database import UNAVAILABLE
-from nxlab.store.tables import attempts, devices, jobs
+from nxlab.store.tables import devices
 
 _log = logging.getLogger(__name__)
 _HOUR_S = 3600
@@ -43,7 +40,8 @@ class Worker:
             self._every(3, membership.adopt_orphans, leader_only=True)
         for chore in (lambda: waiting.expire(lab), lambda: webhook.deliver(lab), *lab.chores):
             self._every(1, chore, leader_only=True)
-        self._every(60, self._end_abandoned, leader_only=True)
+        self._every(5, lambda: revival.revive(lab), leader_only=True)
+        self._every(5, lambda: lab.queue.resume_stalled(membership.id))
         self._every(_HOUR_S, self._tidy, leader_only=True)
 
     def stop(self) -> None:
@@ -81,6 +79,8 @@ class Worker:
                         action()
                 except UNAVAILABLE as error:
                     _log.warning("The database is not available: %s", getattr(error, "orig", error))
+                except LabError as error:
+                    _log.warning("Background work was put off: %s", error.message)
                 except Exception:
                     _log.exception("Background work failed")
                 (wake or self._lab.stopping).wait(period_s)
@@ -94,27 +94,3 @@ class Worker:
     def _tidy(self) -> None:
         self._lab.queue.prune(_HOUR_S)
         retention.collect(self._lab, self._lab.settings.storage.keep_days, dry_run=False)
-
-    def _end_abandoned(self) -> None:
-        """A workflow that died of a bug must not hold its phone, or its job, for ever."""
-        lab = self._lab
-        open_attempts = sa.select(attempts).where(attempts.c.state.in_(("running", "judging")))
-        unprepared = sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), jobs.c.plan.is_(None))
-        with lab.database.read() as connection:
-            attempt_ids = {row.id for row in connection.execute(open_attempts)}
-            job_ids = set(connection.scalars(unprepared))
-        # Read after the rows: whatever ends in between is found ended below.
-        attempt_ids -= lab.queue.live_arguments(ATTEMPT)
-        job_ids -= lab.queue.live_arguments(PREPARE)
-        if not attempt_ids and not job_ids:
-            return
-        error = LabError(
-            Fault.LAB, "abandoned", "nxlab lost track of this work. The coordinator's log has the cause."
-        )
-        with lab.database.write() as connection:
-            for attempt in connection.execute(open_attempts.where(attempts.c.id.in_(attempt_ids))).all():
-                execution.release(lab, connection, attempt, attempt.fence, error)
-            for attempt in connection.execute(open_attempts.where(attempts.c.id.in_(attempt_ids))).all():
-                settlement.conclude(lab, connection, attempt, None, error)
-            for job_id in connection.scalars(unprepared.where(jobs.c.id.in_(job_ids))).all():
-                lifecycle.end_job(lab, connection, job_id, "error", error_document(error))

@@ -8,7 +8,7 @@ from dbos import DBOS
 
 from nxlab.jobs import execution, preparation, settlement
 from nxlab.jobs.lab import Lab
-from nxlab.jobs.queue import ATTEMPT, PREPARE
+from nxlab.jobs.queue import ATTEMPT, PREPARE, Work
 from nxlab.store.database import UNAVAILABLE
 
 _log = logging.getLogger(__name__)
@@ -36,9 +36,11 @@ def register(lab: Lab) -> None:
 
     @DBOS.workflow(name=PREPARE)
     def prepare_job(job_id: str) -> None:
-        prepare(job_id)
+        with lab.queue.running(Work(PREPARE, job_id)):
+            prepare(job_id)
 
     @DBOS.workflow(name=ATTEMPT)
     def attempt_run(attempt_id: str) -> None:
-        execute(attempt_id)
-        settle(attempt_id)
+        with lab.queue.running(Work(ATTEMPT, attempt_id)):
+            execute(attempt_id)
+            settle(attempt_id)

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nxlab.errors import Fault, LabError
+from filelock import FileLock, Timeout
+
+from nxlab.errors import Fault, InputError, LabError
 from nxlab.store.blobs import Blobs
 
 _MIB = 1024**2
+_EXCLUSIVE_WAIT_S = 60
 
 
 class Artifacts:
@@ -18,6 +21,7 @@ class Artifacts:
         self.jobs = root / "jobs"
         self.exports = root / "exports"
         self.scratch_root = root / "scratch"
+        self.epoch_file = root / "epoch"
         self._min_free_bytes = min_free_mb * _MIB
         for folder in (self.jobs, self.exports, self.scratch_root):
             folder.mkdir(parents=True, exist_ok=True)
@@ -28,6 +32,18 @@ class Artifacts:
         """A temporary folder on the same file system, so that a rename out of it is atomic."""
         with tempfile.TemporaryDirectory(dir=self.scratch_root, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Keeps gc and backups apart."""
+        try:
+            lock = FileLock(self.root / "gc.lock").acquire(_EXCLUSIVE_WAIT_S)
+        except Timeout:
+            raise InputError(
+                "A backup or a gc is running. Try again when it has ended.", "conflict"
+            ) from None
+        with lock:
+            yield
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free

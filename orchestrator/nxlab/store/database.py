@@ -1,6 +1,7 @@
 """The database: SQLite in WAL mode, or PostgreSQL. Writers take turns on both, so both behave alike."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,13 @@ _WRITER_LOCK = 0x6E786C6162
 _WAIT_S = 60
 # A worker frozen inside a transaction would otherwise block all the others.
 _IDLE_TRANSACTION_MS = 15_000
+# A server that has lost power closes no connection.
+_LIVENESS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 20,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 40_000,
+}
 
 # The database is away or full; the same call may work later.
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
@@ -24,15 +32,18 @@ class Database:
     def __init__(self, url: str | None, default_file: Path) -> None:
         self.url = _parse(url) if url else sa.URL.create("sqlite", database=str(default_file))
         self.shared = self.url.get_backend_name() == "postgresql"
+        # A frozen worker stalls the others once for each connection that it has queueing for the writer's lock.
+        self._turn = threading.Lock()
         if self.shared:
-            options = f"-c idle_in_transaction_session_timeout={_IDLE_TRANSACTION_MS}"
+            given = self.url.query.get("options", "")
+            options = f"-c idle_in_transaction_session_timeout={_IDLE_TRANSACTION_MS} {given}"
             self.engine = self._readers = sa.create_engine(
                 self.url,
                 pool_size=10,
                 max_overflow=20,
                 pool_timeout=_WAIT_S,
                 pool_pre_ping=True,
-                connect_args={"connect_timeout": 10, "options": options},
+                connect_args={**_LIVENESS, "options": options},
             )
         else:
             # One writing connection: queueing for it is far quicker than SQLite's sleep and retry.
@@ -42,19 +53,26 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A transaction that excludes all other writers. Never nest it, and do nothing slow inside."""
-        with self.engine.begin() as connection:
-            connection.exec_driver_sql(
-                f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})" if self.shared else "BEGIN IMMEDIATE"
-            )
-            yield connection
+        if not self._turn.acquire(timeout=_WAIT_S):
+            raise sa.exc.TimeoutError(f"another write has taken over {_WAIT_S} s")
+        try:
+            with self.engine.begin() as connection:
+                connection.exec_driver_sql(
+                    f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})" if self.shared else "BEGIN IMMEDIATE"
+                )
+                yield connection
+        finally:
+            self._turn.release()
 
     @contextmanager
-    def read(self) -> Iterator[sa.Connection]:
-        """One consistent view."""
+    def read(self, *, slow: bool = False) -> Iterator[sa.Connection]:
+        """One consistent view. A `slow` reader may pause between statements without being taken for frozen."""
         with self._readers.connect() as connection:
             connection.exec_driver_sql(
                 "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY" if self.shared else "BEGIN"
             )
+            if slow and self.shared:
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             yield connection
 
     def close(self) -> None:
