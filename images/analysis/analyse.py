@@ -44,6 +44,23 @@ def match(segments: list[bytes], dispatches: dict[Path, bytes]) -> list[Path]:
     return chosen
 
 
+def with_vgfs(vgfs: list[Path], dispatches: dict[Path, bytes]) -> list[Document]:
+    """With all of the VGFs or none, so that results come in the VGFs' order or the capture's, never a mix."""
+    documents = []
+    for vgf in vgfs:
+        try:
+            chosen = match(graph_code(vgf), dispatches)
+            if not chosen:
+                raise ValueError("its SPIR-V is not the captured SPIR-V")
+            documents.append(advise(vgf, chosen))
+        except Exception as error:  # MLIA raises many kinds
+            raise ValueError(f"{vgf.name}: {reason(error)}") from error
+        dispatches = {path: code for path, code in dispatches.items() if path not in chosen}
+    if dispatches:
+        raise ValueError("the capture holds more graphs than it does")
+    return documents
+
+
 def total_cycles(document: Document) -> float:
     (result,) = (r for r in document["results"] if r["kind"] == "performance" and r.get("mode") == "measured")
     if result["status"] != "ok":
@@ -53,28 +70,24 @@ def total_cycles(document: Document) -> float:
 
 def analyse(index: int, vgfs: list[Path]) -> worker_channel.Message:
     capture = parse_capture(FILES / "capture")
-    left = {
+    dispatches = {
         dispatch.directory: pipeline.spirv_path.read_bytes()
         for pipeline in capture.pipelines
         for dispatch in pipeline.dispatches
         if dispatch.executed_index == index
     }
-    if not left:
+    if not dispatches:
         held = sorted({dispatch.executed_index for dispatch in capture.dispatches})
         raise ValueError(f"it has no dispatch with executed index {index}; it has {held or 'none'}")
 
-    documents, notes = [], []
-    for vgf in vgfs:
-        try:
-            chosen = match(graph_code(vgf), left)
-            if not chosen:
-                raise ValueError("its SPIR-V is not the captured SPIR-V")
-            documents.append(advise(vgf, chosen))
-            left = {path: code for path, code in left.items() if path not in chosen}
-        except Exception as error:  # MLIA raises many kinds; a fault of the capture's comes up again below
-            notes.append(f"MLIA ran without {vgf.name}: {reason(error).rstrip('.')}.")
-    # Without a VGF, MLIA takes one pipeline at a time.
-    documents += [advise(None, [path]) for path in left]
+    notes = []
+    try:
+        documents = with_vgfs(vgfs, dispatches) if vgfs else []
+    except ValueError as error:
+        documents = []
+        notes.append(f"MLIA ran without the VGF: {str(error).rstrip('.')}.")
+    # Without a VGF, MLIA takes one pipeline at a time. A fault of the capture's comes up again here.
+    documents = documents or [advise(None, [path]) for path in dispatches]
 
     total = sum(map(total_cycles, documents))
     if not total:

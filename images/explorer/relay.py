@@ -50,7 +50,7 @@ def graphs_of(path: str) -> tuple[str, list[Json]]:
     reply = command(
         cmdId="convert", extensionId=adapters[0], modelPath=path, settings={}, deleteAfterConversion=False
     )
-    collections = reply.get("graphCollections") or [{"label": Path(path).name, "graphs": reply.get("graphs")}]
+    collections = reply.get("graphCollections") or [{"label": "", "graphs": reply.get("graphs")}]
     if reply.get("error") or not collections[0]["graphs"]:
         raise ValueError(reply.get("error") or "it holds no graph")
     return adapters[0], collections
@@ -63,7 +63,9 @@ def convert(path: str) -> Json:
         return {"error": str(error)}
     graph = collections[0]["graphs"][0]
     labels = {node["id"]: node["label"] for node in graph["nodes"]}
-    return {"adapter": adapter, "collection": collections[0]["label"], "graph": graph["id"], "labels": labels}
+    name, label = Path(path).name, collections[0]["label"]
+    title = f"{name} ({label})" if label else name  # as the page forms it
+    return {"adapter": adapter, "collection": title, "graph": graph["id"], "labels": labels}
 
 
 def etdump_overlays(etdump: str, record: str) -> Json:

@@ -22,6 +22,7 @@ DEBIAN_MIRROR = "http://deb.debian.org/debian"
 DEBIAN_SUITE = "trixie"
 _STEP_FOLDER = "/run/nxlab-build"  # where the base image's nxlab-shell unpacks the settings
 _MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for one environment variable
+_BUNDLE_VARIABLES = ["REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE"]
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFICATE-----", re.DOTALL)
 
 Url = Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]
@@ -51,7 +52,7 @@ class BuildSettings(BaseModel):
         alias = _variable("CONDA_CHANNEL_ALIAS")
         bundles = [
             pip.get("cert"),
-            *map(_variable, ["REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE"]),
+            *map(_variable, _BUNDLE_VARIABLES),
             ssl.get_default_verify_paths().cafile,
         ]
         found = {
@@ -85,7 +86,7 @@ class BuildSettings(BaseModel):
         """Only names that Docker keeps out of an image's history and cache key."""
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-            for name, text in self._step_files().items():
+            for name, text in self.step_files(_STEP_FOLDER).items():
                 member = tarfile.TarInfo(name)
                 member.size = len(text.encode())
                 archive.addfile(member, io.BytesIO(text.encode()))
@@ -95,10 +96,13 @@ class BuildSettings(BaseModel):
                 f"The CA bundle {self.ca_bundle} is too large for a build. "
                 "Set ca_bundle under [build] in lab.toml to a file with only your own authorities."
             )
-        for name in ("http_proxy", "https_proxy", "no_proxy"):
-            if value := getattr(self, name):
-                arguments[name] = arguments[name.upper()] = value
-        return arguments
+        return arguments | self.proxy_variables()
+
+    def proxy_variables(self) -> dict[str, str]:
+        given = {"http_proxy": self.http_proxy, "https_proxy": self.https_proxy, "no_proxy": self.no_proxy}
+        return {
+            spelling: value for name, value in given.items() if value for spelling in (name, name.upper())
+        }
 
     def redact(self, text: str) -> str:
         """`text` without the passwords and tokens of these settings' addresses."""
@@ -110,21 +114,22 @@ class BuildSettings(BaseModel):
                 text = text.replace(secret, "***").replace(unquote(secret), "***")
         return text
 
-    def _step_files(self) -> dict[str, str]:
-        bundle = f"{_STEP_FOLDER}/ca.pem"
+    def step_files(self, folder: str) -> dict[str, str]:
+        """For `folder` in a container, where a shell adds the public roots to ca.pem and reads `environment`."""
+        bundle = f"{folder}/ca.pem"
         variables = {
-            "APT_CONFIG": f"{_STEP_FOLDER}/apt.conf",
+            "APT_CONFIG": f"{folder}/apt.conf",
             "PIP_INDEX_URL": self.pip_index,
             "PIP_EXTRA_INDEX_URL": " ".join(self.pip_extra_indexes or []),
             "PIP_TRUSTED_HOST": " ".join(self.pip_trusted_hosts or []),
             "PIP_DEFAULT_TIMEOUT": "180",
             "PIP_NO_INPUT": "1",
             "NXLAB_CONDA_MIRROR": self.conda_mirror,
-            **dict.fromkeys(["PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"], bundle),
+            **dict.fromkeys([*_BUNDLE_VARIABLES, "PIP_CERT", "GIT_SSL_CAINFO"], bundle),
         }
         sources = {DEBIAN_SUITE: self.debian_mirror, f"{DEBIAN_SUITE}-security": self.debian_security_mirror}
         apt = {
-            "Dir::Etc::SourceList": f"{_STEP_FOLDER}/sources.list",
+            "Dir::Etc::SourceList": f"{folder}/sources.list",
             "Dir::Etc::SourceParts": "/dev/null",
             "Acquire::https::CaInfo": bundle,
             "Acquire::Languages": "none",

@@ -23,8 +23,7 @@ SUFFIXES = (*_LIGHT_SUFFIXES, ".pte", ".etrecord", ".etdp")
 _LIMITS = sandbox.Limits(memory_bytes=6 * 1024**3, pids=256, timeout_s=600)
 # The page comes from a container that has parsed untrusted files: it may talk to its own origin only.
 _POLICY = (
-    "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:; "
-    "font-src 'self' data: https://fonts.gstatic.com; form-action 'none'; frame-ancestors 'none'"
+    "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:; form-action 'none'; frame-ancestors 'none'"
 )
 
 
@@ -99,13 +98,13 @@ def _check(files: Sequence[Path]) -> None:
 
 
 def _distinct_names(files: Sequence[Path]) -> list[str]:
-    """Model Explorer tells models apart by their names without the suffix."""
-    stems: list[str] = []
+    """Model Explorer tells models apart by name alone."""
+    names: list[str] = []
     for file in files:
-        plain = re.sub(r"[^\w-]", "_", file.stem)
-        choices = [plain, f"{plain}-{file.suffix[1:]}", *(f"{plain}-{n + 2}" for n in range(len(files)))]
-        stems.append(next(stem for stem in choices if stem not in stems))
-    return [stem + file.suffix for stem, file in zip(stems, files, strict=True)]
+        stem = re.sub(r"[^\w.-]", "_", file.stem)
+        choices = (f"{stem}{f'-{n + 1}' if n else ''}{file.suffix}" for n in range(len(files)))
+        names.append(next(name for name in choices if name not in names))
+    return names
 
 
 def _prepare(worker: Worker, paths: list[str], layers: Sequence[Layer], synthetic: bool) -> ExplorerSession:

@@ -18,7 +18,7 @@ from docker.errors import ImageNotFound
 
 from nxlab.bundled import bundled
 from nxlab.documents.images import ImageInfo
-from nxlab.errors import Fault, InputError, LabError
+from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.toolchains import bootstrap, engine, image_folders, sandbox
 from nxlab.toolchains.build_settings import BuildSettings
 
@@ -33,7 +33,7 @@ _SILENCE_TIMEOUT_S = 1800
 _LOCK_TIMEOUT_S = 3 * 3600
 _NAME = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_BOOKKEEPING = re.compile(r" ---> |Removing intermediate container|Successfully (built|tagged) \S+$|\s*$")
+_BOOKKEEPING = re.compile(r" ---> |Removing intermediate container|Successfully (built|tagged) \S+$")
 _LIST_PACKAGES = r"""
 dpkg-query --show --showformat 'deb ${Package}==${Version}\n'
 find /opt /usr/local -name '*.dist-info' -prune -print -o -path '*/conda-meta/*.json' -print 2>/dev/null |
@@ -80,7 +80,10 @@ class Images:
         return tag
 
     def ensure(self, name: str, progress: Progress) -> Image:
-        """The image, built first (after its parents) if the engine does not have it."""
+        """The image, built first (after its parents) if the engine does not have it.
+
+        `progress` may raise CancelledError, which stops the build.
+        """
         tag = self.tag(name)
         with engine.engine_errors(f"preparing the image {name}"):
             if found := self._find(tag):
@@ -153,7 +156,7 @@ class Images:
     def _find(self, tag: str) -> tuple[str, int] | None:
         """Its id and size."""
         try:
-            details = self.client.api.inspect_image(tag)
+            details = self.client.images.get(tag).attrs
         except ImageNotFound:
             return None
         return details["Id"], details["Size"]
@@ -174,6 +177,8 @@ class Images:
             try:
                 with engine.engine_errors(f"building {tag}"):
                     yield report
+            except CancelledError:
+                raise
             except LabError as error:
                 message = settings.redact(error.message)
                 log.write(message + "\n")
@@ -201,7 +206,7 @@ class Images:
     def _registry_answers(self) -> bool:
         with contextlib.closing(engine.connect()) as impatient, contextlib.suppress(*engine.ENGINE_ERRORS):
             impatient.api.timeout = _REGISTRY_WAIT_S
-            return bool(impatient.api.inspect_distribution(_OFFICIAL_DEBIAN))
+            return bool(impatient.images.get_registry_data(_OFFICIAL_DEBIAN))
         return False
 
     def _build(
@@ -210,7 +215,7 @@ class Images:
         settings = self.settings.resolved()
         step, pending = "its start", ""
         tail: deque[str] = deque(maxlen=12)
-        with tempfile.TemporaryFile() as context:
+        with tempfile.TemporaryFile() as context, contextlib.ExitStack() as stack:
             image_folders.write_context(files, context)
             events = self.client.api.build(
                 fileobj=context,
@@ -224,10 +229,13 @@ class Images:
                 decode=True,
                 timeout=_SILENCE_TIMEOUT_S,
             )
+            stack.callback(events.close)  # the engine gives up a build that nobody is reading
             for event in events:
-                text = pending + _COLOUR.sub("", event.get("stream", "\n" if "error" in event else ""))
-                *lines, pending = re.split(r"\r\n|[\r\n]", text)
-                for line in (line for line in lines if not _BOOKKEEPING.match(line)):
+                text = _COLOUR.sub("", event.get("stream", ""))
+                if "error" in event or _BOOKKEEPING.match(text):
+                    text = "\n"  # ends a step's unfinished last line
+                *lines, pending = re.split(r"[\r\n]", pending + text)
+                for line in filter(str.strip, lines):
                     report(line)
                     tail.append(line)
                     if re.match(r"Step \d+/\d+ : ", line):

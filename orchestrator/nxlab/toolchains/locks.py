@@ -1,7 +1,7 @@
 """Regenerates an image's locks: `python -m nxlab.toolchains.locks images/NAME`.
 
-`conda.in` (one match spec a line) gives `conda.lock`. Each `requirements*.in` gives a hashed `.txt` through uv;
-a line `# uv: OPTIONS` in it adds options. Neither holds an address, so a lock works with any mirror.
+`conda.in` (one match spec a line) gives `conda.lock`. Each `requirements*.in` gives a hashed `.txt` through
+uv; a line `# uv: OPTIONS` in it adds options. Neither holds an address, so a lock works with any mirror.
 """
 
 import asyncio

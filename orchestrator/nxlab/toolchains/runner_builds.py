@@ -5,7 +5,6 @@ import datetime
 import functools
 import hashlib
 import os
-import shlex
 import shutil
 import tempfile
 import threading
@@ -38,6 +37,7 @@ _ENVIRONMENT = {
 }
 # The glob and the command come as arguments, so the shell never reads them as code.
 _SCRIPT = """
+if [ -d network ]; then cat /etc/ssl/certs/ca-certificates.crt >>network/ca.pem; . network/environment; fi
 glob=$1; shift; cd source
 (export CCACHE_STATSLOG=/tmp/ccache-stats; "$@") || exit
 [ ! -f /tmp/ccache-stats ] || cp /tmp/ccache-stats /work/out/ccache-stats
@@ -82,9 +82,15 @@ def build(
         raise InputError("Give the build command after `--`.")
     if not artifact_glob or not is_confined(artifact_glob):
         raise InputError(f"The artifact pattern {artifact_glob!r} must be a path inside the source folder.")
+    inputs: dict[str, Path | bytes] = {"android/debug.keystore": debug_keystore(state_dir)}
+    environment, settings = dict(_ENVIRONMENT), images.settings.resolved()
+    if network:  # with the mirrors, proxies and certificates of an image build
+        files = settings.step_files(f"{sandbox.IN}/network")
+        inputs.update({f"network/{name}": text.encode() for name, text in files.items()})
+        environment.update(settings.proxy_variables())
     add_source = functools.partial(runner_sources.add, source)
     with (
-        sandbox.packed({"android/debug.keystore": debug_keystore(state_dir)}, add_source) as archive,
+        sandbox.packed(inputs, add_source) as archive,
         tempfile.TemporaryDirectory(prefix="nxlab-runner-") as scratch,
     ):
         tag = images.ensure(image, progress).tag
@@ -92,11 +98,6 @@ def build(
         if sdk:
             mounts.append(Mount(_SDK, str(sdk.absolute()), type="bind", read_only=True))
         words = ["sh", "-c", _SCRIPT, "nxlab", artifact_glob, *command]
-        environment, settings = dict(_ENVIRONMENT), images.settings.resolved()
-        if network:  # with the mirrors, proxies and certificates of an image build
-            words = ["nxlab-shell", f'export GIT_SSL_CAINFO="$SSL_CERT_FILE"; exec {shlex.join(words)}']
-            environment.update(settings.build_arguments())
-            mounts.append(Mount("/run", None, type="tmpfs", tmpfs_mode=0o1777))
         with _sdk_errors(sdk):
             outcome = sandbox.run(
                 images.client,

@@ -71,7 +71,7 @@ def run(
     *,
     inputs: Inputs | IO[bytes] = _NOTHING,
     out: Path | None = None,
-    limits: Limits = Limits(),  # noqa: B008
+    limits: Limits = Limits(),
     environment: Mapping[str, str] = _NOTHING,
     progress: Callable[[str], None] = lambda line: None,
     cancel: threading.Event | None = None,
