@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 from nxlab.virtual.adb_process import AdbProcess
 from support.sshd import Sshd
-from support.virtual import Phone, Script, virtual_pool
+from support.virtual import Phone, Script, virtual_pool, wait_until
+
+QUICK = {"device": "kind=virtual", "launches": 2, "repeat": 3, "warmup": 1, "mlia": False}
 
 
 def host_section(name, sshd, adb_port, wireless=()):
@@ -21,6 +23,18 @@ def host_section(name, sshd, adb_port, wireless=()):
     return f"[hosts.{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items())
 
 
+def launches_of(phone, job):
+    return [launch for launch in phone.launches() if job["id"] in launch["scenario"]]
+
+
+def until_launching(phone, job):
+    wait_until(lambda: any(launch["outcome"] == "running" for launch in launches_of(phone, job)))
+
+
+def until_idle(client, count=1):
+    wait_until(lambda: [device["state"] for device in client.devices()["devices"]].count("idle") >= count)
+
+
 class Rack:
     def __init__(self, name, pool, adb, sshd):
         self.name, self.pool, self.sshd, self._adb = name, pool, sshd, adb
@@ -29,6 +43,10 @@ class Rack:
 
     def section(self):
         return host_section(self.name, self.sshd, self.adb_port, [phone.serial for phone in self.phones])
+
+    def slow_down(self, wall_s):
+        """Makes each launch last that long."""
+        self.pool.up(len(self.phones), print, script=Script(wall_s=wall_s))
 
     def kill_adb_server(self):
         self._adb.stop()

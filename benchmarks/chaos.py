@@ -1,0 +1,195 @@
+"""Runs jobs on virtual devices behind two SSH hosts while things break; see docs/team-lab.md.
+
+    python benchmarks/chaos.py --database sqlite|postgresql
+
+The seed fixes the jobs, the faults and their order, though not where in a job each fault lands. Exits 1 if an
+invariant is broken. It needs NXLAB_TEST_DATA, Docker, sshd and, for PostgreSQL, its server programs.
+"""
+
+import contextlib
+import itertools
+import random
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import click
+import httpx
+import numpy as np
+from chaos_checks import Evidence, violations
+from chaos_lab import DEVICE_FAULTS, LAB_FAULTS, ChaosLab, Fault
+
+from nxlab.client import Client
+
+_OPTIONS: dict[str, Any] = {"device": "kind=virtual", "launches": 2, "repeat": 3, "warmup": 1, "mlia": False}
+_LAUNCH_TIMEOUT_S = 20
+_WRONG_EVERY = 12
+_STALL_S = 300
+
+
+def plan_faults(lab: ChaosLab, count: int, chance: random.Random) -> list[Fault]:
+    """One in three hits the lab itself. Each kind has its turn before any comes again."""
+    pools = [itertools.cycle(chance.sample(kinds, len(kinds))) for kinds in (LAB_FAULTS, DEVICE_FAULTS)]
+    kinds = [next(pools[n % 3 > 0]) for n in range(count)]
+    return [
+        Fault(kind, chance.choice(lab.targets(kind)), chance.uniform(1, 3 if kind in LAB_FAULTS else 8))
+        for kind in kinds
+    ]
+
+
+def run(folder: Path, data: Path, database: str, jobs: int, devices: int, faults: int, seed: int) -> Evidence:
+    chance = random.Random(seed)
+    with contextlib.ExitStack() as stack:
+        lab = ChaosLab(stack, folder, database, devices, seed)
+        before = {name: phone.snapshot() for name, phone in lab.phones.items()}
+        subjects = _subjects(lab, data / "tiny", folder)
+        submitted = _warm_up(lab, subjects[True], jobs=devices)
+        planned = plan_faults(lab, faults, chance)
+        coming, busy = list(planned), dict[str, Future[None]]()
+
+        def has_room() -> bool:
+            return len(lab.ask(lambda client: client.jobs(devices, state="queued"))["jobs"]) < devices // 2
+
+        with ThreadPoolExecutor(len(lab.phones) + len(LAB_FAULTS)) as threads:
+            for number in range(devices, jobs):
+                if not _comes_true(has_room):
+                    break
+                submitted[name := f"job-{number}"] = right = number % _WRONG_EVERY != _WRONG_EVERY - 1
+                _submit(lab, name, subjects[right], chance)
+                # Paced by the jobs, so that faults land on a busy lab however fast this machine is.
+                while len(planned) - len(coming) < (number + 1 - devices) * faults / (jobs - devices):
+                    fault = coming.pop(0)
+                    if fault.target in busy:
+                        busy[fault.target].result()
+                    click.echo(f"job {number}: {fault.kind} on {fault.target}", err=True)
+                    busy[fault.target] = threads.submit(lab.suffer, fault)
+            for future in busy.values():
+                future.result()
+        _comes_true(lambda: _is_at_rest(lab))
+        return _gather(lab, submitted, planned, before)
+
+
+def _subjects(lab: ChaosLab, right: Path, folder: Path) -> dict[bool, Any]:
+    """The workload, and a copy of it that expects wrong values."""
+    wrong = shutil.copytree(right, folder / "wrong")
+    np.save(expected := wrong / "expected/output.npy", np.load(expected) ^ 0x40)
+    return {path == right: lab.ask(lambda client, path=path: client.subject(path)) for path in (right, wrong)}
+
+
+def _warm_up(lab: ChaosLab, subject: Any, jobs: int) -> dict[str, bool]:
+    """A device's first launch runs the real emulation, which may outlast the later jobs' short timeout."""
+    _comes_true(lambda: sum(device["state"] == "idle" for device in lab.devices().values()) == jobs)
+    names = {f"job-{number}": device for number, device in enumerate(lab.phones)}
+    for name, device in names.items():
+        options = _OPTIONS | {"device": f"id={device}", "name": name}
+        lab.ask(lambda client, options=options: client.submit(subject, **options))
+    _comes_true(lambda: _is_at_rest(lab))
+    return dict.fromkeys(names, True)
+
+
+def _submit(lab: ChaosLab, name: str, subject: Any, chance: random.Random) -> None:
+    subject = {
+        **subject,
+        "runner": "other" if chance.random() < 0.2 else "usual",
+    }  # so that there are installs
+    options = _OPTIONS | {"name": name, "capture": chance.random() < 0.6, "timeout_s": _LAUNCH_TIMEOUT_S}
+    for _ in range(2 if chance.random() < 0.1 else 1):
+        lab.ask(lambda client: client.submit(subject, request_id=name, **options))
+
+
+def _is_at_rest(lab: ChaosLab) -> bool:
+    lab.do_as_a_person_would()
+    return not lab.ask(Client.info)["busy"] and all(one["state"] == "idle" for one in lab.devices().values())
+
+
+def _comes_true(condition: Callable[[], bool]) -> bool:
+    """A lab that stalls is left to the invariants to describe."""
+    deadline = time.monotonic() + _STALL_S
+    while not (true := condition()) and time.monotonic() < deadline:
+        time.sleep(0.3)
+    return true
+
+
+def _gather(
+    lab: ChaosLab, submitted: dict[str, bool], faults: list[Fault], before: dict[str, Any]
+) -> Evidence:
+    listed = lab.ask(lambda client: client.jobs(10_000))["jobs"]
+    headers = {"Authorization": f"Bearer {lab.token}"}
+    metrics = httpx.get(f"{lab.workers['worker-1'].url}/metrics", headers=headers, timeout=_STALL_S).text
+    devices = lab.devices()
+    jobs = [lab.ask(lambda client, job=job: client.job(job["id"])) for job in listed]
+    for worker in lab.workers.values():
+        worker.client.stop()  # or a probe might be among a device's processes
+    return Evidence(
+        script=lab.script,
+        submitted=submitted,
+        faults=[fault for fault in faults if fault.ended_s],
+        notices=lab.webhook.bodies,
+        names={name: phone.device.name for name, phone in lab.phones.items()},
+        launches={name: phone.launches() for name, phone in lab.phones.items()},
+        before=before,
+        after={name: _settled_snapshot(phone) for name, phone in lab.phones.items()},
+        jobs=jobs,
+        jobs_counted=sum(map(float, re.findall(r"^nxlab_jobs_finished_total\S* (\S+)$", metrics, re.M))),
+        devices=devices,
+    )
+
+
+def _settled_snapshot(phone: Any) -> Any:
+    """A probe that was cut off takes a moment to die."""
+    deadline = time.monotonic() + 20
+    while (snapshot := phone.snapshot())["processes"] and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return snapshot
+
+
+def summary(seen: Evidence) -> str:
+    def counted(values: Any) -> str:
+        return ", ".join(f"{count} {value}" for value, count in Counter(values).most_common())
+
+    attempts = [attempt for job in seen.jobs for one in job["runs"] for attempt in one["attempts"]]
+    lines = [
+        f"jobs: {counted(job['state'] for job in seen.jobs)}",
+        f"meant to fail: {list(seen.submitted.values()).count(False)}",
+        f"faults: {len(seen.faults)} of {len({fault.kind for fault in seen.faults})} kinds",
+        f"attempts: {counted(attempt['state'] for attempt in attempts)}",
+        f"their errors: {counted(attempt['error']['code'] for attempt in attempts if attempt['error'])}",
+        f"launches: {counted(one['outcome'] for each in seen.launches.values() for one in each)}",
+        f"notices: {counted(notice['event'] for notice in seen.notices)}",
+    ]
+    for invariant, broken in violations(seen).items():
+        lines.append(
+            f"{invariant.replace('_', ' ')}: {f'BROKEN {len(broken)} time(s)' if broken else 'holds'}"
+        )
+        lines += [f"    {violation}" for violation in broken[:10]]
+    return "\n".join(lines)
+
+
+@click.command(help=__doc__)
+@click.option("--database", type=click.Choice(["sqlite", "postgresql"]), default="sqlite")
+@click.option("--jobs", type=click.IntRange(20), default=500)
+@click.option("--devices", type=click.Choice([2, 4, 6, 8]), default=8)
+@click.option("--faults", type=click.IntRange(0), default=120)
+@click.option("--seed", default=1)
+@click.option("--data", envvar="NXLAB_TEST_DATA", required=True, type=click.Path(True, path_type=Path))
+def main(data: Path, database: str, jobs: int, devices: int, faults: int, seed: int) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it still removes its containers
+    folder, started = Path(tempfile.mkdtemp(prefix="nxlab-chaos-")), time.monotonic()
+    click.echo(f"The lab and its logs are in {folder} until the run has passed.", err=True)
+    seen = run(folder, data, database, jobs, devices, faults, seed)
+    click.echo(f"{database}, seed {seed}, {time.monotonic() - started:.0f} s\n{summary(seen)}")
+    if any(violations(seen).values()):
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,180 @@
+"""The chaos benchmark's invariants. Each sets nxlab's account against what the devices and the benchmark saw."""
+
+import itertools
+import math
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from chaos_lab import SLOW_FACTOR, Fault, Script
+
+Document = dict[str, Any]
+
+_SPOILS_A_LAUNCH = ("wrong-output", "crash", "hang")
+_SPOILS_A_CAPTURE = ("no-layer", "empty-capture", "zero-capture", "incomplete-capture")
+
+
+@dataclass
+class Evidence:
+    script: Script
+    # The benchmark's own notes.
+    submitted: dict[str, bool]  # by name: whether its expected output is right
+    faults: list[Fault]
+    notices: list[Document]  # as the webhook's far end got them
+    # From the devices themselves, by id, and not through adb.
+    names: dict[str, str]
+    launches: dict[str, list[Document]]
+    before: dict[str, Document]
+    after: dict[str, Document]
+    # nxlab's account.
+    jobs: list[Document]
+    jobs_counted: float
+    devices: dict[str, Document]
+
+
+def no_job_is_lost(seen: Evidence) -> Iterator[str]:
+    """Each passes, or fails because its workload is wrong or a device made it so."""
+    for name in seen.submitted.keys() - {job["name"] for job in seen.jobs}:
+        yield f"{name} is missing"
+    for job in seen.jobs:
+        if job["state"] not in ("passed", "failed"):
+            yield f"{job['name']} ({job['id']}) is {job['state']}: {job['error']}"
+        elif job["state"] == "failed" and seen.submitted[job["name"]]:
+            device, launches = _last_attempt(seen, job)
+            causes = [
+                fault for fault in seen.faults if fault.kind in _SPOILS_A_LAUNCH and fault.target == device
+            ]
+            if not any(f.began_s <= one["started_s"] <= f.ended_s for f in causes for one in launches):
+                yield f"{job['name']} ({job['id']}) failed with no fault to explain it: {job['error']}"
+
+
+def no_job_is_counted_twice(seen: Evidence) -> Iterator[str]:
+    for name, count in Counter(job["name"] for job in seen.jobs).items():
+        if count > 1:
+            yield f"{name} became {count} jobs"
+    for job in seen.jobs:
+        judged = [
+            one for run in job["runs"] for one in run["attempts"] if one["state"] in ("passed", "failed")
+        ]
+        if len(judged) > 1:
+            yield f"{job['name']} has {len(judged)} results"
+    if seen.jobs_counted != len(seen.submitted):
+        yield f"/metrics counts {seen.jobs_counted:g} jobs of {len(seen.submitted)}"
+
+
+def no_phone_runs_two_things_at_once(seen: Evidence) -> Iterator[str]:
+    for device, launches in seen.launches.items():
+        for launch in launches:
+            if launch["overlapped"]:
+                yield f"{device}: launch {launch['number']} ran beside another"
+        turns = Counter(attempt for attempt, _ in itertools.groupby(_attempt(launch) for launch in launches))
+        for attempt, count in turns.items():
+            if count > 1:
+                yield f"{device}: another attempt ran in the middle of {attempt}"
+
+
+def no_bad_result_passes(seen: Evidence) -> Iterator[str]:
+    """Every sample is the scripted time of a sound launch of that very attempt, on that very device."""
+    totals = defaultdict(list)
+    for job in (job for job in seen.jobs if job["state"] == "passed"):
+        (run,), plan, name = job["runs"], job["plan"], f"{job['name']} ({job['id']})"
+        device, launches = _last_attempt(seen, job)
+        last = {_launch_name(launch): launch for launch in launches}  # a throttled launch is redone
+        if not seen.submitted[job["name"]] or run["outputs"]["passed"] is not True:
+            yield f"{name} passed with a wrong or unchecked output"
+        if (
+            len(last) != plan["launches"] + plan["capture"]
+            or len(run["latency_ms"]["samples"]) != plan["launches"]
+        ):
+            yield f"{name} passed, but {device} ran only {sorted(last)}"
+            continue
+        for launch_name, launch in last.items():
+            if flaw := _flaw(seen, device, launch, capturing=launch_name == "capture"):
+                yield f"{name} passed, though its {launch_name} {flaw}"
+        for number, sample in enumerate(run["latency_ms"]["samples"], 1):
+            true_ms = _scripted_ms(seen, device, last[f"launch-{number}"], plan)
+            if not any(math.isclose(sample, true_ms * factor, rel_tol=1e-5) for factor in (1, SLOW_FACTOR)):
+                yield f"{name} shows {sample} ms where {device} played {true_ms} ms"
+        if plan["capture"]:
+            totals[run["cycles"] and run["cycles"]["total"]].append(name)
+    if len(totals) > 1 or not all(totals):
+        yield f"one graph gave the cycle totals { ({total: names[0] for total, names in totals.items()}) }"
+
+
+def no_setting_stays_changed(seen: Evidence) -> Iterator[str]:
+    for device, after in seen.after.items():
+        for part in ("settings", "properties", "fixed_performance", "processes"):
+            if after[part] != seen.before[device][part]:
+                yield f"{device}: {part} went from {seen.before[device][part]} to {after[part]}"
+        if left := [
+            path for path in after["files"] if path.startswith("/data/local/tmp") or "/runs/" in path
+        ]:
+            yield f"{device}: {left[0]} was left behind"
+
+
+def no_healthy_phone_ends_quarantined(seen: Evidence) -> Iterator[str]:
+    for device in seen.names:
+        if (state := seen.devices[device]["state"]) != "idle":
+            yield f"{device} ended {state}: {seen.devices[device]['reason']}"
+    harmed = {fault.target for fault in seen.faults}
+    for notice in seen.notices:
+        if notice["event"] == "device-quarantined" and notice["device"] not in harmed:
+            yield f"{notice['device']} never had a fault, yet: {notice['text']}"
+
+
+INVARIANTS: tuple[Callable[[Evidence], Iterator[str]], ...] = (
+    no_job_is_lost,
+    no_job_is_counted_twice,
+    no_phone_runs_two_things_at_once,
+    no_bad_result_passes,
+    no_setting_stays_changed,
+    no_healthy_phone_ends_quarantined,
+)
+
+
+def violations(seen: Evidence) -> dict[str, list[str]]:
+    return {invariant.__name__: list(invariant(seen)) for invariant in INVARIANTS}
+
+
+def _attempt(launch: Document) -> str:
+    return re.findall(r"/runs/[^./]+\.([^./]+)\.", launch["scenario"])[0]
+
+
+def _launch_name(launch: Document) -> str:
+    return re.findall(r"/out/([^/]+)/", " ".join(launch["arguments"]))[0]
+
+
+def _last_attempt(seen: Evidence, job: Document) -> tuple[str, list[Document]]:
+    (run,) = job["runs"]
+    device, attempt = run["device"]["id"], run["attempts"][-1]["id"]
+    return device, [launch for launch in seen.launches[device] if _attempt(launch) == attempt]
+
+
+def _flaw(seen: Evidence, device: str, launch: Document, *, capturing: bool) -> str | None:
+    sound = {"outcome": "passed", "layer": capturing, "hot": False, "awake": True, "fixed_performance": True}
+    if wrong := {key: launch[key] for key, value in sound.items() if launch[key] != value}:
+        return f"had {wrong}"
+    spoilers = _SPOILS_A_LAUNCH + (_SPOILS_A_CAPTURE if capturing else ())
+    for fault in seen.faults:
+        if (
+            fault.target == device
+            and fault.kind in spoilers
+            and fault.on_s < launch["started_s"] < fault.clearing_s
+        ):
+            return f"ran under the fault {fault.kind}"
+    return None
+
+
+def _scripted_ms(seen: Evidence, device: str, launch: Document, plan: Document) -> float:
+    """Draws again what the device drew for this launch."""
+    script = seen.script
+    chance = random.Random(f"{script.seed}/{seen.names[device]}/{launch['number']}")
+    level_ms = script.latency_ms * math.exp(chance.gauss(0, script.launch_noise))
+    factors = [
+        math.exp(chance.gauss(0, script.iteration_noise)) for _ in range(plan["warmup"] + plan["repeat"])
+    ]
+    return float(level_ms * median(factors[plan["warmup"] :]))
