@@ -255,6 +255,14 @@ def test_a_report_of_one_segment_is_not_taken_for_the_whole(tiny):
     assert with_mlia(cycles, document)["confirmation"] == "confirmed"
 
 
+def test_mlia_may_list_segments_in_another_order(tiny):
+    cycles, document = tiny
+    cycles["layers"][0] |= {"segment": 0, "id": "chain/segment_0/20001"}
+    cycles["layers"][1] |= {"segment": 1, "id": "chain/segment_1/20000"}
+    document["results"][0]["breakdowns"][1]["entity_id"] = "chain/segment_1/20001"
+    assert with_mlia(cycles, document)["confirmation"] == "confirmed"
+
+
 def test_an_estimate_confirms_nothing(tiny):
     cycles, document = tiny
     del document["results"][0]["mode"]

@@ -59,7 +59,8 @@ def test_a_model_takes_its_modules_and_data(tmp_path):
     code = (
         "import importlib, torch\nimport layers\nfrom blocks.conv import Conv\n"
         "def build():\n    importlib.import_module('late')\n"
-        "    return load(HERE / 'checkpoints'), open('shape.yaml'), f'{HERE}/sample{1}.png', '.env', '../up.pt', 'env'\n"
+        "    return load(HERE / 'checkpoints'), open('shape.yaml'),\\\n"
+        "        f'{HERE}/sample{1}.png', '.env', '../up.pt', 'env'\n"
     )
     wanted = {"net.py": code, "layers.py": "import helper", "helper.py": "", "late.py": "", "weights.pt": ""}
     wanted |= dict.fromkeys(["blocks/conv.py", "checkpoints/a/best.bin", "shape.yaml", "sample1.png"], "")

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from nxlab.documents.results import Cycles, Layer
-from nxlab.results import capture_chains, capture_tree, spirv
+from nxlab.results import capture_tree, spirv
+from nxlab.results.capture_chains import Chain, assign_keys, name_of, read_chains
 from nxlab.results.capture_counters import LAYOUTS, Layout, Table, read_counters, read_stripes
 from nxlab.results.capture_tree import Capture, Session, fault
 from nxlab.results.confirmation import with_mlia
@@ -53,20 +56,13 @@ def decode(
     # The lower median is a dispatch that really ran, so its layers add up to its total.
     median = sorted(totals, key=totals.__getitem__)[(len(totals) - 1) // 2]
     codes = [capture_tree.payload(session.spirv) if session.spirv else b"" for session in capture.sessions]
-    parts = zip(
-        _segment_numbers(codes, vgfs, notes), capture.sessions, codes, stripes, tables(median), strict=True
-    )
-    layers = [
-        layer
-        for segment, session, code, listed, table in sorted(parts, key=lambda part: part[0])
-        for layer in _layers(
-            segment,
-            capture_chains.read_chains(session.debug_database, listed, spirv.read(code)),
-            table,
-            layout,
-        )
-    ]
-    capture_chains.assign_keys(layers)
+    layers: list[Layer] = []
+    numbers = _segment_numbers(codes, vgfs, notes)
+    for at in sorted(range(len(numbers)), key=numbers.__getitem__):
+        chains = read_chains(capture.sessions[at].debug_database, stripes[at], spirv.read(codes[at]))
+        layers += _layers(numbers[at], chains, tables(median)[at], layout)
+    assign_keys(layers)
+    counters = np.concatenate(tables(median)).sum(axis=0).tolist()
     return {
         "total": totals[median],
         "index": median,
@@ -75,9 +71,7 @@ def decode(
         "gpu": capture.gpu,
         "dispatches": [{"index": index, "total_cycles": total} for index, total in totals.items()],
         "layers": sorted(layers, key=lambda layer: -layer["cycles"]),
-        "counters": {
-            name: sum(layer["counters"][name] for layer in layers) for name in layout.counters.values()
-        },
+        "counters": dict(zip(layout.counters.values(), counters, strict=True)),
         "mlia_total": None,
         "confirmation": "unconfirmed",
         "notes": notes,
@@ -131,21 +125,20 @@ def _counted(session: Session, index: int, layout: Layout, stripes: list[int]) -
     return table
 
 
-def _layers(segment: int, chains: list[capture_chains.Chain], table: Table, layout: Layout) -> list[Layer]:
-    cycles = layout.cycles(table).tolist()
+def _layers(segment: int, chains: list[Chain], table: Table, layout: Layout) -> list[Layer]:
+    rows = [row for chain in chains for row in chain.rows]
+    sums = np.add.reduceat(table[rows], np.cumsum([0, *(len(chain.rows) for chain in chains[:-1])]))
     return [
         {
             "id": f"chain/segment_{segment}/{chain.id}",
             "key": "",
-            "name": capture_chains.name_of(chain.operators),
+            "name": name_of(chain.operators),
             "segment": segment,
             "operators": chain.operators,
-            "cycles": sum(cycles[row] for row in chain.rows),
-            "counters": dict(
-                zip(layout.counters.values(), table[chain.rows].sum(axis=0).tolist(), strict=True)
-            ),
+            "cycles": cycles,
+            "counters": dict(zip(layout.counters.values(), counters, strict=True)),
         }
-        for chain in chains
+        for chain, cycles, counters in zip(chains, layout.cycles(sums).tolist(), sums.tolist(), strict=True)
     ]
 
 

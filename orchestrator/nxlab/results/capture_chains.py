@@ -13,6 +13,7 @@ from nxlab.results.capture_tree import damaged, payload, unavailable
 
 _DATABASE_MAGIC = 0x1122FFEE
 _TABLES = 7
+_USED_TABLES = (0, 2, 3, 5, 6)
 _SPIRV_ID = re.compile(r"_spirv_id_(\d{1,10})(?:;|$)")
 _LINE_AFTER_MODULE = re.compile(r"(?<=.) \([^()]+:\d+\)$")
 _MAX_KEY_CHARS = 120
@@ -30,7 +31,7 @@ class Chain:
 
 def read_chains(database: Path, stripes: list[int], graph: spirv.Graph) -> list[Chain]:
     """In the order of the model, as far as that is known."""
-    tosa, _, fused, chains, _, stripe_operators, stripe_table = _tables(database)
+    tosa, fused, chains, stripe_operators, stripe_table = _tables(database)
     operator_of = {
         key: found[0] for key in stripe_table if (found := _cell(stripe_table, key, "stripe_op_id"))
     }
@@ -114,7 +115,7 @@ def _tables(path: Path) -> list[Rows]:
     if len(sections) < _TABLES:
         raise unavailable(f"{path.name} has {len(sections)} tables, where {_TABLES} are known")
     tables = []
-    for header, *body in sections[:_TABLES]:
+    for header, *body in (sections[at] for at in _USED_TABLES):
         columns = header.split()
         rows = (dict(zip(columns, line.split("\t"), strict=False)) for line in body)
         tables.append({key: row for row in rows if (key := row.get("id", "").strip("; "))})
@@ -122,7 +123,7 @@ def _tables(path: Path) -> list[Rows]:
 
 
 def _cell(table: Rows, key: str, column: str) -> list[str]:
-    return [item for raw in table.get(key, {}).get(column, "").split(";") if (item := raw.strip())]
+    return table[key].get(column, "").replace(";", " ").split() if key in table else []
 
 
 def _operator(row: dict[str, str], graph: spirv.Graph, ids_by_label: dict[str, list[int]]) -> Operator:

@@ -12,7 +12,7 @@ from nxlab.results.capture_tree import damaged, payload, truncated
 Table = NDArray[np.int64]
 
 _INFO_MAGIC = 0x2211EEFF
-_BLOCKS_AT_ONCE = 32
+_BLOCKS_AT_ONCE = 16
 _ACTIVE = ("nx", "dl", "ir", "wf", "ce", "ve", "tu", "ow")
 _STALLS = (
     *("task_init", "rd_ll", "rd_hl", "dma_wr", "ir_idx", "ce_src0", "ce_src1"),
@@ -78,24 +78,31 @@ def read_counters(path: Path, layout: Layout, stripes: list[int]) -> Table:
     with path.open("rb", buffering=0) as stream:
         for first in range(0, blocks, _BLOCKS_AT_ONCE):
             records = buffer[: stream.readinto(buffer.data) // buffer[0].nbytes]
-            filled = np.flatnonzero(np.bitwise_or.reduce(records.view("<u8"), axis=1))
-            if filled.size:
-                used, rows = _by_block(records, filled, layout)
-                table[first + used] = rows
-                is_used[first + used] = True
+            used, rows = (
+                _add_sections(records, layout) if layout.mode == 0 else _busiest_cores(records, layout)
+            )
+            table[first + used] = rows
+            is_used[first + used] = True
     is_used[stripes] = False
     if is_used.any():
         raise damaged(f"{name} has counts for stripe {is_used.argmax()}, which its pipeline does not list")
     return table[stripes]
 
 
-def _by_block(records: NDArray[np.uint32], filled: NDArray[np.intp], layout: Layout) -> tuple[Table, Table]:
-    """The blocks that the `filled` records lie in, and each block's counters."""
-    blocks = (filled // layout.tasks_per_block).astype(np.int64)
-    if layout.mode == 0:
-        starts = _run_starts(blocks)
-        return blocks[starts], np.add.reduceat(records[filled], starts, dtype=np.int64)
-    # Cores work side by side: a core's tasks add up, and a stripe takes each counter's largest sum.
+def _add_sections(records: NDArray[np.uint32], layout: Layout) -> tuple[Table, Table]:
+    """The blocks that hold any count, and their counters."""
+    blocks = np.split(records, range(layout.tasks_per_block, len(records), layout.tasks_per_block))
+    sums = np.array([np.einsum("tw->w", block, dtype=np.int64) for block in blocks])
+    used = np.flatnonzero(sums.any(axis=1))
+    return used, sums[used]
+
+
+def _busiest_cores(records: NDArray[np.uint32], layout: Layout) -> tuple[Table, Table]:
+    """Cores work side by side: a core's tasks add up, and a block takes each counter's largest sum."""
+    filled = np.flatnonzero(np.bitwise_or.reduce(records.view("<u8"), axis=1))
+    if not filled.size:
+        return filled, np.zeros((0, len(layout.counters)), np.int64)
+    blocks = filled // layout.tasks_per_block
     cores = blocks << 32 | records[filled, 0]
     order = np.argsort(cores, kind="stable")
     core_starts = _run_starts(cores[order])

@@ -42,6 +42,7 @@ def with_mlia(cycles: Cycles, document: dict[str, Any]) -> Cycles:
             f" {'agrees' if agrees else 'DISAGREES with nxlab'} there; the total is unconfirmed."
         )
         return result
+    report = _Report(report.total, _in_our_order(report.segments, list(ours.values())))
     result["mlia_total"] = report.total
     if (
         _same(report.total, cycles["total"])
@@ -85,6 +86,16 @@ def _agree(layers: dict[str, Layer], segment: Segment) -> bool:
     return layers.keys() == segment.keys() and all(
         _same(layer["cycles"], segment[chain]["total_cycles"]) for chain, layer in layers.items()
     )
+
+
+def _in_our_order(theirs: list[Segment], ours: list[dict[str, Layer]]) -> list[Segment]:
+    """MLIA orders segments by the VGF or by the capture. Those that agree are paired first, the rest in turn."""
+    rest = list(theirs)
+    paired: list[Segment | None] = []
+    for layers in ours:
+        at = next((at for at, segment in enumerate(rest) if _agree(layers, segment)), None)
+        paired.append(None if at is None else rest.pop(at))
+    return [segment or rest.pop(0) for segment in paired] + rest
 
 
 def _adopt(result: Cycles, report: _Report, ours: dict[int, dict[str, Layer]]) -> None:
