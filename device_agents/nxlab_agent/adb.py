@@ -340,15 +340,18 @@ class AdbServer:
         timeout_s: float = float("inf"),
         cancel: threading.Event | None = None,
     ) -> Iterator[Shell]:
-        """Starts a command. It may be silent for `silence_s` at a time, and take `timeout_s` in all."""
-        deadline = time.monotonic() + timeout_s
-        with self._connection(min(self._timeout_s, timeout_s), cancel) as connection:
+        """Starts a command. It may be silent for `silence_s` at a time, and take `timeout_s` in all.
+
+        Reaching the server has a deadline of its own, so that a slow host is not blamed on the device.
+        """
+        with self._connection(self._timeout_s, cancel) as connection:
             try:
                 connection.request(f"host:transport:{serial}")
             except (TimeoutError, adbutils.AdbTimeout) as error:  # the server answers this one by itself
                 raise self._host_error(error) from error
             except _BROKEN as error:
                 raise self._blame(serial, error) from error
+            deadline = time.monotonic() + timeout_s
             connection.wire.deadline = min(time.monotonic() + silence_s, deadline)
             try:
                 connection.request(f"shell,v2,raw:{command}")

@@ -4,6 +4,7 @@ import getpass
 import glob
 import logging
 import socket
+import subprocess
 import threading
 import time
 from contextlib import suppress
@@ -147,6 +148,7 @@ class _Tunnel:
         self._host = host
         self._timeout_s = timeout_s
         self._clients: list[paramiko.SSHClient] = []  # the jump hosts, then the host
+        self._proxies: list[subprocess.Popen[bytes]] = []
         self._lock = threading.Lock()
 
     def open(self, timeout_s: float) -> Socket:
@@ -179,6 +181,10 @@ class _Tunnel:
         for client in reversed(clients):
             with suppress(OSError, EOFError):
                 client.close()
+        proxies, self._proxies = self._proxies, []
+        for proxy in proxies:
+            proxy.kill()
+            proxy.wait()
 
     def _transport(self, timeout_s: float) -> tuple[paramiko.Transport, bool]:
         if not self._lock.acquire(timeout=timeout_s):
@@ -222,7 +228,7 @@ class _Tunnel:
                 22 if alias else hop.port,
                 hop.user,
                 sock=cast(socket.socket, _Carrier(self._dial(hop, through), timeout_s)),
-                key_filename=identities,
+                key_filename=identities,  # type: ignore[arg-type]  # it takes a list too
                 look_for_keys=not identities,
                 allow_agent=not (identities and hop.options.get("identitiesonly", "").lower() == "yes"),
                 timeout=timeout_s,
@@ -254,7 +260,7 @@ class _Tunnel:
                     "identity_file; load a key that has a passphrase into ssh-agent.",
                     person=True,
                 ) from error
-            why = str(error) or type(error).__name__
+            why = str(error).replace("No existing session", "it did not answer") or type(error).__name__
             raise self._error(
                 "host-down", f"SSH to {hop} failed ({why}). Check that sshd is up there."
             ) from error
@@ -268,7 +274,15 @@ class _Tunnel:
         if through:
             return through.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=self._timeout_s)
         if command := hop.options.get("proxycommand"):
-            return paramiko.ProxyCommand(command)
+            # paramiko's own ProxyCommand spins once the command has ended, and loses short reads.
+            ours, theirs = socket.socketpair()
+            with theirs:
+                self._proxies.append(
+                    subprocess.Popen(
+                        f"exec {command}", shell=True, stdin=theirs.fileno(), stdout=theirs.fileno()
+                    )
+                )
+            return ours
         link = socket.create_connection(address, timeout=self._timeout_s)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return link

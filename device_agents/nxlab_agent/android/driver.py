@@ -15,10 +15,9 @@ from nxlab_agent.android.report import has_files, read_report
 from nxlab_agent.contract import Batch, BatchResult, Fence, Health, Probe, Progress
 from nxlab_agent.errors import CancelledError, Fault, LabError
 
-_PASSING = {"device-lost", "cut-transfer", "host-down", "host-silent"}
-_MAX_RESUMES = 3  # without progress between them
+_PASSING = {"device-lost", "cut-transfer", "stalled-transfer", "host-down", "host-silent"}
 _RETRY_S = 0.5
-_INSTALL_S = 300.0
+_SLACK_S = 900.0
 _HASH_BYTES_PER_S = 10_000_000
 _UNKNOWN_GPU_RETRY_S = 600.0
 
@@ -29,6 +28,7 @@ class Deadlines:
     upkeep_s: float = 60.0
     silence_s: float = 30.0  # the script speaks every few seconds
     resume_s: float = 30.0  # for a dropped connection to come back
+    max_resumes: int = 3  # without progress between them
 
 
 @dataclass
@@ -121,7 +121,8 @@ class AndroidDriver:
         try:
             result = self._converse_until_done(run)
         except LabError as error:
-            if run.reached and not run.verdict:
+            # Even an early cancel may have a batch to stop, left by a worker before us.
+            if isinstance(error, CancelledError) or (run.reached and not run.verdict):
                 self._release(run, after=error)
             raise
         self._release(run, after=None)
@@ -133,44 +134,46 @@ class AndroidDriver:
                 return self._converse(run)
             except LabError as error:
                 passing = error.code in _PASSING and not run.verdict
-                if not run.reached or not passing or run.resumes >= _MAX_RESUMES:
+                if not run.reached or not passing or run.resumes >= self._deadlines.max_resumes:
                     raise
                 run.resumes += 1
                 run.progress("connection lost; resuming")
                 self._await_return(run, error)
 
     def _await_return(self, run: _Run, lost: LabError) -> None:
-        deadline = time.monotonic() + self._deadlines.resume_s
+        deadline, probe_s = time.monotonic() + self._deadlines.resume_s, self._deadlines.probe_s
         command = "getprop sys.boot_completed; getprop sys.user.0.ce_available"
-        booted = False
-        while (left_s := deadline - time.monotonic()) > 0:
+        while True:
+            words = []
             try:
                 with self._server.shell(
-                    self._serial, command, silence_s=left_s, timeout_s=left_s, cancel=run.cancel
+                    self._serial, command, silence_s=probe_s, timeout_s=probe_s, cancel=run.cancel
                 ) as shell:
                     words = shell.read(100).split()
-                booted = words[:1] == [b"1"]
-                if booted and words[1:] == [b"true"]:
-                    return
             except LabError as error:
+                # A phone is unauthorised for a moment as it comes back.
                 if error.code not in _PASSING and not error.needs_person:
                     raise
-                # A try cut short by our own deadline says nothing about who is to blame.
-                if left_s > self._deadlines.resume_s / 2 or time.monotonic() < deadline:
-                    lost = error
-                booted = False
+                lost = error
+            is_late = time.monotonic() > deadline
+            # On a phone that stays locked, the script restores the settings and says so.
+            if words == [b"1", b"true"] or (is_late and words[:1] == [b"1"]):
+                return
+            if is_late:
+                run.reached = False
+                raise lost
             if run.cancel.wait(_RETRY_S):
                 raise CancelledError
-        if not booted:  # on a phone that is only locked, the script restores the settings and says so
-            run.reached = False
-            raise lost
 
     def _converse(self, run: _Run) -> BatchResult:
         batch, plan = run.batch, run.plan
         command = script.session_command(batch, plan, resuming=run.started)
         # The phone hashes all the files before it speaks.
         preparing_s = self._deadlines.silence_s + sum(f.size for f in plan.files.values()) / _HASH_BYTES_PER_S
-        step_s = max((launch.timeout_s for launch in batch.launches), default=0) + 900
+        # A script that ticks but never gets further is as lost as a silent one.
+        step_s = (
+            max([batch.policy.cooling_deadline_s, *(each.timeout_s for each in batch.launches)]) + _SLACK_S
+        )
         said: dict[str, bytes] = {}
         with self._server.shell(
             self._serial, command, silence_s=self._deadlines.silence_s, cancel=run.cancel
@@ -184,14 +187,14 @@ class AndroidDriver:
                 match name:
                     case "need":
                         self._send(shell, run, body.decode(errors="replace").split())
-                        shell.silence_s = _INSTALL_S if body == b"apk" else preparing_s
+                        shell.silence_s += preparing_s
                     case "started":
                         run.started = True
+                        shell.deadline = time.monotonic() + step_s
                     case "wait":
                         shell.silence_s = max(shell.silence_s, float(body))
                     case "progress":
-                        # A script that ticks but never gets further is as lost as a silent one.
-                        shell.deadline = time.monotonic() + step_s + batch.policy.cooling_deadline_s
+                        shell.deadline = time.monotonic() + step_s
                         if (text := body.decode(errors="replace")) != run.shown:
                             run.shown, run.resumes = text, 0
                             run.progress(text)
@@ -209,7 +212,7 @@ class AndroidDriver:
             raise problem_error(self._name, f"app {' '.join(sorted(unknown))}")
         if names == ["apk"]:
             run.progress("installing the runner")
-            transfer.send_apk(shell, run.plan.files["apk"])
+            shell.silence_s += transfer.send_apk(shell, run.plan.files["apk"])
         else:
             files = {name: run.plan.files[name] for name in names}
             size = sum(file.size for file in files.values())
@@ -227,7 +230,11 @@ class AndroidDriver:
             except LabError as error:
                 if error.code != "device-lost":
                     raise
-                raise transfer.cut(self._name, "the connection broke or fell silent") from error
+                if not isinstance(error.__cause__, TimeoutError):
+                    raise transfer.cut(self._name, "the connection broke") from error
+                # If it is the phone that has frozen, the wait for its return says so instead.
+                message = f"The results from {self._name} stopped arriving. Check the link to that host."
+                raise LabError(Fault.HOST, "stalled-transfer", message) from error
             return read_report(report, hashes, run.batch, folder, self._name)
 
     def _release(self, run: _Run, after: LabError | None) -> None:

@@ -20,9 +20,11 @@ _SLOWEST_BYTES_PER_S = 100_000
 _MANIFEST = "SHA256SUMS"
 
 
-def send_apk(shell: Shell, apk: File) -> None:
-    _announce(shell, apk.size)
+def send_apk(shell: Shell, apk: File) -> int:
+    """Returns the seconds after which the script gives the install up."""
+    allowed_s = _announce(shell, apk.size)
     _send_file(shell, apk)
+    return allowed_s
 
 
 def send_tar(shell: Shell, files: Mapping[str, File]) -> None:
@@ -111,9 +113,11 @@ def _unsent(hashes: Mapping[str, str], batch: Batch) -> tuple[str, ...]:
     return tuple(folders)
 
 
-def _announce(shell: Shell, size: int) -> None:
+def _announce(shell: Shell, size: int) -> int:
     """The script gives up after the time named, so that a dead host cannot keep its lock."""
-    shell.write(f"{size} {120 + size // _SLOWEST_BYTES_PER_S}\n".encode())
+    allowed_s = 120 + size // _SLOWEST_BYTES_PER_S
+    shell.write(f"{size} {allowed_s}\n".encode())
+    return allowed_s
 
 
 def _send_file(shell: Shell, file: File) -> None:

@@ -88,7 +88,7 @@ hash_apk() {
 install_apk() {
   request apk
   # A prompt on the screen would hold the install for ever.
-  receive timeout --foreground $((seconds + 60)) cmd package install -r -d -t -S $bytes
+  receive timeout --foreground $seconds cmd package install -r -d -t -S $bytes
   (($? != 124)) || out="${out:-no answer in time}"
   [[ $out == *Success* ]]
 }

@@ -35,7 +35,7 @@ write_undo() {
     for name in gpu_debug_app gpu_debug_layer_app gpu_debug_layers; do owner_had global $name; done
     undo_record+="property $PATH_PROPERTY =$owner_path$nl"
   fi
-  print -r -- "${undo_record}end" >$ROOT/undo && ask fsync $ROOT/undo $ROOT /data/local/tmp ||
+  print -r -- "${undo_record}end" >$ROOT/undo && { ask fsync $ROOT/undo $ROOT /data/local/tmp || ask sync; } ||
     problem write "$ROOT/undo $out"
 }
 
