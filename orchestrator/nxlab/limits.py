@@ -15,7 +15,8 @@ MAX_PATH_DEPTH = 32
 # What is parsed in memory.
 MAX_JSON_BYTES = 16 * MIB  # a scenario, or the body of a request
 MAX_TEXT_BYTES = 1 * MIB  # a TOML file
-MAX_SHADER_BYTES = 16 * MIB
+MAX_SHADER_BYTES = 16 * MIB  # with its includes
+MAX_ALL_SHADERS_BYTES = 256 * MIB
 MAX_NESTING = 64
 MAX_PROFILE_BYTES = 512 * MIB  # the runner's timings of one launch
 

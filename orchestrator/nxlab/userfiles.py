@@ -185,7 +185,7 @@ def parse_toml(text: str, model: type[Model], shown_as: str) -> Model:
     text = text.removeprefix("\ufeff")
     _refuse_escaped_paths(text, shown_as)
     # tomllib takes quadratic time over the parts of one dotted key.
-    if re.search(rf"(?m)^[ \t\[]*+(?:[^.=#\n]*+\.){{{limits.MAX_NESTING}}}[^=\n]*+(?:=|(?<=\])$)", text):
+    if re.search(rf"(?:\.[\w \t-]*+){{{limits.MAX_NESTING}}}", _TOML_STRINGS.sub("_", text)):
         raise _too_deep(shown_as)
     try:
         document = tomllib.loads(text)

@@ -62,6 +62,7 @@ def test_what_is_not_text_is_refused(tmp_path, content, said):
         ("path = \u201cx\u201d", "curly quotes"),
         ("ratio = 1,5", "decimal point"),
         ("a." * 10_000 + "b = 1", "nested more than"),
+        ("a = {" + "'='." * 200_000 + "b = 1}", "nested more than"),
         ("a = " + "[" * 10_000, "nested more than"),
     ],
     ids=lambda value: value[:30],

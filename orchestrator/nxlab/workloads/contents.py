@@ -31,6 +31,7 @@ class Contents:
         self._scratch = Path(tempfile.mkdtemp(dir=scratch))
         self._count = 0
         self._generated_bytes = 0
+        self._shader_bytes = 0
         self._reordered: dict[Path, Path] = {}
 
     def write(self, content: bytes) -> Path:
@@ -57,7 +58,14 @@ class Contents:
         """The file to ship for a resource's `src`."""
         if resource.is_shader_source:
             text = read_text(file.path, file.name, limits.MAX_SHADER_BYTES)
-            return self.write(shaders.inline(resource, text, file.name, self._folder).text.encode())
+            content = shaders.inline(resource, text, file.name, self._folder).text.encode()
+            self._shader_bytes += len(content)
+            if self._shader_bytes > limits.MAX_ALL_SHADERS_BYTES:
+                limit = limits.in_units(limits.MAX_ALL_SHADERS_BYTES)
+                raise InputError(
+                    f"{resource.where}: the shaders with their includes are past the limit of {limit}."
+                )
+            return self.write(content)
         if resource.kind in ("tensor", "graph_constant", "buffer", "raw_data"):
             return self._array(resource, file)
         if resource.kind == "image":

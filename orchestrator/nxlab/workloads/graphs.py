@@ -62,7 +62,8 @@ def bound(scenario: Scenario, command: Entry, vgf: Vgf, name: str) -> Iterator[t
             )
 
 
-def check_dispatch(scenario: Scenario, command: Entry, vgf: Vgf, name: str) -> None:
+def check_dispatch(scenario: Scenario, command: Entry, vgf: Vgf, name: str, is_inferred: bool) -> None:
+    """`is_inferred`: the scenario leaves some dimension open, without which the runner infers no shapes."""
     pairs = list(bound(scenario, command, vgf, name))
     for port, resource in pairs:
         if port.kind != "tensor":
@@ -75,8 +76,6 @@ def check_dispatch(scenario: Scenario, command: Entry, vgf: Vgf, name: str) -> N
                 f" of {name} is {describe(port.shape, port.format)}. Correct the scenario, or use the VGF that it"
                 " was written for."
             )
-    # The runner infers a dynamic graph's shapes only if the scenario leaves one of them open.
-    is_inferred = any(None in dims_of(resource) for resource in scenario.resources.values())
     for port, resource in pairs:
         if port in vgf.outputs and None in port.shape and not is_inferred:
             dims = describe(port.shape).replace("?", '"?"')

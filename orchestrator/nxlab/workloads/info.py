@@ -3,11 +3,14 @@
 import json
 import re
 import unicodedata
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from nxlab import limits
+from nxlab.errors import InputError
+from nxlab.userfiles import load_toml
 from nxlab.workloads.folders import CONTROL_CHARACTER
 
 BUFFER = "buffer"  # the format of an output that is plain bytes
@@ -44,6 +47,8 @@ class Settings(_Table):
     @classmethod
     def _split_tolerances(cls, document: Any) -> Any:
         """[tolerance."<dst>"] tables sit among the bounds of [tolerance]."""
+        if "output_tolerances" in document:
+            raise ValueError("Unknown key 'output_tolerances'. Did you mean 'tolerance'?")
         table = document.get("tolerance")
         if not isinstance(table, dict):
             return document
@@ -87,6 +92,15 @@ class Settings(_Table):
             if lines or header.startswith("[tolerance."):
                 parts.append(header + "".join(lines))
         return "\n".join(parts)
+
+
+def load_settings(path: Path, name: str) -> Settings:
+    try:
+        return load_toml(path, Settings, name)
+    except InputError as error:
+        # The file has no key `output_tolerances`, so messages do not speak of one.
+        message = error.message.replace("output_tolerances.", "tolerance.").replace("output_tolerances, ", "")
+        raise InputError(message) from None
 
 
 def _literal(value: object) -> str:

@@ -2,18 +2,17 @@
 
 import filecmp
 import posixpath
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
 from nxlab.errors import InputError
-from nxlab.userfiles import did_you_mean, load_toml
+from nxlab.userfiles import did_you_mean
 from nxlab.workloads import arrays, graphs, options, vgf
 from nxlab.workloads.contents import Contents, NamedFile
 from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, suffix
-from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo
+from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo, load_settings
 from nxlab.workloads.scenario import (
     EXPECTED,
     EXPORT_RECORD,
@@ -98,8 +97,9 @@ class _Preparation:
         for word, file in inputs.items():
             self._give(options.choose(word, self._inputs, "--input", aliases), file, "--input")
         self._settle_inputs(self._asked_shapes(shapes, aliases), ports)
+        is_inferred = any(None in graphs.dims_of(one) for one in self._resources if one.kind == "tensor")
         for command, file in dispatched:
-            graphs.check_dispatch(self._scenario, command, self._read_vgf(file), file.name)
+            graphs.check_dispatch(self._scenario, command, self._read_vgf(file), file.name, is_inferred)
 
         for resource in self._resources:
             if "src" in resource.fields or resource.uid in self._given:
@@ -172,7 +172,7 @@ class _Preparation:
         if resource.uid in self._given:
             raise InputError(f"{option}: {resource.uid!r} is given twice. Give it once.")
         own = self._own_file(resource)
-        if own and filecmp.cmp(own.path, file.path, shallow=False):
+        if own and _is_same(own.path, file.path):
             self._given[resource.uid] = own
             return
         name = posixpath.basename(file.name.replace("\\", "/"))
@@ -249,7 +249,7 @@ class _Preparation:
         stem, extension = posixpath.splitext(key)
         number = 1
         while (holder := self._taken.get(fold(key))) and not (
-            holder in self._files and filecmp.cmp(self._files[holder], path, shallow=False)
+            holder in self._files and _is_same(self._files[holder], path)
         ):
             number += 1
             key = f"{stem}-{number}{extension}"
@@ -301,10 +301,7 @@ class _Preparation:
         key = self._folder.find(SETTINGS)
         if not key:
             return Settings()
-        try:
-            settings = load_toml(self._folder.path(key), Settings, key)
-        except InputError as error:  # in the file's own words
-            raise InputError(re.sub(r"output_tolerances(?:, |(?=\.))", _as_written, error.message)) from None
+        settings = load_settings(self._folder.path(key), key)
         by_name = {fold(dst): dst for dst in outputs}
         tolerances = {}
         for written, tolerance in settings.output_tolerances.items():
@@ -318,8 +315,8 @@ class _Preparation:
         return settings.model_copy(update={"output_tolerances": tolerances})
 
 
-def _as_written(found: re.Match[str]) -> str:
-    return "" if found[0].endswith(" ") else "tolerance"
+def _is_same(one: Path, other: Path) -> bool:
+    return one == other or filecmp.cmp(one, other, shallow=False)
 
 
 def _shape_of(resource: Entry) -> list[int]:
