@@ -1,0 +1,1 @@
+"""Generates Grafana's dashboards. `python -m dashboards.generator` rewrites dashboards/grafana/json."""

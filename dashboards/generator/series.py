@@ -1,0 +1,57 @@
+"""What the two dashboards of results share."""
+
+from collections.abc import Callable, Mapping
+
+from grafana_foundation_sdk.builders.dashboard import AnnotationQuery, DashboardLink, QueryVariable
+
+from . import frame
+
+LABELS = ("workload", "variant", "device_model", "kind", "suite")
+MEASURED = "nxlab_result_timestamp_seconds"
+EMULATED = "Where kind is virtual or host, times are emulation times and say nothing of a phone."
+SYNTHETIC = "Where kind is virtual, counters are synthetic."
+
+
+def variables(
+    titles: Mapping[str, str], make: Callable[[str, str, str], QueryVariable], operator: str
+) -> tuple[list[QueryVariable], str]:
+    """Variables that each offer only what the earlier ones leave, and the matchers of them all."""
+    made: list[QueryVariable] = []
+    matchers: list[str] = []
+    for label, title in titles.items():
+        made.append(make(label, title, f"{MEASURED}{{{', '.join(matchers)}}}" if matchers else MEASURED))
+        matchers.append(f'{label}{operator}"${label}"')
+    return made, ", ".join(matchers)
+
+
+def page(source: str = "") -> DashboardLink:
+    """`source` is where Grafana finds the labels: a field's, a table row's or, by default, the variables."""
+    query = "&".join(
+        f"{name}=${{{source}{name}:percentencode}}" for name in ("suite", "workload", "device_model")
+    )
+    return frame.lab_page("This series in nxlab", f"/series?{query}")
+
+
+def in_depth(source: str) -> DashboardLink:
+    query = "&".join(f"var-{name}=${{{source}{name}:percentencode}}" for name in LABELS)
+    return frame.link("This model in depth", f"/d/nxlab-model?{query}&${{__url_time_range}}")
+
+
+def regression_marks(chosen: str) -> AnnotationQuery:
+    started = f'nxlab_regression_timestamp_seconds{{{chosen}, state="confirmed"}}'
+    return (
+        AnnotationQuery()
+        .name("Regressions")
+        .datasource(frame.PROMETHEUS)
+        .enable(True)
+        .icon_color("red")
+        # The window finds one that was open for less than a step. Grafana wants milliseconds.
+        .expr(
+            f"1000 * max by (regression, metric, {', '.join(LABELS)}) (last_over_time({started}[$__interval]))"
+        )
+        .step("5m")
+        .use_value_for_time(True)
+        .title_format("Regression {{regression}}: {{metric}}")
+        .text_format("{{workload}} on {{device_model}} ({{kind}})")
+        .tag_keys("suite")
+    )
