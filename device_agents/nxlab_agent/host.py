@@ -212,10 +212,10 @@ def _firmware(gpu: Gpu | None) -> str | None:
 def _failure(launch: Launch, status: int | None, log: Path) -> LabError | None:
     if status == 0:
         return None
-    where = f"in launch {launch.name} on the host device"
+    where = f"in {launch.name} on the host device"
     if status is None:
-        message = f"Scenario Runner was stopped after {launch.timeout_s:g} s {where}. Raise --timeout if it needs longer."
-        return LabError(Fault.WORKLOAD, "hang", message)
+        message = f"Scenario Runner was stopped after {launch.timeout_s:g} s {where}."
+        return LabError(Fault.WORKLOAD, "hang", f"{message} Raise --timeout if it needs longer.")
     lines = log.read_text(errors="replace").splitlines()
     errors = [line.partition(_RUNNER_ERROR)[2] for line in lines if _RUNNER_ERROR in line]
     cause = " ".join(errors[-3:]) or host_process.last_lines(log)

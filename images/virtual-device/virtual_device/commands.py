@@ -31,9 +31,7 @@ def run(device: Device, call: Call, words: list[str]) -> None:
             logcat.write(device.log, call, rest)
         case ["reboot", *_] | ["svc", "power", "reboot", *_] | ["setprop", "sys.powerctl", "reboot"]:
             device.reboot()
-        case ["cmd", service, *_] if service not in _SERVICES or not device.booted:
-            raise CommandError(f"cmd: Can't find service: {service}", 20)
-        case ["cmd", "package", *rest]:
+        case ["cmd", "package", *rest] if device.booted:
             pm.run(device, call, rest)
         case _:
             with device.lock:
@@ -42,6 +40,8 @@ def run(device: Device, call: Call, words: list[str]) -> None:
 
 def _run_briefly(device: Device, call: Call, words: list[str]) -> None:
     match words:
+        case ["cmd", service, *_] if service not in _SERVICES or not device.booted:
+            raise CommandError(f"cmd: Can't find service: {service}", 20)
         case ["getprop"]:
             call.print("\n".join(f"[{key}]: [{value}]" for key, value in device.properties().items()))
         case ["getprop", key, *default] if len(default) < 2:

@@ -29,7 +29,6 @@ from virtual_device.processes import Adbd
 _POWERED_OFF_S = 0.5
 _BOOT_S = 1.0
 _HOT_SLOWDOWN = 1.6
-_SCRIPT_FILE = SYSTEM / "script.json"
 
 
 class Device:
@@ -41,9 +40,9 @@ class Device:
         self.model = environment.get("NXLAB_DEVICE_MODEL") or "Virtual-G2"
         self.gpu = f"Mali-{'G1' if 'G1' in self.model.upper() else 'G2'} (synthetic)"
         if first_boot:
-            serial = environment.get("NXLAB_DEVICE_SERIAL") or f"{self.name}-{uuid.uuid4().hex[:6]}"
-            (SYSTEM / "serial").write_text(serial)
-            self.set_script(environment.get("NXLAB_DEVICE_SCRIPT", ""))
+            (SYSTEM / "serial").write_text(f"{self.name}-{uuid.uuid4().hex[:6]}")
+        self._serial = environment.get("NXLAB_DEVICE_SERIAL") or (SYSTEM / "serial").read_text()
+        self.set_script(environment.get("NXLAB_DEVICE_SCRIPT", ""))
         self.faults: dict[str, str] = {}  # each kind that is on, with its argument
         self.settings = properties.Settings()
         self.log = Log()
@@ -53,7 +52,7 @@ class Device:
         if first_boot and environment.get("NXLAB_DEVICE_PREINSTALL") != "0":
             self.packages.preinstall()
         for name in ("ro.product.model", "ro.product.name", "ro.product.device"):
-            (STATE / name).write_text(properties.at_boot("", self.model)[name])
+            (STATE / name).write_text(properties.at_boot(self._serial, self.model)[name])
         (STATE / "cpuset").write_text("/foreground\n")
         self._power_on()
         self.booted = True
@@ -63,7 +62,7 @@ class Device:
         self.booted = False
         self.hardware = Hardware()
         self.set_properties: dict[str, str] = {}
-        self._fixed_properties = properties.at_boot((SYSTEM / "serial").read_text(), self.model)
+        self._fixed_properties = properties.at_boot(self._serial, self.model)
         self.log.reset()
         (STATE / "boot_id").write_text(f"{uuid.uuid4()}\n")
         self.publish_clock()
@@ -85,8 +84,7 @@ class Device:
 
     def properties(self) -> dict[str, str]:
         found = {**self._fixed_properties, **self.set_properties}
-        if firmware := self.faults.get("firmware"):
-            found |= {"ro.build.id": firmware, "ro.build.fingerprint": properties.fingerprint(firmware)}
+        found |= properties.of_build(self.faults.get("firmware", properties.FIRMWARE), bool(self._script))
         if self.booted:
             found |= {"dev.bootcomplete": "1", "sys.boot_completed": "1"}
             if "locked" not in self.faults:
@@ -113,7 +111,7 @@ class Device:
     def set_script(self, text: str) -> None:
         if text:
             Script.parse(text)
-        _SCRIPT_FILE.write_text(text)
+        self._script = text
 
     def start_service(self, arguments: list[str]) -> None:
         if (left := self.faults.get("hot-after")) == "1":
@@ -137,7 +135,7 @@ class Device:
             properties={key: value for key, value in found.items() if key.startswith("debug.vulkan.")},
             faults=list(self.faults),
             slowdown=slowdown,
-            script=_SCRIPT_FILE.read_text(),
+            script=self._script,
         )
         conditions = {
             "awake": self.is_awake(),

@@ -174,7 +174,8 @@ def logcat(log: Log, call: Call, words: list[str]) -> None:
 
     with log.read() as reader:
         more = show(list(filter(request.logd_sends, reader.replay))[-request.tail :]) and request.follow
-        while more and call.connection not in select.select([call.connection, reader.ready], [], [])[0]:
+        caller = call.connection.fileno()
+        while more and caller not in select.select([caller, reader.ready], [], [])[0]:
             os.eventfd_read(reader.ready)
             more = show(
                 filter(request.logd_sends, [reader.waiting.popleft() for _ in range(len(reader.waiting))])

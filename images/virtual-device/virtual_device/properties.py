@@ -14,16 +14,16 @@ _FACTORY_SETTINGS = {
 FIRMWARE = "VIRTUAL.1"
 
 
-def fingerprint(firmware: str) -> str:
-    return f"nxlab/virtual/virtual:16/{firmware}/1:user/release-keys"
+def of_build(firmware: str, scripted: bool) -> dict[str, str]:
+    """Scripted timings show in the fingerprint, and so in every result's provenance."""
+    fingerprint = f"nxlab/virtual/virtual:16/{firmware}/{'scripted' if scripted else 1}:user/release-keys"
+    return {"ro.build.id": firmware, "ro.build.fingerprint": fingerprint}
 
 
 def at_boot(serial: str, model: str) -> dict[str, str]:
     return {
         "ro.boot.qemu": "1",
         "ro.boot.serialno": serial,
-        "ro.build.fingerprint": fingerprint(FIRMWARE),
-        "ro.build.id": FIRMWARE,
         "ro.build.type": "user",
         "ro.build.version.release": "16",
         "ro.build.version.sdk": "36",

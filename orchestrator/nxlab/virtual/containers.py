@@ -12,6 +12,7 @@ from nxlab.errors import Fault, LabError
 
 _POOL, _NAME, _MODEL, _SERIAL = (f"nxlab.virtual.{key}" for key in ("pool", "name", "model", "serial"))
 _ADBD_PORT = 5555
+_CONTROL_DEADLINE_S = 120
 # Docker publishes no port of an internal network. The nearest thing is one whose packets get no answer from
 # outside, and whose containers cannot reach each other.
 _NO_WAY_OUT = {
@@ -91,7 +92,8 @@ class Containers:
 
     def control(self, device: VirtualDevice, *words: str) -> str:
         """Runs `devicectl`."""
-        run = self._api.exec_create(device.container_id, ["devicectl", *words])
+        command = ["timeout", "--verbose", str(_CONTROL_DEADLINE_S), "devicectl", *words]
+        run = self._api.exec_create(device.container_id, command)["Id"]
         output = bytes(self._api.exec_start(run)).decode(errors="replace")
         if self._api.exec_inspect(run)["ExitCode"]:
             raise LabError(

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 import filelock
 from pydantic import BaseModel, ValidationError
@@ -91,7 +92,7 @@ class VirtualPool:
 
         with self._locked(), self._docker("starting virtual devices") as containers:
             containers.make_network()
-            old = self._refresh(containers).devices
+            known, old = self.list(), self._refresh(containers).devices
             names = (f"virtual-{number}" for number in itertools.count(1))
             free = (name for name in names if all(device.name != name for device in old))
             missing = list(itertools.islice(free, count - len(chosen(old))))
@@ -114,7 +115,7 @@ class VirtualPool:
             adb = self._adb(record)
             # An older device that is cut off by a fault stays so, and is not waited for.
             self._connect(adb, record.devices)
-            self._await(adb, containers, [device for device in devices if device not in old])
+            self._await(adb, containers, [device for device in devices if device not in known])
         return devices
 
     def list(self) -> Devices:
@@ -129,13 +130,16 @@ class VirtualPool:
         record = self._read()
         if not record.devices:
             return
+        online: set[str] = set()
         if self._adb_process.pid() and record.adb_port:
             with contextlib.suppress(LabError):
-                if not _absent(AdbServer.local("virtual", record.adb_port), record.devices):
+                listings = AdbServer.local("virtual", record.adb_port).devices()
+                online = {listing.serial for listing in listings if listing.state == "device"}
+                if all(device.serial in online for device in record.devices):
                     return
         with self._locked():
             record = self._read()
-            if not all(_accepts(device) for device in record.devices):
+            if any(_knock(d) == "no container" for d in record.devices if d.serial not in online):
                 with self._docker("restarting virtual devices") as containers:
                     old, record = record.devices, self._refresh(containers)
                     if revived := [device for device in record.devices if device not in old]:
@@ -214,7 +218,7 @@ class VirtualPool:
     def _connect(self, adb: AdbServer, devices: Devices) -> None:
         def connect(device: VirtualDevice) -> None:
             with contextlib.suppress(LabError):
-                if _accepts(device):
+                if _knock(device) == "listening":
                     adb.connect(device.serial)
 
         with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -257,17 +261,19 @@ def _absent(adb: AdbServer, devices: Sequence[VirtualDevice]) -> Devices:
     return [device for device in devices if device.serial not in listed]
 
 
-def _accepts(device: VirtualDevice) -> bool:
-    """Whether adbd is listening. Docker's proxy accepts in any case, but hangs up at once if it is not."""
+def _knock(device: VirtualDevice) -> Literal["listening", "no adbd", "no container"]:
+    """Docker's proxy accepts while the container runs, and hangs up at once if adbd is not there."""
     host, _, port = device.serial.partition(":")
     try:
         with socket.create_connection((host, int(port)), timeout=5) as link:
             link.settimeout(_POLL_S)
-            return bool(link.recv(1))
+            return "listening" if link.recv(1) else "no adbd"
     except TimeoutError:
-        return True
+        return "listening"
+    except ConnectionRefusedError:
+        return "no container"
     except OSError:
-        return False
+        return "no adbd"
 
 
 def _answers(adb: AdbServer, device: VirtualDevice) -> bool:

@@ -9,13 +9,12 @@ import time
 import traceback
 from dataclasses import replace
 
-from virtual_device.app import layer, profiles, runner, scripted
+from virtual_device.app import layer, profiles, runner, scripted, spoil
 from virtual_device.app.order import Channel, Order, RunError, Script
 from virtual_device.app.workload import Workload
 from virtual_device.layout import PACKAGE
 
 _LAYER_SLOWDOWN = 1.5
-_NPY_MAGIC = b"\x93NUMPY"
 
 
 def serve(connection: socket.socket) -> None:
@@ -78,12 +77,7 @@ def _execute(channel: Channel, order: Order, workload: Workload, slowdown: float
             time.sleep(max(0.0, profiles.stretch(workload.profiling, slowdown)))
     if "wrong-output" in order.faults:
         for name in workload.outputs():
-            path = workload.output_folder / name
-            content = bytearray(path.read_bytes())
-            header = 10 + int.from_bytes(content[8:10], "little") if content.startswith(_NPY_MAGIC) else 148
-            # Bit 6 of a byte is a large step for an integer, and in a float's top byte a huge one.
-            content[header:] = content[header:].translate(bytes(value ^ 0x40 for value in range(256)))
-            path.write_bytes(content)
+            spoil.in_place(workload.output_folder / name)
 
 
 def _die(channel: Channel, number: signal.Signals) -> None:
