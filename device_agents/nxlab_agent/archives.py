@@ -1,5 +1,6 @@
 """Unpacks archives that come from users, containers and phones."""
 
+import errno
 import shutil
 import tarfile
 import zlib
@@ -49,3 +50,7 @@ def extract(
         raise refuse(f"it is damaged or cut short ({error})") from error
     except (IsADirectoryError, NotADirectoryError, FileExistsError) as error:
         raise refuse("it uses one name for a file and a folder") from error
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        raise refuse("it holds a name that is too long") from error

@@ -7,9 +7,20 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from nxlab import __version__
-from nxlab.api import errors
+from nxlab.api import description, errors
 from nxlab.api.gate import Gate
-from nxlab.api.routes import blobs, devices, jobs, metrics, runners, tokens, tools, virtual
+from nxlab.api.routes import (
+    blobs,
+    builds,
+    devices,
+    inspections,
+    jobs,
+    metrics,
+    runners,
+    tokens,
+    tools,
+    virtual,
+)
 from nxlab.api.routes import lab as lab_routes
 from nxlab.errors import LabError
 from nxlab.jobs.lab import Lab
@@ -29,10 +40,11 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
     )
     app.state.lab = lab
     app.state.stop = stop
-    for module in (lab_routes, blobs, jobs, devices, virtual, runners, tools, tokens):
+    for module in (lab_routes, blobs, jobs, devices, virtual, runners, builds, inspections, tools, tokens):
         app.include_router(module.router, prefix=_PREFIX)
     app.include_router(metrics.router)
     for kind in (LabError, RequestValidationError, HTTPException, OSError, *UNAVAILABLE, Exception):
         app.add_exception_handler(kind, errors.handle)
     app.add_middleware(Gate, database=lab.database)
+    description.complete(app)
     return app

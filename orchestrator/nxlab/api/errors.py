@@ -21,6 +21,7 @@ _STATUS_BY_CODE = {
     "internal": 500,
     "lab-disk-full": 507,
 }
+_CAUSES = {"extra_forbidden": "there is no such key", "predicate_failed": "it holds a NUL character"}
 
 
 def response(error: LabError) -> JSONResponse:
@@ -36,7 +37,7 @@ async def handle(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
         where = ".".join(str(part) for part in problem["loc"][1:]) or "the body"
-        cause = "there is no such key" if problem["type"] == "extra_forbidden" else problem["msg"]
+        cause = _CAUSES.get(problem["type"], problem["msg"])
         return response(InputError(f"In the request, {where}: {cause}."))
     if isinstance(error, HTTPException):
         code = {404: "not-found", 405: "wrong-method", 413: "too-large"}.get(error.status_code, "bad-input")

@@ -29,7 +29,14 @@ class Caller:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, database: Database) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        database: Database,
+        burst: int = MAX_REQUEST_BURST,
+        per_s: float = MAX_REQUESTS_PER_S,
+    ) -> None:
+        self._burst, self._per_s = burst, per_s
         self._app = app
         self._database = database
         self._allowance: dict[str, tuple[float, float]] = {}
@@ -85,11 +92,11 @@ class Gate:
 
     def _count(self, name: str) -> None:
         now = time.monotonic()
-        left, at = self._allowance.get(name, (MAX_REQUEST_BURST, now))
-        left = min(left + (now - at) * MAX_REQUESTS_PER_S, MAX_REQUEST_BURST)
+        left, at = self._allowance.get(name, (self._burst, now))
+        left = min(left + (now - at) * self._per_s, self._burst)
         if left < 1:
             raise InputError(
-                f"Over the limit of {MAX_REQUESTS_PER_S} requests a second. Slow down.", "too-many-requests"
+                f"Over the limit of {self._per_s:g} requests a second. Slow down.", "too-many-requests"
             )
         self._allowance[name] = left - 1, now
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NotRequired
 
-from annotated_types import Ge, Gt, Le, MaxLen, MinLen
+from annotated_types import Ge, Gt, Le, MaxLen, MinLen, Predicate
 from typing_extensions import TypedDict
 
 from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
@@ -10,7 +10,13 @@ from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
 MAX_VIRTUAL_DEVICES = 64
 YEAR_S = 366 * 86400
 
-Text = Annotated[str, MinLen(1), MaxLen(1000)]
+
+def has_no_nul(text: str) -> bool:
+    """PostgreSQL cannot store one."""
+    return "\0" not in text
+
+
+Text = Annotated[str, MinLen(1), MaxLen(1000), Predicate(has_no_nul)]
 Seconds = Annotated[float, Gt(0), Le(YEAR_S)]
 Manifest = Annotated[dict[Text, Text], MaxLen(MAX_FILES)]  # relative path -> SHA-256 of an uploaded file
 
@@ -110,7 +116,8 @@ class AnalyzeRequest(_Request):
 
 class InspectRequest(_Request, total=False):
     job: Text
-    files: Manifest
+    device: Text  # whose cycles colour the job's graph
+    files: Annotated[list[UploadedFile], MaxLen(64)]
 
 
 class TagRequest(_Request, total=False):

@@ -12,7 +12,7 @@ from nxlab.errors import LabError
 from nxlab.fleet import records
 from nxlab.fleet.hosts import Host
 from nxlab.scheduling.health import Condition, HealthPolicy
-from nxlab.store.database import Database
+from nxlab.store.database import UNAVAILABLE, Database
 from nxlab.store.schema import next_fence
 from nxlab.store.tables import Row, devices, hosts, lab
 from nxlab_agent.adb import Listing, cure_for
@@ -53,6 +53,8 @@ class Monitor:
             try:
                 if leading():
                     self._sweep(wanted=False)
+            except UNAVAILABLE:
+                pass  # the worker says so
             except Exception:
                 _log.exception("Could not look at host %s", self.host.name)
             self.wake.wait(_SWEEP_S)

@@ -19,6 +19,8 @@ def as_lab_error(error: Exception) -> LabError:
         return disk_full(str(error.strerror))
     if isinstance(error, UNAVAILABLE):
         cause = str(getattr(error, "orig", error)).splitlines()[0]
+        if "disk is full" in cause or "No space left" in cause:
+            return disk_full(cause)
         return LabError(
             Fault.LAB, "database-away", f"The lab's database is not available: {cause}. Try again."
         )

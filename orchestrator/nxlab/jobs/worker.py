@@ -30,6 +30,7 @@ class Worker:
         workflows.register(lab)
         if lab.database.shared:
             membership.beat()
+            _log.info("Joined as worker %s", membership.id)
             self._every(min(1, lab.settings.scheduling.worker_timeout_s / 5), membership.beat)
         lab.queue.launch()
         lab.fleet.start(lambda: membership.leading, lab.stopping)
@@ -53,10 +54,11 @@ class Worker:
         except UNAVAILABLE:
             _log.warning("Stopped without reaching the database")
         self._lab.mlia.close()
+        self._lab.explorers.close_all()
 
     def is_needed(self) -> bool:
         """Whether a private coordinator has a reason to stay."""
-        if self._lab.has_unfinished_jobs():
+        if self._lab.has_unfinished_jobs() or self._lab.explorers.any_open():
             return True
         with self._lab.database.read() as connection:
             reserved = connection.scalar(sa.select(devices.c.id).where(devices.c.reservation.is_not(None)))
