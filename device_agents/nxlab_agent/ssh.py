@@ -71,17 +71,20 @@ def _read_config(path: Path, depth: int = 0) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _route(target: str, config: paramiko.SSHConfig, depth: int = 0) -> list[_Hop]:
+def _route(target: str, config: str, depth: int = 0) -> list[_Hop]:
     """The jump hosts in order, then the target."""
     address = urlsplit("ssh://" + target.removeprefix("ssh://"))
     if not address.hostname or depth > _MAX_DEPTH:
         raise ValueError(f"{target!r} is not user@host:port, or its ProxyJump loops")
     # urlsplit lowers the host, but aliases keep their case.
     start = address.netloc.lower().rindex(address.hostname.lower())
-    options = config.lookup(address.netloc[start : start + len(address.hostname)])
-    port = address.port or int(options.get("port", 22))
+    # The first value wins, and is then also what %p and %r stand for.
+    given = "".join(f"{k} {v}\n" for k, v in (("Port", address.port), ("User", address.username)) if v)
+    options = paramiko.SSHConfig.from_text(given + config).lookup(
+        address.netloc[start:][: len(address.hostname)]
+    )
     hop = _Hop(
-        options["hostname"], port, address.username or options.get("user") or getpass.getuser(), options
+        options["hostname"], int(options.get("port", 22)), options.get("user") or getpass.getuser(), options
     )
     if (jumps := options.get("proxyjump", "none")).lower() == "none":
         return [hop]
@@ -210,7 +213,7 @@ class _Tunnel:
         path = Path(self._host.ssh_config or "~/.ssh/config").expanduser()
         try:
             text = _read_config(path) if self._host.ssh_config or path.is_file() else ""
-            return _route(self._host.ssh, paramiko.SSHConfig.from_text(text))
+            return _route(self._host.ssh, text)
         except (OSError, ValueError, paramiko.SSHException) as error:
             message = f"its SSH settings cannot be used ({error}). Correct lab.toml or {path}."
             raise self._error("ssh-config", message, person=True) from error

@@ -18,7 +18,7 @@ from nxlab_agent.contract import Batch, CaptureRequest, Fence, File, Launch, Pay
 from nxlab_agent.errors import LabError
 from support.virtual import wait_until
 
-PATIENT = Deadlines(probe_s=120, upkeep_s=120, silence_s=120, resume_s=120)  # the machine may be loaded
+PATIENT = Deadlines(*[120] * 5)  # the machine may be loaded
 WARM = CaptureRequest(mode=1, first=1, last=2)
 LAYER_ON = (
     f"settings put global enable_gpu_debug_layers 1; settings put global gpu_debug_app {PACKAGE}; "

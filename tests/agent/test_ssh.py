@@ -19,7 +19,7 @@ from support.needs import program
 from support.sshd import Sshd, free_port, make_key
 from support.virtual import wait_until
 
-LARGE = 2000  # iterations, for a profile of 2 MB and more
+LARGE = 2500  # iterations, for a profile of 2 MB and more
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,7 @@ def test_a_transfer_in_odd_pieces_is_whole_and_an_endless_one_is_the_hosts_fault
         assert os.listdir(rig.folder) == []
         rig.assert_state(owner)
 
-        hasty = AndroidDriver(server, rig.serial, replace(PATIENT, silence_s=6, max_resumes=0))
+        hasty = AndroidDriver(server, rig.serial, replace(PATIENT, transfer_s=1, max_resumes=0))
         assert verdict(error_of(rig.run, rig.batch(launch), hasty)) == ("host", "stalled-transfer")
         assert os.listdir(rig.folder) == []
     rig.assert_state(owner)

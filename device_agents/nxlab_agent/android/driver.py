@@ -19,7 +19,7 @@ _PASSING = {"device-lost", "cut-transfer", "stalled-transfer", "host-down", "hos
 _RETRY_S = 0.5
 _SLACK_S = 900.0
 _HASH_BYTES_PER_S = 10_000_000
-_UNKNOWN_GPU_RETRY_S = 600.0
+_UNKNOWN_GPU_RETRY_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Deadlines:
     probe_s: float = 15.0
     upkeep_s: float = 60.0
     silence_s: float = 30.0  # the script speaks every few seconds
+    transfer_s: float = 30.0  # of silence while the results arrive
     resume_s: float = 30.0  # for a dropped connection to come back
     max_resumes: int = 3  # without progress between them
 
@@ -203,7 +204,7 @@ class AndroidDriver:
                         df = said.get("df", b"").decode(errors="replace")
                         raise problem_error(self._name, body.decode(errors="replace"), df)
                     case "files":
-                        shell.deadline = float("inf")
+                        shell.silence_s, shell.deadline = self._deadlines.transfer_s, float("inf")
                         return self._collect(shell, run, said)
             raise self._script_died(shell.finish(), shell.stderr)
 

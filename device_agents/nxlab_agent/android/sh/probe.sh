@@ -9,7 +9,7 @@ probe() {
   ask dumpsys thermalservice; say thermal "$out"
   ask cmd package path $PKG; say package "$out"
   if [[ $1 != "$boot" ]]; then
-    ask timeout 5 cmd gpu vkjson; say vkjson "$out"
+    ask timeout 10 cmd gpu vkjson; say vkjson "$out"
   fi
   if find_holder; then
     say holder "${holder%%.*}"
