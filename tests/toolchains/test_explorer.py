@@ -1,24 +1,16 @@
 import contextlib
-import io
 import json
 import shutil
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, urlsplit
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from nxlab.errors import InputError, LabError
 from nxlab.results.capture import decode
 from nxlab.toolchains.explorer import SUFFIXES, Explorer
 from nxlab.toolchains.explorer_colours import cycles_by_node
-from support import browser, exports
+from support import exports
 from support.images import lab_images
-
-COLD, HOT = (0xFF, 0xED, 0xA0), (0xF0, 0x3B, 0x20)
 
 
 def layer(cycles, *operators, segment=0):
@@ -29,41 +21,12 @@ def layer(cycles, *operators, segment=0):
 TINY_LAYERS = [layer(900, ("Conv2D", 43), ("Rescale", 54)), layer(2180, ("Conv2D", 56), ("Rescale", 57))]
 
 
-@contextlib.contextmanager
-def served(session):
-    class Relay(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, headers, content = session.request(self.command, self.path, self.headers, body)
-            self.send_response(status)
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(content)
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}{session.path}"
-        server.shutdown()
-
-
 def read(session, path):
     return json.loads(session.request("GET", f"/api/v1/read_text_file?path={quote(str(path))}", {})[2])
 
 
 def view(session):
     return json.loads(parse_qs(urlsplit(session.path).query)["data"][0])
-
-
-def rows_of(colour, screenshot):
-    """The rows of the graph's pane in which a node of this colour lies."""
-    pixels = np.asarray(Image.open(io.BytesIO(screenshot)).convert("RGB"), dtype=int)[:, :900]
-    return np.flatnonzero((np.abs(pixels - colour).max(axis=2) < 6).sum(axis=1) > 30)
 
 
 @pytest.fixture(scope="module")
@@ -78,23 +41,8 @@ def session(data, tmp_path_factory):
 
 
 @pytest.mark.docker
-def test_a_screenshot_shows_the_vgf_coloured_by_cycles(session, tmp_path):
-    assert session.notes == []
-    with served(session) as url, browser.page() as page:
-        page.goto(url)
-        page.get_by_text("Synthetic NX cycles of chain").first.wait_for()
-        deadline = time.monotonic() + 120
-        while time.monotonic() < deadline:
-            screenshot = page.screenshot(path=tmp_path / "explorer.png")
-            cold, hot = rows_of(COLD, screenshot), rows_of(HOT, screenshot)
-            if len(cold) > 10 and len(hot) > 10:
-                break
-    assert len(cold) > 10 and len(hot) > 10
-    assert cold.max() < hot.min(), "the cheaper chain comes first in the graph"
-
-
-@pytest.mark.docker
 def test_each_operator_carries_its_chains_cycles(session):
+    assert session.notes == []
     results = json.loads(read(session, view(session)["nodeData"][0])["content"])["Main"]["results"]
     values = {node: result["value"] for node, result in results.items()}
     assert values == {"0__op_43": 900, "0__op_54": 900, "0__op_56": 2180, "0__op_57": 2180}
@@ -138,10 +86,9 @@ def test_every_file_of_an_export_opens(tmp_path):
     with contextlib.closing(Explorer(lab_images()).open(files, [], print)) as opened:
         assert len(view(opened)["models"]) == 4
         assert opened.notes == []
-        with served(opened) as url, browser.page() as page:
-            page.goto(url)
-            page.get_by_text("Runtime Total Avg (ms)").first.wait_for()
-            page.screenshot(path=tmp_path / "etdump.png")
+        overlays = [json.loads(read(opened, path)["content"]) for path in view(opened)["nodeData"]]
+    timings = [data for overlay in overlays for data in overlay.values() if "Avg" in data["name"]]
+    assert max(result["value"] for data in timings for result in data["results"].values()) > 0
 
 
 @pytest.mark.parametrize(

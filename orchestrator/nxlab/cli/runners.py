@@ -6,6 +6,7 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import PATH, connect, json_option
+from nxlab.cli.runner_build import build
 from nxlab.documents.lab import Runners
 
 _layer_option = click.option(
@@ -37,6 +38,9 @@ def _show(document: Runners) -> None:
 @click.group()
 def runner() -> None:
     """Runners: a Scenario Runner APK with the capture layer. A phone gets them only when its own differ."""
+
+
+runner.add_command(build)
 
 
 @runner.command()

@@ -1,10 +1,12 @@
 """The client, made of one group of calls per file."""
 
 from nxlab.client.admin import AdminCalls
+from nxlab.client.builds import BuildCalls
 from nxlab.client.fleet import FleetCalls
+from nxlab.client.inspections import InspectionCalls
 from nxlab.client.jobs import JobCalls
 from nxlab.client.tools import ToolCalls
 
 
-class Client(JobCalls, FleetCalls, ToolCalls, AdminCalls):
+class Client(JobCalls, FleetCalls, ToolCalls, BuildCalls, InspectionCalls, AdminCalls):
     """Every call returns the API's JSON document, typed in `nxlab.documents`, or raises LabError."""

@@ -68,7 +68,7 @@ def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
                     Fault.LAB, "bad-path", f"The lab offered {file['path']!r}, which leaves {folder}."
                 )
             written.append(target := folder / file["path"])
-            _get(transport, route("jobs", job["id"], "files", *file["path"].split("/")), target)
+            get_file(transport, route("jobs", job["id"], "files", *file["path"].split("/")), target)
         written[0].write_text(json.dumps(job, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     except OSError as error:
         raise InputError(
@@ -78,7 +78,7 @@ def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
     return written
 
 
-def _get(transport: Transport, path: str, target: Path) -> None:
+def get_file(transport: Transport, path: str, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name[:200]}.part")
     try:

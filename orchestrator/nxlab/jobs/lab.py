@@ -18,6 +18,7 @@ from nxlab.store import ownership, schema
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab.store.tables import jobs
+from nxlab.toolchains.explorer_sessions import ExplorerSessions
 from nxlab.toolchains.export import Exporter, image_folders
 from nxlab.toolchains.images import Images
 from nxlab.toolchains.mlia import Mlia
@@ -51,6 +52,7 @@ class Lab:
         self.images = Images(settings.build, home.root / "image-logs", folders)
         self.exporter = Exporter(self.images, settings.toolchains, settings.export, self.artifacts.exports)
         self.mlia = Mlia(self.images)
+        self.explorers = ExplorerSessions(self.images)
         pool = VirtualPool(home.root / "virtual", self.images)
         members = [*hosts.configured(home, settings, pool, private=private), *more_hosts]
         self.fleet = Fleet(members, self.database, settings.health, self.rematch.set)

@@ -66,7 +66,7 @@ class Explorer:
         self, files: Sequence[Path], layers: Sequence[Layer], progress: Progress, *, synthetic: bool = False
     ) -> ExplorerSession:
         """Colours the VGFs by `layers`, if any, and lays each .etdp over the .etrecord. Files go by suffix."""
-        _check(files)
+        check_names([file.name for file in files])
         light = all(file.suffix in _LIGHT_SUFFIXES for file in files)
         image = self._images.ensure("explorer" if light else "explorer-executorch", progress)
         progress("Starting Model Explorer")
@@ -84,14 +84,12 @@ class Explorer:
             raise
 
 
-def _check(files: Sequence[Path]) -> None:
-    for file in files:
-        if file.suffix not in SUFFIXES:
-            raise InputError(f"Model Explorer cannot open {file.name}. It opens {', '.join(SUFFIXES)} files.")
-        if not file.is_file():
-            raise InputError(f"There is no file {file}.")
-    suffixes = [file.suffix for file in files]
-    if not files:
+def check_names(names: Sequence[str]) -> None:
+    suffixes = [Path(name).suffix for name in names]
+    for name, suffix in zip(names, suffixes, strict=True):
+        if suffix not in SUFFIXES or not name.isprintable():
+            raise InputError(f"Model Explorer cannot open {name}. It opens {', '.join(SUFFIXES)} files.")
+    if not names:
         raise InputError("Name a file or a job to inspect.")
     if ".etdp" in suffixes and suffixes.count(".etrecord") != 1:
         raise InputError("An .etdp holds only timings. Name with it the one .etrecord that it belongs to.")

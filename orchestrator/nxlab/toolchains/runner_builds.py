@@ -68,7 +68,7 @@ def build(
     state_dir: Path,
     *,
     out: Path,
-    sdk: Path | None = None,
+    sdk: Path | str | None = None,
     network: bool = False,
     progress: Progress = lambda line: None,
     cancel: threading.Event | None = None,
@@ -80,6 +80,8 @@ def build(
     """
     if not command:
         raise InputError("Give the build command after `--`.")
+    if sdk and not os.path.isabs(sdk):
+        raise InputError(f"Give the whole path of the SDK on the Docker engine's machine, not {str(sdk)!r}.")
     if not artifact_glob or not is_confined(artifact_glob):
         raise InputError(f"The artifact pattern {artifact_glob!r} must be a path inside the source folder.")
     inputs: dict[str, Path | bytes] = {"android/debug.keystore": debug_keystore(state_dir)}
@@ -96,7 +98,7 @@ def build(
         tag = images.ensure(image, progress).tag
         mounts = [Mount("/cache", _cache_volume(state_dir))]
         if sdk:
-            mounts.append(Mount(_SDK, str(sdk.absolute()), type="bind", read_only=True))
+            mounts.append(Mount(_SDK, str(sdk), type="bind", read_only=True))
         words = ["sh", "-c", _SCRIPT, "nxlab", artifact_glob, *command]
         with _sdk_errors(sdk):
             outcome = sandbox.run(
@@ -162,7 +164,7 @@ def _new_keystore() -> bytes:
 
 
 @contextlib.contextmanager
-def _sdk_errors(sdk: Path | None) -> Iterator[None]:
+def _sdk_errors(sdk: Path | str | None) -> Iterator[None]:
     try:
         yield
     except LabError as error:

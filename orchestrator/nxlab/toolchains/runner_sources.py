@@ -100,4 +100,4 @@ def _add_tar(path: Path, writer: _Writer) -> None:
                     size = source.getmember(member.linkname).size if member.islnk() else member.size
                     writer.file(member.name, content, size, member.mode, member.mtime)
     except (tarfile.TarError, EOFError, KeyError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"The source archive {path.name} is not a whole tar file.") from error
+        raise InputError("The source is not a whole tar file.") from error

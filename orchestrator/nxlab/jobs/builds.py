@@ -1,0 +1,66 @@
+"""`nxlab runner build`: builds from an uploaded checkout and registers the product."""
+
+import threading
+
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import RunnerBuild
+from nxlab.documents.requests import RunnerBuildRequest, UploadedFile
+from nxlab.errors import CancelledError, InputError
+from nxlab.jobs import runner_files, runners
+from nxlab.jobs.lab import Lab
+from nxlab.jobs.names import check_name
+from nxlab.toolchains import runner_builds
+from nxlab_agent.contract import Progress
+
+
+def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: threading.Event) -> RunnerBuild:
+    # A build can take hours, so all that can be refused is refused first.
+    name, layer = request.get("name"), request.get("layer")
+    if name:
+        check_name("runner name", name)
+    if layer:
+        runner_files.store_layer(lab.artifacts, layer)
+    source = lab.blobs.file(request["source"], "the source")
+    lab.artifacts.require_room()
+
+    def report(line: str) -> None:
+        if cancel.is_set():
+            raise CancelledError
+        progress(line)
+
+    with lab.artifacts.scratch() as scratch:
+        built = runner_builds.build(
+            lab.images,
+            source.path,
+            request["image"],
+            request["command"],
+            request["artifact"],
+            lab.artifacts.root / "runner-builds",
+            out=scratch,
+            sdk=request.get("sdk"),
+            network=request.get("network", False),
+            progress=report,
+            cancel=cancel,
+        )
+        product: UploadedFile = {"name": built.path.name, "sha256": lab.blobs.put(built.path)}
+
+    def register(chosen: str) -> None:
+        runners.add(lab, chosen, product, layer, revision=request.get("revision"), image=built.image)
+
+    by_hash = f"runner-{product['sha256'][:8]}"
+    try:
+        register(name or by_hash)
+    except InputError as error:
+        if error.code != "conflict" or not name:
+            raise
+        register(by_hash)
+        message = f"The runner {name!r} exists, with other files, so this build was registered as {by_hash}."
+        raise InputError(message, "conflict") from error
+    with lab.database.read() as connection:
+        runner = next(one for one in runners.documents(connection) if one["name"] == (name or by_hash))
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "runner": runner,
+        "cache_hits": built.cache_hits,
+        "cache_misses": built.cache_misses,
+    }

@@ -1,0 +1,67 @@
+"""`nxlab inspect`: what to show in Model Explorer, for a job or for uploaded files."""
+
+from pathlib import Path, PurePosixPath
+
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import Inspection
+from nxlab.documents.requests import InspectRequest
+from nxlab.documents.results import Cycles
+from nxlab.errors import InputError
+from nxlab.jobs import library, lookup, views
+from nxlab.jobs.lab import Lab
+from nxlab.jobs.sides import sides_of
+from nxlab.toolchains.explorer import check_names
+from nxlab_agent.contract import Progress
+
+Named = list[tuple[str, Path]]
+
+
+def start(lab: Lab, request: InspectRequest, owner: str, progress: Progress) -> Inspection:
+    if ("job" in request) == ("files" in request):
+        raise InputError("Name either one job or some files to inspect.")
+    notes: list[str] = []
+    if "job" in request:
+        files, cycles = _of_job(lab, request["job"], request.get("device"), notes)
+    elif "device" in request:
+        raise InputError("--device chooses among a job's runs, so it does not go with files.")
+    else:
+        cycles = None
+        files = [(one["name"], lab.blobs.file(one["sha256"], one["name"]).path) for one in request["files"]]
+    names = [PurePosixPath(name).name for name, _ in files]
+    check_names(names)
+    with lab.artifacts.scratch() as scratch:
+        links = [scratch / str(number) / name for number, name in enumerate(names)]
+        for link, (_, path) in zip(links, files, strict=True):
+            link.parent.mkdir()
+            link.symlink_to(path.resolve())
+        layers, synthetic = (cycles["layers"], cycles["source"] == "synthetic") if cycles else ([], False)
+        key, session = lab.explorers.open(owner, links, layers, progress, synthetic=synthetic)
+    return {"schema_version": SCHEMA_VERSION, "id": key, "path": session.path, "notes": notes + session.notes}
+
+
+def _of_job(lab: Lab, name: str, device: str | None, notes: list[str]) -> tuple[Named, Cycles | None]:
+    with lab.database.read() as connection:
+        job = lookup.job(connection, name)
+        runs = views.document(connection, job)["runs"]
+    *others, side = sides_of(job)
+    if others:
+        notes.append("This is side B of the comparison.")
+    if side.workload is None:
+        raise InputError(f"Job {job.id} has no VGF: its export has not ended, or failed. See `nxlab status`.")
+    workload = library.get(lab, side.workload)
+    files = [(f"{vgf.removesuffix('.vgf')}.vgf", workload.files[vgf].path) for vgf in workload.info.vgfs]
+    if not files:
+        raise InputError(f"Job {job.id} runs no VGF, so it has no graph to show.")
+
+    counted = {run["device"]["id"]: run["cycles"] for run in runs if run["device"] and run["cycles"]}
+    if device is not None and device not in counted:
+        raise InputError(
+            f"Job {job.id} has no cycles from {device!r}. It has: {', '.join(counted) or 'none'}."
+        )
+    if not counted:
+        notes.append("The job has no cycles, so the graph is not coloured.")
+        return files, None
+    device = device or next(iter(counted))
+    more = " --device chooses another." if len(counted) > 1 else ""
+    notes.append(f"Cycles are {counted[device]['source']}, from {device}.{more}")
+    return files, counted[device]
