@@ -3,7 +3,8 @@
     python benchmarks/decoder.py
 
 Both are already imported, read files that are in the page cache, and are timed by the CPU time of their
-process, as the median of several calls. MLIA runs in the analysis image. The totals and layers must be equal.
+process: MLIA's better of two calls against the decoder's median of 20.
+MLIA runs in the analysis image. The totals and layers must be equal.
 """
 
 import json
@@ -28,16 +29,17 @@ CASES = [
 ]  # statistics mode, and tasks in a stripe: a few, or all it holds
 
 _IN_IMAGE = b"""
-import json, statistics, time
+import json, time
 from pathlib import Path
 from mlia.api import run_advisor
 
-times_s = []
-for _ in range(3):
-    started = time.process_time()
-    document = run_advisor("performance", "neural-technology", None, profiling_data=Path("/work/in/capture"))
-    times_s.append(time.process_time() - started)
-Path("/work/out/report.json").write_text(json.dumps([statistics.median(times_s[1:]), document]))
+for capture in Path("/work/in/captures").iterdir():
+    times_s = []
+    for _ in range(2):
+        started = time.process_time()
+        document = run_advisor("performance", "neural-technology", None, profiling_data=capture)
+        times_s.append(time.process_time() - started)
+    Path("/work/out", capture.name).write_text(json.dumps([min(times_s), document]))
 """
 
 
@@ -55,21 +57,18 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         images = Images(BuildSettings(), Path(folder, "logs"))
         image = images.ensure("analysis", print)
+        captures, out = Path(folder, "captures"), Path(folder, "out")
         for mode, tasks in CASES:
-            capture, out = Path(folder, f"capture-{mode}-{tasks}"), Path(folder, f"out-{mode}-{tasks}")
             segment = writer["segment_of"](None, random.Random(0), mode=mode, stripes=STRIPES, tasks=tasks)
-            writer["write"](capture, [segment], mode=mode)
-            outcome = sandbox.run(
-                images.client,
-                image.id,
-                ["/opt/env/bin/python", "time_mlia.py"],
-                inputs={"capture": capture, "time_mlia.py": _IN_IMAGE},
-                out=out,
-                limits=sandbox.Limits(memory_bytes=4 * 1024**3, pids=256, timeout_s=900),
-            )
-            if not outcome.ok:
-                sys.exit(f"MLIA failed: {outcome.tail}")
-            mlia_s, document = json.loads((out / "report.json").read_text())
+            writer["write"](captures / f"{mode}-{tasks}", [segment], mode=mode)
+        command = ["/opt/env/bin/python", "time_mlia.py"]
+        inputs: sandbox.Inputs = {"captures": captures, "time_mlia.py": _IN_IMAGE}
+        outcome = sandbox.run(images.client, image.id, command, inputs=inputs, out=out)
+        if not outcome.ok:
+            sys.exit(f"MLIA failed: {outcome.tail}")
+        for mode, tasks in CASES:
+            capture = captures / f"{mode}-{tasks}"
+            mlia_s, document = json.loads((out / capture.name).read_text())
             if with_mlia(decode(capture), document)["confirmation"] != "confirmed":
                 sys.exit(f"MLIA and the decoder disagree in mode {mode} with {tasks} tasks.")
             ours_s = decoder_s(capture)

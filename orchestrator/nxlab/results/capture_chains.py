@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +63,7 @@ def read_chains(database: Path, stripes: list[int], graph: spirv.Graph) -> list[
             (graph.positions[one] for one in ids if one in graph.positions), default=len(graph.positions)
         )
 
-    return sorted(found_chains, key=place)
+    return sorted(found_chains, key=place) if graph.positions else found_chains
 
 
 def name_of(operators: list[Operator]) -> str:
@@ -74,12 +74,12 @@ def name_of(operators: list[Operator]) -> str:
 
 def assign_keys(layers: Iterable[Layer]) -> None:
     """A layer's key is its source locations, else its operators; equals are numbered in the model's order."""
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     for layer in layers:
         # Of "body.0 (model.py:11)" only the module counts, as any edit above it moves the line.
         places = dict.fromkeys(_LINE_AFTER_MODULE.sub("", place) for place in _locations(layer["operators"]))
         base = key = _shortened("+".join(places) or layer["name"])
-        while seen[key]:
+        while key in seen:
             seen[base] += 1
             key = f"{base}#{seen[base]}"
         seen[key] = 1
@@ -127,7 +127,7 @@ def _cell(table: Rows, key: str, column: str) -> list[str]:
 
 
 def _operator(row: dict[str, str], graph: spirv.Graph, ids_by_label: dict[str, list[int]]) -> Operator:
-    kind = "".join(filter(str.isprintable, row.get("tosa_op", "")[:80])).strip("; ") or "Unknown"
+    kind = spirv.printable(row.get("tosa_op", "")[:80]).strip("; ") or "Unknown"
     labels = row.get("api_labels", "").strip()
     if found := _SPIRV_ID.search(labels):
         return {
@@ -136,8 +136,10 @@ def _operator(row: dict[str, str], graph: spirv.Graph, ids_by_label: dict[str, l
             "location": spirv.location(graph.labels.get(int(found[1]), "")),
         }
     # Labels are joined by semicolons and may hold them too, so the longest known one is taken.
-    ends = [found.start() for found in re.finditer(";|$", labels)][:100]
-    label = next((labels[:end] for end in reversed(ends) if labels[:end] in ids_by_label), None)
+    label = None
+    if ids_by_label:
+        ends = [found.start() for found in re.finditer(";|$", labels)][:100]
+        label = next((labels[:end] for end in reversed(ends) if labels[:end] in ids_by_label), None)
     if label is None:
         is_json = labels.startswith("{")
         label = (

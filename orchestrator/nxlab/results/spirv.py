@@ -54,10 +54,14 @@ def read(code: bytes) -> Graph:
 def location(label: str) -> str | None:
     """A debug label as a short place in the model, free of the folder that it was compiled in."""
     place = _from_pytorch(label) if label.startswith("{") else label
-    if found := _FILE_AND_LINE.fullmatch(place.replace("\\", "/").rpartition("/")[2]):
+    if ":" in place and (found := _FILE_AND_LINE.fullmatch(place.replace("\\", "/").rpartition("/")[2])):
         place = found[1]
-    place = "".join(filter(str.isprintable, place[:_MAX_LOCATION_CHARS])).strip()
+    place = printable(place[:_MAX_LOCATION_CHARS]).strip()
     return None if place.lower() in ("", "unknown", "loc(unknown)") else place
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(filter(str.isprintable, text))
 
 
 def _from_pytorch(label: str) -> str:
