@@ -14,6 +14,7 @@ _COMMANDS = {
         "submit": ("submit", "Run a model or workload on devices."),
         "compare": ("submit", "Say whether B is slower than A."),
         "export": ("submit", "Turn a model into a ready workload."),
+        "inspect": ("inspect", "Open a job or a model file in Model Explorer."),
         "analyze": ("analyze", "Decode a capture that was made by hand."),
     },
     "Jobs": {
@@ -23,6 +24,11 @@ _COMMANDS = {
         "fetch": ("jobs", "Save a job's results and files."),
         "cancel": ("jobs", "Stop a job."),
         "rerun": ("jobs", "Run a job again, or only its missing runs."),
+    },
+    "Nightlies": {
+        "suite": ("suites", "Add, run and report on scheduled suites."),
+        "regressions": ("regressions", "List, show, accept and dismiss regressions."),
+        "history": ("history", "List tracked series, and export their points."),
     },
     "Devices": {
         "devices": ("devices", "List, tag, drain and reserve devices."),
@@ -37,6 +43,8 @@ _COMMANDS = {
         "serve": ("lab", "Run the lab for a team."),
         "token": ("tokens", "Create and revoke API tokens."),
         "gc": ("lab", "Remove old jobs and unused files."),
+        "backup": ("backup", "Copy the lab to a folder, even while it runs."),
+        "restore": ("backup", "Make a lab from a backup."),
         "stop": ("lab", "Stop the coordinator."),
         "completion": ("completion", "Print the script for shell completion."),
     },

@@ -139,7 +139,14 @@ class Analysis(Document, Cycles):
 
 class Inspection(Document):
     id: str
-    path: str
+    path: str  # with its query, in Model Explorer
+    notes: list[str]
+
+
+class RunnerBuild(Document):
+    runner: Runner
+    cache_hits: int  # compilations that the compiler cache answered
+    cache_misses: int
 
 
 class Check(TypedDict):
@@ -156,6 +163,14 @@ class Diagnosis(Document):
 
 class Collected(Document):
     dry_run: bool
+    jobs: int
+    files: int
+    bytes: int
+
+
+class Backup(Document):
+    folder: str
+    created_at: str
     jobs: int
     files: int
     bytes: int

@@ -1,0 +1,63 @@
+"""backup and restore. They work on the lab's files, so they run beside it and not through its API."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import cast
+
+import click
+
+from nxlab.cli import output
+from nxlab.cli.common import PATH, json_option
+from nxlab.documents.convert import error_from
+from nxlab.documents.lab import Backup
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.home import Home
+from nxlab.limits import in_units
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@json_option
+def backup(folder: Path, as_json: bool) -> None:
+    """Copy the lab in NXLAB_HOME to a new folder: its database, files and lab.toml. It may be running."""
+    output.report(
+        _run("backup", folder), as_json, lambda done: output.line(f"Saved {_contents(done)} to {folder}.")
+    )
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@json_option
+def restore(folder: Path, as_json: bool) -> None:
+    """Make a lab in NXLAB_HOME from a backup. It overwrites no lab; unfinished jobs go on when it starts."""
+    output.report(
+        _run("restore", folder),
+        as_json,
+        lambda done: output.line(f"Restored {_contents(done)}, as of {done['created_at']}."),
+    )
+
+
+def _contents(done: Backup) -> str:
+    return f"{done['jobs']} job(s) and {done['files']} file(s) ({in_units(done['bytes'])})"
+
+
+def _run(action: str, folder: Path) -> Backup:
+    if os.environ.get("NXLAB_URL"):
+        raise InputError(
+            f"`nxlab {action}` runs on the lab's own machine. There, unset NXLAB_URL and set NXLAB_HOME."
+        )
+    output.note(f"lab: {Home.from_environment().root}")
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "nxlab.jobs.backup", action, folder], stdout=subprocess.PIPE
+    )
+    if done.returncode:
+        raise LabError(
+            Fault.LAB, "internal", f"The {action} stopped part-way, with status {done.returncode}."
+        )
+    document = json.loads(done.stdout)
+    if "error" in document:
+        raise error_from(document["error"])
+    return cast(Backup, document)
