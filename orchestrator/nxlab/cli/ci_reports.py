@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
-from nxlab.cli.job_view import warnings
 from nxlab.cli.output import clean
 from nxlab.documents import wording
 from nxlab.documents.jobs import Error, Job, Run
@@ -76,7 +75,7 @@ def _summary(run: Run) -> Iterator[str]:
 def markdown(job: Job) -> str:
     verdict = f", {job['verdict']}" if job["verdict"] else ""
     blocks = [f"### nxlab: {_text(job['name'])}: **{job['state']}**{verdict}"]
-    blocks += [f"> {_text(notice)}" for notice in (*wording.notices(job["runs"]), *warnings(job))]
+    blocks += [f"> {_text(notice)}" for notice in (*wording.notices(job["runs"]), *wording.warnings(job))]
     if job["kind"] == "run" and job["runs"]:
         blocks.append(
             _table(["device", "state", "latency", "NX cycles", "output"], map(_run_row, job["runs"]))

@@ -13,7 +13,8 @@ from nxlab.cli import ci_reports, job_view, output
 from nxlab.cli.common import PATH, json_option, together, write_text
 from nxlab.cli.refusals import exit_code
 from nxlab.client import Client
-from nxlab.documents.jobs import UNFINISHED, Event, Events, Job
+from nxlab.documents import wording
+from nxlab.documents.jobs import UNFINISHED, Events, Job
 from nxlab.errors import InputError
 
 _INTERRUPTED = 130
@@ -105,14 +106,10 @@ def finish(client: Client, job: Job, keep: Keep) -> int:
     if keep.out:
         output.note(f"Saved {len(client.fetch(job['id'], keep.out))} files in {keep.out}")
     if keep.as_json:
-        for warning in job_view.warnings(job):
+        for warning in wording.warnings(job):
             output.warn(warning)
         output.print_json(job)
     return exit_code(job)
-
-
-def event_line(event: Event) -> str:
-    return f"[{event['device']}] {event['text']}" if event["device"] else event["text"]
 
 
 def _plain() -> Callable[[Events], None]:
@@ -120,7 +117,7 @@ def _plain() -> Callable[[Events], None]:
 
     def show(page: Events) -> None:
         for event in page["events"]:
-            output.note(event_line(event))
+            output.note(wording.event_line(event))
         for reason in page["waiting"]:
             if reason not in told:
                 output.note(f"waiting: {reason}")
@@ -151,7 +148,9 @@ def _live() -> Iterator[Callable[[Events], None]]:
             for event in page["events"]:
                 if (key := event["device"] or "") not in tasks:
                     tasks[key] = bars.add_task("")
-                bars.update(tasks[key], description=output.clean(event_line(event)).partition("\n")[0])
+                bars.update(
+                    tasks[key], description=output.clean(wording.event_line(event)).partition("\n")[0]
+                )
             if page["waiting"] or len(tasks) > 1:
                 waiting = "waiting: " + "; ".join(page["waiting"]) if page["waiting"] else page["state"]
                 bars.update(tasks[""], description=output.clean(waiting))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from nxlab.cli import output
 from nxlab.cli.output import Cell
 from nxlab.documents import wording
-from nxlab.documents.export import ExportReport
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
 from nxlab.documents.results import Cycles
 
@@ -22,7 +21,7 @@ def show(job: Job) -> None:
         _run(run)
     for notice in wording.notices(job["runs"]):
         output.line((notice, "yellow"))
-    for warning in warnings(job):
+    for warning in wording.warnings(job):
         output.line(("warning: ", "bold yellow"), warning)
     verdict: list[Cell] = ["; verdict: ", output.state(job["verdict"])] if job["verdict"] else []
     published = f"; published as {job['published']}" if job["published"] else ""
@@ -33,14 +32,9 @@ def show(job: Job) -> None:
         output.line("The launches ran out first. Raise --max-launches, or --min-effect.")
 
 
-def warnings(job: Job) -> list[str]:
-    reports = [subject["export"] for subject in job["subjects"] if subject["export"]]
-    return list(dict.fromkeys(warning["message"] for report in reports for warning in report["warnings"]))
-
-
 def _subject(label: str, subject: JobSubject) -> None:
     rows = [
-        *(_export(subject["export"]) if subject["export"] else ()),
+        *(wording.export_facts(subject["export"]) if subject["export"] else ()),
         *(("note", note) for note in subject["notes"]),
     ]
     if rows or label:
@@ -49,19 +43,6 @@ def _subject(label: str, subject: JobSubject) -> None:
         )
         _facts(rows)
         output.line()
-
-
-def _export(report: ExportReport) -> Iterator[tuple[str, Cell]]:
-    samples = report["calibration_samples"]
-    calibrated = f", calibrated on {wording.count(samples, 'sample')}" if samples else ""
-    yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
-    yield from ((f"input {tensor['position']}", wording.tensor(tensor)) for tensor in report["inputs"])
-    yield from ((f"output {tensor['position']}", wording.tensor(tensor)) for tensor in report["outputs"])
-    if report["against_float"]:
-        yield "against float", wording.differences(report["against_float"])
-    if validation := report["validation"]:
-        outcome = "passed" if validation["passed"] else "FAILED"
-        yield "validation", f"{outcome} on ExecuTorch's runtime; {wording.differences(validation['outputs'])}"
 
 
 def _run(run: Run) -> None:
@@ -97,7 +78,7 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
     yield from _outputs("output", result)
     if result["conditions"]:
         yield "conditions", (wording.main_conditions(result["conditions"]), "dim")
-    yield from (("note", note) for note in _notes(result))
+    yield from (("note", note) for note in wording.notes(result))
     if result["cycles"]:
         yield "NX cycles", (wording.cycles(result["cycles"]), "bold")
 
@@ -113,10 +94,6 @@ def _outputs(label: str, result: Measurement) -> Iterator[tuple[str, Cell]]:
         for check in result["outputs"]["checks"]
         if check["passed"] is not None
     )
-
-
-def _notes(result: Measurement) -> list[str]:
-    return [*result["notes"], *(result["cycles"]["notes"] if result["cycles"] else ())]
 
 
 def layers(cycles: Cycles) -> None:
@@ -145,7 +122,7 @@ def _comparison(comparison: Comparison) -> None:
     output.line()
     a, b = comparison["a"], comparison["b"]
     conditions = ("conditions", (wording.main_conditions(b["conditions"]), "dim"))
-    notes = [("note", note) for note in dict.fromkeys(_notes(a) + _notes(b))]
+    notes = [("note", note) for note in dict.fromkeys(wording.notes(a) + wording.notes(b))]
     _facts([*_outputs("output of A", a), *_outputs("output of B", b), conditions, *notes])
 
 

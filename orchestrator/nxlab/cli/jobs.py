@@ -7,8 +7,9 @@ from typing import Any, get_args
 import click
 
 from nxlab.cli import following, output
-from nxlab.cli.common import PATH, connect, json_option
+from nxlab.cli.common import PATH, connect, json_option, write_text
 from nxlab.cli.following import Keep
+from nxlab.documents import SCHEMA_VERSION, wording
 from nxlab.documents.jobs import Event, Events, JobList, JobState
 
 
@@ -67,7 +68,7 @@ def logs(job: str, follow: bool, as_json: bool) -> None:
     def take(page: Events) -> None:
         events.extend(page["events"])
         for event in [] if as_json else page["events"]:
-            click.echo(output.clean(f"{_local(event['at'], '%H:%M:%S')} {following.event_line(event)}"))
+            click.echo(output.clean(f"{_local(event['at'], '%H:%M:%S')} {wording.event_line(event)}"))
 
     if follow:
         client.wait(job, take)
@@ -109,3 +110,14 @@ def rerun(job: str, missing: bool, **keeping: Any) -> int:
     """Run JOB again, with the same workload, runner and options."""
     keep, client = Keep(**keeping), connect()
     return following.see_through(client, client.rerun(job, missing=missing), keep)
+
+
+@click.command()
+@click.argument("job")
+@click.option("--out", type=PATH, metavar="FILE", required=True)
+@json_option
+def report(job: str, out: Path, as_json: bool) -> None:
+    """Write JOB's page as one HTML file that needs no lab and no network."""
+    write_text(out, connect().report(job))
+    document = {"schema_version": SCHEMA_VERSION, "file": str(out)}
+    output.report(document, as_json, lambda _: output.line(f"Wrote {out}"))

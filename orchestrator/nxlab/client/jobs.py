@@ -149,5 +149,10 @@ class JobCalls(Connection):
             )
         return download(self._transport, job, Path(folder))
 
+    def report(self, job_id: str) -> str:
+        """The job's page, as HTML that stands alone."""
+        with self._transport.open("GET", route("jobs", job_id, "report")) as response:
+            return response.read().decode()
+
     def published(self) -> PublishedList:
         return cast("PublishedList", self._transport.call("GET", "/published"))

@@ -1,7 +1,9 @@
 """Results in words, the same in the terminal, in reports and on pages."""
 
-from nxlab.documents.export import ExportedTensor, OutputDifference
-from nxlab.documents.jobs import Conditions, LayerMove, Measurement, MetricVerdict, Run
+from collections.abc import Iterator
+
+from nxlab.documents.export import ExportedTensor, ExportReport, OutputDifference
+from nxlab.documents.jobs import Conditions, Event, Job, LayerMove, Measurement, MetricVerdict, Run
 from nxlab.documents.results import Cycles, Latency, OutputCheck
 from nxlab.limits import in_units
 
@@ -44,8 +46,12 @@ def latency(value: Latency) -> str:
     return f"{ms(value['median'])} {value['source']} ({variation}; p95 {ms(value['p95'])})"
 
 
+def confirmation(value: Cycles) -> str:
+    return _CONFIRMATIONS[value["confirmation"]]
+
+
 def cycles(value: Cycles) -> str:
-    return f"{value['total']:,.0f} {value['source']} (mode {value['mode']}, {_CONFIRMATIONS[value['confirmation']]})"
+    return f"{value['total']:,.0f} {value['source']} (mode {value['mode']}, {confirmation(value)})"
 
 
 def output_state(result: Measurement) -> str:
@@ -59,13 +65,14 @@ def output_check(check: OutputCheck) -> str:
     return f"{check['name']}: {check['message']}"
 
 
+def session_memory(result: Measurement) -> str | None:
+    size = result["session_memory_bytes"]
+    return None if size is None else f"session memory {in_units(size)}"
+
+
 def start_up(result: Measurement) -> str | None:
-    compile_ms, memory = result["compile_ms"], result["session_memory_bytes"]
-    parts = [
-        *([f"compile {ms(compile_ms)}"] if compile_ms is not None else []),
-        *([f"session memory {in_units(memory)}"] if memory is not None else []),
-    ]
-    return ", ".join(parts) or None
+    compiling = None if result["compile_ms"] is None else f"compile {ms(result['compile_ms'])}"
+    return ", ".join(part for part in (compiling, session_memory(result)) if part) or None
 
 
 def conditions(values: Conditions) -> str:
@@ -165,3 +172,29 @@ def differences(values: list[OutputDifference]) -> str:
         f"{one['uid']}: cosine {number(one['cosine'], '.5f')}, max error {number(one['max_error'], '.3g')}"
         for one in values
     )
+
+
+def warnings(job: Job) -> list[str]:
+    reports = [subject["export"] for subject in job["subjects"] if subject["export"]]
+    return list(dict.fromkeys(warning["message"] for report in reports for warning in report["warnings"]))
+
+
+def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
+    samples = report["calibration_samples"]
+    calibrated = f", calibrated on {count(samples, 'sample')}" if samples else ""
+    yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
+    yield from ((f"input {tensor['position']}", tensor(tensor)) for tensor in report["inputs"])
+    yield from ((f"output {tensor['position']}", tensor(tensor)) for tensor in report["outputs"])
+    if report["against_float"]:
+        yield "against float", differences(report["against_float"])
+    if validation := report["validation"]:
+        outcome = "passed" if validation["passed"] else "FAILED"
+        yield "validation", f"{outcome} on ExecuTorch's runtime; {differences(validation['outputs'])}"
+
+
+def notes(result: Measurement) -> list[str]:
+    return [*result["notes"], *(result["cycles"]["notes"] if result["cycles"] else ())]
+
+
+def event_line(event: Event) -> str:
+    return f"[{event['device']}] {event['text']}" if event["device"] else event["text"]

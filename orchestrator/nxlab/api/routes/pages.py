@@ -1,0 +1,61 @@
+"""The pages, and a job's page as a file."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse
+
+from nxlab.api.access import TheLab, Viewer
+from nxlab.errors import InputError
+from nxlab.jobs.lab import Lab
+from nxlab.web import pages
+
+router = APIRouter(default_response_class=HTMLResponse, tags=["pages"])
+_HEADERS = {"Content-Security-Policy": f"{pages.POLICY}; frame-ancestors 'none'", "Cache-Control": "no-store"}
+
+
+def _page(lab: Lab, render: Callable[[sa.Connection], str]) -> HTMLResponse:
+    try:
+        with lab.database.read() as connection:
+            return HTMLResponse(render(connection), headers=_HEADERS)
+    except InputError as error:
+        return HTMLResponse(pages.refusal(error.message), 404, _HEADERS)
+
+
+@router.get("/")
+def overview_page(lab: TheLab, _: Viewer) -> HTMLResponse:
+    return _page(lab, pages.overview)
+
+
+@router.get("/jobs/{job}")
+def job_page(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
+    return _page(lab, lambda connection: pages.job(connection, job))
+
+
+@router.get("/series")
+def all_series_page(
+    lab: TheLab,
+    _: Viewer,
+    suite: str | None = None,
+    workload: str | None = None,
+    device_model: str | None = None,
+) -> HTMLResponse:
+    return _page(lab, lambda connection: pages.all_series(connection, suite, workload, device_model))
+
+
+@router.get("/series/{series}")
+def series_page(series: str, lab: TheLab, _: Viewer) -> HTMLResponse:
+    return _page(lab, lambda connection: pages.series(connection, series))
+
+
+@router.get("/regressions/{regression}")
+def regression_page(regression: int, lab: TheLab, _: Viewer) -> HTMLResponse:
+    return _page(lab, lambda connection: pages.regression(connection, regression))
+
+
+@router.get("/api/v1/jobs/{job}/report")
+def report(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
+    """The job's page as one file, with no links to the lab."""
+    with lab.database.read() as connection:
+        return HTMLResponse(pages.job(connection, job, as_file=True), headers=_HEADERS)
