@@ -149,3 +149,12 @@ def test_scripted_outputs_follow_the_input(bench, data, tmp_path):
     bench.as_app("rm -f files/in/input.npy")
     log = bench.run().log
     assert "Could not open file" in log and "native exit code=-1" in log
+
+
+def test_the_old_property_turns_the_layer_on_too(bench):
+    bench.layer_on()
+    bench.shell("settings put global enable_gpu_debug_layers 0")
+    bench.shell("setprop debug.vulkan.layers VK_LAYER_LGL_neural_statistics")
+    run = bench.run()
+    bench.shell("setprop debug.vulkan.layers ''")
+    assert run.json("capture/capture.json")["status"] == "complete"
