@@ -8,42 +8,69 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from nxlab import __version__
-from nxlab.fleet import views
+from nxlab.fleet import views as fleet_views
 from nxlab.jobs.lab import Lab
-from nxlab.metrics import fleet, work
+from nxlab.metrics import fleet, results, work
 from nxlab.metrics.families import gauge
+from nxlab.nightly import views as nightly_views
 
 MAX_DEVICES = 2000
+MAX_SERIES = 500
+MAX_REGRESSIONS = 500
+_DEFAULT_URL = "http://127.0.0.1:8470"
 
 
 class LabCollector(Collector):
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
 
-    def collect(self) -> list[Metric]:
+    def collect(self) -> Iterator[Metric]:
         lab = self._lab
+        expected_hosts = [host.name for host in lab.fleet.hosts if host.expected]
         with lab.database.read() as connection:
-            devices = views.everything(connection)
-            # Past the cap, phones that were unplugged and never retired are the first to go.
-            shown = sorted(devices, key=lambda row: views.state(row)[0] == "offline")[:MAX_DEVICES]
+            # Each list is put in the order of what matters most, as a cap cuts off its end.
+            devices = sorted(
+                fleet_views.everything(connection), key=lambda row: fleet_views.state(row)[0] == "offline"
+            )
             families = [
-                fleet.totals(devices),
-                *fleet.per_device(connection, shown),
-                *fleet.per_host(connection, devices, [one.name for one in lab.fleet.hosts if one.expected]),
+                *fleet.per_device(connection, devices[:MAX_DEVICES]),
+                *fleet.per_host(connection, devices, expected_hosts),
                 *work.collect(connection),
             ]
-        return [
-            gauge(
-                "nxlab_build_info", "Always 1; the label is nxlab's version.", [({"version": __version__}, 1)]
-            ),
-            *families,
-            *_disks(lab),
-            gauge(
-                "nxlab_metrics_dropped",
-                "Devices or result series that are left out of these metrics because of a cap.",
-                [({"what": "devices"}, len(devices) - len(shown))],
-            ),
-        ]
+            series = nightly_views.all_series(connection)
+            changes = nightly_views.regressions(connection)
+            suites = nightly_views.all_suites(connection)
+        series.sort(key=lambda one: (not one["virtual"], one["latest"]["measured_at"]), reverse=True)
+        regressions = [one for one in changes if one["direction"] == "regressed"]
+        regressions.sort(key=lambda one: (one["series"]["virtual"], one["state"] != "confirmed"))
+
+        yield _identity(lab)
+        yield fleet.totals(devices)
+        yield from families
+        yield from _disks(lab)
+        yield from results.per_suite(suites)
+        yield from results.per_series(series[:MAX_SERIES])
+        yield results.regression_totals(regressions)
+        yield from results.per_regression(regressions[:MAX_REGRESSIONS])
+        excess = {
+            "devices": len(devices) - MAX_DEVICES,
+            "series": len(series) - MAX_SERIES,
+            "regressions": len(regressions) - MAX_REGRESSIONS,
+        }
+        yield gauge(
+            "nxlab_metrics_dropped",
+            "Devices, result series or regressions that a cap keeps out of these metrics.",
+            (({"what": what}, max(count, 0)) for what, count in excess.items()),
+        )
+
+
+def _identity(lab: Lab) -> Metric:
+    url = (lab.settings.server.public_url or _DEFAULT_URL).rstrip("/")
+    return gauge(
+        "nxlab_info",
+        "Always 1. The labels are nxlab's version and the address of the lab's pages.",
+        [({"version": __version__, "url": url}, 1)],
+    )
 
 
 def _disks(lab: Lab) -> Iterator[Metric]:

@@ -87,5 +87,6 @@ def _labels(device: Device) -> Labels:
         "device": device["id"],
         "device_model": device["model"] or "",
         "host": device["host"],
+        "kind": device["kind"],
         "virtual": flag(device["virtual"]),
     }

@@ -154,6 +154,7 @@ runs = sa.Table(
     column("result", Json, null=True),
     column("finished_at", sa.Double, null=True),
     sa.Index("ix_runs_lane", "lane", "id"),
+    sa.Index("ix_runs_waiting", "state", "queued_at"),
     sqlite_autoincrement=True,
 )
 

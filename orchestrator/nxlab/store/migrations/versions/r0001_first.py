@@ -203,6 +203,7 @@ def upgrade() -> None:
     op.create_index(op.f("ix_runs_deadline"), "runs", ["deadline"], unique=False)
     op.create_index(op.f("ix_runs_job_id"), "runs", ["job_id"], unique=False)
     op.create_index("ix_runs_lane", "runs", ["lane", "id"], unique=False)
+    op.create_index("ix_runs_waiting", "runs", ["state", "queued_at"], unique=False)
     op.create_table(
         "attempts",
         sa.Column("id", sa.Text(), nullable=False),
