@@ -1,5 +1,6 @@
 """Starts, stops and upsets the lab's virtual devices, keeping the fleet's records in step."""
 
+import os
 import time
 from collections.abc import Mapping
 
@@ -46,6 +47,11 @@ class VirtualDevices:
         model: str | None = None,
         script: Mapping[str, float] | None = None,
     ) -> None:
+        if os.environ.get("NXLAB_IN_CONTAINER"):
+            raise InputError(
+                "This coordinator runs in a container, from which it cannot reach virtual devices that it starts. "
+                "Start the stack's own with `compose/up --demo`, and submit with `--device kind=virtual`."
+            )
         timings = (
             None if script is None else validate(dict(script), _Timings, "the scripted timings").script()
         )
