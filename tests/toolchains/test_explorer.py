@@ -109,10 +109,17 @@ def test_a_graph_whose_ids_mean_other_operators_is_not_coloured():
     assert "Segment 0 is not coloured" in notes[0]
 
 
+def test_a_compilers_own_operators_do_not_stop_the_colouring():
+    labels = {"m.vgf": {"0__op_1": "CONV2D", "0__op_2": "RESCALE", "0__op_3": "RESHAPE"}}
+    layers = [layer(7, ("Conv2D", 1), ("Rescale", 1), ("Rescale", 2)), layer(1, ("MemoryCopy", 3))]
+    assert cycles_by_node(layers, labels) == ({"m.vgf": {"0__op_1": 7, "0__op_2": 7, "0__op_3": 1}}, [])
+    assert cycles_by_node([*layers, layer(1, ("MemoryCopy", 4))], labels)[0] == {}
+
+
 def test_segments_are_found_behind_shaders_and_told_apart_when_equal():
     twins = {"m.vgf": {"1__op_5": "MAX_POOL2D", "3__op_5": "MAX_POOL2D", "4__op_9": "ADD"}}
     layers = [
-        layer(10, ("MaxPool2D", 5), segment=1),
+        layer(10, ("MaxPool", 5), segment=1),
         layer(20, ("MaxPool2D", 5), segment=3),
         layer(1, ("Add", 9), segment=7),
         layer(2, ("Add", 9), segment=7),

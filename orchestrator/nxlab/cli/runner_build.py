@@ -45,7 +45,7 @@ def build(
 def _show(built: RunnerBuild) -> None:
     runner, hits = built["runner"], built["cache_hits"]
     output.line("Registered ", (runner["name"], "bold"), " as the default." if runner["default"] else ".")
-    rows = [
+    rows: list[list[output.Cell]] = [
         [
             "file",
             runner["file"] + ("" if runner["installable"] else " (not an APK, so no phone can install it)"),

@@ -15,7 +15,7 @@ def cycles_by_node(
     """Cycles by file and node, and notes on what was left out. `labels` has each file's node labels by id.
 
     Ids can differ from the VGF's where the runner rewrote the graph for dynamic shapes. So a segment is
-    coloured only if every one of its operators is there with the right type.
+    coloured only if its operators fit the graph.
     """
     drawn: dict[tuple[str, int], dict[int, str]] = defaultdict(dict)
     for file, nodes in labels.items():
@@ -33,7 +33,7 @@ def cycles_by_node(
             for operator in chain["operators"]
             if operator["spirv_id"] is not None
         }
-        places = [place for place in drawn if wanted and wanted <= drawn[place].items()]
+        places = [place for place in drawn if _fits(wanted, drawn[place])]
         if len(places) > 1:
             places = [place for place in places if place[1] == segment]
         if len(places) != 1:
@@ -51,6 +51,19 @@ def cycles_by_node(
     return cycles, notes
 
 
+def _fits(captured: set[tuple[int, str]], graph: Mapping[int, str]) -> bool:
+    """Every id must be there. A compiler may split an operator or name it in its own way, so only the types
+    that the graph has are held against it, and one right type for an id is enough.
+    """
+    types = set(graph.values())
+    checked = {spirv_id for spirv_id, kind in captured if kind in types}
+    return (
+        bool(checked)
+        and all(spirv_id in graph for spirv_id, _ in captured)
+        and all((spirv_id, graph[spirv_id]) in captured for spirv_id in checked)
+    )
+
+
 def _plain(operator_type: str) -> str:
-    """MLIA writes MaxPool2D where Model Explorer writes MAX_POOL2D."""
-    return operator_type.replace("_", "").lower()
+    """A capture has MaxPool where Model Explorer has MAX_POOL2D."""
+    return operator_type.replace("_", "").lower().replace("pool2d", "pool")
