@@ -68,6 +68,11 @@ class Phone:
         for kind in kinds:
             self.pool.fault(self.device.name, kind)
 
+    def set_serial(self, serial):
+        """Changes ro.serialno, which takes a reboot."""
+        self.as_root(f"printf %s {shlex.quote(serial)} >/data/system/serial")
+        self.fault("reboot")
+
     def launches(self):
         """Every start of the runner, reboots notwithstanding.
 

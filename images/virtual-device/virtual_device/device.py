@@ -39,9 +39,8 @@ class Device:
         self.name = environment.get("NXLAB_DEVICE_NAME", "virtual")
         self.model = environment.get("NXLAB_DEVICE_MODEL") or "Virtual-G2"
         self.gpu = f"Mali-{'G1' if 'G1' in self.model.upper() else 'G2'} (synthetic)"
-        if first_boot:
-            (SYSTEM / "serial").write_text(f"{self.name}-{uuid.uuid4().hex[:6]}")
-        self._serial = environment.get("NXLAB_DEVICE_SERIAL") or (SYSTEM / "serial").read_text()
+        if (serial := environment.get("NXLAB_DEVICE_SERIAL")) or first_boot:
+            (SYSTEM / "serial").write_text(serial or f"{self.name}-{uuid.uuid4().hex[:6]}")
         self.set_script(environment.get("NXLAB_DEVICE_SCRIPT", ""))
         self.faults: dict[str, str] = {}  # each kind that is on, with its argument
         self.settings = properties.Settings()
@@ -52,7 +51,7 @@ class Device:
         if first_boot and environment.get("NXLAB_DEVICE_PREINSTALL") != "0":
             self.packages.preinstall()
         for name in ("ro.product.model", "ro.product.name", "ro.product.device"):
-            (STATE / name).write_text(properties.at_boot(self._serial, self.model)[name])
+            (STATE / name).write_text(properties.at_boot("", self.model)[name])
         (STATE / "cpuset").write_text("/foreground\n")
         self._power_on()
         self.booted = True
@@ -62,7 +61,7 @@ class Device:
         self.booted = False
         self.hardware = Hardware()
         self.set_properties: dict[str, str] = {}
-        self._fixed_properties = properties.at_boot(self._serial, self.model)
+        self._fixed_properties = properties.at_boot((SYSTEM / "serial").read_text(), self.model)
         self.log.reset()
         (STATE / "boot_id").write_text(f"{uuid.uuid4()}\n")
         self.publish_clock()
