@@ -40,7 +40,7 @@ from support.virtual import wait_until
             "Did you mean",
         ),
         (["compare", SHARPEN], "Give B"),
-        (["status", "../../lab"], "no job"),
+        (["status", "../../lab"], "Nothing in the lab"),
         (["devices", "drain", "nope"], "no device 'nope'"),
         (["analyze", SHARPEN], "no capture.json"),
         (["sumbit"], "Did you mean 'submit'?"),

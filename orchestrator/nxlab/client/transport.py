@@ -25,6 +25,10 @@ _PASSING = ("unreachable", "database-away", "too-many-requests")
 
 def route(*parts: str) -> str:
     """Users' text stays one segment of the path."""
+    if slashed := next((part for part in parts if "/" in part), None):
+        raise InputError(
+            f"Nothing in the lab is named {slashed!r}: no id or name holds a slash.", "not-found"
+        )
     return "/" + "/".join(
         quote(part, safe="", errors="replace").replace(".", "%2E") or "%20" for part in parts
     )

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import sqlalchemy as sa
@@ -22,6 +22,7 @@ from nxlab_agent.contract import Driver
 _log = logging.getLogger(__name__)
 _SWEEP_S = 2
 _UNWELL_PROBE_S = 3
+_IN_USE_PROBE_S = 10  # each probe is a small load on the other lab's measurement
 _RECONNECT_S = 10
 _PROBES_AT_ONCE = 8
 
@@ -41,6 +42,7 @@ class Monitor:
         self._pending: dict[str, Future[None]] = {}
         self._seen: dict[str, tuple[Listing, float]] = {}  # as each serial was listed at its last probe
         self._rebooted: dict[str, float] = {}  # for the quarantine that ends then
+        self._aliases: dict[str, str] = {}  # the device behind a serial that is not its recorded route
         self._reconnecting: Future[None] | None = None
         self._reconnected_at = 0.0
 
@@ -91,7 +93,7 @@ class Monitor:
                         records.gone(connection, row, reason)
             self._seen = {serial: seen for serial, seen in self._seen.items() if serial in listings}
             self._pending = {serial: probe for serial, probe in self._pending.items() if not probe.done()}
-            by_serial = {row.serial: row for row in rows}
+            by_serial = {row.serial: row for row in rows} | self._by_second_route(listings)
             for serial, listing in listings.items():
                 if serial not in self._pending and self._is_due(listing, by_serial.get(serial)):
                     self._seen[serial] = listing, time.monotonic()
@@ -100,15 +102,31 @@ class Monitor:
                 self._reconnect([row.serial for row in lost], list(listings))
             return list(self._pending.values())
 
+    def _by_second_route(self, listings: Mapping[str, Listing]) -> dict[str, Row]:
+        """A phone listed over USB and Wi-Fi must not be probed by one route while it runs by the other."""
+        aliases = {serial: device for serial, device in self._aliases.copy().items() if serial in listings}
+        if not aliases:
+            return {}
+        with self._database.read() as connection:
+            wanted = sa.select(devices).where(devices.c.id.in_(list(aliases.values())))
+            rows = {row.id: row for row in connection.execute(wanted)}
+        return {serial: rows[device] for serial, device in aliases.items() if device in rows}
+
     def _is_due(self, listing: Listing, row: Row | None) -> bool:
         if row is not None and row.attempt_id is not None:
             return False
         listed_as, probed_at = self._seen.get(listing.serial, (None, 0.0))
-        if listed_as != listing or (row is not None and row.probed_at is None):
+        if listed_as != listing or (
+            row is not None and row.serial == listing.serial and row.probed_at is None
+        ):
             return True
         age_s = time.monotonic() - probed_at
-        well = row is not None and row.condition == Condition.READY and not _has_lapsed(row)
-        return age_s >= self._policy.probe_interval_s or (not well and age_s >= _UNWELL_PROBE_S)
+        interval_s = self._policy.probe_interval_s
+        if row is not None and row.condition == Condition.IN_USE_ELSEWHERE:
+            return age_s >= min(interval_s, _IN_USE_PROBE_S)
+        if row is None or row.condition != Condition.READY or _has_lapsed(row):
+            return age_s >= min(interval_s, _UNWELL_PROBE_S)
+        return age_s >= interval_s and not row.reservation  # its holder may be measuring by hand
 
     def _reconnect(self, lost: list[str], listed: list[str]) -> None:
         idle = self._reconnecting is None or self._reconnecting.done()
@@ -144,7 +162,11 @@ class Monitor:
         probe = driver.probe()
         with self._database.write() as connection:
             row = records.probed(connection, self.host, serial, probe, self._policy)
-            if row is None or row.condition == Condition.IN_USE_ELSEWHERE or not probe.health.booted:
+            if row is None:
+                self._aliases[serial] = records.device_id(self.host, serial, probe.identity)
+                return False
+            self._aliases.pop(serial, None)
+            if row.condition == Condition.IN_USE_ELSEWHERE or not probe.health.booted:
                 return False
             ours = probe.health.lock_epoch == connection.scalar(sa.select(lab.c.epoch))
             # Taken while the device is unleased, so it is below the fence of any later attempt.
