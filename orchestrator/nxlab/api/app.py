@@ -16,7 +16,11 @@ from nxlab.api.routes import (
     inspections,
     jobs,
     metrics,
+    pages,
+    regressions,
     runners,
+    series,
+    suites,
     tokens,
     tools,
     virtual,
@@ -42,7 +46,10 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
     app.state.stop = stop
     for module in (lab_routes, blobs, jobs, devices, virtual, runners, builds, inspections, tools, tokens):
         app.include_router(module.router, prefix=_PREFIX)
+    for module in (suites, regressions, series):
+        app.include_router(module.router, prefix=_PREFIX)
     app.include_router(metrics.router)
+    app.include_router(pages.router)
     for kind in (LabError, RequestValidationError, HTTPException, OSError, *UNAVAILABLE, Exception):
         app.add_exception_handler(kind, errors.handle)
     app.add_middleware(Gate, database=lab.database)

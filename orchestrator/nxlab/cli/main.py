@@ -22,6 +22,7 @@ _COMMANDS = {
         "status": ("jobs", "Show a job's state and results."),
         "logs": ("jobs", "Show a job's log."),
         "fetch": ("jobs", "Save a job's results and files."),
+        "report": ("jobs", "Write a job's page as one HTML file."),
         "cancel": ("jobs", "Stop a job."),
         "rerun": ("jobs", "Run a job again, or only its missing runs."),
     },

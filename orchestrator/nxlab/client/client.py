@@ -4,9 +4,9 @@ from nxlab.client.admin import AdminCalls
 from nxlab.client.builds import BuildCalls
 from nxlab.client.fleet import FleetCalls
 from nxlab.client.inspections import InspectionCalls
-from nxlab.client.jobs import JobCalls
+from nxlab.client.nightly import NightlyCalls
 from nxlab.client.tools import ToolCalls
 
 
-class Client(JobCalls, FleetCalls, ToolCalls, BuildCalls, InspectionCalls, AdminCalls):
+class Client(NightlyCalls, FleetCalls, ToolCalls, BuildCalls, InspectionCalls, AdminCalls):
     """Every call returns the API's JSON document, typed in `nxlab.documents`, or raises LabError."""

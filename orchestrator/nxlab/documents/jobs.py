@@ -82,6 +82,7 @@ class MetricVerdict(TypedDict):
     a: float | None
     b: float | None
     launches: int  # per side
+    samples: list[list[float]]  # A's and B's, in launch order
 
 
 class Comparison(TypedDict):

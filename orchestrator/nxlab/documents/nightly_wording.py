@@ -1,9 +1,14 @@
 """Series and regressions in words, the same in the terminal, in the webhook and on pages."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from nxlab.documents.nightly import Evidence, Rerun, SeriesName
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from nxlab.documents.wording import change
+
+if TYPE_CHECKING:
+    from nxlab.documents.nightly import Evidence, Rerun, SeriesName
 
 TEST_HEADERS = ["test", "device", "verdict", ">change", "interval", ">launches"]
 _TESTS = {
@@ -11,6 +16,14 @@ _TESTS = {
     "phone": "last good against its history",
     "sibling": "the same, on a sibling",
 }
+
+
+def minute(moment: str) -> str:
+    return f"{moment[:10]} {moment[11:16]} UTC"
+
+
+def cycles(total: float | None) -> str:
+    return "-" if total is None else f"{total:,.0f}"
 
 
 def series_name(series: SeriesName) -> str:

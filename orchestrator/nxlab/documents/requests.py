@@ -51,6 +51,7 @@ class Subject(Variation, total=False):
     upload: Upload
     published: Text  # NAME@TAG
     job: Text
+    runner_of: Text  # a job, whose runner is used in place of `runner`, even if it has been removed
     inputs: dict[str, UploadedFile]
     replace: dict[str, UploadedFile]
 

@@ -141,6 +141,7 @@ def _verdict(
         "a": statistics.median(samples[0]),
         "b": statistics.median(samples[1]),
         "launches": len(samples[0]),
+        "samples": [list(side) for side in samples],
     }
 
 

@@ -18,6 +18,7 @@ class Side(BaseModel):
     subject: dict[str, Any]  # documents.requests.Subject, as it was sent
     runner: RunnerPin | None  # None: the app that the device has
     workload: str | None = None  # None until it has been exported
+    source: str | None = None  # a hash of the files that it was made from, whatever the toolchain
     input_shapes: dict[str, list[int]] = {}
     notes: list[str] = []
     export: dict[str, Any] | None = None  # documents.export.ExportReport

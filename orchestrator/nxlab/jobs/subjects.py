@@ -1,5 +1,7 @@
 """Turns what a user asked to run into a checked workload."""
 
+import hashlib
+import json
 import threading
 from collections.abc import Mapping
 from typing import cast
@@ -22,13 +24,17 @@ def resolve(lab: Lab, subject: Subject) -> Side:
     if sum(key in subject for key in ("upload", "published", "job")) != 1:
         raise InputError("A subject needs exactly one of `upload`, `published` and `job`.")
     with lab.database.read() as connection:
-        runner = runners.pin(connection, subject.get("runner"))
+        if "runner_of" in subject:
+            runner = sides_of(lookup.job(connection, subject["runner_of"]))[-1].runner
+        else:
+            runner = runners.pin(connection, subject.get("runner"))
     if "upload" not in subject:
         return _from_earlier(lab, subject).model_copy(update={"runner": runner})
     upload = subject["upload"]
     if upload["entry"] not in upload["files"]:
         raise InputError(f"{upload['entry']} is not among the uploaded files.")
     side = Side(name=upload["name"], subject=dict(subject), runner=runner)
+    side.source = _source([upload["entry"], upload["files"]], subject)
     if kind_of(upload["entry"]) == "model":
         if subject.get("shapes"):
             raise InputError(
@@ -91,8 +97,14 @@ def _from_earlier(lab: Lab, subject: Subject) -> Side:
     files = library.get(lab, side.workload).files
     if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
         _adopt(lab, side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
+        side.source = _source(side.source, subject)
     side.name = name
     return side
+
+
+def _source(origin: object, subject: Subject) -> str:
+    changes = [subject.get(key) for key in ("shapes", "inputs", "replace")]
+    return hashlib.sha256(json.dumps([origin, changes], sort_keys=True).encode()).hexdigest()
 
 
 def _refuse_export_options(subject: Subject, name: str) -> None:

@@ -24,7 +24,7 @@ from nxlab.documents.nightly import (
 from nxlab.errors import InputError
 from nxlab.nightly import cells
 from nxlab.store.nightly_tables import findings, nights, points, series, suites
-from nxlab.store.tables import Row
+from nxlab.store.tables import Row, devices
 from nxlab.userfiles import did_you_mean
 
 _NAMING = [series.c[name] for name in ("suite", "name", "variant", "model", "kind")]
@@ -33,10 +33,14 @@ _MAX_ID = 2**62
 
 
 def all_series(connection: sa.Connection, *, retired: bool = False) -> list[Series]:
-    """With their latest results. It reads no point, so it costs the same at any history."""
+    """With their latest results. It reads no point, so it costs the same at any history.
+
+    A series whose phone model has left the lab counts as retired until the model is back.
+    """
     query = sa.select(series).order_by(*_NAMING)
     counts = _open_counts(connection)
-    rows = connection.execute(query if retired else query.where(series.c.retired_at.is_(None)))
+    has_phones = sa.exists().where(devices.c.model == series.c.model, devices.c.kind == series.c.kind)
+    rows = connection.execute(query if retired else query.where(series.c.retired_at.is_(None), has_phones))
     return [_series(row, counts) for row in rows]
 
 

@@ -42,7 +42,7 @@ entries = sa.Table(
     column("request_id", unique=True),
     column("job_id", null=True),
     column("error", Json, null=True),  # why there is no job
-    column("budgets", Json, default=dict),  # run id -> {"job": id} or {"error": Error}
+    column("budgets", Json, default=dict),  # run id -> its comparison's "job", or the "error"
     sqlite_autoincrement=True,
 )
 

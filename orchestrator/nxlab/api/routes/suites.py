@@ -1,0 +1,68 @@
+"""Suites and their nights."""
+
+import time
+from typing import Annotated
+
+import sqlalchemy as sa
+from fastapi import APIRouter, Path
+
+from nxlab.api.access import Submitter, TheLab, Viewer
+from nxlab.api.gate import Caller
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.nightly import AddedSuite, Night, NightRequest, SuiteRequest, Suites
+from nxlab.errors import InputError
+from nxlab.jobs.lab import Lab
+from nxlab.nightly import calendar, nights, suites, views
+from nxlab.store import nightly_tables as tables
+
+router = APIRouter(tags=["suites"])
+
+
+def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
+    with lab.database.read() as connection:
+        owner = connection.scalar(sa.select(tables.suites.c.user).where(tables.suites.c.name == name))
+    if owner not in (None, caller.name) and caller.role != "admin":
+        raise InputError(f"The suite {name} is {owner}'s. Only they or an admin can change it.", "forbidden")
+
+
+@router.get("/suites")
+def list_suites(lab: TheLab, _: Viewer) -> Suites:
+    with lab.database.read() as connection:
+        return {"schema_version": SCHEMA_VERSION, "suites": views.all_suites(connection)}
+
+
+@router.post("/suites")
+def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
+    """Upload the files first. It replaces a suite of the same name."""
+    _require_owner(lab, body["name"], caller)
+    warnings = suites.add(lab, body, caller.name)
+    with lab.database.read() as connection:
+        suite = views.suite(connection, views.suite_row(connection, body["name"]))
+    return {"schema_version": SCHEMA_VERSION, **suite, "warnings": warnings}
+
+
+@router.delete("/suites/{name}")
+def remove_suite(name: str, lab: TheLab, caller: Submitter) -> Suites:
+    _require_owner(lab, name, caller)
+    suites.remove(lab, name, caller.name)
+    return list_suites(lab, caller)
+
+
+@router.post("/suites/{name}/nights")
+def run_suite(name: str, body: NightRequest, lab: TheLab, caller: Submitter) -> Night:
+    """Starts a night now. Sending the same `request_id` again gives the same night."""
+    with lab.database.write() as connection:
+        night = calendar.start_now(connection, name, caller.name, body.get("request_id"), time.time())
+        return nights.document(connection, night)
+
+
+@router.get("/suites/{name}/report")
+def latest_night(name: str, lab: TheLab, _: Viewer) -> Night:
+    with lab.database.read() as connection:
+        return nights.document(connection, nights.latest(connection, name))
+
+
+@router.get("/nights/{night}")
+def night(night: Annotated[int, Path(ge=1, le=2**62)], lab: TheLab, _: Viewer) -> Night:
+    with lab.database.read() as connection:
+        return nights.document(connection, night)

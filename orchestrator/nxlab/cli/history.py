@@ -1,0 +1,178 @@
+"""history."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nxlab.cli import output
+from nxlab.cli.common import PATH, connect, json_option, write_text
+from nxlab.documents import SCHEMA_VERSION, nightly_wording, wording
+from nxlab.errors import InputError
+from nxlab.userfiles import did_you_mean
+
+if TYPE_CHECKING:
+    from nxlab.documents.nightly import Histories, History, Point, Series, SeriesList
+
+# A formula, or what a spreadsheet would take for a number, a date or a truth value: job 12e45678, commit 0012345.
+_MISREAD = re.compile(
+    r"\s*[=+\-@'\t\r]|[\d\s.,:/%$()+-]+(?:e[+-]?\d+)?$|(?:true|false)$"
+    r"|\d*[ -]?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -]?\d*$(?<=\d)",
+    re.IGNORECASE,
+)
+_COLUMNS = (
+    *(
+        "measured_at",
+        "suite",
+        "name",
+        "variant",
+        "model",
+        "virtual",
+        "device",
+        "latency_ms",
+        "cycles",
+        "samples_ms",
+    ),
+    *(
+        "latency_mark",
+        "cycles_mark",
+        "series",
+        "job",
+        "workload",
+        "toolchain",
+        "runner",
+        "firmware",
+        "labels",
+    ),
+)
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--all", "retired", is_flag=True, help="List retired series too.")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the newest N points of each series."
+)
+@click.option(
+    "--csv", "table", type=PATH, metavar="FILE", help="Write the points as CSV; - is standard output."
+)
+@json_option
+def history(name: str | None, retired: bool, limit: int | None, table: Path | None, as_json: bool) -> None:
+    """List the tracked series, or give the points of NAME.
+
+    NAME is a suite, a workload, SUITE/WORKLOAD, a published NAME@TAG or a series' id.
+    """
+    if as_json and table == Path("-"):
+        raise InputError("--json and --csv - would both print. Give --csv a file, or leave one out.")
+    client = connect()
+    listed = client.series(retired=retired or name is not None)
+    if name is None and table is None:
+        output.report(listed, as_json, _show_series)
+        return
+    chosen = [one for one in listed["series"] if name is None or name in _names(one)]
+    if name is not None and not chosen:
+        hint = did_you_mean(name, {known for one in listed["series"] for known in _names(one)})
+        raise InputError(
+            f"No series is called {name!r}.{hint} `nxlab history --all` lists them.", "not-found"
+        )
+    document: Histories = {
+        "schema_version": SCHEMA_VERSION,
+        "histories": [client.history(one["id"], limit) for one in chosen],
+    }
+    if table == Path("-"):
+        click.echo(as_csv(document["histories"]).encode(), nl=False)
+    elif table is not None:
+        # Without the mark, Excel reads UTF-8 as the local code page.
+        write_text(table, "\ufeff" + as_csv(document["histories"]))
+        points = sum(len(one["points"]) for one in document["histories"])
+        output.note(f"Wrote {wording.count(points, 'point')} to {table}")
+    if as_json or table is None:
+        output.report(document, as_json, _show_points)
+
+
+def _names(series: Series) -> set[str]:
+    in_suite = {series["suite"], f"{series['suite']}/{series['name']}"} if series["suite"] else set()
+    return {series["id"], series["name"], *in_suite}
+
+
+def as_csv(histories: list[History]) -> str:
+    """Text that a spreadsheet would run or convert gets a leading apostrophe."""
+    stream = io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(_COLUMNS)
+    for one in histories:
+        for point in one["points"]:
+            values = _values(one["series"], point)
+            writer.writerow(_cell(values[column]) for column in _COLUMNS)
+    return stream.getvalue()
+
+
+def _values(series: Series, point: Point) -> dict[str, object]:
+    return {
+        **point,
+        **point["provenance"],
+        **series,
+        "series": series["id"],
+        "virtual": "yes" if series["virtual"] else "no",
+        "samples_ms": json.dumps(point["samples"]),
+        "labels": json.dumps(point["labels"], ensure_ascii=False),
+    }
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return "'" + output.clean(value) if _MISREAD.match(value) else output.clean(value)
+
+
+def _show_series(document: SeriesList) -> None:
+    if not document["series"]:
+        output.line("No series is tracked. Run a suite, or `nxlab submit PATH --name NAME --publish TAG`.")
+        return
+    rows = [
+        [
+            one["id"],
+            nightly_wording.series_name(one) + (", retired" if one["retired_at"] else ""),
+            wording.ms(one["latest"]["latency_ms"]),
+            nightly_wording.cycles(one["latest"]["cycles"]),
+            nightly_wording.minute(one["latest"]["measured_at"]),
+            str(one["open_regressions"] or ""),
+            one["variant"],
+        ]
+        for one in document["series"]
+    ]
+    output.table(["series", "name", ">latency", ">NX cycles", "measured", ">regressions", "variant"], rows)
+
+
+def _show_points(document: Histories) -> None:
+    for one in document["histories"]:
+        output.line(
+            (nightly_wording.series_name(one["series"]), "bold"), (f"  {one['series']['variant']}", "dim")
+        )
+        starts = {
+            found["first_bad_point"]: found for found in one["regressions"] if found["state"] != "cleared"
+        }
+        rows = [
+            [
+                nightly_wording.minute(point["measured_at"]),
+                point["device"],
+                wording.ms(point["latency_ms"]),
+                nightly_wording.cycles(point["cycles"]),
+                point["job"],
+                ", ".join(f"{key}={value}" for key, value in point["labels"].items()),
+                f"{found['direction']} ({found['id']}, {found['state']})"
+                if (found := starts.get(point["id"]))
+                else "",
+            ]
+            for point in one["points"]
+        ]
+        output.table(["measured", "device", ">latency", ">NX cycles", "job", "labels", ""], rows, indent=2)
+        output.line()
+    if any(one["series"]["virtual"] for one in document["histories"]):
+        output.line((wording.VIRTUAL_NOTICE, "yellow"))

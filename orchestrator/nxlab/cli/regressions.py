@@ -1,0 +1,128 @@
+"""regressions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from nxlab.cli import output
+from nxlab.cli.common import connect, json_option
+from nxlab.documents import nightly_wording, wording
+
+if TYPE_CHECKING:
+    from nxlab.documents.nightly import Evidence, Finding, Findings, Point
+
+_INDENT = 2
+_TOP_LAYERS = 10
+_id_argument = click.argument("number", metavar="ID", type=int)
+
+
+@click.group(invoke_without_command=True)
+@click.option("--all", "closed", is_flag=True, help="Also closed ones, improvements and cleared suspects.")
+@json_option
+@click.pass_context
+def regressions(context: click.Context, closed: bool, as_json: bool) -> None:
+    """List the open regressions of suites and published names."""
+    if context.invoked_subcommand is None:
+        output.report(connect().regressions(closed=closed), as_json, _show_list)
+
+
+def _wants_json(as_json: bool) -> bool:
+    parent = click.get_current_context().parent
+    return as_json or bool(parent and parent.params["as_json"])
+
+
+@regressions.command()
+@_id_argument
+@json_option
+def show(number: int, as_json: bool) -> None:
+    """Show the evidence, the layers that moved, and the last good and first bad job."""
+    output.report(connect().regression(number), _wants_json(as_json), _show)
+
+
+@regressions.command()
+@_id_argument
+@click.option("--reason", required=True, help="Why the new level is right.")
+@json_option
+def accept(number: int, reason: str, as_json: bool) -> None:
+    """Close it, with the new level as the baseline."""
+    output.report(connect().accept(number, reason), _wants_json(as_json), _show_head)
+
+
+@regressions.command()
+@_id_argument
+@click.option("--reason", help="Kept with it.")
+@json_option
+def dismiss(number: int, reason: str | None, as_json: bool) -> None:
+    """Close it. It is not raised again."""
+    output.report(connect().dismiss(number, reason), _wants_json(as_json), _show_head)
+
+
+def _show_list(document: Findings) -> None:
+    if not document["regressions"]:
+        output.line("There is no open regression.")
+        return
+    rows: list[list[output.Cell]] = [
+        [
+            str(one["id"]),
+            output.state(one["direction"]),
+            one["state"],
+            nightly_wording.minute(one["first_bad_at"]),
+            one["summary"],
+        ]
+        for one in document["regressions"]
+    ]
+    output.table([">id", "change", "state", "since", "what"], rows)
+
+
+def _show_head(found: Finding) -> None:
+    kind = "Regression" if found["direction"] == "regressed" else "Improvement"
+    by = f" by {found['closed_by']}" if found["closed_by"] else ""
+    why = f": {found['reason']}" if found["reason"] else ""
+    output.line((f"{kind} {found['id']}", "bold"), f" is {found['state']}{by}{why}")
+    output.line(found["summary"])
+
+
+def _show(found: Finding) -> None:
+    _show_head(found)
+    output.line((f"series {found['series']['id']}: {found['series']['variant']}", "dim"))
+    for evidence in found["evidence"]:
+        output.line()
+        _show_evidence(evidence)
+    first = found["evidence"][0]
+    if first["layers"]:
+        output.line()
+        output.table(
+            wording.MOVE_HEADERS, map(wording.move_row, first["layers"][:_TOP_LAYERS]), indent=_INDENT
+        )
+    output.line()
+    if found["series"]["virtual"]:
+        output.line((wording.VIRTUAL_NOTICE, "yellow"))
+    if found["waiting_for"]:
+        output.line(f"It is tried again when {' or '.join(found['waiting_for'])} is back.")
+    output.line(f"Check it with: {first['compare']}")
+
+
+def _show_evidence(evidence: Evidence) -> None:
+    def told(point: Point) -> str:
+        latency = evidence["metric"] == "latency"
+        value = wording.ms(point["latency_ms"]) if latency else nightly_wording.cycles(point["cycles"])
+        when = nightly_wording.minute(point["measured_at"])
+        labels = [f"{key}={text}" for key, text in point["labels"].items()]
+        return ", ".join([f"{value} on {point['device']}", f"job {point['job']}", when, *labels])
+
+    head = f"{evidence['metric']} {wording.change(evidence['ratio'])}"
+    output.line((head, "bold"), f" ({evidence['kind']}), {evidence['state']}")
+    facts = [
+        ("last good", told(evidence["last_good"])),
+        ("first bad", told(evidence["first_bad"])),
+        ("changed since", ", ".join(evidence["changed"]) or "nothing that nxlab records"),
+        *([("reruns", "jobs " + " ".join(evidence["jobs"]))] if evidence["jobs"] else []),
+        *(("note", note) for note in evidence["notes"]),
+    ]
+    output.table(["", ""], [[(label, "dim"), value] for label, value in facts], indent=_INDENT)
+    if evidence["tests"]:
+        output.table(
+            nightly_wording.TEST_HEADERS, map(nightly_wording.test_row, evidence["tests"]), indent=_INDENT
+        )

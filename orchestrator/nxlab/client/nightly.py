@@ -1,0 +1,88 @@
+"""Suites, regressions and history."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from nxlab.client.base import StrPath
+from nxlab.client.jobs import JobCalls
+from nxlab.client.transport import route
+from nxlab.errors import Fault, InputError, LabError
+
+if TYPE_CHECKING:
+    from nxlab.documents.nightly import AddedSuite, Finding, Findings, History, Night, SeriesList, Suites
+
+_START_PATIENCE_S = 5
+_FOLLOW_PATIENCE_S = 120
+_POLL_S = 0.5
+
+
+class NightlyCalls(JobCalls):
+    def add_suite(self, file: StrPath) -> AddedSuite:
+        """Uploads the files that the TOML file names, and replaces any suite of the same name."""
+        from nxlab.client import suite_file
+
+        request = suite_file.read(Path(file), self)
+        try:
+            return cast("AddedSuite", self._transport.call("POST", "/suites", request))
+        except LabError as error:
+            if error.kind != Fault.INPUT:
+                raise
+            raise InputError(f"{os.fspath(file)}: {error.message}", error.code) from error
+
+    def suites(self) -> Suites:
+        return cast("Suites", self._transport.call("GET", "/suites"))
+
+    def remove_suite(self, name: str) -> Suites:
+        return cast("Suites", self._transport.call("DELETE", route("suites", name)))
+
+    def run_suite(self, name: str, *, request_id: str | None = None) -> Night:
+        """Returns at once; see `wait_night`. The same `request_id` gives the same night."""
+        path, body = route("suites", name, "nights"), {"request_id": request_id or os.urandom(16).hex()}
+        return cast(
+            "Night",
+            self._transport.patiently(lambda: self._transport.call("POST", path, body), _START_PATIENCE_S),
+        )
+
+    def night(self, night_id: int) -> Night:
+        return cast("Night", self._transport.call("GET", route("nights", str(night_id))))
+
+    def last_night(self, name: str) -> Night:
+        return cast("Night", self._transport.call("GET", route("suites", name, "report")))
+
+    def wait_night(self, night_id: int, on_progress: Callable[[list[str]], None] | None = None) -> Night:
+        """Returns the night with its report, riding out a restart of the lab."""
+        while True:
+            night = self._transport.patiently(lambda: self.night(night_id), _FOLLOW_PATIENCE_S)
+            if night["finished_at"]:
+                return night
+            if on_progress:
+                on_progress(night["progress"])
+            time.sleep(_POLL_S)
+
+    def regressions(self, *, closed: bool = False) -> Findings:
+        """The open ones, newest first; with `closed`, all."""
+        return cast("Findings", self._transport.call("GET", "/regressions", closed=closed))
+
+    def regression(self, regression: int) -> Finding:
+        return cast("Finding", self._transport.call("GET", route("regressions", str(regression))))
+
+    def accept(self, regression: int, reason: str) -> Finding:
+        return self._close(regression, "accept", reason)
+
+    def dismiss(self, regression: int, reason: str | None = None) -> Finding:
+        return self._close(regression, "dismiss", reason)
+
+    def _close(self, regression: int, how: str, reason: str | None) -> Finding:
+        body = {"reason": reason} if reason else {}
+        return cast("Finding", self._transport.call("POST", route("regressions", str(regression), how), body))
+
+    def series(self, *, retired: bool = False) -> SeriesList:
+        return cast("SeriesList", self._transport.call("GET", "/series", retired=retired))
+
+    def history(self, series_id: str, limit: int | None = None) -> History:
+        return cast("History", self._transport.call("GET", route("series", series_id), limit=limit))

@@ -1,0 +1,157 @@
+"""A suite's TOML file. The client reads it, because the files that it names are on the client's machine."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar, cast
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
+from nxlab.documents.requests import YEAR_S
+from nxlab.errors import InputError
+from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
+from nxlab.userfiles import load_toml
+from nxlab.workloads.sources import kind_of
+
+if TYPE_CHECKING:
+    from nxlab.client.jobs import JobCalls
+
+T = TypeVar("T")
+_PUBLISHED = r"\w[\w.+-]*@\w[\w.+-]*"
+_UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([smhd]?)", value.strip())):
+        raise ValueError('It should be seconds, or a time such as "30m" or "2h"')
+    return float(found[1]) * _UNIT_S[found[2]]
+
+
+def _shapes(value: object) -> object:
+    """Each is "1,64,64,3", [1, 64, 64, 3] or, for several inputs, ["a=1,8", "b=1,8"]."""
+
+    def is_dims(item: object) -> bool:
+        return isinstance(item, list) and bool(item) and all(type(part) is int for part in item)
+
+    each = value if isinstance(value, list) and not is_dims(value) else [value]
+    return [",".join(map(str, item)) if is_dims(item) else item for item in each]
+
+
+def _reference(value: object) -> object:
+    if isinstance(value, str) and not re.fullmatch(_PUBLISHED, value):
+        raise ValueError("It should be a published NAME@TAG")
+    return value
+
+
+Text = Annotated[str, Field(min_length=1, max_length=1000)]
+Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Percent = Annotated[float, Field(gt=0, le=50)]
+Reference = Annotated[Text, BeforeValidator(_reference)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class _Options(_Table):
+    precision: Literal["fp32", "int8"] | None = None
+    runner: Text | None = None
+    launches: int | None = Field(None, ge=1, le=MAX_LAUNCHES)
+    repeat: int | None = Field(None, ge=1, le=MAX_ITERATIONS)
+    warmup: int | None = Field(None, ge=0, le=MAX_ITERATIONS)
+    timeout_s: Annotated[float, BeforeValidator(_seconds)] | None = Field(
+        None, gt=0, le=MAX_TIMEOUT_S, alias="timeout"
+    )
+    capture: bool | None = None
+    statistics_mode: int | None = Field(None, ge=0, le=1)
+    mlia: bool | None = None
+    require_check: bool | None = None
+
+
+class _Workload(_Table):
+    name: Text | None = None
+    path: Text | None = None
+    published: Reference | None = None
+    inputs: dict[str, Text] = {}
+    replace: dict[str, Text] = {}
+    shapes: Annotated[list[Several[Text]], BeforeValidator(_shapes)] = []
+    options: Several[_Options] = []
+    toolchains: Several[Text] = []
+    devices: Several[Text] = []
+    max_latency_ms: float | None = Field(None, gt=0, le=1e12)
+    baseline: Reference | None = None
+    max_slowdown_percent: Percent | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.path is None) == (self.published is None):
+            raise ValueError("Give either `path` or `published`")
+        if self.max_slowdown_percent is not None and self.baseline is None:
+            raise ValueError("`max_slowdown_percent` needs a `baseline`, the NAME@TAG to stay near")
+        return self
+
+
+class _Suite(_Table):
+    name: Text | None = None
+    cron: Text | None = None
+    zone: Text | None = None
+    devices: Several[Text] = []
+    each: Literal["device", "model"] | None = None
+    toolchains: Several[Text] = []
+    priority: int | None = Field(None, ge=-100, le=100)
+    queue_timeout_s: Annotated[float, BeforeValidator(_seconds)] | None = Field(
+        None, gt=0, le=YEAR_S, alias="queue_timeout"
+    )
+    min_effect_percent: Percent | None = None
+    labels: dict[Text, str] = {}
+    options: _Options = _Options()
+    workloads: Several[_Workload] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.cron is not None and self.zone is None:
+            raise ValueError('`cron` needs a `zone`, such as "Europe/London" or "UTC"')
+        return self
+
+
+def read(path: Path, client: "JobCalls") -> SuiteRequest:
+    """Uploads the files that it names."""
+    suite = load_toml(path, _Suite)
+    workloads = []
+    for number, workload in enumerate(suite.workloads, 1):
+        try:
+            workloads.append(_workload(suite, workload, path.absolute().parent, client))
+        except InputError as error:
+            raise InputError(f"{path}: in workloads[{number}]: {error.message}", error.code) from error
+    plain = suite.model_dump(exclude_none=True, exclude={"devices", "toolchains", "options", "workloads"})
+    return cast(SuiteRequest, {"name": path.stem, **plain, "workloads": workloads})
+
+
+def _workload(suite: _Suite, workload: _Workload, folder: Path, client: "JobCalls") -> SuiteWorkload:
+    def place(name: str) -> Path:
+        return folder / os.path.expanduser(
+            name if os.path.lexists(folder / name) else name.replace("\\", "/")
+        )
+
+    def places(files: dict[str, str]) -> dict[str, Path]:
+        return {uid: place(name) for uid, name in files.items()}
+
+    if workload.path and re.fullmatch(_PUBLISHED, workload.path) and not place(workload.path).exists():
+        raise InputError(f'There is no such file. For a published name, write published = "{workload.path}".')
+    source = place(workload.path) if workload.path else str(workload.published)
+    subject = client.subject(source, inputs=places(workload.inputs), replace=places(workload.replace))
+    # What the whole suite says of exporting applies only to what is exported.
+    exported = "upload" in subject and kind_of(subject["upload"]["entry"]) == "model"
+    shared = suite.options.model_dump(exclude_none=True, exclude=set() if exported else {"precision"})
+    result: dict[str, Any] = {
+        "name": workload.published or subject["upload"]["name"],
+        **workload.model_dump(exclude_none=True, exclude={"path", "published", "inputs", "replace"}),
+        "subject": subject,
+        "options": [shared | own.model_dump(exclude_none=True) for own in workload.options or [_Options()]],
+        "toolchains": workload.toolchains or (suite.toolchains if exported else []),
+        "devices": workload.devices or suite.devices,
+    }
+    return cast(SuiteWorkload, result)

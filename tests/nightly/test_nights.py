@@ -1,0 +1,188 @@
+"""Suites and regressions from the command line, on virtual devices with scripted timings."""
+
+import csv
+import io
+import shlex
+
+import pytest
+
+from support.nightly import VGFS
+from support.scripted import SHARPEN, Scripted
+from support.virtual import wait_until, write_apk, write_layer
+
+pytestmark = pytest.mark.docker
+STEADY = {"launch_noise": 0.001, "iteration_noise": 0.0}
+HEAVIER = f"replace = {{ network = '{VGFS / 'heavier.vgf'}' }}"
+
+
+@pytest.fixture(scope="module")
+def _scripted(lab):
+    return Scripted(lab, 2)
+
+
+@pytest.fixture
+def pool(lab, _scripted, webhook):
+    _scripted.reset()
+    lab.client.virtual_up(2, script=STEADY)
+    webhook.received.clear()
+    yield _scripted
+    for suite in lab.client.suites()["suites"]:
+        lab.client.remove_suite(suite["name"])
+    assert "Traceback" not in lab.log()
+
+
+@pytest.fixture
+def add(lab, tmp_path):
+    def add(name, head="", workload="", capture="false"):
+        (path := tmp_path / f"{name}.toml").write_text(
+            f"devices = 'kind=virtual'\neach = 'device'\n{head}\n"
+            f"[options]\nlaunches = 3\nrepeat = 2\nwarmup = 1\nmlia = false\ncapture = {capture}\n"
+            f"[[workloads]]\npath = '{SHARPEN}'\n{workload}\n"
+        )
+        return lab.client.add_suite(path)
+
+    return add
+
+
+def night(lab, name):
+    return lab.client.wait_night(lab.client.run_suite(name)["id"])
+
+
+def history(lab, name, count=2):
+    for started in [lab.client.run_suite(name) for _ in range(count)]:
+        assert lab.client.wait_night(started["id"])["state"] == "passed"
+
+
+def alerts(webhook):
+    return [message for message in webhook.received if message["event"] in ("regression", "improvement")]
+
+
+def test_a_heavier_model_gives_one_regression_that_a_kill_does_not_repeat(lab, pool, add, webhook):
+    add("heavy", "labels = { commit = 'good' }", capture="true")
+    history(lab, "heavy")
+    add("heavy", "labels = { commit = '=bad' }", HEAVIER, capture="true")
+    started = lab.client.run_suite("heavy")
+    wait_until(lambda: lab.client.jobs(user="nxlab:confirm")["jobs"])
+    lab.kill()
+    text = lab.run("suite", "report", "heavy", "--wait", code=1).stdout
+    assert "cause: model" in text
+    assert "1 regressed" in text
+    (found,) = lab.client.night(started["id"])["regressed"]
+    assert lab.client.regressions()["regressions"] == [found]
+    assert (found["causes"], found["series"]["virtual"]) == (["model"], True)
+
+    latency, cycles = lab.client.regression(found["id"])["evidence"]
+    assert (latency["state"], cycles["state"]) == ("confirmed", "confirmed")
+    assert [(test["test"], test["verdict"]) for test in cycles["tests"]] == [
+        ("artifacts", "regressed"),
+        ("phone", "same"),
+        ("sibling", "same"),
+    ]
+    reruns = [job["id"] for job in lab.client.jobs(100, user="nxlab:confirm")["jobs"]]
+    assert sorted(reruns) == sorted(latency["jobs"] + cycles["jobs"])
+    gained = cycles["first_bad"]["cycles"] - cycles["last_good"]["cycles"]
+    assert sum(move["change"] for move in cycles["layers"]) == pytest.approx(gained, rel=0.05)
+    shown = lab.run("regressions", "show", found["id"]).stdout
+    for words in (
+        "commit=good",
+        "commit==bad",
+        cycles["layers"][0]["name"],
+        "Virtual device",
+        latency["compare"],
+    ):
+        assert words in shown
+    assert lab.json(*shlex.split(latency["compare"])[1:], "--no-capture", code=1)["verdict"] == "regressed"
+
+    later = lab.json("suite", "run", "heavy")
+    assert (later["regressed"], len(later["still_open"])) == ([], 1)
+    assert [message["regression"]["id"] for message in wait_until(lambda: alerts(webhook))] == [found["id"]]
+    accepted = lab.json("regressions", "accept", found["id"], "--reason", "more layers")
+    assert (accepted["state"], lab.client.regressions()["regressions"]) == ("accepted", [])
+
+    rows = list(csv.DictReader(io.StringIO(lab.run("history", "heavy", "--csv", "-").stdout)))
+    assert [row["virtual"] for row in rows] == ["yes"] * 8
+    assert float(rows[4]["cycles"]) == cycles["first_bad"]["cycles"]
+
+
+def test_new_firmware_on_all_phones_gives_one_regression(lab, pool, add, webhook):
+    add("update")
+    history(lab, "update")
+    for device in pool.ids:
+        pool.fault(device, "firmware=next", "slow=1.2")
+    (found,) = night(lab, "update")["regressed"]
+    assert (found["causes"], found["ratio"]) == (["firmware"], pytest.approx(1.2, abs=0.02))
+    assert night(lab, "update")["state"] == "passed"
+    assert len(wait_until(lambda: alerts(webhook))) == 1
+
+
+def test_one_slow_phone_gives_one_regression(lab, pool, add, webhook):
+    add("worn")
+    history(lab, "worn")
+    pool.fault(pool.ids[1], "slow=1.2")
+    (found,) = night(lab, "worn")["regressed"]
+    assert (found["causes"], found["device"]) == (["phone"], pool.ids[1])
+    assert night(lab, "worn")["state"] == "passed"
+    assert len(wait_until(lambda: alerts(webhook))) == 1
+    assert lab.client.dismiss(found["id"])["state"] == "dismissed"
+
+
+def test_a_budget_against_a_published_name_and_a_wrong_output_fail_the_night(lab, pool, add):
+    one = f"id={pool.ids[0]}"
+    lab.finish(SHARPEN, name="sharpen", publish="v1", device=one, launches=1, repeat=2, capture=False)
+    budget = f"devices = '{one}'\nbaseline = 'sharpen@v1'\nmax_slowdown_percent = 5\n"
+    add(
+        "gate",
+        workload=f"{budget}\n"
+        f"[[workloads]]\nname = 'heavy'\npublished = 'sharpen@v1'\n{budget}{HEAVIER}\n"
+        f"[[workloads]]\nname = 'wrong'\npath = '{SHARPEN}'\n{budget}replace.network = '{VGFS / 'wrong.vgf'}'",
+    )
+    report = night(lab, "gate")
+    heavy, wrong = report["failed"]
+    assert (report["state"], heavy["workload"], wrong["workload"]) == ("failed", "heavy", "wrong")
+    assert "not within 5 % of sharpen@v1" in heavy["message"]
+    assert "Wrong output" in wrong["message"]
+    assert [(one["suite"], one["name"]) for one in lab.client.series()["series"] if one["suite"]] == [
+        ("gate", "heavy"),
+        ("gate", "sharpen"),
+    ]
+
+
+@pytest.mark.long
+def test_a_slower_runner_is_blamed_even_after_the_old_one_was_removed(lab, pool, add, tmp_path):
+    write_layer(layer := tmp_path / "libVkLayerNeuralStatistics.so")
+    for name, slowdown in (("old", 1.0), ("new", 1.2)):
+        write_apk(tmp_path / f"{name}.apk", variant=name, slowdown=slowdown)
+        lab.client.add_runner(tmp_path / f"{name}.apk", layer, name)
+    add("runner")
+    history(lab, "runner")
+    lab.client.set_default_runner("new")
+    lab.client.remove_runner("old")
+    assert [found["causes"] for found in night(lab, "runner")["regressed"]] == [["runner"]]
+
+
+def test_a_model_that_is_offline_gives_a_partial_report_and_no_finding(lab, pool, add, webhook, tmp_path):
+    (other,) = [
+        one["id"] for one in lab.client.virtual_up(1, "Other", STEADY)["devices"] if one["model"] == "Other"
+    ]
+
+    def add_with(queue_timeout):
+        add("two", f"queue_timeout = {queue_timeout}")
+        path = tmp_path / "two.toml"
+        path.write_text(path.read_text().replace("each = 'device'", "each = 'model'"))
+        lab.client.add_suite(path)
+
+    add_with(600)
+    history(lab, "two", 1)
+    lab.client.virtual_fault(other, "unplug")
+    pool.until(other, state="offline")
+    pool.until(*pool.ids, state="idle")
+    add_with(4)
+    for _ in range(2):
+        report = lab.json("suite", "run", "two", code=4)
+        (missing,) = report["not_run"]
+        assert "model=Other" in missing["target"]
+        assert f"{other} is offline" in missing["message"]
+        assert (len(report["measured"]), report["regressed"], report["improved"]) == (1, [], [])
+    points = {one["series"]["model"]: one["points"] for one in lab.json("history", "two")["histories"]}
+    assert {model: len(each) for model, each in points.items()} == {"Other": 1, "Virtual-G2": 3}
+    assert alerts(webhook) == []

@@ -1,0 +1,202 @@
+"""A webhook that keeps what it is sent, and a lab whose phones are played by the test."""
+
+import json
+import math
+import random
+import statistics
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import sqlalchemy as sa
+
+from nxlab.fleet import views as device_views
+from nxlab.home import Home
+from nxlab.jobs import lifecycle, lookup, measurement, submission
+from nxlab.jobs.lab import Lab
+from nxlab.jobs.sides import sides_of
+from nxlab.nightly import calendar, hooks, inquiries, nights, suites, views
+from nxlab.scheduling.selectors import Target
+from nxlab.store.tables import devices, jobs, notices, runs
+from nxlab.workloads.sources import gather
+from support.lab import NO_PHONES
+from support.scripted import SHARPEN
+
+VGFS = SHARPEN.parents[1] / "tests" / "data" / "vgf"
+
+
+class Webhook:
+    def __enter__(self):
+        received = self.received = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                self.send_response(204)
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/"
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Bench:
+    """The coordinator's own code and database, with no background work. `drain` does that work, and ends each
+    queued run with made-up numbers: `cost_ms` of the workload, times `slowness` of the phone, with noise.
+    """
+
+    def __init__(self, folder, database_url=None):
+        folder.mkdir()
+        (folder / "lab.toml").write_text(NO_PHONES)
+        self._home, self._url, self._labs = Home(folder), database_url, []
+        self.lab = self.worker()
+        self.random, self.noise = random.Random(1), 0.01
+        self.slowness, self.firmware, self.app = {}, {}, "own-app"
+        self.cost_ms, self.spike, self.conditions = {}, 1.0, {"screen_on": True}
+        self.plug("a")
+        self.plug("b", slowness=1.03)
+
+    def worker(self):
+        """Another coordinator of the same lab."""
+        self._labs.append(lab := Lab(self._home, self._url, private=False))
+        hooks.attach(lab)
+        return lab
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for lab in self._labs:
+            lab.database.close()
+
+    def plug(self, phone, model="Phone", kind="android", slowness=1.0):
+        self.slowness[phone], self.firmware[phone] = slowness, "first"
+        row = {"id": phone, "identified": True, "host": "rack", "serial": phone, "kind": kind, "model": model}
+        with self.lab.database.write() as connection:
+            connection.execute(devices.insert().values(**row, condition="ready"))
+
+    def set_away(self, phone, away=True):
+        with self.lab.database.write() as connection:
+            condition = "offline" if away else "ready"
+            connection.execute(devices.update().where(devices.c.id == phone).values(condition=condition))
+
+    def subject(self, cost_ms):
+        """A workload of its own for each cost."""
+        found = gather(SHARPEN)
+        files = {name: self.lab.blobs.put(path) for name, path in found.files.items()}
+        with self.lab.blobs.writer() as writer:
+            writer.write(found.files["shaders/to_luma.comp"].read_bytes() + f"#define COST {cost_ms}\n".encode())
+        files["shaders/to_luma.comp"] = writer.sha256
+        name = f"costs-{cost_ms}"
+        self.cost_ms[writer.sha256] = cost_ms
+        return {"upload": {"name": name, "entry": found.entry, "files": files}}
+
+    def add_suite(self, cost_ms=10, name="s", workload=None, **more):
+        workloads = [{"name": "net", "subject": self.subject(cost_ms), **(workload or {})}]
+        return suites.add(self.lab, {"name": name, "workloads": workloads, **more}, "owner")
+
+    def start(self, name="s"):
+        with self.lab.database.write() as connection:
+            return calendar.start_now(connection, name, "owner", None, time.time())
+
+    def night(self, name="s"):
+        night = self.start(name)
+        self.drain()
+        return self.read(nights.document, night)
+
+    def submit(self, cost_ms=10, **options):
+        request = {"subjects": [self.subject(cost_ms)], "options": options}
+        return submission.submit(self.lab, request, "owner")
+
+    def publish(self, cost_ms=10, **options):
+        job = self.submit(cost_ms, **{"name": "net", "publish": "main", "device": "id=a", **options})
+        self.drain()
+        return job
+
+    def drain(self, labs=None):
+        for _ in range(200):
+            for lab in labs or [self.lab]:
+                hooks.judge_points(lab)
+                hooks.run_nights(lab)
+            if not self.play() and not self.read(nights.running) and not self.read(inquiries.with_work):
+                return
+        raise AssertionError("the work never ended")
+
+    def read(self, function, *arguments, **options):
+        with self.lab.database.read() as connection:
+            return function(connection, *arguments, **options)
+
+    def findings(self):
+        return self.read(views.regressions, closed=True)[::-1]
+
+    def alerts(self):
+        return self.read(lambda c: c.execute(sa.select(notices).order_by(notices.c.id)).all())
+
+    def jobs(self):
+        return self.read(lambda c: c.execute(sa.select(jobs).order_by(jobs.c.seq)).all())
+
+    def play(self, only=None):
+        """Ends the queued runs. One with no phone to go to is not run, as at its deadline."""
+        with self.lab.database.write() as connection:
+            queued = connection.execute(
+                sa.select(runs).where(runs.c.state == "queued").order_by(runs.c.id)
+            ).all()
+            for run in queued:
+                if only not in (None, run.job_id):
+                    continue
+                phones = device_views.matching(device_views.working(connection), Target.decode(run.target))
+                if not phones:
+                    error = {"kind": "lab", "code": "queue-timeout", "message": "No device took it."}
+                    lifecycle.end_run(self.lab, connection, run, "not-run", error)
+                    continue
+                phone = self.random.choice(sorted(phones, key=lambda row: row.id))
+                connection.execute(
+                    runs.update().where(runs.c.id == run.id).values(device=device_views.run_device(phone))
+                )
+                result = self._result(connection, lookup.job(connection, run.job_id), phone.id)
+                lifecycle.end_run(self.lab, connection, run, "passed", None, result)
+        return len(queued)
+
+    def _result(self, connection, job, phone):
+        sides = sides_of(job)
+        spike = 1.0 if job.user == inquiries.USER else self.spike
+        level = spike * self.slowness[phone]
+        samples = [
+            [
+                level * self._cost(connection, side) * math.exp(self.random.gauss(0, self.noise))
+                for _ in range(job.plan["launches"])
+            ]
+            for side in sides
+        ]
+        result = measurement.unmeasured(sides[-1])
+        median = statistics.median(samples[-1])
+        result["latency_ms"] = {
+            **{"median": median, "p95": max(samples[-1]), "samples": samples[-1]},
+            **{"spread_percent": None, "source": "measured"},
+        }
+        result["conditions"] = self.conditions
+        runner = sides[-1].runner
+        result["provenance"] |= {
+            "firmware": self.firmware[phone],
+            "runner": runner.apk if runner else self.app,
+        }
+        results = [{"metric": "latency", "verdict": "inconclusive", "samples": samples}]
+        return {**result, "comparison": {"results": results} if job.kind == "compare" else None}
+
+    def _cost(self, connection, side):
+        if "upload" in side.subject:
+            return self.cost_ms[side.subject["upload"]["files"]["shaders/to_luma.comp"]]
+        origin = (
+            lookup.job(connection, side.subject["job"])
+            if "job" in side.subject
+            else lookup.published_job(connection, side.subject["published"])
+        )
+        return self._cost(connection, sides_of(origin)[0])
