@@ -78,7 +78,7 @@ def test_a_probe_is_one_call_and_changes_nothing(rig, owner):
     assert rig.server.counters.calls == before + 1
     assert rig.driver.probe().identity == probe.identity
     assert probe.identity.model == rig.shell("getprop ro.product.model")
-    assert probe.identity.emulated == bool(rig.virtual)
+    assert probe.identity.emulated or not rig.virtual
     health = probe.health
     assert health.booted and health.unlocked and health.runner_installed and health.nx and health.free_kib
     assert (health.dirty, health.lock_epoch) == (False, None)

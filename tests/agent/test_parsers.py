@@ -110,6 +110,14 @@ def test_a_failed_gpu_probe_is_unknown_and_not_absent():
         assert readings.parse_vkjson(text) == readings.Gpu(None, None)
 
 
+def test_a_phone_is_known_by_its_own_properties():
+    text = (
+        "[ro.boot.qemu]: []\n[ro.hardware]: [tokay]\n[ro.product.model]: [Phone [9]]\n[ro.serialno]: [R5CT]"
+    )
+    identity = readings.identity_of(readings.parse_properties(text), readings.Gpu())
+    assert (identity.hardware_id, identity.model, identity.emulated) == ("R5CT", "Phone [9]", False)
+
+
 @pytest.mark.parametrize("serial", ["", "unknown", "0123456789ABCDEF", "EMULATOR35X1X4X0"])
 def test_a_serial_that_phones_share_is_no_identity(serial):
     assert readings.identity_of({"ro.serialno": serial}, readings.Gpu()).hardware_id is None

@@ -135,7 +135,8 @@ def test_an_alias_reaches_a_host_through_a_jump_host_with_a_key_from_the_agent(
 
 def test_a_proxy_command_and_a_host_key_alias_are_honoured(bench, sshd, tmp_path):
     with Sshd(tmp_path / "gate", [sshd.port]) as gate:
-        through = f"-F none -o BatchMode=yes -i {gate.identity_file} -o UserKnownHostsFile={gate.known_hosts} -p {gate.port}"
+        options = f"-o BatchMode=yes -o UserKnownHostsFile={gate.known_hosts}"
+        through = f"-F none {options} -i {gate.identity_file} -p {gate.port}"
         sshd.known_hosts.write_text(f"shelf {sshd.known_hosts.read_text().partition(' ')[2]}")
         sshd.ssh_config.write_text(
             f"HostKeyAlias shelf\nUserKnownHostsFile {sshd.known_hosts}\n"
