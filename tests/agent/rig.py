@@ -158,7 +158,11 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 client = self._listener.accept()[0]
-                server = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    server = socket.create_connection(("127.0.0.1", self._port))
+                except ConnectionError:  # the server may be back later
+                    client.close()
+                    continue
                 self._links += [client, server]
                 for ends in ((client, server, False), (server, client, True)):
                     ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

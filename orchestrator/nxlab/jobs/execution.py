@@ -48,6 +48,8 @@ def execute(lab: Lab, attempt_id: str) -> None:
             session.progress(f"attempt {attempt.number} {'started' if attempt.fence is None else 'resumed'}")
             if attempt.fence is None:
                 _check_fitness(lab, device, driver, fence)
+            else:
+                _check_identity(lab, device, driver)
             PROCEDURES[job.kind].launch(session)
     except LabError as raised:
         error = raised
@@ -72,6 +74,12 @@ def _check_fitness(lab: Lab, device: Row, driver: Driver, fence: Fence) -> None:
     if row is None or row.condition != Condition.READY:
         why = "another device is in its place" if row is None else row.reason
         raise LabError(Fault.DEVICE, "unfit", f"{device.id} cannot run now: {why}.")
+
+
+def _check_identity(lab: Lab, device: Row, driver: Driver) -> None:
+    """While no worker watched, another phone may have taken its port or address."""
+    if records.device_id(lab.fleet.host(device.host), device.serial, driver.probe().identity) != device.id:
+        raise LabError(Fault.HOST, "device-replaced", f"Another device is in the place of {device.id}.")
 
 
 def release(

@@ -11,8 +11,10 @@ import sqlalchemy as sa
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Collected
+from nxlab.jobs.faults import as_lab_error
 from nxlab.jobs.lab import Lab
 from nxlab.store.artifacts import files_under
+from nxlab.store.database import UNAVAILABLE
 from nxlab.store.tables import confirmations, jobs, notices, published, runners, workloads
 
 _DAY_S = 86400
@@ -35,7 +37,15 @@ def _collect(lab: Lab, keep_days: float, *, dry_run: bool) -> Collected:
             lab, connection
         )
     if not dry_run:
-        old = _delete_jobs(lab, sorted(old), cutoff)
+        try:
+            old = _delete_jobs(lab, sorted(old), cutoff)
+        except UNAVAILABLE as error:
+            if as_lab_error(error).code != "lab-disk-full":
+                raise
+            # Even deleting rows takes space, so here their files must go first.
+            for job_id in old:
+                shutil.rmtree(lab.artifacts.jobs / job_id, ignore_errors=True)
+            old = _delete_jobs(lab, sorted(old), cutoff)
     with lab.database.read(slow=True) as connection:
         hashes, remaining = _referenced(lab, connection, old, cutoff, unused_since)
     garbage = [path for path in lab.blobs if path.name not in hashes and _older(path, unused_since)]
