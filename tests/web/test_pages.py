@@ -31,7 +31,9 @@ def site(tmp_path_factory):
         pool.fault(pool.ids[0], "firmware=2027.1", "slow=1.3")
         publish("c41e9aa")
         wait_until(lambda: client.regressions()["regressions"])
-        comparison = client.wait(client.compare("sharpen@main", SHARPEN, name=HOSTILE, **options)["id"])
+        comparison = client.wait(
+            client.compare("sharpen@main", SHARPEN, name=HOSTILE, max_launches=6, **options)["id"]
+        )
         client.drain(pool.ids[1], HOSTILE)
         client.submit(SHARPEN, device=f"id={pool.ids[1]}")
         token = client.create_token("reader", "viewer")["token"]
@@ -91,6 +93,7 @@ def test_a_job_shows_the_numbers_of_its_document(site, page):
 def test_a_comparison(site, page):
     page.goto(f"{site.url}/jobs/{site.comparison['id']}")
     assert HOSTILE in text_of(page, "comparison")
+    assert page.locator(".tile .correct").count() == 2
     rows = [row.locator("td").all_inner_texts() for row in page.locator(".verdicts tbody tr").all()]
     assert rows == [wording.verdict_row(result) for result in site.comparison["results"]]
 

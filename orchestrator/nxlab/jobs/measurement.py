@@ -12,7 +12,7 @@ from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.session import Launched, Session
 from nxlab.jobs.sides import Side
 from nxlab.results import capture, outputs, timings
-from nxlab_agent.contract import CAPTURE, OUTPUTS
+from nxlab_agent.contract import CAPTURE
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,7 @@ def _check_outputs(workload: StoredWorkload, launched: Sequence[Launched]) -> Ou
         if one.launch.keep_outputs:
             distinct.setdefault(tuple(sorted(one.output_hashes.items())), one)
     results = [
-        (outputs.check(one.folder / OUTPUTS, workload.expected, workload.info), one)
-        for one in distinct.values()
+        (outputs.check(one.outputs, workload.expected, workload.info), one) for one in distinct.values()
     ]
     for position, (result, one) in enumerate(results):
         if result["passed"] is False:

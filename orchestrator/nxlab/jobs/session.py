@@ -20,7 +20,7 @@ from nxlab.jobs import library
 from nxlab.jobs.lab import Lab
 from nxlab.jobs.sides import RunnerPin, sides_of
 from nxlab.store.tables import Row
-from nxlab_agent.contract import Batch, BatchResult, Driver, Fence, Launch, Runner
+from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Runner
 
 _RECORD = "batch.json"
 
@@ -31,6 +31,7 @@ class Launched:
 
     launch: Launch
     folder: Path
+    outputs: Path  # a device sends equal outputs once a batch, so they may be in another launch's folder
     output_hashes: dict[str, str]
     redos: int
     conditions: Conditions
@@ -73,10 +74,16 @@ class Session:
                 error = error_from(result["error"])
                 error.needs_person = result["needs_person"]
                 raise error
+        sent = {
+            json.dumps(result["output_hashes"], sort_keys=True): outputs
+            for result in record["launches"]
+            if (outputs := folder / result["name"] / OUTPUTS).is_dir()
+        }
         return [
             Launched(
                 launch,
                 folder / launch.name,
+                sent.get(json.dumps(result["output_hashes"], sort_keys=True), folder / launch.name / OUTPUTS),
                 result["output_hashes"],
                 result["redos"],
                 record["conditions"] | result["conditions"],
