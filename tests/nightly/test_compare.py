@@ -45,13 +45,16 @@ def test_a_published_name_is_the_same_as_its_job(lab, phone):
 
 
 def test_a_heavier_model_regresses_and_names_its_layers(lab, phone, tmp_path):
-    reports = ["--markdown", tmp_path / "report.md", "--junit", tmp_path / "report.xml"]
+    reports = ["--markdown", tmp_path / "report.md", "--junit", tmp_path / "report.xml", "--out", tmp_path]
     job = lab.json("compare", SHARPEN, variant(tmp_path / "heavier", "heavier.vgf"), *FLAGS, *reports, code=1)
     assert verdicts(job) == {"latency": "regressed", "cycles": "regressed"}
     comparison, cycles = job["runs"][0]["comparison"], job["results"][1]
     assert sum(move["change"] for move in comparison["layers"]) == pytest.approx(
         cycles["b"] - cycles["a"], rel=0.05
     )
+    # Their outputs are equal, so the device sent them only once.
+    assert [comparison[side]["outputs"]["passed"] for side in "ab"] == [True, True]
+    assert len(list(tmp_path.glob("*/[ab]/outputs/detail.npy"))) == 2
     markdown = (tmp_path / "report.md").read_text()
     for words in ("regressed", "Virtual device", f"{comparison['layers'][0]['change']:+,.0f}"):
         assert words in markdown

@@ -93,7 +93,9 @@ class Bench:
         found = gather(SHARPEN)
         files = {name: self.lab.blobs.put(path) for name, path in found.files.items()}
         with self.lab.blobs.writer() as writer:
-            writer.write(found.files["shaders/to_luma.comp"].read_bytes() + f"#define COST {cost_ms}\n".encode())
+            writer.write(
+                found.files["shaders/to_luma.comp"].read_bytes() + f"#define COST {cost_ms}\n".encode()
+            )
         files["shaders/to_luma.comp"] = writer.sha256
         name = f"costs-{cost_ms}"
         self.cost_ms[writer.sha256] = cost_ms

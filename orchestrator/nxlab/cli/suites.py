@@ -168,7 +168,7 @@ def _show_night(night: Night) -> None:
     for line in night["progress"]:
         output.line(line)
     counts = ", ".join(
-        f"{len(night[key])} {key.replace('_', ' ')}"  # type: ignore[literal-required]
+        f"{len(night[key])} {key.replace('_', ' ')}"
         for key in ("measured", "regressed", "improved", "failed", "not_run")
     )
     tail = f": {counts}" if night["finished_at"] else ""

@@ -36,7 +36,7 @@ def _shapes(value: object) -> object:
     def is_dims(item: object) -> bool:
         return isinstance(item, list) and bool(item) and all(type(part) is int for part in item)
 
-    each = value if isinstance(value, list) and not is_dims(value) else [value]
+    each: list[Any] = value if isinstance(value, list) and not is_dims(value) else [value]
     return [",".join(map(str, item)) if is_dims(item) else item for item in each]
 
 

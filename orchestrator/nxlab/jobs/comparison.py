@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import shutil
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from nxlab.jobs.measurement import Outcome
 from nxlab.jobs.session import Launched, Session
 from nxlab.results import layer_moves, sequential
 from nxlab.results.sequential import Judgement
-from nxlab_agent.contract import Launch
+from nxlab_agent.contract import OUTPUTS, Launch
 
 
 @dataclass
@@ -84,6 +85,7 @@ class _Trial:
 
     def _take(self, position: int, launched: Launched) -> None:
         side = self.sides[position]
+        self._complete_outputs(side, launched)
         side.launched.append(launched)
         if launched.launch.capture is None:
             side.latencies.append(measurement.timing_of(self.session, launched).sample_ms)
@@ -93,6 +95,20 @@ class _Trial:
             self.capturing = False
         else:
             side.cycles.append(cycles["total"])
+
+    def _complete_outputs(self, side: _Side, launched: Launched) -> None:
+        """A device sends equal outputs once in a batch, so this side's may have come with the other's."""
+
+        def holder(launches: Sequence[Launched]) -> Launched | None:
+            equal = (one for one in launches if one.output_hashes == launched.output_hashes)
+            return next((one for one in equal if (one.folder / OUTPUTS).is_dir()), None)
+
+        if not launched.launch.keep_outputs or holder([launched, *side.launched]):
+            return
+        if twin := holder([one for each in self.sides for one in each.launched]):
+            with self.session.lab.artifacts.scratch() as scratch:
+                shutil.copytree(twin.folder / OUTPUTS, scratch / OUTPUTS)
+                (scratch / OUTPUTS).rename(launched.folder / OUTPUTS)
 
 
 def launch(session: Session) -> _Trial:

@@ -80,7 +80,7 @@ def document(connection: sa.Connection, night_id: int) -> Night:
     return {
         "schema_version": SCHEMA_VERSION,
         **views.night_summary(night),
-        **(night.report or reports.empty()),  # type: ignore[typeddict-item]
+        **(night.report or reports.empty()),
         "jobs": _jobs(connection, night_id),
         "progress": [] if night.report else list(dict.fromkeys(_progress(connection, night_id))),
     }

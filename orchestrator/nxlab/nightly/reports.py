@@ -142,7 +142,8 @@ def _note(
     if gaps:
         report["not_run"].append({**place, "message": " ".join(gaps)})
     if failures:
-        report["failed"].append(failed := {**place, "message": " ".join(failures)})
+        failed: Outcome = {**place, "message": " ".join(failures)}
+        report["failed"].append(failed)
         where = (place["device"] or place["target"]) + (" (virtual)" if place["virtual"] else "")
         text = f"{night.suite}/{place['workload']} failed on {where}: {failed['message']}"
         notices.post(connection, key, "suite-failure", text, suite=night.suite, failure=failed)
