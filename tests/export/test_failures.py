@@ -73,11 +73,12 @@ def test_a_model_that_takes_too_much_memory_is_stopped(tmp_path):
 
 @pytest.fixture
 def crashing(tmp_path):
-    """A lab's own toolchain, whose converter crashes."""
+    """A lab's own toolchain, whose converter crashes behind the real launcher."""
     folder = tmp_path / "crashing"
     folder.mkdir()
     written(folder / "image.toml", 'parent = "executorch-1.5.1"\n')
-    written(folder / "Dockerfile", "ARG PARENT\nFROM ${PARENT}\nCOPY model-converter /opt/toolchain/bin/\n")
+    binaries = "/opt/toolchain/lib/python3.12/site-packages/model_converter/binaries/bin/"
+    written(folder / "Dockerfile", f"ARG PARENT\nFROM ${{PARENT}}\nCOPY model-converter {binaries}\n")
     script = f"#!/bin/sh\n# {tmp_path}\necho 'Assertion `rank == 4` failed' >&2\nkill -SEGV $$\n"
     written(folder / "model-converter", script).chmod(0o755)
     yield {"next": ToolchainSettings(folder=folder)}

@@ -4,6 +4,7 @@ The VGF's order, layout and type are each free to differ from the model's, and t
 The lowered graph does: in the delegate call, and the conversions on either side of it.
 """
 
+import builtins
 import operator
 from collections import Counter
 from dataclasses import dataclass
@@ -58,7 +59,8 @@ def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]
         position = takes.index(origin)
         # One input may enter twice, quantised in two ways.
         twice = any(port.tensor.position == position for port in inputs)
-        tensor = Tensor(position, origin.name, index, f"input_{position}" + (f"_{index}" if twice else ""))
+        uid = f"input_{position}_{index}" if twice else f"input_{position}"
+        tensor = Tensor(position, _input_name(traced, position), index, uid)
         inputs.append(_port(tensor, argument, quantiser, list(_user_inputs(traced)[position].users)))
 
     outputs: dict[int, Port] = {}
@@ -135,7 +137,7 @@ def _port(tensor: Tensor, node: Any, quantiser: Any, neighbours: list[Any]) -> P
     tensor.layout = _LAYOUTS.get(order)
     # A model that itself takes or gives integers has its scale on the operator beside them.
     known = quantiser or next((near for near in neighbours if str(near.target).startswith(_QUANTISERS)), None)
-    if known and not value.dtype.is_floating_point:
+    if known and isinstance(known.args[1], float) and not value.dtype.is_floating_point:
         tensor.scale, tensor.zero_point = float(known.args[1]), int(known.args[2])
     return Port(tensor, value.dtype, order, (quantiser.args[3], quantiser.args[4]) if quantiser else None)
 
@@ -150,6 +152,12 @@ def _user_outputs(program: Any) -> list[Any]:
     nodes = program.graph.output_node().args[0]
     specs = program.graph_signature.output_specs
     return [node for node, spec in zip(nodes, specs, strict=True) if spec.kind.name == "USER_OUTPUT"]
+
+
+def _input_name(program: Any, position: int) -> str:
+    """Its node's name, less the suffix that keeps an argument such as `input` apart from Python's own."""
+    name = str(_user_inputs(program)[position].name)
+    return name.removesuffix("_1") if hasattr(builtins, name.removesuffix("_1")) else name
 
 
 def _output_name(program: Any, position: int) -> str:

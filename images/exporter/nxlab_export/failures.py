@@ -14,6 +14,7 @@ from typing import Literal
 from nxlab_export.answer import MODEL
 
 _MAX_CAUSE_CHARS = 1200
+_CRASHES = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGKILL, signal.SIGSEGV}
 _USER_FRAME = re.compile(rf'File "({MODEL}/.+?)", line (\d+)')
 
 
@@ -45,6 +46,7 @@ def as_refusal(error: Exception, entry: str) -> RefusalError:
     chain = _chain(error)
     if process := next((link for link in chain if isinstance(link, subprocess.CalledProcessError)), None):
         code = process.returncode
+        code = code - 256 if 256 - code in _CRASHES else code  # as the converter's Python launcher reports it
         ending = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         said = (process.stderr or process.stdout or b"").decode(errors="replace")
         # A crash prints its reason first and then a long native stack.

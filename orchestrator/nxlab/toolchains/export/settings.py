@@ -27,7 +27,7 @@ FROM ${PARENT}
 COPY packages.txt /usr/local/share/toolchain/
 # The parent's versions are constraints, so that a package cannot swap PyTorch or the converter.
 RUN python -m pip list --format=freeze >/tmp/pins.txt \\
-    && python -m pip install -c /tmp/pins.txt -r /usr/local/share/toolchain/packages.txt \\
+    && python -m pip install --quiet -c /tmp/pins.txt -r /usr/local/share/toolchain/packages.txt \\
     && rm /tmp/pins.txt
 """
 
