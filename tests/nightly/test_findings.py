@@ -8,6 +8,7 @@ import pytest
 from nxlab.errors import InputError
 from nxlab.jobs import retention, submission
 from nxlab.nightly import findings, hooks, inquiries, nights, suites, views
+from support.nightly import VGFS
 
 one_database = pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
 
@@ -255,3 +256,20 @@ def test_a_series_is_retired_with_what_fed_it(bench):
     bench.drain()
     assert (live(), bench.read(nights.document, night)["state"]) == ([], "error")
     assert bench.read(inquiries.with_work) == []
+
+
+def test_each_shape_of_a_published_name_has_its_series_and_its_budget(bench):
+    subject = bench.subject(10, VGFS / "dynamic.vgf")
+    options = {"name": "net", "publish": "v1", "device": "id=a"}
+    submission.submit(bench.lab, {"subjects": [{**subject, "shapes": ["1,8,8,1"]}], "options": options}, "ci")
+    bench.drain()
+    shapes = [["1,8,8,1"], ["1,16,16,1"]]
+    bench.add_suite(workload={"subject": {"published": "net@v1"}, "shapes": shapes, "baseline": "net@v1"})
+    night = bench.night()
+    assert [one["workload"] for one in night["measured"]] == ["net 1,8,8,1", "net 1,16,16,1"]
+    assert [one["variant"].split()[0] for one in bench.read(views.all_series) if one["suite"]] == [
+        "1x16x16x1",
+        "1x8x8x1",
+    ]
+    compared = [job.sides for job in bench.jobs() if job.kind == "compare"]
+    assert [a["input_shapes"] == b["input_shapes"] for a, b in compared] == [True, True]

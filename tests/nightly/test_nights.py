@@ -33,9 +33,9 @@ def pool(lab, _scripted, webhook):
 
 @pytest.fixture
 def add(lab, tmp_path):
-    def add(name, head="", workload="", capture="false"):
+    def add(name, head="", workload="", capture="false", each="device"):
         (path := tmp_path / f"{name}.toml").write_text(
-            f"devices = 'kind=virtual'\neach = 'device'\n{head}\n"
+            f"devices = 'kind=virtual'\neach = '{each}'\n{head}\n"
             f"[options]\nlaunches = 3\nrepeat = 2\nwarmup = 1\nmlia = false\ncapture = {capture}\n"
             f"[[workloads]]\npath = '{SHARPEN}'\n{workload}\n"
         )
@@ -160,23 +160,17 @@ def test_a_slower_runner_is_blamed_even_after_the_old_one_was_removed(lab, pool,
     assert [found["causes"] for found in night(lab, "runner")["regressed"]] == [["runner"]]
 
 
-def test_a_model_that_is_offline_gives_a_partial_report_and_no_finding(lab, pool, add, webhook, tmp_path):
+def test_a_model_that_is_offline_gives_a_partial_report_and_no_finding(lab, pool, add, webhook):
     (other,) = [
         one["id"] for one in lab.client.virtual_up(1, "Other", STEADY)["devices"] if one["model"] == "Other"
     ]
 
-    def add_with(queue_timeout):
-        add("two", f"queue_timeout = {queue_timeout}")
-        path = tmp_path / "two.toml"
-        path.write_text(path.read_text().replace("each = 'device'", "each = 'model'"))
-        lab.client.add_suite(path)
-
-    add_with(600)
+    add("two", each="model")
     history(lab, "two", 1)
     lab.client.virtual_fault(other, "unplug")
     pool.until(other, state="offline")
     pool.until(*pool.ids, state="idle")
-    add_with(4)
+    add("two", "queue_timeout = 4", each="model")
     for _ in range(2):
         report = lab.json("suite", "run", "two", code=4)
         (missing,) = report["not_run"]

@@ -16,6 +16,7 @@ from nxlab.jobs import lifecycle, lookup, measurement, submission
 from nxlab.jobs.lab import Lab
 from nxlab.jobs.sides import sides_of
 from nxlab.nightly import calendar, hooks, inquiries, nights, suites, views
+from nxlab.results import sequential
 from nxlab.scheduling.selectors import Target
 from nxlab.store.tables import devices, jobs, notices, runs
 from nxlab.workloads.sources import gather
@@ -23,6 +24,7 @@ from support.lab import NO_PHONES
 from support.scripted import SHARPEN
 
 VGFS = SHARPEN.parents[1] / "tests" / "data" / "vgf"
+_SHADER = "shaders/to_luma.comp"
 
 
 class Webhook:
@@ -88,17 +90,15 @@ class Bench:
             condition = "offline" if away else "ready"
             connection.execute(devices.update().where(devices.c.id == phone).values(condition=condition))
 
-    def subject(self, cost_ms):
-        """A workload of its own for each cost."""
-        found = gather(SHARPEN)
+    def subject(self, cost_ms, source=SHARPEN):
+        """The example is made into a workload of its own for each cost."""
+        found, name = gather(source), f"costs-{cost_ms}"
         files = {name: self.lab.blobs.put(path) for name, path in found.files.items()}
-        with self.lab.blobs.writer() as writer:
-            writer.write(
-                found.files["shaders/to_luma.comp"].read_bytes() + f"#define COST {cost_ms}\n".encode()
-            )
-        files["shaders/to_luma.comp"] = writer.sha256
-        name = f"costs-{cost_ms}"
-        self.cost_ms[writer.sha256] = cost_ms
+        if shader := found.files.get(_SHADER):
+            with self.lab.blobs.writer() as writer:
+                writer.write(shader.read_bytes() + f"#define COST {cost_ms}\n".encode())
+            files[_SHADER] = writer.sha256
+        self.cost_ms[name] = cost_ms
         return {"upload": {"name": name, "entry": found.entry, "files": files}}
 
     def add_suite(self, cost_ms=10, name="s", workload=None, **more):
@@ -190,12 +190,17 @@ class Bench:
             "firmware": self.firmware[phone],
             "runner": runner.apk if runner else self.app,
         }
-        results = [{"metric": "latency", "verdict": "inconclusive", "samples": samples}]
+        results = [self._verdict(job, samples)]
         return {**result, "comparison": {"results": results} if job.kind == "compare" else None}
+
+    def _verdict(self, job, samples):
+        judged = sequential.judge(samples[0], samples[-1], job.plan["min_effect_percent"] / 100)
+        found = {"verdict": judged.verdict, "ratio": judged.ratio, "interval": [judged.low, judged.high]}
+        return {"metric": "latency", "virtual": False, "samples": samples, **found}
 
     def _cost(self, connection, side):
         if "upload" in side.subject:
-            return self.cost_ms[side.subject["upload"]["files"]["shaders/to_luma.comp"]]
+            return self.cost_ms[side.subject["upload"]["name"]]
         origin = (
             lookup.job(connection, side.subject["job"])
             if "job" in side.subject

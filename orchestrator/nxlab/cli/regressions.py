@@ -61,7 +61,7 @@ def dismiss(number: int, reason: str | None, as_json: bool) -> None:
 
 def _show_list(document: Findings) -> None:
     if not document["regressions"]:
-        output.line("There is no open regression.")
+        output.line("There is no regression to show.")
         return
     rows: list[list[output.Cell]] = [
         [

@@ -8,10 +8,10 @@ from typing import cast
 import sqlalchemy as sa
 
 from nxlab.documents import SCHEMA_VERSION, nightly_wording, wording
-from nxlab.documents.jobs import UNFINISHED
+from nxlab.documents.convert import error_document
 from nxlab.documents.nightly import Night
 from nxlab.documents.requests import JobRequest, Options, Subject
-from nxlab.errors import InputError
+from nxlab.errors import CancelledError, InputError
 from nxlab.fleet import views as device_views
 from nxlab.jobs import waiting
 from nxlab.jobs.lab import Lab
@@ -53,6 +53,22 @@ def step(lab: Lab, night_id: int) -> None:
     with lab.database.write() as connection:
         if _night(connection, night_id).finished_at is None and _is_over(connection, night_id):
             _finish(connection, night)
+
+
+def subjects(connection: sa.Connection) -> Iterator[Subject]:
+    """Of the running nights, whose suites may have changed since they began."""
+    query = sa.select(entries.c.cell).join(nights).where(nights.c.finished_at.is_(None))
+    return (cell["subject"] for cell in connection.scalars(query))
+
+
+def abandon(connection: sa.Connection, suite: str) -> list[str]:
+    """Keeps the suite's running nights from submitting their remaining entries, and gives the jobs to cancel."""
+    ids = connection.scalars(
+        sa.select(nights.c.id).where(nights.c.suite == suite, nights.c.finished_at.is_(None))
+    ).all()
+    unsent = entries.c.night_id.in_(ids), entries.c.job_id.is_(None), entries.c.error.is_(None)
+    connection.execute(entries.update().where(*unsent).values(error=error_document(CancelledError())))
+    return [job_id for night_id in ids for job_id in _jobs(connection, night_id)]
 
 
 def job_finished(connection: sa.Connection, job: Row) -> None:
@@ -130,6 +146,8 @@ def _unbudgeted(connection: sa.Connection, night_id: int) -> list[Row]:
         sa.select(entries, runs.c.id.label("run_id"), runs.c.device, jobs.c.plan)
         .join(runs, runs.c.job_id == entries.c.job_id)
         .join(jobs, jobs.c.id == runs.c.job_id)
+        .join(nights, nights.c.id == entries.c.night_id)
+        .join(suites, suites.c.name == nights.c.suite)
         .where(entries.c.night_id == night_id, runs.c.state == "passed")
         .where(entries.c.cell["baseline"].as_string().is_not(None))
     )
@@ -185,7 +203,7 @@ def _progress(connection: sa.Connection, night_id: int) -> Iterator[str]:
     if left := submitting.unfinished(connection, started):
         yield f"{len(started) - len(left)} of {wording.count(len(started), 'job')} ended"
         devices = device_views.everything(connection)
-        queued = sa.select(runs).where(runs.c.job_id.in_(left), runs.c.state == UNFINISHED[0])
+        queued = sa.select(runs).where(runs.c.job_id.in_(left), runs.c.state == "queued")
         heads = {run.target: run for run in connection.execute(queued.order_by(runs.c.id.desc()))}
         for run in list(heads.values())[:_REASONS_SHOWN]:
             if (reason := waiting.reason(connection, run, devices)) != waiting.NEXT:

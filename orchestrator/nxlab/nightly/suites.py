@@ -8,21 +8,20 @@ from typing import cast
 
 import sqlalchemy as sa
 
-from nxlab.documents.convert import error_document
 from nxlab.documents.nightly import SuiteRequest
 from nxlab.documents.requests import Options, Subject
-from nxlab.errors import CancelledError, Fault, InputError, LabError
+from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views as device_views
 from nxlab.jobs import library, lookup, planning, subjects, submission
 from nxlab.jobs.lab import Lab
 from nxlab.jobs.names import check_name
-from nxlab.nightly import calendar, cells, series, views
+from nxlab.nightly import calendar, cells, nights, series, views
 from nxlab.nightly.cells import Cell
 from nxlab.nightly.schedule import Schedule
 from nxlab.scheduling.selectors import Target, parse
 from nxlab.store import notices
 from nxlab.store.database import upsert
-from nxlab.store.nightly_tables import entries, nights, suites
+from nxlab.store.nightly_tables import suites
 
 MAX_JOBS_PER_NIGHT = 1000
 
@@ -51,13 +50,8 @@ def remove(lab: Lab, name: str, user: str) -> None:
         connection.execute(suites.delete().where(suites.c.name == name))
         series.retire_unwanted(connection, name, [])
         notices.close(connection, calendar.stale_key(name))
-        running = entries.c.night_id.in_(
-            sa.select(nights.c.id).where(nights.c.suite == name, nights.c.finished_at.is_(None))
-        )
-        unsent = entries.update().where(running, entries.c.job_id.is_(None), entries.c.error.is_(None))
-        connection.execute(unsent.values(error=error_document(CancelledError())))
-        started = connection.scalars(sa.select(entries.c.job_id).where(running)).all()
-    for job_id in filter(None, started):
+        started = nights.abandon(connection, name)
+    for job_id in started:
         submission.cancel(lab, job_id, user)
 
 
@@ -75,8 +69,7 @@ def needed_files(connection: sa.Connection) -> Iterator[str]:
 def _subjects(connection: sa.Connection) -> Iterator[Subject]:
     for definition in connection.scalars(sa.select(suites.c.definition)):
         yield from (workload["subject"] for workload in definition["workloads"])
-    unsent = sa.select(entries.c.cell).join(nights).where(nights.c.finished_at.is_(None))
-    yield from (cell["subject"] for cell in connection.scalars(unsent))
+    yield from nights.subjects(connection)
 
 
 def _checked_cells(lab: Lab, request: SuiteRequest) -> list[Cell]:
