@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The tests mostly wait for devices and containers, so a few run at once.
 PYTEST_ARGS ?= -n 3 --dist loadfile
+# Code that runs in an image, or beside the lab, against packages that this environment lacks.
+CONTAINED := images/analysis images/base/files/usr/local/share/nxlab images/explorer images/exporter/nxlab_export \
+	images/virtual-device/virtual_device compose dashboards/generator
 
 .PHONY: demo test lint
 
@@ -22,6 +25,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --ignore-missing-imports $(CONTAINED)
 	$(BIN)/lint-imports
 
 $(BIN)/pip:

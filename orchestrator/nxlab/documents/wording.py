@@ -183,8 +183,8 @@ def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
     samples = report["calibration_samples"]
     calibrated = f", calibrated on {count(samples, 'sample')}" if samples else ""
     yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
-    yield from ((f"input {tensor['position']}", tensor(tensor)) for tensor in report["inputs"])
-    yield from ((f"output {tensor['position']}", tensor(tensor)) for tensor in report["outputs"])
+    yield from ((f"input {one['position']}", tensor(one)) for one in report["inputs"])
+    yield from ((f"output {one['position']}", tensor(one)) for one in report["outputs"])
     if report["against_float"]:
         yield "against float", differences(report["against_float"])
     if validation := report["validation"]:
