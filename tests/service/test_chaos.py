@@ -1,0 +1,59 @@
+"""The short form of benchmarks/chaos.py, and proof that each of its checks can fail."""
+
+import copy
+import importlib
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.docker
+
+
+@pytest.fixture(scope="module")
+def chaos():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path])
+        return importlib.import_module("chaos")
+
+
+@pytest.fixture(scope="module", params=["postgresql", pytest.param("sqlite", marks=pytest.mark.long)])
+def seen(request, chaos, data, tmp_path_factory):
+    """Fifteen faults are enough for each of the five kinds that hit the lab itself."""
+    return chaos.run(
+        tmp_path_factory.mktemp("chaos"), data, request.param, jobs=30, devices=4, faults=15, seed=1
+    )
+
+
+def test_every_invariant_holds(chaos, seen):
+    assert not any(chaos.violations(seen).values()), chaos.summary(seen)
+    assert len(seen.jobs) == 30 and {fault.kind for fault in seen.faults} >= set(chaos.LAB_FAULTS)
+
+
+def test_every_invariant_can_be_broken(chaos, seen):
+    def broken_by(change):
+        doctored = copy.deepcopy(seen)
+        job = next(job for job in doctored.jobs if job["state"] == "passed")
+        change(doctored, job, job["runs"][0]["device"]["id"])
+        return {name for name, found in chaos.violations(doctored).items() if found}
+
+    for change, invariant in [
+        (lambda it, job, _: it.jobs.remove(job), "no_job_is_lost"),
+        (lambda it, job, _: job.update(state="running"), "no_job_is_lost"),
+        (lambda it, job, _: it.jobs.append(job), "no_job_is_counted_twice"),
+        (
+            lambda it, _, device: it.launches[device][0].update(overlapped=True),
+            "no_phone_runs_two_things_at_once",
+        ),
+        (lambda it, job, _: job["runs"][0]["latency_ms"]["samples"].reverse(), "no_bad_result_passes"),
+        (lambda it, job, _: it.submitted.update({job["name"]: False}), "no_bad_result_passes"),
+        (
+            lambda it, _, device: it.after[device]["settings"]["global"].update(x="1"),
+            "no_setting_stays_changed",
+        ),
+        (
+            lambda it, _, device: it.devices[device].update(state="quarantined"),
+            "no_healthy_phone_ends_quarantined",
+        ),
+    ]:
+        assert broken_by(change) == {invariant}

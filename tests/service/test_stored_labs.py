@@ -1,0 +1,66 @@
+"""A lab that any release stored, with work in flight, opens in this one and finishes."""
+
+import contextlib
+import sqlite3
+import tarfile
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from fixtures.stored_lab import DEVICE, LABS, the_same_phone
+from nxlab import __version__
+from nxlab.store import tables
+from nxlab.store.database import Database
+from support.lab import LabFolder
+from support.rack import launches_of
+
+
+def test_this_release_has_stored_a_lab():
+    assert (LABS / f"{__version__}.tar.gz").exists(), "run tests/fixtures/stored_lab.py"
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("stored", sorted(LABS.glob("*.tar.gz")), ids=lambda path: path.name)
+def test_a_stored_lab_opens_and_finishes(stored, phone, tmp_path):
+    with tarfile.open(stored) as archive:
+        archive.extractall(home := tmp_path / "lab", filter="data")
+    with contextlib.closing(sqlite3.connect(home / "lab.db")) as database:
+        before = {
+            name: (job, state) for job, name, state in database.execute("SELECT id, name, state FROM jobs")
+        }
+    assert [before[name][1] for name in ("finished", "running", "queued")] == ["passed", "running", "queued"]
+
+    with the_same_phone(phone, tmp_path / "adb") as settings, LabFolder(home, settings) as lab:
+        jobs = {name: lab.client.wait(job) for name, (job, _) in before.items()}
+        for name, job in jobs.items():
+            (run,) = job["runs"]
+            assert (job["state"], run["device"]["id"], len(run["attempts"])) == ("passed", DEVICE, 1), job
+            assert (
+                run["outputs"]["passed"]
+                and run["cycles"]["total"] == jobs["finished"]["runs"][0]["cycles"]["total"]
+            )
+            assert bool(launches_of(phone, job)) == (before[name][1] != "passed")
+        assert "output.npy" in {
+            path.name for path in lab.client.fetch(jobs["finished"]["id"], tmp_path / "out")
+        }
+        assert [one["job"] for one in lab.client.published()["published"]] == [jobs["finished"]["id"]]
+        (suite,) = lab.client.suites()["suites"]
+        lab.client.wait_night(suite["last_night"]["id"])
+        assert lab.client.suites()["suites"][0]["measured_at"]
+        assert [token["name"] for token in lab.client.tokens()["tokens"]] == ["ci"]
+
+    with contextlib.closing(Database(None, home / "lab.db")) as database, database.read() as connection:
+        changes = compare_metadata(MigrationContext.configure(connection), tables.metadata)
+    ours = [change for change in changes if change[0] not in ("remove_table", "remove_index")]  # not DBOS's
+    assert ours == [], "a released migration was edited; add a new one instead"
+
+
+@pytest.mark.docker
+def test_an_attempt_is_not_resumed_on_another_phone_at_the_same_address(phone, tmp_path):
+    with tarfile.open(LABS / f"{__version__}.tar.gz") as archive:
+        archive.extractall(home := tmp_path / "lab", filter="data")
+    with the_same_phone(phone, tmp_path / "adb", "a-stranger") as settings, LabFolder(home, settings) as lab:
+        (run,) = lab.client.wait(lab.client.jobs(name="running")["jobs"][0]["id"])["runs"]
+    attempts = [(one["device"], one["error"] and one["error"]["code"]) for one in run["attempts"]]
+    assert attempts == [(DEVICE, "device-replaced"), ("a-stranger", None)]
