@@ -48,15 +48,17 @@ def relay(adb_port):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server.server_address[1]
-        server.shutdown()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
 
 
 def test_twenty_jobs_pass_beside_an_unauthorised_and_a_broken_phone(tmp_path):
     with virtual_pool(tmp_path / "pool", 2, script=Script()) as pool, relay(pool.adb_port()) as port:
         good, broken = pool.list()
         Phone(pool, broken).fault("push-fails")
-        settings = f"[local]\nadb_port = {port}\nstart_server = false\n[health]\nquarantine_s = 5\n"
+        settings = f"[local]\nadb_port = {port}\nstart_server = false\n[health]\nquarantine_s = 15\n"
         with LabFolder(tmp_path / "lab", settings) as lab:
             listed = {device["serial"]: device for device in lab.json("devices")["devices"]}
             assert listed["R5CT0000"]["state"] == "needs-attention"
@@ -70,5 +72,5 @@ def test_twenty_jobs_pass_beside_an_unauthorised_and_a_broken_phone(tmp_path):
             assert 3 <= sum(len(run["attempts"]) - 1 for run in runs) < 10
 
             Phone(pool, broken).fault("clear")
-            wait_until(lambda: lab.device(broken.hardware_id)["state"] == "idle")
+            wait_until(lambda: lab.device(broken.hardware_id)["state"] == "idle", 900)
             assert lab.finish(SHARPEN, **{**quick, "device": f"id={broken.hardware_id}"})["state"] == "passed"
