@@ -25,6 +25,8 @@ _UNWELL_PROBE_S = 3
 _IN_USE_PROBE_S = 10  # each probe is a small load on the other lab's measurement
 _RECONNECT_S = 10
 _PROBES_AT_ONCE = 8
+_ITS_DEVICES = sa.select(devices).where(devices.c.host == sa.bindparam("host"))
+_ITS_ROW = sa.select(hosts).where(hosts.c.name == sa.bindparam("host"))
 
 
 class Monitor:
@@ -77,8 +79,8 @@ class Monitor:
         with self._sweeping:
             # Read before listing, so that a device which appears in between is not taken for gone.
             with self._database.read() as connection:
-                rows = connection.execute(sa.select(devices).where(devices.c.host == self.host.name)).all()
-                known = connection.execute(sa.select(hosts).where(hosts.c.name == self.host.name)).first()
+                rows = connection.execute(_ITS_DEVICES, {"host": self.host.name}).all()
+                known = connection.execute(_ITS_ROW, {"host": self.host.name}).first()
             try:
                 listings, self.problem = {one.serial: one for one in self.host.listings(wanted=wanted)}, None
             except LabError as error:

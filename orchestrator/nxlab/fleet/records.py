@@ -19,10 +19,13 @@ from nxlab.store.tables import Row, devices, hosts, lab
 from nxlab_agent.contract import Identity, Probe
 
 _ATTENTION_RETRY_S = 600
+_UPDATE = devices.update().where(devices.c.id == sa.bindparam("device_id"))
+_AT_ROUTE = sa.select(devices).filter_by(host=sa.bindparam("host"), serial=sa.bindparam("serial"))
+_OTHERS_AT_ROUTE = _AT_ROUTE.where(devices.c.id != sa.bindparam("id"))
 
 
 def update(connection: sa.Connection, device_id: str, **values: Any) -> None:
-    connection.execute(devices.update().where(devices.c.id == device_id).values(values))
+    connection.execute(_UPDATE, {"device_id": device_id, **values})
 
 
 def _file_name(text: str) -> str:
@@ -85,8 +88,9 @@ def probed(
     """Records a probe and returns the device, unless it is leased to another or is in use by another route."""
     identity, now = probe.identity, time.time()
     device = device_id(host, serial, identity)
-    at_route = sa.and_(devices.c.host == host.name, devices.c.serial == serial, devices.c.id != device)
-    for other in connection.execute(sa.select(devices).where(at_route)).all():
+    for other in connection.execute(
+        _OTHERS_AT_ROUTE, {"host": host.name, "serial": serial, "id": device}
+    ).all():
         gone(connection, other, "not connected")
         update(connection, other.id, serial="")
     row = views.get(connection, device)

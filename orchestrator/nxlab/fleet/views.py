@@ -25,6 +25,8 @@ _WORKING = sa.and_(
     *(devices.c[name].is_(None) for name in ("drained", "attention", "quarantine", "reservation")),
     hosts.c.drained.is_(None),
 )
+_FREE = _ALL.where(_WORKING, devices.c.attempt_id.is_(None)).order_by(devices.c.busy_s, devices.c.id)
+_ONE = _ALL.where(devices.c.id == sa.bindparam("id"))
 
 
 def everything(connection: sa.Connection) -> Sequence[Row]:
@@ -37,12 +39,11 @@ def working(connection: sa.Connection) -> Sequence[Row]:
 
 def free(connection: sa.Connection) -> Sequence[Row]:
     """The least used first, which spreads heat and wear."""
-    query = _ALL.where(_WORKING, devices.c.attempt_id.is_(None)).order_by(devices.c.busy_s, devices.c.id)
-    return connection.execute(query).all()
+    return connection.execute(_FREE).all()
 
 
 def get(connection: sa.Connection, device_id: str) -> Row | None:
-    return connection.execute(_ALL.where(devices.c.id == device_id)).first()
+    return connection.execute(_ONE, {"id": device_id}).first()
 
 
 def named(connection: sa.Connection, name: str) -> Row:

@@ -19,6 +19,7 @@ from nxlab_agent.archives import is_confined
 from nxlab_agent.contract import File, Payload
 
 _EXPECTED = "expected/"
+_BY_HASH = sa.select(workloads).where(workloads.c.hash == sa.bindparam("hash"))
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def add(lab: Lab, manifest: Mapping[str, str], entry: str, subject: Subject) -> 
 
 def get(lab: Lab, digest: str | None) -> StoredWorkload:
     with lab.database.read() as connection:
-        row = connection.execute(sa.select(workloads).where(workloads.c.hash == digest)).one()
+        row = connection.execute(_BY_HASH, {"hash": digest}).one()
     return StoredWorkload(
         row.hash, uploaded(lab, row.files), WorkloadInfo.model_validate(row.info), row.proven
     )

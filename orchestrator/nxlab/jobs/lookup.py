@@ -8,13 +8,14 @@ from nxlab.errors import InputError
 from nxlab.store.tables import Row, jobs, published
 from nxlab.userfiles import did_you_mean
 
+_IN_RANGE = sa.select(jobs).where(jobs.c.id.between(sa.bindparam("low"), sa.bindparam("high"))).limit(2)
+
 
 def job(connection: sa.Connection, name: str) -> Row:
     """By its id, or by the start of it."""
     prefix = name.lower()
     if prefix.isascii() and prefix.isalnum():
-        query = sa.select(jobs).where(jobs.c.id.between(prefix, prefix + "zzzzzzzz")).limit(2)
-        found = connection.execute(query).all()
+        found = connection.execute(_IN_RANGE, {"low": prefix, "high": prefix + "zzzzzzzz"}).all()
         if len(found) == 1:
             return found[0]
         if found:

@@ -17,11 +17,24 @@ from nxlab.store.tables import Row, attempts, jobs, lanes, runs, usage
 # How far to look past retries that are waiting for another device.
 _LOOKAHEAD = 20
 
+# A busy lab makes many passes a second, so their statements are built once.
+_ANY_LANE = sa.select(lanes.c.key).limit(1)
+_DROP_EMPTY_LANES = lanes.delete().where(~sa.exists().where(runs.c.lane == lanes.c.key))
+_HELD = (
+    sa.select(attempts.c.user, sa.func.count()).where(attempts.c.state == "running").group_by(attempts.c.user)
+)
+_HEADS = (
+    sa.select(runs.c.id, runs.c.avoid)
+    .where(runs.c.lane == sa.bindparam("lane"))
+    .order_by(runs.c.id)
+    .limit(sa.bindparam("count"))
+)
+
 
 def match(lab: Lab) -> int:
     """One scheduling pass. Returns how many leases it took."""
     with lab.database.read() as connection:
-        if connection.scalar(sa.select(lanes.c.key).limit(1)) is None:
+        if connection.scalar(_ANY_LANE) is None or not views.free(connection):
             return 0
     with lab.database.write() as connection:
         free = {row.id: row for row in views.free(connection)}
@@ -29,15 +42,10 @@ def match(lab: Lab) -> int:
             return 0
         now = time.time()
         waiting = _lanes(connection, list(free.values()))
-        held = (
-            sa.select(attempts.c.user, sa.func.count())
-            .where(attempts.c.state == "running")
-            .group_by(attempts.c.user)
-        )
         used_s = {
             row.user: decayed(row.device_s, now - row.at) for row in connection.execute(sa.select(usage))
         }
-        holding = dict(connection.execute(held).all())
+        holding = dict(connection.execute(_HELD).all())
         assignments = assign(waiting, holding, used_s, now, lab.settings.scheduling.ageing_s)
         for assignment in assignments:
             _lease(lab, connection, assignment, free[assignment.device_id], now)
@@ -59,17 +67,17 @@ def _lanes(connection: sa.Connection, free: Sequence[Row]) -> list[Lane]:
     def working_matches(encoded: str) -> list[str]:
         return [row.id for row in views.matching(views.working(connection), Target.decode(encoded))]
 
-    connection.execute(lanes.delete().where(~sa.exists().where(runs.c.lane == lanes.c.key)))
+    connection.execute(_DROP_EMPTY_LANES)
     result = []
     for lane in connection.execute(sa.select(lanes)).all():
         if matches := free_matches(lane.target):
-            first = sa.select(runs.c.id, runs.c.avoid).where(runs.c.lane == lane.key).order_by(runs.c.id)
+            first = connection.execute(_HEADS, {"lane": lane.key, "count": len(matches) + _LOOKAHEAD}).all()
             heads = [
                 Waiting(
                     run.id,
                     eligible(matches, working_matches(lane.target), run.avoid) if run.avoid else matches,
                 )
-                for run in connection.execute(first.limit(len(matches) + _LOOKAHEAD)).all()
+                for run in first
             ]
             result.append(Lane(lane.key, lane.user, lane.priority, lane.served_at, heads))
     return result

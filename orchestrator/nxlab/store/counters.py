@@ -1,11 +1,12 @@
 """Running totals for metrics, changed in the same transaction as the thing they count."""
 
+import functools
 import json
 import math
 
 import sqlalchemy as sa
 
-from nxlab.store.database import upsert
+from nxlab.store.database import insert_for
 from nxlab.store.tables import counters
 
 BUCKETS_S = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, math.inf)
@@ -13,7 +14,14 @@ BUCKETS_S = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, math.inf)
 
 def add(connection: sa.Connection, name: str, amount: float = 1, **labels: str) -> None:
     values = {"name": name, "labels": json.dumps(labels, sort_keys=True), "value": amount}
-    upsert(connection, counters, values, {"value": counters.c.value + amount})
+    connection.execute(_adding(connection.dialect.name), values)
+
+
+@functools.cache
+def _adding(dialect: str) -> sa.Insert:
+    insert = insert_for(dialect, counters)
+    total = {"value": counters.c.value + insert.excluded.value}
+    return insert.on_conflict_do_update(index_elements=list(counters.primary_key), set_=total)
 
 
 def observe(connection: sa.Connection, stage: str, seconds: float) -> None:

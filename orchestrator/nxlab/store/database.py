@@ -1,5 +1,6 @@
 """The database: SQLite in WAL mode, or PostgreSQL. Writers take turns on both, so both behave alike."""
 
+import functools
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
@@ -87,11 +88,24 @@ def upsert(
     update: Mapping[str, Any] | None = None,
 ) -> None:
     """Inserts the row or, where its primary key exists, applies `update` (by default, `values`)."""
-    insert = postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
-    statement = insert.values(values).on_conflict_do_update(
-        index_elements=list(table.primary_key), set_=dict(update or values)
-    )
-    connection.execute(statement)
+    if update:
+        insert = insert_for(connection.dialect.name, table)
+        statement = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=dict(update))
+        connection.execute(statement.values(values))
+    else:
+        connection.execute(_overwriting(connection.dialect.name, table, tuple(values)), values)
+
+
+def insert_for(dialect: str, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    return postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
+
+
+# Building a statement costs several times what running it does, so those of every run are built once.
+@functools.cache
+def _overwriting(dialect: str, table: sa.Table, columns: tuple[str, ...]) -> sa.Insert:
+    insert = insert_for(dialect, table)
+    new = {name: insert.excluded[name] for name in columns}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=new)
 
 
 def _parse(text: str) -> sa.URL:

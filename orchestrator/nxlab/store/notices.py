@@ -6,6 +6,8 @@ import sqlalchemy as sa
 
 from nxlab.store.tables import notices
 
+_CLOSE = notices.update().where(notices.c.key == sa.bindparam("matter")).values(key=None)
+
 
 def post(connection: sa.Connection, key: str, event: str, text: str, **details: object) -> None:
     if connection.scalar(sa.select(notices.c.id).where(notices.c.key == key)) is None:
@@ -18,4 +20,4 @@ def post(connection: sa.Connection, key: str, event: str, text: str, **details: 
 
 
 def close(connection: sa.Connection, key: str) -> None:
-    connection.execute(notices.update().where(notices.c.key == key).values(key=None))
+    connection.execute(_CLOSE, {"matter": key})

@@ -13,6 +13,10 @@ from nxlab.store import tables
 from nxlab.store.database import UNAVAILABLE, Database
 from nxlab_agent.contract import Fence
 
+_NEXT_FENCE = (
+    tables.lab.update().values(fence=tables.lab.c.fence + 1).returning(*tables.lab.c["epoch", "fence"])
+)
+
 
 def alembic_config(connection: sa.Connection) -> Config:
     config = Config(attributes={"connection": connection})
@@ -41,8 +45,5 @@ def new_epoch() -> str:
 
 
 def next_fence(connection: sa.Connection) -> Fence:
-    lab = tables.lab
-    row = connection.execute(
-        lab.update().values(fence=lab.c.fence + 1).returning(lab.c.epoch, lab.c.fence)
-    ).one()
+    row = connection.execute(_NEXT_FENCE).one()
     return Fence(row.epoch, row.fence)
