@@ -6,7 +6,7 @@ PYTEST_ARGS ?= -n 3 --dist loadfile
 CONTAINED := images/analysis images/base/files/usr/local/share/nxlab images/explorer images/exporter/nxlab_export \
 	images/virtual-device/virtual_device compose dashboards/generator
 
-.PHONY: demo test lint
+.PHONY: bench demo test lint
 
 demo: .venv/installed
 	@if $(BIN)/python -c 'from nxlab.toolchains.engine import connect; connect()' 2>/dev/null; then \
@@ -28,6 +28,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy --ignore-missing-imports $(CONTAINED)
 	$(BIN)/lint-imports
 
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks.speed $(ROWS)
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nxlab needs Python 3.11 or later: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv .venv
@@ -40,4 +43,9 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing nxlab and its test tools into .venv"
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/installed
+
+.venv/installed-bench: pyproject.toml | $(BIN)/pip
+	@echo "Installing nxlab and the peers that it is measured against into .venv"
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	@touch $@ .venv/installed

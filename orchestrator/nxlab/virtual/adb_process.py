@@ -18,7 +18,7 @@ from nxlab.errors import Fault, LabError
 _START_DEADLINE_S = 60
 _STOP_DEADLINE_S = 20
 _PORT_TRIES = 3
-_SCAN_FOR_NOTHING = {
+SCAN_FOR_NOTHING = {
     "ADB_EMU": "0",
     "ADB_LOCAL_TRANSPORT_MAX_PORT": "0",
     "ADB_MDNS": "0",
@@ -75,7 +75,7 @@ class AdbProcess:
                         stdout=pid_file,
                         stderr=log,
                         pass_fds=(reply, pid_file.fileno()),
-                        env={**_SCAN_FOR_NOTHING, "HOME": str(self._home), "TMPDIR": str(self._home)},
+                        env={**SCAN_FOR_NOTHING, "HOME": str(self._home), "TMPDIR": str(self._home)},
                         cwd="/",
                         start_new_session=True,
                         timeout=_START_DEADLINE_S,

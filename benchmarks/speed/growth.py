@@ -1,0 +1,64 @@
+"""What ten times the queue and history cost a scheduling pass, `nxlab jobs` and a scrape."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+import httpx
+from benchmarks.speed import labs, seeding
+from benchmarks.speed.figures import Figure, in_turns, require, wall_s
+from benchmarks.speed.labs import Coordinator
+
+from nxlab.jobs import matcher
+from nxlab.jobs.lab import Lab
+from nxlab.store.tables import attempts, devices, hosts
+
+
+def measure(toy: bool) -> Iterator[Figure]:
+    count, waiting, finished, rounds = (2, 20, 10, 1) if toy else (20, 10_000, 5_000, 21)
+    with ExitStack() as stack:
+        both = {times: stack.enter_context(labs.coordinator(simulated=count)) for times in (1, 10)}
+        for times, lab in both.items():
+            template = lab.run(labs.SHARPEN)["id"]
+            with seeding.opened(lab.home) as database, database.write() as connection:
+                connection.execute(hosts.update().values(drained="so that the queue stays"))
+            seeding.add_history(lab.home, template, finished * times)
+            seeding.add_backlog(lab.home, template, waiting * times)
+
+        def compare(what: str, timer: Callable[[Coordinator], Callable[[], float]]) -> Figure:
+            taken_s = in_turns(rounds, {str(times): timer(lab) for times, lab in both.items()})
+            sizes = f"{10 * waiting:,} waiting and {10 * finished:,} finished, against a tenth"
+            return Figure.slowdown(f"{what}: {sizes}", "simulated", taken_s["10"], taken_s["1"], 2)
+
+        yield compare("`nxlab jobs`", lambda lab: functools.partial(lab.command_s, "jobs"))
+        yield compare("A scrape", lambda lab: _scrape_timer(lab, stack))
+        yield compare(
+            f"A scheduling pass that leases {count} devices", lambda lab: _pass_timer(lab, count, stack)
+        )
+
+
+def _scrape_timer(lab: Coordinator, stack: ExitStack) -> Callable[[], float]:
+    http = stack.enter_context(
+        httpx.Client(transport=httpx.HTTPTransport(uds=str(lab.home.socket())), timeout=60)
+    )
+    return lambda: wall_s(lambda: http.get("http://nxlab/metrics").raise_for_status())
+
+
+def _pass_timer(served: Coordinator, count: int, stack: ExitStack) -> Callable[[], float]:
+    """Ends the coordinator, and does its passes here instead."""
+    served.process.kill()
+    served.process.wait()
+    lab = Lab(served.home, None, private=True)
+    stack.callback(lab.database.close)
+    lab.queue.wake = lambda: None  # type: ignore[method-assign]  # there is no worker
+
+    def one_pass_s() -> float:
+        with lab.database.write() as connection:
+            connection.execute(hosts.update().values(drained=None))
+            connection.execute(devices.update().values(attempt_id=None))
+            connection.execute(
+                attempts.update().where(attempts.c.state == "running").values(state="cancelled")
+            )
+        return wall_s(lambda: require(matcher.match(lab) == count, "a pass left a device free"))
+
+    return one_pass_s
