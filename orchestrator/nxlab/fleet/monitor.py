@@ -150,6 +150,8 @@ class Monitor:
             except LabError as error:
                 self._unreachable(listing.serial, error.message, person=error.needs_person)
             self._on_change()
+        except UNAVAILABLE:
+            pass  # it is still due, or soon will be
         except Exception:
             _log.exception("Could not probe %s on %s", listing.serial, self.host.name)
 
