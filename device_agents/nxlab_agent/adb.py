@@ -1,14 +1,9 @@
-"""The one module that speaks adb: listings, events, and a shell-v2 stream with true deadlines.
-
-adbutils frames the requests to the server. Its own connections are never used, because they start a server
-when one refuses, and wait without limit.
-"""
+"""An adb server: its listings, its events and its devices' shells, and whose fault it is when they fail."""
 
 import os
 import re
 import shutil
 import socket
-import struct
 import subprocess
 import threading
 import time
@@ -19,17 +14,13 @@ from typing import Protocol
 
 import adbutils
 
+from nxlab_agent.adb_wire import BROKEN, Connection, Shell, Socket, Wire
 from nxlab_agent.errors import CancelledError, Fault, LabError
 
 SERVER_TIMEOUT_S = 10.0
 _CONNECT_TIMEOUT_S = 20.0  # the server itself waits 10 s for a handshake
-_POLL_S = 0.2  # how soon a blocked call notices a cancel
 _WATCH_CHECK_S = 15.0
-_CHUNK_BYTES = 256 * 1024
-_MAX_PACKET_BYTES = 16 * 1024 * 1024
 _MAX_OUTPUT_BYTES = 64 * 1024 * 1024
-_STDIN, _STDOUT, _STDERR, _EXIT = range(4)
-_HEADER = struct.Struct("<BI")
 
 _REBOOT_CURE = "Restart the phone into Android."
 _CURES = {
@@ -48,15 +39,6 @@ _LISTING = re.compile(
     r"(?P<serial>.+?)\s+(?P<state>device|offline|unauthorized|authorizing|connecting|no permissions|recovery"
     r"|rescue|sideload|bootloader|host|detached|unknown)(?=\s|;|$)(?:.*\btransport_id:(?P<id>\d+))?"
 )
-
-
-class Socket(Protocol):
-    """A TCP socket or an SSH channel."""
-
-    def send(self, data: bytes, /) -> int: ...
-    def recv(self, size: int, /) -> bytes: ...
-    def settimeout(self, timeout: float, /) -> None: ...
-    def close(self) -> None: ...
 
 
 class Connector(Protocol):
@@ -149,138 +131,6 @@ class _Loopback:
         """Connections share nothing."""
 
 
-class _Wire:
-    """A connection on which every wait ends at `deadline` or on `cancel`, and writes are never short."""
-
-    def __init__(
-        self, link: Socket, deadline: float, cancel: threading.Event | None, count: Callable[[int, int], None]
-    ) -> None:
-        link.settimeout(_POLL_S)
-        self.deadline = deadline
-        self.close = link.close
-        self._link = link
-        self._cancel = cancel
-        self._count = count
-        self._received = memoryview(b"")
-
-    def send(self, data: bytes) -> int:
-        done = 0
-        while done < len(data):
-            self._check()
-            with suppress(TimeoutError):
-                if not (sent := self._link.send(data[done : done + _CHUNK_BYTES])):
-                    raise ConnectionError("the connection closed")
-                done += sent
-        self._count(done, 0)
-        return done
-
-    def recv(self, size: int) -> bytes:
-        while not self._received:
-            self._check()
-            with suppress(TimeoutError):
-                if not (data := self._link.recv(_CHUNK_BYTES)):
-                    raise ConnectionError("the connection closed")
-                self._count(0, len(data))
-                self._received = memoryview(data)
-        head, self._received = self._received[:size], self._received[size:]
-        return bytes(head)
-
-    def _check(self) -> None:
-        if self._cancel and self._cancel.is_set():
-            raise CancelledError
-        if time.monotonic() > self.deadline:
-            raise TimeoutError("no answer in time")
-
-
-class _Connection(adbutils.AdbConnection):  # type: ignore[misc]
-    def __init__(self, wire: _Wire) -> None:
-        self.wire = wire
-        super().__init__("", 0)
-
-    def _safe_connect(self) -> _Wire:
-        return self.wire
-
-    def request(self, service: str) -> None:
-        self.send_command(service)
-        self.check_okay()
-
-
-# adbutils' own errors, a length that is not a number, and what sockets and channels raise.
-_BROKEN = (adbutils.AdbError, ValueError, OSError, EOFError)
-
-
-class Shell:
-    """A running command. Only `finish` proves that its output was whole."""
-
-    def __init__(
-        self, wire: _Wire, blame: Callable[[Exception], LabError], silence_s: float, deadline: float
-    ) -> None:
-        self.silence_s = silence_s  # the longest that one packet may take
-        self.deadline = deadline  # by time.monotonic(), for the whole command
-        self.stderr = b""
-        self._wire = wire
-        self._blame = blame
-        self._stdout = bytearray()
-        self._exit_code: int | None = None
-
-    def write(self, data: bytes) -> int:
-        for start in range(0, len(data), _CHUNK_BYTES):
-            chunk = data[start : start + _CHUNK_BYTES]
-            with self._waiting():
-                self._wire.send(_HEADER.pack(_STDIN, len(chunk)) + chunk)
-        return len(data)
-
-    def read(self, size: int) -> bytes:
-        """Fewer bytes only once the command has exited."""
-        while len(self._stdout) < size and self._pump():
-            pass
-        data = bytes(self._stdout[:size])
-        del self._stdout[:size]
-        return data
-
-    def readline(self, limit: int) -> bytes:
-        while (end := self._stdout.find(b"\n", 0, limit)) < 0 and len(self._stdout) < limit and self._pump():
-            pass
-        return self.read(limit if end < 0 else end + 1)
-
-    def finish(self) -> int:
-        """Drops the rest of the output and returns the exit code."""
-        while self._exit_code is None:
-            self._stdout.clear()
-            self._pump()
-        return self._exit_code
-
-    def _pump(self) -> bool:
-        if self._exit_code is not None:
-            return False
-        with self._waiting():
-            kind, size = _HEADER.unpack(self._exactly(_HEADER.size))
-            if size > _MAX_PACKET_BYTES or (kind == _EXIT and size != 1):
-                raise ConnectionError("the stream is garbled")
-            data = self._exactly(size)
-        if kind == _STDOUT:
-            self._stdout += data
-        elif kind == _STDERR:
-            self.stderr = (self.stderr + data)[-4096:]
-        elif kind == _EXIT:
-            self._exit_code = data[0]
-        return True
-
-    def _exactly(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            data += self._wire.recv(size - len(data))
-        return bytes(data)
-
-    @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        self._wire.deadline = min(time.monotonic() + self.silence_s, self.deadline)
-        try:
-            yield
-        except _BROKEN as error:
-            raise self._blame(error) from error
-
-
 class AdbServer:
     """One host's adb server. Safe to share between threads; never starts or restarts the server."""
 
@@ -349,13 +199,13 @@ class AdbServer:
                 connection.request(f"host:transport:{serial}")
             except (TimeoutError, adbutils.AdbTimeout) as error:  # the server answers this one by itself
                 raise self._host_error(error) from error
-            except _BROKEN as error:
+            except BROKEN as error:
                 raise self._blame(serial, error) from error
             deadline = time.monotonic() + timeout_s
             connection.wire.deadline = min(time.monotonic() + silence_s, deadline)
             try:
                 connection.request(f"shell,v2,raw:{command}")
-            except _BROKEN as error:
+            except BROKEN as error:
                 raise self._blame(serial, error) from error
             yield Shell(connection.wire, lambda error: self._blame(serial, error), silence_s, deadline)
 
@@ -365,7 +215,7 @@ class AdbServer:
             stdout = shell.read(_MAX_OUTPUT_BYTES)
             return Completed(shell.finish(), stdout, shell.stderr)
 
-    def _next_event(self, connection: _Connection) -> bool:
+    def _next_event(self, connection: Connection) -> bool:
         connection.wire.deadline = time.monotonic() + _WATCH_CHECK_S
         try:
             first = connection.wire.recv(1)
@@ -381,13 +231,13 @@ class AdbServer:
             return str(connection.read_string_block())
 
     @contextmanager
-    def _connection(self, timeout_s: float, cancel: threading.Event | None = None) -> Iterator[_Connection]:
+    def _connection(self, timeout_s: float, cancel: threading.Event | None = None) -> Iterator[Connection]:
         deadline = time.monotonic() + timeout_s
-        wire = _Wire(self._connector.open(timeout_s), deadline, cancel, self._count)
+        wire = Wire(self._connector.open(timeout_s), deadline, cancel, self._count)
         with self._counting:
             self.counters.calls += 1
         try:
-            yield _Connection(wire)
+            yield Connection(wire)
         finally:
             with suppress(OSError, EOFError):
                 wire.close()
@@ -401,7 +251,7 @@ class AdbServer:
     def _host_at_fault(self) -> Iterator[None]:
         try:
             yield
-        except _BROKEN as error:
+        except BROKEN as error:
             raise self._host_error(error) from error
 
     def _host_error(self, error: Exception) -> LabError:

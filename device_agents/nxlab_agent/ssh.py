@@ -16,7 +16,8 @@ from urllib.parse import urlsplit
 import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
-from nxlab_agent.adb import SERVER_TIMEOUT_S, AdbServer, Socket
+from nxlab_agent.adb import SERVER_TIMEOUT_S, AdbServer
+from nxlab_agent.adb_wire import Socket
 from nxlab_agent.errors import Fault, LabError
 
 _KEEPALIVE_S = 30  # keeps NAT entries; it proves nothing about the far end

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nxlab_agent.adb import AdbServer, Shell
+from nxlab_agent.adb import AdbServer
+from nxlab_agent.adb_wire import Shell
 from nxlab_agent.android import readings, script, transfer
 from nxlab_agent.android.faults import problem_error
 from nxlab_agent.android.records import parse_records, read_records

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from nxlab_agent import archives
-from nxlab_agent.adb import Shell
+from nxlab_agent.adb_wire import Shell
 from nxlab_agent.contract import OUTPUTS, Batch, File, Launch
 from nxlab_agent.errors import Fault, LabError
 
