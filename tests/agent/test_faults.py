@@ -9,7 +9,7 @@ from agent.rig import LAYER_ON, PATIENT, WARM, Relay, error_of, payload_of, verd
 from nxlab_agent.adb import AdbServer
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.android.script import PACKAGE
-from nxlab_agent.contract import CAPTURE, File, Runner
+from nxlab_agent.contract import CAPTURE, DEVICE_LOG, File, Runner
 from support.virtual import wait_until, write_apk
 
 
@@ -23,11 +23,22 @@ def test_a_failing_workload_ends_the_batch_with_the_runners_message(rig, owner, 
     rig.assert_state(owner)
 
 
-def test_a_crash_is_not_hidden_by_another_runs_exit_line(rig, faults, owner):
-    rig.run()
-    faults.fault("crash")
-    error = rig.run().launches[0].error
-    assert verdict(error) == ("workload", "crash") and "SIGSEGV" in error.message
+@pytest.mark.parametrize(("fault", "said"), [("crash", "SIGSEGV"), ("hang", "stopped after 5 s")])
+def test_a_stale_exit_line_hides_neither_a_crash_nor_a_hang(rig, faults, owner, fault, said):
+    assert rig.run().launches[0].error is None
+    assert "native exit code=0" in rig.shell("logcat -d -s ScenarioService")
+
+    def leave_another(line):
+        """The old line is in the ring; this one is in the batch's own stream, ahead of the launch."""
+        if line.startswith("cooling"):
+            rig.shell("log -t ScenarioService native exit code=0; cmd thermalservice reset")
+
+    faults.fault(fault)
+    rig.shell("cmd thermalservice override-status 1")  # holds the launch back until the line is there
+    launch = rig.launch(timeout_s=5 if fault == "hang" else 300)
+    error = rig.run(rig.batch(launch), progress=leave_another).launches[0].error
+    assert verdict(error) == ("workload", fault) and said in error.message
+    assert "native exit code=0" in (rig.folder / "t1" / DEVICE_LOG).read_text()
     rig.assert_state(owner)
 
 
@@ -56,6 +67,21 @@ def test_a_layer_switched_on_behind_our_back_is_seen_in_the_log(rig):
 
     rig.shell("cmd thermalservice override-status 1")  # holds the launch back until we have meddled
     assert verdict(rig.run(progress=meddle).launches[0].error) == ("device", "layer-on")
+
+
+def test_a_property_that_overrides_the_layers_settings_stops_captures_but_not_timings(rig, faults, owner):
+    """Only a reboot removes the property, so a real phone is spared this."""
+    name = "debug.vulkan.lgl_neural_statistics.capture_folder"
+    try:
+        for value in ("/data/local/tmp/elsewhere", ""):
+            rig.shell(f"setprop {name} '{value}'")
+            error = error_of(rig.run, rig.batch(rig.launch(capture=WARM)))
+            assert (error.code, error.needs_person) == ("layer-overridden", True) and name in error.message
+        assert rig.run().launches[0].error is None
+        rig.assert_state(owner)
+    finally:
+        faults.fault("reboot")
+    assert rig.run(rig.batch(rig.launch(capture=WARM))).launches[0].error is None
 
 
 def test_an_absent_capture_is_simply_absent(rig, faults):
@@ -87,6 +113,28 @@ def test_cooling_has_a_deadline(rig, owner):
         rig.shell("cmd thermalservice reset")
     assert verdict(error) == ("device", "too-hot") and "status 2" in error.message
     rig.assert_state(owner)
+
+
+def test_a_throttled_gpu_counts_although_the_overall_status_is_0(rig, faults):
+    faults.fault("hot-gpu")
+    assert "Thermal Status: 0" in rig.shell("dumpsys thermalservice")
+    error = rig.run(rig.batch(cooling_deadline_s=1)).launches[0].error
+    assert verdict(error) == ("device", "too-hot") and "status 3" in error.message
+    assert rig.driver.probe().health.thermal_status == 3
+
+
+def test_a_phone_without_fixed_performance_mode_runs_and_is_restored(rig, faults, owner):
+    faults.fault("no-fixed-performance")
+    result = rig.run(rig.batch(rig.launch(capture=WARM)))
+    assert result.launches[0].error is None and result.conditions["fixed_performance"] is False
+    rig.assert_state(owner)
+    rig.driver.restore(rig.driver.snapshot())
+
+
+def test_one_refused_value_does_not_keep_the_others_from_being_restored(rig):
+    saved = {"property/debug.vulkan.layers": "x" * 92, "global/gpu_debug_app": "org.example"}
+    assert verdict(error_of(rig.driver.restore, saved)) == ("device", "settings")
+    assert rig.shell("settings get global gpu_debug_app") == "org.example"
 
 
 def test_a_phone_with_no_sensor_is_unknown_and_waits_for_nothing(rig, faults):
@@ -166,6 +214,13 @@ def test_another_signing_key_is_replaced_only_where_allowed(rig, faults, tmp_pat
     other = replace(rig.runner, apk=File.of(write_apk(tmp_path / "b.apk", signer="another")))
     for runner in (other, rig.runner):
         assert rig.run(rig.batch(runner=runner, allow_uninstall=True)).apk_sha256 == runner.apk.sha256
+
+
+def test_an_install_with_warnings_counts(rig, faults, tmp_path):
+    faults.fault("install-warns")
+    other = replace(rig.runner, apk=File.of(write_apk(tmp_path / "b.apk", variant="b")))
+    for runner in (other, rig.runner):
+        assert rig.run(rig.batch(runner=runner)).apk_sha256 == runner.apk.sha256
 
 
 def test_a_bad_apk_is_not_the_phones_fault(rig, owner, tmp_path):

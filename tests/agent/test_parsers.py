@@ -1,13 +1,14 @@
 """What a phone prints may be anything. The parsers read it right, or say that they do not know."""
 
 import json
+import shlex
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.rig import error_of, verdict
-from nxlab_agent.android import readings
+from nxlab_agent.android import readings, script
 from nxlab_agent.android.faults import launch_error, problem_error
 from nxlab_agent.android.records import parse_records
 from nxlab_agent.android.report import read_report
@@ -87,6 +88,39 @@ def test_thermal_readings_are_the_hals_and_never_the_cached_ones(status, gpus, c
     assert readings.parse_thermal(text.replace("Override: false", "Override: true")).status == (
         status or None
     )
+
+
+def thermal_dump(overall, cached, current, hal="AIDL 2"):
+    row = "\tTemperature{{mValue=50.0, mType={}, mName=a sensor, mStatus={}}}\n".format
+    return (
+        f"Thermal Status: {overall}\nCached temperatures:\n{row(*cached)}HAL connection:\n"
+        f"\tThermalHAL {hal} connected: yes\nCurrent temperatures from HAL:\n{row(*current)}"
+    )
+
+
+THERMAL_STATUSES = {
+    thermal_dump(0, (1, 0), (9, 2)): 2,  # the NPU throttles while the skin is cool
+    thermal_dump(4, (1, 0), (0, 1)): 4,
+    thermal_dump(0, (1, 3), (1, 0)): 0,  # only a cached row is hot
+    thermal_dump(0, (1, 0), (6, 3)): 0,  # the battery's voltage is no temperature
+    thermal_dump(0, (1, 0), (1, 0), "1.0"): None,  # that HAL never reports throttling
+}
+
+
+def test_the_thermal_status_is_the_worst_of_the_skin_and_the_chips():
+    assert {dump: readings.parse_thermal(dump).status for dump in THERMAL_STATUSES} == THERMAL_STATUSES
+
+
+def test_the_script_reads_dumpsys_as_the_host_does_and_in_vendors_forms(rig):
+    def read(dump, command):
+        library = script.source("common", "worker")
+        return rig.shell(f"{library}dumpsys() {{ print -r -- {shlex.quote(dump)}; }}\n{command}")
+
+    for dump, status in THERMAL_STATUSES.items():
+        assert read(dump, "read_thermal; print $hot") == ("1" if status else ""), dump
+    for name in ("mWakefulness", "getWakefulnessLocked()"):
+        dump = f"Power Manager State:\n  {name}=Dozing\n  mWakefulnessChanging=false"
+        assert read(dump, "read_screen; print $screen") == "Dozing"
 
 
 @given(st.integers(0, 100), st.sampled_from([1, 10]), st.booleans(), CELSIUS)

@@ -13,6 +13,7 @@ _SHARED_SERIALS = re.compile(
 )
 _EMULATED_HARDWARE = {"goldfish", "ranchu", "cutf_cvm"}
 _SENSOR = re.compile(r"Temperature\{mValue=(-?\d{1,9}\.\d+), mType=(-?\d{1,9}),")
+_SENSOR_STATUS = re.compile(r", mType=(\d), .*, mStatus=([1-6])\}$", re.M)
 SENSOR_TYPES = {0: "cpu", 1: "gpu", 3: "skin", 9: "npu"}
 _LOG_LINE = re.compile(r"\d\d-\d\d [\d:.]+ +(\d{1,9}) +\d+ ([VDIWEF]) (.*?) *: (.*)")
 
@@ -65,13 +66,17 @@ def parse_thermal(text: str) -> Thermal:
     status = _integer(text, "Thermal Status")
     # Only the HAL's rows are current; the cached ones above them can be hours old.
     section = re.search(r"^Current temperatures from HAL:\n((?:[ \t].*\n?)*)", text, re.M)
-    sensors = _SENSOR.findall(section[1]) if section else []
+    rows = section[1] if section else ""
     hottest: dict[str, float] = {}
-    for value, sensor_type in sensors:
+    for value, sensor_type in _SENSOR.findall(rows):
         if (kind := SENSOR_TYPES.get(int(sensor_type))) and -50 < float(value) < 200:
             hottest[kind] = max(hottest.get(kind, -math.inf), float(value))
-    # With no sensor behind it, or pinned by hand, a status of 0 says nothing.
-    if status == 0 and ("IsStatusOverride: true" in text or "Temperature{" not in text):
+    # Android's overall status follows only the skin, so a throttled GPU shows only in its own row.
+    if raised := [int(level) for kind, level in _SENSOR_STATUS.findall(rows) if int(kind) in SENSOR_TYPES]:
+        status = max(status or 0, *raised)
+    # With no sensor behind it, pinned by hand, or from the HAL that always says 0, a 0 says nothing.
+    is_blind = "Temperature{" not in text or "IsStatusOverride: true" in text or "ThermalHAL 1.0 " in text
+    if status == 0 and is_blind:
         status = None
     return Thermal(status, hottest)
 

@@ -66,6 +66,8 @@ def _run_briefly(device: Device, call: Call, words: list[str]) -> None:
         case ["cmd", "gpu", "vkjson"]:
             call.print(dumpsys.vkjson(device))
         case ["cmd", "power", "set-fixed-performance-mode-enabled", value]:
+            if "no-fixed-performance" in device.faults:
+                raise CommandError("Failed to set FIXED_PERFORMANCE mode")
             device.hardware.fixed_performance = value.lower() == "true"
             device.publish_clock()
         case ["cmd", "thermalservice", "override-status", "0" | "1" | "2" | "3" | "4" | "5" | "6" as status]:

@@ -44,16 +44,20 @@ def battery(device: Device) -> list[str]:
     ]
 
 
-def _temperatures(rise: float, status: int) -> list[str]:
-    sensors = (("CPU", 0, 35.0 + 2 * rise), ("GPU", 1, 34.0 + 2 * rise), ("skin", 3, 30.0 + rise))
+def _temperatures(rise: float, status: int, hot_gpu: bool = False) -> list[str]:
+    sensors = (
+        ("CPU", 0, 35.0 + 2 * rise, status),
+        ("GPU", 1, *((95.0, SEVERE) if hot_gpu else (34.0 + 2 * rise, status))),
+        ("skin", 3, 30.0 + rise, status),
+    )
     return [
-        f"\tTemperature{{mValue={value}, mType={kind}, mName={name}, mStatus={status}}}"
-        for name, kind, value in sensors
+        f"\tTemperature{{mValue={value}, mType={kind}, mName={name}, mStatus={level}}}"
+        for name, kind, value, level in sensors
     ]
 
 
 def thermal(device: Device) -> list[str]:
-    """The cached temperatures are stale, as they can be on a phone."""
+    """As on a phone, the cached temperatures are stale, and the overall status follows only the skin."""
     has_sensors, override = "no-sensor" not in device.faults, device.hardware.thermal_override
     status = SEVERE if has_sensors and device.is_hot() else 0
     device.hardware.read_sensors()
@@ -62,7 +66,7 @@ def thermal(device: Device) -> list[str]:
         "HAL connection:",
         "\tThermalHAL AIDL 2  connected: yes",
         "Current temperatures from HAL:",
-        *_temperatures(19.0 if status else 0.0, status),
+        *_temperatures(19.0 if status else 0.0, status, "hot-gpu" in device.faults),
         "Current cooling devices from HAL:",
         "Temperature static thresholds from HAL:",
     ]

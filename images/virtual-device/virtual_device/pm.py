@@ -89,4 +89,7 @@ def _install(device: Device, call: Call, apk: bytes) -> None:
             call.print(f"Failure [{error}]")
             raise CommandError("", 1) from None
         device.activity.kill("force-stop")
+        if "install-warns" in device.faults:
+            call.print("Warning: the APK's profile could not be used\nCompleted with warning(s)")
+            raise CommandError("", 1)
         call.print("Success")

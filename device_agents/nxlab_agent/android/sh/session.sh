@@ -90,7 +90,8 @@ install_apk() {
   # A prompt on the screen would hold the install for ever.
   receive timeout --foreground $seconds cmd package install -r -d -t -S $bytes
   (($? != 124)) || out="${out:-no answer in time}"
-  [[ $out == *Success* ]]
+  # An install with warnings is done all the same, although it exits with 1.
+  [[ $out == *Success* || $out == *'Completed with warning'* ]]
 }
 
 prepare_runner() {
@@ -124,6 +125,8 @@ prepare_files() {
 }
 
 start_worker() {
+  # Until the lock was ours, the properties may have been another batch's, not the owner's.
+  read_properties
   [[ ! $has_capture || ! $masking ]] || give_up masked "$masking"
   prepare_runner
   prepare_files

@@ -44,9 +44,16 @@ load_for() {
   load global $GLOBALS && { [[ $1 != *screen_off_timeout* ]] || load system screen_off_timeout; }
 }
 
+# A phone whose power HAL lacks the mode refuses to switch it off, just as it refuses to switch it on.
+release_performance() {
+  ask cmd power set-fixed-performance-mode-enabled false ||
+    [[ $out == *@(Failed to set FIXED_PERFORMANCE|Unknown command)* ]] || problem settings "$out"
+}
+
 # Puts back a record's lines, "KIND NAME VALUE", and reads them back. The settings must be loaded.
+# One that is refused does not keep the others from being put back.
 replay() {
-  local record=$1 same_boot=1 line kind name value lines IFS=$nl
+  local record=$1 same_boot=1 refused= line kind name value lines IFS=$nl
   set -A lines -- $record
   IFS=$' \t\n'
   for line in "${lines[@]}"; do
@@ -57,12 +64,10 @@ replay() {
     global | system) put $kind $name "$value" ;;
     # A reboot has already dropped debug properties and the power mode.
     property) [[ ! $same_boot ]] || put_property $name "${value#=}" ;;
-    power)
-      [[ ! $same_boot ]] || ask cmd power set-fixed-performance-mode-enabled false ||
-        [[ $out == *Unknown\ command* ]] || problem settings "$out" ;;
-    esac || return
+    power) [[ ! $same_boot ]] || release_performance ;;
+    esac || refused=1
   done
-  load_for "$record" || return
+  [[ ! $refused ]] && load_for "$record" || return
   for line in "${lines[@]}"; do
     [[ $line == @(global|system)\ * ]] || continue
     line=${line#* }

@@ -14,9 +14,7 @@ recover() {
 
 restore() {
   ! find_holder || problem busy "${holder%%.*}" || return
-  tidy && stop_runner && load_for "$1" && replay "$1" || return
-  ask cmd power set-fixed-performance-mode-enabled false
-  return 0
+  tidy && stop_runner && load_for "$1" && replay "$1" && release_performance
 }
 
 snapshot() {

@@ -44,7 +44,8 @@ read_screen() {
   screen=
   ask dumpsys power
   for line in $out; do
-    [[ $line == *' mWakefulness='* ]] && screen=${line#*=} && return
+    # The second form is Samsung's.
+    [[ $line == *' mWakefulness='* || $line == *' getWakefulnessLocked()='* ]] && screen=${line#*=} && return
   done
 }
 
@@ -53,7 +54,8 @@ hold_conditions() {
   record battery-before "$out"
   [[ $out == *' powered: true'* ]] && plugged=1
   load global $GLOBALS && { [[ $plugged ]] || load system screen_off_timeout; } && write_undo || return
-  put global stay_on_while_plugged_in =7 || return
+  # One bit each for mains, USB, wireless and a dock.
+  put global stay_on_while_plugged_in =15 || return
   [[ $plugged ]] || put system screen_off_timeout =86400000 || return
   [[ ! $owner_layers ]] || put_property $LAYERS_PROPERTY '' || return
   read_screen
@@ -83,11 +85,21 @@ layer_on() {
     put global gpu_debug_layers =$LAYER && put global enable_gpu_debug_layers =1
 }
 
-# Sets $thermal, and $hot if the phone says that it is throttling.
+# Sets $thermal, and $hot if the phone says that it is throttling. The overall status follows only the skin,
+# so the current rows of the CPU, GPU and NPU count too, as in readings.py.
 read_thermal() {
+  local line current= IFS=$nl
   ask dumpsys thermalservice
   thermal=${out:-unknown} hot=
-  [[ $out != *'Thermal Status: '[1-9]* ]] || hot=1
+  for line in $out; do
+    case $line in
+    'Thermal Status: '[1-9]*) hot=1 ;;
+    'Current temperatures from HAL:') current=1 ;;
+    *', mType='[0139]', '*', mStatus='[1-6]'}') [[ ! $current ]] || hot=1 ;;
+    [A-Z]*) current= ;;
+    esac
+  done
+  return 0
 }
 
 cool() {
