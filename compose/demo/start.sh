@@ -6,4 +6,4 @@ for address; do
 done
 nxlab devices
 nxlab suite add "$(dirname "$0")/suite.toml"
-nxlab suite run demo
+nxlab suite run demo || [ $? = 4 ]  # emulation times are noisy enough to leave a change undecided

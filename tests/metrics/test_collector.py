@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from nxlab.documents.convert import iso
-from nxlab.metrics.collector import MAX_DEVICES, MAX_SERIES
+from nxlab.metrics.collector import MAX_DEVICES, MAX_REGRESSIONS, MAX_SERIES
 from nxlab.store import counters, tables
 from support.postgres import Postgres
 from support.prometheus import promtool
@@ -94,6 +94,9 @@ def test_the_queue_and_the_totals(lab):
 
 def test_results(lab):
     bare = dict.fromkeys(("cycles", "output_passed", "output_max_error")) | {"counters": {}, "layers": []}
+    lab.devices(["awkward"], model=AWKWARD)
+    lab.devices(["real"])
+    lab.devices(["virtual"], kind="virtual")
     lab.series(["full"], {"layers": [{"name": AWKWARD, "cycles": 7}]}, model=AWKWARD)
     lab.series(["bare@main"], bare, suite=None, kind="virtual")
     lab.series(["retired"], retired_at=1)
@@ -112,17 +115,43 @@ def test_results(lab):
     assert not scrape.find("nxlab_result_latency_seconds", workload="retired")
 
 
+def test_only_open_regressions_of_live_series_count(lab):
+    lab.devices(["phone"])
+    lab.series(["w"])
+    lab.series(["on-a-retired-model"], model="Retired")
+    lab.findings("w", 2)
+    lab.findings("w", state="unconfirmed")
+    lab.findings("w", state="unconfirmed", direction="improved")
+    lab.findings("w", closed_at=2)
+    lab.findings("on-a-retired-model")
+    scrape = lab.scrape()
+    promtool("check", "metrics", input=scrape.text)
+    totals = {
+        one.labels["state"]: one.value for one in scrape.find("nxlab_regressions_open", virtual="false")
+    }
+    assert totals == {"confirmed": 2, "unconfirmed": 1}
+    assert sorted(one.labels["regression"] for one in scrape.find("nxlab_regression_ratio")) == [
+        "1",
+        "2",
+        "3",
+    ]
+    assert scrape.value("nxlab_regression_timestamp_seconds", regression="2") == 1_700_000_000
+
+
 def test_caps_drop_what_matters_least_and_say_so(tmp_path):
     with SeededLab(tmp_path) as lab:
-        lab.devices(["a-gone"], condition="offline")
+        lab.devices(["a-gone"], condition="offline", kind="virtual")
         lab.devices(f"phone-{n}" for n in range(MAX_DEVICES))
         lab.series(["a-virtual"], {"measured_at": iso(1_800_000_000)}, kind="virtual")
         lab.series(["an-old-one"], {"measured_at": iso(1_600_000_000)})
         lab.series(f"w{n}" for n in range(MAX_SERIES))
+        lab.findings("w0", MAX_REGRESSIONS)
+        lab.findings("w0", 3, state="unconfirmed")
         scrape = lab.scrape()
     dropped = {one.labels["what"]: one.value for one in scrape.find("nxlab_metrics_dropped")}
-    assert dropped == {"devices": 1, "series": 2, "regressions": 0}
-    assert scrape.value("nxlab_devices", state="offline", virtual="false") == 1
+    assert dropped == {"devices": 1, "series": 2, "regressions": 3}
+    assert not scrape.find("nxlab_regression_ratio", state="unconfirmed")
+    assert scrape.value("nxlab_devices", state="offline", virtual="true") == 1
     assert not scrape.find("nxlab_device_state", device="a-gone")
     results = [one for one in scrape.samples if one.name.startswith("nxlab_result_")]
     assert {one.labels["workload"] for one in results} == {f"w{n}" for n in range(MAX_SERIES)}
@@ -147,6 +176,7 @@ def sqlite_steps(lab):
 
 def test_a_scrape_reads_no_history_and_only_counts_the_queue(tmp_path):
     with SeededLab(tmp_path) as lab:
+        lab.devices(["phone"])
         lab.series(["w"])
 
         def grow(finished, queued):

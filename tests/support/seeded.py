@@ -93,6 +93,13 @@ class SeededLab:
         usual |= {"latest": LATEST | (latest or {}), **values}
         self.insert(nightly_tables.series, ({"id": name, "name": name, **usual} for name in names))
 
+    def findings(self, series, count=1, state="confirmed", direction="regressed", closed_at=None):
+        evidence = {"metric": "latency", "state": state, "kind": "step", "ratio": 1.3, "causes": []}
+        evidence |= {"device": "phone", "first_bad": {"id": 1, "measured_at": LATEST["measured_at"]}}
+        row = {"series_id": series, "direction": direction, "state": state, "point_id": 1, "suspects": {}}
+        row |= {"evidence": {"latency": evidence}, "raised_at": 1, "closed_at": closed_at}
+        self.insert(nightly_tables.findings, [row] * count)
+
     def points(self, series, count):
         usual = {"series_id": series, "job_id": "1", "job_seq": 1, "device": "phone", "measured_at": 0}
         usual |= {"latency_ms": 4, "samples": [4], "provenance": {}, "labels": {}}

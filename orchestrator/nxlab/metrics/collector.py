@@ -41,7 +41,10 @@ class LabCollector(Collector):
             changes = nightly_views.regressions(connection)
             suites = nightly_views.all_suites(connection)
         series.sort(key=lambda one: (not one["virtual"], one["latest"]["measured_at"]), reverse=True)
-        regressions = [one for one in changes if one["direction"] == "regressed"]
+        live = {one["id"] for one in series}
+        regressions = [
+            one for one in changes if one["direction"] == "regressed" and one["series"]["id"] in live
+        ]
         regressions.sort(key=lambda one: (one["series"]["virtual"], one["state"] != "confirmed"))
 
         yield _identity(lab)
