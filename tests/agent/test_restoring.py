@@ -129,7 +129,9 @@ def test_a_caller_killed_with_the_layer_on_is_undone_before_the_next_launch(rig,
     assert rig.shell("settings get global enable_gpu_debug_layers") == "1"
     if rig.virtual:
         rig.virtual.fault("clear")
-    assert rig.run().launches[0].error is None
+    # It captures too, so it must not take the dead batch's properties for the owner's.
+    result = rig.run(rig.batch(rig.launch("t1"), rig.launch("c1", capture=WARM)))
+    assert [each.error for each in result.launches] == [None, None]
     assert "VK_LAYER_LGL" not in (rig.folder / "t1" / DEVICE_LOG).read_text()
     rig.assert_state(owner)
 
