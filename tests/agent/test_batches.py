@@ -112,12 +112,13 @@ def test_a_large_workload_is_streamed_and_then_not_sent_again(rig):
 
 
 def test_the_cache_drops_the_oldest_and_mends_what_is_damaged(rig):
-    old, new = (with_ballast(rig, name, 3_000_000) for name in ("old", "new"))
-    cap_kib = 4500 + sum(file.size for file in rig.payload.files.values()) // 1024
-    for payload in (old, new):
+    old, middle, new = (with_ballast(rig, name, 2_000_000) for name in ("old", "middle", "new"))
+    cap_kib = 5000 + sum(file.size for file in rig.payload.files.values()) // 1024
+    for payload in (old, old, middle, new):
         rig.run(rig.batch(rig.launch(payload=payload), cache_cap_kib=cap_kib))
     cached, name = rig.as_app(f"ls {CACHE}").split(), new.files["new"].sha256
-    assert name in cached and old.files["old"].sha256 not in cached
+    assert name in cached and middle.files["middle"].sha256 in cached
+    assert old.files["old"].sha256 not in cached
 
     rig.as_app(f"echo damage >> {CACHE}/{name}")
     assert rig.run(rig.batch(rig.launch(payload=new))).launches[0].error is None

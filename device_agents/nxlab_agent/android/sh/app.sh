@@ -73,7 +73,8 @@ store() {
     fi
     shift 2
   done
-  [[ ! $good ]] || mv -f $good $CACHE/
+  # The tar's dates would make these the first to be trimmed.
+  [[ ! $good ]] || { touch -c $good && mv -f $good $CACHE/; }
 }
 
 # RUN FOLDER... -- (HASH PATH)...
