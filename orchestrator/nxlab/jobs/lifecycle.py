@@ -81,7 +81,7 @@ def _verdict(ended: Sequence[Row]) -> Verdict | None:
     for run in ended:
         comparison = run.result and run.result["comparison"]
         compared = compared or bool(comparison)
-        if comparison and (run.state == "passed" or run.error["code"] == "regressed"):
+        if comparison and (run.state == "passed" or run.error["code"] != "wrong-output"):
             verdicts += [metric["verdict"] for metric in comparison["results"]]
         else:
             verdicts.append("inconclusive")

@@ -22,7 +22,7 @@ _TIMEOUT_S = 600.0
 
 def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
     """An option wins over workload.toml, which wins over the lab's default. Both sides of a comparison run alike."""
-    defaults = workloads[0].info.defaults
+    defaults, least = workloads[0].info.defaults, options.get("launches", 0)
 
     def first(*values: float | None) -> float:
         return next(value for value in values if value is not None)
@@ -35,8 +35,10 @@ def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
         "capture": options.get("capture", True),
         "statistics_mode": int(first(options.get("statistics_mode"), defaults.statistics_mode, 1)),
         "min_effect_percent": options.get("min_effect_percent", 2.0),
-        "max_launches": options.get("max_launches", DEFAULT_MAX_PAIRS),
+        "max_launches": options.get("max_launches", max(DEFAULT_MAX_PAIRS, least)),
     }
+    if least > result["max_launches"]:
+        raise InputError("--launches is the least for each side, so it cannot be above --max-launches.")
     if result["repeat"] + result["warmup"] > MAX_ITERATIONS:
         raise InputError(f"--warmup and --repeat add up to more than {MAX_ITERATIONS} iterations. Lower one.")
     return result

@@ -62,6 +62,12 @@ def complete(lab: Lab, name: str) -> str:
         missing = connection.execute(sa.select(runs).where(runs.c.job_id == job.id, without_result)).all()
         if not missing:
             raise InputError(f"Job {job.id} has no missing run. Leave out --missing to run it all again.")
+        devices = views.everything(connection)
+        targets = {run.id: Target.decode(run.target) for run in missing}
+        if not (missing := [run for run in missing if views.matching(devices, targets[run.id])]):
+            gone = views.listed(list(map(str, targets.values())))
+            message = f"No device matches {gone} any more. Bring one back, or leave out --missing."
+            raise InputError(message, "no-match")
         reopened = {"state": "queued", "cancel": False, "error": None, "verdict": None, "finished_at": None}
         connection.execute(jobs.update().where(jobs.c.id == job.id).values(reopened))
         for run in missing:
@@ -120,6 +126,8 @@ def _create(lab: Lab, kind: str, sides: list[Side], options: Options, user: str,
             return earlier
         # Even before an export, so that nobody waits minutes to learn that no device matches.
         targets = planning.targets(connection, options, comparing=kind == "compare") if placed else []
+        if any("runner" in side.subject for side in sides):
+            _refuse_host_device(connection, targets)
         job = connection.execute(
             jobs.insert().returning(*jobs.c),
             {
@@ -143,6 +151,16 @@ def _create(lab: Lab, kind: str, sides: list[Side], options: Options, user: str,
         lab.queue.wake()
     lab.rematch.set()
     return str(job.id)
+
+
+def _refuse_host_device(connection: sa.Connection, targets: list[Target]) -> None:
+    """It installs no APK, so two runners compared there would always be the same."""
+    own = [row for row in views.everything(connection) if row.kind == "host"]
+    if any(views.matching(own, target) for target in targets):
+        raise InputError(
+            "--runner has no effect on the host device, which has a Scenario Runner of its own. "
+            "Leave it out, or add kind!=host to --device."
+        )
 
 
 def _look_for_devices(lab: Lab, options: Options) -> None:

@@ -1,7 +1,7 @@
 """Runs in the queue: why they wait, and when they give up."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
@@ -54,14 +54,26 @@ def expire(lab: Lab) -> None:
                 _give_up(lab, connection, run, "queue-timeout", why)
 
 
-def drop_stranded(lab: Lab) -> None:
-    """Ends the runs whose only devices have been retired."""
-    with lab.database.write() as connection:
+def drop_stranded(lab: Lab, *, named_only: bool = False) -> None:
+    """Ends the runs whose only devices have left the lab. `named_only` spares those that a new one could take."""
+
+    def stranded(connection: sa.Connection) -> Iterator[tuple[str, Target]]:
         devices = views.everything(connection)
-        for lane in connection.execute(sa.select(lanes)).all():
-            if not views.matching(devices, target := Target.decode(lane.target)) and target.id is not None:
-                for run in connection.execute(sa.select(runs).where(runs.c.lane == lane.key)).all():
-                    _give_up(lab, connection, run, "device-removed", f"{target.id} was removed from the lab.")
+        ids = {row.id for row in devices}
+        for lane in connection.execute(
+            sa.select(lanes).where(sa.exists().where(runs.c.lane == lanes.c.key))
+        ).all():
+            target = Target.decode(lane.target)
+            if target.id not in ids if target.id else not (named_only or views.matching(devices, target)):
+                yield lane.key, target
+
+    with lab.database.read() as connection:
+        if not any(stranded(connection)):
+            return
+    with lab.database.write() as connection:
+        for key, target in stranded(connection):
+            for run in connection.execute(sa.select(runs).where(runs.c.lane == key)).all():
+                _give_up(lab, connection, run, "device-removed", f"No device matches {target} any more.")
 
 
 def _give_up(lab: Lab, connection: sa.Connection, run: Row, code: str, why: str) -> None:

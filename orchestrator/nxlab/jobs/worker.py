@@ -41,6 +41,8 @@ class Worker:
             self._every(3, membership.adopt_orphans, leader_only=True)
         for chore in (lambda: waiting.expire(lab), lambda: webhook.deliver(lab), *lab.chores):
             self._every(1, chore, leader_only=True)
+        # A phone that could not be probed changes its id once it can be, as when it is authorised.
+        self._every(5, lambda: waiting.drop_stranded(lab, named_only=True), leader_only=True)
         self._every(5, lambda: revival.revive(lab), leader_only=True)
         self._every(5, lambda: lab.queue.resume_stalled(membership.id))
         self._every(_HOUR_S, self._tidy, leader_only=True)
