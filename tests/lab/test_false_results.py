@@ -95,3 +95,14 @@ def test_a_failed_job_publishes_nothing(lab, pool):
     assert "good@main" in lab.run("submit", "god@main", "--virtual", 1, code=2).stderr
     again = lab.finish("good@main", device=f"id={pool.ids[1]}", **QUICK)
     assert again["runs"][0]["provenance"]["workload"] == good["runs"][0]["provenance"]["workload"]
+
+
+def test_an_earlier_jobs_files_never_pass_for_a_later_ones(lab, pool, tmp_path):
+    def saved(**options):
+        job = lab.finish(SHARPEN, device=f"id={pool.ids[0]}", **QUICK | options)
+        return set(lab.client.fetch(job["id"], tmp_path))
+
+    saved()
+    (mine := tmp_path / pool.ids[0] / "notes.txt").touch()
+    later = saved(capture=False, launches=1)
+    assert {path for path in tmp_path.rglob("*") if path.is_file()} == {*later, mine}

@@ -1,6 +1,7 @@
 """Sends files that the lab lacks, and fetches a job's."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,12 +10,13 @@ from nxlab.client.transport import Progress, Transport, route
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.limits import MAX_FILE_BYTES, MAX_FILES, MIB, in_units
 from nxlab_agent.archives import is_confined
-from nxlab_agent.contract import File
+from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS, File
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Job
 
 _PATIENCE_S = 5
+_OF_A_DEVICE = (OUTPUTS, CAPTURE, DEVICE_LOG, "mlia-output.json", "launches", "a", "b")
 
 
 def upload(
@@ -62,7 +64,11 @@ def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
     written = [folder / "result.json"]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for file in transport.call("GET", route("jobs", job["id"], "files"))["files"]:
+        offered = transport.call("GET", route("jobs", job["id"], "files"))["files"]
+        if written[0].is_file():
+            _remove_earlier(job, folder)
+            written[0].unlink()
+        for file in offered:
             if not is_confined(file["path"]):
                 raise LabError(
                     Fault.LAB, "bad-path", f"The lab offered {file['path']!r}, which leaves {folder}."
@@ -76,6 +82,17 @@ def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
             f"The lab still has the files: `nxlab fetch {job['id']} --out DIR`."
         ) from error
     return written
+
+
+def _remove_earlier(job: "Job", folder: Path) -> None:
+    """What another job saved for these devices would pass for this job's, or mix with its capture."""
+    for device in {run["device"]["id"] for run in job["runs"] if run["device"]}:
+        for name in _OF_A_DEVICE if is_confined(device) else ():
+            path = folder / device / name
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
 
 def get_file(transport: Transport, path: str, target: Path) -> None:
