@@ -17,7 +17,7 @@ _TARGET = 0.95
 
 
 def virtual(toy: bool) -> Iterator[Figure]:
-    count, run_s, cycles = (2, 0.3, 1) if toy else (32, 10, 3)
+    count, fewer, run_s, cycles = (2, 1, 0.3, 1) if toy else (32, 8, 10, 2)
     with labs.shelf(count) as shelf, labs.coordinator(adb_port=shelf.adb_port) as lab:
         lab.until_idle(count)
         subject = lab.client.subject(SHARPEN)
@@ -30,6 +30,10 @@ def virtual(toy: bool) -> Iterator[Figure]:
             time.sleep(max(since + run_s * number / (count + 1) - time.time(), 0))
         seeding.add_backlog(lab.home, template, 1000)
         yield from _share(lab, "virtual", count, run_s, cycles, since)
+        # Unlike phones, virtual devices compete for the coordinator's processors.
+        for device in shelf.pool.list()[fewer:]:
+            lab.client.drain(device.hardware_id)
+        yield from _share(lab, "virtual", fewer, run_s, 1, time.time())
 
 
 def simulated(toy: bool) -> Iterator[Figure]:

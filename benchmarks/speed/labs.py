@@ -84,6 +84,7 @@ def coordinator(
         home.settings.write_text(f"host_device = false\n[local]\n{local}\n")
         environment = {key: value for key, value in os.environ.items() if not key.startswith("NXLAB_")}
         environment["NXLAB_HOME"] = str(folder)
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed nxlab is compiled
         command = [sys.executable, "-m", "benchmarks.speed.simulated", str(simulated), str(run_s)]
         with subprocess.Popen(command, cwd=ROOT, env=environment) as process, Client(home=folder) as client:
             try:

@@ -86,6 +86,8 @@ def nxlab() -> None:
 
 
 def main() -> None:
+    # httpx would otherwise import a command line of its own, which takes as long as all the rest of it.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         code = nxlab.main(prog_name="nxlab", standalone_mode=False)
     except (click.Abort, KeyboardInterrupt):

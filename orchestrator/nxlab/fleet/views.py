@@ -63,7 +63,7 @@ def traits(row: Row) -> Traits:
 
 
 def matching(rows: Sequence[Row], target: Target) -> list[Row]:
-    return [row for row in rows if target.matches(traits(row))]
+    return [row for row in rows if target.id in (None, row.id) and target.matches(traits(row))]
 
 
 def state(row: Row) -> tuple[DeviceState, str | None]:

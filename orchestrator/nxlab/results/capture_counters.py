@@ -13,6 +13,7 @@ Table = NDArray[np.int64]
 
 _INFO_MAGIC = 0x2211EEFF
 _BLOCKS_AT_ONCE = 16
+_SLICES = 32  # of a block
 _ACTIVE = ("nx", "dl", "ir", "wf", "ce", "ve", "tu", "ow")
 _STALLS = (
     *("task_init", "rd_ll", "rd_hl", "dma_wr", "ir_idx", "ce_src0", "ce_src1"),
@@ -91,8 +92,12 @@ def read_counters(path: Path, layout: Layout, stripes: list[int]) -> Table:
 
 def _add_sections(records: NDArray[np.uint32], layout: Layout) -> tuple[Table, Table]:
     """The blocks that hold any count, and their counters."""
-    blocks = np.split(records, range(layout.tasks_per_block, len(records), layout.tasks_per_block))
-    sums = np.array([np.einsum("tw->w", block, dtype=np.int64) for block in blocks])
+    if missing := -len(records) % layout.tasks_per_block:
+        records = np.pad(records, ((0, missing), (0, 0)))
+    # In two steps, because numpy is slow over short rows.
+    tasks, words = layout.tasks_per_block // _SLICES, layout.words_per_task
+    slices = records.reshape(-1, _SLICES, tasks * words).sum(axis=1, dtype=np.int64)
+    sums = np.einsum("btw->bw", slices.reshape(-1, tasks, words))
     used = np.flatnonzero(sums.any(axis=1))
     return used, sums[used]
 

@@ -23,6 +23,7 @@ from nxlab.limits import MIB
 from nxlab.store.tables import Row
 
 router = APIRouter(tags=["jobs"])
+_FIRST_POLL_S = 0.01  # news tends to follow news
 _POLL_S = 0.1
 
 
@@ -87,9 +88,10 @@ async def log(
         with lab.database.read() as connection:
             return views.has_news(connection, lookup.job(connection, job), after)
 
-    deadline = time.monotonic() + wait_s
+    deadline, pause_s = time.monotonic() + wait_s, _FIRST_POLL_S
     while time.monotonic() < deadline and not await run_in_threadpool(has_news):
-        await asyncio.sleep(_POLL_S)
+        await asyncio.sleep(pause_s)
+        pause_s = min(2 * pause_s, _POLL_S)
     return await run_in_threadpool(read)
 
 
