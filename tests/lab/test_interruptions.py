@@ -1,11 +1,14 @@
 """Jobs outlive their devices and their coordinator. The `pool` fixture checks that no phone stays changed."""
 
+import contextlib
 import itertools
 import json
 import signal
+import sqlite3
 
 import pytest
 
+from nxlab.home import Home
 from support.lab import LabFolder
 from support.scripted import QUICK, QUICK_FLAGS, SHARPEN
 from support.virtual import wait_until
@@ -95,6 +98,16 @@ def test_cancel_stops_a_running_and_a_waiting_job(lab, pool):
     again = lab.json("rerun", running)
     assert again["id"] != running
     assert (again["state"], again["plan"]) == ("passed", lab.client.job(running)["plan"])
+
+
+def test_a_job_cancelled_while_no_worker_ran_ends_only_once_its_phone_is_restored(lab, pool):
+    before = pool.owned_state()
+    job_id, _ = start_slow(lab, pool, f"id={pool.ids[0]}", wall_s=300)
+    lab.kill()
+    with contextlib.closing(sqlite3.connect(Home(lab.home).database)) as database, database:
+        database.execute("UPDATE jobs SET cancel = 1 WHERE id = ?", [job_id])
+    assert lab.client.wait(job_id)["state"] == "cancelled"
+    assert pool.owned_state() == before
 
 
 def test_ctrl_c_says_what_became_of_the_job(lab, pool):

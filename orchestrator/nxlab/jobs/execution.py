@@ -1,5 +1,6 @@
 """The part of an attempt that holds a device."""
 
+import contextlib
 import time
 
 import sqlalchemy as sa
@@ -41,9 +42,12 @@ def execute(lab: Lab, attempt_id: str) -> None:
                 raise LabError(
                     Fault.HOST, "device-removed", f"{attempt.device['id']} was removed from the lab."
                 )
-            if job.cancel:
-                raise CancelledError
             driver = lab.fleet.host(device.host).driver(device.serial)
+            if job.cancel:
+                if attempt.fence is not None:  # the worker before us may have left a batch running
+                    with contextlib.suppress(LabError):  # the monitor restores a phone that is away
+                        driver.recover(fence)
+                raise CancelledError
             session = Session(lab, job, attempt, Lease(driver, fence, cancel))
             session.progress(f"attempt {attempt.number} {'started' if attempt.fence is None else 'resumed'}")
             if attempt.fence is None:

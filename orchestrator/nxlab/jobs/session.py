@@ -4,6 +4,7 @@ A finished batch is kept on disk, so going through a procedure again replays it.
 after a crash, and how it is judged once its device has been released.
 """
 
+import contextlib
 import dataclasses
 import json
 import threading
@@ -101,6 +102,8 @@ class Session:
             message = f"{folder} is missing. All the workers of a lab must share one artifact folder."
             raise LabError(Fault.LAB, "artifacts-missing", message)
         if self._lease.cancel.is_set():
+            with contextlib.suppress(LabError):  # a worker before us may have left this batch running
+                self._lease.driver.recover(self._lease.fence)
             raise CancelledError
         blobs, runner = self.lab.blobs, Runner()
         if pin is not None:
