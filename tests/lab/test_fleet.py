@@ -65,7 +65,7 @@ def test_tags_models_priorities_and_drained_hosts(lab, pool):
     assert [
         device["id"] for device in lab.json("devices", "--device", "kind=virtual,tag=rack1")["devices"]
     ] == pool.ids[1:]
-    lab.run("hosts", "drain", "virtual")
+    assert '"drained"' in lab.run("hosts", "--json", "drain", "virtual").stdout
     tagged = {"device": "kind=virtual,tag=rack1", "each": "model", "capture": False, **QUICK}
     low, high = (lab.client.submit(SHARPEN, priority=priority, **tagged) for priority in (0, 5))
     assert "host is drained" in low["runs"][0]["waiting"]

@@ -4,13 +4,26 @@ import tarfile
 import pytest
 
 from support.scripted import QUICK, QUICK_FLAGS, SHARPEN
-from support.virtual import write_apk, write_layer
+from support.virtual import PACKAGE, write_apk, write_layer
 
 pytestmark = pytest.mark.docker
 
 
 def sha256(path):
     return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def test_a_phone_with_no_app_passes_the_job_on(lab, pool):
+    bare, other = pool.ids[1], pool.ids[0]
+    pool.phones[bare].shell(f"pm uninstall {PACKAGE}")
+    alone = lab.finish(SHARPEN, device=f"id={bare}", **QUICK)
+    assert (alone["error"]["code"], len(alone["runs"][0]["attempts"])) == ("no-runner", 1)
+    pool.until(bare, state="idle")
+    jobs = [lab.client.submit(SHARPEN, device="kind=virtual", **QUICK)["id"] for _ in range(2)]
+    runs = [lab.client.wait(job)["runs"][0] for job in jobs]
+    assert {(run["state"], run["device"]["id"]) for run in runs} == {("passed", other)}
+    assert any(attempt["device"] == bare for run in runs for attempt in run["attempts"])
+    pool.phones[bare].adb("install", pool.phones[bare].pool.stand_ins()[0]).check_returncode()
 
 
 def test_runners_are_installed_by_hash_and_a_trial_never_switches_the_default(lab, pool, tmp_path):

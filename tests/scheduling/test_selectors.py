@@ -28,6 +28,7 @@ VIRTUAL = {**PHONE, "id": ["virtual-1"], "kind": ["virtual"]}
         ("gpu=*", False, False),
         ("gpu!=Mali*", True, False),
         ("kind=virtual", False, True),
+        ("id!=other", True, False),
         ("kind=*", True, True),
         ("id=virtual-?", False, True),
         ("android=1[67],host=rack*", True, False),

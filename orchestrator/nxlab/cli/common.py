@@ -23,6 +23,13 @@ def connect() -> Client:
     return client
 
 
+def runs_alone(context: click.Context, as_json: bool) -> bool:
+    """Whether a group was given no subcommand. If it was, a --json before that is passed on."""
+    if context.invoked_subcommand is not None:
+        context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
+    return context.invoked_subcommand is None
+
+
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(function: F) -> F:
         for decorator in reversed(decorators):

@@ -3,7 +3,7 @@
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import Duration, connect, json_option
+from nxlab.cli.common import Duration, connect, json_option, runs_alone
 from nxlab.documents.lab import Device, Devices, Hosts
 
 _reason_option = click.option("--reason", help="Shown to whoever waits for it.")
@@ -47,7 +47,7 @@ def _row(device: Device) -> list[output.Cell]:
 @click.pass_context
 def devices(context: click.Context, selector: str | None, as_json: bool) -> None:
     """List the lab's devices, each with its state, reason and holder."""
-    if context.invoked_subcommand is None:
+    if runs_alone(context, as_json):
         document = connect().devices(selector, refresh=True)
         output.report(document, as_json, show_devices)
         if selector is None and all(device["kind"] == "host" for device in document["devices"]):
@@ -127,7 +127,7 @@ def _show_hosts(document: Hosts) -> None:
 @click.pass_context
 def hosts(context: click.Context, as_json: bool) -> None:
     """List the machines that devices are on. Remote ones are named in lab.toml."""
-    if context.invoked_subcommand is None:
+    if runs_alone(context, as_json):
         output.report(connect().hosts(refresh=True), as_json, _show_hosts)
 
 

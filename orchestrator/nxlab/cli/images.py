@@ -3,7 +3,7 @@
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import connect, json_option
+from nxlab.cli.common import connect, json_option, runs_alone
 from nxlab.documents.lab import Images
 from nxlab.limits import in_units
 
@@ -26,7 +26,7 @@ def _show(document: Images) -> None:
 @click.pass_context
 def images(context: click.Context, as_json: bool) -> None:
     """List the lab's images, with their pins and sizes. Each is built when it is first needed."""
-    if context.invoked_subcommand is None:
+    if runs_alone(context, as_json):
         output.report(connect().images(), as_json, _show)
 
 

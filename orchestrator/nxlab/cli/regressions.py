@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import connect, json_option
+from nxlab.cli.common import connect, json_option, runs_alone
 from nxlab.documents import nightly_wording, wording
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _id_argument = click.argument("number", metavar="ID", type=int)
 @click.pass_context
 def regressions(context: click.Context, closed: bool, as_json: bool) -> None:
     """List the open regressions of suites and published names."""
-    if context.invoked_subcommand is None:
+    if runs_alone(context, as_json):
         output.report(connect().regressions(closed=closed), as_json, _show_list)
 
 

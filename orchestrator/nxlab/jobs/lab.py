@@ -65,9 +65,9 @@ class Lab:
         self.chores: list[Callable[[], None]] = []  # run by the leading worker, about once a second
         self.stay_up: list[Callable[[sa.Connection], bool]] = []  # reasons for a private lab not to exit
 
-    def has_unfinished_jobs(self) -> bool:
+    def has_unfinished_jobs(self, *where: sa.ColumnElement[bool]) -> bool:
         with self.database.read() as connection:
             return (
-                connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED)).limit(1))
+                connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), *where).limit(1))
                 is not None
             )

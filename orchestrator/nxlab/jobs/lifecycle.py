@@ -22,9 +22,13 @@ def start(lab: Lab, connection: sa.Connection, job: Row, plan: Plan, targets: Se
     connection.execute(runs.insert(), rows)
 
 
-def requeue(lab: Lab, connection: sa.Connection, job: Row, run: Row, avoid: Sequence[str]) -> None:
+def requeue(
+    lab: Lab, connection: sa.Connection, job: Row, run: Row, avoid: Sequence[str], *, deferred: bool = False
+) -> None:
     """It keeps its place in the queue. After a fault it waits only so long for a device to come back."""
     values = _waiting(lab, connection, job, run.target)
+    if deferred:  # it never started, so its wait goes on
+        values |= {"queued_at": run.queued_at, "deadline": run.queued_at + queue_timeout_s(lab, job)}
     if avoid:
         values["deadline"] = min(values["deadline"], time.time() + lab.settings.scheduling.retry_wait_s)
     cleared = dict.fromkeys(("device", "error", "result", "finished_at"))

@@ -46,6 +46,9 @@ def cycles_of(session: Session, workload: StoredWorkload, launched: Launched) ->
 
 def measure(session: Session, position: int, launched: Sequence[Launched]) -> Measurement:
     side, workload = session.sides[position], session.workloads[position]
+    if len({(one.apk_sha256, one.firmware) for one in launched}) > 1:
+        message = f"The runner or the firmware of {session.device['id']} changed between this run's batches."
+        raise LabError(Fault.HOST, "changed-midway", message)  # no fault of the phone's
     timed = [one for one in launched if one.launch.capture is None]
     captured = [one for one in launched if one.launch.capture is not None]
     timing = timings.summarise([timing_of(session, one) for one in timed], session.device["virtual"])

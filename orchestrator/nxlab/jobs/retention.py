@@ -31,7 +31,9 @@ def collect(lab: Lab, keep_days: float, *, dry_run: bool) -> Collected:
 def _collect(lab: Lab, keep_days: float, *, dry_run: bool) -> Collected:
     now = time.time()
     cutoff = now - keep_days * _DAY_S
-    unused_since = max(cutoff, now - _UPLOAD_GRACE_S)
+    # A job that is being prepared does not yet name all its files.
+    preparing = lab.has_unfinished_jobs(jobs.c.plan.is_(None))
+    unused_since = now - _UPLOAD_GRACE_S if preparing else max(cutoff, now - _UPLOAD_GRACE_S)
     with lab.database.read() as connection:
         old = set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.finished_at < cutoff))) - _needed(
             lab, connection

@@ -18,6 +18,9 @@ from nxlab.scheduling.selectors import Target
 from nxlab.store import counters
 from nxlab.store.tables import Row, attempts, runs, workloads
 
+# The lab has none to install, but another phone may have its own.
+_LACKING_ON_ONE_PHONE = ("no-runner", "no-layer")
+
 
 def settle(lab: Lab, attempt_id: str) -> None:
     with lab.database.read() as connection:
@@ -64,7 +67,7 @@ def conclude(
             lifecycle.end_run(lab, connection, run, "cancelled", None)
         else:
             lab.journal.record(connection, job.id, "back in the queue", device)
-            lifecycle.requeue(lab, connection, job, run, avoid)
+            lifecycle.requeue(lab, connection, job, run, avoid, deferred=deferred)
     else:
         result = {**outcome.measurement, "comparison": outcome.comparison} if outcome else None
         lifecycle.end_run(lab, connection, run, state, document, result)
@@ -104,9 +107,10 @@ def _update_standing(
 def _worth_retrying(
     lab: Lab, connection: sa.Connection, run: Row, attempt: Row, error: LabError, tries: int
 ) -> bool:
-    if error.kind not in (Fault.DEVICE, Fault.HOST) or tries >= lab.settings.scheduling.max_attempts:
+    if tries >= lab.settings.scheduling.max_attempts:
         return False
-    # With no other phone to go to, the cure is of more use now than a wait.
-    return not attempt.needs_person or bool(
-        views.matching(views.working(connection), Target.decode(run.target))
-    )
+    if attempt.needs_person or error.code in _LACKING_ON_ONE_PHONE:
+        # With no other phone to go to, the cure is of more use now than a wait.
+        others = views.matching(views.working(connection), Target.decode(run.target))
+        return any(row.id not in (*run.avoid, attempt.device["id"]) for row in others)
+    return error.kind in (Fault.DEVICE, Fault.HOST)

@@ -36,7 +36,8 @@ def _like(value: str, pattern: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def parse(selector: str) -> tuple[Term, ...]:
     terms = [_term(part.strip(), selector) for part in selector.split(",") if part.strip()]
-    asked = any(term.key in ("kind", "id") for term in terms)
+    # Leaving one phone out is not asking for a virtual device.
+    asked = any(term.key == "kind" or (term.key == "id" and not term.negated) for term in terms)
     return tuple(terms) if asked else (*terms, Term("kind", "android"))
 
 
