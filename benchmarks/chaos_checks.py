@@ -93,7 +93,7 @@ def no_bad_result_passes(seen: Evidence) -> Iterator[str]:
             yield f"{name} passed, but {device} ran only {sorted(last)}"
             continue
         for launch_name, launch in last.items():
-            if flaw := _flaw(seen, device, launch, capturing=launch_name == "capture"):
+            if flaw := _flaw(seen, device, launch, run, capturing=launch_name == "capture"):
                 yield f"{name} passed, though its {launch_name} {flaw}"
         for number, sample in enumerate(run["latency_ms"]["samples"], 1):
             true_ms = _scripted_ms(seen, device, last[f"launch-{number}"], plan)
@@ -154,8 +154,9 @@ def _last_attempt(seen: Evidence, job: Document) -> tuple[str, list[Document]]:
     return device, [launch for launch in seen.launches[device] if _attempt(launch) == attempt]
 
 
-def _flaw(seen: Evidence, device: str, launch: Document, *, capturing: bool) -> str | None:
-    sound = {"outcome": "passed", "layer": capturing, "hot": False, "awake": True, "fixed_performance": True}
+def _flaw(seen: Evidence, device: str, launch: Document, run: Document, *, capturing: bool) -> str | None:
+    sound = {"outcome": "passed", "layer": capturing, "hot": False, "awake": True}
+    sound["fixed_performance"] = run["conditions"]["fixed_performance"]  # a phone may refuse it
     if wrong := {key: launch[key] for key, value in sound.items() if launch[key] != value}:
         return f"had {wrong}"
     spoilers = _SPOILS_A_LAUNCH + (_SPOILS_A_CAPTURE if capturing else ())

@@ -34,6 +34,7 @@ DEVICE_FAULTS = tuple(
 )
 _WORKER_TIMEOUT_S = 4
 _PATIENCE_S = 300
+_RESTARTS = 5
 # Faults come hundreds of times as often as in life, so retries are more and waits are shorter.
 _SETTINGS = f"""
 [scheduling]
@@ -140,7 +141,7 @@ class ChaosLab:
             case "kill-worker":
                 self.workers[target].kill()
                 yield
-                self.workers[target].serve(self._ports[target])
+                self._restart(target)
             case "freeze-worker":
                 self._frozen.add(target)
                 self.workers[target].server.send_signal(signal.SIGSTOP)
@@ -167,6 +168,16 @@ class ChaosLab:
                     yield
             case _:
                 yield from self._device_fault(kind, target)
+
+    def _restart(self, name: str) -> None:
+        """As a supervisor would, since a worker does not start while its database is away."""
+        for tries_left in reversed(range(_RESTARTS)):
+            try:
+                self.workers[name].serve(self._ports[name])
+                return
+            except AssertionError:
+                if not (tries_left and self.postgres and self.workers[name].server.poll() is not None):
+                    raise
 
     def _device_fault(self, kind: str, target: str) -> Iterator[None]:
         phone = self.phones[target]

@@ -73,7 +73,7 @@ class LabFolder:
         self.url = f"{scheme}://127.0.0.1:{port}"
 
         def answers():
-            assert self.server.poll() is None, self.log()
+            assert self.server.poll() is None, self.log()[-3000:]
             with contextlib.suppress(httpx.HTTPError):
                 return httpx.get(f"{self.url}/api/v1/health", verify=False, trust_env=False).is_success
 
