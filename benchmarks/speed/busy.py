@@ -21,7 +21,7 @@ def virtual(toy: bool) -> Iterator[Figure]:
     with labs.shelf(count) as shelf, labs.coordinator(adb_port=shelf.adb_port) as lab:
         lab.until_idle(count)
         subject = lab.client.subject(SHARPEN)
-        lab.passed(lab.client.submit(subject, **{**OPTIONS, "each": "device"}))  # sends the files
+        lab.passed(lab.client.submit(subject, **OPTIONS | {"each": "device"}))  # sends the files
         template = lab.run(subject)["id"]
         shelf.pool.up(count, labs.note, script=Script(wall_s=run_s / (OPTIONS["launches"] + 1)))
         since = time.time()

@@ -28,7 +28,7 @@ def calls_and_bytes(toy: bool) -> Iterator[Figure]:
 
         def sent(launches: int) -> tuple[int, int]:
             calls, size = relay.device_calls, relay.bytes_sent
-            lab.passed(lab.client.submit(workload, **{**OPTIONS, "launches": launches}))
+            lab.passed(lab.client.submit(workload, **OPTIONS | {"launches": launches}))
             return relay.device_calls - calls, relay.bytes_sent - size
 
         (_, first), (_, again) = sent(OPTIONS["launches"]), sent(OPTIONS["launches"])
@@ -58,7 +58,7 @@ def memory(toy: bool) -> Iterator[Figure]:
     with labs.scratch() as folder, labs.shelf(1) as shelf, labs.coordinator(adb_port=shelf.adb_port) as lab:
         workload = _padded(folder, size_mb)
         idle_mb = lab.process.memory_info().rss / _MB
-        lab.passed(lab.client.submit(workload, **{**OPTIONS, "launches": 1, "capture": False}))
+        lab.passed(lab.client.submit(workload, **OPTIONS | {"launches": 1, "capture": False}))
         peak_mb = lab.peak_mb()
     yield Figure(
         f"Peak coordinator memory over the upload and run of a {size_mb:,} MB workload, against idle",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import getpass
 import logging
 import os
@@ -77,6 +78,7 @@ def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host
     listeners = [(_server(app, *_tls(lab)), tcp)] if tcp else []
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, lambda *_: stop.set())
+    gc.freeze()  # or every full collection would walk all that has been imported
     worker.start()
     if lock is not None:
         listeners.append((_server(owner), sockets.private_socket(home.socket())))

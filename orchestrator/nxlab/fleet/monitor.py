@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import sqlalchemy as sa
@@ -95,7 +95,8 @@ class Monitor:
                         records.gone(connection, row, reason)
             self._seen = {serial: seen for serial, seen in self._seen.items() if serial in listings}
             self._pending = {serial: probe for serial, probe in self._pending.items() if not probe.done()}
-            by_serial = {row.serial: row for row in rows} | self._by_second_route(listings)
+            by_serial = {row.serial: row for row in rows}
+            by_serial |= self._by_second_route(listings.keys() - by_serial.keys())
             for serial, listing in listings.items():
                 if serial not in self._pending and self._is_due(listing, by_serial.get(serial)):
                     self._seen[serial] = listing, time.monotonic()
@@ -104,9 +105,9 @@ class Monitor:
                 self._reconnect([row.serial for row in lost], list(listings))
             return list(self._pending.values())
 
-    def _by_second_route(self, listings: Mapping[str, Listing]) -> dict[str, Row]:
+    def _by_second_route(self, serials: Collection[str]) -> dict[str, Row]:
         """A phone listed over USB and Wi-Fi must not be probed by one route while it runs by the other."""
-        aliases = {serial: device for serial, device in self._aliases.copy().items() if serial in listings}
+        aliases = {serial: device for serial, device in self._aliases.copy().items() if serial in serials}
         if not aliases:
             return {}
         with self._database.read() as connection:

@@ -102,7 +102,7 @@ def _bad(code: str, cause: str) -> LabError:
 
 def _is_number(value: object) -> TypeGuard[float]:
     """Not negative, and small enough for sums to stay finite."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**64
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < 2**64
 
 
 def _shrink(table: dict[str, Any]) -> object:
