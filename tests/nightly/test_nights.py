@@ -126,6 +126,7 @@ def test_one_slow_phone_gives_one_regression(lab, pool, add, webhook):
     assert lab.client.dismiss(found["id"])["state"] == "dismissed"
 
 
+@pytest.mark.long
 def test_a_budget_against_a_published_name_and_a_wrong_output_fail_the_night(lab, pool, add):
     one = f"id={pool.ids[0]}"
     lab.finish(SHARPEN, name="sharpen", publish="v1", device=one, launches=1, repeat=2, capture=False)

@@ -85,7 +85,8 @@ class _Trial:
 
     def _take(self, position: int, launched: Launched) -> None:
         side = self.sides[position]
-        self._complete_outputs(side, launched)
+        if not side.launched:
+            self._keep_outputs(launched)
         side.launched.append(launched)
         if launched.launch.capture is None:
             side.latencies.append(measurement.timing_of(self.session, launched).sample_ms)
@@ -96,19 +97,13 @@ class _Trial:
         else:
             side.cycles.append(cycles["total"])
 
-    def _complete_outputs(self, side: _Side, launched: Launched) -> None:
-        """A device sends equal outputs once in a batch, so this side's may have come with the other's."""
-
-        def holder(launches: Sequence[Launched]) -> Launched | None:
-            equal = (one for one in launches if one.output_hashes == launched.output_hashes)
-            return next((one for one in equal if (one.folder / OUTPUTS).is_dir()), None)
-
-        if not launched.launch.keep_outputs or holder([launched, *side.launched]):
-            return
-        if twin := holder([one for each in self.sides for one in each.launched]):
+    def _keep_outputs(self, launched: Launched) -> None:
+        """Each side's saved files hold its outputs, even if they came with a launch of the other's."""
+        own = launched.folder / OUTPUTS
+        if launched.launch.keep_outputs and launched.outputs.is_dir() and not own.exists():
             with self.session.lab.artifacts.scratch() as scratch:
-                shutil.copytree(twin.folder / OUTPUTS, scratch / OUTPUTS)
-                (scratch / OUTPUTS).rename(launched.folder / OUTPUTS)
+                shutil.copytree(launched.outputs, scratch / OUTPUTS)
+                (scratch / OUTPUTS).rename(own)
 
 
 def launch(session: Session) -> _Trial:
