@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import subprocess
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from nxlab.toolchains.images import BuildSettings, Images
 from support.images import built
 from support.needs import missing
 from support.sshd import free_port, make_key
+from support.virtual import Script
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ["compose", "dashboards", "device_agents", "examples", "images", "orchestrator"]
@@ -68,7 +70,12 @@ def override(folder, stand_ins):
     (folder / "compose/config/lab.toml").write_text(LAB_TOML)
     settings = BuildSettings().resolved()
     arguments = {**settings.build_arguments(), "PARENT": built("base").tag}
+    scripted = {
+        "environment": {"NXLAB_DEVICE_SCRIPT": json.dumps(asdict(Script()))}
+    }  # quicker than emulation
     services = {
+        "demo-1": scripted,
+        "demo-2": scripted,
         "coordinator": {"build": {"network": settings.network, "args": arguments}},
         "postgres": {"entrypoint": ["/usr/local/share/stand-ins/postgres"]},
         "prometheus": {"entrypoint": ["prometheus"]},

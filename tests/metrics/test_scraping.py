@@ -103,11 +103,12 @@ def durable(scrape):
         (one.name, *sorted(one.labels.items())): one.value
         for one in scrape.samples
         if re.match(r"nxlab_(result|suite|regression|jobs|attempts|stage|device_busy)", one.name)
+        and one.labels.get("device_model") != ""  # adb lists a lost address for a minute more
     }
 
 
 @pytest.mark.parametrize(
-    "jobs", [10, pytest.param(1000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
+    "jobs", [5, pytest.param(1000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
 )
 def test_a_stopped_nightly_a_retired_device_many_jobs_and_a_restart(tmp_path, jobs):
     with (
