@@ -21,7 +21,18 @@ class Home:
 
     @property
     def settings(self) -> Path:
-        return self.root / "lab.toml"
+        """In any letter case, or as Notepad names it, rather than silently unread."""
+        exact = self.root / "lab.toml"
+        if exact.exists() or not self.root.is_dir():
+            return exact
+        found = sorted(
+            path for path in self.root.iterdir() if path.name.lower() in ("lab.toml", "lab.toml.txt")
+        )
+        if len(found) > 1:
+            raise InputError(
+                f"{self.root} has both {found[0].name} and {found[1].name}. Keep one, as lab.toml."
+            )
+        return found[0] if found else exact
 
     @property
     def database(self) -> Path:

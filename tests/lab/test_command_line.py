@@ -104,7 +104,9 @@ def test_a_lab_that_is_not_there_is_the_labs_fault(lab):
 
 
 def test_help_imports_nothing_heavy_and_every_command_has_some(lab):
-    script = "import sys; from nxlab.cli.main import nxlab; nxlab(['--help'], standalone_mode=False); print(*sys.modules)"
+    script = (
+        "import sys, nxlab.cli.main as m; m.nxlab(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
     modules = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()

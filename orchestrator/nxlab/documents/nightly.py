@@ -7,8 +7,7 @@ from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, LayerMove, Verdict
 from nxlab.documents.lab import Document
-from nxlab.documents.requests import Seconds, Subject, Text, _Request
-from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
+from nxlab.documents.requests import LaunchOptions, Seconds, Subject, Text, _Request
 
 Metric = Literal["latency", "cycles"]
 Direction = Literal["regressed", "improved"]
@@ -18,17 +17,9 @@ NightState = Literal["running", "passed", "partial", "failed", "error"]
 Percent = Annotated[float, Gt(0), Le(50)]
 
 
-class SuiteOptions(_Request, total=False):
+class SuiteOptions(LaunchOptions, total=False):
     precision: Literal["fp32", "int8"]
     runner: Text
-    launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]
-    repeat: Annotated[int, Ge(1), Le(MAX_ITERATIONS)]
-    warmup: Annotated[int, Ge(0), Le(MAX_ITERATIONS)]
-    timeout_s: Annotated[float, Gt(0), Le(MAX_TIMEOUT_S)]
-    capture: bool
-    statistics_mode: Literal[0, 1]
-    mlia: bool
-    require_check: bool
 
 
 class SuiteWorkload(_Request):

@@ -56,12 +56,9 @@ class Subject(Variation, total=False):
     replace: dict[str, UploadedFile]
 
 
-class Options(_Request, total=False):
-    device: Text
-    each: Literal["device", "model"]
-    virtual: Annotated[int, Ge(1), Le(MAX_VIRTUAL_DEVICES)]
-    priority: Annotated[int, Ge(-100), Le(100)]
-    queue_timeout_s: Seconds
+class LaunchOptions(_Request, total=False):
+    """How a workload is launched and checked, in a job or in a suite."""
+
     launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]
     repeat: Annotated[int, Ge(1), Le(MAX_ITERATIONS)]
     warmup: Annotated[int, Ge(0), Le(MAX_ITERATIONS)]
@@ -70,6 +67,14 @@ class Options(_Request, total=False):
     statistics_mode: Literal[0, 1]
     mlia: bool
     require_check: bool
+
+
+class Options(LaunchOptions, total=False):
+    device: Text
+    each: Literal["device", "model"]
+    virtual: Annotated[int, Ge(1), Le(MAX_VIRTUAL_DEVICES)]
+    priority: Annotated[int, Ge(-100), Le(100)]
+    queue_timeout_s: Seconds
     max_latency_ms: Annotated[float, Gt(0), Le(1e12)]
     name: Text
     publish: Text

@@ -1,0 +1,42 @@
+"""lab.toml as people save it."""
+
+import pytest
+
+from nxlab import settings
+from nxlab.errors import InputError
+from nxlab.home import Home
+
+TEXT = '[health]\nmin_battery_percent = 35\n\n[hosts.rack1]\nssh = "lab@rack1"\nidentity_file = "clé, 1"\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("lab.toml", TEXT.encode()),
+        ("lab.toml", TEXT.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("lab.toml", TEXT.encode("utf-16")),
+        ("Lab.TOML", TEXT.encode()),
+        ("lab.toml.txt", TEXT.encode()),
+    ],
+)
+def test_every_form_gives_the_same_settings(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    loaded = settings.load(Home(tmp_path))
+    assert (loaded.health.min_battery_percent, loaded.hosts["rack1"].identity_file.name) == (35, "clé, 1")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('[hosts.rack1]\nssh = "a"\nadb_prot = 1\n', "Did you mean 'adb_port'?"),
+        ('[hosts.local]\nssh = "a"\n', "choose another"),
+        ("[health]\nmin_battery_percent = 120\n", "min_battery_percent"),
+        ('[webhook]\nurl = "hooks.example.com"\n', "url"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_key(tmp_path, text, said):
+    (tmp_path / "lab.toml").write_text(text)
+    with pytest.raises(InputError) as refusal:
+        settings.load(Home(tmp_path))
+    assert "lab.toml" in refusal.value.message
+    assert said in refusal.value.message
