@@ -74,7 +74,8 @@ class Made:
 
 def stage(text: str) -> None:
     """Shown to the user as progress, and named if the export is stopped."""
-    print(f"\nnxlab: {text}", flush=True)
+    # In one write, so that a library's output cannot join the line.
+    print(f"\nnxlab: {text}\n", end="", flush=True)
 
 
 def save(folder: Path, tensors: list[Tensor], arrays: list[Array]) -> None:
