@@ -21,11 +21,22 @@ from benchmarks.speed.labs import OPTIONS
 
 from nxlab.results import capture, timings
 from nxlab.virtual.adb_process import SCAN_FOR_NOTHING, adb_binary
+from nxlab_agent import archives
 from nxlab_agent.android.script import PACKAGE
 from nxlab_agent.contract import PROFILING
+from nxlab_agent.errors import Fault
 
 _FOLDER = f"/data/data/{PACKAGE}/files/by-hand"
 _SETTINGS = "/data/local/tmp/by-hand-settings.txt"
+_LAYER_OFF = "settings put global enable_gpu_debug_layers 0"
+_LAYER_ON = (
+    "settings put global enable_gpu_debug_layers 1",
+    f"settings put global gpu_debug_app {PACKAGE}",
+    f"settings put global gpu_debug_layer_app {PACKAGE}",
+    "settings put global gpu_debug_layers VK_LAYER_LGL_neural_statistics",
+    f"setprop debug.vulkan.khronos_profiles.settings_path {_SETTINGS}",
+)
+_ARCHIVE = "results.tar"
 _TIMEOUT_S = 120
 _CAPTURED = 3  # dispatches, as nxlab takes
 
@@ -118,41 +129,50 @@ def stage(serial: str, files: Mapping[str, Path]) -> None:
 
 
 def run(tool: Tool, out: Path) -> None:
-    warmup = OPTIONS["warmup"]
-    tool.shell("settings put global enable_gpu_debug_layers 0")
+    def launch(iterations: int) -> None:
+        # A virtual device has this machine's clock. On a phone, reading the time would cost one more call.
+        said = [tool.shell(step) for step in _launch(iterations, _FOLDER, f"{time.time():.6f}")]
+        require("native exit code=0" in said[-1], f"a launch by hand failed: {said}")
+
+    tool.shell(_LAYER_OFF)
     for number in range(OPTIONS["launches"]):
-        _launch(tool, warmup + OPTIONS["repeat"])
+        launch(OPTIONS["warmup"] + OPTIONS["repeat"])
         (folder := out / str(number)).mkdir()
         (folder / PROFILING).write_bytes(tool.exec_out(f"run-as {PACKAGE} cat {_FOLDER}/{PROFILING}"))
-    name = f"capture-{secrets.token_hex(4)}"
-    values = {
-        "capture_folder": f"{_FOLDER}/{name}",
-        "statistics_mode": 1,
-        "dispatch_filter": f"{warmup}-{warmup + _CAPTURED - 1}",
-    }
-    settings = out / "settings.txt"
-    settings.write_text("".join(f"lgl_neural_statistics.{key} = {value}\n" for key, value in values.items()))
-    tool.push(settings, _SETTINGS)
-    tool.shell(f"chmod a+r {_SETTINGS}")
-    tool.shell("settings put global enable_gpu_debug_layers 1")
-    tool.shell(f"settings put global gpu_debug_app {PACKAGE}")
-    tool.shell(f"settings put global gpu_debug_layer_app {PACKAGE}")
-    tool.shell("settings put global gpu_debug_layers VK_LAYER_LGL_neural_statistics")
-    tool.shell(f"setprop debug.vulkan.khronos_profiles.settings_path {_SETTINGS}")
-    _launch(tool, warmup + _CAPTURED)
-    (out / "capture.tar").write_bytes(tool.exec_out(f"run-as {PACKAGE} tar -C {_FOLDER}/{name} -cf - ."))
+    name = secrets.token_hex(4)
+    (out / "settings.txt").write_text(_layer_settings(f"{_FOLDER}/{name}"))
+    tool.push(out / "settings.txt", _SETTINGS)
+    for step in (f"chmod a+r {_SETTINGS}", *_LAYER_ON):
+        tool.shell(step)
+    launch(OPTIONS["warmup"] + _CAPTURED)
+    (out / _ARCHIVE).write_bytes(tool.exec_out(f"run-as {PACKAGE} tar -C {_FOLDER} -cf - {name}"))
+
+
+def run_at_once(tool: Tool, out: Path) -> None:
+    """The same steps in a single call: the floor for any tool."""
+
+    def launch(iterations: int, folder: str) -> list[str]:
+        return ["since=$EPOCHREALTIME", *_launch(iterations, folder, "$since")]
+
+    results = f"{_FOLDER}/{secrets.token_hex(4)}"
+    folders = [f"{results}/{number}" for number in range(OPTIONS["launches"])]
+    steps = [f"run-as {PACKAGE} mkdir -p {' '.join(folders)}", _LAYER_OFF]
+    for folder in folders:
+        steps += launch(OPTIONS["warmup"] + OPTIONS["repeat"], folder)
+    steps += [f"print -n {shlex.quote(_layer_settings(f'{results}/capture'))} >{_SETTINGS}", *_LAYER_ON]
+    steps += launch(OPTIONS["warmup"] + _CAPTURED, _FOLDER)
+    command = f"({' && '.join(steps)}) | cat >/dev/null; run-as {PACKAGE} tar -C {results} -cf - ."
+    (out / _ARCHIVE).write_bytes(tool.exec_out(command))
 
 
 def check(out: Path) -> None:
-    """Raises unless `run` brought back whole results."""
+    """Raises unless whole results were brought back."""
+    with (out / _ARCHIVE).open("rb") as stream:
+        archives.extract(stream, out, origin="the run by hand", fault=Fault.DEVICE)
     for number in range(OPTIONS["launches"]):
         timings.read_launch(out / str(number), OPTIONS["warmup"], OPTIONS["repeat"])
-    with tarfile.open(out / "capture.tar") as tar:
-        for member in tar:
-            if member.isfile() and (stream := tar.extractfile(member)):
-                (path := out / "capture" / member.name).parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(stream.read())
-    require(len(capture.decode(out / "capture")["dispatches"]) == _CAPTURED, "the capture by hand is short")
+    (found,) = out.glob("*/capture.json")
+    require(len(capture.decode(found.parent)["dispatches"]) == _CAPTURED, "the capture by hand is short")
 
 
 def undo(tool: Tool) -> None:
@@ -163,13 +183,17 @@ def undo(tool: Tool) -> None:
     tool.shell("; ".join(commands))
 
 
-def _launch(tool: Tool, iterations: int) -> None:
+def _launch(iterations: int, folder: str, since: str) -> list[str]:
     arguments = f"--scenario,{_FOLDER}/scenario.json,--output,{_FOLDER},--repeat,{iterations}"
-    tool.shell(f"am force-stop {PACKAGE}")
-    since = time.time()  # a virtual device has this machine's clock; a phone would cost one more call
-    start = f"am start-foreground-service -n {PACKAGE}/.Main --esa args {arguments}"
-    tool.shell(f"{start},--profiling-dump-path,{_FOLDER}/{PROFILING}")
-    line = tool.shell(
-        shlex.join(["logcat", "-T", f"{since:.6f}", "-m1", "-e", "native exit", "-s", "ScenarioService"])
-    )
-    require("native exit code=0" in line, f"a launch by hand failed: {line}")
+    arguments += f",--profiling-dump-path,{folder}/{PROFILING}"
+    return [
+        f"am force-stop {PACKAGE}",
+        f"am start-foreground-service -n {PACKAGE}/.Main --esa args {arguments}",
+        f"logcat -T {since} -m1 -e 'native exit' -s ScenarioService",
+    ]
+
+
+def _layer_settings(folder: str) -> str:
+    dispatches = f"{OPTIONS['warmup']}-{OPTIONS['warmup'] + _CAPTURED - 1}"
+    values = {"capture_folder": folder, "statistics_mode": 1, "dispatch_filter": dispatches}
+    return "".join(f"lgl_neural_statistics.{key} = {value}\n" for key, value in values.items())
