@@ -31,7 +31,9 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_and_their_options_exist(page):
     context = click.Context(nxlab)
-    for line in re.findall(r"(?:`|^\s*\$ |^    )(?:\.venv/bin/)?nxlab ([a-z][^`\n#]*)", page.read_text(), re.MULTILINE):
+    for line in re.findall(
+        r"(?:`|^\s*\$ |^    )(?:\.venv/bin/)?nxlab ([a-z][^`\n#]*)", page.read_text(), re.MULTILINE
+    ):
         words = re.split(r" -- | \| |\|\||&&", line)[0].split()
         command = nxlab.get_command(context, words[0])
         if isinstance(command, click.Group) and words[1:] and words[1] in command.commands:

@@ -37,7 +37,10 @@ def checkout(tmp_path):
 
 def readme_commands(heading):
     section = (ROOT / "README.md").read_text().partition(heading)[2]
-    return [shlex.split(line, comments=True) for line in re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines()]
+    return [
+        shlex.split(line, comments=True)
+        for line in re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines()
+    ]
 
 
 @pytest.mark.docker
@@ -69,7 +72,9 @@ def test_the_quick_start_from_an_installed_package(checkout, tmp_path, source):
         environment = {**lab.environment, "PATH": f"{tmp_path / 'env' / 'bin'}:{lab.environment['PATH']}"}
         commands = readme_commands("## Quick start")
         # Both sources install the same files, so one goes only as far as its first result.
-        shown = [run(*command, cwd=work, env=environment) for command in commands[: 2 if source == "git" else None]]
+        shown = [
+            run(*command, cwd=work, env=environment) for command in commands[: 2 if source == "git" else None]
+        ]
     assert "equal to MLIA's" in shown[1]
     if source == "wheel":
         assert "model.py:" in shown[2]
