@@ -11,10 +11,10 @@ x-service: &service
     options: {max-size: 10m, max-file: "3"}
 
 x-health: &health
-  interval: 5s
-  timeout: 10s
+  interval: 10s
+  timeout: 30s
   retries: 6
-  start_period: 3m
+  start_period: 10m
 
 x-coordinator-image: &coordinator-image
   image: ${NXLAB_COORDINATOR_IMAGE:-nxlab-coordinator:local}
