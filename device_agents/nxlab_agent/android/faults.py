@@ -9,6 +9,7 @@ from nxlab_agent.errors import Fault, LabError
 
 _FULL_BELOW_KIB = 1024
 _NO_SPACE = re.compile(r"No space left|not enough space|INSUFFICIENT_STORAGE|quota exceeded", re.I)
+_BAD_STORAGE = re.compile(r"Input/output error|I/O error|Read-only file system")
 _EXIT_LINE = "native exit code="
 _ADD_RUNNER = "`nxlab runner add APK --layer FILE --name NAME`"
 
@@ -77,6 +78,8 @@ def launch_error(
         return None
     if outcome in ("failed", "crash") and _is_full(log, df):
         return _disk_full(device)
+    if outcome in ("failed", "crash") and _BAD_STORAGE.search(cause := _cause(own)):
+        return LabError(Fault.DEVICE, "storage", f"The phone's storage failed {where}: {cause}")
     status = parse_thermal(thermal).status
     match outcome:
         case "failed":
