@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The tests mostly wait for devices and containers, so a few run at once.
-PYTEST_ARGS ?= -n 3 --dist loadfile
+PYTEST_ARGS ?= -n 3 --dist loadfile --no-loadscope-reorder --durations 20
 # Code that runs in an image, or beside the lab, against packages that this environment lacks.
 CONTAINED := images/analysis images/base/files/usr/local/share/nxlab images/explorer images/exporter/nxlab_export \
 	images/virtual-device/virtual_device compose dashboards/generator
@@ -26,7 +26,8 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --ignore-missing-imports $(CONTAINED)
-	$(BIN)/lint-imports
+	$(BIN)/mypy --explicit-package-bases benchmarks/speed
+	$(BIN)/lint-imports --no-logo
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed $(ROWS)

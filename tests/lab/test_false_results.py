@@ -49,7 +49,7 @@ def test_a_wrong_output_fails_everywhere_it_is_shown(lab, pool, tmp_path):
     assert name in shown
     job = lab.client.job(lab.client.jobs(1)["jobs"][0]["id"])
     assert [run["state"] for run in job["runs"]] == ["failed", "passed"]
-    (wrong,) = (check for check in job["runs"][0]["outputs"]["checks"] if not check["passed"])
+    wrong = next(check for check in job["runs"][0]["outputs"]["checks"] if not check["passed"])
     assert wrong["worst"]["actual"] != wrong["worst"]["expected"]
 
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")

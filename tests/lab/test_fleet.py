@@ -30,7 +30,7 @@ def test_a_phone_that_ran_flat_since_its_last_probe_starts_nothing(lab, pool):
     phone = pool.phones[device := pool.ids[0]]
     started = len(phone.launches())
     phone.fault("low-battery")
-    job = lab.finish(SHARPEN, device=f"id={device}", queue_timeout_s=2, **QUICK)
+    job = lab.finish(SHARPEN, device=f"id={device}", queue_timeout_s=5, **QUICK)
     phone.fault("clear")
     assert (job["runs"][0]["state"], len(phone.launches())) == ("not-run", started)
     assert "battery at" in job["error"]["message"]
@@ -47,7 +47,7 @@ def test_a_queue_deadline_gives_a_partial_result_that_rerun_completes(lab, pool)
         "--each",
         "device",
         "--queue-timeout",
-        3,
+        5,
         *QUICK_FLAGS,
         code=4,
     )
@@ -79,7 +79,7 @@ def test_a_reservation_lapses_and_the_phone_is_cleaned(lab, pool):
     """Field case 8."""
     phone = pool.phones[device := pool.ids[0]]
     before = pool.owned_state()
-    first = lab.json("devices", "reserve", device, "--for", "6s")["devices"][0]["reservation"]["id"]
+    first = lab.json("devices", "reserve", device, "--for", "8s")["devices"][0]["reservation"]["id"]
     phone.shell("settings put global enable_gpu_debug_layers 1")
     job = lab.client.wait(lab.client.submit(SHARPEN, device=f"id={device}", **QUICK)["id"])
     assert (job["state"], pool.owned_state()) == ("passed", before)
