@@ -79,6 +79,7 @@ def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, lambda *_: stop.set())
     gc.freeze()  # or every full collection would walk all that has been imported
+    gc.set_threshold(10_000)
     worker.start()
     if lock is not None:
         listeners.append((_server(owner), sockets.private_socket(home.socket())))

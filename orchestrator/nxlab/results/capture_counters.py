@@ -75,7 +75,7 @@ def read_counters(path: Path, layout: Layout, stripes: list[int]) -> Table:
         raise truncated(f"{name} ends before the last of its stripes does")
     table = np.zeros((blocks, len(layout.counters)), np.int64)
     is_used = np.zeros(blocks, bool)
-    buffer = np.empty((_BLOCKS_AT_ONCE * layout.tasks_per_block, layout.words_per_task), "<u4")
+    buffer = np.empty((min(_BLOCKS_AT_ONCE * layout.tasks_per_block, tasks), layout.words_per_task), "<u4")
     with path.open("rb", buffering=0) as stream:
         for first in range(0, blocks, _BLOCKS_AT_ONCE):
             records = buffer[: stream.readinto(buffer.data) // buffer[0].nbytes]

@@ -1,5 +1,6 @@
 """Reads the documents of a neural-statistics capture, and checks that the capture is whole."""
 
+import itertools
 import json
 import os
 import re
@@ -262,7 +263,10 @@ class _Tree:
 
     def _file(self, name: str) -> tuple[Path, int]:
         path = self._root / name
-        if not (is_confined(name) and name.isprintable() and os.path.realpath(path) == str(path)):
+        steps = itertools.accumulate(name.split("/"), os.path.join)
+        if not (is_confined(name) and name.isprintable()) or any(
+            os.path.islink(f"{self._root}/{step}") for step in steps
+        ):
             raise damaged(f"the path {name[:200]!r} is a link or leaves the capture")
         if path in self._seen:
             raise damaged(f"it refers to {name} twice")
