@@ -14,6 +14,7 @@ from nxlab.store.tables import attempts
 from nxlab.virtual.pool import Script
 
 _TARGET = 0.95
+_RUNS_FOR_CPU = 500  # with fewer, the cost of merely being up would count for too much
 
 
 def virtual(toy: bool) -> Iterator[Figure]:
@@ -102,7 +103,8 @@ def _share(
         f"{100 * _TARGET:g} %",
         share >= _TARGET and lag_s < run_s,  # a longer lag would be a backlog of results
     )
-    if finished := sum(map(len, passed.values())) - sum(map(len, before.values())):
+    finished = sum(map(len, passed.values())) - sum(map(len, before.values()))
+    if finished >= _RUNS_FOR_CPU:
         yield Figure("The coordinator's CPU time for each run", kind, duration(cpu_s / finished))
 
 
