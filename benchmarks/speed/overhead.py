@@ -106,7 +106,8 @@ def _compare(
     yield Figure(
         "Before, between and after the launches, against the script",
         "virtual",
-        *map(phases, ("nxlab", _SCRIPT)),
+        phases("nxlab"),
+        phases(_SCRIPT),
     )
     floor = f"{total_s[_SCRIPT] / total_s['floor']:.2f}× less than the script"
     yield Figure(

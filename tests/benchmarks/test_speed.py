@@ -15,7 +15,7 @@ LONG, DOCKER = pytest.mark.long, pytest.mark.docker
     ("row", "says"),
     [
         ("thousand", "3 devices spend running"),
-        ("growth", "A scheduling pass"),
+        pytest.param("growth", "A scheduling pass", marks=LONG),
         pytest.param("busy-simulated", "2 devices spend running", marks=LONG),
         pytest.param("start-up", "`nxlab status`", marks=LONG),
         pytest.param("idle", "an idle lab", marks=LONG),
