@@ -107,9 +107,7 @@ def durable(scrape):
     }
 
 
-@pytest.mark.parametrize(
-    "jobs", [5, pytest.param(1000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])]
-)
+@pytest.mark.parametrize("jobs", [5, pytest.param(1000, marks=[pytest.mark.long, pytest.mark.timeout(7200)])])
 def test_a_stopped_nightly_a_retired_device_many_jobs_and_a_restart(tmp_path, jobs):
     with (
         Postgres() as postgres,
