@@ -35,7 +35,7 @@ def test_runners_are_installed_by_hash_and_a_trial_never_switches_the_default(la
         ]
 
     assert provenance()["runner"] == phone.snapshot()["apk_sha256"]
-    installs = len(phone.installs())
+    installs = phone.installs()
 
     main, trial, layer = (
         tmp_path / "main.apk",
@@ -56,7 +56,7 @@ def test_runners_are_installed_by_hash_and_a_trial_never_switches_the_default(la
     used = [provenance(), provenance(), provenance("--runner", "trial"), provenance()]
     assert [one["runner"] for one in used] == [sha256(main), sha256(main), sha256(trial), sha256(main)]
     assert {one["layer"] for one in used} == {sha256(layer)}
-    assert len(phone.installs()) == installs + 3
+    assert phone.installs() == installs + 3
 
     assert "other files" in lab.run("runner", "add", trial, "--name", "main", code=2).stderr
     assert "default" in lab.run("runner", "remove", "main", code=2).stderr
