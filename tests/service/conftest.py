@@ -3,6 +3,7 @@ import pytest
 from support.lab import LabFolder
 from support.postgres import Postgres
 from support.rack import rack
+from support.virtual import wait_until
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +27,8 @@ def phone(north):
     yield phone
     north.slow_down(0)
     phone.fault("clear")
-    assert phone.snapshot()["settings"] == before
+    # A lab may have stopped with a batch in flight, which then ends and restores by itself.
+    wait_until(lambda: phone.snapshot()["settings"] == before)
 
 
 @pytest.fixture(scope="session")
