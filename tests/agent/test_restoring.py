@@ -170,6 +170,27 @@ def test_a_dropped_connection_resumes_the_batch(rig, owner):
     rig.assert_state(owner)
 
 
+def test_a_runner_that_dies_with_the_connection_is_not_the_workloads_fault(rig, faults, owner):
+    with Relay(rig.port) as relay:
+        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, PATIENT)
+        future, _ = rig.start(rig.batch(rig.endless()), driver)
+        relay.drop()
+        rig.shell(f"am force-stop {PACKAGE}")
+        assert verdict(future.result().launches[0].error) == ("device", "disturbed")
+    rig.assert_state(owner)
+
+
+def test_a_granted_performance_mode_is_not_left_on_after_a_refusal(rig, faults, owner):
+    future, cancel = rig.start(rig.batch(rig.endless()))
+    faults.fault("no-fixed-performance")
+    cancel.set()
+    error_of(future.result)
+    assert rig.driver.probe().health.dirty
+    faults.fault("clear")
+    rig.driver.recover(rig.fence())
+    rig.assert_state(owner)
+
+
 def test_two_labs_never_run_at_once(rig, owner):
     future, cancel = rig.start(rig.batch(rig.endless(), fence=Fence(rig.epoch, 2**40)))
     other = another_lab()

@@ -4,7 +4,7 @@ import hashlib
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nxlab_agent.adb import AdbServer
@@ -44,6 +44,7 @@ class _Run:
     started: bool = False
     shown: str = ""
     resumes: int = 0
+    interrupted: bool = False
     verdict: bool = False  # the error is the script's own last word, so asking again will not help
 
 
@@ -128,7 +129,18 @@ class AndroidDriver:
                 self._release(run, after=error)
             raise
         self._release(run, after=None)
-        return result
+        return self._blame_the_interruption(result) if run.interrupted else result
+
+    def _blame_the_interruption(self, result: BatchResult) -> BatchResult:
+        """What broke the connection may have killed the runner too. A real crash shows again in the retry."""
+        last = result.launches[-1] if result.launches else None
+        if last is None or last.error is None or last.error.code != "crash":
+            return result
+        message = (
+            f"Scenario Runner died in {last.name} on {self._name}, in a batch that also lost its connection."
+        )
+        blamed = replace(last, error=LabError(Fault.DEVICE, "disturbed", message))
+        return replace(result, launches=(*result.launches[:-1], blamed))
 
     def _converse_until_done(self, run: _Run) -> BatchResult:
         while True:
@@ -139,6 +151,7 @@ class AndroidDriver:
                 if not run.reached or not passing or run.resumes >= self._deadlines.max_resumes:
                     raise
                 run.resumes += 1
+                run.interrupted = True
                 run.progress("connection lost; resuming")
                 self._await_return(run, error)
 

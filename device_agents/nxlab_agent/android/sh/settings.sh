@@ -44,10 +44,12 @@ load_for() {
   load global $GLOBALS && { [[ $1 != *screen_off_timeout* ]] || load system screen_off_timeout; }
 }
 
-# A phone whose power HAL lacks the mode refuses to switch it off, just as it refuses to switch it on.
+# RECORD: a phone whose power HAL lacks the mode refuses to switch it off, just as it refuses to switch it on.
+# One that granted it must take it back.
 release_performance() {
   ask cmd power set-fixed-performance-mode-enabled false ||
-    [[ $out == *@(Failed to set FIXED_PERFORMANCE|Unknown command)* ]] || problem settings "$out"
+    [[ $1 != *"${nl}granted performance$nl"* && $out == *@(Failed to set FIXED_PERFORMANCE|Unknown command)* ]] ||
+    problem settings "$out"
 }
 
 # Puts back a record's lines, "KIND NAME VALUE", and reads them back. The settings must be loaded.
@@ -64,7 +66,7 @@ replay() {
     global | system) put $kind $name "$value" ;;
     # A reboot has already dropped debug properties and the power mode.
     property) [[ ! $same_boot ]] || put_property $name "${value#=}" ;;
-    power) [[ ! $same_boot ]] || release_performance ;;
+    power) [[ ! $same_boot ]] || release_performance "$record" ;;
     esac || refused=1
   done
   [[ ! $refused ]] && load_for "$record" || return

@@ -65,7 +65,10 @@ hold_conditions() {
   fi
   record screen-before "$screen"
   ask cmd power set-fixed-performance-mode-enabled true
-  record fixed-performance $?
+  local refusal=$?
+  # Appended, so that the record is whole at every moment.
+  ((refusal)) || print -r -- "granted performance${nl}end" >>$ROOT/undo || problem write $ROOT/undo || return
+  record fixed-performance $refusal
 }
 
 layer_off() {
