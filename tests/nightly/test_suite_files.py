@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from nxlab.cli.history import as_csv
+from nxlab.cli.history_csv import as_csv
 from nxlab.client import Client
 from nxlab.errors import LabError
 from nxlab.nightly import views

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
-import json
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,44 +9,13 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import PATH, connect, json_option, write_text
+from nxlab.cli.history_csv import as_csv
 from nxlab.documents import SCHEMA_VERSION, nightly_wording, wording
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import Histories, History, Point, Series, SeriesList
-
-# A formula, or what a spreadsheet would take for a number, a date or a truth value: job 12e45678, commit 0012345.
-_MISREAD = re.compile(
-    r"\s*[=+\-@'\t\r]|[\d\s.,:/%$()+-]+(?:e[+-]?\d+)?$|(?:true|false)$"
-    r"|\d*[ -]?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -]?\d*$(?<=\d)",
-    re.IGNORECASE,
-)
-_COLUMNS = (
-    *(
-        "measured_at",
-        "suite",
-        "name",
-        "variant",
-        "model",
-        "virtual",
-        "device",
-        "latency_ms",
-        "cycles",
-        "samples_ms",
-    ),
-    *(
-        "latency_mark",
-        "cycles_mark",
-        "series",
-        "job",
-        "workload",
-        "toolchain",
-        "runner",
-        "firmware",
-        "labels",
-    ),
-)
+    from nxlab.documents.nightly import Histories, Series, SeriesList
 
 
 @click.command()
@@ -99,36 +64,6 @@ def history(name: str | None, retired: bool, limit: int | None, table: Path | No
 def _names(series: Series) -> set[str]:
     in_suite = {series["suite"], f"{series['suite']}/{series['name']}"} if series["suite"] else set()
     return {series["id"], series["name"], *in_suite}
-
-
-def as_csv(histories: list[History]) -> str:
-    """Text that a spreadsheet would run or convert gets a leading apostrophe."""
-    stream = io.StringIO()
-    writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_COLUMNS)
-    for one in histories:
-        for point in one["points"]:
-            values = _values(one["series"], point)
-            writer.writerow(_cell(values[column]) for column in _COLUMNS)
-    return stream.getvalue()
-
-
-def _values(series: Series, point: Point) -> dict[str, object]:
-    return {
-        **point,
-        **point["provenance"],
-        **series,
-        "series": series["id"],
-        "virtual": "yes" if series["virtual"] else "no",
-        "samples_ms": json.dumps(point["samples"]),
-        "labels": json.dumps(point["labels"], ensure_ascii=False),
-    }
-
-
-def _cell(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    return "'" + output.clean(value) if _MISREAD.match(value) else output.clean(value)
 
 
 def _show_series(document: SeriesList) -> None:
