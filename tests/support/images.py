@@ -1,10 +1,14 @@
 """The real images, built on first use and shared by all tests."""
 
+import contextlib
 import functools
 import tempfile
 from pathlib import Path
 
+from docker.errors import NotFound
+
 from nxlab.toolchains.images import BuildSettings, Images
+from nxlab.toolchains.runner_builds import cache_volume
 
 
 @functools.cache
@@ -15,3 +19,8 @@ def lab_images():
 def built(name):
     """The image, with any build's lines in the test's captured output."""
     return lab_images().ensure(name, print)
+
+
+def remove_build_cache(state_dir):
+    with contextlib.suppress(NotFound):
+        lab_images().client.api.remove_volume(cache_volume(state_dir))

@@ -12,11 +12,10 @@ import pytest
 
 from nxlab.client import Client
 from nxlab.errors import LabError
-from nxlab.toolchains.runner_builds import clear_cache
 from nxlab.toolchains.sandbox import LABEL
 from support import browser
 from support.graph_colours import coloured_rows
-from support.images import built, lab_images
+from support.images import built, lab_images, remove_build_cache
 from support.lab import LabFolder
 from support.virtual import wait_until, write_apk
 
@@ -30,7 +29,7 @@ def lab(tmp_path_factory):
         lab.serve()
         yield lab
     for keystore in lab.home.rglob("debug.keystore"):
-        clear_cache(lab_images(), keystore.parent)
+        remove_build_cache(keystore.parent)
 
 
 @contextlib.contextmanager

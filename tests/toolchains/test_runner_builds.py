@@ -1,14 +1,16 @@
 import io
+import shutil
 import subprocess
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from nxlab.errors import InputError, LabError
 from nxlab.toolchains import runner_builds
 from nxlab.toolchains.images import BuildSettings, Images
-from support.images import lab_images
+from support.images import lab_images, remove_build_cache
 
 PROJECT = {
     "CMakeLists.txt": """
@@ -38,7 +40,8 @@ def checkout(tmp_path):
         (tmp_path / "checkout" / name).write_text(text)
     (tmp_path / "checkout/build.sh").chmod(0o755)
     (tmp_path / "checkout/main.cpp").symlink_to("src/real.cpp")
-    return tmp_path / "checkout"
+    subprocess.run(["tar", "-cf", tmp_path / "checkout.tar", "-C", tmp_path / "checkout", "."], check=True)
+    return tmp_path / "checkout.tar"
 
 
 @pytest.fixture
@@ -50,7 +53,7 @@ def build(tmp_path, request):
 
     yield build
     if request.node.get_closest_marker("docker"):
-        runner_builds.clear_cache(lab_images(), tmp_path / "state")
+        remove_build_cache(tmp_path / "state")
 
 
 @pytest.mark.docker
@@ -59,10 +62,8 @@ def test_a_second_build_of_a_cmake_project_hits_the_cache(build, checkout, tmp_p
     assert (first.cache_hits, first.image) == (0, lab_images().tag("runner-native"))
     product = first.path.read_bytes()
     assert first.path.name == "probe" and product.startswith(b"\x7fELF")
-    assert not (checkout / "build").exists()
 
-    subprocess.run(["tar", "-czf", tmp_path / "checkout.tgz", "-C", checkout, "."], check=True)
-    second = build(tmp_path / "checkout.tgz", ["./build.sh"], "build/pro*")
+    second = build(checkout, ["./build.sh"], "build/pro*")
     assert second.cache_hits >= 1 and second.cache_hits + second.cache_misses == first.cache_misses
     assert second.path.read_bytes() == product
 
@@ -73,7 +74,7 @@ def test_the_command_gets_its_words_the_labs_key_and_the_sdk(build, checkout, tm
     (tmp_path / "sdk/version").write_text("34")
     word = "it's $(not) `run`"
     script = '! touch /cache/android-sdk/x && (printf %s "$0"; cat /cache/android-sdk/* $ANDROID_USER_HOME/*) >"a b"'
-    product = build({"x": checkout / "noop.comp"}, ["sh", "-c", script, word], "a b", sdk=tmp_path / "sdk")
+    product = build(checkout, ["sh", "-c", script, word], "a b", sdk=tmp_path / "sdk")
     assert (
         product.path.read_bytes() == f"{word}34".encode() + (tmp_path / "state/debug.keystore").read_bytes()
     )
@@ -121,11 +122,11 @@ def test_a_source_that_reaches_outside_is_refused(build, tmp_path, members, mess
         build(tmp_path / "source.tar", ["true"], "*")
 
 
-def test_a_source_that_is_missing_or_no_archive_is_named(build, checkout):
+def test_a_source_that_is_missing_or_no_archive_is_named(build, checkout, tmp_path):
     with pytest.raises(InputError, match="absent: No such file"):
-        build(checkout / "absent", ["true"], "*")
+        build(tmp_path / "absent", ["true"], "*")
     with pytest.raises(InputError, match="not a whole tar file"):
-        build(checkout / "noop.comp", ["true"], "*")
+        build(tmp_path / "checkout/noop.comp", ["true"], "*")
 
 
 def test_a_lab_has_one_private_key_even_if_two_builds_come_first(tmp_path):
@@ -143,7 +144,8 @@ def test_gradle_builds_a_jar_that_the_debug_key_signs(build, tmp_path):
     (tmp_path / "app/build.gradle").write_text("plugins { id 'java' }")
     sign = "jarsigner -keystore $ANDROID_USER_HOME/debug.keystore -storepass android build/libs/*.jar androiddebugkey"
     command = ["sh", "-ec", f"gradle --offline --no-daemon jar; {sign}"]
-    product = build(tmp_path / "app", command, "build/libs/*.jar", image="runner-android", progress=print)
+    source = Path(shutil.make_archive(tmp_path / "app", "tar", tmp_path / "app"))
+    product = build(source, command, "build/libs/*.jar", image="runner-android", progress=print)
     assert (
         b"Main.class" in product.path.read_bytes() and b"META-INF/ANDROIDD.RSA" in product.path.read_bytes()
     )

@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,11 +16,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
-from docker.errors import NotFound
 from docker.types import Mount
 
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.toolchains import engine, runner_sources, sandbox
+from nxlab.toolchains import runner_sources, sandbox
 from nxlab.toolchains.images import Images, Progress
 from nxlab_agent.archives import is_confined
 
@@ -61,7 +60,7 @@ class Product:
 
 def build(
     images: Images,
-    source: Mapping[str, Path] | Path,
+    source: Path,
     image: str,
     command: Sequence[str],
     artifact_glob: str,
@@ -74,9 +73,9 @@ def build(
     cancel: threading.Event | None = None,
     limits: sandbox.Limits = LIMITS,
 ) -> Product:
-    """Puts the one file that matches `artifact_glob` in the folder `out`. The checkout is left as it is.
+    """Puts the one file that matches `artifact_glob` in the folder `out`.
 
-    `source` is a folder, a tar of one, or files by name. `sdk` is a path on the Docker engine's machine.
+    `source` is a tar of the checkout. `sdk` is a path on the Docker engine's machine.
     """
     if not command:
         raise InputError("Give the build command after `--`.")
@@ -96,7 +95,7 @@ def build(
         tempfile.TemporaryDirectory(prefix="nxlab-runner-") as scratch,
     ):
         tag = images.ensure(image, progress).tag
-        mounts = [Mount("/cache", _cache_volume(state_dir))]
+        mounts = [Mount("/cache", cache_volume(state_dir))]
         if sdk:
             mounts.append(Mount(_SDK, str(sdk), type="bind", read_only=True))
         words = ["sh", "-c", _SCRIPT, "nxlab", artifact_glob, *command]
@@ -132,14 +131,7 @@ def debug_keystore(state_dir: Path) -> Path:
     return path
 
 
-def clear_cache(images: Images, state_dir: Path) -> None:
-    """Removes the compiler and Gradle caches, and any SDK fetched beside them. The key stays."""
-    if (state_dir / "debug.keystore").exists():
-        with engine.engine_errors("removing the compiler cache"), contextlib.suppress(NotFound):
-            images.client.api.remove_volume(_cache_volume(state_dir))
-
-
-def _cache_volume(state_dir: Path) -> str:
+def cache_volume(state_dir: Path) -> str:
     """Named after the key, which is the lab's own, so that labs on one engine share nothing."""
     return f"nxlab-runner-cache-{hashlib.sha256(debug_keystore(state_dir).read_bytes()).hexdigest()[:16]}"
 

@@ -1,12 +1,10 @@
 """Copies a checkout into a build's archive, with its executable bits and the links that stay inside it."""
 
 import lzma
-import os
 import posixpath
 import stat
 import tarfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -17,15 +15,21 @@ from nxlab_agent.archives import MAX_BYTES, is_confined
 _ROOT = PurePosixPath("in/source")
 
 
-def add(source: Mapping[str, Path] | Path, archive: tarfile.TarFile) -> None:
-    """`source` is a folder, a tar of one, or files by name."""
+def add(source: Path, archive: tarfile.TarFile) -> None:
+    """`source` is a tar of the checkout."""
     writer = _Writer(archive)
     try:
-        if isinstance(source, Path) and source.is_file():
-            _add_tar(source, writer)
-        else:
-            for name, path in ({".": source.resolve()} if isinstance(source, Path) else source).items():
-                _add_path(name, path, writer)
+        with tarfile.open(source) as checkout:
+            for member in checkout:
+                if member.isdir():
+                    writer.folder(member.name)
+                elif member.issym():
+                    writer.link(member.name, member.linkname)
+                elif content := checkout.extractfile(member):
+                    size = checkout.getmember(member.linkname).size if member.islnk() else member.size
+                    writer.file(member.name, content, size, member.mode, member.mtime)
+    except (tarfile.TarError, EOFError, KeyError, zlib.error, lzma.LZMAError) as error:
+        raise InputError("The source is not a whole tar file.") from error
     except OSError as error:
         raise InputError(
             f"Cannot read the source {error.filename or ''}: {error.strerror or error}."
@@ -73,31 +77,3 @@ class _Writer:
             self.folder(str(path.parent))
         self._kinds[path] = kind
         return sandbox.owned(str(_ROOT / path), kind, mode)
-
-
-def _add_path(name: str, path: Path, writer: _Writer) -> None:
-    status = path.lstat()
-    if stat.S_ISLNK(status.st_mode):
-        writer.link(name, os.readlink(path))
-    elif stat.S_ISDIR(status.st_mode):
-        writer.folder(name)
-        for child in sorted(path.iterdir()):
-            _add_path(str(PurePosixPath(name, child.name)), child, writer)
-    elif stat.S_ISREG(status.st_mode):  # not, say, the socket of git's file monitor
-        with path.open("rb") as content:
-            writer.file(name, content, status.st_size, status.st_mode, status.st_mtime)
-
-
-def _add_tar(path: Path, writer: _Writer) -> None:
-    try:
-        with tarfile.open(path) as source:
-            for member in source:
-                if member.isdir():
-                    writer.folder(member.name)
-                elif member.issym():
-                    writer.link(member.name, member.linkname)
-                elif content := source.extractfile(member):
-                    size = source.getmember(member.linkname).size if member.islnk() else member.size
-                    writer.file(member.name, content, size, member.mode, member.mtime)
-    except (tarfile.TarError, EOFError, KeyError, zlib.error, lzma.LZMAError) as error:
-        raise InputError("The source is not a whole tar file.") from error

@@ -1,7 +1,7 @@
 """Turns a model into a ready workload, inside a pinned toolchain."""
 
 from nxlab.toolchains.export.exporter import Exported, Exporter
-from nxlab.toolchains.export.request import ExportError, ExportRequest, is_model
+from nxlab.toolchains.export.request import ExportError, ExportRequest
 from nxlab.toolchains.export.settings import ExportLimits, ToolchainSettings, image_folders
 
 __all__ = [
@@ -12,5 +12,4 @@ __all__ = [
     "Exporter",
     "ToolchainSettings",
     "image_folders",
-    "is_model",
 ]

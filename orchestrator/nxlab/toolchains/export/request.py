@@ -43,11 +43,6 @@ class ExportError(LabError):
         self.folder = folder
 
 
-def is_model(name: str) -> bool:
-    """Whether a file of this name must be exported before it can run."""
-    return PurePosixPath(name).suffix.lower() in _SUFFIXES
-
-
 def choose_toolchain(request: ExportRequest, toolchains: Mapping[str, ToolchainSettings]) -> str:
     entry, suffix = request.entry, request.suffix
     if suffix not in _SUFFIXES:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.export import ExportedTensor, ExportReport, ExportToolchain
 from nxlab.errors import Fault, InputError
 from nxlab.toolchains.export.container import Made, Tensor
@@ -31,7 +32,7 @@ def write(folder: Path, entry: str, made: Made, toolchain: ExportToolchain) -> E
         raise ExportError(Fault.WORKLOAD, "export-mismatch", message, folder) from error
     _bind(scenario, inputs, outputs)
     report = ExportReport(
-        schema_version=1,
+        schema_version=SCHEMA_VERSION,
         model=entry,
         toolchain=toolchain,
         precision=made.precision,
