@@ -67,9 +67,9 @@ class Measurement(TypedDict):
 
 class LayerMove(TypedDict):
     name: str
-    cycles_a: float | None
-    cycles_b: float | None
-    change: float
+    cycles_a: float | None  # null: the layer is new in B
+    cycles_b: float | None  # null: the layer is gone
+    change: float  # cycles in B minus cycles in A; a layer that is not there costs none
 
 
 class MetricVerdict(TypedDict):

@@ -77,13 +77,9 @@ def start_up(result: Measurement) -> str | None:
 
 def conditions(values: Conditions) -> str:
     def spelt(value: object) -> str:
-        return (
-            ("yes" if value else "no")
-            if isinstance(value, bool)
-            else f"{value:g}"
-            if isinstance(value, float)
-            else str(value)
-        )
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return f"{value:g}" if isinstance(value, float) else str(value)
 
     known = [f"{key}={spelt(value)}" for key, value in values.items() if value is not None]
     unknown = [key for key, value in values.items() if value is None]
@@ -101,11 +97,7 @@ def main_conditions(values: Conditions) -> str:
     status, battery = values["thermal_status_after"], values.get("battery_percent")
     hottest = [(part, values.get(f"{part.lower()}_after_c")) for part in ("NPU", "GPU", "CPU", "battery")]
     parts = [
-        "thermal state unknown"
-        if status is None
-        else f"thermal status {status}"
-        if status
-        else "not throttled",
+        switch("thermal_status_after", f"thermal status {status}", "not throttled", "thermal state unknown"),
         *[f"{part} {value:g} °C" for part, value in hottest if isinstance(value, int | float)][:2],
         switch("screen_on", "screen on", "screen OFF", "screen unknown"),
         switch("fixed_performance", "fixed performance", "NO fixed performance", "fixed performance unknown"),

@@ -35,9 +35,8 @@ def read_chains(database: Path, stripes: list[int], graph: spirv.Graph) -> list[
     operator_of = {
         key: found[0] for key in stripe_table if (found := _cell(stripe_table, key, "stripe_op_id"))
     }
-    for (
-        key
-    ) in stripe_table:  # some drivers list stripes under this spelling, and each is then its own operator
+    # Some drivers list stripes under this spelling, and each is then its own operator.
+    for key in stripe_table:
         for stripe in _cell(stripe_table, key, "stripe_op_indexs"):
             operator_of.setdefault(stripe, stripe)
     rows: dict[str, list[int]] = defaultdict(list)

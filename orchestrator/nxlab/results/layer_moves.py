@@ -10,21 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
-from typing_extensions import TypedDict
 
+from nxlab.documents.jobs import LayerMove
 from nxlab.documents.results import Layer
 
 _BARE_NUMBER = re.compile(r"\b\d+\b")  # a line or an index, unlike the 1 of conv1
 _FILE = re.compile(r"[^\s:\"']+\.(?:py|mlir|tosa|tflite)\b")
 # Between equally good pairings, prefer the one that keeps locations. Worth a 5 % difference in cycles.
 _RELOCATION_COST = 0.05
-
-
-class LayerMove(TypedDict):
-    name: str
-    cycles_a: float | None  # null: the layer is new in B
-    cycles_b: float | None  # null: the layer is gone
-    change: float  # cycles in B minus cycles in A; a layer that is not there costs none
 
 
 def moved(a: list[Layer], b: list[Layer], min_effect: float = 0.0) -> list[LayerMove]:
