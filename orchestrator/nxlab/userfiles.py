@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
     from pydantic_core import ErrorDetails
 
+T = TypeVar("T")
 Model = TypeVar("Model", bound="BaseModel")
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
@@ -28,6 +29,7 @@ _MARKS = (
 )
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_PROBLEMS_SHOWN = 5
+_UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _TOML_STRINGS = re.compile(
     r"#[^\n]*|'''.*?'''|'[^'\n]*'|\"\"\".*?\"\"\"|(?P<basic>\"(?:[^\"\\\n]|\\.)*\"?)", re.DOTALL
 )
@@ -42,6 +44,15 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     folded = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word[:200].strip().casefold(), folded, n=1)
     return f" Did you mean '{folded[close[0]]}'?" if close else ""
+
+
+def in_seconds(value: str | T) -> float | T:
+    """Text such as "90" or "30m" as seconds. Any other type is left for the field's own check."""
+    if not isinstance(value, str):
+        return value
+    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([smhd]?)", value.strip())):
+        raise ValueError('It should be seconds, or a time such as "30m" or "2h"')
+    return float(found[1]) * _UNIT_S[found[2]]
 
 
 def read_start(path: Path, count: int, shown_as: str | None = None) -> bytes:

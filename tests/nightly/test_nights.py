@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shlex
 
 import pytest
@@ -82,6 +83,7 @@ def test_a_heavier_model_gives_one_regression_that_a_kill_does_not_repeat(lab, p
     assert sorted(reruns) == sorted(latency["jobs"] + cycles["jobs"])
     gained = cycles["first_bad"]["cycles"] - cycles["last_good"]["cycles"]
     assert sum(move["change"] for move in cycles["layers"]) == pytest.approx(gained, rel=0.05)
+    assert json.loads(lab.run("regressions", "--json", "show", found["id"]).stdout)["id"] == found["id"]
     shown = lab.run("regressions", "show", found["id"]).stdout
     for words in (
         "commit=good",

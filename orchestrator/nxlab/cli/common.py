@@ -1,6 +1,6 @@
 """What every command needs."""
 
-import re
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ import click
 from nxlab.cli import output
 from nxlab.client import Client
 from nxlab.errors import InputError
+from nxlab.userfiles import in_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,10 +55,12 @@ class Duration(click.ParamType[float]):
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([smhd]?)", str(value).strip())
-        if not found or not float(found[1]):
+        seconds = 0.0
+        with contextlib.suppress(ValueError):
+            seconds = in_seconds(str(value))
+        if not seconds:
             self.fail(f"{value!r} is not a time above zero, such as 90, 30m or 2h.", param, ctx)
-        return float(found[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
+        return seconds
 
 
 def write_text(path: Path, content: str) -> None:

@@ -28,17 +28,12 @@ def regressions(context: click.Context, closed: bool, as_json: bool) -> None:
         output.report(connect().regressions(closed=closed), as_json, _show_list)
 
 
-def _wants_json(as_json: bool) -> bool:
-    parent = click.get_current_context().parent
-    return as_json or bool(parent and parent.params["as_json"])
-
-
 @regressions.command()
 @_id_argument
 @json_option
 def show(number: int, as_json: bool) -> None:
     """Show the evidence, the layers that moved, and the last good and first bad job."""
-    output.report(connect().regression(number), _wants_json(as_json), _show)
+    output.report(connect().regression(number), as_json, _show)
 
 
 @regressions.command()
@@ -47,7 +42,7 @@ def show(number: int, as_json: bool) -> None:
 @json_option
 def accept(number: int, reason: str, as_json: bool) -> None:
     """Close it, with the new level as the baseline."""
-    output.report(connect().accept(number, reason), _wants_json(as_json), _show_head)
+    output.report(connect().accept(number, reason), as_json, _show_head)
 
 
 @regressions.command()
@@ -56,7 +51,7 @@ def accept(number: int, reason: str, as_json: bool) -> None:
 @json_option
 def dismiss(number: int, reason: str | None, as_json: bool) -> None:
     """Close it. It is not raised again."""
-    output.report(connect().dismiss(number, reason), _wants_json(as_json), _show_head)
+    output.report(connect().dismiss(number, reason), as_json, _show_head)
 
 
 def _show_list(document: Findings) -> None:

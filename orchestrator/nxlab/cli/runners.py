@@ -9,11 +9,6 @@ from nxlab.cli.common import PATH, connect, json_option
 from nxlab.cli.runner_build import build
 from nxlab.documents.lab import Runners
 
-_layer_option = click.option(
-    "--layer", type=PATH, metavar="FILE", help="The capture layer: a .so, or Arm's release archive."
-)
-_name_option = click.option("--name", help="What --runner calls it.  [default: from its hash]")
-
 
 def _show(document: Runners) -> None:
     if not document["runners"]:
@@ -45,8 +40,10 @@ runner.add_command(build)
 
 @runner.command()
 @click.argument("apk", type=PATH)
-@_layer_option
-@_name_option
+@click.option(
+    "--layer", type=PATH, metavar="FILE", help="The capture layer: a .so, or Arm's release archive."
+)
+@click.option("--name", help="What --runner calls it.  [default: from its hash]")
 @json_option
 def add(apk: Path, layer: Path | None, name: str | None, as_json: bool) -> None:
     """Register APK. Only the lab's first runner becomes the default by itself."""

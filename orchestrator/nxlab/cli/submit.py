@@ -1,6 +1,7 @@
 """submit, compare and export."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 from nxlab.cli.common import PATH, Duration, connect, json_option, pairs, together
 from nxlab.cli.following import Keep, detach_option, keep_options, see_through
 from nxlab.client import Client
+from nxlab.client.jobs import needs_export
 from nxlab.documents.requests import MAX_VIRTUAL_DEVICES, Subject
 from nxlab.errors import InputError
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
@@ -165,13 +167,9 @@ def _subjects(client: Client, sources: list[str], given: dict[str, Any]) -> list
             raise InputError(
                 f"--{option} is given {len(values)} times. Give it at most {'twice' if sources[1:] else 'once'}."
             )
-    # A file's name may hold = too.
-    inputs = [
-        f" ={item}" if os.path.exists(item) or "=" not in item else item for item in given.pop("inputs")
-    ]
     shared = {
         "shapes": given.pop("shapes"),
-        "inputs": {key.strip(): path for key, path in pairs("--input", "[INPUT=]FILE", inputs).items()},
+        "inputs": _inputs(given.pop("inputs")),
         "replace": pairs("--replace", "UID=FILE", given.pop("replace")),
     }
     subjects = [client.subject(source, **shared) for source in sources]
@@ -179,16 +177,19 @@ def _subjects(client: Client, sources: list[str], given: dict[str, Any]) -> list
         takers = subjects
         if len(values) == 1 and option != "runner":
             # In `compare nss@main model.py --precision int8`, only the model is exported.
-            takers = [subject for subject in subjects if _is_model(subject)] or subjects
+            takers = [subject for subject in subjects if needs_export(subject)] or subjects
         for subject, value in zip(takers, values * len(takers), strict=False):
             subject[option] = value  # type: ignore[literal-required]
     return subjects
 
 
-def _is_model(subject: Subject) -> bool:
-    from nxlab.workloads.sources import kind_of
-
-    return "upload" in subject and kind_of(subject["upload"]["entry"]) == "model"
+def _inputs(given: Sequence[str]) -> dict[str, str]:
+    # A file's name may hold = too.
+    bare = {item for item in given if os.path.exists(item) or "=" not in item}
+    if len(bare) > 1:
+        raise InputError("With several --input, say which input each file is for: --input INPUT=FILE.")
+    named = pairs("--input", "[INPUT=]FILE", [item for item in given if item not in bare])
+    return {uid.strip(): path for uid, path in named.items()} | ({"": bare.pop()} if bare else {})
 
 
 def _options(given: dict[str, Any]) -> Any:

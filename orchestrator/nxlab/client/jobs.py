@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack, cast
 
 from nxlab.client.base import Connection, StrPath
-from nxlab.client.transport import route
+from nxlab.client.transport import FOLLOW_PATIENCE_S, route
 from nxlab.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,8 +18,13 @@ if TYPE_CHECKING:
     from nxlab.documents.lab import PublishedList
     from nxlab.documents.requests import Options, Subject
 
-_SUBMIT_PATIENCE_S = 5
-_FOLLOW_PATIENCE_S = 120
+PUBLISHED = re.compile(r"\w[\w.+-]*@\w[\w.+-]*")  # NAME@TAG
+
+
+def needs_export(subject: Subject) -> bool:
+    from nxlab.workloads.sources import kind_of
+
+    return "upload" in subject and kind_of(subject["upload"]["entry"]) == "model"
 
 
 class JobCalls(Connection):
@@ -41,7 +47,7 @@ class JobCalls(Connection):
 
         text = os.fspath(source)
         subject: dict[str, object] = {}
-        if not os.path.lexists(text) and re.fullmatch(r"\w[\w.+-]*@\w[\w.+-]*", text):
+        if not os.path.lexists(text) and PUBLISHED.fullmatch(text):
             subject["published"] = text
         elif not os.path.lexists(text) and re.fullmatch(r"[0-9a-f]{4,8}", text):
             subject["job"] = text
@@ -87,15 +93,8 @@ class JobCalls(Connection):
             "kind": kind,
             "subjects": [source if isinstance(source, dict) else self.subject(source) for source in sources],
             "options": {key: value for key, value in options.items() if value is not None},
-            "request_id": request_id or os.urandom(16).hex(),
         }
-        return self._post_once("/jobs", body)
-
-    def _post_once(self, path: str, body: object) -> Job:
-        return cast(
-            "Job",
-            self._transport.patiently(lambda: self._transport.call("POST", path, body), _SUBMIT_PATIENCE_S),
-        )
+        return cast("Job", self._transport.post_once("/jobs", body, request_id))
 
     def job(self, job_id: str) -> Job:
         return cast("Job", self._transport.call("GET", route("jobs", job_id)))
@@ -125,18 +124,16 @@ class JobCalls(Connection):
             if on_events:
                 on_events(page)
             if page["finished"]:
-                return self._transport.patiently(lambda: self.job(job_id), _FOLLOW_PATIENCE_S)
+                return self._transport.patiently(lambda: self.job(job_id), FOLLOW_PATIENCE_S)
             after = page["events"][-1]["id"] if page["events"] else after
-            page = self._transport.patiently(lambda at=after: self.events(job_id, at, 2), _FOLLOW_PATIENCE_S)  # type: ignore[misc]
+            page = self._transport.patiently(partial(self.events, job_id, after, 2), FOLLOW_PATIENCE_S)
 
     def cancel(self, job_id: str) -> Job:
         """A running job ends a moment later, when its devices have been restored."""
         return cast("Job", self._transport.call("POST", route("jobs", job_id, "cancel")))
 
     def rerun(self, job_id: str, *, missing: bool = False) -> Job:
-        return self._post_once(
-            route("jobs", job_id, "rerun"), {"missing": missing, "request_id": os.urandom(16).hex()}
-        )
+        return cast("Job", self._transport.post_once(route("jobs", job_id, "rerun"), {"missing": missing}))
 
     def fetch(self, job_id: str, folder: StrPath) -> list[Path]:
         """Writes result.json and the job's files."""

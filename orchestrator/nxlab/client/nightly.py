@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING, cast
 
 from nxlab.client.base import StrPath
 from nxlab.client.jobs import JobCalls
-from nxlab.client.transport import route
+from nxlab.client.transport import FOLLOW_PATIENCE_S, route
 from nxlab.errors import Fault, InputError, LabError
 
 if TYPE_CHECKING:
     from nxlab.documents.nightly import AddedSuite, Finding, Findings, History, Night, SeriesList, Suites
 
-_START_PATIENCE_S = 5
-_FOLLOW_PATIENCE_S = 120
 _POLL_S = 0.5
 
 
@@ -42,11 +40,7 @@ class NightlyCalls(JobCalls):
 
     def run_suite(self, name: str, *, request_id: str | None = None) -> Night:
         """Returns at once; see `wait_night`. The same `request_id` gives the same night."""
-        path, body = route("suites", name, "nights"), {"request_id": request_id or os.urandom(16).hex()}
-        return cast(
-            "Night",
-            self._transport.patiently(lambda: self._transport.call("POST", path, body), _START_PATIENCE_S),
-        )
+        return cast("Night", self._transport.post_once(route("suites", name, "nights"), {}, request_id))
 
     def night(self, night_id: int) -> Night:
         return cast("Night", self._transport.call("GET", route("nights", str(night_id))))
@@ -57,7 +51,7 @@ class NightlyCalls(JobCalls):
     def wait_night(self, night_id: int, on_progress: Callable[[list[str]], None] | None = None) -> Night:
         """Returns the night with its report, riding out a restart of the lab."""
         while True:
-            night = self._transport.patiently(lambda: self.night(night_id), _FOLLOW_PATIENCE_S)
+            night = self._transport.patiently(lambda: self.night(night_id), FOLLOW_PATIENCE_S)
             if night["finished_at"]:
                 return night
             if on_progress:

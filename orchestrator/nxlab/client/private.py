@@ -52,13 +52,9 @@ def start(home: Home) -> None:
 def wait_until_stopped(home: Home, timeout_s: float = 60) -> None:
     from filelock import FileLock, Timeout
 
-    deadline = time.monotonic() + timeout_s
-    while time.monotonic() < deadline:
-        try:
-            with FileLock(home.lock, timeout=0.2):
-                return
-        except Timeout:
-            continue
-    raise LabError(
-        Fault.LAB, "coordinator-stuck", f"The coordinator has not stopped. {home.log} may say why."
-    )
+    try:
+        with FileLock(home.lock, timeout=timeout_s):
+            return
+    except Timeout:
+        message = f"The coordinator has not stopped. {home.log} may say why."
+        raise LabError(Fault.LAB, "coordinator-stuck", message) from None

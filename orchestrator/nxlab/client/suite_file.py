@@ -1,33 +1,19 @@
 """A suite's TOML file. The client reads it, because the files that it names are on the client's machine."""
 
 import os
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from nxlab.client.jobs import PUBLISHED, JobCalls, needs_export
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
 from nxlab.documents.requests import YEAR_S
 from nxlab.errors import InputError
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
-from nxlab.userfiles import load_toml
-from nxlab.workloads.sources import kind_of
-
-if TYPE_CHECKING:
-    from nxlab.client.jobs import JobCalls
+from nxlab.userfiles import in_seconds, load_toml
 
 T = TypeVar("T")
-_PUBLISHED = r"\w[\w.+-]*@\w[\w.+-]*"
-_UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def _seconds(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([smhd]?)", value.strip())):
-        raise ValueError('It should be seconds, or a time such as "30m" or "2h"')
-    return float(found[1]) * _UNIT_S[found[2]]
 
 
 def _shapes(value: object) -> object:
@@ -41,13 +27,14 @@ def _shapes(value: object) -> object:
 
 
 def _reference(value: object) -> object:
-    if isinstance(value, str) and not re.fullmatch(_PUBLISHED, value):
+    if isinstance(value, str) and not PUBLISHED.fullmatch(value):
         raise ValueError("It should be a published NAME@TAG")
     return value
 
 
 Text = Annotated[str, Field(min_length=1, max_length=1000)]
 Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Seconds = Annotated[float, BeforeValidator(in_seconds)]
 Percent = Annotated[float, Field(gt=0, le=50)]
 Reference = Annotated[Text, BeforeValidator(_reference)]
 
@@ -62,9 +49,7 @@ class _Options(_Table):
     launches: int | None = Field(None, ge=1, le=MAX_LAUNCHES)
     repeat: int | None = Field(None, ge=1, le=MAX_ITERATIONS)
     warmup: int | None = Field(None, ge=0, le=MAX_ITERATIONS)
-    timeout_s: Annotated[float, BeforeValidator(_seconds)] | None = Field(
-        None, gt=0, le=MAX_TIMEOUT_S, alias="timeout"
-    )
+    timeout_s: Seconds | None = Field(None, gt=0, le=MAX_TIMEOUT_S, alias="timeout")
     capture: bool | None = None
     statistics_mode: int | None = Field(None, ge=0, le=1)
     mlia: bool | None = None
@@ -102,9 +87,7 @@ class _Suite(_Table):
     each: Literal["device", "model"] | None = None
     toolchains: Several[Text] = []
     priority: int | None = Field(None, ge=-100, le=100)
-    queue_timeout_s: Annotated[float, BeforeValidator(_seconds)] | None = Field(
-        None, gt=0, le=YEAR_S, alias="queue_timeout"
-    )
+    queue_timeout_s: Seconds | None = Field(None, gt=0, le=YEAR_S, alias="queue_timeout")
     min_effect_percent: Percent | None = None
     labels: dict[Text, str] = {}
     options: _Options = _Options()
@@ -117,7 +100,7 @@ class _Suite(_Table):
         return self
 
 
-def read(path: Path, client: "JobCalls") -> SuiteRequest:
+def read(path: Path, client: JobCalls) -> SuiteRequest:
     """Uploads the files that it names."""
     suite = load_toml(path, _Suite)
     workloads = []
@@ -130,7 +113,7 @@ def read(path: Path, client: "JobCalls") -> SuiteRequest:
     return cast(SuiteRequest, {"name": path.stem, **plain, "workloads": workloads})
 
 
-def _workload(suite: _Suite, workload: _Workload, folder: Path, client: "JobCalls") -> SuiteWorkload:
+def _workload(suite: _Suite, workload: _Workload, folder: Path, client: JobCalls) -> SuiteWorkload:
     def place(name: str) -> Path:
         return folder / os.path.expanduser(
             name if os.path.lexists(folder / name) else name.replace("\\", "/")
@@ -139,12 +122,12 @@ def _workload(suite: _Suite, workload: _Workload, folder: Path, client: "JobCall
     def places(files: dict[str, str]) -> dict[str, Path]:
         return {uid: place(name) for uid, name in files.items()}
 
-    if workload.path and re.fullmatch(_PUBLISHED, workload.path) and not place(workload.path).exists():
+    if workload.path and PUBLISHED.fullmatch(workload.path) and not place(workload.path).exists():
         raise InputError(f'There is no such file. For a published name, write published = "{workload.path}".')
     source = place(workload.path) if workload.path else str(workload.published)
     subject = client.subject(source, inputs=places(workload.inputs), replace=places(workload.replace))
     # What the whole suite says of exporting applies only to what is exported.
-    exported = "upload" in subject and kind_of(subject["upload"]["entry"]) == "model"
+    exported = needs_export(subject)
     shared = suite.options.model_dump(exclude_none=True, exclude=set() if exported else {"precision"})
     result: dict[str, Any] = {
         "name": workload.published or subject["upload"]["name"],

@@ -57,11 +57,6 @@ def _capture_root(path: Path) -> Path:
     inside = sorted(found.parent for found in path.glob("*/capture.json"))
     if len(inside) == 1:
         return inside[0]
-    cause = (
-        f"holds {len(inside)} captures"
-        if inside
-        else "has no capture.json"
-        if path.exists()
-        else "is missing"
-    )
+    lack = "has no capture.json" if path.exists() else "is missing"
+    cause = f"holds {len(inside)} captures" if inside else lack
     raise InputError(f"{path} {cause}. Give the folder that holds one capture's capture.json.")

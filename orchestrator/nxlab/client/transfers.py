@@ -1,12 +1,13 @@
 """Sends files that the lab lacks, and fetches a job's."""
 
+import functools
 import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nxlab.client.transport import Progress, Transport, route
+from nxlab.client.transport import SEND_PATIENCE_S, Progress, Transport, route
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.limits import MAX_FILE_BYTES, MAX_FILES, MIB, in_units
 from nxlab_agent.archives import is_confined
@@ -15,7 +16,6 @@ from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS, File
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Job
 
-_PATIENCE_S = 5
 _OF_A_DEVICE = (OUTPUTS, CAPTURE, DEVICE_LOG, "mlia-output.json", "launches", "a", "b")
 
 
@@ -27,14 +27,12 @@ def upload(
         raise InputError(f"That is {len(files)} files, and the limit is {MAX_FILES}. Give a smaller folder.")
     hashed = {name: _hashed(path) for name, path in files.items()}
     by_hash = {file.sha256: file for file in hashed.values()}
-    asked = {"hashes": list(by_hash)}
-    for sha256 in transport.patiently(lambda: transport.call("POST", "/blobs/missing", asked), _PATIENCE_S)[
-        "missing"
-    ]:
+    ask = functools.partial(transport.call, "POST", "/blobs/missing", {"hashes": list(by_hash)})
+    for sha256 in transport.patiently(ask, SEND_PATIENCE_S)["missing"]:
         file = by_hash[sha256]
         if progress and file.size > 10 * MIB:
             progress(f"uploading {file.path.name} ({in_units(file.size)})")
-        transport.patiently(lambda file=file: _put(transport, file), _PATIENCE_S)  # type: ignore[misc]
+        transport.patiently(functools.partial(_put, transport, file), SEND_PATIENCE_S)
     return {name: file.sha256 for name, file in hashed.items()}
 
 

@@ -1,6 +1,7 @@
 """HTTP to a lab, with every failure turned into a LabError."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +19,10 @@ from nxlab.home import Home
 
 Progress = Callable[[str], None]
 T = TypeVar("T")
+
+# How long a call rides out a restart of the lab.
+SEND_PATIENCE_S = 5
+FOLLOW_PATIENCE_S = 120
 
 _TIMEOUT = httpx.Timeout(300, connect=10)
 _PASSING = ("unreachable", "database-away", "too-many-requests")
@@ -71,6 +76,11 @@ class Transport:
         with self.open(method, path, params=params, **_json(body)) as response:
             return self._parsed(response.read())
 
+    def post_once(self, path: str, body: dict[str, Any], request_id: str | None = None) -> Any:
+        """The lab acts on a request's id only once, which makes it safe to repeat."""
+        named = {**body, "request_id": request_id or os.urandom(16).hex()}
+        return self.patiently(lambda: self.call("POST", path, named), SEND_PATIENCE_S)
+
     def call_streaming(self, path: str, body: object, progress: Progress | None) -> Any:
         with self.open("POST", path, **_json(body)) as response:
             for line in response.iter_lines():
@@ -84,11 +94,11 @@ class Transport:
         raise self._unreachable("it stopped before it had answered")
 
     @contextmanager
-    def open(self, method: str, path: str, *, check: bool = True, **more: Any) -> Iterator[httpx.Response]:
+    def open(self, method: str, path: str, **more: Any) -> Iterator[httpx.Response]:
         self._ensure_running()
         try:
             with self._http.stream(method, path, **more) as response:
-                if check and not response.is_success:
+                if not response.is_success:
                     raise self._refusal(response)
                 yield response
         except httpx.HTTPError as error:
