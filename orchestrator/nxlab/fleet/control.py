@@ -37,6 +37,7 @@ def retire(connection: sa.Connection, device: Row) -> None:
         raise InputError(
             f"{views.describe(device)}. Disconnect it first, or it would be found again.", "conflict"
         )
+    records.keep_snapshot(connection, device)
     forget(connection, device.id)
 
 

@@ -182,7 +182,7 @@ class Monitor:
             if row.reservation["snapshot"] is not None:
                 driver.restore(row.reservation["snapshot"])
             with self._database.write() as connection:
-                records.end_reservation(connection, row.id, row.reservation["id"])
+                records.end_reservation(connection, row.id, row.reservation)
         elif row.quarantine and not row.reservation and self._policy.allow_reboot:
             self._reboot_once(row, driver)
         return fence is not None

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import re
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -124,6 +125,8 @@ def probed(
             values |= {"quarantine": None, "quarantine_until": None}
         if row.attention and row.attention_until <= now:
             values |= {"attention": None, "attention_until": None}
+    if row is None or not row.identified:
+        values["reservation"] = _take_snapshot_back(connection, device)
     upsert(connection, devices, values)
     if row is None or (row.condition, row.reason) != (condition, reason):
         set_condition(connection, device, condition, reason)
@@ -168,7 +171,32 @@ def host_state(connection: sa.Connection, host: Host, problem: str | None) -> No
         )
 
 
-def end_reservation(connection: sa.Connection, device: str, reservation_id: str) -> None:
+def end_reservation(connection: sa.Connection, device: str, as_read: Mapping[str, Any]) -> None:
+    """Leaves one that has changed since it was read: it may have been given its snapshot, and its time."""
     row = views.get(connection, device)
-    if row is not None and row.reservation and row.reservation["id"] == reservation_id:
+    if row is not None and row.reservation == as_read:
         update(connection, device, reservation=None)
+
+
+def keep_snapshot(connection: sa.Connection, device: Row) -> None:
+    """What a removed device is owed outlives its row, as a matter that is open until it is found again."""
+    if device.reservation and device.reservation["snapshot"]:
+        text = (
+            f"{device.id} was removed before its reservation by {device.reservation['user']} was undone. "
+            "Connect it to this lab once more, and its settings are put back."
+        )
+        notices.post(
+            connection,
+            f"snapshot:{device.id}",
+            "device-not-restored",
+            text,
+            device=device.id,
+            reservation=device.reservation | {"expires_at": 0},
+        )
+
+
+def _take_snapshot_back(connection: sa.Connection, device: str) -> dict[str, Any] | None:
+    """As a lapsed reservation, which keeps runs off the device until the monitor has restored it."""
+    kept = notices.details_of(connection, f"snapshot:{device}")
+    notices.close(connection, f"snapshot:{device}")
+    return kept["reservation"] if kept else None

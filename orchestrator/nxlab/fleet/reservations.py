@@ -39,14 +39,12 @@ def reserve(
         snapshot = fleet.host(row.host).driver(row.serial).snapshot()
     except LabError:
         with database.write() as connection:
-            records.end_reservation(connection, row.id, str(reservation["id"]))
+            records.end_reservation(connection, row.id, reservation)
         raise
     with database.write() as connection:
-        current = views.named(connection, row.id).reservation
-        if not current or current["id"] != reservation["id"]:
-            raise LabError(
-                Fault.LAB, "reservation-lapsed", f"{row.id} stayed busy for all that time. Try again."
-            )
+        if views.named(connection, row.id).reservation != reservation:
+            message = f"The reservation lapsed or was released while {row.id} was busy. Try again."
+            raise LabError(Fault.LAB, "reservation-lapsed", message)
         held = reservation | {"snapshot": snapshot, "expires_at": time.time() + seconds}
         records.update(connection, row.id, reservation=held)
     return str(row.id)

@@ -1,6 +1,7 @@
 """The webhook's outbox. A matter is told once, until it is over."""
 
 import time
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -17,6 +18,11 @@ def post(connection: sa.Connection, key: str, event: str, text: str, **details: 
                 key=key, event=event, text=text, details=details, created_at=now, due_at=now
             )
         )
+
+
+def details_of(connection: sa.Connection, key: str) -> dict[str, Any] | None:
+    """Of a matter that is not over. gc spares those."""
+    return connection.scalar(sa.select(notices.c.details).where(notices.c.key == key))
 
 
 def close(connection: sa.Connection, key: str) -> None:
