@@ -10,12 +10,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from nxlab.errors import LabError
 from nxlab.home import Home
+from nxlab.jobs.faults import as_lab_error
 from nxlab.store import schema, tokens
 from nxlab.store.database import UNAVAILABLE, Database
 
 SETTINGS = Path("/etc/nxlab/lab.toml")
 SCRAPE_TOKEN = Path("/run/scrape/token")
 SCRAPER = "prometheus"
+PASSWORD_HINT = "\nNXLAB_DATABASE_PASSWORD in .env must be the one with which the database was first started."
 
 
 def write(path: Path, content: bytes, mode: int) -> None:
@@ -59,16 +61,13 @@ def main() -> None:
     make_ssh_key()
     try:
         database = Database(os.environ.get("NXLAB_DATABASE_URL"), home.database)
+        database.wait_for_server()
         schema.upgrade(database)
         make_scrape_token(database)
         database.close()
-    except LabError as error:
-        sys.exit(f"error: {error.message}")
-    except UNAVAILABLE as error:
-        sys.exit(
-            f"error: cannot use the database: {getattr(error, 'orig', error)}\n"
-            "NXLAB_DATABASE_PASSWORD in .env must be the one with which the database was first started."
-        )
+    except (LabError, *UNAVAILABLE) as raised:
+        error = as_lab_error(raised)
+        sys.exit(f"error: {error.message}" + (PASSWORD_HINT if error.code == "no-database" else ""))
     # Now, not at the first job, so that wireless and demo devices are back as soon as the lab is.
     subprocess.run(["adb", "start-server"], stdin=subprocess.DEVNULL, check=True, timeout=60)
     os.execvp("nxlab", ["nxlab", "serve", "--host", "0.0.0.0"])

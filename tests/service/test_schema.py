@@ -50,7 +50,12 @@ def test_an_artifact_folder_serves_one_database(database, tmp_path):
 
 def test_a_database_that_cannot_be_opened_is_named_without_its_password(tmp_path):
     (tmp_path / "lab.db").write_bytes(b"not a database" * 100)
-    for url in (None, f"postgresql://nxlab:secret@127.0.0.1:{free_port()}/lab"):
+    nowhere = f"127.0.0.1:{free_port()}/lab"
+    for url in (
+        None,
+        f"postgresql://nxlab:secret@{nowhere}",
+        f"postgresql://nxlab@{nowhere}?password=secret",
+    ):
         with pytest.raises(LabError, match="Cannot open") as refused:
             schema.upgrade(Database(url, tmp_path / "lab.db"))
         assert "secret" not in refused.value.message

@@ -19,15 +19,16 @@ from nxlab.jobs.faults import as_lab_error
 def main(arguments: list[str]) -> int:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
     logging.getLogger("nxlab").setLevel(logging.INFO)
-    logging.getLogger("paramiko").setLevel(
-        logging.CRITICAL
-    )  # it logs tracebacks for what we report ourselves
+    # It logs tracebacks for what we report ourselves.
+    logging.getLogger("paramiko").setLevel(logging.CRITICAL)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_000 if hard < 0 else min(hard, 10_000)), hard))
     with os.fdopen(os.dup(1), "w") as starter:
         os.dup2(2, 1)
         try:
             serve(Home.from_environment(), (arguments[0], int(arguments[1])) if arguments else None)
+        except KeyboardInterrupt:  # before the server took over the signals
+            return 130
         except Exception as raised:
             error = as_lab_error(raised)
             print(f"error: {error.message}", file=sys.stderr)

@@ -26,7 +26,7 @@ from nxlab.jobs.lab import Lab
 from nxlab.jobs.worker import Worker
 from nxlab.nightly import hooks
 from nxlab.settings import resolve
-from nxlab.store.database import UNAVAILABLE
+from nxlab.store.database import UNAVAILABLE, Database
 
 _log = logging.getLogger("nxlab")
 _GRACE_S = 2
@@ -61,13 +61,16 @@ class _Owner:
 
 def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host] = ()) -> None:
     """Runs until it is stopped. With no address the lab is private, and also stops when it is idle."""
-    private = address is None
+    private, url = address is None, os.environ.get("NXLAB_DATABASE_URL") or None
+    with contextlib.closing(Database(url, home.database)) as database:
+        # Before the port and the home are taken, so that callers are refused and do not hang.
+        if not private:  # whose user is waiting for an answer
+            database.wait_for_server()
     tcp = sockets.tcp_socket(*address) if address else None
     lock = sockets.claim(home, private=private)
     if lock is None and private:
         return
-    url = os.environ.get("NXLAB_DATABASE_URL") or None
-    if lock is None and not (url or "").startswith("postgres"):
+    if lock is None and not database.shared:
         raise InputError(
             f"`nxlab serve` is already running for {home.root}. Several workers need PostgreSQL."
         )

@@ -130,15 +130,14 @@ def _plain_sqlite(path: Path, mode: str) -> Iterator[sa.Connection]:
 
 def _save_tables(database: Database, artifacts: Artifacts, path: Path) -> tuple[int, set[str]]:
     """Returns the number of jobs, and the attempts' folders."""
-    where = database.url.render_as_string(hide_password=True)
     with database.read(slow=True) as source, _plain_sqlite(path, "rwc") as copy:
         if copying.revision(source) is None:
-            raise InputError(f"There is no lab in {where}. Check NXLAB_HOME and NXLAB_DATABASE_URL.")
+            raise InputError(f"There is no lab in {database.name}. Check NXLAB_HOME and NXLAB_DATABASE_URL.")
         ownership.check(artifacts, database, source)
         try:
             copying.copy_tables(source, copy)
         except CommandError as error:
-            raise InputError(f"{where} {_NEWER}") from error
+            raise InputError(f"{database.name} {_NEWER}") from error
         attempts = copy.execute(sa.select(tables.attempts.c.job_id, tables.attempts.c.id))
         folders = {f"{job}/{attempt}" for job, attempt in attempts}
         return copy.execute(sa.select(sa.func.count()).select_from(tables.jobs)).scalar_one(), folders
@@ -193,7 +192,7 @@ def _load_tables(path: Path, database: Database) -> None:
 
 def _require_empty(database: Database, connection: sa.Connection) -> None:
     if copying.revision(connection) is not None:
-        raise _occupied(f"{database.url.render_as_string(hide_password=True)} already holds a lab")
+        raise _occupied(f"{database.name} already holds a lab")
 
 
 def _occupied(what: str) -> InputError:

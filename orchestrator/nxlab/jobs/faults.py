@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from nxlab.errors import Fault, LabError
 from nxlab.store.artifacts import disk_full
-from nxlab.store.database import UNAVAILABLE
+from nxlab.store.database import UNAVAILABLE, cause
 
 _log = logging.getLogger(__name__)
 
@@ -18,12 +18,10 @@ def as_lab_error(error: Exception) -> LabError:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return disk_full(str(error.strerror))
     if isinstance(error, UNAVAILABLE):
-        cause = str(getattr(error, "orig", error)).splitlines()[0]
-        if "disk is full" in cause or "No space left" in cause:
-            return disk_full(cause)
-        return LabError(
-            Fault.LAB, "database-away", f"The lab's database is not available: {cause}. Try again."
-        )
+        why = cause(error)
+        if "disk is full" in why or "No space left" in why:
+            return disk_full(why)
+        return LabError(Fault.LAB, "database-away", f"The lab's database is not available: {why}. Try again.")
     _log.error("Unexpected failure", exc_info=error)
     message = f"nxlab itself failed ({type(error).__name__}: {error}). The coordinator's log has the details."
     return LabError(Fault.LAB, "internal", message)

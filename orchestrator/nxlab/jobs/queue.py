@@ -1,6 +1,7 @@
 """Hands work to DBOS, in the same transaction as the rows that call for it."""
 
 import functools
+import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,11 @@ ATTEMPT = "attempt_v1"
 _QUEUE = "work"
 _FAILED = ["ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _ENDED = ["SUCCESS", *_FAILED]
+
+
+def _matters(record: logging.LogRecord) -> bool:
+    """After any pause of 5 s, DBOS warns that it lost the lock for its delays and timeouts. We use neither."""
+    return not record.getMessage().startswith("Exception taking the background_jobs")
 
 
 class Work(NamedTuple):
@@ -51,6 +57,7 @@ class Queue:
         )
 
     def launch(self) -> None:
+        logging.getLogger("dbos").addFilter(_matters)
         DBOS.launch()
         DBOS.register_queue(_QUEUE, polling_interval_sec=1.0)
 

@@ -11,7 +11,7 @@ from nxlab.errors import LabError
 from nxlab.jobs import matcher, retention, revival, waiting, webhook, workflows
 from nxlab.jobs.lab import Lab
 from nxlab.jobs.membership import Membership
-from nxlab.store.database import UNAVAILABLE
+from nxlab.store.database import UNAVAILABLE, cause
 from nxlab.store.tables import devices
 
 _log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class Worker:
                     if self._membership.leading or not leader_only:
                         action()
                 except UNAVAILABLE as error:
-                    _log.warning("The database is not available: %s", getattr(error, "orig", error))
+                    _log.warning("The database is not available: %s", cause(error))
                 except LabError as error:
                     _log.warning("Background work was put off: %s", error.message)
                 except Exception:

@@ -9,7 +9,7 @@ from dbos import DBOS
 from nxlab.jobs import execution, preparation, settlement
 from nxlab.jobs.lab import Lab
 from nxlab.jobs.queue import ATTEMPT, PREPARE, Work
-from nxlab.store.database import UNAVAILABLE
+from nxlab.store.database import UNAVAILABLE, cause
 
 _log = logging.getLogger(__name__)
 _DATABASE_RETRY_S = 1
@@ -23,9 +23,7 @@ def register(lab: Lab) -> None:
                 try:
                     return action(lab, argument)
                 except UNAVAILABLE as error:
-                    _log.warning(
-                        "%s of %s waits for the database: %s", name, argument, getattr(error, "orig", error)
-                    )
+                    _log.warning("%s of %s waits for the database: %s", name, argument, cause(error))
                     time.sleep(_DATABASE_RETRY_S)
 
         return run

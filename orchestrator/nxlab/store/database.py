@@ -1,8 +1,10 @@
 """The database: SQLite in WAL mode, or PostgreSQL. Writers take turns on both, so both behave alike."""
 
 import functools
+import logging
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +13,13 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from nxlab.errors import InputError
+from nxlab.errors import Fault, InputError, LabError
 
+_log = logging.getLogger(__name__)
 _WRITER_LOCK = 0x6E786C6162
 _WAIT_S = 60
+_SERVER_START_S = 300
+_PING_GAP_S = 0.5
 # A worker frozen inside a transaction would otherwise block all the others.
 _IDLE_TRANSACTION_MS = 15_000
 # A server that has lost power closes no connection.
@@ -27,6 +32,11 @@ _LIVENESS = {
 
 # The database is away or full; the same call may work later.
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
+
+
+def cause(error: Exception) -> str:
+    """The driver's own words, without the statement and its values."""
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
 class Database:
@@ -50,6 +60,38 @@ class Database:
             # One writing connection: queueing for it is far quicker than SQLite's sleep and retry.
             self.engine = _sqlite(self.url, connections=1)
             self._readers = _sqlite(self.url, connections=8)
+
+    @property
+    def name(self) -> str:
+        """For messages, so without a password."""
+        return self.url.difference_update_query(("password", "sslpassword")).render_as_string()
+
+    def wait_for_server(self, patience_s: float = _SERVER_START_S) -> None:
+        """Returns once PostgreSQL takes connections, even if it would refuse ours: waiting cures no password."""
+        if not self.shared or self._server_is_ready():
+            return
+        _log.warning(
+            "The database %s is down or still starting. Waiting up to %g s for it.", self.name, patience_s
+        )
+        deadline = time.monotonic() + patience_s
+        while not self._server_is_ready():
+            if time.monotonic() >= deadline:
+                message = f"{self.name} did not answer in {patience_s:g} s. Start it, or correct NXLAB_DATABASE_URL."
+                raise LabError(Fault.LAB, "no-database", message)
+            time.sleep(_PING_GAP_S)
+
+    def _server_is_ready(self) -> bool:
+        """As `pg_isready` asks."""
+        from psycopg import conninfo, pq  # slow to import, and SQLite has no use for it
+
+        _, given = self.engine.dialect.create_connect_args(self.url)
+        address = {
+            key: given[key]
+            for key in ("host", "hostaddr", "port", "user", "dbname", "service")
+            if key in given
+        }
+        target = conninfo.make_conninfo(**address, connect_timeout=_LIVENESS["connect_timeout"])
+        return pq.PGconn.ping(target.encode()) not in (pq.Ping.REJECT, pq.Ping.NO_RESPONSE)
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:

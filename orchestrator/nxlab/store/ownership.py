@@ -18,7 +18,7 @@ def claim(artifacts: Artifacts, database: Database) -> None:
 def check(artifacts: Artifacts, database: Database, connection: sa.Connection) -> str:
     """Returns the lab's epoch."""
     epoch: str = connection.execute(sa.select(tables.lab.c.epoch)).scalar_one()
-    owner, where = _owner(artifacts), database.url.render_as_string(hide_password=True)
+    owner, where = _owner(artifacts), database.name
     if owner not in ("", epoch):
         raise InputError(
             f"{artifacts.root} holds the files of a lab whose database is not {where}. Set NXLAB_DATABASE_URL as "

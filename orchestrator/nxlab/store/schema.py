@@ -10,7 +10,7 @@ from alembic.util import CommandError
 
 from nxlab.errors import Fault, LabError
 from nxlab.store import tables
-from nxlab.store.database import UNAVAILABLE, Database
+from nxlab.store.database import UNAVAILABLE, Database, cause
 from nxlab_agent.contract import Fence
 
 _NEXT_FENCE = (
@@ -25,18 +25,23 @@ def alembic_config(connection: sa.Connection) -> Config:
 
 
 def upgrade(database: Database) -> None:
-    where = database.url.render_as_string(hide_password=True)
     try:
         with database.write() as connection:
             command.upgrade(alembic_config(connection), "head")
             if connection.scalar(sa.select(tables.lab.c.epoch)) is None:
                 connection.execute(tables.lab.insert().values(epoch=new_epoch(), fence=0))
     except CommandError as error:
-        message = f"{where} was written by a newer nxlab ({error}). Upgrade nxlab; the lab is unchanged."
+        message = (
+            f"{database.name} was written by a newer nxlab ({error}). Upgrade nxlab; the lab is unchanged."
+        )
         raise LabError(Fault.LAB, "newer-database", message) from error
     except (*UNAVAILABLE, sa.exc.DatabaseError) as error:
-        cause = str(getattr(error, "orig", error)).splitlines()[0]
-        message = f"Cannot open {where}: {cause}. Check that the database is running, or restore a backup."
+        cure = (
+            "Check that it is running, and NXLAB_DATABASE_URL."
+            if database.shared
+            else "Restore a backup if it is damaged."
+        )
+        message = f"Cannot open {database.name}: {cause(error)}. {cure}"
         raise LabError(Fault.LAB, "no-database", message) from error
 
 
