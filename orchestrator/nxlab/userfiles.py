@@ -250,9 +250,7 @@ def _describe(problem: "ErrorDetails", model: "type[BaseModel]") -> str:
     where = problem["loc"]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in where).lstrip(".")
     if problem["type"] == "extra_forbidden":
-        known = sorted(_keys_at(model, where[:-1]))
-        advice = did_you_mean(str(where[-1]), known) or (f" Known: {', '.join(known)}." if known else "")
-        return f"Unknown key '{key}'.{advice}"
+        return f"Unknown key '{key}'.{_key_advice(model, where[:-1], str(where[-1]))}"
     if problem["type"] == "missing":
         return f"The key '{key}' is missing."
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".")
@@ -260,11 +258,28 @@ def _describe(problem: "ErrorDetails", model: "type[BaseModel]") -> str:
     cause += "" if cause.endswith("?") else "."
     if problem["type"] in ("literal_error", "enum"):
         cause += did_you_mean(str(problem["input"]), re.findall(r"'([^']*)'", problem["msg"]))
+    if problem["type"] in ("int_type", "float_type", "bool_type") and re.fullmatch(
+        r"-?\d+(\.\d+)?|true|false", problem["input"] if isinstance(problem["input"], str) else ""
+    ):
+        cause += " Remove the quotes."
     if not key:
         return cause
     if isinstance(problem["input"], dict):
         return f"In '{key}': {cause}"
     return f"'{key}' is {repr(problem['input'])[:80]}: {cause}"
+
+
+def _key_advice(model: "type[BaseModel]", table: Sequence[str | int], key: str) -> str:
+    known, top = sorted(_keys_at(model, table)), _keys_at(model, ())
+    # In TOML, a line added at the end of the file belongs to the last table.
+    if table and key in top:
+        return " If it is meant for the whole file, move it above the first [table]."
+    plain_tables = [name for name in top if not _keys_at(model, [name, 0])]  # not lists or mappings of them
+    if not table and (
+        homes := sorted(f"[{name}]" for name in plain_tables if key in _keys_at(model, [name]))
+    ):
+        return f" It belongs under {' or '.join(homes)}."
+    return did_you_mean(key, known) or (f" Known: {', '.join(known)}." if known else "")
 
 
 def _keys_at(annotation: Any, where: Sequence[str | int]) -> set[str]:

@@ -54,6 +54,9 @@ def test_a_workload_saved_on_windows_is_the_same_workload(sharpen, ready, encodi
     clean = hashes(ready(sharpen))
     set_fields(sharpen, "to_luma", src=r".\Shaders\To_Luma.COMP", include_dirs=["SHADERS\\include\\"])
     set_fields(sharpen, "luma", dims=[1.0, 64.0, 64.0, 1.0])
+    edit_scenario(
+        sharpen, lambda top, _: top["commands"][0]["dispatch_compute"]["bindings"][0].update(set=0.0)
+    )
     for path in [*sharpen.glob("*.json"), *sharpen.glob("*.toml"), *sharpen.glob("shaders/**/*.*")]:
         path.write_text(path.read_text(), encoding, newline="\r\n")
     for name in ("scenario.json", "workload.toml", "expected/detail.npy", "expected"):
@@ -343,7 +346,7 @@ def test_a_name_is_the_same_whichever_way_its_accents_are_stored(graph, ready):
 def test_settings_are_read(graph, ready):
     (graph / "workload.toml").write_text(
         'name = "n"\ncapture = "5-9"\n[tolerance]\nmax_error = 1\n[tolerance."Output.npy"]\nmin_psnr_db = 40\n'
-        "[defaults]\nwarmup = 0\nstatistics_mode = 0\ntimeout = 9\n"
+        "[defaults]\nwarmup = 0\nstatistics_mode = 0\ntimeout = '2m'\n"
     )
     info = ready(graph).info
     assert (info.name, info.capture, info.tolerance.max_error) == ("n", (5, 9), 1)
@@ -352,7 +355,7 @@ def test_settings_are_read(graph, ready):
         "launches": None,
         "repeat": None,
         "warmup": 0,
-        "timeout": 9,
+        "timeout": 120,
         "statistics_mode": 0,
     }
 
@@ -372,6 +375,10 @@ def test_settings_are_read(graph, ready):
         ("capture = '9-5'", "rising range"),
         ("[defaults]\nlaunches = 1000000", "less than or equal to 1000"),
         ("[defaults]\nrepeat = true", "valid integer"),
+        ("[defaults]\nrepeat = '5'", "Remove the quotes"),
+        ("[defaults]\ntimeout = '25h'", "less than or equal to 86400"),
+        ("max_error = 3", "It belongs under [tolerance]."),
+        ("[tolerance]\nmax_error = 1\ncapture = 3", "move it above the first [table]"),
     ],
 )
 def test_wrong_settings_are_refused(graph, refusal, text, said):

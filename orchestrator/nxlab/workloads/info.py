@@ -6,11 +6,11 @@ import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.userfiles import load_toml
+from nxlab.userfiles import in_seconds, load_toml
 from nxlab.workloads.folders import CONTROL_CHARACTER
 
 BUFFER = "buffer"  # the format of an output that is plain bytes
@@ -32,7 +32,7 @@ class Defaults(_Table):
     launches: Annotated[int, Field(ge=1, le=limits.MAX_LAUNCHES)] | None = None
     repeat: Annotated[int, Field(ge=1, le=limits.MAX_ITERATIONS)] | None = None
     warmup: Annotated[int, Field(ge=0, lt=limits.MAX_ITERATIONS)] | None = None
-    timeout: Annotated[float, Field(gt=0, le=limits.MAX_TIMEOUT_S)] | None = None
+    timeout: Annotated[float, Field(gt=0, le=limits.MAX_TIMEOUT_S), BeforeValidator(in_seconds)] | None = None
     statistics_mode: Literal[0, 1] | None = None
 
 

@@ -194,6 +194,7 @@ class Scenario:
             raise InputError(f"{command.where}: 'bindings' should be a list of objects.")
         for binding in bindings:
             self._check_keys(binding, _BINDING, f"{command.where}, in a binding")
+            binding.update(set=_whole(binding["set"]), id=_whole(binding["id"]))
             if not all(type(binding[key]) is int and binding[key] >= 0 for key in ("set", "id")):
                 raise InputError(f"{command.where}: a binding's 'set' and 'id' should be whole numbers.")
         for table in (command.fields, *bindings):
@@ -219,8 +220,8 @@ def _check_values(resource: Entry) -> None:
             advice = did_you_mean(str(fields[key]), choices) or f" It may be {', '.join(choices)}."
             raise InputError(f"{where}: '{key}' is {repr(fields[key])[:80]}.{advice}")
     dims = fields.get("dims", [])
-    if isinstance(dims, list):  # scripts write 64.0 for 64, and the runner takes it
-        dims[:] = [int(dim) if isinstance(dim, float) and dim.is_integer() else dim for dim in dims]
+    if isinstance(dims, list):
+        dims[:] = map(_whole, dims)
     unknown = ("?", -1) if resource.kind == "tensor" else ()
     if (
         not isinstance(dims, list)
@@ -233,5 +234,12 @@ def _check_values(resource: Entry) -> None:
         )
     if resource.kind == "image" and len(dims) != 4:
         raise InputError(f"{where}: an image's 'dims' should be [1, width, height, 1].")
-    if resource.kind == "buffer" and not (type(fields["size"]) is int and fields["size"] > 0):
-        raise InputError(f"{where}: 'size' should be a positive whole number of bytes, without quotes.")
+    if resource.kind == "buffer":
+        fields["size"] = _whole(fields["size"])
+        if not (type(fields["size"]) is int and fields["size"] > 0):
+            raise InputError(f"{where}: 'size' should be a positive whole number of bytes, without quotes.")
+
+
+def _whole(value: object) -> object:
+    """Scripts write 64.0 for 64."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
