@@ -141,6 +141,10 @@ def test_colour_only_on_a_terminal_and_never_with_no_color(lab):
     assert "\x1b" not in lab.run("hosts").stdout
 
 
+def test_a_name_that_the_pipes_code_page_lacks_is_no_crash(lab, tmp_path):
+    assert "? ?" in lab.run("init", tmp_path / "模 型", PYTHONIOENCODING="cp1252").stdout
+
+
 def test_init_overwrites_nothing(lab, tmp_path):
     written = lab.json("init", tmp_path)["files"]
     assert {"model.py", "suite.toml", "scenario.json"} <= {os.path.basename(path) for path in written}

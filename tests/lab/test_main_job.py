@@ -75,7 +75,7 @@ def test_a_bare_vgf_from_the_newer_converter_runs_unchecked(lab, data):
         "submit", data / "tiny-outputs" / "model-converter-0.11.vgf", "--virtual", 1, *SHORT
     ).stdout
     for words in (
-        "output unchecked",
+        "output unchecked: there is no expected/output_0.npy",
         "emulated",
         "synthetic",
         "equal to MLIA's",

@@ -71,13 +71,17 @@ def see_through(client: Client, job: Job, keep: Keep) -> int:
         )
         try:
             job = client.wait(client.cancel(job["id"])["id"])
-            ended = "was cancelled" if job["state"] == "cancelled" else f"had already ended: {job['state']}"
-            output.note(f"Job {job['id']} {ended}.")
+            output.note(after_cancel(job))
         except KeyboardInterrupt:
             output.note(f"\nJob {job['id']} may still be ending. See `nxlab status {job['id']}`.")
         if keep.as_json:
             output.print_json(job)
         return _INTERRUPTED
+
+
+def after_cancel(job: Job) -> str:
+    ended = "was cancelled" if job["state"] == "cancelled" else f"had already ended: {job['state']}"
+    return f"Job {job['id']} {ended}."
 
 
 def watch(client: Client, job_id: str) -> Job:

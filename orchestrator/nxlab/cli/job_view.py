@@ -86,14 +86,10 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
 def _outputs(label: str, result: Measurement) -> Iterator[tuple[str, Cell]]:
     passed, state = result["outputs"]["passed"], wording.output_state(result)
     if passed is None:
-        yield label, (f"output {state}: put the right values in the workload's expected/ folder", "yellow")
+        yield label, (f"{state}: put the right values in the workload's expected/ folder", "yellow")
     else:
         yield label, (state, "green" if passed else "bold red")
-    yield from (
-        ("", wording.output_check(check))
-        for check in result["outputs"]["checks"]
-        if check["passed"] is not None
-    )
+    yield from (("", wording.output_check(check)) for check in result["outputs"]["checks"])
 
 
 def layers(cycles: Cycles) -> None:

@@ -1,4 +1,4 @@
-"""jobs, status, logs, fetch, cancel and rerun."""
+"""jobs, status, logs, fetch, cancel, rerun and report."""
 
 from datetime import datetime
 from pathlib import Path
@@ -97,8 +97,7 @@ def cancel(job: str, as_json: bool) -> None:
     """Stop JOB, and wait until its devices have been restored."""
     client = connect()
     ended = client.wait(client.cancel(job)["id"])
-    what = "was cancelled" if ended["state"] == "cancelled" else f"had already ended: {ended['state']}"
-    output.report(ended, as_json, lambda _: output.line(f"Job {ended['id']} {what}."))
+    output.report(ended, as_json, lambda job: output.line(following.after_cancel(job)))
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """The `nxlab` command. It imports a command's file only when that command is run, so `--help` is instant."""
 
 import importlib
+import io
 import os
 import sys
 
@@ -88,6 +89,8 @@ def nxlab() -> None:
 def main() -> None:
     # httpx would otherwise import a command line of its own, which takes as long as all the rest of it.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a pipe's code page may lack a name's letters
     try:
         code = nxlab.main(prog_name="nxlab", standalone_mode=False)
     except (click.Abort, KeyboardInterrupt):

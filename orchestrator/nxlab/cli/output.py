@@ -36,8 +36,6 @@ def console(*, stderr: bool = False) -> Console:
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
-    if hasattr(stream, "reconfigure"):
-        stream.reconfigure(errors="replace")
     width = None if stream.isatty() else _UNWRAPPED  # piped, a row stays one line
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
