@@ -46,9 +46,9 @@ def test_a_wrong_password_is_not_waited_for(lab, postgres):
 def test_a_paused_worker_does_not_warn_of_a_lock_that_it_has_no_use_for(lab):
     def holders_of_the_lock():
         """DBOS holds it in a transaction that it keeps open, and renews with this statement."""
-        query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SET LOCAL idle%5000%'"
+        query = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query LIKE %s"
         with psycopg.connect(lab.environment["NXLAB_DATABASE_URL"]) as connection:
-            return connection.execute(query).fetchall()
+            return connection.execute(query, ["SET LOCAL idle%5000%"]).fetchall()
 
     lab.serve()
     wait_until(holders_of_the_lock)

@@ -17,6 +17,7 @@ from nxlab.scheduling.selectors import Target
 from nxlab.store.tables import Row, attempts, events, jobs, published, runs
 
 _EVENTS_AT_ONCE = 2000
+_SUMMARY = [column for column in jobs.c if column.name != "sides"]
 
 
 def summary(job: Row) -> JobSummary:
@@ -35,6 +36,15 @@ def summary(job: Row) -> JobSummary:
     }
 
 
+def count(connection: sa.Connection, state: str) -> int:
+    return connection.execute(sa.select(sa.func.count()).where(jobs.c.state == state)).scalar_one()
+
+
+def last_finished(connection: sa.Connection, limit: int) -> list[JobSummary]:
+    ended = sa.select(*_SUMMARY).where(jobs.c.finished_at.is_not(None)).order_by(jobs.c.finished_at.desc())
+    return [summary(job) for job in connection.execute(ended.limit(limit))]
+
+
 def recent(
     connection: sa.Connection,
     limit: int,
@@ -46,13 +56,8 @@ def recent(
     filters = [
         jobs.c[key] == value for key, value in {"state": state, "user": user, "name": name}.items() if value
     ]
-    columns = [column for column in jobs.c if column.name != "sides"]
-    return [
-        summary(job)
-        for job in connection.execute(
-            sa.select(*columns).where(*filters).order_by(jobs.c.seq.desc()).limit(limit)
-        )
-    ]
+    newest = sa.select(*_SUMMARY).where(*filters).order_by(jobs.c.seq.desc())
+    return [summary(job) for job in connection.execute(newest.limit(limit))]
 
 
 def document(connection: sa.Connection, job: Row) -> Job:

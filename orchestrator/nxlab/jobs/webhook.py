@@ -15,7 +15,7 @@ from nxlab.store.tables import Row, notices
 
 _log = logging.getLogger(__name__)
 _TIMEOUT_S = 10
-_MAX_TRIES = 16  # with doubling waits, about a day and a half
+_MAX_TRIES = 17  # with doubling waits, about a day and a half
 
 
 def deliver(lab: Lab) -> None:
@@ -54,8 +54,7 @@ def _send(webhook: WebhookSettings | None, notice: Row) -> bool:
     try:
         httpx.post(webhook.url, json=body, timeout=_TIMEOUT_S).raise_for_status()
     except httpx.HTTPError as error:
-        _log.warning(
-            "The webhook did not take notice %s (%s)", notice.id, type(error).__name__
-        )  # its URL is a secret
+        # Only the type, as the text holds the URL, which is a secret.
+        _log.warning("The webhook did not take notice %s (%s)", notice.id, type(error).__name__)
         return False
     return True

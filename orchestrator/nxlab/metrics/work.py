@@ -11,9 +11,10 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
 from nxlab.documents.jobs import UNFINISHED, JobState
+from nxlab.jobs import views
 from nxlab.metrics.families import Labels, Samples, counter, gauge
 from nxlab.store import counters
-from nxlab.store.tables import jobs, runs
+from nxlab.store.tables import runs
 
 _STAGES = ("export", "queue", "device", "analysis")
 _ENDINGS = [{"state": state} for state in get_args(JobState) if state not in UNFINISHED]
@@ -28,13 +29,12 @@ def collect(connection: sa.Connection) -> Iterator[Metric]:
     yield gauge(
         "nxlab_jobs",
         "Jobs that are queued or running.",
-        (({"state": state}, _count(connection, jobs.c.state == state)) for state in UNFINISHED),
+        (({"state": state}, views.count(connection, state)) for state in UNFINISHED),
     )
     yield counter("nxlab_jobs_finished_total", "Jobs that ended.", _totals(connection, "jobs", _ENDINGS))
     waiting = runs.c.state == "queued"
-    yield gauge(
-        "nxlab_queue_runs", "Runs that are waiting for a device.", [({}, _count(connection, waiting))]
-    )
+    depth = connection.scalar(sa.select(sa.func.count()).where(waiting))
+    yield gauge("nxlab_queue_runs", "Runs that are waiting for a device.", [({}, depth)])
     first_at = connection.scalar(sa.select(sa.func.min(runs.c.queued_at)).where(waiting))
     yield gauge(
         "nxlab_queue_longest_wait_seconds",
@@ -47,10 +47,6 @@ def collect(connection: sa.Connection) -> Iterator[Metric]:
         _totals(connection, "attempts", _OUTCOMES),
     )
     yield _stages(connection)
-
-
-def _count(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> int:
-    return connection.execute(sa.select(sa.func.count()).where(condition)).scalar_one()
 
 
 def _totals(connection: sa.Connection, name: str, known: Sequence[Labels]) -> Samples:

@@ -41,16 +41,16 @@ def _render(template: str, root: str | None, **values: Any) -> str:
 
 
 def overview(connection: sa.Connection) -> str:
-    queued = jobs.recent(connection, _ROWS + 1, state="queued")
-    active = [*jobs.recent(connection, _ROWS, state="running"), *reversed(queued[:_ROWS])]
+    queued = jobs.recent(connection, _ROWS, state="queued")
+    active = [*jobs.recent(connection, _ROWS, state="running"), *reversed(queued)]
     return _render(
         "overview.html",
         "./",
         devices=[fleet.document(row) for row in fleet.everything(connection)],
         hosts=fleet.host_documents(connection),
         active=[_job(connection, job["id"]) for job in active],
-        more_queued=len(queued) > _ROWS,
-        finished=[job for job in jobs.recent(connection, _ROWS) if job["state"] not in UNFINISHED],
+        counts={state: jobs.count(connection, state) for state in UNFINISHED},
+        finished=jobs.last_finished(connection, _ROWS),
         regressions=[one for one in nightly.regressions(connection) if one["direction"] == "regressed"],
     )
 
