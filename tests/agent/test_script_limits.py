@@ -12,7 +12,7 @@ from nxlab_agent.contract import Batch, Fence, Runner
 PARTS = sorted(path.stem for path in (Path(script.__file__).parent / "sh").glob("*.sh"))
 # What a rule forbids, the pattern that finds it, and an offence that proves the pattern.
 RULES = {
-    "hard links": (r"\bln (?!-s )|\blink |\bcp -\w*l", "ln a b"),
+    "hard links": (r"\bln (?!-sf? )|\blink |\bcp -\w*l", "ln a b"),
     "FIFOs": (r"\bmk(fifo|nod)\b", "mkfifo p"),
     "here-documents and ${ ...;}, which need a temporary file": (r"<<|\$\{ ", "cat <<EOF"),
     "nohup, whose default file the app cannot append to": (r"\bnohup\b", "nohup x &"),

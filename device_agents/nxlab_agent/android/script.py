@@ -114,9 +114,10 @@ def make_plan(batch: Batch) -> Plan:
         max_redos=policy.max_redos,
         nonce=secrets.token_hex(4),
     )
-    steps = " &&\n".join([_call("stage", *(folders or ["out"]), "--", *links), *launches])
+    text += f"stage_files() {{\n{_call('stage', *(folders or ['out']), '--', *links)}\n}}\n"
+    text += "launches() {\n" + " &&\n".join(launches or [":"]) + "\n}"
     parts = {name: file for name, file in (("apk", runner.apk), ("layer", runner.layer)) if file}
-    return Plan(f"{text}steps() {{\n{steps}\n}}".encode(), blobs | parts)
+    return Plan(text.encode(), blobs | parts)
 
 
 def _head(fence: Fence | None, batch: Batch | None) -> str:

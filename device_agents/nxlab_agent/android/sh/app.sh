@@ -5,6 +5,15 @@ umask 077
 BASE=$PWD/files/nxlab
 CACHE=$BASE/cache
 LAYER=$PWD/libVkLayerNeuralStatistics.so
+AT_ONCE=8
+
+# Waits for all that is listed in $started, and fails if any of it did.
+await() {
+  local each failed=
+  for each in "${started[@]}"; do wait $each || failed=1; done
+  unset started
+  [[ ! $failed ]]
+}
 
 # EPOCH NUMBER
 fence() {
@@ -25,9 +34,10 @@ survey() {
   for name; do
     if [[ -f $name ]]; then present+=" $name"; else missing+=" $name"; fi
   done
-  [[ ! $present ]] || touch -c $present || return
+  [[ ! $present ]] || { touch -c $present & started+=($!); }
   [[ ! -f $LAYER ]] || present+=" $LAYER"
   [[ ! $present ]] || sums=$(sha256sum $present) || return
+  await || return
   set -- $sums
   while (($#)); do
     if [[ $2 == "$LAYER" ]]; then
@@ -89,9 +99,12 @@ stage() {
   mkdir -p "${folders[@]}" || return
   while (($#)); do
     # A copy, so that the scenario's folder is this one whether or not the runner resolves links.
-    if [[ $2 == in/+([0-9])/scenario.json ]]; then cp $CACHE/$1 "$run/$2"; else ln -s $CACHE/$1 "$run/$2"; fi || return
+    if [[ $2 == in/+([0-9])/scenario.json ]]; then cp $CACHE/$1 "$run/$2" & else ln -sf $CACHE/$1 "$run/$2" & fi
+    started+=($!)
     shift 2
+    ((${#started[@]} < AT_ONCE)) || await || return
   done
+  await
 }
 
 # RUN LAUNCH: empties a launch's folder for a redo.
@@ -114,6 +127,7 @@ is_repeat() {
 settle() {
   local run=$BASE/runs/$1 cap_kib=$2 each names= unwanted= sums
   shift 2
+  [[ ! $cap_kib ]] || { trim $cap_kib & started+=($!); }
   if (($#)); then
     for each; do names+=" ./${each%:*}"; done
     cd $run/out && sums=$(find $names -type f -exec sha256sum {} +) || return
@@ -123,7 +137,7 @@ settle() {
     [[ ! $unwanted ]] || rm -rf $unwanted || return
     print -r -- "$sums" >>SHA256SUMS || return
   fi
-  [[ ! $cap_kib ]] || trim $cap_kib
+  await
 }
 
 # KEY: prints nothing if no launch was reached.

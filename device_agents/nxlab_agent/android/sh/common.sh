@@ -32,6 +32,21 @@ problem() {
   return 1
 }
 
+# Starts a step, given as shell text, beside the script. It can set no variable, and must be safe to do twice.
+beside() {
+  { unset helpers; eval "$1"; } &
+  helpers+=("$! $1")
+}
+
+# Waits for those steps. One that failed is done again here, where it can report its problem.
+join() {
+  local each again failed=
+  for each in "${helpers[@]}"; do wait ${each%% *} || again+=("${each#* }"); done
+  unset helpers
+  for each in "${again[@]}"; do eval "$each" || failed=1; done
+  [[ ! $failed ]]
+}
+
 # Free space goes with every error, since a full disk shows up as all sorts of other faults.
 fail() {
   problem "$@"

@@ -1,13 +1,18 @@
 # Reads and changes nothing. The argument is the boot id for which the host already knows the GPU.
 
 probe() {
-  local each
+  local each properties battery thermal
   say boot "$boot"
-  ask getprop; say properties "$out"
-  ask df -k /data/local/tmp; say df "$out"
-  ask dumpsys battery; say battery "$out"
-  ask dumpsys thermalservice; say thermal "$out"
-  ask cmd package path $PKG; say package "$out"
+  # Only short records may be written side by side: a long one could be split.
+  beside 'ask df -k /data/local/tmp; say df "$out"'
+  beside 'ask cmd package path $PKG; say package "$out"'
+  ask getprop; properties=$out
+  ask dumpsys battery; battery=$out
+  ask dumpsys thermalservice; thermal=$out
+  join
+  say properties "$properties"
+  say battery "$battery"
+  say thermal "$thermal"
   if [[ $1 != "$boot" ]]; then
     ask timeout 10 cmd gpu vkjson; say vkjson "$out"
   fi

@@ -151,10 +151,15 @@ follow_worker() {
 send_results() {
   ! is_above_fence $key || fail stale-fence
   [[ -s $dir/done ]] || give_up interrupted "$(cat $dir/errors 2>/dev/null)"
+  run-as $PKG sh -c "$APP" sh collect $key </dev/null 2>/dev/null | send_report
+}
+
+# The archive follows it.
+send_report() {
   say report "$(<$dir/report)"
   say sha256 "$(sha256sum <$dir/report)"
   say files
-  run-as $PKG sh -c "$APP" sh collect $key </dev/null 2>/dev/null | cat
+  cat
 }
 
 # PLAN_BYTES RESUMING

@@ -20,15 +20,19 @@ load() {
   return 0
 }
 
-# NAMESPACE NAME VALUE: changes a loaded setting if it differs.
+# NAMESPACE NAME VALUE: starts to change a loaded setting if it differs. `join` waits for it.
 put() {
   eval "[[ \$now_$2 == \"\$3\" ]]" && return
+  eval "now_$2=\$3"
+  beside "write_setting $1 $2 \"\$now_$2\""
+}
+
+write_setting() {
   if [[ $3 ]]; then
     ask cmd settings put $1 $2 "${3#=}"
   else
     ask cmd settings delete $1 $2
-  fi || problem settings "$out" || return
-  eval "now_$2=\$3"
+  fi || problem settings "$out"
 }
 
 # NAME TEXT: sets a property and reads it back. A property cannot be deleted, only emptied.
@@ -69,7 +73,7 @@ replay() {
     power) [[ ! $same_boot ]] || release_performance "$record" ;;
     esac || refused=1
   done
-  [[ ! $refused ]] && load_for "$record" || return
+  join && [[ ! $refused ]] && load_for "$record" || return
   for line in "${lines[@]}"; do
     [[ $line == @(global|system)\ * ]] || continue
     line=${line#* }

@@ -1,4 +1,5 @@
-# The detached half of a batch. The host's plan defines steps(), and sets cooling_s, max_redos and nonce.
+# The detached half of a batch. The host's plan defines stage_files() and launches(), and sets cooling_s,
+# max_redos and nonce. $stopped means that the runner was stopped, and that nothing has changed since.
 
 START_S=30
 MAX_LOG_LINES=2000
@@ -49,14 +50,18 @@ read_screen() {
   done
 }
 
-hold_conditions() {
+record_battery() {
   ask dumpsys battery
-  record battery-before "$out"
+  record battery-$1 "$out"
+}
+
+hold_conditions() {
+  record_battery before
   [[ $out == *' powered: true'* ]] && plugged=1
   load global $GLOBALS && { [[ $plugged ]] || load system screen_off_timeout; } && write_undo || return
   # One bit each for mains, USB, wireless and a dock.
-  put global stay_on_while_plugged_in =15 || return
-  [[ $plugged ]] || put system screen_off_timeout =86400000 || return
+  put global stay_on_while_plugged_in =15
+  [[ $plugged ]] || put system screen_off_timeout =86400000
   [[ ! $owner_layers ]] || put_property $LAYERS_PROPERTY '' || return
   read_screen
   if [[ $screen != Awake ]]; then
@@ -73,7 +78,9 @@ hold_conditions() {
 
 layer_off() {
   [[ $now_enable_gpu_debug_layers == ?(=0) ]] && return
-  put global enable_gpu_debug_layers =0 && load global $GLOBALS || return
+  put global enable_gpu_debug_layers =0
+  join && load global $GLOBALS || return
+  stopped=
   [[ $now_enable_gpu_debug_layers == =0 ]] || problem layer-on "enable_gpu_debug_layers would not switch off"
 }
 
@@ -82,10 +89,13 @@ layer_on() {
   local prefix=lgl_neural_statistics file=$ROOT/layer-settings.txt
   print -r -- "$prefix.capture_folder = $1$nl$prefix.statistics_mode = $2$nl$prefix.dispatch_filter = $3" >$file ||
     problem write $file || return
+  put global gpu_debug_app =$PKG
+  put global gpu_debug_layer_app =$PKG
+  put global gpu_debug_layers =$LAYER
+  put global enable_gpu_debug_layers =1
   [[ $path_is_set ]] || put_property $PATH_PROPERTY $file || return
-  path_is_set=1
-  put global gpu_debug_app =$PKG && put global gpu_debug_layer_app =$PKG &&
-    put global gpu_debug_layers =$LAYER && put global enable_gpu_debug_layers =1
+  path_is_set=1 stopped=
+  join
 }
 
 # Sets $thermal, and $hot if the phone says that it is throttling. The overall status follows only the skin,
@@ -109,6 +119,7 @@ cool() {
   [[ $thermal ]] || read_thermal
   [[ $hot ]] || return 0
   progress "cooling before $1"
+  stopped=
   read_clock
   local since=$now
   while [[ $hot ]]; do
@@ -208,14 +219,17 @@ launch() {
     record $name/before "$thermal"
     if [[ ! $outcome ]]; then
       if ((redos)); then progress "$label, redo $redos"; else progress "$label"; fi
-      stop_runner || return
+      [[ $stopped ]] || stop_runner || return
       if ask cmd activity start-foreground-service -n $PKG/.Main --esa args $arguments && [[ $out != *Error* ]]; then
         watch $folder $5 "$timing"
       else
         outcome=refused log=$out
       fi
+      beside stop_runner
       read_thermal
       record $name/after "$thermal"
+      stopped=
+      join && stopped=1
     fi
     [[ $outcome == ok && $hot ]] || break
     outcome=throttled
@@ -240,6 +254,13 @@ settle() {
   say tick
 }
 
+wind_down() {
+  read_screen
+  record screen-after "$screen" && record_battery after
+  local unrecorded=$?
+  undo && ((!unrecorded))
+}
+
 inherit_lock() {
   find_holder && [[ $holder_pid == "$1" ]] && take_lock worker
 }
@@ -259,20 +280,17 @@ work() {
   local logcat=$! complete=1
   # `read -p` would close the pipe at its first timeout.
   exec 3<&p
-  hold_conditions && steps || complete=
+  beside stage_files
+  hold_conditions && join && launches || complete=
+  # No change may still be on its way when the settings are put back.
+  join
   kill $logcat 2>/dev/null
-  read_screen
-  record screen-after "$screen"
-  ask dumpsys battery
-  record battery-after "$out"
-  stop_runner
-  local first=$why
-  why=
-  # Without a done mark the session tries the undo record again, and reports what is wrong.
-  undo || exit
-  why=$first
+  [[ $stopped ]] || stop_runner
+  beside wind_down
   [[ $complete ]] || { ask df -k /data/local/tmp; record df "$out"; }
   settle $cap_kib
+  # Without a done mark the session tries the undo record again, and reports what is wrong.
+  join || exit
   [[ ! $why ]] || record error "$why"
   record end . && print -r -- ${EPOCHREALTIME%.*} >$dir/done && : >$ROOT/lock
 }
