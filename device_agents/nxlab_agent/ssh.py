@@ -1,7 +1,5 @@
 """Reaches a remote host's adb server through SSH channels. Nothing listens on our side."""
 
-import getpass
-import glob
 import logging
 import socket
 import subprocess
@@ -11,17 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
-from urllib.parse import urlsplit
 
 import paramiko
-from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from nxlab_agent.adb import SERVER_TIMEOUT_S, AdbServer
 from nxlab_agent.adb_wire import Socket
 from nxlab_agent.errors import Fault, LabError
+from nxlab_agent.ssh_files import Hop, load_host_keys, read_config, route
 
 _KEEPALIVE_S = 30  # keeps NAT entries; it proves nothing about the far end
-_MAX_DEPTH = 8  # of jump hosts, and of included files
 
 # Every failure becomes a LabError; paramiko would also print its traceback.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -40,74 +36,6 @@ class SshHost:
 def ssh_server(host: SshHost, *, timeout_s: float = SERVER_TIMEOUT_S) -> AdbServer:
     """Connects on first use, and again whenever the link has dropped."""
     return AdbServer(host.name, _Tunnel(host, timeout_s), timeout_s=timeout_s)
-
-
-@dataclass(frozen=True)
-class _Hop:
-    hostname: str
-    port: int
-    user: str
-    options: paramiko.SSHConfigDict
-
-    def __str__(self) -> str:
-        return f"{self.user}@{self.hostname}:{self.port}"
-
-
-def _read_config(path: Path, depth: int = 0) -> str:
-    """The file with its Include lines expanded, which paramiko does not do."""
-    lines = []
-    for line in path.read_text(errors="replace").splitlines():
-        words = line.replace("=", " ", 1).split()
-        if len(words) < 2 or words[0].lower() != "include" or depth > _MAX_DEPTH:
-            lines.append(line)
-            continue
-        for pattern in words[1:]:
-            names = glob.glob(str(Path.home() / ".ssh" / Path(pattern.strip('"')).expanduser()))
-            lines += [_read_config(Path(name), depth + 1) for name in sorted(names)]
-        # An included file's Host blocks end with it.
-        blocks = [
-            each for each in lines if each.lower().split()[:1] in (["host"], ["match"]) and "\n" not in each
-        ]
-        lines.append(blocks[-1] if blocks else "Host *")
-    return "\n".join(lines) + "\n"
-
-
-def _route(target: str, config: str, depth: int = 0) -> list[_Hop]:
-    """The jump hosts in order, then the target."""
-    address = urlsplit("ssh://" + target.removeprefix("ssh://"))
-    if not address.hostname or depth > _MAX_DEPTH:
-        raise ValueError(f"{target!r} is not user@host:port, or its ProxyJump loops")
-    # urlsplit lowers the host, but aliases keep their case.
-    start = address.netloc.lower().rindex(address.hostname.lower())
-    # The first value wins, and is then also what %p and %r stand for.
-    given = "".join(f"{k} {v}\n" for k, v in (("Port", address.port), ("User", address.username)) if v)
-    options = paramiko.SSHConfig.from_text(given + config).lookup(
-        address.netloc[start:][: len(address.hostname)]
-    )
-    hop = _Hop(
-        options["hostname"], int(options.get("port", 22)), options.get("user") or getpass.getuser(), options
-    )
-    if (jumps := options.get("proxyjump", "none")).lower() == "none":
-        return [hop]
-    first, *others = (each.strip() for each in jumps.split(","))
-    return [*_route(first, config, depth + 1), *(_route(each, config, depth + 1)[-1] for each in others), hop]
-
-
-def _load_host_keys(keys: paramiko.HostKeys, files: list[Path]) -> None:
-    """Skips the lines that paramiko's own loader fails on, and honours @revoked."""
-    trusted, revoked = [], []
-    for file in filter(Path.is_file, files):
-        for line in map(str.strip, file.read_text(errors="replace").splitlines()):
-            with suppress(InvalidHostKey, paramiko.SSHException, ValueError):
-                if line.startswith("@revoked"):
-                    revoked.append(HostKeyEntry.from_line(line.removeprefix("@revoked").strip()))
-                elif not line.startswith(("#", "@")):
-                    trusted.append(HostKeyEntry.from_line(line))
-    refused = [entry.key for entry in revoked if entry]
-    for entry in trusted:
-        if entry and entry.key and entry.key not in refused:
-            for name in entry.hostnames:
-                keys.add(name, entry.key.get_name(), entry.key)
 
 
 class _UnknownKeyError(Exception):
@@ -210,23 +138,23 @@ class _Tunnel:
         finally:
             self._lock.release()
 
-    def _hops(self) -> list[_Hop]:
+    def _hops(self) -> list[Hop]:
         path = Path(self._host.ssh_config or "~/.ssh/config").expanduser()
         try:
-            text = _read_config(path) if self._host.ssh_config or path.is_file() else ""
-            return _route(self._host.ssh, text)
+            text = read_config(path) if self._host.ssh_config or path.is_file() else ""
+            return route(self._host.ssh, text)
         except (OSError, ValueError, paramiko.SSHException) as error:
             message = f"its SSH settings cannot be used ({error}). Correct lab.toml or {path}."
             raise self._error("ssh-config", message, person=True) from error
 
-    def _log_in(self, hop: _Hop, through: paramiko.Transport | None) -> paramiko.Transport:
+    def _log_in(self, hop: Hop, through: paramiko.Transport | None) -> paramiko.Transport:
         client = paramiko.SSHClient()
         self._clients.append(client)
         client.set_missing_host_key_policy(_RefuseUnknown())
         known, identities, timeout_s = self._known_hosts(hop), self._identities(hop), self._timeout_s
         alias = hop.options.get("hostkeyalias")
         try:
-            _load_host_keys(client.get_host_keys(), known)
+            load_host_keys(client.get_host_keys(), known)
             client.connect(
                 alias or hop.hostname,
                 22 if alias else hop.port,
@@ -273,7 +201,7 @@ class _Tunnel:
         transport.set_keepalive(_KEEPALIVE_S)
         return transport
 
-    def _dial(self, hop: _Hop, through: paramiko.Transport | None) -> object:
+    def _dial(self, hop: Hop, through: paramiko.Transport | None) -> object:
         address = (hop.hostname, hop.port)
         if through:
             return through.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=self._timeout_s)
@@ -291,13 +219,13 @@ class _Tunnel:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return link
 
-    def _known_hosts(self, hop: _Hop) -> list[Path]:
+    def _known_hosts(self, hop: Hop) -> list[Path]:
         if self._host.known_hosts:
             return [Path(self._host.known_hosts).expanduser()]
         names = hop.options.get("userknownhostsfile", "~/.ssh/known_hosts").split()
         return [*(Path(name).expanduser() for name in names), Path("/etc/ssh/ssh_known_hosts")]
 
-    def _identities(self, hop: _Hop) -> list[str]:
+    def _identities(self, hop: Hop) -> list[str]:
         paths = [Path(name).expanduser() for name in hop.options.get("identityfile", [])]
         if self._host.identity_file:
             paths.insert(0, Path(self._host.identity_file).expanduser())
