@@ -12,9 +12,8 @@ from nxlab.errors import InputError
 from nxlab.jobs.lab import Lab
 
 _ROLES: tuple[Role, ...] = get_args(Role)  # weakest first
-_BEARER = HTTPBearer(
-    auto_error=False
-)  # only describes the scheme in the OpenAPI document; the gate enforces it
+# It only describes the scheme in the OpenAPI document; the gate enforces it.
+_BEARER = HTTPBearer(auto_error=False)
 
 
 async def _lab(request: Request) -> Lab:

@@ -38,9 +38,8 @@ def confirm(session: Session, workload: StoredWorkload, cycles: Cycles, launched
             earlier = connection.execute(sa.select(confirmations).where(confirmations.c.key == key)).first()
         if earlier and not wanted:
             if earlier.capture_digest == content and lab.blobs.has(earlier.report):
-                report.write_bytes(
-                    lab.blobs.path(earlier.report).read_bytes()
-                )  # it is of these very counters
+                # That report is of these very counters.
+                report.write_bytes(lab.blobs.path(earlier.report).read_bytes())
                 return with_mlia(cycles, json.loads(report.read_bytes()))
             if earlier.agreed:
                 return {**cycles, "confirmation": "confirmed-earlier"}

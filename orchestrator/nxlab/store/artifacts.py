@@ -9,9 +9,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nxlab.errors import Fault, InputError, LabError
+from nxlab.limits import MIB
 from nxlab.store.blobs import Blobs
 
-_MIB = 1024**2
 _EXCLUSIVE_WAIT_S = 60
 
 
@@ -22,7 +22,7 @@ class Artifacts:
         self.exports = root / "exports"
         self.scratch_root = root / "scratch"
         self.epoch_file = root / "epoch"
-        self._min_free_bytes = min_free_mb * _MIB
+        self._min_free_bytes = min_free_mb * MIB
         for folder in (self.jobs, self.exports, self.scratch_root):
             folder.mkdir(parents=True, exist_ok=True)
         self.blobs = Blobs(root / "blobs", self.scratch_root)
@@ -53,7 +53,7 @@ class Artifacts:
         free = self.free_bytes()
         if free - size < self._min_free_bytes:
             raise disk_full(
-                f"{free // _MIB} MB are free and {(self._min_free_bytes + size) // _MIB} MB are needed"
+                f"{free // MIB} MB are free and {(self._min_free_bytes + size) // MIB} MB are needed"
             )
 
 

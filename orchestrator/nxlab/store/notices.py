@@ -22,7 +22,8 @@ def post(connection: sa.Connection, key: str, event: str, text: str, **details: 
 
 def details_of(connection: sa.Connection, key: str) -> dict[str, Any] | None:
     """Of a matter that is not over. gc spares those."""
-    return connection.scalar(sa.select(notices.c.details).where(notices.c.key == key))
+    details: dict[str, Any] | None = connection.scalar(sa.select(notices.c.details).filter_by(key=key))
+    return details
 
 
 def close(connection: sa.Connection, key: str) -> None:

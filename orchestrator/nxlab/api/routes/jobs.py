@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from nxlab.api import downloads
 from nxlab.api.access import Submitter, TheLab, Viewer
 from nxlab.api.gate import Caller
 from nxlab.documents import SCHEMA_VERSION
@@ -19,7 +18,6 @@ from nxlab.documents.requests import JobRequest, RerunRequest
 from nxlab.errors import InputError
 from nxlab.jobs import files, lookup, submission, views
 from nxlab.jobs.lab import Lab
-from nxlab.limits import MIB
 from nxlab.store.tables import Row
 
 router = APIRouter(tags=["jobs"])
@@ -115,7 +113,7 @@ def list_files(job: str, lab: TheLab, _: Viewer) -> JobFiles:
     found = files.of_job(lab, _find(lab, job))
     return {
         "schema_version": SCHEMA_VERSION,
-        "files": [{"path": name, "size": _size(parts)} for name, parts in found.items()],
+        "files": [{"path": name, "size": downloads.size(parts)} for name, parts in found.items()],
     }
 
 
@@ -123,27 +121,10 @@ def list_files(job: str, lab: TheLab, _: Viewer) -> JobFiles:
 def download(job: str, path: str, lab: TheLab, _: Viewer) -> StreamingResponse:
     if (parts := files.of_job(lab, _find(lab, job)).get(path)) is None:
         raise InputError(f"Job {job} has no file {path!r}.", "not-found")
-    # Users' files are never shown as pages of the lab.
-    headers = {
-        "Content-Length": str(_size(parts)),
-        "Content-Disposition": "attachment",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return StreamingResponse(_chunks(parts), media_type="application/octet-stream", headers=headers)
+    return downloads.attachment(parts)
 
 
 @router.get("/published")
 def published(lab: TheLab, _: Viewer) -> PublishedList:
     with lab.database.read() as connection:
         return {"schema_version": SCHEMA_VERSION, "published": lookup.all_published(connection)}
-
-
-def _size(parts: list[Path]) -> int:
-    return sum(part.stat().st_size for part in parts)
-
-
-def _chunks(parts: list[Path]) -> Iterator[bytes]:
-    for part in parts:
-        with part.open("rb") as stream:
-            while chunk := stream.read(MIB):
-                yield chunk

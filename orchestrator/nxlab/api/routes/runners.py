@@ -1,7 +1,9 @@
 """Runners."""
 
 from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
 
+from nxlab.api import downloads
 from nxlab.api.access import Admin, TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Runners
@@ -22,6 +24,13 @@ def add(body: RunnerRequest, lab: TheLab, caller: Admin) -> Runners:
     """Only the first runner becomes the default by itself."""
     runners.add(lab, body.get("name"), body["apk"], body.get("layer"))
     return list_runners(lab, caller)
+
+
+@router.get("/{name}/file", response_class=StreamingResponse)
+def download_runner(name: str, lab: TheLab, _: Viewer) -> StreamingResponse:
+    with lab.database.read() as connection:
+        runner = runners.get(connection, name)
+    return downloads.attachment([lab.blobs.path(runner.sha256)])
 
 
 @router.post("/{name}/default")
