@@ -4,13 +4,20 @@ import contextlib
 import os
 import sqlite3
 import subprocess
+import tarfile
+import threading
+import time
 
 import numpy as np
 import pytest
 
+from nxlab.jobs import builds, retention
 from nxlab.limits import MIB
-from support.lab import LabFolder, free_port
+from nxlab.toolchains.runner_builds import cache_volume
+from support.images import remove_build_cache
+from support.lab import NO_PHONES, LabFolder, free_port
 from support.rack import QUICK, until_idle, until_launching
+from support.seeded import SeededLab
 from support.virtual import wait_until
 from support.webhook import Receiver
 
@@ -80,6 +87,33 @@ def test_gc_keeps_what_a_published_name_or_an_unfinished_job_needs(lab, phone, t
     assert lab.client.wait(waiting["id"])["state"] == "passed"
     assert lab.finish("tiny@main", **QUICK)["runs"][0]["outputs"]["passed"]
     assert "output.npy" in {path.name for path in lab.client.fetch(published["id"], tmp_path / "out")}
+
+
+@pytest.mark.docker
+def test_gc_removes_a_compiler_cache_that_no_build_has_used_for_that_long(tmp_path, request):
+    with SeededLab(tmp_path, settings=NO_PHONES) as seeded:
+        lab, source = seeded.lab, tmp_path / "source.tar"
+        state = lab.artifacts.root / "runner-builds"
+        request.addfinalizer(lambda: remove_build_cache(state))
+        with tarfile.open(source, "w") as archive:
+            archive.add(tmp_path / "lab.toml", "lab.toml")
+        command = ["sh", "-c", f"head -c {MIB} /dev/zero >/cache/filler"]
+        build = {
+            "source": lab.blobs.put(source),
+            "image": "runner-native",
+            "command": command,
+            "artifact": "lab.toml",
+        }
+        builds.build(lab, build, print, threading.Event())
+
+        def cached():
+            return bool(lab.images.client.volumes.list(filters={"name": cache_volume(state)}))
+
+        assert retention.collect(lab, 1, dry_run=False)["bytes"] == 0 and cached()
+        os.utime(state / "last-build", (time.time() - 2 * 86400,) * 2)
+        assert retention.collect(lab, 1, dry_run=True)["bytes"] >= MIB and cached()
+        assert retention.collect(lab, 1, dry_run=False)["bytes"] >= MIB and not cached()
+        assert retention.collect(lab, 1, dry_run=False)["bytes"] == 0
 
 
 def test_a_disk_short_of_its_margin_refuses_new_work(tmp_path, tiny):

@@ -1,6 +1,10 @@
 """`nxlab runner build`: builds from an uploaded checkout and registers the product."""
 
+import contextlib
 import threading
+from pathlib import Path
+
+from docker.errors import NotFound
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import RunnerBuild
@@ -10,7 +14,10 @@ from nxlab.jobs import runner_files, runners
 from nxlab.jobs.lab import Lab
 from nxlab.jobs.names import check_name
 from nxlab.toolchains import runner_builds
+from nxlab.toolchains.engine import engine_errors
 from nxlab_agent.contract import Progress
+
+_LAST_BUILD = "last-build"  # an empty file, whose time says when the compiler cache was last used
 
 
 def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: threading.Event) -> RunnerBuild:
@@ -22,6 +29,8 @@ def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: thr
         runner_files.store_layer(lab.artifacts, layer)
     source = lab.blobs.file(request["source"], "the source")
     lab.artifacts.require_room()
+    _state_folder(lab).mkdir(exist_ok=True)
+    (_state_folder(lab) / _LAST_BUILD).touch()
 
     def report(line: str) -> None:
         if cancel.is_set():
@@ -35,7 +44,7 @@ def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: thr
             request["image"],
             request["command"],
             request["artifact"],
-            lab.artifacts.root / "runner-builds",
+            _state_folder(lab),
             out=scratch,
             sdk=request.get("sdk"),
             network=request.get("network", False),
@@ -64,3 +73,23 @@ def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: thr
         "cache_hits": built.cache_hits,
         "cache_misses": built.cache_misses,
     }
+
+
+def expire_cache(lab: Lab, cutoff: float, *, dry_run: bool) -> int:
+    """Removes the compiler cache's volume if no build has begun since `cutoff`. Returns the bytes freed."""
+    last_build = _state_folder(lab) / _LAST_BUILD
+    if not last_build.exists() or last_build.stat().st_mtime >= cutoff:
+        return 0
+    name, engine = runner_builds.cache_volume(_state_folder(lab)), lab.images.client.api
+    with engine_errors("removing the compiler cache"), contextlib.suppress(NotFound):
+        engine.inspect_volume(name)  # spares the slow count below once it is gone
+        for volume in engine.df()["Volumes"] or ():
+            if volume["Name"] == name and not volume["UsageData"]["RefCount"]:
+                if not dry_run:
+                    engine.remove_volume(name)
+                return max(int(volume["UsageData"]["Size"]), 0)
+    return 0
+
+
+def _state_folder(lab: Lab) -> Path:
+    return lab.artifacts.root / "runner-builds"

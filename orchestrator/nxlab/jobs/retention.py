@@ -1,5 +1,6 @@
 """Removes old jobs, and then the files that nothing needs."""
 
+import logging
 import re
 import shutil
 import time
@@ -11,12 +12,15 @@ import sqlalchemy as sa
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Collected
+from nxlab.errors import LabError
+from nxlab.jobs import builds
 from nxlab.jobs.faults import as_lab_error
 from nxlab.jobs.lab import Lab
 from nxlab.store.artifacts import files_under
 from nxlab.store.database import UNAVAILABLE
 from nxlab.store.tables import confirmations, jobs, notices, published, runners, workloads
 
+_log = logging.getLogger(__name__)
 _DAY_S = 86400
 _UPLOAD_GRACE_S = 3600  # between a file's upload and its job
 _DELETED_AT_ONCE = 200
@@ -73,6 +77,10 @@ def _collect(lab: Lab, keep_days: float, *, dry_run: bool) -> Collected:
                 shutil.rmtree(path, ignore_errors=True)
             elif _older(path, now):  # else a submission has just asked for it
                 path.unlink(missing_ok=True)
+    try:
+        size += builds.expire_cache(lab, cutoff, dry_run=dry_run)
+    except LabError as error:
+        _log.warning("The compiler cache is left for the next gc: %s", error.message)
     return {
         "schema_version": SCHEMA_VERSION,
         "dry_run": dry_run,
