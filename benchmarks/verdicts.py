@@ -1,6 +1,6 @@
 """How often are verdicts right? A seeded simulation; prints the tables of docs/statistics.md.
 
-    python benchmarks/verdicts.py [compare] [flat] [steps] [perfherder]
+    python benchmarks/verdicts.py [compare] [flat] [steps] [bounds] [perfherder]
 
 Exits 1 if a target is missed. `perfherder` needs NXLAB_TEST_DATA.
 """
@@ -14,7 +14,8 @@ from pathlib import Path
 from statistics import fmean, median
 
 import click
-from verdicts_lab import SHAPES, Series, compare, noise, perfherder
+from verdicts_bound import best_first_night
+from verdicts_lab import SHAPES, Series, compare, lab_night, noise, perfherder
 
 from nxlab.results.sequential import RUNNER_BLOCK
 
@@ -24,6 +25,9 @@ STEP_TRIALS = 300
 SERIES = NIGHTS = 100
 HISTORY_NIGHTS = 30
 LATER_NIGHTS = 7
+BOUND_LAUNCHES = (60, 240)
+# A cause, and how many of a lab's series had a new model every night before it.
+STEPS = [("model", 0), ("model", SERIES), ("firmware", 0), ("phone", 0)]
 # A name, a shape of launch noise, and what a phone's whole nights differ by.
 NIGHTLY_NOISES = [(shape, shape, 0.0) for shape in SHAPES] + [
     ("gaussian, nights differ by 1 %", "gaussian", 0.01)
@@ -76,17 +80,32 @@ def compare_rows(seed: int) -> Iterator[Row]:
         ]
 
 
+def flat_series(
+    count: int, nights: int, rng: random.Random, shape: str, night_deviation: float, new_models: int
+) -> Iterator[Series]:
+    """Series after `nights` without a change, in labs of SERIES.
+
+    `new_models` of each lab get a new model of the same speed every night, so that both tests can err.
+    """
+    for _ in range(count // SERIES):
+        lab = [
+            Series(rng, shape, night_deviation=night_deviation, series_count=SERIES) for _ in range(SERIES)
+        ]
+        for night in range(nights):
+            for series in lab[:new_models]:
+                series.provenance = replace(series.provenance, model=str(night))
+            lab_night(lab)
+        yield from lab
+
+
 def flat_rows(seed: int) -> Iterator[Row]:
     yield ["Noise", "False alerts per lab", "Series-nights rerun", "Launches per rerun", "Left unconfirmed"]
     for name, shape, night_deviation in NIGHTLY_NOISES:
         rng = random.Random(f"{seed} flat {name}")
         alerts = reruns = launches = left = 0
-        for index in range(FLAT_LABS * SERIES):
-            series = Series(rng, shape, night_deviation=night_deviation, series_count=SERIES)
-            for night in range(NIGHTS):
-                if index % 2:  # A new model of the same speed every night, so that both tests can err.
-                    series.provenance = replace(series.provenance, model=str(night))
-                series.night()
+        for series in flat_series(
+            FLAT_LABS * SERIES, NIGHTS, rng, shape, night_deviation, new_models=SERIES // 2
+        ):
             alerts += len(series.alerts)
             reruns += series.nights_rerun
             launches += series.launches_rerun
@@ -101,16 +120,21 @@ def flat_rows(seed: int) -> Iterator[Row]:
 
 
 def step_rows(seed: int) -> Iterator[Row]:
-    yield ["Noise", "Model", "Firmware", "One phone", f"Any, within {LATER_NIGHTS} nights", "Right cause"]
+    yield [
+        "Noise",
+        "Model",
+        "Model, new nightly",
+        "Firmware",
+        "One phone",
+        f"Any, within {LATER_NIGHTS} nights",
+        "Right cause",
+    ]
     for name, shape, night_deviation in NIGHTLY_NOISES:
         rng = random.Random(f"{seed} step {name}")
         row, right = [name], []
-        for cause in ("model", "firmware", "phone"):
+        for cause, new_models in STEPS:
             confirmed = 0
-            for _ in range(STEP_TRIALS):
-                series = Series(rng, shape, night_deviation=night_deviation, series_count=SERIES)
-                for _ in range(HISTORY_NIGHTS):
-                    series.night()
+            for series in flat_series(STEP_TRIALS, HISTORY_NIGHTS, rng, shape, night_deviation, new_models):
                 slow_down(series, cause)
                 series.alerts.clear()
                 for night in range(LATER_NIGHTS):
@@ -120,7 +144,7 @@ def step_rows(seed: int) -> Iterator[Row]:
                         right.append(series.alerts[0].causes == (cause,))
                         break
             row.append(percent(confirmed / STEP_TRIALS, at_least=0.9))
-        yield [*row, percent(len(right) / (3 * STEP_TRIALS)), percent(fmean(right))]
+        yield [*row, percent(len(right) / (len(STEPS) * STEP_TRIALS)), percent(fmean(right))]
 
 
 def slow_down(series: Series, cause: str) -> None:
@@ -132,6 +156,13 @@ def slow_down(series: Series, cause: str) -> None:
         series.provenance = replace(series.provenance, firmware="update")
     else:
         series.phones["one"] *= 1.05
+
+
+def bound_rows(_seed: int) -> Iterator[Row]:
+    yield ["Noise", *(f"With {launches} launches" for launches in BOUND_LAUNCHES)]
+    for name, shape, night_deviation in NIGHTLY_NOISES:
+        if shape in ("gaussian", "drifting"):  # the bound is for Gaussian noise
+            yield [name, *(percent(best_first_night(shape, night_deviation, n)) for n in BOUND_LAUNCHES)]
 
 
 def perfherder_rows(_seed: int) -> Iterator[Row]:
@@ -147,6 +178,7 @@ TABLES: dict[str, Callable[[int], Iterator[Row]]] = {
     "compare": compare_rows,
     "flat": flat_rows,
     "steps": step_rows,
+    "bounds": bound_rows,
     "perfherder": perfherder_rows,
 }
 

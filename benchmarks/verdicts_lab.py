@@ -12,9 +12,11 @@ from statistics import median
 from nxlab.nightly import judging
 from nxlab.results import detect, sequential
 from nxlab.results.detect import Metric, Point, Provenance, Suspect
+from nxlab.results.detect_baseline import PEER_POINTS, PEERS, PeerNoise, peer_noise
 
 NIGHTLY_LAUNCHES = 5
 LABEL_TOLERANCE_POINTS = 5
+WANDER_CORRELATION = 0.95
 SHAPES = ("gaussian", "heavy-tailed", "skewed", "bimodal", "drifting")
 
 
@@ -24,7 +26,7 @@ def noise(shape: str, deviation: float, rng: random.Random) -> Callable[[], floa
 
     def drifting() -> float:
         nonlocal wander
-        wander = 0.95 * wander + math.sqrt(1 - 0.95**2) * rng.gauss(0, 1)
+        wander = WANDER_CORRELATION * wander + math.sqrt(1 - WANDER_CORRELATION**2) * rng.gauss(0, 1)
         return math.sqrt(0.5) * (wander + rng.gauss(0, 1))
 
     draw: dict[str, Callable[[], float]] = {
@@ -69,6 +71,7 @@ class Series:
     night_deviation: float = 0.0  # shared by all that a phone launches in one night, reruns included
     metric: Metric = "latency"
     series_count: int = 100
+    peers: PeerNoise | None = None
     phones: dict[str, float] = field(default_factory=lambda: {"one": 1.0, "two": 1.03})  # their slowness
     away: set[str] = field(default_factory=set)
     provenance: Provenance = field(default_factory=Provenance)
@@ -91,10 +94,13 @@ class Series:
         self.points.append(point)
         self._costs[point.id] = self.cost
 
-        found = detect.suspect(self.points, self.metric, self.series_count) or self.unconfirmed
+        suspected = detect.suspect(self.points, self.metric, self.series_count, peers=self.peers)
+        found = suspected or self.unconfirmed
         if not found:
             return None
-        case = judging.Case(self.points, found, self.metric, self.series_count)
+        case = judging.Case(self.points, found, self.metric, self.series_count, peers=self.peers)
+        if not (suspected or judging.worth_retrying(case)):
+            return None
         decision = judging.decide(case, self._rerun(case, launchers))
         self.unconfirmed = found if decision.state == "unconfirmed" else None
         self.mark(found, decision.mark)
@@ -128,6 +134,14 @@ class Series:
         self.nights_rerun += 1
         self.launches_rerun += len(reruns.good) + len(reruns.new) + len(reruns.sibling)
         return reruns
+
+
+def lab_night(lab: list[Series]) -> None:
+    """A night of series that share a phone model."""
+    peers = peer_noise(series.points[-PEER_POINTS:] for series in lab[:PEERS])
+    for series in lab:
+        series.peers = peers
+        series.night()
 
 
 def perfherder(folder: Path) -> tuple[int, int, int]:

@@ -1,15 +1,16 @@
 """A stored series as the statistics take it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from nxlab.documents.nightly import Cause, Metric
-from nxlab.nightly.judging import Case
+from nxlab.nightly.judging import Case, worth_retrying
 from nxlab.results import detect
 from nxlab.results.detect import Point, Provenance, Suspect
+from nxlab.results.detect_baseline import PEER_POINTS, PEERS, peer_noise
 from nxlab.store.nightly_tables import findings, points, series
 from nxlab.store.tables import Row, devices, jobs
 
@@ -40,19 +41,21 @@ class Stored:
         self._series_count = connection.execute(
             sa.select(sa.func.count()).select_from(series).where(series.c.retired_at.is_(None))
         ).scalar_one()
+        self._peers = peer_noise(_peer_histories(connection, self.series))
         present = set(connection.scalars(sa.select(devices.c.id)))
         self._retired = {row.device for row in self.rows.values()} - present
 
     def suspects(self) -> dict[Metric, Suspect]:
-        """What the last point gives cause to test, and what is still unconfirmed."""
+        """What the last point gives cause to test, and what is unconfirmed and worth another try."""
         found = {metric: suspect for metric in METRICS if (suspect := self._suspect(metric))}
-        return unconfirmed(self.findings) | found
+        doubts = unconfirmed(self.findings).items()
+        return {metric: one for metric, one in doubts if worth_retrying(self.case(metric, one))} | found
 
     def _suspect(self, metric: Metric) -> Suspect | None:
         history = self._points(metric)
         if not history or history[-1].id != self._last:
             return None
-        found = detect.suspect(history, metric, self._series_count, self._min_effect)
+        found = detect.suspect(history, metric, self._series_count, self._min_effect, self._peers)
         if found is None:
             return None
         # Where gc has taken the last good job, an earlier one stands in.
@@ -61,7 +64,9 @@ class Stored:
 
     def case(self, metric: Metric, suspect: Suspect) -> Case:
         history = self._points(metric, own_app=self.own_app(suspect))
-        return Case(history, suspect, metric, self._series_count, self._min_effect, self._retired)
+        return Case(
+            history, suspect, metric, self._series_count, self._min_effect, self._peers, self._retired
+        )
 
     def own_app(self, suspect: Suspect) -> bool:
         """A phone's own app cannot be put back for a rerun, so it is tested as part of the firmware."""
@@ -103,6 +108,22 @@ def unconfirmed(open_findings: Iterable[Row]) -> dict[Metric, Suspect]:
         for metric, evidence in finding.evidence.items()
         if evidence["state"] == "unconfirmed"
     }
+
+
+def _peer_histories(connection: sa.Connection, like: Row) -> Iterator[list[Point]]:
+    """Ids are hashes, so the first ones are a fair sample."""
+    alike = series.c.model == like.model, series.c.kind == like.kind, series.c.retired_at.is_(None)
+    peers = connection.scalars(sa.select(series.c.id).where(*alike).order_by(series.c.id).limit(PEERS)).all()
+    columns = points.c.id, points.c.latency_ms, points.c.device, points.c.samples, points.c.latency_mark
+    # A point that is still to be judged may be a step, which is no noise.
+    judged = sa.select(*columns).where(~points.c.late, ~points.c.pending).order_by(points.c.id.desc())
+    for peer in peers:
+        rows = connection.execute(judged.where(points.c.series_id == peer).limit(PEER_POINTS)).all()
+        yield [
+            Point(str(row.id), row.latency_ms, row.device, tuple(row.samples), mark=row.latency_mark)
+            for row in reversed(rows)
+            if row.latency_ms and all(row.samples)
+        ]
 
 
 def _runner(provenance: Mapping[str, Any]) -> str:

@@ -3,12 +3,12 @@
 Per series and metric, store the points (with their marks) and the findings. Give this module new points
 one at a time, and settle each before the next:
 
-1. `found = detect.suspect(points, metric, series_count, min_effect)`. If the series has an unconfirmed
-   finding, `found` replaces that finding's suspect; if `found` is None, try its stored suspect again.
-   With neither, stop.
-2. `case = Case(points, found, metric, series_count, min_effect)`. It names `last_good`, `newest` (whose
-   phone is "this phone"), what `changed`, and the `siblings` to choose one from. Pass `retired` phones
-   so that none is waited for.
+1. `found = detect.suspect(points, metric, series_count, min_effect, peers)`. If the series has an
+   unconfirmed finding, `found` replaces that finding's suspect; if `found` is None, try its stored suspect
+   again once it is `worth_retrying`. With neither, stop.
+2. `case = Case(points, found, metric, series_count, min_effect, peers)`. It names `last_good`, `newest`
+   (whose phone is "this phone"), what `changed`, and the `siblings` to choose one from. Pass `retired`
+   phones so that none is waited for.
 3. From `Reruns()`, run what `next_launches(case, reruns)` asks for and add the samples, until it asks for
    nothing that can be run. Samples are those of sequential.py: timing launches for latency, capture
    launches for cycles. Leave out whatever a phone that is away cannot give. Reruns are not points, and
@@ -17,7 +17,7 @@ one at a time, and settle each before the next:
    - confirmed: one finding and one alert. The mark starts a new level, so it is never raised again and a
      further change is a finding of its own. Close the open findings for which `recovered` is true.
    - cleared: no finding; close the unconfirmed one, if any.
-   - unconfirmed: keep one open finding, and try again at the next point.
+   - unconfirmed: keep one open finding, and try again at a later point.
 
 Accepting or dismissing a confirmed finding changes no point. For an unconfirmed one, store the mark
 ACCEPTED or DISMISSED on its `suspect.point`.
@@ -25,16 +25,15 @@ ACCEPTED or DISMISSED on its `suspect.point`.
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import fmean, median
+from statistics import fmean
 from typing import Literal
 
-from scipy.special import ndtri, stdtrit
-
+from nxlab.nightly.against_history import HistoryTest
 from nxlab.results import sequential
 from nxlab.results.detect import Suspect
-from nxlab.results.detect_baseline import Baseline, Mark, Metric, Point, fit
+from nxlab.results.detect_baseline import Baseline, Mark, Metric, PeerNoise, Point, fit
 from nxlab.results.sequential import Judgement
 
 # `environment`: several phones changed together on the same firmware, as in a warmer room.
@@ -45,12 +44,10 @@ ACCEPTED: Mark = "new-level"
 DISMISSED: Mark = "dismissed"
 
 _ARTIFACTS: tuple[Cause, ...] = ("model", "toolchain", "runner")
-_HISTORY_ALPHA = 0.005  # per look
-_FALSE_BLAME_PER_NIGHT = 0.002  # in the whole lab
-_VARIANCE_MARGIN_ERRORS = 2.0
+_FALSE_BLAME_PER_NIGHT = 0.003  # in the whole lab
+_FALSE_BLAME_AFTER_UPDATE = 0.005  # few nights follow one, so they need no allowance for being one of many
 _SAME_LEVEL_ERRORS = 3.0
-_MIN_LASTING_NIGHTS = 3
-_FUTILE_VARIANCE_SHARE = 0.2
+_MAX_WAIT_POINTS = 20
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,7 @@ class Case:
     metric: Metric = "latency"
     series_count: int = 1
     min_effect: float = sequential.DEFAULT_MIN_EFFECT
+    peers: PeerNoise | None = None
     retired: Collection[str] = ()
     max_launches: int = sequential.DEFAULT_MAX_PAIRS  # per side and phone
 
@@ -104,9 +102,8 @@ class Case:
         On a later try it includes the points since, if they agree with it. Otherwise a suspect raised
         against a short, noisy history could never be cleared.
         """
-        before = fit(self.good_points, self.metric)
-        later = self.points[self._index(self.suspect.point) + 1 :]
-        later = [point for point in later if point.phone in before.expected and not point.mark]
+        before = fit(self.good_points, self.metric, self.peers)
+        later = [point for point in self.later_points if point.phone in before.expected and not point.mark]
         if not later:
             return before
         expected = [before.expected[point.phone] for point in later]
@@ -114,7 +111,18 @@ class Case:
         variance = before.variance * (1 / len(later) + fmean(each.uncertainty for each in expected))
         if abs(shift) >= max(_SAME_LEVEL_ERRORS * math.sqrt(variance), math.log1p(self.min_effect)):
             return before
-        return fit([*self.good_points, *later], self.metric)
+        return fit([*self.good_points, *later], self.metric, self.peers)
+
+    def history_test(self, phone: str) -> HistoryTest:
+        rate = _FALSE_BLAME_PER_NIGHT / max(self.series_count, 1)
+        updated = "firmware" in self.changed
+        return HistoryTest(
+            self.history, phone, self.min_effect, _FALSE_BLAME_AFTER_UPDATE if updated else rate
+        )
+
+    @property
+    def later_points(self) -> Sequence[Point]:
+        return self.points[self._index(self.suspect.point) + 1 :]
 
     @property
     def bad_points(self) -> Sequence[Point]:
@@ -159,27 +167,39 @@ class Decision:
     mark: Mark
 
 
+def worth_retrying(case: Case) -> bool:
+    """For an unconfirmed suspect, at a point that is no suspect itself. A short history cannot clear it."""
+    phones = [phone for phone in (case.newest.phone, *case.siblings[:1]) if phone in case.history.expected]
+    clearable = all(case.history_test(phone).can_say_same for phone in phones)
+    return clearable or len(case.later_points) >= _MAX_WAIT_POINTS
+
+
 def next_launches(case: Case, reruns: Reruns) -> Launches:
-    def more(test: Judgement | None, done: int, block: int = 1) -> int:
-        if test is None or test.verdict != "inconclusive":
-            return 0
+    def more(done: int, budget: int, block: int = 1) -> int:
         if case.metric == "cycles":
-            return sequential.next_captures(done, case.max_launches)
-        return sequential.next_pairs(done, case.max_launches, block)
+            return sequential.next_captures(done, budget)
+        return sequential.next_pairs(done, budget, block)
+
+    def alone(test: Judgement | None, phone: str | None, samples: Sequence[float]) -> int:
+        if not _undecided(test):
+            return 0
+        budget = case.max_launches
+        return more(
+            len(samples), budget if phone is None else case.history_test(phone).budget(samples, budget)
+        )
 
     artifacts, phone, sibling = _tests(case, reruns)
-    pairs = more(artifacts, len(reruns.new), case.block)
+    pairs = more(len(reruns.new), case.max_launches, case.block) if _undecided(artifacts) else 0
     return Launches(
         pairs,
-        0 if pairs or _futile(case, case.newest.phone, reruns.good) else more(phone, len(reruns.good)),
-        0 if _futile(case, reruns.sibling_phone, reruns.sibling) else more(sibling, len(reruns.sibling)),
+        0 if pairs else alone(phone, case.newest.phone, reruns.good),
+        alone(sibling, reruns.sibling_phone, reruns.sibling),
     )
 
 
 def decide(case: Case, reruns: Reruns) -> Decision:
     artifacts, phone, sibling = tests = _tests(case, reruns)
-    same = all(test is None or test.verdict == "same" for test in (artifacts, phone))
-    if same and _quiet(sibling, case.min_effect):
+    if all(test is None or test.verdict == "same" for test in tests):
         return Decision("cleared", (), *tests, mark="cleared")
 
     def moved(test: Judgement | None) -> bool:
@@ -201,7 +221,7 @@ def decide(case: Case, reruns: Reruns) -> Decision:
             causes += ["firmware"] * firmware
             causes += ["phone"] * (shared is False or not firmware)
             this_phone = True
-    elif causes and firmware and phone and phone.verdict == "inconclusive":
+    elif causes and firmware and _undecided(phone):
         causes.append("firmware")  # It changed too, and nothing rules it out.
     if not causes:
         return Decision("unconfirmed", (), *tests, mark="unconfirmed")
@@ -230,71 +250,25 @@ def _tests(case: Case, reruns: Reruns) -> tuple[Judgement | None, Judgement | No
         artifacts = sequential.judge(reruns.good, reruns.new, case.min_effect, case.block)
     nights = case.bad_points if artifacts is None or artifacts.verdict == "same" else ()
     if case.newest.phone in case.history.expected:
-        phone = _against_history(case, case.newest.phone, reruns.good, nights)
+        phone = case.history_test(case.newest.phone).judge(reruns.good, nights)
     if reruns.sibling_phone in case.siblings:
-        sibling = _against_history(case, reruns.sibling_phone, reruns.sibling, nights)
+        sibling = case.history_test(reruns.sibling_phone).judge(reruns.sibling, nights)
     elif case.siblings:
         sibling = sequential.NO_DATA
     return artifacts, phone, sibling
 
 
-def _against_history(case: Case, phone: str, samples: Sequence[float], nights: Sequence[Point]) -> Judgement:
-    """Tonight's level over the recorded one. `nights` are later points that speak for the same artifacts."""
-    if not samples:
-        return sequential.NO_DATA
-    history, tonight = case.history, sequential.logs(samples)
-    expected = history.expected[phone]
-    shift = float(tonight.mean()) - expected.reading
-    if len(samples) < sequential.MIN_CAPTURES:
-        return sequential.from_interval(shift, None, case.min_effect)
-    freedom = history.launch_freedom + len(samples) - 1
-    own = float(tonight.var(ddof=1))
-    pooled = (history.launch_variance * history.launch_freedom + own * (len(samples) - 1)) / freedom
-    variance = max(own, pooled) / len(samples) + history.variance * expected.uncertainty
-    radius = float(stdtrit(freedom, 1 - _HISTORY_ALPHA / 2)) * math.sqrt(variance)
-    judgement = sequential.from_interval(shift, radius, case.min_effect)
-    if judgement.verdict in ("same", "inconclusive"):
-        return judgement
-
-    # No interleaving cancels what a whole night shares, so a change must exceed what nights differ by, or
-    # have lasted. Few nights follow an update, so those need no allowance for being picked out of many.
-    rate = _FALSE_BLAME_PER_NIGHT / max(case.series_count, 1)
-    errors = -float(ndtri((sequential.ALPHA if "firmware" in case.changed else rate) / 2))
-    generous = history.variance * (1 + _VARIANCE_MARGIN_ERRORS * math.sqrt(2 / history.freedom))
-    if abs(shift) >= errors * math.sqrt(variance + generous - history.sampling_variance):
-        return judgement
-    since = [point.reading - expected.reading for point in nights if point.phone == phone]
-    if len(since) >= _MIN_LASTING_NIGHTS:
-        error = math.sqrt(generous * (1 / len(since) + expected.uncertainty))
-        if math.copysign(1, shift) * min(median(since), fmean(since), key=abs) >= errors * error:
-            return judgement
-    return replace(judgement, verdict="inconclusive")
-
-
-def _futile(case: Case, phone: str | None, samples: Sequence[float]) -> bool:
-    """Is tonight's level known so much better than the history's that more launches would not help?"""
-    history = case.history
-    if phone is None or phone not in history.expected or len(samples) < sequential.MIN_CAPTURES:
-        return False
-    variance = max(float(sequential.logs(samples).var(ddof=1)), history.launch_variance) / len(samples)
-    return variance < _FUTILE_VARIANCE_SHARE * history.variance * history.expected[phone].uncertainty
-
-
-def _quiet(sibling: Judgement | None, min_effect: float) -> bool:
-    """A sibling is there to place the blame: to clear a suspect it need only have run and not moved."""
-    if sibling is None:
-        return True
-    return sibling.low is not None and sibling.ratio is not None and abs(sibling.ratio - 1) < min_effect
+def _undecided(test: Judgement | None) -> bool:
+    return test is not None and test.verdict == "inconclusive"
 
 
 def _shared(phone: Judgement, sibling: Judgement, case: Case) -> bool | None:
     """Did the sibling move as this phone did? None if its launches cannot tell."""
     if sibling.verdict != "inconclusive":
         return sibling.verdict == case.suspect.direction
-    if sibling.low is None or sibling.high is None or phone.ratio is None:
+    if sibling.low is None or sibling.high is None or sibling.ratio is None or phone.ratio is None:
         return None
-    if case.suspect.direction == "regressed":
-        followed, fell_short = sibling.low > 1, sibling.high < phone.ratio
-    else:
-        followed, fell_short = sibling.high < 1, sibling.low > phone.ratio
-    return None if followed == fell_short else followed
+    # Whichever it is nearer to, no move or this phone's, if its interval rules out the other.
+    followed = math.log(sibling.ratio) / math.log(phone.ratio) > 0.5
+    other = 1 if followed else phone.ratio
+    return None if sibling.low <= other <= sibling.high else followed

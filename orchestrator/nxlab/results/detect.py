@@ -16,16 +16,31 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from nxlab.results.detect_baseline import LEVEL_STARTS, Baseline, Mark, Metric, Point, Provenance, fit
+from nxlab.results.detect_baseline import (
+    LEVEL_STARTS,
+    Baseline,
+    Mark,
+    Metric,
+    PeerNoise,
+    Point,
+    Provenance,
+    fit,
+)
 from nxlab.results.sequential import DEFAULT_MIN_EFFECT, from_interval
 
 __all__ = ["Mark", "Metric", "Point", "Provenance", "Suspect", "changes", "suspect"]
 
 Floats = NDArray[np.float64]
 
-_FALSE_SUSPECTS_PER_NIGHT = 2.0  # in the whole lab
-_MAX_FALSE_SUSPECT_RATE = 0.02  # per point
-_FALSE_SUSPECT_RATE_AFTER_UPDATE = 0.2  # firmware updates are rare, and the likeliest time for a change
+_BUDGET_SERIES = 100  # a larger lab gets no more false suspects a night than one of this size
+# The chances, in each direction, that a point of a flat series is a suspect.
+_FALSE_JUMP_RATE = 0.001
+_FALSE_SHIFT_RATE = 0.0005  # one chance excursion stays in the recent points for several nights
+_FALSE_SLOWDOWN_RATE = 0.04  # for a slowdown of _CLEAR_EFFECTS least effects or more
+_FALSE_RATE_AFTER_UPDATE = 0.1  # a rare update is the likeliest time for a change
+_CLEAR_EFFECTS = 1.5
+_RARE_UPDATE_POINTS = 20
+_NEW_PHONE_DEVIATION = 0.03
 _RECENT_POINTS = 5
 _ANCHOR_POINTS = 20
 _MIN_ANCHOR_POINTS = 3
@@ -54,6 +69,7 @@ def suspect(
     metric: Metric = "latency",
     series_count: int = 1,
     min_effect: float = DEFAULT_MIN_EFFECT,
+    peers: PeerNoise | None = None,
 ) -> Suspect | None:
     """Has the series left its level, as of its last point? `series_count` is how many the lab watches."""
     if len(points) < 2:
@@ -62,27 +78,28 @@ def suspect(
     if starts and starts[-1].mark == "dismissed":
         # Nobody knows whether that was a new level or a spike, so neither level is news.
         undismissed = [replace(point, mark=None) if point.mark == "dismissed" else point for point in points]
-        if not _suspect(undismissed, metric, series_count, min_effect):
+        if not _suspect(undismissed, metric, series_count, min_effect, peers):
             return None
-    return _suspect(points, metric, series_count, min_effect)
+    return _suspect(points, metric, series_count, min_effect, peers)
 
 
-def _suspect(points: Sequence[Point], metric: Metric, series_count: int, min_effect: float) -> Suspect | None:
-    baseline, newest = fit(points[:-1], metric), points[-1]
+def _suspect(
+    points: Sequence[Point], metric: Metric, series_count: int, min_effect: float, peers: PeerNoise | None
+) -> Suspect | None:
+    baseline, newest = fit(points[:-1], metric, peers), points[-1]
     # A phone with no history is held to the last phone's. If it merely differs, the reruns clear it.
     level = [*(point for point in baseline.level if point.phone in baseline.expected), newest]
     expected = baseline.expected.get(newest.phone) or baseline.expected[level[-2].phone]
     residuals = [point.reading - baseline.expected.get(point.phone, expected).reading for point in level]
-    rate = min(_MAX_FALSE_SUSPECT_RATE, _FALSE_SUSPECTS_PER_NIGHT / max(series_count, 1))
-    own = [point for point in points if point.phone == newest.phone][-2:]
-    if own[0].provenance.firmware != newest.provenance.firmware:
-        rate = _FALSE_SUSPECT_RATE_AFTER_UPDATE
+    budget = _BUDGET_SERIES / max(series_count, _BUDGET_SERIES)
+    variance = baseline.variance * (1 + expected.uncertainty)
+    if newest.phone not in baseline.expected and newest.provenance == level[-2].provenance:
+        variance += _NEW_PHONE_DEVIATION**2
 
     kind: Literal["step", "drift"] = "step"
     shift, old, first_bad = residuals[-1], 0.0, len(residuals) - 1
-    jumped = _stands_out(shift, _radius(baseline.variance * (1 + expected.uncertainty), rate), min_effect)
-    # A tenth of the rate: one chance excursion stays in the recent points for several nights.
-    lasting = _lasting_shift(residuals, baseline, rate / 10, min_effect)
+    jumped = _jumped(shift, variance, budget, min_effect, updated=_updated(points))
+    lasting = _lasting_shift(residuals, baseline, budget * _FALSE_SHIFT_RATE, min_effect)
     if lasting:
         anchor, old, shift = lasting
         smooth = _despiked(np.array(residuals))
@@ -101,6 +118,25 @@ def _suspect(points: Sequence[Point], metric: Metric, series_count: int, min_eff
                 break
             first_bad = at
     return _found(kind, shift, level[first_bad - 1], level[first_bad], newest)
+
+
+def _jumped(shift: float, variance: float, budget: float, min_effect: float, *, updated: bool) -> bool:
+    """Most reruns go to slowdowns: a speed-up can wait until it has lasted."""
+    radius = _radius(variance, _FALSE_RATE_AFTER_UPDATE if updated else budget * _FALSE_JUMP_RATE)
+    if shift >= math.log1p(_CLEAR_EFFECTS * min_effect):
+        radius = min(radius, _radius(variance, budget * _FALSE_SLOWDOWN_RATE))
+    return _stands_out(shift, radius, min_effect)
+
+
+def _updated(points: Sequence[Point]) -> bool:
+    """Is the last point its phone's first with new firmware, or the first with anything new in a long time?"""
+    newest = points[-1]
+    own = [point for point in points if point.phone == newest.phone][-2:]
+    if own[0].provenance.firmware != newest.provenance.firmware:
+        return True
+    before = {replace(point.provenance, firmware=None) for point in points[-1 - _RARE_UPDATE_POINTS : -1]}
+    steady = len(points) > _RARE_UPDATE_POINTS and len(before) == 1
+    return steady and replace(newest.provenance, firmware=None) not in before
 
 
 def _lasting_shift(
@@ -214,7 +250,8 @@ def _without_phone_offsets(points: Sequence[Point]) -> Floats:
 
 
 def _radius(variance: float, rate: float) -> float:
-    return -float(ndtri(rate / 2)) * math.sqrt(variance)
+    """Chance exceeds it at this `rate` in each direction."""
+    return -float(ndtri(rate)) * math.sqrt(variance)
 
 
 def _stands_out(shift: float, radius: float, min_effect: float) -> bool:

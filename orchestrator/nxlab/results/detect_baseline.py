@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median
 from typing import Literal
@@ -16,12 +16,17 @@ Mark = Literal["cleared", "unconfirmed", "new-level", "new-phone-level", "new-le
 LEVEL_STARTS: tuple[Mark, ...] = ("new-level", "new-level-and-phone", "dismissed")
 _DOUBTED: tuple[Mark, ...] = ("cleared", "unconfirmed")
 
+PEERS = 30  # how many series to give `peer_noise`
+PEER_POINTS = 60  # and how many points of each
+
 _MAD_TO_DEVIATION = 1.4826
 _WINDOW_POINTS = 60  # per phone and level
 _OUTLIER_DEVIATIONS = 4.0
-# Until a series has shown otherwise, assume that whole nights differ by this much.
+# Until a series or its peers have shown otherwise, assume that whole nights differ by this much.
 _PRIOR_NIGHT_DEVIATION: dict[Metric, float] = {"latency": 0.01, "cycles": 0.0}
 _PRIOR_POINTS = 2
+_MIN_PEERS = 5
+_OWN_NOISE_ERRORS = 2.0
 
 
 @dataclass(frozen=True)
@@ -62,17 +67,31 @@ class Expectation:
 
 
 @dataclass(frozen=True)
+class PeerNoise:
+    """What whole nights' latencies differ by in the series of a phone model."""
+
+    night_variance: float
+    doubt: float  # the variance of one series' own value about it
+
+
+@dataclass(frozen=True)
 class Baseline:
     level: list[Point]  # the points that count since the series last changed
     expected: dict[str, Expectation]  # by phone; absent where history cannot tell
     variance: float  # of one point about its expectation
-    freedom: int  # the degrees of freedom behind `variance`
+    freedom: float  # the degrees of freedom behind `variance`
     sampling_variance: float  # the part of it that differences between launches explain
     launch_variance: float
     launch_freedom: int
+    own_variance: float  # as `variance`, from this series alone
+    own_freedom: int
+
+    @property
+    def night_variance(self) -> float:
+        return self.variance - self.sampling_variance
 
 
-def fit(points: Sequence[Point], metric: Metric) -> Baseline:
+def fit(points: Sequence[Point], metric: Metric, peers: PeerNoise | None = None) -> Baseline:
     """The baseline after `points`, oldest first; there must be at least one."""
     levels: list[dict[str, list[Point]]] = [{}]
     groups: list[list[Point]] = []
@@ -110,21 +129,54 @@ def fit(points: Sequence[Point], metric: Metric) -> Baseline:
     distances = [distance for values in readings if len(values) > 1 for distance in _distances(values)]
     spread = _MAD_TO_DEVIATION * median(distances) if distances else 0.0
     limit = _OUTLIER_DEVIATIONS * max(spread, math.sqrt(prior))
-    squares, freedom = prior * _PRIOR_POINTS, _PRIOR_POINTS
+    squares, freedom = 0.0, 0
     for values in readings:
         kept = _without_spikes(values, limit)
         centre = fmean(kept)
         squares += sum((value - centre) ** 2 for value in kept)
         freedom += len(kept) - 1
+    own = squares / max(freedom, 1)
+    weight: float = _PRIOR_POINTS
+    if peers and metric == "latency" and (worth := _worth(peers, sampling, own, freedom)) > weight:
+        prior, weight = sampling + peers.night_variance, worth
     return Baseline(
         level=level,
         expected=_expectations(levels, limit),
-        variance=max(squares / freedom, sampling),
-        freedom=freedom,
+        variance=max((squares + prior * weight) / (freedom + weight), sampling),
+        freedom=freedom + weight,
         sampling_variance=sampling,
         launch_variance=launch_variance,
         launch_freedom=sum(len(point.samples) - 1 for point in launched),
+        own_variance=own,
+        own_freedom=freedom,
     )
+
+
+def peer_noise(histories: Iterable[Sequence[Point]]) -> PeerNoise | None:
+    """From the latency points of each peer. None if too few have a history."""
+    # Doubted points are the far ones: without them, young series would seem quieter than they are.
+    fits = [
+        fit([replace(one, mark=None) if one.mark in _DOUBTED else one for one in points], "latency")
+        for points in histories
+        if points
+    ]
+    fits = [one for one in fits if one.own_freedom and one.own_variance]
+    if len(fits) < _MIN_PEERS:
+        return None
+    nights = [one.own_variance - one.sampling_variance for one in fits]
+    weights = [one.own_freedom for one in fits]
+    mean = max(0.0, fmean(nights, weights))
+    scatter = fmean([(night - mean) ** 2 for night in nights], weights)
+    chance = fmean([2 * (one.sampling_variance + mean) ** 2 / one.own_freedom for one in fits], weights)
+    return PeerNoise(mean, max(0.0, scatter - chance) + scatter / len(fits))
+
+
+def _worth(peers: PeerNoise, sampling: float, own: float, freedom: int) -> float:
+    """The peers' estimate, in points of this series. It is worth little if the series contradicts it."""
+    prior = sampling + peers.night_variance
+    unexplained = (own - prior) ** 2 - _OWN_NOISE_ERRORS**2 * 2 * prior**2 / freedom if freedom else 0.0
+    doubt = peers.doubt + max(0.0, unexplained)
+    return 2 * prior**2 / doubt if doubt else 0.0
 
 
 def _expectations(levels: list[dict[str, list[Point]]], limit: float) -> dict[str, Expectation]:
