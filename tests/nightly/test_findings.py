@@ -141,6 +141,44 @@ def test_an_update_of_the_phones_own_app_is_blamed_on_the_runner(bench, firmware
 
 
 @one_database
+@pytest.mark.parametrize(("cost_ms", "causes"), [(10, ["toolchain"]), (11, ["model", "toolchain"])])
+def test_a_slower_export_is_blamed_on_the_new_toolchain(bench, cost_ms, causes):
+    settled(bench, workload={"subject": bench.model(10)})
+    bench.toolchain, bench.toolchain_slowness["second"] = "second", 1.15
+    bench.add_suite(workload={"subject": bench.model(cost_ms)}, each="device")
+    (found,) = bench.night()["regressed"]
+    assert (found["causes"], len(bench.alerts())) == (causes, 1)
+    assert bench.night()["state"] == "passed"
+
+
+@one_database
+def test_a_young_series_learns_from_its_peers_how_steady_nights_are(bench):
+    bench.noise = 0.002
+    peers = [{"name": f"net{i}", "subject": bench.subject(10)} for i in range(6)]
+    suites.add(bench.lab, {"name": "peers", "workloads": peers, "each": "device"}, "owner")
+    for _ in range(3):
+        bench.night("peers")
+    settled(bench, 2)
+    bench.slowness["a"] *= 1.03
+    assert [one["causes"] for one in bench.night()["regressed"]] == [["phone"]]
+
+
+@one_database
+def test_a_suspect_that_a_short_history_cannot_clear_is_not_rerun_every_night(bench):
+    bench.noise = 0.03
+    bench.add_suite(workload={"devices": ["id=a"]})
+    bench.night()
+    bench.spike = 1.4
+    assert len(bench.night()["unconfirmed"]) == 1
+    bench.spike, before = 1.0, len(bench.jobs())
+    assert [len(bench.night()["unconfirmed"]) for _ in range(3)] == [1] * 3
+    assert len(bench.jobs()) == before + 3
+    for _ in range(20):
+        bench.night()
+    assert bench.findings()[0]["state"] == "cleared"
+
+
+@one_database
 def test_only_like_results_share_a_series(bench):
     bench.plug("v", kind="virtual")
     for options in (

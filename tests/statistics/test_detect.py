@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from typing import get_args
 
 import pytest
@@ -6,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.nightly import judging
-from nxlab.results.detect import Mark, Point, changes, suspect
+from nxlab.results.detect import Mark, Point, Provenance, changes, suspect
+from nxlab.results.detect_baseline import fit, peer_noise
 
 
 def series(levels, noise=0.0, phones=None, seed=0):
@@ -69,6 +71,30 @@ def test_a_lab_with_more_series_asks_for_more_evidence():
     points = series([99, 101] * 15 + [103.2])
     assert suspect(points, series_count=10)
     assert suspect(points, series_count=10_000) is None
+
+
+def test_a_slowdown_is_suspected_sooner_than_a_speed_up():
+    assert suspect(series([98.5, 101.5] * 15 + [103.5]))
+    assert suspect(series([98.5, 101.5] * 15 + [96.5])) is None
+
+
+def test_a_rare_update_lowers_the_bar_and_a_nightly_one_does_not():
+    points = series([98.5, 101.5] * 15 + [102.5])
+    nightly = [replace(point, provenance=Provenance(model=point.id)) for point in points]
+    assert suspect([*points[:-1], nightly[-1]])
+    assert suspect(nightly) is None
+
+
+def test_peers_lend_their_noise_to_a_series_unless_it_contradicts_them():
+    peers = peer_noise(series([100] * 30, 0.02, seed=seed) for seed in range(30))
+    assert fit(series([100] * 2), "latency", peers).variance == pytest.approx(0.02**2, rel=0.2)
+    assert fit(series([100] * 30, 0.06), "latency", peers).variance > 0.045**2
+
+
+def test_peers_that_disagree_are_ignored():
+    peers = peer_noise(series([100] * 30, 0.1 if seed < 3 else 0.005, seed=seed) for seed in range(30))
+    points = series([100] * 5, 0.005)
+    assert fit(points, "latency", peers) == fit(points, "latency")
 
 
 def test_a_night_that_was_nearly_flagged_is_not_the_last_good_one():

@@ -1,3 +1,4 @@
+import math
 import random
 from dataclasses import replace
 
@@ -136,6 +137,22 @@ def test_a_suspect_waits_for_a_sibling_that_is_away(settled, slow, spike, state)
     series.away = set()
     assert series.night("one").state == state
     assert [alert.suspect.first_bad for alert in series.alerts] == ["6"] * len(slow)
+
+
+@pytest.mark.parametrize(("sibling_ratio", "state"), [(1.0, "cleared"), (1.019, "unconfirmed")])
+def test_clearing_needs_the_sibling_to_say_same_too(settled, sibling_ratio, state):
+    points = [*settled(20).points, detect.Point("20", 13, "one")]
+    reruns = judging.Reruns(good=[10.0] * 6, sibling=[10.3 * sibling_ratio] * 6, sibling_phone="two")
+    assert judging.decide(judging.Case(points, detect.suspect(points)), reruns).state == state
+
+
+@pytest.mark.parametrize(("swing", "state"), [(0.0, "unconfirmed"), (0.03, "confirmed")])
+def test_a_rerun_that_averages_out_wander_needs_a_smaller_change(swing, state):
+    points = [detect.Point(str(night), 10 + 0.15 * (-1) ** night) for night in range(40)]
+    points.append(detect.Point("40", 10.5))
+    case = judging.Case(points, detect.suspect(points), series_count=100)
+    good = [10.5 * math.exp(swing * math.sin(launch * math.tau / 60)) for launch in range(240)]
+    assert judging.decide(case, judging.Reruns(good=good)).state == state
 
 
 def test_a_heavier_model_needs_no_sibling(settled):

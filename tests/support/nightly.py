@@ -12,13 +12,14 @@ import sqlalchemy as sa
 
 from nxlab.fleet import views as device_views
 from nxlab.home import Home
-from nxlab.jobs import lifecycle, lookup, measurement, submission
+from nxlab.jobs import lifecycle, lookup, measurement, preparation, submission
 from nxlab.jobs.lab import Lab
 from nxlab.jobs.sides import sides_of
 from nxlab.nightly import calendar, hooks, inquiries, nights, suites, views
 from nxlab.results import sequential
 from nxlab.scheduling.selectors import Target
 from nxlab.store.tables import devices, jobs, notices, runs
+from nxlab.toolchains.export import Exported
 from nxlab.workloads.sources import gather
 from support.lab import NO_PHONES
 from support.scripted import SHARPEN
@@ -63,6 +64,7 @@ class Bench:
         self.random, self.noise = random.Random(1), 0.01
         self.slowness, self.firmware, self.app = {}, {}, "own-app"
         self.cost_ms, self.spike, self.conditions = {}, 1.0, {"screen_on": True}
+        self.toolchain, self.toolchain_slowness = "first", {"first": 1.0}
         self.plug("a")
         self.plug("b", slowness=1.03)
 
@@ -71,6 +73,10 @@ class Bench:
         self._labs.append(lab := Lab(self._home, self._url, private=False))
         hooks.attach(lab)
         return lab
+
+    def _export(self, *_):
+        report = {"toolchain": {"tag": self.toolchain}, "precision": "fp32", "validation": None}
+        return Exported(SHARPEN, self.toolchain, False, report)
 
     def __enter__(self):
         return self
@@ -100,6 +106,15 @@ class Bench:
             files[_SHADER] = writer.sha256
         self.cost_ms[name] = cost_ms
         return {"upload": {"name": name, "entry": found.entry, "files": files}}
+
+    def model(self, cost_ms):
+        """A model to export. Its export is slower by the `toolchain_slowness` of the lab's `toolchain`."""
+        self.lab.exporter.export = self._export
+        self.lab.queue.enqueue = self.lab.queue.wake = lambda *_: None  # `play` does the export
+        with self.lab.blobs.writer() as writer:
+            writer.write(f"COST = {cost_ms}\n".encode())
+        self.cost_ms[name := f"costs-{cost_ms}"] = cost_ms
+        return {"upload": {"name": name, "entry": "model.py", "files": {"model.py": writer.sha256}}}
 
     def add_suite(self, cost_ms=10, name="s", workload=None, **more):
         workloads = [{"name": "net", "subject": self.subject(cost_ms), **(workload or {})}]
@@ -147,6 +162,9 @@ class Bench:
 
     def play(self, only=None):
         """Ends the queued runs. One with no phone to go to is not run, as at its deadline."""
+        for job in self.jobs():
+            if job.plan is None:
+                preparation.prepare(self.lab, job.id)
         with self.lab.database.write() as connection:
             queued = connection.execute(
                 sa.select(runs).where(runs.c.state == "queued").order_by(runs.c.id)
@@ -200,7 +218,8 @@ class Bench:
 
     def _cost(self, connection, side):
         if "upload" in side.subject:
-            return self.cost_ms[side.subject["upload"]["name"]]
+            slowness = self.toolchain_slowness[side.export["toolchain"]["tag"]] if side.export else 1.0
+            return slowness * self.cost_ms[side.subject["upload"]["name"]]
         origin = (
             lookup.job(connection, side.subject["job"])
             if "job" in side.subject

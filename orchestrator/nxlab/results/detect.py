@@ -94,7 +94,7 @@ def _suspect(
     budget = _BUDGET_SERIES / max(series_count, _BUDGET_SERIES)
     variance = baseline.variance * (1 + expected.uncertainty)
     if newest.phone not in baseline.expected and newest.provenance == level[-2].provenance:
-        variance += _NEW_PHONE_DEVIATION**2
+        variance += _NEW_PHONE_DEVIATION**2  # the phone is all that changed
 
     kind: Literal["step", "drift"] = "step"
     shift, old, first_bad = residuals[-1], 0.0, len(residuals) - 1
