@@ -36,9 +36,7 @@ class HistoryTest:
     history: Baseline
     phone: str  # one of `history.expected`
     min_effect: float
-    false_rate: (
-        float  # the chance that an unchanged phone is called slower, and again that it is called faster
-    )
+    false_rate: float  # the chance that an unchanged phone is called changed in a given direction
 
     def judge(self, samples: Sequence[float], nights: Sequence[Point]) -> Judgement:
         """Tonight's level over the recorded one. `nights` are later points that speak for the same artifacts."""

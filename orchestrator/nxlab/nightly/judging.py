@@ -44,8 +44,9 @@ ACCEPTED: Mark = "new-level"
 DISMISSED: Mark = "dismissed"
 
 _ARTIFACTS: tuple[Cause, ...] = ("model", "toolchain", "runner")
-_FALSE_BLAME_PER_NIGHT = 0.003  # in the whole lab
+_FALSE_BLAME_PER_NIGHT = {"regressed": 0.0025, "improved": 0.0005}  # in the whole lab
 _FALSE_BLAME_AFTER_UPDATE = 0.005  # few nights follow one, so they need no allowance for being one of many
+_ARTIFACTS_CHANGE_ALPHA = 0.002  # a lab tests hundreds of false suspects a year
 _SAME_LEVEL_ERRORS = 3.0
 _MAX_WAIT_POINTS = 20
 
@@ -114,7 +115,7 @@ class Case:
         return fit([*self.good_points, *later], self.metric, self.peers)
 
     def history_test(self, phone: str) -> HistoryTest:
-        rate = _FALSE_BLAME_PER_NIGHT / max(self.series_count, 1)
+        rate = _FALSE_BLAME_PER_NIGHT[self.suspect.direction] / max(self.series_count, 1)
         updated = "firmware" in self.changed
         return HistoryTest(
             self.history, phone, self.min_effect, _FALSE_BLAME_AFTER_UPDATE if updated else rate
@@ -243,11 +244,8 @@ def recovered(case: Case) -> bool:
 
 
 def _tests(case: Case, reruns: Reruns) -> tuple[Judgement | None, Judgement | None, Judgement | None]:
-    artifacts = phone = sibling = None
-    if case.changed_artifacts and case.metric == "cycles":
-        artifacts = sequential.judge_cycles(reruns.good, reruns.new, case.min_effect)
-    elif case.changed_artifacts:
-        artifacts = sequential.judge(reruns.good, reruns.new, case.min_effect, case.block)
+    artifacts = _interleaved(case, reruns) if case.changed_artifacts else None
+    phone = sibling = None
     nights = case.bad_points if artifacts is None or artifacts.verdict == "same" else ()
     if case.newest.phone in case.history.expected:
         phone = case.history_test(case.newest.phone).judge(reruns.good, nights)
@@ -256,6 +254,15 @@ def _tests(case: Case, reruns: Reruns) -> tuple[Judgement | None, Judgement | No
     elif case.siblings:
         sibling = sequential.NO_DATA
     return artifacts, phone, sibling
+
+
+def _interleaved(case: Case, reruns: Reruns) -> Judgement:
+    if case.metric == "cycles":
+        return sequential.judge_cycles(reruns.good, reruns.new, case.min_effect)
+    usual = sequential.judge(reruns.good, reruns.new, case.min_effect, case.block)
+    if usual.verdict in ("same", "inconclusive"):
+        return usual
+    return sequential.judge(reruns.good, reruns.new, case.min_effect, case.block, _ARTIFACTS_CHANGE_ALPHA)
 
 
 def _undecided(test: Judgement | None) -> bool:

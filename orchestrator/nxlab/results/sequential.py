@@ -53,7 +53,7 @@ NO_DATA = Judgement("inconclusive", None, None, None)
 
 
 def judge(
-    a: Sequence[float], b: Sequence[float], min_effect: float = DEFAULT_MIN_EFFECT, block: int = 1
+    a: Sequence[float], b: Sequence[float], min_effect: float = DEFAULT_MIN_EFFECT, block: int = 1, alpha: float = ALPHA
 ) -> Judgement:
     """Judge the pairs (a[i], b[i]). Launches of an unfinished pair or block are left out.
 
@@ -64,9 +64,9 @@ def judge(
         return NO_DATA
     used = count * block
     differences = (logs(b[:used]) - logs(a[:used])).reshape(count, block).mean(axis=1)
-    # The Gaussian-mixture t-martingale reaches 1 / ALPHA at this distance from the mean.
+    # The Gaussian-mixture t-martingale reaches 1 / alpha at this distance from the mean.
     share = _PRIOR_PRECISION / (count + _PRIOR_PRECISION)
-    bound = (ALPHA**2 * share) ** (1 / count)
+    bound = (alpha**2 * share) ** (1 / count)
     radius = float(differences.std()) * math.sqrt((1 - bound) / (bound - share)) if bound > share else None
     return from_interval(float(differences.mean()), radius, min_effect)
 
