@@ -85,7 +85,7 @@ def test_an_interrupted_build_stops(lab, tmp_path):
         assert "started\n" in iter(process.stderr.readline, "")
         assert running()
         process.send_signal(signal.SIGINT)
-    wait_until(lambda: not running(), 120)
+        wait_until(lambda: not running(), 120)  # long before it would end by itself
 
 
 def test_a_screenshot_shows_a_jobs_vgf_coloured_by_cycles(lab, data, tmp_path):
