@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from nxlab import __version__
 from nxlab.cli.main import nxlab
 from nxlab.client import private
 from nxlab.home import Home
-from support.lab import LabFolder
+from support.lab import NXLAB, LabFolder
 from support.scripted import SHARPEN
 from support.virtual import wait_until
 
@@ -104,6 +106,16 @@ def test_the_private_coordinator_is_private_follows_lab_toml_and_exits_when_idle
 def test_a_lab_that_is_not_there_is_the_labs_fault(lab):
     assert "NXLAB_URL" in lab.json("jobs", code=3, NXLAB_URL="http://127.0.0.1:1")["error"]["message"]
     assert "https://HOST:PORT" in lab.json("jobs", code=2, NXLAB_URL="lab:8470")["error"]["message"]
+
+
+def test_sigint_reaches_a_command_that_a_script_put_in_the_background(lab):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(120)
+        environment = {**lab.environment, "NXLAB_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *NXLAB, "jobs"]
+        with subprocess.Popen(command, env=environment) as process, silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
 
 
 def test_help_imports_nothing_heavy_and_every_command_has_some(lab):

@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import signal
 import sys
 
 import click
@@ -89,6 +90,8 @@ def nxlab() -> None:
 def main() -> None:
     # httpx would otherwise import a command line of its own, which takes as long as all the rest of it.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # A script's `nxlab submit ... &` starts with SIGINT ignored, and could then never cancel its job.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a pipe's code page may lack a name's letters
     try:
