@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from nxlab.nightly import judging
-from nxlab.results import detect, sequential
+from nxlab.results import detect, hindsight, sequential
 from nxlab.results.detect import Metric, Point, Provenance, Suspect
 from nxlab.results.detect_baseline import PEER_POINTS, PEERS, PeerNoise, peer_noise
 
@@ -151,7 +151,7 @@ def perfherder(folder: Path) -> tuple[int, int, int]:
     for name, label in labels.items():
         with (folder / f"{name}.csv").open() as file:
             points = [Point(str(i), float(row["value"])) for i, row in enumerate(csv.DictReader(file))]
-        found = [int(change.first_bad) for change in detect.changes(points, len(labels), min_effect=0)]
+        found = [int(change.first_bad) for change in hindsight.changes(points, len(labels), min_effect=0)]
         total += len(label["indices"])
         hits += sum(
             any(abs(at - index) <= LABEL_TOLERANCE_POINTS for at in found) for index in label["indices"]

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.nightly import judging
-from nxlab.results.detect import Mark, Point, Provenance, changes, suspect
+from nxlab.results.detect import Mark, Point, Provenance, suspect
 from nxlab.results.detect_baseline import fit, peer_noise
+from nxlab.results.hindsight import changes
 
 
 def series(levels, noise=0.0, phones=None, seed=0):

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from nxlab.documents.nightly import Cause, Metric
 from nxlab.nightly.judging import Case, worth_retrying
-from nxlab.results import detect
+from nxlab.results import detect, hindsight
 from nxlab.results.detect import Point, Provenance, Suspect
 from nxlab.results.detect_baseline import PEER_POINTS, PEERS, peer_noise
 from nxlab.store.nightly_tables import findings, points, series
@@ -61,6 +61,14 @@ class Stored:
         # Where gc has taken the last good job, an earlier one stands in.
         kept = [one.id for one in history if int(one.id) <= int(found.last_good) and self.rows[one.id].kept]
         return replace(found, last_good=kept[-1]) if kept else found
+
+    def changes(self) -> list[tuple[Metric, Suspect]]:
+        """What the points show in hindsight, whatever the reruns made of them."""
+        return [
+            (metric, change)
+            for metric in METRICS
+            for change in hindsight.changes(self._points(metric), self._series_count, self._min_effect)
+        ]
 
     def case(self, metric: Metric, suspect: Suspect) -> Case:
         history = self._points(metric, own_app=self.own_app(suspect))
