@@ -97,7 +97,7 @@ def test_gc_removes_a_compiler_cache_that_no_build_has_used_for_that_long(tmp_pa
         request.addfinalizer(lambda: remove_build_cache(state))
         with tarfile.open(source, "w") as archive:
             archive.add(tmp_path / "lab.toml", "lab.toml")
-        command = ["sh", "-c", f"head -c {MIB} /dev/zero >/cache/filler"]
+        command = ["touch", "/cache/filler"]
         build = {
             "source": lab.blobs.put(source),
             "image": "runner-native",
@@ -106,14 +106,14 @@ def test_gc_removes_a_compiler_cache_that_no_build_has_used_for_that_long(tmp_pa
         }
         builds.build(lab, build, print, threading.Event())
 
-        def cached():
+        def survives_gc(dry_run=False):
+            retention.collect(lab, 1, dry_run=dry_run)
             return bool(lab.images.client.volumes.list(filters={"name": cache_volume(state)}))
 
-        assert retention.collect(lab, 1, dry_run=False)["bytes"] == 0 and cached()
+        assert survives_gc()
         os.utime(state / "last-build", (time.time() - 2 * 86400,) * 2)
-        assert retention.collect(lab, 1, dry_run=True)["bytes"] >= MIB and cached()
-        assert retention.collect(lab, 1, dry_run=False)["bytes"] >= MIB and not cached()
-        assert retention.collect(lab, 1, dry_run=False)["bytes"] == 0
+        assert survives_gc(dry_run=True)
+        assert not survives_gc()
 
 
 def test_a_disk_short_of_its_margin_refuses_new_work(tmp_path, tiny):

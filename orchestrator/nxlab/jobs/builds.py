@@ -75,20 +75,12 @@ def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: thr
     }
 
 
-def expire_cache(lab: Lab, cutoff: float, *, dry_run: bool) -> int:
-    """Removes the compiler cache's volume if no build has begun since `cutoff`. Returns the bytes freed."""
+def expire_cache(lab: Lab, cutoff: float) -> None:
+    """Removes the compiler cache's volume if no build has begun since `cutoff`. Docker refuses one in use."""
     last_build = _state_folder(lab) / _LAST_BUILD
-    if not last_build.exists() or last_build.stat().st_mtime >= cutoff:
-        return 0
-    name, engine = runner_builds.cache_volume(_state_folder(lab)), lab.images.client.api
-    with engine_errors("removing the compiler cache"), contextlib.suppress(NotFound):
-        engine.inspect_volume(name)  # spares the slow count below once it is gone
-        for volume in engine.df()["Volumes"] or ():
-            if volume["Name"] == name and not volume["UsageData"]["RefCount"]:
-                if not dry_run:
-                    engine.remove_volume(name)
-                return max(int(volume["UsageData"]["Size"]), 0)
-    return 0
+    if last_build.exists() and last_build.stat().st_mtime < cutoff:
+        with engine_errors("removing the compiler cache"), contextlib.suppress(NotFound):
+            lab.images.client.api.remove_volume(runner_builds.cache_volume(_state_folder(lab)))
 
 
 def _state_folder(lab: Lab) -> Path:

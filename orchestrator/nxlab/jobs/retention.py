@@ -77,10 +77,10 @@ def _collect(lab: Lab, keep_days: float, *, dry_run: bool) -> Collected:
                 shutil.rmtree(path, ignore_errors=True)
             elif _older(path, now):  # else a submission has just asked for it
                 path.unlink(missing_ok=True)
-    try:
-        size += builds.expire_cache(lab, cutoff, dry_run=dry_run)
-    except LabError as error:
-        _log.warning("The compiler cache is left for the next gc: %s", error.message)
+        try:
+            builds.expire_cache(lab, cutoff)
+        except LabError as error:
+            _log.warning("The compiler cache is left for the next gc: %s", error.message)
     return {
         "schema_version": SCHEMA_VERSION,
         "dry_run": dry_run,
