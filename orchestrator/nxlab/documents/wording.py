@@ -145,7 +145,15 @@ def move_row(move: LayerMove) -> list[str]:
     return [a, b, f"{move['change']:+,.0f}", move["name"]]
 
 
-VERDICT_HEADERS = ["metric", "verdict", ">A", ">B", ">change", "99 % interval", ">launches each"]
+VERDICT_HEADERS = [
+    "metric",
+    "verdict",
+    ">median A",
+    ">median B",
+    ">mean change",
+    "99 % interval",
+    ">launches each",
+]
 MOVE_HEADERS = [">cycles A", ">cycles B", ">change", "layer"]
 
 
