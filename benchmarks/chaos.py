@@ -80,7 +80,8 @@ def run(folder: Path, data: Path, database: str, jobs: int, devices: int, faults
 def _subjects(lab: ChaosLab, right: Path, folder: Path) -> dict[bool, Any]:
     """The workload, and a copy of it that expects wrong values."""
     wrong = shutil.copytree(right, folder / "wrong")
-    np.save(expected := wrong / "expected/output.npy", np.load(expected) ^ 0x40)
+    # Not the bit that the wrong-output fault flips, or the two together would be right.
+    np.save(expected := wrong / "expected/output.npy", np.load(expected) ^ 0x20)
     return {path == right: lab.ask(lambda client, path=path: client.subject(path)) for path in (right, wrong)}
 
 
