@@ -8,6 +8,7 @@ import pytest
 from nxlab.errors import InputError
 from nxlab.jobs import retention, submission
 from nxlab.nightly import findings, hooks, inquiries, nights, suites, views
+from support.lab import LabFolder
 from support.nightly import VGFS
 
 one_database = pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
@@ -31,7 +32,7 @@ def close(bench, finding, state, reason=None):
 
 
 @one_database
-def test_a_spike_and_two_steps_give_exactly_two_alerts(bench):
+def test_a_spike_and_two_steps_give_exactly_two_alerts(bench, tmp_path):
     bench.add_suite(10)
     states = []
     for night in range(50):
@@ -46,6 +47,14 @@ def test_a_spike_and_two_steps_give_exactly_two_alerts(bench):
     assert (first["ratio"], second["ratio"]) == pytest.approx((1.3, 1.08), abs=0.025)
     points = bench.read(views.history, first["series"]["id"])["points"]
     assert (len(points), points[17]["latency_mark"]) == (50, "cleared")
+
+    with LabFolder(tmp_path / "bench") as lab:
+        (history,) = lab.json("history", "s", "--changes", "--limit", 1)["histories"]
+        shown = lab.run("history", "s", "--changes").stdout
+    changes = history["changes"]
+    assert [change["first_bad"]["id"] for change in changes] == [points[30]["id"], points[40]["id"]]
+    assert [change["ratio"] for change in changes] == pytest.approx([1.3, 1.08], abs=0.025)
+    assert shown.count("latency step") == 2 and "unchecked by reruns" in shown
 
 
 def test_a_suspect_waits_for_its_phones_and_is_taken_up_when_they_return(bench):

@@ -15,7 +15,7 @@ from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import Histories, Series, SeriesList
+    from nxlab.documents.nightly import Change, Histories, Series, SeriesList
 
 
 @click.command()
@@ -27,17 +27,22 @@ if TYPE_CHECKING:
 @click.option(
     "--csv", "table", type=PATH, metavar="FILE", help="Write the points as CSV; - is standard output."
 )
+@click.option("--changes", is_flag=True, help="Also look back for steps and drift, with no reruns.")
 @json_option
-def history(name: str | None, retired: bool, limit: int | None, table: Path | None, as_json: bool) -> None:
+def history(
+    name: str | None, retired: bool, limit: int | None, table: Path | None, changes: bool, as_json: bool
+) -> None:
     """List the tracked series, or give the points of NAME.
 
     NAME is a suite, a workload, SUITE/WORKLOAD, a published NAME@TAG or a series' id.
     """
     if as_json and table == Path("-"):
         raise InputError("--json and --csv - would both print. Give --csv a file, or leave one out.")
+    if changes and table is not None and not as_json:
+        raise InputError("A CSV file holds only points. Leave --csv out, or add --json to get the changes.")
     client = connect()
     listed = client.series(retired=retired or name is not None)
-    if name is None and table is None:
+    if name is None and table is None and not changes:
         output.report(listed, as_json, _show_series)
         return
     chosen = [one for one in listed["series"] if name is None or name in _names(one)]
@@ -48,7 +53,7 @@ def history(name: str | None, retired: bool, limit: int | None, table: Path | No
         )
     document: Histories = {
         "schema_version": SCHEMA_VERSION,
-        "histories": [client.history(one["id"], limit) for one in chosen],
+        "histories": [client.history(one["id"], limit, changes=changes) for one in chosen],
     }
     if table == Path("-"):
         click.echo(as_csv(document["histories"]).encode(), nl=False)
@@ -108,6 +113,26 @@ def _show_points(document: Histories) -> None:
             for point in one["points"]
         ]
         output.table(["measured", "device", ">latency", ">NX cycles", "job", "labels", ""], rows, indent=2)
+        if "changes" in one:
+            _show_changes(one["changes"])
         output.line()
     if any(one["series"]["virtual"] for one in document["histories"]):
         output.line((wording.VIRTUAL_NOTICE, "yellow"))
+
+
+def _show_changes(changes: list[Change]) -> None:
+    if not changes:
+        output.line("  In hindsight no change stands out. One needs five points on each side.")
+        return
+    output.line("  In hindsight, unchecked by reruns:")
+    rows = [
+        [
+            f"{one['metric']} {one['kind']}",
+            wording.change(one["ratio"]),
+            nightly_wording.minute(one["first_bad"]["measured_at"]),
+            one["last_good"]["job"],
+            one["first_bad"]["job"],
+        ]
+        for one in changes
+    ]
+    output.table(["what", ">change", "from", "job before", "job after"], rows, indent=4)

@@ -78,5 +78,7 @@ class NightlyCalls(JobCalls):
     def series(self, *, retired: bool = False) -> SeriesList:
         return cast("SeriesList", self._transport.call("GET", "/series", retired=retired))
 
-    def history(self, series_id: str, limit: int | None = None) -> History:
-        return cast("History", self._transport.call("GET", route("series", series_id), limit=limit))
+    def history(self, series_id: str, limit: int | None = None, *, changes: bool = False) -> History:
+        return cast(
+            "History", self._transport.call("GET", route("series", series_id), limit=limit, changes=changes)
+        )

@@ -187,10 +187,22 @@ class Findings(Document):
     regressions: list[FindingSummary]
 
 
+class Change(TypedDict):
+    """Seen in a series' points alone. No rerun has checked it, and it has no cause."""
+
+    metric: Metric
+    kind: Literal["step", "drift"]
+    direction: Direction
+    ratio: float
+    last_good: Point
+    first_bad: Point
+
+
 class History(Document):
     series: Series
     points: list[Point]  # oldest first
     regressions: list[FindingSummary]
+    changes: NotRequired[list[Change]]  # only when asked for
 
 
 class Histories(Document):

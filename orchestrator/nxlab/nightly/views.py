@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from nxlab.documents import SCHEMA_VERSION, nightly_wording
 from nxlab.documents.convert import iso, iso_or_none
 from nxlab.documents.nightly import (
+    Change,
     Evidence,
     Finding,
     FindingSummary,
@@ -23,6 +24,7 @@ from nxlab.documents.nightly import (
 )
 from nxlab.errors import InputError
 from nxlab.nightly import cells
+from nxlab.nightly.cases import Stored
 from nxlab.store.nightly_tables import findings, nights, points, series, suites
 from nxlab.store.tables import Row, devices
 from nxlab.userfiles import did_you_mean
@@ -56,6 +58,22 @@ def history(connection: sa.Connection, series_id: str, limit: int | None = None)
         "points": [point(one) for one in reversed(connection.execute(newest.limit(limit)).all())],
         "regressions": regressions(connection, findings.c.series_id == series_id, closed=True),
     }
+
+
+def changes(connection: sa.Connection, series_id: str) -> list[Change]:
+    newest = connection.scalar(sa.select(sa.func.max(points.c.id)).where(points.c.series_id == series_id))
+    stored = Stored(connection, series_id, newest or 0)
+    return [
+        {
+            "metric": metric,
+            "kind": found.kind,
+            "direction": found.direction,
+            "ratio": found.ratio,
+            "last_good": point(stored.rows[found.last_good]),
+            "first_bad": point(stored.rows[found.first_bad]),
+        }
+        for metric, found in stored.changes()
+    ]
 
 
 def series_of_job(connection: sa.Connection, job_id: str) -> list[SeriesName]:

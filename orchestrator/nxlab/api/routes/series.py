@@ -21,8 +21,15 @@ def list_series(lab: TheLab, _: Viewer, retired: bool = False) -> SeriesList:
 
 @router.get("/{series}")
 def history(
-    series: str, lab: TheLab, _: Viewer, limit: Annotated[int | None, Query(ge=1, le=10**9)] = None
+    series: str,
+    lab: TheLab,
+    _: Viewer,
+    limit: Annotated[int | None, Query(ge=1, le=10**9)] = None,
+    changes: bool = False,
 ) -> History:
-    """The newest `limit` points, or all, oldest first."""
+    """The newest `limit` points, or all, oldest first. `changes` adds the steps and drift in the last 1,000."""
     with lab.database.read(slow=True) as connection:
-        return views.history(connection, series, limit)
+        found = views.history(connection, series, limit)
+        if changes:
+            found["changes"] = views.changes(connection, series)
+        return found
