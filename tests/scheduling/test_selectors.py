@@ -46,6 +46,7 @@ def test_which_devices_match(selector, phone, virtual):
         ("R5CT1", "id=R5CT1"),
         ("model=", "a value"),
         ("model==x", "one ="),
+        pytest.param("id=" + "[" * 30_000, "over 1,000 characters", id="long"),
     ],
 )
 def test_a_bad_selector_says_what_to_write(selector, said):

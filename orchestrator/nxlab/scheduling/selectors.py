@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from nxlab.errors import InputError
+from nxlab.limits import MAX_SELECTOR_CHARS
 from nxlab.userfiles import did_you_mean
 
 KEYS = ("id", "model", "gpu", "android", "host", "tag", "kind")
@@ -35,6 +36,11 @@ def _like(value: str, pattern: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def parse(selector: str) -> tuple[Term, ...]:
+    if len(selector) > MAX_SELECTOR_CHARS:
+        message = (
+            f"The device selector is over {MAX_SELECTOR_CHARS:,} characters long. Tag the devices instead."
+        )
+        raise InputError(message, "bad-selector")
     terms = [_term(part.strip(), selector) for part in selector.split(",") if part.strip()]
     # Leaving one phone out is not asking for a virtual device.
     asked = any(term.key == "kind" or (term.key == "id" and not term.negated) for term in terms)
