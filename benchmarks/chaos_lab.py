@@ -14,7 +14,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from nxlab.client import Client, LabError
 from nxlab.virtual.image_files import fault_kinds
-from support.lab import LabFolder, free_port
+from support.lab import LabFolder
+from support.ports import free_port
 from support.postgres import Postgres
 from support.rack import rack
 from support.virtual import Script, wait_until, write_apk, write_layer

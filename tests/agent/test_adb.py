@@ -13,7 +13,7 @@ import pytest
 from agent.rig import Relay, error_of, verdict
 from nxlab_agent.adb import AdbServer, Listing, cure_for, parse_listing, start_local_server
 from nxlab_agent.android.driver import AndroidDriver
-from support.sshd import free_port
+from support.ports import free_port
 from support.virtual import wait_until
 
 LISTING = (

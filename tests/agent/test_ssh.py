@@ -16,7 +16,8 @@ from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.contract import PROFILING
 from nxlab_agent.ssh import SshHost, ssh_server
 from support.needs import program
-from support.sshd import Sshd, free_port, make_key
+from support.ports import free_port
+from support.sshd import Sshd, make_key
 from support.virtual import wait_until
 
 LARGE = 2500  # iterations, for a profile of 2 MB and more

@@ -13,7 +13,8 @@ import pytest
 from nxlab.toolchains.images import BuildSettings, Images
 from support.images import built
 from support.needs import missing
-from support.sshd import free_port, make_key
+from support.ports import free_port
+from support.sshd import make_key
 from support.virtual import Script
 
 ROOT = Path(__file__).parents[2]

@@ -40,7 +40,7 @@ def test_a_backup_goes_to_postgresql_and_back_and_its_jobs_go_on(saved, postgres
     shared = LabFolder(tmp_path / "shared", environment={"NXLAB_DATABASE_URL": postgres.new_database()})
     (shared.home / "lab.toml").unlink()
     with shared:
-        assert "Restored 3 job(s)" in shared.run("restore", saved.folder).stdout
+        assert "Restored 3 jobs" in shared.run("restore", saved.folder).stdout
         with Client(shared.serve(), saved.token) as client:
             assert client.job(saved.finished["id"]) == saved.finished
             # The phone has seen higher fences since the backup, and would refuse the old epoch's.

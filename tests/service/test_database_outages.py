@@ -8,7 +8,8 @@ import pytest
 
 from nxlab.errors import LabError
 from nxlab.store.database import Database
-from support.lab import LabFolder, free_port
+from support.lab import LabFolder
+from support.ports import free_port
 from support.virtual import wait_until
 
 

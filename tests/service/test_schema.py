@@ -12,7 +12,7 @@ from nxlab.errors import LabError
 from nxlab.store import ownership, schema, tables
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
-from support.lab import free_port
+from support.ports import free_port
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

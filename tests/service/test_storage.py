@@ -15,7 +15,8 @@ from nxlab.jobs import builds, retention
 from nxlab.limits import MIB
 from nxlab.toolchains.runner_builds import cache_volume
 from support.images import remove_build_cache
-from support.lab import NO_PHONES, LabFolder, free_port
+from support.lab import NO_PHONES, LabFolder
+from support.ports import free_port
 from support.rack import QUICK, until_idle, until_launching
 from support.seeded import SeededLab
 from support.virtual import wait_until

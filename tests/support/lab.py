@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,16 +12,11 @@ import httpx
 
 from nxlab.client import Client, private
 from nxlab.home import Home
+from support.ports import free_port
 from support.virtual import wait_until
 
 NXLAB = [sys.executable, "-m", "nxlab.cli"]
 NO_PHONES = "[local]\nenabled = false\n"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class LabFolder:

@@ -16,7 +16,7 @@ from pathlib import Path
 import psycopg
 
 from support.needs import program
-from support.sshd import free_port
+from support.ports import free_port
 from support.virtual import wait_until
 
 

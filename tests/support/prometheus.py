@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from nxlab.bundled import bundled
 from support.needs import program
-from support.sshd import free_port
+from support.ports import free_port
 from support.virtual import wait_until
 
 SHIPPED = bundled("dashboards")

@@ -11,12 +11,7 @@ from pathlib import Path
 
 from nxlab_agent.ssh import SshHost
 from support.needs import program
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+from support.ports import free_port
 
 
 def make_key(path):

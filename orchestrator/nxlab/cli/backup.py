@@ -11,6 +11,7 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import PATH, json_option
+from nxlab.documents import wording
 from nxlab.documents.convert import error_from
 from nxlab.documents.lab import Backup
 from nxlab.errors import Fault, InputError, LabError
@@ -41,7 +42,8 @@ def restore(folder: Path, as_json: bool) -> None:
 
 
 def _contents(done: Backup) -> str:
-    return f"{done['jobs']} job(s) and {done['files']} file(s) ({in_units(done['bytes'])})"
+    jobs, files = wording.count(done["jobs"], "job"), wording.count(done["files"], "file")
+    return f"{jobs} and {files} ({in_units(done['bytes'])})"
 
 
 def _run(action: str, folder: Path) -> Backup:

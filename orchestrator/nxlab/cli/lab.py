@@ -8,7 +8,7 @@ import click
 from nxlab.cli import output
 from nxlab.cli.common import connect, json_option
 from nxlab.cli.refusals import LAB_FAILED, PASSED
-from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents import SCHEMA_VERSION, wording
 from nxlab.documents.lab import Collected, Diagnosis
 from nxlab.limits import in_units
 
@@ -71,6 +71,5 @@ def gc(keep_days: float | None, dry_run: bool, as_json: bool) -> None:
 
 def _show_collected(done: Collected) -> None:
     verb = "Would remove" if done["dry_run"] else "Removed"
-    output.line(
-        f"{verb} {done['jobs']} job(s) and {done['files']} file(s), {in_units(done['bytes'])} in all."
-    )
+    jobs, files = wording.count(done["jobs"], "job"), wording.count(done["files"], "file")
+    output.line(f"{verb} {jobs} and {files}, {in_units(done['bytes'])} in all.")

@@ -4,3 +4,4 @@ These are TypedDicts so that the client stays quick to import, while the API sti
 """
 
 SCHEMA_VERSION = 1
+NO_SUITE = "@published"  # in labels and links, for the series of a published name; no suite's name holds an @

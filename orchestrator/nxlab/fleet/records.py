@@ -100,10 +100,7 @@ def probed(
         if row.attempt_id != lease or (other_route and row.condition != Condition.OFFLINE):
             return None
     epoch = connection.execute(sa.select(lab.c.epoch)).scalar_one()
-    # Only a phone that was let run flat waits for the margin.
-    was_flat = (
-        row is not None and row.condition == Condition.HELD and (row.reason or "").startswith("battery")
-    )
+    was_flat = row is not None and health.was_flat(row.condition, row.reason)
     condition, reason = health.assess(probe.health, policy, epoch, was_held=was_flat)
     values: dict[str, Any] = {
         "id": device,

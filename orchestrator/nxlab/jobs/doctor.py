@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Iterator
 
-from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents import SCHEMA_VERSION, wording
 from nxlab.documents.lab import Check, Diagnosis
 from nxlab.errors import LabError
 from nxlab.fleet import views
@@ -78,7 +78,7 @@ def _fleet(lab: Lab) -> Iterator[Check]:
             cure = "Install adb and run `adb start-server`" + (
                 "." if host["name"] == LOCAL_HOST else " on that host; check that ssh reaches it."
             )
-            detail = host["reason"] or f"{host['devices']} device(s)"
+            detail = host["reason"] or wording.count(host["devices"], "device")
             yield _check(f"adb on {host['name']}", host["state"] != "down", detail, cure)
     if default is None:
         yield _check("runner", None, "none is registered, so each phone's own app is used", _ADD_RUNNER)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nxlab.documents import wording
 from nxlab.documents.jobs import Comparison, Conditions, Measurement, Provenance
 from nxlab.documents.requests import Options
 from nxlab.documents.results import Cycles, Outputs
@@ -55,7 +56,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     checked = _check_outputs(workload, launched)
     notes = []
     if redos := sum(one.redos for one in launched):
-        notes.append(f"{redos} throttled launch(es) were discarded and redone after cooling.")
+        notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     if len({tuple(sorted(one.output_hashes.items())) for one in launched}) > 1:
         notes.append("The outputs were not the same in every launch.")
     cycles = _cycles(session, workload, captured, notes)

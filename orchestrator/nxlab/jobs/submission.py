@@ -6,6 +6,7 @@ import time
 
 import sqlalchemy as sa
 
+from nxlab.documents import wording
 from nxlab.documents.jobs import UNFINISHED
 from nxlab.documents.requests import JobRequest, Options
 from nxlab.errors import InputError
@@ -72,7 +73,7 @@ def complete(lab: Lab, name: str) -> str:
         connection.execute(jobs.update().where(jobs.c.id == job.id).values(reopened))
         for run in missing:
             lifecycle.requeue(lab, connection, job, run, avoid=[])
-        lab.journal.record(connection, job.id, f"reopened for {len(missing)} missing run(s)")
+        lab.journal.record(connection, job.id, f"reopened for {wording.count(len(missing), 'missing run')}")
     lab.rematch.set()
     return str(job.id)
 

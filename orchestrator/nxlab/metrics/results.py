@@ -6,12 +6,12 @@ from datetime import datetime
 
 from prometheus_client import Metric
 
+from nxlab.documents import NO_SUITE
 from nxlab.documents.nightly import FindingSummary, Latest, Series, SeriesName, Suite
 from nxlab.metrics.families import Labels, flag, gauge, scaled
 
 TOP_LAYERS = 10
 TOP_STALLS = 6
-PUBLISHED = "@published"  # in place of a suite's name, which cannot hold an @
 
 
 def per_series(shown: Sequence[Series]) -> Iterator[Metric]:
@@ -132,7 +132,7 @@ def per_suite(suites: Sequence[Suite]) -> Iterator[Metric]:
 
 def _labels(name: SeriesName) -> Labels:
     return {
-        "suite": name["suite"] or PUBLISHED,
+        "suite": name["suite"] or NO_SUITE,
         "workload": name["name"],
         "variant": name["variant"] or "default",  # Grafana cannot offer an empty value
         "device_model": name["model"],

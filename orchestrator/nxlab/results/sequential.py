@@ -53,7 +53,11 @@ NO_DATA = Judgement("inconclusive", None, None, None)
 
 
 def judge(
-    a: Sequence[float], b: Sequence[float], min_effect: float = DEFAULT_MIN_EFFECT, block: int = 1, alpha: float = ALPHA
+    a: Sequence[float],
+    b: Sequence[float],
+    min_effect: float = DEFAULT_MIN_EFFECT,
+    block: int = 1,
+    alpha: float = ALPHA,
 ) -> Judgement:
     """Judge the pairs (a[i], b[i]). Launches of an unfinished pair or block are left out.
 

@@ -9,6 +9,7 @@ from nxlab_agent.contract import Health
 
 _RECHARGE_MARGIN_PERCENT = 10
 _MAX_QUARANTINE_S = 3600
+_FLAT = "battery at"
 
 
 class Condition(StrEnum):
@@ -56,7 +57,7 @@ def assess(
     floor = policy.min_battery_percent + (_RECHARGE_MARGIN_PERCENT if was_held else 0)
     if policy.min_battery_percent and health.battery_percent is not None and health.battery_percent < floor:
         wanted = policy.min_battery_percent + _RECHARGE_MARGIN_PERCENT
-        return Condition.HELD, f"battery at {health.battery_percent} %; it returns at {wanted} %"
+        return Condition.HELD, f"{_FLAT} {health.battery_percent} %; it returns at {wanted} %"
     if health.thermal_status:
         return Condition.HELD, f"too hot (thermal status {health.thermal_status}); it returns when cool"
     if health.temperature_c is not None and health.temperature_c > policy.max_temperature_c:
@@ -64,6 +65,11 @@ def assess(
     if health.free_kib is not None and health.free_kib < policy.min_free_mb * 1024:
         return Condition.HELD, f"only {health.free_kib // 1024} MB free; free {policy.min_free_mb} MB on it"
     return Condition.READY, None
+
+
+def was_flat(condition: str, reason: str | None) -> bool:
+    """Whether `assess` held the device for its battery. Only such a one waits for the margin."""
+    return condition == Condition.HELD and (reason or "").startswith(_FLAT)
 
 
 def strike(strikes: Sequence[str], job_id: str, policy: HealthPolicy) -> tuple[list[str], bool]:

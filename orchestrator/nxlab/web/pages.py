@@ -6,7 +6,7 @@ import jinja2
 import sqlalchemy as sa
 
 from nxlab import __version__
-from nxlab.documents import nightly_wording, wording
+from nxlab.documents import NO_SUITE, nightly_wording, wording
 from nxlab.documents.jobs import UNFINISHED, Job
 from nxlab.fleet import views as fleet
 from nxlab.jobs import lookup
@@ -16,7 +16,6 @@ from nxlab.store.tables import events
 from nxlab.web import charts
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
-PUBLISHED = "@published"  # in place of a suite's name, for series that belong to none
 _ROWS = 30
 _LOG_LINES = 500
 _POINTS = 400
@@ -75,7 +74,7 @@ def job(connection: sa.Connection, name: str, *, as_file: bool = False) -> str:
 
 def all_series(connection: sa.Connection, suite: str | None, workload: str | None, model: str | None) -> str:
     def wanted(series: Any) -> bool:
-        given = ((suite, series["suite"] or PUBLISHED), (workload, series["name"]), (model, series["model"]))
+        given = ((suite, series["suite"] or NO_SUITE), (workload, series["name"]), (model, series["model"]))
         return all(not asked or asked == value for asked, value in given)
 
     return _render(
