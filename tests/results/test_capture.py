@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from nxlab.errors import LabError
 from nxlab.results import spirv
 from nxlab.results.capture import Expectation, decode, with_mlia
+from nxlab.store.blobs import Blobs
 from nxlab.workloads import vgf
 from support import captures
 from support.workloads import SHARPEN, VGFS
@@ -207,6 +208,16 @@ def test_segments_are_numbered_as_in_the_vgf(tmp_path):
     assert {layer["key"]: layer["segment"] for layer in cycles["layers"]} == {"first": 0, "last": 2}
     assert cycles["notes"] == []
     assert "not the VGF's" in decode(tmp_path, vgfs=[VGFS / "wrong.vgf"] * 2)["notes"][0]
+
+
+def test_a_stored_vgf_is_read_once_although_its_date_changes(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    blobs = Blobs(tmp_path / "blobs", tmp_path / "scratch")
+    stored = blobs.path(blobs.put(SHARPEN / "sharpen.vgf"))
+    root = captures.write(tmp_path / "capture", segments(code=code_of(stored))).root
+    first = decode(root, vgfs=[stored])
+    stored.write_bytes(b"a second read would fail")
+    assert decode(root, vgfs=[stored]) == first
 
 
 @pytest.fixture

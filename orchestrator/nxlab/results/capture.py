@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -144,7 +145,7 @@ def _layers(segment: int, chains: list[Chain], table: Table, layout: Layout) -> 
 
 def _segment_numbers(codes: list[bytes], vgfs: Sequence[Path], notes: list[str]) -> list[int]:
     """A number for each captured SPIR-V. Shader segments take numbers too, and each VGF carries on from the last."""
-    segments = [digest for path in vgfs for digest in _segment_digests(path, path.stat().st_mtime_ns)]
+    segments = [digest for path in vgfs for digest in _segment_digests(path, _version(path))]
     free = {number: digest for number, digest in enumerate(segments) if digest}
     if len(free) != len(codes):
         if vgfs:
@@ -165,8 +166,13 @@ def _segment_numbers(codes: list[bytes], vgfs: Sequence[Path], notes: list[str])
     return numbers
 
 
+def _version(path: Path) -> int:
+    """A file that the lab stores is named by its hash, and gets a new date at every use."""
+    return 0 if re.fullmatch(r"[0-9a-f]{64}", path.name) else path.stat().st_mtime_ns
+
+
 @functools.lru_cache(maxsize=256)
-def _segment_digests(path: Path, _modified_ns: int) -> tuple[bytes | None, ...]:
+def _segment_digests(path: Path, _of_version: int) -> tuple[bytes | None, ...]:
     return tuple(
         None if module is None else hashlib.sha256(vgf.spirv(path, "The VGF", module)).digest()
         for module in vgf.read(path, "The VGF").graph_modules
