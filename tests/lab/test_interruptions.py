@@ -84,6 +84,16 @@ def test_a_killed_coordinator_resumes_the_batch_and_the_phone_is_restored(lab, p
     phone.shell("settings delete global gpu_debug_app")
 
 
+def test_a_phone_that_rebooted_while_its_lab_was_away_is_restored_when_the_lab_returns(lab, pool):
+    before = pool.owned_state()
+    job_id, device = start_slow(lab, pool, f"id={pool.ids[0]}")
+    lab.kill()
+    pool.phones[device].fault("reboot")
+    assert pool.owned_state() != before
+    assert lab.json("status", job_id, "--wait")["state"] == "passed"
+    assert pool.owned_state() == before
+
+
 def test_cancel_stops_a_running_and_a_waiting_job(lab, pool):
     before = pool.owned_state()
     running, device = start_slow(lab, pool, f"id={pool.ids[0]}", wall_s=300)

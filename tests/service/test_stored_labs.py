@@ -62,5 +62,9 @@ def test_an_attempt_is_not_resumed_on_another_phone_at_the_same_address(phone, t
         archive.extractall(home := tmp_path / "lab", filter="data")
     with the_same_phone(phone, tmp_path / "adb", "a-stranger") as settings, LabFolder(home, settings) as lab:
         (run,) = lab.client.wait(lab.client.jobs(name="running")["jobs"][0]["id"])["runs"]
+        # The phone is rebooted next, and with the lab gone nobody would undo a batch cut short.
+        for job in lab.client.jobs()["jobs"]:
+            lab.client.wait(job["id"])
+        lab.client.wait_night(lab.client.suites()["suites"][0]["last_night"]["id"])
     attempts = [(one["device"], one["error"] and one["error"]["code"]) for one in run["attempts"]]
     assert attempts == [(DEVICE, "device-replaced"), ("a-stranger", None)]
