@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nxlab.results import spirv
 from nxlab.workloads import vgf
 from support.exports import EXAMPLES, export, exporter, run_and_check, run_in, warnings_of
 
@@ -102,9 +103,19 @@ def test_a_quantised_pt2_keeps_its_integers(shared, tmp_path):
 
 
 @pytest.mark.long
-def test_a_model_gives_the_same_vgf_every_time(conv, tmp_path):
-    again = export(exporter(tmp_path), EXAMPLES / "conv_int8.py")
-    assert again.report["vgf_sha256"] == conv.report["vgf_sha256"]
+def test_a_model_gives_the_same_graph_and_labels_every_time(conv, tmp_path):
+    """The VGF's bytes may differ: the converter writes its debug records in no fixed order."""
+
+    def essence(exported):
+        tensors = {
+            path.relative_to(exported.folder): path.read_bytes() for path in exported.folder.rglob("*.npy")
+        }
+        code = (exported.folder / "model.vgf").read_bytes()
+        graph = spirv.read(code[code.index(b"\x03\x02\x23\x07") :])
+        assert tensors and graph.labels
+        return (exported.folder / "model.tosa").read_bytes(), tensors, graph
+
+    assert essence(export(exporter(tmp_path), EXAMPLES / "conv_int8.py")) == essence(conv)
 
 
 @pytest.mark.long

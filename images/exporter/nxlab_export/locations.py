@@ -22,7 +22,7 @@ def location(node: Any) -> str | None:
 def install() -> None:
     """Trims ExecuTorch's record of an operator, in the shape that MLIA reads.
 
-    Its own holds object addresses, which would give every export of one model another hash.
+    Its own holds object addresses, which would give every export of one model another .tosa.
     """
     from executorch.backends.arm.debug.schema import DebugHook
 
