@@ -9,7 +9,7 @@ CONTAINED := images/analysis images/base/files/usr/local/share/nxlab images/expl
 .PHONY: bench demo test lint
 
 demo: .venv/installed
-	@if $(BIN)/python -c 'from nxlab.toolchains.engine import connect; connect()' 2>/dev/null; then \
+	@if $(BIN)/python -c 'from nxlab.containers.engine import connect; connect()' 2>/dev/null; then \
 		$(BIN)/nxlab submit examples/sharpen --virtual 2 && \
 		echo && echo "The two virtual devices live until: $(BIN)/nxlab virtual down"; \
 	else \

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from nxlab.client import Client, LabError
-from nxlab.virtual.image_files import fault_kinds
+from nxlab.fleet.virtual.image_files import fault_kinds
 from support.lab import LabFolder
 from support.ports import free_port
 from support.postgres import Postgres

@@ -26,8 +26,9 @@ from typing import Any
 import numpy as np
 
 from nxlab.errors import LabError
-from nxlab.results import capture, outputs, spirv, timings
-from nxlab.scheduling import selectors
+from nxlab.fleet import selectors
+from nxlab.measurements import latency, outputs
+from nxlab.measurements.cycles import capture, spirv
 from nxlab.workloads import vgf
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.prepare import prepare
@@ -244,7 +245,7 @@ TARGETS = {
     "spirv": Target(lambda: {"input": vgf.spirv(EXAMPLE / "sharpen.vgf", "sharpen.vgf", 0)}, _run_spirv),
     "capture": Target(_capture_files, _run_capture),
     "profile": Target(
-        _profile_files, lambda folder: timings.summarise([timings.read_launch(folder, 1, 1)], False)
+        _profile_files, lambda folder: latency.summarise([latency.read_launch(folder, 1, 1)], False)
     ),
     "outputs": Target(_output_files, _run_outputs),
     "logcat": Target(lambda: {"input": _LOGCAT}, _on_text(readings.parse_log)),

@@ -17,7 +17,7 @@ import click
 from verdicts_bound import best_first_night
 from verdicts_lab import SHAPES, Series, compare, lab_night, noise, perfherder
 
-from nxlab.results.sequential import RUNNER_BLOCK
+from nxlab.stats.sequential import RUNNER_BLOCK
 
 COMPARE_TRIALS = 2000
 FLAT_LABS = 5

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from nxlab.nightly import judging
-from nxlab.results import detect, hindsight, sequential
-from nxlab.results.detect import Metric, Point, Provenance, Suspect
-from nxlab.results.detect_baseline import PEER_POINTS, PEERS, PeerNoise, peer_noise
+from nxlab.stats import detect, hindsight, judging, sequential
+from nxlab.stats.baseline import PEER_POINTS, PEERS, PeerNoise, peer_noise
+from nxlab.stats.detect import Metric, Point, Provenance, Suspect
 
 NIGHTLY_LAUNCHES = 5
 LABEL_TOLERANCE_POINTS = 5

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from support.needs import has_docker, missing
 
+pytest_plugins = ["support.fixtures"]
+
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -9,9 +9,9 @@ from benchmarks.speed import labs, seeding
 from benchmarks.speed.figures import Figure, duration, require, wait_until, wall_s
 from benchmarks.speed.labs import OPTIONS, SHARPEN, Coordinator
 
+from nxlab.fleet.virtual.pool import Script
 from nxlab.store.database import Database
 from nxlab.store.tables import attempts
-from nxlab.virtual.pool import Script
 
 _TARGET = 0.95
 _RUNS_FOR_CPU = 500  # with fewer, the cost of merely being up would count for too much

@@ -19,8 +19,9 @@ from pathlib import Path
 from benchmarks.speed.figures import require
 from benchmarks.speed.labs import OPTIONS
 
-from nxlab.results import capture, timings
-from nxlab.virtual.adb_process import SCAN_FOR_NOTHING, adb_binary
+from nxlab.fleet.virtual.adb_process import SCAN_FOR_NOTHING, adb_binary
+from nxlab.measurements import latency
+from nxlab.measurements.cycles import capture
 from nxlab_agent import archives
 from nxlab_agent.android.script import PACKAGE
 from nxlab_agent.contract import PROFILING
@@ -170,7 +171,7 @@ def check(out: Path) -> None:
     with (out / _ARCHIVE).open("rb") as stream:
         archives.extract(stream, out, origin="the run by hand", fault=Fault.DEVICE)
     for number in range(OPTIONS["launches"]):
-        timings.read_launch(out / str(number), OPTIONS["warmup"], OPTIONS["repeat"])
+        latency.read_launch(out / str(number), OPTIONS["warmup"], OPTIONS["repeat"])
     (found,) = out.glob("*/capture.json")
     require(len(capture.decode(found.parent)["dispatches"]) == _CAPTURED, "the capture by hand is short")
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from benchmarks.speed import labs
 from benchmarks.speed.figures import Figure, require
 
-from nxlab.results.capture import decode, with_mlia
-from nxlab.toolchains import sandbox
+from nxlab.containers import sandbox
+from nxlab.measurements.cycles.capture import decode, with_mlia
 
 STRIPES = 100
 # The statistics mode, and the tasks in a stripe: a few, or all that it holds.

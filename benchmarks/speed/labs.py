@@ -14,11 +14,11 @@ import psutil
 from benchmarks.speed.figures import require, wait_until, wall_s
 
 from nxlab.client import Client, private
+from nxlab.containers.images import BuildSettings, Images
 from nxlab.documents.jobs import Job
 from nxlab.documents.requests import Options, Subject
+from nxlab.fleet.virtual.pool import Script, VirtualPool
 from nxlab.home import Home
-from nxlab.toolchains.images import BuildSettings, Images
-from nxlab.virtual.pool import Script, VirtualPool
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARPEN = ROOT / "examples/sharpen"

@@ -17,9 +17,9 @@ from nxlab.api.server import serve
 from nxlab.home import Home
 from nxlab.workloads import vgf
 from nxlab_agent import contract
-from nxlab_agent.adb import Listing
 from nxlab_agent.contract import Batch, BatchResult, Fence, File, Launch, LaunchResult, Probe, Progress
 from nxlab_agent.errors import CancelledError
+from nxlab_agent.transport.adb import Listing
 
 DEVICES_PER_HOST = 20
 _ROOT = Path(__file__).resolve().parents[2]

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
+from nxlab.containers.images import BuildSettings
+from nxlab.export import ExportLimits, ToolchainSettings
+from nxlab.fleet.health import HealthPolicy
 from nxlab.home import Home
-from nxlab.scheduling.health import HealthPolicy
-from nxlab.toolchains.export import ExportLimits, ToolchainSettings
-from nxlab.toolchains.images import BuildSettings
 from nxlab.userfiles import load_toml
 from nxlab_agent.contract import Policy
 

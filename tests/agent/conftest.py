@@ -9,8 +9,8 @@ import pytest
 from agent.rig import Rig
 from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
-from nxlab_agent.adb import start_local_server
 from nxlab_agent.contract import File, Runner
+from nxlab_agent.transport.adb import start_local_server
 from support.needs import has_docker, missing
 from support.virtual import Phone, Script, virtual_pool
 

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nxlab_agent.adb import AdbServer
 from nxlab_agent.android.driver import AndroidDriver, Deadlines
 from nxlab_agent.android.script import PACKAGE, ROOT
 from nxlab_agent.contract import Batch, CaptureRequest, Fence, File, Launch, Payload, Policy
 from nxlab_agent.errors import LabError
+from nxlab_agent.transport.adb import AdbServer
 from support.virtual import wait_until
 
 PATIENT = Deadlines(*[120] * 5)  # the machine may be loaded

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from agent.rig import Relay, error_of, verdict
-from nxlab_agent.adb import AdbServer, Listing, cure_for, parse_listing, start_local_server
 from nxlab_agent.android.driver import AndroidDriver
+from nxlab_agent.transport.adb import AdbServer, Listing, cure_for, parse_listing, start_local_server
 from support.ports import free_port
 from support.virtual import wait_until
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from agent.rig import LAYER_ON, PATIENT, WARM, Relay, error_of, payload_of, verdict
-from nxlab_agent.adb import AdbServer
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.android.script import PACKAGE
 from nxlab_agent.contract import CAPTURE, DEVICE_LOG, File, Runner
+from nxlab_agent.transport.adb import AdbServer
 from support.virtual import wait_until, write_apk
 
 

@@ -10,15 +10,15 @@ from dataclasses import replace
 import pytest
 
 from agent.rig import LAYER_ON, PATIENT, WARM, Relay, error_of, verdict
-from nxlab_agent.adb import AdbServer
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.android.script import PACKAGE, ROOT
 from nxlab_agent.contract import DEVICE_LOG, Fence
+from nxlab_agent.transport.adb import AdbServer
 from support.virtual import wait_until
 
 CALLER = """
 import os, pickle, signal, sys, threading
-from nxlab_agent.adb import AdbServer
+from nxlab_agent.transport.adb import AdbServer
 from nxlab_agent.android.driver import AndroidDriver
 
 port, serial, deadlines, batch, folder = pickle.load(sys.stdin.buffer)

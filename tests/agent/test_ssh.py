@@ -14,7 +14,7 @@ import pytest
 from agent.rig import PATIENT, WARM, Relay, error_of, payload_of, verdict
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.contract import PROFILING
-from nxlab_agent.ssh import SshHost, ssh_server
+from nxlab_agent.transport.ssh import SshHost, ssh_server
 from support.needs import program
 from support.ports import free_port
 from support.sshd import Sshd, make_key

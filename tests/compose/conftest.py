@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from nxlab.toolchains.images import BuildSettings, Images
+from nxlab.containers.images import BuildSettings, Images
 from support.images import built
 from support.needs import missing
 from support.ports import free_port

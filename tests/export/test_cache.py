@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nxlab.containers.images import BuildSettings, Images
 from nxlab.errors import CancelledError, LabError
-from nxlab.toolchains.export import Exporter, ExportError, ExportLimits
-from nxlab.toolchains.images import BuildSettings, Images
+from nxlab.export import Exporter, ExportError, ExportLimits
 from support.exports import export, exporter
 
 pytestmark = pytest.mark.docker

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from nxlab.toolchains.export import ExportError, ToolchainSettings
-from nxlab.toolchains.images import BuildSettings, Images
+from nxlab.containers.images import BuildSettings, Images
+from nxlab.export import ExportError, ToolchainSettings
 from support.exports import export, exporter
 from support.images import lab_images
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nxlab.containers.images import BuildSettings, Images
 from nxlab.errors import InputError
-from nxlab.toolchains.export import ExportRequest, ToolchainSettings, image_folders
-from nxlab.toolchains.images import BuildSettings, Images
+from nxlab.export import ExportRequest, ToolchainSettings, image_folders
 from nxlab.userfiles import parse_toml
 from nxlab_agent.contract import File
 from support.exports import export, exporter

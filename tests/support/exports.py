@@ -6,10 +6,10 @@ import threading
 from pathlib import Path
 
 from nxlab.bundled import bundled
-from nxlab.results import outputs
-from nxlab.toolchains import sandbox
-from nxlab.toolchains.export import Exporter, ExportLimits, ExportRequest, image_folders
-from nxlab.toolchains.images import BuildSettings, Images
+from nxlab.containers import sandbox
+from nxlab.containers.images import BuildSettings, Images
+from nxlab.export import Exporter, ExportLimits, ExportRequest, image_folders
+from nxlab.measurements import outputs
 from nxlab.workloads.prepare import prepare
 from nxlab_agent.contract import File
 from support.images import built, lab_images

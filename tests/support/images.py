@@ -7,8 +7,8 @@ from pathlib import Path
 
 from docker.errors import NotFound
 
-from nxlab.toolchains.images import BuildSettings, Images
-from nxlab.toolchains.runner_builds import cache_volume
+from nxlab.containers.images import BuildSettings, Images
+from nxlab.runners.compilation import cache_volume
 
 
 @functools.cache

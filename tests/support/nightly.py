@@ -10,16 +10,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import sqlalchemy as sa
 
+from nxlab.coordinator import nightly
+from nxlab.coordinator.lab import Lab
+from nxlab.export import Exported
 from nxlab.fleet import views as device_views
+from nxlab.fleet.selectors import Target
 from nxlab.home import Home
-from nxlab.jobs import lifecycle, lookup, measurement, preparation, submission
-from nxlab.jobs.lab import Lab
+from nxlab.jobs import lookup, states
+from nxlab.jobs.kinds import measurement
 from nxlab.jobs.sides import sides_of
-from nxlab.nightly import calendar, hooks, inquiries, nights, suites, views
-from nxlab.results import sequential
-from nxlab.scheduling.selectors import Target
+from nxlab.jobs.submit import preparation, submission
+from nxlab.regressions import confirmations, views
+from nxlab.stats import sequential
 from nxlab.store.tables import devices, jobs, notices, runs
-from nxlab.toolchains.export import Exported
+from nxlab.suites import calendar, definitions, nights
 from nxlab.workloads.sources import gather
 from support.lab import NO_PHONES
 from support.scripted import SHARPEN
@@ -71,7 +75,7 @@ class Bench:
     def worker(self):
         """Another coordinator of the same lab."""
         self._labs.append(lab := Lab(self._home, self._url, private=False))
-        hooks.attach(lab)
+        nightly.attach(lab)
         return lab
 
     def _export(self, *_):
@@ -118,7 +122,7 @@ class Bench:
 
     def add_suite(self, cost_ms=10, name="s", workload=None, **more):
         workloads = [{"name": "net", "subject": self.subject(cost_ms), **(workload or {})}]
-        return suites.add(self.lab, {"name": name, "workloads": workloads, **more}, "owner")
+        return definitions.add(self.lab, {"name": name, "workloads": workloads, **more}, "owner")
 
     def start(self, name="s"):
         with self.lab.database.write() as connection:
@@ -141,9 +145,9 @@ class Bench:
     def drain(self, labs=None):
         for _ in range(200):
             for lab in labs or [self.lab]:
-                hooks.judge_points(lab)
-                hooks.run_nights(lab)
-            if not self.play() and not self.read(nights.running) and not self.read(inquiries.with_work):
+                nightly.judge_points(lab)
+                nightly.run_nights(lab)
+            if not self.play() and not self.read(nights.running) and not self.read(confirmations.with_work):
                 return
         raise AssertionError("the work never ended")
 
@@ -175,19 +179,19 @@ class Bench:
                 phones = device_views.matching(device_views.working(connection), Target.decode(run.target))
                 if not phones:
                     error = {"kind": "lab", "code": "queue-timeout", "message": "No device took it."}
-                    lifecycle.end_run(self.lab, connection, run, "not-run", error)
+                    states.end_run(self.lab, connection, run, "not-run", error)
                     continue
                 phone = self.random.choice(sorted(phones, key=lambda row: row.id))
                 connection.execute(
                     runs.update().where(runs.c.id == run.id).values(device=device_views.run_device(phone))
                 )
                 result = self._result(connection, lookup.job(connection, run.job_id), phone.id)
-                lifecycle.end_run(self.lab, connection, run, "passed", None, result)
+                states.end_run(self.lab, connection, run, "passed", None, result)
         return len(queued)
 
     def _result(self, connection, job, phone):
         sides = sides_of(job)
-        spike = 1.0 if job.user == inquiries.USER else self.spike
+        spike = 1.0 if job.user == confirmations.USER else self.spike
         level = spike * self.slowness[phone]
         samples = [
             [

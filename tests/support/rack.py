@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from nxlab.virtual.adb_process import AdbProcess
+from nxlab.fleet.virtual.adb_process import AdbProcess
 from support.sshd import Sshd
 from support.virtual import Phone, Script, virtual_pool, wait_until
 

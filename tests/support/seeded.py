@@ -5,9 +5,9 @@ import time
 
 from prometheus_client import generate_latest
 
+from nxlab.coordinator.lab import Lab
 from nxlab.documents.convert import iso
 from nxlab.home import Home
-from nxlab.jobs.lab import Lab
 from nxlab.metrics.collector import LabCollector
 from nxlab.store import nightly_tables, tables
 from support.prometheus import Scrape

@@ -9,7 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from nxlab_agent.ssh import SshHost
+from nxlab_agent.transport.ssh import SshHost
 from support.needs import program
 from support.ports import free_port
 

@@ -10,9 +10,9 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from nxlab.virtual.adb_process import adb_binary
-from nxlab.virtual.image_files import write_apk, write_layer
-from nxlab.virtual.pool import Script, VirtualPool
+from nxlab.fleet.virtual.adb_process import adb_binary
+from nxlab.fleet.virtual.image_files import write_apk, write_layer
+from nxlab.fleet.virtual.pool import Script, VirtualPool
 from support.images import lab_images
 
 __all__ = ["PACKAGE", "Phone", "Script", "virtual_pool", "wait_until", "write_apk", "write_layer"]

@@ -1,6 +1,6 @@
 """The front page of a lab with more jobs than it lists."""
 
-from nxlab.jobs import submission
+from nxlab.jobs.submit import submission
 from nxlab.store.tables import jobs
 from nxlab.web import pages
 from support.nightly import Bench

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nxlab_agent.adb import AdbServer
-from nxlab_agent.adb_wire import Shell
 from nxlab_agent.android import readings, script, transfer
 from nxlab_agent.android.faults import problem_error
 from nxlab_agent.android.records import parse_records, read_records
 from nxlab_agent.android.report import has_files, read_report
 from nxlab_agent.contract import Batch, BatchResult, Fence, Health, Probe, Progress
 from nxlab_agent.errors import CancelledError, Fault, LabError
+from nxlab_agent.transport.adb import AdbServer
+from nxlab_agent.transport.adb_wire import Shell
 
 _PASSING = {"device-lost", "cut-transfer", "stalled-transfer", "host-down", "host-silent"}
 _RETRY_S = 0.5

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import IO, cast
 
 from nxlab_agent import archives
-from nxlab_agent.adb_wire import Shell
 from nxlab_agent.contract import OUTPUTS, Batch, File, Launch
 from nxlab_agent.errors import Fault, LabError
+from nxlab_agent.transport.adb_wire import Shell
 
 _CHUNK_BYTES = 256 * 1024
 _SLOWEST_BYTES_PER_S = 100_000

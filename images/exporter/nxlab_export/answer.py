@@ -1,4 +1,4 @@
-"""What the coordinator asks and is told. Its side is nxlab.toolchains.export.container."""
+"""What the coordinator asks and is told. Its side is nxlab.export.container."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

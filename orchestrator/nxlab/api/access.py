@@ -7,9 +7,9 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer
 
 from nxlab.api.gate import CALLER, Caller
+from nxlab.coordinator.lab import Lab
 from nxlab.documents.lab import Role
 from nxlab.errors import InputError
-from nxlab.jobs.lab import Lab
 
 _ROLES: tuple[Role, ...] = get_args(Role)  # weakest first
 # It only describes the scheme in the OpenAPI document; the gate enforces it.

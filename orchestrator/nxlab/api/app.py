@@ -26,8 +26,8 @@ from nxlab.api.routes import (
     virtual,
 )
 from nxlab.api.routes import lab as lab_routes
+from nxlab.coordinator.lab import Lab
 from nxlab.errors import LabError
-from nxlab.jobs.lab import Lab
 from nxlab.store.database import UNAVAILABLE
 
 _PREFIX = "/api/v1"

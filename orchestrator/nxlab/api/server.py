@@ -19,12 +19,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from nxlab.api import app as application
 from nxlab.api import sockets
 from nxlab.api.gate import CALLER, Caller
+from nxlab.coordinator import nightly
+from nxlab.coordinator.lab import Lab
+from nxlab.coordinator.worker import Worker
 from nxlab.errors import InputError
 from nxlab.fleet.hosts import Host
 from nxlab.home import Home
-from nxlab.jobs.lab import Lab
-from nxlab.jobs.worker import Worker
-from nxlab.nightly import hooks
 from nxlab.settings import resolve
 from nxlab.store.database import UNAVAILABLE, Database
 
@@ -75,7 +75,7 @@ def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host
             f"`nxlab serve` is already running for {home.root}. Several workers need PostgreSQL."
         )
     lab, stop = Lab(home, url, private=private, more_hosts=more_hosts), threading.Event()
-    hooks.attach(lab)
+    nightly.attach(lab)
     app = application.create(lab, stop.set)
     owner, worker = _Owner(app), Worker(lab)
     listeners = [(_server(app, *_tls(lab)), tcp)] if tcp else []

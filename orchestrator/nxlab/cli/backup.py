@@ -53,7 +53,7 @@ def _run(action: str, folder: Path) -> Backup:
         )
     output.note(f"lab: {Home.from_environment().root}")
     done = subprocess.run(
-        [sys.executable, "-P", "-m", "nxlab.jobs.backup", action, folder], stdout=subprocess.PIPE
+        [sys.executable, "-P", "-m", "nxlab.admin.backup", action, folder], stdout=subprocess.PIPE
     )
     if done.returncode:
         raise LabError(

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from nxlab.errors import Fault, LabError
 from nxlab.fleet import records
+from nxlab.fleet.health import HealthPolicy
 from nxlab.fleet.hosts import Host
 from nxlab.fleet.monitor import Monitor
-from nxlab.scheduling.health import HealthPolicy
 from nxlab.store.database import Database
 from nxlab.store.tables import devices, hosts
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from nxlab.errors import Fault, LabError
+from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.home import Home
 from nxlab.settings import LOCAL_HOST, OWN_MACHINE, VIRTUAL_HOST, LocalSettings, Settings, resolve
-from nxlab.virtual.pool import VirtualPool
-from nxlab_agent.adb import AdbServer, Listing, start_local_server
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.contract import Driver
-from nxlab_agent.host import HostDriver
-from nxlab_agent.ssh import SshHost, ssh_server
+from nxlab_agent.host.driver import HostDriver
+from nxlab_agent.transport.adb import AdbServer, Listing, start_local_server
+from nxlab_agent.transport.ssh import SshHost, ssh_server
 
 
 class Host(Protocol):

@@ -10,14 +10,14 @@ import sqlalchemy as sa
 
 from nxlab.errors import LabError
 from nxlab.fleet import records
+from nxlab.fleet.health import Condition, HealthPolicy
 from nxlab.fleet.hosts import Host
-from nxlab.scheduling.health import Condition, HealthPolicy
 from nxlab.store.database import UNAVAILABLE, Database
 from nxlab.store.schema import next_fence
 from nxlab.store.tables import Row, devices, hosts, lab
-from nxlab_agent.adb import Listing, cure_for
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.contract import Driver
+from nxlab_agent.transport.adb import Listing, cure_for
 
 _log = logging.getLogger(__name__)
 _SWEEP_S = 2

@@ -10,10 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from nxlab.errors import LabError
-from nxlab.fleet import views
+from nxlab.fleet import health, views
+from nxlab.fleet.health import Condition, HealthPolicy
 from nxlab.fleet.hosts import Host
-from nxlab.scheduling import health
-from nxlab.scheduling.health import Condition, HealthPolicy
 from nxlab.store import notices
 from nxlab.store.database import upsert
 from nxlab.store.tables import Row, devices, hosts, lab

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet
-from nxlab.scheduling.selectors import Target
+from nxlab.fleet.selectors import Target
 from nxlab.store.database import Database
 from nxlab.store.tables import Row
 from nxlab_agent.contract import Progress

@@ -9,8 +9,8 @@ from nxlab.documents.convert import iso
 from nxlab.documents.jobs import RunDevice
 from nxlab.documents.lab import Device, DeviceState, Host
 from nxlab.errors import InputError
-from nxlab.scheduling.health import Condition
-from nxlab.scheduling.selectors import Target, Traits
+from nxlab.fleet.health import Condition
+from nxlab.fleet.selectors import Target, Traits
 from nxlab.store.tables import Row, devices, hosts
 from nxlab.userfiles import did_you_mean
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from nxlab.coordinator.lab import Lab
 from nxlab.jobs import library
-from nxlab.jobs.confirmation import MLIA_REPORT
-from nxlab.jobs.lab import Lab
-from nxlab.jobs.session import attempt_folder
+from nxlab.jobs.kinds.confirmation import MLIA_REPORT
+from nxlab.jobs.kinds.session import attempt_folder
 from nxlab.jobs.sides import Side, sides_of
 from nxlab.store.artifacts import files_under
 from nxlab.store.tables import Row, attempts

@@ -2,15 +2,15 @@
 
 from pathlib import Path, PurePosixPath
 
+from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Inspection
 from nxlab.documents.requests import InspectRequest
 from nxlab.documents.results import Cycles
 from nxlab.errors import InputError
+from nxlab.inspect.explorer import check_names
 from nxlab.jobs import library, lookup, views
-from nxlab.jobs.lab import Lab
 from nxlab.jobs.sides import sides_of
-from nxlab.toolchains.explorer import check_names
 from nxlab_agent.contract import Progress
 
 Named = list[tuple[str, Path]]

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from nxlab.coordinator.lab import Lab
 from nxlab.documents.requests import Subject, UploadedFile
 from nxlab.errors import InputError
-from nxlab.jobs.lab import Lab
 from nxlab.store.database import upsert
 from nxlab.store.tables import workloads
 from nxlab.workloads.prepare import NamedFile, WorkloadInfo, prepare

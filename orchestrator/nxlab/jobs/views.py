@@ -11,9 +11,10 @@ from nxlab.documents.convert import iso, iso_or_none
 from nxlab.documents.export import ExportReport
 from nxlab.documents.jobs import UNFINISHED, Attempt, Events, Job, JobSubject, JobSummary, Run
 from nxlab.fleet import views as device_views
-from nxlab.jobs import measurement, waiting
+from nxlab.fleet.selectors import Target
+from nxlab.jobs.kinds import measurement
+from nxlab.jobs.queue import waiting
 from nxlab.jobs.sides import Side, sides_of
-from nxlab.scheduling.selectors import Target
 from nxlab.store.tables import Row, attempts, events, jobs, published, runs
 
 _EVENTS_AT_ONCE = 2000

@@ -8,11 +8,11 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from nxlab import __version__
+from nxlab.coordinator.lab import Lab
 from nxlab.fleet import views as fleet_views
-from nxlab.jobs.lab import Lab
 from nxlab.metrics import fleet, results, work
 from nxlab.metrics.families import gauge
-from nxlab.nightly import views as nightly_views
+from nxlab.regressions import views as nightly_views
 
 MAX_DEVICES = 2000
 MAX_SERIES = 500

@@ -11,7 +11,7 @@ from nxlab.documents.jobs import UNFINISHED, Job
 from nxlab.fleet import views as fleet
 from nxlab.jobs import lookup
 from nxlab.jobs import views as jobs
-from nxlab.nightly import views as nightly
+from nxlab.regressions import views as nightly
 from nxlab.store.tables import events
 from nxlab.web import charts
 

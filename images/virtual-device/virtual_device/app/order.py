@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Script:
-    """Seeded timings. `nxlab.virtual.pool.Script` explains the fields."""
+    """Seeded timings. `nxlab.fleet.virtual.pool.Script` explains the fields."""
 
     seed: int = 0
     latency_ms: float | None = None

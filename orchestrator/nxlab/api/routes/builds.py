@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from nxlab.api.access import Admin, TheLab
 from nxlab.api.streaming import Lines, stream
 from nxlab.documents.requests import RunnerBuildRequest
-from nxlab.jobs import builds
+from nxlab.runners import builds
 
 router = APIRouter(tags=["runners"])
 

@@ -7,13 +7,13 @@ from fastapi import APIRouter
 
 from nxlab.api.access import Admin, Submitter, TheLab, Viewer
 from nxlab.api.streaming import Lines, stream
+from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Devices, Hosts
 from nxlab.documents.requests import DrainRequest, ReserveRequest, TagRequest
 from nxlab.fleet import control, reservations, views
-from nxlab.jobs import waiting
-from nxlab.jobs.lab import Lab
-from nxlab.scheduling.selectors import Target
+from nxlab.fleet.selectors import Target
+from nxlab.jobs.queue import waiting
 from nxlab.store.tables import Row
 
 router = APIRouter(tags=["devices"])

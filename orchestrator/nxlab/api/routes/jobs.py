@@ -11,13 +11,14 @@ from starlette.concurrency import run_in_threadpool
 from nxlab.api import downloads
 from nxlab.api.access import Submitter, TheLab, Viewer
 from nxlab.api.gate import Caller
+from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.jobs import Events, Job, JobFiles, JobList, JobState
 from nxlab.documents.lab import PublishedList
 from nxlab.documents.requests import JobRequest, RerunRequest
 from nxlab.errors import InputError
-from nxlab.jobs import files, lookup, submission, views
-from nxlab.jobs.lab import Lab
+from nxlab.jobs import files, lookup, views
+from nxlab.jobs.submit import submission
 from nxlab.store.tables import Row
 
 router = APIRouter(tags=["jobs"])

@@ -5,11 +5,11 @@ import os
 from fastapi import APIRouter, Request
 
 from nxlab import __version__
+from nxlab.admin import doctor, retention
 from nxlab.api.access import Admin, TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Collected, Diagnosis, Document, LabHealth, LabInfo
 from nxlab.documents.requests import GcRequest
-from nxlab.jobs import doctor, retention
 
 router = APIRouter(tags=["lab"])
 

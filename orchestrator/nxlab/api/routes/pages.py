@@ -7,8 +7,8 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from nxlab.api.access import TheLab, Viewer
+from nxlab.coordinator.lab import Lab
 from nxlab.errors import InputError
-from nxlab.jobs.lab import Lab
 from nxlab.web import pages
 
 router = APIRouter(default_response_class=HTMLResponse, tags=["pages"])

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from nxlab.api.access import Submitter, TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import CloseRequest, Finding, Findings
-from nxlab.nightly import findings, views
+from nxlab.regressions import decisions, views
 
 router = APIRouter(prefix="/regressions", tags=["regressions"])
 
@@ -32,12 +32,12 @@ def show_regression(regression: int, lab: TheLab, _: Viewer) -> Finding:
 def accept(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
     """The new level is the baseline. It needs a reason."""
     with lab.database.write() as connection:
-        findings.close(connection, regression, "accepted", caller.name, body.get("reason"))
+        decisions.close(connection, regression, "accepted", caller.name, body.get("reason"))
         return views.regression(connection, regression)
 
 
 @router.post("/{regression}/dismiss")
 def dismiss(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
     with lab.database.write() as connection:
-        findings.close(connection, regression, "dismissed", caller.name, body.get("reason"))
+        decisions.close(connection, regression, "dismissed", caller.name, body.get("reason"))
         return views.regression(connection, regression)

@@ -8,7 +8,7 @@ from nxlab.api.access import Admin, TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Runners
 from nxlab.documents.requests import RunnerRequest
-from nxlab.jobs import runners
+from nxlab.runners import registry
 
 router = APIRouter(prefix="/runners", tags=["runners"])
 
@@ -16,32 +16,32 @@ router = APIRouter(prefix="/runners", tags=["runners"])
 @router.get("")
 def list_runners(lab: TheLab, _: Viewer) -> Runners:
     with lab.database.read() as connection:
-        return {"schema_version": SCHEMA_VERSION, "runners": runners.documents(connection)}
+        return {"schema_version": SCHEMA_VERSION, "runners": registry.documents(connection)}
 
 
 @router.post("")
 def add(body: RunnerRequest, lab: TheLab, caller: Admin) -> Runners:
     """Only the first runner becomes the default by itself."""
-    runners.add(lab, body.get("name"), body["apk"], body.get("layer"))
+    registry.add(lab, body.get("name"), body["apk"], body.get("layer"))
     return list_runners(lab, caller)
 
 
 @router.get("/{name}/file", response_class=StreamingResponse)
 def download_runner(name: str, lab: TheLab, _: Viewer) -> StreamingResponse:
     with lab.database.read() as connection:
-        runner = runners.get(connection, name)
+        runner = registry.get(connection, name)
     return downloads.attachment([lab.blobs.path(runner.sha256)])
 
 
 @router.post("/{name}/default")
 def make_default(name: str, lab: TheLab, caller: Admin) -> Runners:
     with lab.database.write() as connection:
-        runners.set_default(connection, name)
+        registry.set_default(connection, name)
     return list_runners(lab, caller)
 
 
 @router.delete("/{name}")
 def remove(name: str, lab: TheLab, caller: Admin) -> Runners:
     with lab.database.write() as connection:
-        runners.remove(connection, name)
+        registry.remove(connection, name)
     return list_runners(lab, caller)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from nxlab.api.access import TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import History, SeriesList
-from nxlab.nightly import views
+from nxlab.regressions import views
 
 router = APIRouter(prefix="/series", tags=["series"])
 

@@ -8,12 +8,13 @@ from fastapi import APIRouter, Path
 
 from nxlab.api.access import Submitter, TheLab, Viewer
 from nxlab.api.gate import Caller
+from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import AddedSuite, Night, NightRequest, SuiteRequest, Suites
 from nxlab.errors import InputError
-from nxlab.jobs.lab import Lab
-from nxlab.nightly import calendar, nights, suites, views
+from nxlab.regressions import views
 from nxlab.store import nightly_tables as tables
+from nxlab.suites import calendar, definitions, nights
 
 router = APIRouter(tags=["suites"])
 
@@ -35,7 +36,7 @@ def list_suites(lab: TheLab, _: Viewer) -> Suites:
 def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
     """Upload the files first. It replaces a suite of the same name."""
     _require_owner(lab, body["name"], caller)
-    warnings = suites.add(lab, body, caller.name)
+    warnings = definitions.add(lab, body, caller.name)
     with lab.database.read() as connection:
         suite = views.suite(connection, views.suite_row(connection, body["name"]))
     return {"schema_version": SCHEMA_VERSION, **suite, "warnings": warnings}
@@ -44,7 +45,7 @@ def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
 @router.delete("/suites/{name}")
 def remove_suite(name: str, lab: TheLab, caller: Submitter) -> Suites:
     _require_owner(lab, name, caller)
-    suites.remove(lab, name, caller.name)
+    definitions.remove(lab, name, caller.name)
     return list_suites(lab, caller)
 
 

@@ -6,7 +6,7 @@ from nxlab.api.access import Admin, TheLab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import NewToken, Tokens
 from nxlab.documents.requests import TokenRequest
-from nxlab.jobs.names import check_name
+from nxlab.names import check_name
 from nxlab.store import tokens
 
 router = APIRouter(prefix="/tokens", tags=["tokens"])

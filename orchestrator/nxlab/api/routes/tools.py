@@ -9,7 +9,7 @@ from nxlab.api.streaming import Lines, stream
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Images
 from nxlab.documents.requests import AnalyzeRequest
-from nxlab.jobs import analysis
+from nxlab.measurements.cycles import analysis
 from nxlab_agent.contract import Progress
 
 router = APIRouter(tags=["tools"])

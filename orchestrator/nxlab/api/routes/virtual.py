@@ -6,12 +6,12 @@ from fastapi import APIRouter
 
 from nxlab.api.access import Admin, Submitter, TheLab
 from nxlab.api.streaming import Lines, stream
+from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Virtual
 from nxlab.documents.requests import FaultRequest, VirtualRequest
 from nxlab.fleet import views
-from nxlab.jobs import waiting
-from nxlab.jobs.lab import Lab
+from nxlab.jobs.queue import waiting
 from nxlab.settings import VIRTUAL_HOST
 from nxlab_agent.contract import Progress
 

@@ -1,0 +1,229 @@
+"""The host device: the real Scenario Runner on this machine, through Arm's emulation layer.
+
+Outputs are real, times are emulation times, and there are no NX cycles.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+
+from nxlab_agent import contract
+from nxlab_agent.contract import (
+    Batch,
+    BatchResult,
+    Fence,
+    File,
+    Health,
+    Identity,
+    Launch,
+    LaunchResult,
+    Probe,
+    Progress,
+)
+from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
+from nxlab_agent.host import process, tools
+from nxlab_agent.host.tools import CURE_DRIVER, RUNNER_VERSION, Gpu, Setup, Tools
+
+_HANDOVER_DEADLINE_S = 60
+_RUNNER_ERROR = "[Scenario-Runner] ERROR: "
+
+
+class Check(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+    cure: str | None = None
+
+
+class HostDriver:
+    """A repeated batch is run again, not attached to: it changes nothing, and dies with its worker."""
+
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache.resolve()
+        self._tools = Tools(self._cache)
+        self._setup: Setup | None = None
+
+    def probe(self) -> Probe:
+        """The GPU is unknown until the first run has chosen it."""
+        noted = self._read("gpu.json")
+        gpu = Gpu(**json.loads(noted)) if noted else None
+        identity = Identity(None, "host", gpu.name if gpu else None, None, _firmware(gpu), emulated=True)
+        return Probe(identity, Health())
+
+    def check(self) -> list[Check]:
+        """For `nxlab doctor`. Installs nothing."""
+        if not tools.can_run():
+            detail = "it needs Linux on x86-64 or aarch64"
+            return [Check("host runner", False, detail, "Use virtual devices instead.")]
+        state = "installed" if self._tools.has_runner else "installed on first use"
+        runner = Check("host runner", True, f"Scenario Runner {RUNNER_VERSION}, {state}")
+        own = self._tools.gpus(lavapipe=False)
+        gpus = [gpu for gpu in own if gpu.float64]
+        lack = f"{own[0].name} lacks shaderFloat64" if own else "this machine has no Vulkan driver"
+        note = "" if gpus else f"; lavapipe is used, as {lack}"
+        if not gpus and self._tools.has_lavapipe:
+            gpus = self._tools.gpus(lavapipe=True)
+        elif not gpus and tools.can_install_lavapipe():
+            return [runner, Check("host Vulkan", True, f"{lack}; lavapipe is installed on first use")]
+        if not (shown := gpus or own):
+            return [runner, Check("host Vulkan", False, lack, CURE_DRIVER)]
+        gpu = shown[0]
+        detail = f"{gpu.name} {'has' if gpu.float64 else 'lacks'} it"
+        return [
+            runner,
+            Check("host Vulkan", True, f"{gpu.name}, {gpu.driver}{note if gpus else ''}"),
+            Check("host shaderFloat64", gpu.float64, detail, None if gpu.float64 else CURE_DRIVER),
+        ]
+
+    def snapshot(self) -> dict[str, str | None]:
+        return {}
+
+    def restore(self, snapshot: Mapping[str, str | None]) -> None:
+        """It has no settings."""
+
+    def recover(self, fence: Fence) -> None:
+        """Work below the fence sees it and ends itself."""
+        with self._local_errors():
+            self._raise_fence(fence)
+
+    def run(
+        self, batch: Batch, destination: Path, cancel: threading.Event, progress: Progress
+    ) -> BatchResult:
+        def check() -> None:
+            if cancel.is_set():
+                raise CancelledError
+            if int(self._read(_fence_file(batch.fence)) or 0) > batch.fence.number:
+                raise LabError(
+                    Fault.LAB, "stale-fence", "The host device has been taken over by a later attempt."
+                )
+
+        if any(launch.capture for launch in batch.launches):
+            raise InputError(
+                "The host device has no NX, so it cannot capture. Pass --no-capture.", "no-capture"
+            )
+        results: list[LaunchResult] = []
+        with self._local_errors(), self._held(batch.fence, check):
+            setup = self._setup = self._setup or self._tools.prepare(progress, check)
+            self._write("gpu.json", json.dumps(asdict(setup.gpu)))
+            for number, launch in enumerate(batch.launches, 1):
+                progress(f"Launch {number} of {len(batch.launches)}")
+                results.append(self._launch(setup, launch, (destination / launch.name).resolve(), check))
+                if results[-1].error:
+                    break
+        return BatchResult(tuple(results), None, None, _firmware(setup.gpu), {"gpu": setup.gpu.name})
+
+    def _launch(self, setup: Setup, launch: Launch, folder: Path, check: Callable[[], None]) -> LaunchResult:
+        work, outputs, log = self._cache / "workload", folder / contract.OUTPUTS, folder / contract.DEVICE_LOG
+        for stale in (work, folder):
+            shutil.rmtree(stale, ignore_errors=True)
+        outputs.mkdir(parents=True)
+        for name, file in launch.payload.files.items():
+            (work / name).parent.mkdir(parents=True, exist_ok=True)
+            (work / name).symlink_to(file.path.resolve())
+        for name in launch.payload.outputs:
+            (outputs / name).parent.mkdir(parents=True, exist_ok=True)
+        options = {
+            "--scenario": work / "scenario.json",
+            "--output": outputs,
+            "--profiling-dump-path": folder / contract.PROFILING,
+            "--perf-counters-dump-path": folder / contract.PERF_COUNTERS,
+            "--repeat": launch.iterations,
+            "--log-level": "warning",
+        }
+        conditions: contract.Conditions = {"host_load_before": round(os.getloadavg()[0], 2)}
+        status = process.run(
+            [setup.program, *(str(word) for option in options.items() for word in option)],
+            log=log,
+            timeout_s=launch.timeout_s,
+            environment=setup.environment,
+            folder=work,
+            check=check,
+        )
+        hashes = {
+            name: File.of(outputs / name).sha256
+            for name in launch.payload.outputs
+            if (outputs / name).is_file()
+        }
+        if not launch.keep_outputs:
+            shutil.rmtree(outputs)
+        return LaunchResult(launch.name, _failure(launch, status, log), conditions, output_hashes=hashes)
+
+    @contextlib.contextmanager
+    def _held(self, fence: Fence, check: Callable[[], None]) -> Iterator[None]:
+        self._raise_fence(fence)
+        check()
+        lock = filelock.FileLock(self._cache / "device.lock")
+        try:
+            lock.acquire(timeout=_HANDOVER_DEADLINE_S if self._read("holder") == fence.epoch else 0)
+        except filelock.Timeout:
+            raise LabError(
+                Fault.LAB, "busy", "The host device is in use by another lab or attempt."
+            ) from None
+        try:
+            self._write("holder", fence.epoch)
+            yield
+        finally:
+            lock.release()
+
+    def _raise_fence(self, fence: Fence) -> None:
+        self._cache.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self._cache / "fence.lock", timeout=_HANDOVER_DEADLINE_S):
+            self._write(_fence_file(fence), str(max(fence.number, int(self._read(_fence_file(fence)) or 0))))
+
+    def _read(self, name: str) -> str:
+        try:
+            return (self._cache / name).read_text()
+        except OSError:
+            return ""
+
+    def _write(self, name: str, text: str) -> None:
+        with tempfile.NamedTemporaryFile("w", dir=self._cache, delete=False) as draft:
+            draft.write(text)
+        os.replace(draft.name, self._cache / name)
+
+    @contextlib.contextmanager
+    def _local_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            message = (
+                f"The host device cannot use its files: {error}. Check {self._cache} and the free space."
+            )
+            raise LabError(Fault.LAB, "host-device-failed", message) from error
+
+
+def _fence_file(fence: Fence) -> str:
+    return f"fence-{fence.epoch}"
+
+
+def _firmware(gpu: Gpu | None) -> str | None:
+    return f"{gpu.name}, {gpu.driver}, Scenario Runner {RUNNER_VERSION}" if gpu else None
+
+
+def _failure(launch: Launch, status: int | None, log: Path) -> LabError | None:
+    if status == 0:
+        return None
+    where = f"in {launch.name} on the host device"
+    if status is None:
+        message = f"Scenario Runner was stopped after {launch.timeout_s:g} s {where}."
+        return LabError(Fault.WORKLOAD, "hang", f"{message} Raise --timeout if it needs longer.")
+    lines = log.read_text(errors="replace").splitlines()
+    errors = [line.partition(_RUNNER_ERROR)[2] for line in lines if _RUNNER_ERROR in line]
+    cause = " ".join(errors[-3:]) or process.last_lines(log)
+    if status < 0:
+        return LabError(
+            Fault.WORKLOAD,
+            "crash",
+            f"Scenario Runner crashed {where} ({signal.strsignal(-status)}). {cause}".strip(),
+        )
+    return LabError(Fault.WORKLOAD, "runner-failed", f"Scenario Runner failed {where}: {cause}")

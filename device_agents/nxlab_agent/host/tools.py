@@ -1,0 +1,158 @@
+"""The host device's programs, installed on first use, and the choice of a Vulkan driver."""
+
+import hashlib
+import importlib.util
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nxlab_agent.contract import Progress
+from nxlab_agent.errors import Fault, LabError
+from nxlab_agent.host import process
+
+RUNNER_VERSION = "0.11.0"
+CURE_DRIVER = "Install a Vulkan 1.3 driver that has shaderFloat64, such as Mesa 25 or later."
+
+_HERE = Path(__file__).parent
+_REQUIREMENTS, _LOCK = _HERE / "requirements.txt", _HERE / "lavapipe.lock"
+_INSTALL_DEADLINE_S = 1800
+_TRIAL_DEADLINE_S = 120
+# The runner is given only these: submitted shaders run in it, and other layers would skew its times.
+_INHERITED = re.compile(
+    r"PATH|HOME|LD_LIBRARY_PATH|XDG_\w+|VK_(ADD_)?DRIVER_FILES|VK_ICD_FILENAMES|(MESA|LP)_\w+"
+)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    driver: str
+    float64: bool
+
+
+@dataclass(frozen=True)
+class Setup:
+    program: Path
+    environment: dict[str, str]
+    gpu: Gpu
+
+
+def can_run() -> bool:
+    return sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
+
+
+def can_install_lavapipe() -> bool:
+    return can_run() and platform.machine() == "x86_64"
+
+
+class Tools:
+    """Only the holder of the device's lock may call `prepare`."""
+
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+        self._runner = cache / f"runner-{_digest(_REQUIREMENTS)}"
+        self._lavapipe = cache / f"lavapipe-{_digest(_LOCK)}"
+
+    @property
+    def has_runner(self) -> bool:
+        return (self._runner / "installed").exists()
+
+    @property
+    def has_lavapipe(self) -> bool:
+        return (self._lavapipe / "installed").exists()
+
+    def gpus(self, *, lavapipe: bool) -> list[Gpu]:
+        with tempfile.NamedTemporaryFile() as file:
+            command, log = [sys.executable, "-I", str(_HERE / "vulkan.py")], Path(file.name)
+            environment = self._driver_environment(lavapipe)
+            if process.run(command, log=log, timeout_s=_TRIAL_DEADLINE_S, environment=environment) != 0:
+                return []
+            listing = [line for line in log.read_text(errors="replace").splitlines() if line.startswith("[{")]
+        return [Gpu(**each) for line in listing for each in json.loads(line)]
+
+    def prepare(self, progress: Progress, check: Callable[[], None]) -> Setup:
+        if not can_run():
+            message = "The host device needs Linux on x86-64 or aarch64. Use virtual devices instead."
+            raise LabError(Fault.LAB, "no-host-device", message)
+        if not self.has_runner:
+            what = f"Scenario Runner {RUNNER_VERSION} and the emulation layer"
+            options = "--no-deps --no-compile --require-hashes --only-binary :all: --python-version 3.13"
+            command = [*_pip(), "install", *options.split(), "-r", str(_REQUIREMENTS), "--target"]
+            self._install(what, command, self._runner, progress, check)
+        trial = self._try(lavapipe=False, check=check)
+        if isinstance(trial, str) and can_install_lavapipe():
+            if not self.has_lavapipe:
+                progress(f"This machine has no usable Vulkan driver ({trial})")
+                command = [sys.executable, "-P", str(_HERE / "lavapipe.py"), str(_LOCK)]
+                self._install("lavapipe, a Vulkan driver for CPUs", command, self._lavapipe, progress, check)
+            trial = self._try(lavapipe=True, check=check)
+        if isinstance(trial, str):
+            raise LabError(Fault.LAB, "no-vulkan", f"The host device has no Vulkan ({trial}). {CURE_DRIVER}")
+        return trial
+
+    def _install(
+        self, what: str, command: Sequence[str], target: Path, progress: Progress, check: Callable[[], None]
+    ) -> None:
+        progress(f"Installing {what} in {target}")
+        shutil.rmtree(target, ignore_errors=True)
+        log = self._cache / "install.log"
+        status = process.run([*command, target], log=log, timeout_s=_INSTALL_DEADLINE_S, check=check)
+        if status != 0:
+            cause = "it took too long" if status is None else process.last_lines(log)
+            message = f"Cannot install {what}: {cause}\nCheck the network and the proxy. The log is {log}."
+            raise LabError(Fault.LAB, "install-failed", message)
+        (target / "installed").touch()
+
+    def _driver_environment(self, lavapipe: bool) -> dict[str, str]:
+        environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        if lavapipe:
+            environment["LD_LIBRARY_PATH"] = str(self._lavapipe / "lib")
+            environment["VK_DRIVER_FILES"] = str(self._lavapipe / "share/vulkan/icd.d/lvp_icd.x86_64.json")
+        return {"MESA_SHADER_CACHE_DIR": str(self._cache / "shaders"), **environment}
+
+    def _try(self, *, lavapipe: bool, check: Callable[[], None]) -> Setup | str:
+        """Runs an empty scenario, since a driver can look right and still fail. Text says why it will not do."""
+        if not (gpus := self.gpus(lavapipe=lavapipe)):
+            return "no Vulkan device was found"
+        environment, emulation = self._driver_environment(lavapipe), self._runner / "emulation_layer/deploy"
+        libraries = [str(emulation / "lib"), environment.get("LD_LIBRARY_PATH")]
+        environment |= {
+            "LD_LIBRARY_PATH": ":".join(filter(None, libraries)),
+            "VK_INSTANCE_LAYERS": "VK_LAYER_ML_Graph_Emulation:VK_LAYER_ML_Tensor_Emulation",
+            "VK_LAYER_PATH": str(emulation / "share/vulkan/explicit_layer.d"),
+        }
+        program = self._runner / "scenario_runner/binaries/bin/scenario-runner"
+        scenario, log = self._cache / "empty.json", self._cache / "trial.log"
+        scenario.write_text('{"resources": [], "commands": []}')
+        command: list[str | Path] = [program, "--scenario", scenario, "--log-level", "info"]
+        status = process.run(
+            command, log=log, timeout_s=_TRIAL_DEADLINE_S, environment=environment, check=check
+        )
+        said = log.read_text(errors="replace")
+        gpu = next((gpu for gpu in gpus if f"Device: {gpu.name}," in said), None)
+        if status != 0 or not gpu:
+            return process.last_lines(log, 1) or "Scenario Runner did not start on it"
+        return Setup(program, environment, gpu) if gpu.float64 else f"{gpu.name} lacks shaderFloat64"
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+
+
+def _pip() -> list[str]:
+    """pip honours the user's index and certificates. An environment made by uv has only Python's own copy."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    folder = sysconfig.get_config_var("WHEEL_PKG_DIR") or Path(sysconfig.get_path("stdlib"), "ensurepip")
+    if wheel := next(Path(folder).rglob("pip-*.whl"), None):
+        return [sys.executable, str(wheel / "pip")]
+    message = f"The host device needs pip to install Scenario Runner. Install pip for {sys.executable}."
+    raise LabError(Fault.LAB, "install-failed", message)

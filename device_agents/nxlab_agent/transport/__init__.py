@@ -1,0 +1,1 @@
+"""The ways to a phone: an adb server, here or over SSH."""

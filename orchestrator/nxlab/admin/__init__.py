@@ -1,0 +1,1 @@
+"""An operator's upkeep: backup, gc and doctor."""

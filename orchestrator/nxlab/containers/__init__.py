@@ -1,0 +1,1 @@
+"""The Docker engine, the lab's images and the sandbox."""

@@ -1,0 +1,144 @@
+"""Makes a build context for a minimal Debian 13 from a mirror, for machines that reach no image registry.
+
+The chain of trust: pinned key, InRelease, Packages, each package. Nothing downloaded is run or unpacked on
+this machine: packages are copied from archive to archive, and dpkg installs them inside the build.
+"""
+
+import hashlib
+import io
+import lzma
+import re
+import ssl
+import tarfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import certifi
+import httpx
+
+from nxlab.containers.bootstrap_signature import signed_text
+from nxlab.containers.build_settings import DEBIAN_MIRROR, DEBIAN_SUITE, BuildSettings
+from nxlab.errors import Fault, LabError
+
+_ATTEMPTS = 3
+_TIMEOUT_S = 120
+_BEYOND_ESSENTIAL = ["apt", "mawk"]
+_DOCKERFILE = """\
+FROM scratch
+ADD unpacked.tar /
+COPY debs /debs
+RUN export DEBIAN_FRONTEND=noninteractive && touch /var/lib/dpkg/status \\
+ && dpkg --force-depends --force-unsafe-io --install /debs/base-passwd.deb 2>/dev/null \\
+ && dpkg --force-depends --force-unsafe-io --unpack /debs/*.deb 2>/dev/null \\
+ && dpkg --force-depends --configure mawk base-files libc6 2>/dev/null \\
+ && dpkg --configure --pending \\
+ && printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d \\
+ && rm -rf /debs /usr/share/info/* /usr/share/locale/* /usr/share/man/*/* \\
+ && find /usr/share/doc -type f ! -name copyright -delete
+FROM scratch
+COPY --from=0 / /
+"""
+
+Package = dict[str, str]
+
+
+def write_context(
+    folder: Path, settings: BuildSettings, architecture: str, progress: Callable[[str], None]
+) -> None:
+    mirror = (settings.debian_mirror or DEBIAN_MIRROR).rstrip("/")
+    with _client(settings, mirror) as client:
+
+        def fetch(path: str, sha256: str | None = None) -> bytes:
+            return _fetch(client, f"{mirror}/{path}", sha256)
+
+        release = signed_text(fetch(f"dists/{DEBIAN_SUITE}/InRelease"))
+        if release is None or f"\nCodename: {DEBIAN_SUITE}\n" not in release:
+            raise _failure(f"the InRelease file of {mirror} is not signed by Debian 13's release key")
+        index = f"main/binary-{architecture}/Packages.xz"
+        listed = re.search(rf"^ ([0-9a-f]{{64}}) +\d+ {re.escape(index)}$", release, re.MULTILINE)
+        if not listed:
+            raise _failure(f"Debian 13 has no packages for {architecture}")
+        progress("Debian's signature is good; reading the package index")
+        packages = _minimal_set(lzma.decompress(fetch(f"dists/{DEBIAN_SUITE}/{index}", listed[1])).decode())
+
+        (folder / "debs").mkdir()
+        with ThreadPoolExecutor(4) as pool, tarfile.open(folder / "unpacked.tar", "w") as unpacked:
+            debs = pool.map(lambda package: fetch(package["Filename"], package["SHA256"]), packages)
+            for package, deb in zip(packages, debs, strict=True):
+                progress(f"Fetched {package['Package']} {package['Version']}")
+                (folder / "debs" / f"{package['Package']}.deb").write_bytes(deb)
+                _copy_files(deb, unpacked)
+    (folder / "Dockerfile").write_text(_DOCKERFILE)
+
+
+def _failure(why: str) -> LabError:
+    cure = "Check debian_mirror, the proxies and ca_bundle under [build] in lab.toml."
+    return LabError(Fault.LAB, "bootstrap-failed", f"Cannot make the Debian base image: {why}. {cure}")
+
+
+def _client(settings: BuildSettings, mirror: str) -> httpx.Client:
+    trust = ssl.create_default_context(cadata=certifi.contents() + settings.extra_certificates())
+    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many company authorities fail it, and apt accepts them
+    url = urlsplit(mirror)
+    proxy = settings.https_proxy if url.scheme == "https" else settings.http_proxy
+    if not proxy or proxy_bypass_environment(url.hostname, {"no": settings.no_proxy or ""}):
+        proxy = None
+    elif "://" not in proxy:
+        proxy = f"http://{proxy}"
+    return httpx.Client(verify=trust, proxy=proxy, trust_env=False, timeout=_TIMEOUT_S, follow_redirects=True)
+
+
+def _fetch(client: httpx.Client, url: str, sha256: str | None) -> bytes:
+    for attempt in range(_ATTEMPTS):
+        time.sleep(attempt / 2)
+        try:
+            reply = client.get(url)
+        except httpx.HTTPError as error:
+            problem = f"cannot be fetched ({error})"
+            continue
+        if not reply.is_success:
+            problem = f"answered {reply.status_code}"
+        elif sha256 and hashlib.sha256(reply.content).hexdigest() != sha256:
+            problem = "does not have the hash that Debian signed"
+        else:
+            return reply.content
+    raise _failure(f"{url} {problem}")
+
+
+def _minimal_set(index: str) -> list[Package]:
+    """The essential packages and apt, with all that they depend on."""
+    field = re.compile(
+        r"^(Package|Version|Essential|Depends|Pre-Depends|Filename|SHA256): (.*)$", re.MULTILINE
+    )
+    stanzas = (dict(field.findall(stanza)) for stanza in index.strip().split("\n\n"))
+    known = {package["Package"]: package for package in stanzas}
+    wanted = [name for name in known if known[name].get("Essential") == "yes"] + _BEYOND_ESSENTIAL
+    for name in wanted:  # grows as it goes
+        for choices in _dependencies(known[name]):
+            # The one purely virtual dependency, awk, is met by mawk.
+            real = [choice for choice in choices if choice in known]
+            if real and not set(real) & set(wanted):
+                wanted.append(real[0])
+    # base-files first: it holds the links from /bin and /lib into /usr.
+    return [known[name] for name in sorted(wanted, key=lambda name: (name != "base-files", name))]
+
+
+def _dependencies(package: Package) -> Iterator[list[str]]:
+    for clause in f"{package.get('Pre-Depends', '')},{package.get('Depends', '')}".split(","):
+        yield re.findall(r"(?:^|\|)\s*([a-z0-9][a-z0-9+.-]+)", clause)
+
+
+def _copy_files(deb: bytes, destination: tarfile.TarFile) -> None:
+    """A .deb is an ar archive: 8 bytes of magic, then members with 60-byte headers and even lengths."""
+    offset = 8
+    while not deb.startswith(b"data.tar", offset):
+        size = int(deb[offset + 48 : offset + 58])
+        offset += 60 + size + size % 2
+    data = deb[offset + 60 : offset + 60 + int(deb[offset + 48 : offset + 58])]
+    with tarfile.open(fileobj=io.BytesIO(data)) as source:
+        for member in source:
+            destination.addfile(member, source.extractfile(member) if member.isreg() else None)

@@ -1,0 +1,280 @@
+"""Builds the lab's images on demand, each tagged by a hash of its pinned inputs."""
+
+import contextlib
+import os
+import re
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+import certifi
+import docker
+import filelock
+from docker.errors import ImageNotFound
+
+from nxlab.bundled import bundled
+from nxlab.containers import bootstrap, engine, image_folders, sandbox
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.documents.images import ImageInfo
+from nxlab.errors import CancelledError, Fault, InputError, LabError
+
+__all__ = ["BuildSettings", "Image", "Images", "Progress"]
+
+Progress = Callable[[str], None]
+
+BASE = "base"
+_OFFICIAL_DEBIAN = "debian:13-slim"
+_REGISTRY_WAIT_S = 5
+_SILENCE_TIMEOUT_S = 1800
+_LOCK_TIMEOUT_S = 3 * 3600
+_NAME = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_BOOKKEEPING = re.compile(r" ---> |Removing intermediate container|Successfully (built|tagged) \S+$")
+_LIST_PACKAGES = r"""
+dpkg-query --show --showformat 'deb ${Package}==${Version}\n'
+find /opt /usr/local -name '*.dist-info' -prune -print -o -path '*/conda-meta/*.json' -print 2>/dev/null |
+sed -E -e '/_vendor/d' -e 's|.*/(.+)-([^-]+)\.dist-info$|pip \1==\2|' \
+       -e 's|.*/(.+)-([^-]+)-([^-]+)\.json$|conda \1==\2=\3|'
+"""
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    tag: str
+    id: str
+
+
+class Images:
+    """The bundled images and `extra` ones. Safe to share between threads."""
+
+    def __init__(
+        self, settings: BuildSettings, log_dir: Path, extra: Mapping[str, Path] = MappingProxyType({})
+    ) -> None:
+        self.settings = settings
+        self._log_dir = log_dir
+        self._folders = {path.parent.name: path.parent for path in bundled("images").glob("*/Dockerfile")}
+        self._folders.update(extra)
+        self._client: docker.DockerClient | None = None
+        self._connecting = threading.Lock()
+        for name in extra:
+            if not _NAME.fullmatch(name):
+                raise InputError(f"{name!r} cannot name an image. Use lower-case letters, digits, . _ and -.")
+
+    @property
+    def client(self) -> docker.DockerClient:
+        with self._connecting:
+            self._client = self._client or engine.connect()
+            return self._client
+
+    def tag(self, name: str) -> str:
+        tag = ""
+        for link in self._lineage(name):
+            folder = self._folders[link]
+            digest = image_folders.content_hash(folder, tag, image_folders.read_manifest(folder).platform)
+            tag = f"nxlab/{link}:{digest[:16]}"
+        return tag
+
+    def ensure(self, name: str, progress: Progress) -> Image:
+        """The image, built first (after its parents) if the engine does not have it.
+
+        `progress` may raise CancelledError, which stops the build.
+        """
+        tag = self.tag(name)
+        with engine.engine_errors(f"preparing the image {name}"):
+            if found := self._find(tag):
+                return Image(name, tag, found[0])
+            manifest = image_folders.read_manifest(self._folders[name])
+            parent = None if name == BASE else self.ensure(manifest.parent, progress).tag
+            with _build_lock(tag, progress):
+                if found := self._find(tag):
+                    return Image(name, tag, found[0])
+                files = image_folders.context_files(self._folders[name])
+                if name == BASE:  # so that apt can reach an HTTPS mirror before ca-certificates is installed
+                    files["files/etc/ssl/certs/ca-certificates.crt"] = Path(certifi.where())
+                with self._log(tag, progress) as report:
+                    report(f"Building the image {name}")
+                    parent = parent or self._debian(manifest.platform, report)
+                    return Image(name, tag, self._build(tag, files, parent, manifest.platform, report))
+
+    def describe(self) -> list[ImageInfo]:
+        try:
+            self.client  # noqa: B018
+            reachable = True
+        except LabError:
+            reachable = False
+        described = []
+        for name, folder in sorted(self._folders.items()):
+            manifest, tag = image_folders.read_manifest(folder), self.tag(name)
+            with engine.engine_errors("listing images"):
+                found = self._find(tag) if reachable else None
+            described.append(
+                ImageInfo(
+                    name=name,
+                    description=manifest.description,
+                    tag=tag,
+                    built=bool(found) if reachable else None,
+                    size_bytes=found[1] if found else None,
+                    pins=manifest.pins,
+                )
+            )
+        return described
+
+    def packages(self, name: str) -> list[str]:
+        """Lines such as `pip numpy==2.1.3`, for Debian, pip and conda. Kept on disk per built image."""
+        image = self.ensure(name, lambda line: None)
+        kept = self._log_dir / f"{name}-{image.id.removeprefix('sha256:')[:16]}.packages"
+        if not kept.exists():
+            lines: list[str] = []
+            outcome = sandbox.run(self.client, image.id, ["sh", "-ec", _LIST_PACKAGES], progress=lines.append)
+            if not outcome.ok:
+                message = f"Cannot list the packages of the image {name}:\n{outcome.tail}"
+                raise LabError(Fault.LAB, "docker-failed", message)
+            self._log_dir.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=self._log_dir, delete=False) as draft:
+                draft.write("\n".join(sorted(set(lines))))
+            os.replace(draft.name, kept)
+        return kept.read_text().splitlines()
+
+    def _lineage(self, name: str) -> list[str]:
+        """From the base down to `name`."""
+        names: list[str] = []
+        while BASE not in names:
+            if name not in self._folders:
+                known = ", ".join(sorted(self._folders))
+                raise InputError(f"There is no image {name!r}. The images are: {known}.", "unknown-image")
+            if name in names:
+                raise InputError(f"The image {name} is its own ancestor. Correct `parent` in its image.toml.")
+            names.insert(0, name)
+            name = image_folders.read_manifest(self._folders[name]).parent
+        return names
+
+    def _find(self, tag: str) -> tuple[str, int] | None:
+        """Its id and size."""
+        try:
+            details = self.client.images.get(tag).attrs
+        except ImageNotFound:
+            return None
+        return details["Id"], details["Size"]
+
+    @contextlib.contextmanager
+    def _log(self, tag: str, progress: Progress) -> Iterator[Progress]:
+        """Keeps a build's lines, and keeps credentials out of them and out of its error."""
+        settings = self.settings.resolved()
+        self._log_dir.mkdir(parents=True, exist_ok=True)
+        path = self._log_dir / f"{_file_name(tag)}.log"
+        with path.open("w", buffering=1, encoding="utf-8") as log:
+
+            def report(line: str) -> None:
+                line = settings.redact(line)
+                log.write(line + "\n")
+                progress(line)
+
+            try:
+                with engine.engine_errors(f"building {tag}"):
+                    yield report
+            except CancelledError:
+                raise
+            except LabError as error:
+                message = settings.redact(error.message)
+                log.write(message + "\n")
+                raise LabError(error.kind, error.code, f"{message}\nThe whole log is in {path}.") from None
+
+    def _debian(self, platform: str, report: Progress) -> str:
+        """The root of all images: Debian's own if a registry answers, else one made from a mirror."""
+        architecture = platform.partition("/")[2]
+        tag = f"nxlab/debian:13-{architecture}"
+        if self._find(tag):
+            return tag
+        # The official image carries security updates, which a lab's own mirror may be unable to match.
+        if not self.settings.debian_mirror and self._registry_answers():
+            report(f"Pulling {_OFFICIAL_DEBIAN}")
+            with contextlib.suppress(*engine.ENGINE_ERRORS):
+                pulled = self.client.images.pull(_OFFICIAL_DEBIAN, platform=platform)
+                if pulled.attrs["Architecture"] == architecture:
+                    return _OFFICIAL_DEBIAN
+        report("Making Debian 13 from a mirror")
+        with tempfile.TemporaryDirectory(prefix="nxlab-debian-") as scratch:
+            bootstrap.write_context(Path(scratch), self.settings.resolved(), architecture, report)
+            self._build(tag, image_folders.context_files(Path(scratch)), None, platform, report)
+        return tag
+
+    def _registry_answers(self) -> bool:
+        with contextlib.closing(engine.connect()) as impatient, contextlib.suppress(*engine.ENGINE_ERRORS):
+            impatient.api.timeout = _REGISTRY_WAIT_S
+            return bool(impatient.images.get_registry_data(_OFFICIAL_DEBIAN))
+        return False
+
+    def _build(
+        self, tag: str, files: dict[str, Path], parent: str | None, platform: str, report: Progress
+    ) -> str:
+        settings = self.settings.resolved()
+        step, pending = "its start", ""
+        tail: deque[str] = deque(maxlen=12)
+        with tempfile.TemporaryFile() as context, contextlib.ExitStack() as stack:
+            image_folders.write_context(files, context)
+            events = self.client.api.build(
+                fileobj=context,
+                custom_context=True,
+                tag=tag,
+                buildargs={**settings.build_arguments(), "PARENT": parent} if parent else {},
+                network_mode=settings.network if parent else "none",
+                platform=platform,
+                rm=True,
+                forcerm=True,
+                decode=True,
+                timeout=_SILENCE_TIMEOUT_S,
+            )
+            stack.callback(events.close)  # the engine gives up a build that nobody is reading
+            for event in events:
+                text = _COLOUR.sub("", event.get("stream", ""))
+                if "error" in event or _BOOKKEEPING.match(text):
+                    text = "\n"  # ends a step's unfinished last line
+                *lines, pending = re.split(r"[\r\n]", pending + text)
+                for line in filter(str.strip, lines):
+                    report(line)
+                    tail.append(line)
+                    if re.match(r"Step \d+/\d+ : ", line):
+                        step = " ".join(line.split())
+                        tail.clear()
+                if "error" in event:
+                    reason = re.sub(r"^The command '.*' returned", "It returned", event["error"], flags=re.S)
+                    if "exec format error" in "".join(tail):
+                        reason += f". This engine cannot run {platform} programs: turn on its emulation"
+                    message = "\n".join([f"Building {tag} failed at {step}", *tail, f"{reason}."])
+                    raise LabError(Fault.LAB, "image-build-failed", message)
+        if found := self._find(tag):
+            return found[0]
+        raise LabError(Fault.LAB, "image-build-failed", f"The engine stopped building {tag} at {step}")
+
+
+def _file_name(tag: str) -> str:
+    return tag.removeprefix("nxlab/").replace(":", "-")
+
+
+@contextlib.contextmanager
+def _build_lock(tag: str, progress: Progress) -> Iterator[None]:
+    """Shared by all of this user's labs, since they share the engine."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nxlab" / "locks"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:  # a service account with no home
+        folder = Path(tempfile.gettempdir())
+    lock = filelock.FileLock(folder / f"nxlab-{_file_name(tag)}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        progress(f"Waiting for another build of {tag}")
+        try:
+            lock.acquire(timeout=_LOCK_TIMEOUT_S, poll_interval=0.5)
+        except filelock.Timeout:
+            message = f"Another build of {tag} has held {lock.lock_file} for hours. Stop that process."
+            raise LabError(Fault.LAB, "image-build-failed", message) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Wires the parts of a lab together, and runs its background work."""

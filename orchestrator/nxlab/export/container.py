@@ -1,0 +1,153 @@
+"""Runs the exporter in a toolchain, and says what became of it. All that comes back is untrusted."""
+
+import json
+import re
+import signal
+import threading
+from pathlib import Path
+from typing import Literal
+
+import docker
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from nxlab.bundled import bundled
+from nxlab.containers import sandbox
+from nxlab.containers.image_folders import context_files
+from nxlab.containers.images import Image, Progress
+from nxlab.documents.export import ExportWarning, OutputDifference, Validation
+from nxlab.errors import Fault
+from nxlab.export.request import ExportError, ExportRequest
+from nxlab.export.settings import ExportLimits
+from nxlab.limits import MAX_JSON_BYTES, MIB
+from nxlab.workloads.info import Tolerance
+
+LOG = "export.log"
+_ANSWER = "answer.json"
+_STAGE = "nxlab: "
+_USER_FRAME = re.compile(rf'File "{sandbox.IN}/model/(.+?)", line (\d+)')
+_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "HF_HUB_OFFLINE": "1"}
+_EXPORT = "exec python -m nxlab_export request.json"
+_EMULATE = 'eval "$(emulation_layer)"; '
+
+
+class Tensor(BaseModel):
+    position: int
+    name: str
+    vgf_position: int
+    uid: str = Field(pattern=r"^(in|out)put_[0-9_]{1,20}$")
+    layout: Literal["NCHW", "NHWC"] | None
+    scale: float | None
+    zero_point: int | None
+    tolerance: Tolerance | None
+
+
+class Made(BaseModel):
+    precision: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    expected_by: str | None
+    calibration_samples: int | None
+    against_float: list[OutputDifference] | None
+    against_tosa: list[OutputDifference] | None
+    validation: Validation | None
+    warnings: list[ExportWarning]
+
+
+class _Refusal(BaseModel):
+    kind: Literal["input", "workload"]
+    code: str = Field(pattern=r"^[a-z-]{1,40}$")
+    message: str
+
+
+def code_folder() -> Path:
+    """Sent in with each run, so that a lab's own toolchain needs none of our code."""
+    return bundled("images") / "exporter"
+
+
+def run(
+    client: docker.DockerClient,
+    image: Image,
+    request: ExportRequest,
+    limits: ExportLimits,
+    out: Path,
+    progress: Progress,
+    cancel: threading.Event,
+) -> Made:
+    options = {"entry": request.entry, "precision": request.precision, "validate": request.validate}
+    inputs: dict[str, Path | bytes] = {
+        **context_files(code_folder()),
+        **{f"model/{name}": file.path for name, file in request.files.items()},
+        "request.json": json.dumps({**options, "timeout_s": limits.timeout_s}).encode(),
+    }
+    lines: list[str] = []
+
+    def heard(line: str) -> None:
+        lines.append(line)
+        if line.startswith(_STAGE):
+            progress(line.removeprefix(_STAGE))
+
+    outcome = sandbox.run(
+        client,
+        image.id,
+        ["sh", "-c", _EMULATE + _EXPORT if request.validate else _EXPORT],
+        inputs=inputs,
+        out=out,
+        limits=sandbox.Limits(memory_bytes=limits.memory_mb * MIB, timeout_s=limits.timeout_s),
+        environment=_ENVIRONMENT,
+        progress=heard,
+        cancel=cancel,
+    )
+    (out / LOG).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    answer = _take_answer(out / _ANSWER)
+    if outcome.ok and isinstance(answer, Made):
+        return answer
+
+    refusal = answer if isinstance(answer, _Refusal) and not outcome.out_of_memory else None
+    if refusal:
+        kind, code = Fault(refusal.kind), refusal.code
+        message = sandbox.printable(refusal.message.encode(errors="replace"))
+    else:
+        kind, code, message = _explain(outcome, lines, request.entry, limits)
+    if kind != Fault.INPUT:
+        message += f"\nToolchain: {image.name} ({image.tag}). To repeat it: {request.command(image.name)}"
+    raise ExportError(kind, code, message, out)
+
+
+def _take_answer(path: Path) -> Made | _Refusal | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as stream:
+        text = stream.read(MAX_JSON_BYTES)
+    path.unlink()
+    try:
+        return TypeAdapter[Made | _Refusal](Made | _Refusal).validate_json(text)
+    except ValidationError:
+        return None
+
+
+def _explain(
+    outcome: sandbox.Outcome, lines: list[str], entry: str, limits: ExportLimits
+) -> tuple[Fault, str, str]:
+    """An end that the exporter could not report itself."""
+    stages = [line.removeprefix(_STAGE) for line in lines if line.startswith(_STAGE)]
+    where = f" Last step: {stages[-1]}." if stages else ""
+    # Shortly before the time limit, and on a crash, the exporter prints its stack, innermost frame first.
+    dump = "\n".join(lines).rpartition("(most recent call first)")
+    if dump[1] and (frame := _USER_FRAME.search(dump[2])):
+        where += f" It was in {frame[1]}, line {frame[2]}."
+    subject = f"The export of {entry}"
+    if outcome.timed_out:
+        cure = "If it only needs longer, raise timeout_s under [export] in lab.toml."
+        message = f"{subject} was stopped at its time limit of {limits.timeout_s:g} s.{where} {cure}"
+        return Fault.WORKLOAD, "export-timeout", message
+    if outcome.out_of_memory:
+        cure = "Use a smaller input, or raise memory_mb under [export] in lab.toml."
+        message = f"{subject} was stopped at its memory limit of {limits.memory_mb} MB.{where} {cure}"
+        return Fault.WORKLOAD, "export-memory", message
+    code = outcome.exit_code or 0
+    ending = f"signal {signal.Signals(code - 128).name}" if 128 < code < 160 else f"exit code {code}"
+    tail = "\n".join(line[:300] for line in lines[-8:])
+    if not stages:
+        message = f"The toolchain could not start the exporter ({ending}). It printed:\n{tail}"
+        return Fault.LAB, "bad-toolchain", message
+    return Fault.WORKLOAD, "export-crashed", f"{subject} ended with {ending}.{where} It printed:\n{tail}"

@@ -1,0 +1,159 @@
+"""The cache of exports, and the lock that lets equal ones be done once.
+
+In the cache, `<key>/` is a finished export, `<key>.failed-*/` a failure's files and `<key>.draft-*/` an
+export in progress. Any of them, and any `<key>.lock`, may be removed once it is old.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from nxlab import __version__
+from nxlab.containers.image_folders import content_hash
+from nxlab.containers.images import Image, Images, Progress
+from nxlab.documents.export import ExportReport, ExportToolchain
+from nxlab.errors import CancelledError, Fault, LabError
+from nxlab.export import container, workload
+from nxlab.export.request import ExportError, ExportRequest, choose_toolchain
+from nxlab.export.settings import ExportLimits, ToolchainSettings
+from nxlab.userfiles import read_start
+
+_FAILURE = "failure.json"
+_POLL_S = 0.2
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path  # a ready workload, inside the cache: copy from it, and change nothing
+    key: str
+    cached: bool
+    report: ExportReport
+
+
+class Exporter:
+    """Safe to share between threads; several processes may share one cache."""
+
+    def __init__(
+        self, images: Images, toolchains: Mapping[str, ToolchainSettings], limits: ExportLimits, cache: Path
+    ) -> None:
+        self._images = images
+        self._toolchains = toolchains
+        self._limits = limits
+        self._cache = cache
+
+    def resolve(self, request: ExportRequest) -> str:
+        """The toolchain's name. Raises InputError for a request that cannot work, and needs no Docker."""
+        return choose_toolchain(request, self._toolchains)
+
+    def export(self, request: ExportRequest, progress: Progress, cancel: threading.Event) -> Exported:
+        """Raises ExportError if the toolchain ran and failed, else InputError, CancelledError or LabError."""
+        toolchain = self.resolve(request)
+        key = self._key(request, toolchain)
+        try:
+            self._cache.mkdir(parents=True, exist_ok=True)
+            if found := self._cached(key):
+                return found
+            earlier_failures = self._failures(key)
+            with self._turn(key, progress, cancel):
+                if found := self._cached(key):
+                    return found
+                # Only a failure that this caller waited for is shared: a later request tries again.
+                if failures := self._failures(key) - earlier_failures:
+                    raise _recorded_failure(min(failures))
+                return self._make(request, toolchain, key, progress, cancel)
+        except OSError as error:
+            message = f"Cannot keep the export in {self._cache}: {error}. Check its free space and owner."
+            raise LabError(Fault.LAB, "export-cache", message) from error
+
+    def _key(self, request: ExportRequest, toolchain: str) -> str:
+        inputs = [
+            {name: file.sha256 for name, file in request.files.items()},
+            [request.entry, request.precision, request.validate],
+            [self._images.tag(toolchain), content_hash(container.code_folder()), __version__],
+        ]
+        return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+
+    def _cached(self, key: str) -> Exported | None:
+        folder = self._cache / key
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(folder)
+        report = workload.read(folder)
+        return Exported(folder, key, True, report) if report else None
+
+    def _failures(self, key: str) -> set[Path]:
+        return set(self._cache.glob(f"{key}.failed-*"))
+
+    @contextlib.contextmanager
+    def _turn(self, key: str, progress: Progress, cancel: threading.Event) -> Iterator[None]:
+        """The wait has no deadline of its own, since the holder's build and export have theirs."""
+        lock = filelock.FileLock(self._cache / f"{key}.lock")
+        told = False
+        while not lock.is_locked:
+            if cancel.is_set():
+                raise CancelledError
+            try:
+                lock.acquire(timeout=_POLL_S)
+            except filelock.Timeout:
+                if not told:
+                    progress("Waiting for an equal export")
+                    told = True
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _image(self, name: str, progress: Progress, cancel: threading.Event) -> Image:
+        """A cancel returns at once and leaves the build running, since others may be waiting for it."""
+        image: Future[Image] = Future()
+
+        def build() -> None:
+            try:
+                image.set_result(
+                    self._images.ensure(name, lambda line: None if cancel.is_set() else progress(line))
+                )
+            except BaseException as error:
+                image.set_exception(error)
+
+        threading.Thread(target=build, daemon=True).start()
+        while not wait([image], _POLL_S).done:
+            if cancel.is_set():
+                raise CancelledError
+        return image.result()
+
+    def _make(
+        self, request: ExportRequest, toolchain: str, key: str, progress: Progress, cancel: threading.Event
+    ) -> Exported:
+        read_start(request.files[request.entry].path, 0, request.entry)
+        image = self._image(toolchain, progress, cancel)
+        used = ExportToolchain(name=toolchain, tag=image.tag, packages=self._images.packages(toolchain))
+        for remains in [self._cache / key, *self._cache.glob(f"{key}.draft-*")]:
+            shutil.rmtree(remains, ignore_errors=True)
+        draft = Path(tempfile.mkdtemp(prefix=f"{key}.draft-", dir=self._cache))
+        try:
+            draft.chmod(0o755)
+            progress(f"Exporting {request.entry} with {toolchain}")
+            made = container.run(self._images.client, image, request, self._limits, draft, progress, cancel)
+            report = workload.write(draft, request.entry, made, used)
+            return Exported(draft.rename(self._cache / key), key, False, report)
+        except ExportError as error:
+            failure = {"kind": error.kind, "code": error.code, "message": error.message}
+            (draft / _FAILURE).write_text(json.dumps(failure, indent=2))
+            error.folder = draft.rename(draft.with_name(draft.name.replace(".draft-", ".failed-")))
+            raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _recorded_failure(folder: Path) -> ExportError:
+    failure = json.loads((folder / _FAILURE).read_bytes())
+    return ExportError(Fault(failure["kind"]), failure["code"], failure["message"], folder)

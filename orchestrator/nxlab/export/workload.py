@@ -1,0 +1,124 @@
+"""Completes what the toolchain made into a workload, checking each tensor against the VGF itself."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.export import ExportedTensor, ExportReport, ExportToolchain
+from nxlab.errors import Fault, InputError
+from nxlab.export.container import Made, Tensor
+from nxlab.export.request import ExportError
+from nxlab.workloads import arrays, graphs, vgf
+from nxlab.workloads.info import Settings
+from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Scenario
+from nxlab_agent.contract import File
+
+_VGF = "model.vgf"
+
+
+def write(folder: Path, entry: str, made: Made, toolchain: ExportToolchain) -> ExportReport:
+    try:
+        graph = vgf.read(folder / _VGF, _VGF)
+        scenario = graphs.scenario_for(graph, _VGF)
+        inputs = list(_describe(made.inputs, graph.inputs, folder))
+        outputs = list(
+            _describe(made.outputs, graph.outputs, folder / EXPECTED if made.expected_by else None)
+        )
+    except InputError as error:
+        message = f"What {toolchain['name']} made of {entry} cannot be used: {error.message}"
+        raise ExportError(Fault.WORKLOAD, "export-mismatch", message, folder) from error
+    _bind(scenario, inputs, outputs)
+    report = ExportReport(
+        schema_version=SCHEMA_VERSION,
+        model=entry,
+        toolchain=toolchain,
+        precision=made.precision,
+        vgf_sha256=File.of(folder / _VGF).sha256,
+        inputs=inputs,
+        outputs=outputs,
+        expected_by=made.expected_by,
+        calibration_samples=made.calibration_samples,
+        against_float=made.against_float,
+        against_tosa=made.against_tosa,
+        validation=made.validation,
+        warnings=made.warnings,
+    )
+    (folder / SCENARIO).write_bytes(scenario.canonical())
+    (folder / SETTINGS).write_text(_settings(entry, made.outputs).canonical(), encoding="utf-8")
+    (folder / EXPORT_RECORD).write_text(json.dumps(report, indent=2) + "\n")
+    return report
+
+
+def read(folder: Path) -> ExportReport | None:
+    """None also for an export that a cleaner has started on: with no expected/ it would pass unchecked."""
+    try:
+        report: ExportReport = json.loads((folder / EXPORT_RECORD).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    names = [_VGF, SCENARIO, SETTINGS, *(tensor["file"] for tensor in report["inputs"])]
+    names += [f"{EXPECTED}/{tensor['file']}" for tensor in report["outputs"] if report["expected_by"]]
+    return report if all((folder / name).is_file() for name in names) else None
+
+
+def _describe(
+    tensors: list[Tensor], ports: tuple[vgf.Port, ...], values: Path | None
+) -> Iterator[ExportedTensor]:
+    if sorted(tensor.vgf_position for tensor in tensors) != list(range(len(ports))):
+        raise InputError(f"the VGF has {len(ports)} inputs or outputs where the model has {len(tensors)}.")
+    for tensor in sorted(tensors, key=lambda tensor: tensor.position):
+        port, file = ports[tensor.vgf_position], f"{tensor.uid}.npy"
+        shape = [size for size in port.shape if size is not None]
+        if len(shape) < len(port.shape) or not arrays.dtypes_of(port.format):
+            raise InputError(
+                f"{tensor.uid} is {arrays.describe(port.shape, port.format)}, which no file can hold."
+            )
+        if values:
+            _fit(values / file, tuple(shape), port.format, signless=tensor.scale is None)
+        yield ExportedTensor(
+            position=tensor.position,
+            name=tensor.name,
+            vgf_position=tensor.vgf_position,
+            uid=tensor.uid,
+            file=file,
+            shape=shape,
+            dtype=arrays.dtypes_of(port.format)[0].name,
+            layout=tensor.layout,
+            scale=tensor.scale,
+            zero_point=tensor.zero_point,
+        )
+
+
+def _fit(path: Path, shape: tuple[int, ...], vk_format: str, *, signless: bool) -> None:
+    """Only two differences are in name alone: a VGF has no scalars, and TOSA's integers have no sign."""
+    found, dtype = arrays.open_npy(path, path.name), arrays.dtypes_of(vk_format)[0]
+    if (found.shape, found.dtype) == (shape, dtype):
+        return
+    same_shape = found.shape == shape or (found.shape == () and math.prod(shape) == 1)
+    same_type = found.dtype == dtype or (signless and found.dtype.name == dtype.name.removeprefix("u"))
+    if not (same_shape and same_type):
+        said = arrays.describe(found.shape, found.dtype), arrays.describe(shape, dtype)
+        raise InputError("{} is {} in the model but {} in the VGF.".format(path.stem, *said))
+    arrays.write_npy(path, shape, dtype, list(replace(found, stored=dtype).chunks()))
+
+
+def _bind(scenario: Scenario, inputs: list[ExportedTensor], outputs: list[ExportedTensor]) -> None:
+    """Renames the scenario's tensors, which are numbered in the VGF's order, by the model's."""
+    uids = {}
+    for role, key, tensors in (("input", "src", inputs), ("output", "dst", outputs)):
+        for tensor in tensors:
+            old = f"{role}_{tensor['vgf_position']}_ref"
+            scenario.resources[old].fields.update({"uid": tensor["uid"], key: tensor["file"]})
+            uids[old] = tensor["uid"]
+    for binding in scenario.commands[0].fields["bindings"]:
+        binding["resource_ref"] = uids[binding["resource_ref"]]
+
+
+def _settings(entry: str, outputs: list[Tensor]) -> Settings:
+    name = "".join(filter(str.isprintable, PurePosixPath(entry).stem)).strip()[:200] or "model"
+    tolerances = {
+        f"{tensor.uid}.npy": tensor.tolerance.model_dump() for tensor in outputs if tensor.tolerance
+    }
+    return Settings.model_validate({"name": name, "tolerance": tolerances})

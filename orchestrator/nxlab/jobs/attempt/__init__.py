@@ -1,0 +1,1 @@
+"""One try of a run on one device."""

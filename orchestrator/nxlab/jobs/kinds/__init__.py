@@ -1,0 +1,1 @@
+"""What each kind of job launches, and how that is judged."""

@@ -1,0 +1,171 @@
+"""`nxlab compare`: A and B interleaved on one device, until there is an answer or the budget ends."""
+
+import itertools
+import random
+import shutil
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nxlab.documents.jobs import Comparison, MetricVerdict
+from nxlab.errors import Fault, LabError
+from nxlab.jobs.kinds import launches, measurement
+from nxlab.jobs.kinds.measurement import Outcome
+from nxlab.jobs.kinds.session import Launched, Session
+from nxlab.measurements.cycles import layer_moves
+from nxlab.stats import sequential
+from nxlab.stats.sequential import Judgement
+from nxlab_agent.contract import OUTPUTS, Launch
+
+
+@dataclass
+class _Side:
+    launched: list[Launched] = field(default_factory=list)
+    latencies: list[float] = field(default_factory=list)
+    cycles: list[float] = field(default_factory=list)
+
+
+class _Trial:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.sides = _Side(), _Side()
+        self.latency = self.cycles = sequential.NO_DATA
+        self.capturing = all(launches.can_capture(session, workload) for workload in session.workloads)
+        self._min_effect = session.plan["min_effect_percent"] / 100
+        self._budget = session.plan["max_launches"]
+        # Changing the runner costs an install.
+        swapping = session.sides[0].runner != session.sides[1].runner
+        self._block = min(sequential.RUNNER_BLOCK, self._budget) if swapping else 1
+        self._order = random.Random(session.attempt_id)  # seeded, so that a replay asks for the same batches
+        self._numbers = itertools.count(1)
+
+    def run(self) -> None:
+        a, b = self.sides
+        while planned := self._timed() + self._captures():
+            for runner, group in itertools.groupby(
+                planned, key=lambda pair: self.session.sides[pair[0]].runner
+            ):
+                positions, batch = zip(*group, strict=True)
+                for position, launched in zip(positions, self.session.run(runner, batch), strict=True):
+                    self._take(position, launched)
+            self.latency = sequential.judge(a.latencies, b.latencies, self._min_effect, self._block)
+            if self.capturing:
+                self.cycles = sequential.judge_cycles(a.cycles, b.cycles, self._min_effect)
+            if not self.session.replaying:
+                self.session.progress(f"after {len(a.latencies)} pairs, latency is {self.latency.verdict}")
+
+    def _timed(self) -> list[tuple[int, Launch]]:
+        done = len(self.sides[0].latencies)
+        if self.latency.verdict != "inconclusive" and done >= self.session.options.get("launches", 0):
+            return []
+        positions = self._positions(sequential.next_pairs(done, self._budget, self._block))
+        planned = []
+        for n, position in enumerate(positions):
+            first = not done and position not in positions[:n]
+            workload = self.session.workloads[position]
+            planned.append(
+                (position, launches.timed(self.session, workload, self._name(position), first=first))
+            )
+        return planned
+
+    def _captures(self) -> list[tuple[int, Launch]]:
+        if not self.capturing or self.cycles.verdict != "inconclusive":
+            return []
+        workloads = self.session.workloads
+        return [
+            (position, launches.capturing(self.session, workloads[position], self._name(position, "capture")))
+            for position in self._positions(sequential.next_captures(len(self.sides[0].cycles), self._budget))
+        ]
+
+    def _positions(self, pairs: int) -> list[int]:
+        return ["ab".index(side) for side in sequential.pair_order(pairs, self._order, self._block)]
+
+    def _name(self, position: int, kind: str = "launch") -> str:
+        return f"{'ab'[position]}-{kind}-{next(self._numbers)}"
+
+    def _take(self, position: int, launched: Launched) -> None:
+        side = self.sides[position]
+        if not side.launched:
+            self._keep_outputs(launched)
+        side.launched.append(launched)
+        if launched.launch.capture is None:
+            side.latencies.append(measurement.timing_of(self.session, launched).sample_ms)
+        elif isinstance(
+            cycles := measurement.cycles_of(self.session, self.session.workloads[position], launched), str
+        ):
+            self.capturing = False
+        else:
+            side.cycles.append(cycles["total"])
+
+    def _keep_outputs(self, launched: Launched) -> None:
+        """Each side's saved files hold its outputs, even if they came with a launch of the other's."""
+        own = launched.folder / OUTPUTS
+        if launched.launch.keep_outputs and launched.outputs.is_dir() and not own.exists():
+            with self.session.lab.artifacts.scratch() as scratch:
+                shutil.copytree(launched.outputs, scratch / OUTPUTS)
+                (scratch / OUTPUTS).rename(own)
+
+
+def launch(session: Session) -> _Trial:
+    trial = _Trial(session)
+    trial.run()
+    return trial
+
+
+def judge(session: Session) -> Outcome:
+    trial = launch(session)
+    a, b = (
+        measurement.measure(session, position, side.launched) for position, side in enumerate(trial.sides)
+    )
+    results = [_verdict(session, "latency", trial.latency, [side.latencies for side in trial.sides])]
+    moves = []
+    if trial.capturing and a["cycles"] and b["cycles"]:
+        disputed = "disagreed" in (a["cycles"]["confirmation"], b["cycles"]["confirmation"])
+        # The samples are nxlab's own decoding, so they decide nothing once MLIA has contradicted it.
+        judgement = sequential.NO_DATA if disputed else trial.cycles
+        results.append(_verdict(session, "cycles", judgement, [side.cycles for side in trial.sides]))
+        moves = layer_moves.moved(
+            a["cycles"]["layers"], b["cycles"]["layers"], session.plan["min_effect_percent"] / 100
+        )
+    comparison: Comparison = {"a": a, "b": b, "results": results, "layers": moves}
+    failure = (
+        measurement.failure(a, session.options, of=" of A", budget=False)
+        or measurement.failure(b, session.options, of=" of B")
+        or _regression(results)
+    )
+    return Outcome(b, comparison, failure)
+
+
+def _verdict(
+    session: Session,
+    metric: Literal["latency", "cycles"],
+    judgement: Judgement,
+    samples: Sequence[Sequence[float]],
+) -> MetricVerdict:
+    return {
+        "device_model": session.device["model"],
+        "virtual": session.device["virtual"],
+        "metric": metric,
+        "verdict": judgement.verdict,
+        "ratio": judgement.ratio,
+        "interval": [judgement.low, judgement.high],
+        "a": statistics.median(samples[0]),
+        "b": statistics.median(samples[1]),
+        "launches": len(samples[0]),
+        "samples": [list(side) for side in samples],
+    }
+
+
+def _regression(results: Sequence[MetricVerdict]) -> LabError | None:
+    worse = [
+        f"{result['metric']} {100 * (result['ratio'] - 1):+.1f} %"
+        for result in results
+        if result["verdict"] == "regressed" and result["ratio"]
+    ]
+    where = f"{results[0]['device_model']}{' (virtual)' if results[0]['virtual'] else ''}"
+    return (
+        LabError(Fault.WORKLOAD, "regressed", f"B regressed on {where}: {', '.join(worse)}.")
+        if worse
+        else None
+    )

@@ -1,0 +1,183 @@
+"""Turns one side's launches into a checked result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nxlab.documents import wording
+from nxlab.documents.jobs import Comparison, Conditions, Measurement, Provenance
+from nxlab.documents.requests import Options
+from nxlab.documents.results import Cycles, Outputs
+from nxlab.errors import Fault, LabError
+from nxlab.jobs.kinds import confirmation
+from nxlab.jobs.kinds.session import Launched, Session
+from nxlab.jobs.library import StoredWorkload
+from nxlab.jobs.sides import Side
+from nxlab.measurements import latency as timings
+from nxlab.measurements import outputs
+from nxlab.measurements.cycles import capture
+from nxlab_agent.contract import CAPTURE
+
+
+@dataclass(frozen=True)
+class Outcome:
+    measurement: Measurement
+    comparison: Comparison | None
+    failure: LabError | None
+
+
+def timing_of(session: Session, launched: Launched) -> timings.LaunchTiming:
+    return timings.read_launch(launched.folder, session.plan["warmup"], session.plan["repeat"])
+
+
+def cycles_of(session: Session, workload: StoredWorkload, launched: Launched) -> Cycles | str:
+    """Or why an unknown GPU or format has none. Any other bad capture is an error."""
+    request = launched.launch.capture
+    assert request is not None
+    expected = capture.Expectation(request.mode, request.first, request.last, workload.info.pipelines)
+    try:
+        return capture.decode(
+            launched.folder / CAPTURE,
+            expect=expected,
+            vgfs=workload.vgfs,
+            synthetic=session.device["virtual"],
+        )
+    except LabError as error:
+        if error.code != "cycles-unavailable":
+            raise
+        return error.message
+
+
+def measure(session: Session, position: int, launched: Sequence[Launched]) -> Measurement:
+    side, workload = session.sides[position], session.workloads[position]
+    if len({(one.apk_sha256, one.firmware) for one in launched}) > 1:
+        message = f"The runner or the firmware of {session.device['id']} changed between this run's batches."
+        raise LabError(Fault.HOST, "changed-midway", message)  # no fault of the phone's
+    timed = [one for one in launched if one.launch.capture is None]
+    captured = [one for one in launched if one.launch.capture is not None]
+    timing = timings.summarise([timing_of(session, one) for one in timed], session.device["virtual"])
+    checked = _check_outputs(workload, launched)
+    notes = []
+    if redos := sum(one.redos for one in launched):
+        notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
+    if len({tuple(sorted(one.output_hashes.items())) for one in launched}) > 1:
+        notes.append("The outputs were not the same in every launch.")
+    cycles = _cycles(session, workload, captured, notes)
+    return {
+        **timing,
+        "cycles": cycles,
+        "outputs": checked,
+        "conditions": _overall([one.conditions for one in timed]),
+        "launch_conditions": [one.conditions for one in timed],
+        "provenance": provenance(side, workload, launched[-1]),
+        "notes": notes,
+    }
+
+
+def _cycles(
+    session: Session, workload: StoredWorkload, captured: Sequence[Launched], notes: list[str]
+) -> Cycles | None:
+    decoded = [(cycles_of(session, workload, one), one) for one in captured]
+    notes += {cycles for cycles, _ in decoded if isinstance(cycles, str)}
+    usable = sorted(
+        ((c, one) for c, one in decoded if not isinstance(c, str)), key=lambda pair: pair[0]["total"]
+    )
+    if usable:
+        return confirmation.confirm(session, workload, *usable[(len(usable) - 1) // 2])
+    if session.plan["capture"] and not captured:
+        host = session.device["kind"] == "host"
+        notes.append(
+            "No NX cycles: " + ("the host device has no NX." if host else "the workload dispatches no graph.")
+        )
+    return None
+
+
+def _check_outputs(workload: StoredWorkload, launched: Sequence[Launched]) -> Outputs:
+    """The first failure among all the different outputs that the launches gave."""
+    distinct: dict[tuple[tuple[str, str], ...], Launched] = {}
+    for one in launched:
+        if one.launch.keep_outputs:
+            distinct.setdefault(tuple(sorted(one.output_hashes.items())), one)
+    results = [
+        (outputs.check(one.outputs, workload.expected, workload.info), one) for one in distinct.values()
+    ]
+    for position, (result, one) in enumerate(results):
+        if result["passed"] is False:
+            for check in result["checks"]:
+                if position and check["passed"] is False:
+                    check["message"] += f" (in {one.launch.name}; {results[0][1].launch.name} was right)"
+            return result
+    return results[0][0]
+
+
+def _overall(each: Sequence[Conditions]) -> Conditions:
+    merged: Conditions = {}
+    for key in dict.fromkeys(key for conditions in each for key in conditions):
+        values = list(
+            dict.fromkeys(value for conditions in each if (value := conditions.get(key)) is not None)
+        )
+        numbers = [
+            value for value in values if isinstance(value, int | float) and not isinstance(value, bool)
+        ]
+        if len(values) <= 1:
+            merged[key] = values[0] if values else None
+        else:
+            merged[key] = max(numbers) if len(numbers) == len(values) else ", then ".join(map(str, values))
+    return merged
+
+
+def provenance(
+    side: Side, workload: StoredWorkload | None = None, launched: Launched | None = None
+) -> Provenance:
+    return {
+        "workload": side.workload,
+        "toolchain": side.export["toolchain"]["tag"] if side.export else None,
+        "runner": launched.apk_sha256 if launched else None,
+        "runner_name": side.runner.name
+        if side.runner and launched and launched.apk_sha256 == side.runner.apk
+        else None,
+        "layer": launched.layer_sha256 if launched else None,
+        "firmware": launched.firmware if launched else None,
+        "vgfs": {name: workload.files[name].sha256 for name in workload.info.vgfs} if workload else {},
+    }
+
+
+def unmeasured(side: Side) -> Measurement:
+    return {
+        "latency_ms": None,
+        "dispatches": [],
+        "compile_ms": None,
+        "session_memory_bytes": None,
+        "cycles": None,
+        "outputs": {"passed": None, "checks": []},
+        "conditions": {},
+        "launch_conditions": [],
+        "provenance": provenance(side),
+        "notes": [],
+    }
+
+
+def failure(result: Measurement, options: Options, *, of: str = "", budget: bool = True) -> LabError | None:
+    checks, latency, ceiling = (
+        result["outputs"]["checks"],
+        result["latency_ms"],
+        options.get("max_latency_ms"),
+    )
+    if result["outputs"]["passed"] is False:
+        wrong = next(check for check in checks if check["passed"] is False)
+        return LabError(
+            Fault.WORKLOAD, "wrong-output", f"Wrong output{of}. {wrong['name']}: {wrong['message']}"
+        )
+    if result["outputs"]["passed"] is None and options.get("require_check"):
+        names = ", ".join(f"expected/{check['name']}" for check in checks if check["passed"] is None)
+        cure = (
+            f"Add {names} to the workload."
+            if names
+            else "Give an output a `dst`, and its value in expected/."
+        )
+        return LabError(
+            Fault.WORKLOAD, "unchecked", f"The output{of} is unchecked, and --require-check is set. {cure}"
+        )
+    if budget and ceiling is not None and latency and latency["median"] > ceiling:
+        message = f"The {latency['source']} latency{of}, {latency['median']:.4g} ms, is over --max-latency {ceiling:g}."
+        return LabError(Fault.WORKLOAD, "too-slow", message)
+    return None

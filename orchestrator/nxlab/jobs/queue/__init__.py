@@ -1,0 +1,1 @@
+"""Waiting runs, and who gets the free devices."""

@@ -1,0 +1,82 @@
+"""Decides how a job is run and where."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from nxlab.documents.jobs import Plan
+from nxlab.documents.requests import Options
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.fleet import views
+from nxlab.fleet.selectors import Target, parse
+from nxlab.jobs.library import StoredWorkload
+from nxlab.limits import MAX_ITERATIONS
+from nxlab.settings import VIRTUAL_HOST
+from nxlab.stats.sequential import DEFAULT_MAX_PAIRS
+from nxlab.store.tables import Row, hosts
+from nxlab.userfiles import did_you_mean
+
+_OWN_VIRTUAL = f"kind=virtual,host={VIRTUAL_HOST}"
+_TIMEOUT_S = 600.0
+
+
+def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
+    """An option wins over workload.toml, which wins over the lab's default. Both sides of a comparison run alike."""
+    defaults, least = workloads[0].info.defaults, options.get("launches", 0)
+
+    def first(*values: float | None) -> float:
+        return next(value for value in values if value is not None)
+
+    result: Plan = {
+        "launches": int(first(options.get("launches"), defaults.launches, 5)),
+        "repeat": int(first(options.get("repeat"), defaults.repeat, 50)),
+        "warmup": int(first(options.get("warmup"), defaults.warmup, 10)),
+        "timeout_s": first(options.get("timeout_s"), defaults.timeout, _TIMEOUT_S),
+        "capture": options.get("capture", True),
+        "statistics_mode": int(first(options.get("statistics_mode"), defaults.statistics_mode, 1)),
+        "min_effect_percent": options.get("min_effect_percent", 2.0),
+        "max_launches": options.get("max_launches", max(DEFAULT_MAX_PAIRS, least)),
+    }
+    if least > result["max_launches"]:
+        raise InputError("--launches is the least for each side, so it cannot be above --max-launches.")
+    if result["repeat"] + result["warmup"] > MAX_ITERATIONS:
+        raise InputError(f"--warmup and --repeat add up to more than {MAX_ITERATIONS} iterations. Lower one.")
+    return result
+
+
+def targets(connection: sa.Connection, options: Options, *, comparing: bool) -> list[Target]:
+    """One for each run. A selector that matches no device, in any state, is refused."""
+    count = options.get("virtual")
+    selector = _OWN_VIRTUAL if count else options.get("device", "")
+    rows = views.everything(connection)
+    found = views.matching(rows, Target(selector))
+    if not found:
+        raise _no_match(connection, selector, rows)
+    each = options.get("each", "model" if comparing else "device" if count and count > 1 else None)
+    if count and each == "device":
+        found = sorted(found, key=lambda row: (views.state(row)[0] != "idle", views.state(row)[0] != "busy"))[
+            :count
+        ]
+    if each == "device":
+        return [Target(selector, id=row.id) for row in sorted(found, key=lambda row: row.id)]
+    models = sorted({(row.model, row.kind) for row in found if row.model})
+    if each == "model" and models:
+        return [Target(selector, model=model, kind=kind) for model, kind in models]
+    return [Target(selector)]
+
+
+def _no_match(connection: sa.Connection, selector: str, rows: Sequence[Row]) -> LabError:
+    target = Target(selector)
+    reasons = [f"{row.id}: {target.mismatch(views.traits(row))}" for row in rows]
+    down = connection.execute(sa.select(hosts).where(sa.not_(hosts.c.up))).all()
+    reasons += [f"host {host.name} is down: {host.reason.rstrip('.')}" for host in down]
+    hints = [
+        did_you_mean(term.pattern, sorted({value for row in rows for value in views.traits(row)[term.key]}))
+        for term in parse(selector)
+        if term.key != "kind" and not any(term.holds(views.traits(row)) for row in rows)
+    ]
+    cure = "Connect a phone with USB debugging on, or try a virtual device with --virtual 1."
+    if selector:
+        cure = "`nxlab devices` lists what the lab has."
+    message = f"No device matches {target}" + (f" ({views.listed(reasons)})." if reasons else ".")
+    return LabError(Fault.INPUT if selector else Fault.LAB, "no-match", f"{message}{''.join(hints)} {cure}")

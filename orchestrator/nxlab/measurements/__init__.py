@@ -1,0 +1,1 @@
+"""What comes out of a run: latency, cycles and outputs."""

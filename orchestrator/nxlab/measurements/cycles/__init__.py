@@ -1,0 +1,1 @@
+"""Decodes neural-statistics captures, and has MLIA confirm them."""

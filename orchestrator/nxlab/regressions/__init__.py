@@ -1,0 +1,1 @@
+"""Series, and the path from a suspect point to a confirmed regression."""

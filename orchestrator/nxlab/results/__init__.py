@@ -1,1 +1,0 @@
-"""Timings, captures, output checks and statistics."""

@@ -1,0 +1,1 @@
+"""The lab's Scenario Runners: registering them and building them."""

@@ -1,0 +1,193 @@
+"""Runs the operator's own build command on their own checkout, in a runner image."""
+
+import contextlib
+import datetime
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import pkcs12
+from docker.types import Mount
+
+from nxlab.containers import sandbox
+from nxlab.containers.images import Images, Progress
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.runners import sources
+from nxlab_agent.archives import is_confined
+
+LIMITS = sandbox.Limits(memory_bytes=16 * 1024**3, pids=8192, timeout_s=6 * 3600)
+_SDK = "/cache/android-sdk"  # the image's ANDROID_HOME
+_ENVIRONMENT = {
+    "ANDROID_USER_HOME": f"{sandbox.IN}/android",
+    "CCACHE_DIR": "/cache/ccache",
+    "CCACHE_MAXSIZE": "10G",
+    "CCACHE_COMPILERCHECK": "content",
+    "CMAKE_C_COMPILER_LAUNCHER": "ccache",
+    "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+    "JAVA_TOOL_OPTIONS": "-Duser.home=/tmp",  # Java ignores HOME
+}
+# The glob and the command come as arguments, so the shell never reads them as code.
+_SCRIPT = """
+if [ -d network ]; then cat /etc/ssl/certs/ca-certificates.crt >>network/ca.pem; . network/environment; fi
+glob=$1; shift; cd source
+(export CCACHE_STATSLOG=/tmp/ccache-stats; "$@") || exit
+[ ! -f /tmp/ccache-stats ] || cp /tmp/ccache-stats /work/out/ccache-stats
+exec /usr/bin/python3 -I -c '
+import glob, os, shutil, sys
+found = sorted(filter(os.path.isfile, glob.glob(sys.argv[1], recursive=True, include_hidden=True)))
+open("/work/out/matches", "w", errors="replace").write("\\0".join(found))
+if len(found) == 1:
+    shutil.copyfile(found[0], "/work/out/product")
+' "$glob"
+"""
+
+
+@dataclass(frozen=True)
+class Product:
+    path: Path
+    image: str  # its tag
+    cache_hits: int  # compilations that the cache answered
+    cache_misses: int
+
+
+def build(
+    images: Images,
+    source: Path,
+    image: str,
+    command: Sequence[str],
+    artifact_glob: str,
+    state_dir: Path,
+    *,
+    out: Path,
+    sdk: Path | str | None = None,
+    network: bool = False,
+    progress: Progress = lambda line: None,
+    cancel: threading.Event | None = None,
+    limits: sandbox.Limits = LIMITS,
+) -> Product:
+    """Puts the one file that matches `artifact_glob` in the folder `out`.
+
+    `source` is a tar of the checkout. `sdk` is a path on the Docker engine's machine.
+    """
+    if not command:
+        raise InputError("Give the build command after `--`.")
+    if sdk and not os.path.isabs(sdk):
+        raise InputError(f"Give the whole path of the SDK on the Docker engine's machine, not {str(sdk)!r}.")
+    if not artifact_glob or not is_confined(artifact_glob):
+        raise InputError(f"The artifact pattern {artifact_glob!r} must be a path inside the source folder.")
+    inputs: dict[str, Path | bytes] = {"android/debug.keystore": debug_keystore(state_dir)}
+    environment, settings = dict(_ENVIRONMENT), images.settings.resolved()
+    if network:  # with the mirrors, proxies and certificates of an image build
+        files = settings.step_files(f"{sandbox.IN}/network")
+        inputs.update({f"network/{name}": text.encode() for name, text in files.items()})
+        environment.update(settings.proxy_variables())
+    add_source = functools.partial(sources.add, source)
+    with (
+        sandbox.packed(inputs, add_source) as archive,
+        tempfile.TemporaryDirectory(prefix="nxlab-runner-") as scratch,
+    ):
+        tag = images.ensure(image, progress).tag
+        mounts = [Mount("/cache", cache_volume(state_dir))]
+        if sdk:
+            mounts.append(Mount(_SDK, str(sdk), type="bind", read_only=True))
+        words = ["sh", "-c", _SCRIPT, "nxlab", artifact_glob, *command]
+        with _sdk_errors(sdk):
+            outcome = sandbox.run(
+                images.client,
+                tag,
+                words,
+                inputs=archive,
+                out=Path(scratch),
+                limits=limits,
+                environment=environment,
+                progress=lambda line: progress(settings.redact(line)),
+                cancel=cancel,
+                network=settings.network if network else "none",
+                mounts=mounts,
+            )
+        if not outcome.ok:
+            raise _failure(outcome, settings.redact(outcome.tail), limits, network)
+        return _product(Path(scratch), artifact_glob, out, tag)
+
+
+def debug_keystore(state_dir: Path) -> Path:
+    """The lab's one signing key: Android refuses to update an app with a build that another key signed."""
+    path = state_dir / "debug.keystore"
+    if not path.exists():
+        state_dir.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=state_dir) as draft, contextlib.suppress(FileExistsError):
+            draft.write(_new_keystore())
+            draft.flush()
+            os.fsync(draft.fileno())
+            os.link(draft.name, path)  # of two first builds at once, one wins
+    return path
+
+
+def cache_volume(state_dir: Path) -> str:
+    """Named after the key, which is the lab's own, so that labs on one engine share nothing."""
+    return f"nxlab-runner-cache-{hashlib.sha256(debug_keystore(state_dir).read_bytes()).hexdigest()[:16]}"
+
+
+def _new_keystore() -> bytes:
+    """With the alias and password that Android's tools expect of a debug keystore."""
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    name = x509.Name.from_rfc4514_string("CN=Android Debug,O=Android,C=US")
+    start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(start)
+        .not_valid_after(start + datetime.timedelta(days=30 * 365))
+        .sign(key, hashes.SHA256())
+    )
+    password = serialization.BestAvailableEncryption(b"android")
+    return pkcs12.serialize_key_and_certificates(b"androiddebugkey", key, certificate, None, password)
+
+
+@contextlib.contextmanager
+def _sdk_errors(sdk: Path | str | None) -> Iterator[None]:
+    try:
+        yield
+    except LabError as error:
+        if sdk and "bind source path does not exist" in error.message:
+            raise InputError(f"The Docker engine's machine has no Android SDK at {sdk}.") from error
+        raise
+
+
+def _failure(outcome: sandbox.Outcome, tail: str, limits: sandbox.Limits, network: bool) -> LabError:
+    if outcome.timed_out:
+        why = f"was stopped after {limits.timeout_s:.0f} s"
+    elif outcome.out_of_memory:
+        why = f"ran out of its {limits.memory_bytes >> 20} MiB of memory; try fewer parallel jobs"
+    else:
+        why = f"exited with code {outcome.exit_code}" + ("" if network else " (it had no network)")
+    ending = "\n".join(tail.splitlines()[-20:])
+    return LabError(Fault.WORKLOAD, "runner-build-failed", f"The build {why}. Its last lines:\n{ending}")
+
+
+def _product(returned: Path, artifact_glob: str, out: Path, tag: str) -> Product:
+    def text(name: str) -> str:
+        return (returned / name).read_text(errors="replace") if (returned / name).is_file() else ""
+
+    matches = list(filter(None, text("matches").split("\0")))
+    if len(matches) != 1:
+        found = f"{len(matches)} files ({', '.join(matches[:5])})" if matches else "no file"
+        message = f"The build passed, but {artifact_glob!r} matches {found}. It must match exactly one."
+        raise InputError(message, "no-artifact")
+    out.mkdir(parents=True, exist_ok=True)
+    path = Path(shutil.copyfile(returned / "product", out / Path(matches[0]).name))
+    results = text("ccache-stats").splitlines()
+    hits = results.count("direct_cache_hit") + results.count("preprocessed_cache_hit")
+    return Product(path, tag, hits, results.count("cache_miss"))

@@ -1,1 +1,0 @@
-"""Selectors, matching and health policy: pure functions of plain data."""

@@ -1,0 +1,1 @@
+"""Suites: their definitions, schedule, nights and reports."""

@@ -1,1 +1,0 @@
-"""Building images and running containers."""

@@ -1,0 +1,129 @@
+import json
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nxlab_agent.contract import Batch, CaptureRequest, Fence, File, Launch, Payload, Runner
+from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
+from nxlab_agent.host import tools
+from nxlab_agent.host.driver import HostDriver
+from support.virtual import wait_until
+
+pytestmark = pytest.mark.skipif(not tools.can_install_lavapipe(), reason="needs Linux on x86-64")
+
+ENDLESS = 10**8
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("host cache")
+
+
+@pytest.fixture
+def launch(data):
+    files = {path.name: File.of(path) for path in (data / "tiny").glob("*.*")}
+    return Launch("first", Payload(files, ("output.npy",)), 3, 300, keep_outputs=True)
+
+
+@pytest.fixture
+def run(cache, tmp_path):
+    def run(*launches, number=1, epoch=tmp_path.name, cancel=None, progress=print):
+        batch = Batch("attempt", 0, Fence(epoch, number), Runner(), launches)
+        return HostDriver(cache).run(batch, tmp_path / str(number), cancel or threading.Event(), progress)
+
+    return run
+
+
+def processes_naming(folder):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [path.parent.name] if bytes(folder) in path.read_bytes() else []
+        except OSError:
+            continue
+    return found
+
+
+def test_probe_and_check_install_nothing(tmp_path):
+    driver = HostDriver(tmp_path / "cache")
+    assert driver.probe().identity.gpu is None
+    assert all(check.ok for check in driver.check())
+    assert not list(tmp_path.glob("cache/runner-*")) and not list(tmp_path.glob("cache/lavapipe-*"))
+
+
+def test_it_runs_the_tiny_workload_and_installs_once(run, launch, cache, data, tmp_path):
+    result = run(launch, replace(launch, name="second", keep_outputs=False))
+    first, second = result.launches
+    assert (first.error, second.error) == (None, None)
+    output = tmp_path / "1/first/outputs/output.npy"
+    assert np.array_equal(np.load(output), np.load(data / "tiny/expected/output.npy"))
+    assert first.output_hashes == second.output_hashes == {"output.npy": File.of(output).sha256}
+    assert not (tmp_path / "1/second/outputs").exists()
+    assert len(json.loads((tmp_path / "1/second/profiling.json").read_text())["Timestamps"]) == 3
+
+    driver, lines = HostDriver(cache), []
+    assert driver.probe().identity.firmware == result.firmware
+    assert {check.name: check.ok for check in driver.check()}["host shaderFloat64"]
+    run(launch, progress=lines.append)
+    assert lines == ["Launch 1 of 1"]
+
+
+def test_a_failure_ends_the_batch_and_blames_the_workload(run, launch):
+    files = {name: file for name, file in launch.payload.files.items() if name != "input.npy"}
+    [failed] = run(replace(launch, payload=replace(launch.payload, files=files)), launch).launches
+    assert (failed.error.kind, failed.error.code) == (Fault.WORKLOAD, "runner-failed")
+    assert "input.npy" in failed.error.message
+    with pytest.raises(InputError, match="cannot capture"):
+        run(replace(launch, capture=CaptureRequest(1, 0, 0)))
+
+
+def test_a_timeout_kills_the_runner(run, launch, tmp_path):
+    [result] = run(replace(launch, iterations=ENDLESS, timeout_s=0.5)).launches
+    assert result.error.code == "hang"
+    wait_until(lambda: not processes_naming(tmp_path), 30)
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "stale-fence"])
+def test_a_running_batch_keeps_other_labs_out_until_it_is_ended(run, launch, tmp_path, ending):
+    cancel = threading.Event()
+    with ThreadPoolExecutor() as threads:
+        try:
+            running = threads.submit(run, replace(launch, iterations=ENDLESS), cancel=cancel)
+            wait_until(lambda: processes_naming(tmp_path) or running.done(), 600)
+            with pytest.raises(LabError, match="in use"):
+                run(launch, epoch="another")
+            if ending == "stale-fence":
+                assert run(launch, number=2).launches[0].error is None
+                running.exception(60)
+        finally:
+            cancel.set()
+    assert running.exception().code == ending
+    assert isinstance(running.exception(), CancelledError) == (ending == "cancelled")
+    wait_until(lambda: not processes_naming(tmp_path), 30)
+
+
+def test_a_program_dies_with_a_worker_that_is_killed(tmp_path):
+    program = (
+        "import os, pathlib; from nxlab_agent import host_process; log = pathlib.Path(os.environ['LOG']); "
+        "host_process.run(['tail', '-f', log], log=log, timeout_s=600)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], env={"LOG": str(tmp_path / "log")}) as worker:
+        try:
+            wait_until(lambda: processes_naming(tmp_path))
+        finally:
+            worker.kill()
+    wait_until(lambda: not processes_naming(tmp_path), 30)
+
+
+def test_a_failed_install_says_why(launch, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    batch = Batch("attempt", 0, Fence("lab", 1), Runner(), (launch,))
+    with pytest.raises(LabError, match=r"(?s)Cannot install Scenario Runner.*No matching distribution"):
+        HostDriver(tmp_path / "cache").run(batch, tmp_path / "out", threading.Event(), print)
