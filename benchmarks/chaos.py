@@ -3,7 +3,7 @@
     python benchmarks/chaos.py --database sqlite|postgresql
 
 The seed fixes the jobs, the faults and their order, though not where in a job each fault lands. Exits 1 if an
-invariant is broken. It needs NXLAB_TEST_DATA, Docker, sshd and, for PostgreSQL, its server programs.
+invariant is broken. It needs Docker, sshd and, for PostgreSQL, its server programs.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ from chaos_checks import Evidence, violations
 from chaos_lab import DEVICE_FAULTS, LAB_FAULTS, ChaosLab, Fault
 
 from nxlab.client import Client
+from support.workloads import DATA
 
 _OPTIONS: dict[str, Any] = {"device": "kind=virtual", "launches": 2, "repeat": 3, "warmup": 1, "mlia": False}
 _LAUNCH_TIMEOUT_S = 20
@@ -45,12 +46,12 @@ def plan_faults(lab: ChaosLab, count: int, chance: random.Random) -> list[Fault]
     ]
 
 
-def run(folder: Path, data: Path, database: str, jobs: int, devices: int, faults: int, seed: int) -> Evidence:
+def run(folder: Path, database: str, jobs: int, devices: int, faults: int, seed: int) -> Evidence:
     chance = random.Random(seed)
     with contextlib.ExitStack() as stack:
         lab = ChaosLab(stack, folder, database, devices, seed)
         before = {name: phone.snapshot() for name, phone in lab.phones.items()}
-        subjects = _subjects(lab, data / "tiny", folder)
+        subjects = _subjects(lab, DATA / "tiny", folder)
         submitted = _warm_up(lab, subjects[True], jobs=devices)
         planned = plan_faults(lab, faults, chance)
         coming, busy = list(planned), dict[str, Future[None]]()
@@ -180,12 +181,11 @@ def summary(seen: Evidence) -> str:
 @click.option("--devices", type=click.Choice([2, 4, 6, 8]), default=8)
 @click.option("--faults", type=click.IntRange(0), default=120)
 @click.option("--seed", default=1)
-@click.option("--data", envvar="NXLAB_TEST_DATA", required=True, type=click.Path(True, path_type=Path))
-def main(data: Path, database: str, jobs: int, devices: int, faults: int, seed: int) -> None:
+def main(database: str, jobs: int, devices: int, faults: int, seed: int) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it still removes its containers
     folder, started = Path(tempfile.mkdtemp(prefix="nxlab-chaos-")), time.monotonic()
     click.echo(f"The lab and its logs are in {folder} until the run has passed.", err=True)
-    seen = run(folder, data, database, jobs, devices, faults, seed)
+    seen = run(folder, database, jobs, devices, faults, seed)
     click.echo(f"{database}, seed {seed}, {time.monotonic() - started:.0f} s\n{summary(seen)}")
     if any(violations(seen).values()):
         sys.exit(1)

@@ -30,6 +30,30 @@ def extract(members, destination, **more):
     archives.extract(packed, destination, origin="a test", fault=Fault.DEVICE, **more)
 
 
+def held(folder):
+    """Each file's content, and None for each folder."""
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() if path.is_file() else None
+        for path in folder.rglob("*")
+    }
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_every_file_and_folder_arrives_whole(tmp_path, mode):
+    files = {"empty": b"", "a/b/entrée, 1.npy": bytes(range(256)) * 5000, "a/last": b"x"}
+    folders = dict.fromkeys(["a", "a/b", "bare"])
+    for name in folders:
+        (tmp_path / "in" / name).mkdir(parents=True)
+    for name, content in files.items():
+        (tmp_path / "in" / name).write_bytes(content)
+    with tarfile.open(tmp_path / "packed", mode) as archive:
+        archive.add(tmp_path / "in", ".")
+    exactly = sum(map(len, files.values()))
+    with (tmp_path / "packed").open("rb") as packed:
+        archives.extract(packed, tmp_path / "out", origin="a test", fault=Fault.DEVICE, max_bytes=exactly)
+    assert held(tmp_path / "out") == files | folders
+
+
 @given(st.lists(st.tuples(NAMES, st.sampled_from(KINDS + [tarfile.REGTYPE] * 5), NAMES), max_size=4))
 def test_whatever_an_archive_holds_only_plain_files_appear_and_only_in_its_folder(members):
     with tempfile.TemporaryDirectory() as top:
@@ -41,6 +65,10 @@ def test_whatever_an_archive_holds_only_plain_files_appear_and_only_in_its_folde
         ]
         with contextlib.suppress(LabError):
             extract(members, destination)
+            # What is not refused is all there.
+            for name, kind, _ in members:
+                path = destination / name
+                assert path.is_dir() if kind == tarfile.DIRTYPE else path.read_bytes() == b"x"
         for folder, folders, files in os.walk(top):
             for path in (Path(folder, name) for name in folders + files):
                 assert path in destination.parents or path.is_relative_to(destination)

@@ -18,11 +18,9 @@ def chaos():
 
 
 @pytest.fixture(scope="module", params=["postgresql", pytest.param("sqlite", marks=pytest.mark.long)])
-def seen(request, chaos, data, tmp_path_factory):
+def seen(request, chaos, tmp_path_factory):
     """Fifteen faults are enough for each of the five kinds that hit the lab itself."""
-    return chaos.run(
-        tmp_path_factory.mktemp("chaos"), data, request.param, jobs=30, devices=4, faults=15, seed=1
-    )
+    return chaos.run(tmp_path_factory.mktemp("chaos"), request.param, jobs=30, devices=4, faults=15, seed=1)
 
 
 def test_every_invariant_holds(chaos, seen):

@@ -20,6 +20,7 @@ from nxlab.home import Home
 from support.lab import NXLAB, LabFolder
 from support.scripted import SHARPEN
 from support.virtual import wait_until
+from support.workloads import DATA
 
 
 @pytest.mark.parametrize(
@@ -59,20 +60,20 @@ def test_bad_input_is_refused_before_there_is_a_job(lab, arguments, said):
     assert lab.client.jobs()["jobs"] == []
 
 
-def test_an_input_of_the_wrong_type_names_its_file(lab, data, tmp_path):
+def test_an_input_of_the_wrong_type_names_its_file(lab, tmp_path):
     np.save(unsigned := tmp_path / "a=b é.npy", np.zeros((1, 32, 32, 3), np.uint8))
-    message = lab.json("submit", data / "tiny", "--virtual", 1, "--input", unsigned, code=2)["error"][
+    message = lab.json("submit", DATA / "tiny", "--virtual", 1, "--input", unsigned, code=2)["error"][
         "message"
     ]
     assert all(words in message for words in (unsigned.name, "uint8", "int8"))
-    assert "--shape" in lab.run("submit", data / "nss" / "nss_v0_1_1_int8.vgf", "--virtual", 1, code=2).stderr
+    assert "--shape" in lab.run("submit", DATA / "vgf/dynamic.vgf", "--virtual", 1, code=2).stderr
 
 
-def test_analyze_decodes_a_capture_and_refuses_a_damaged_one(lab, data, tmp_path):
+def test_analyze_decodes_a_capture_and_refuses_a_damaged_one(lab, tmp_path):
     capture = shutil.copytree(
-        data / "tiny-outputs" / "capture-synthetic", tmp_path / "c", copy_function=shutil.copyfile
+        DATA / "tiny-outputs" / "capture-synthetic", tmp_path / "c", copy_function=shutil.copyfile
     )
-    by_mlia = json.loads((data / "tiny-outputs" / "mlia-output.json").read_text())["results"][0]["metrics"]
+    by_mlia = json.loads((DATA / "tiny-outputs" / "mlia-output.json").read_text())["results"][0]["metrics"]
     (total,) = (metric["value"] for metric in by_mlia if metric["name"] == "total_cycles")
     analysis = lab.json("analyze", capture, "--no-mlia")
     assert (analysis["dispatches"], analysis["source"]) == (

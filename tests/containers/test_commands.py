@@ -18,6 +18,7 @@ from support.graph_colours import coloured_rows
 from support.images import built, lab_images, remove_build_cache
 from support.lab import LabFolder
 from support.virtual import wait_until, write_apk
+from support.workloads import DATA
 
 pytestmark = pytest.mark.docker
 BUILD = ["runner", "build", "--image", "runner-native"]
@@ -88,9 +89,9 @@ def test_an_interrupted_build_stops(lab, tmp_path):
         wait_until(lambda: not running(), 120)  # long before it would end by itself
 
 
-def test_a_screenshot_shows_a_jobs_vgf_coloured_by_cycles(lab, data, tmp_path):
+def test_a_screenshot_shows_a_jobs_vgf_coloured_by_cycles(lab, tmp_path):
     """From a client that has only a URL and a token."""
-    job = lab.json("submit", data / "tiny", "--virtual", 1, "--launches", 1, "--repeat", 2, "--no-mlia")
+    job = lab.json("submit", DATA / "tiny", "--virtual", 1, "--launches", 1, "--repeat", 2, "--no-mlia")
     layers = job["runs"][0]["cycles"]["layers"]
     token = lab.json("token", "create", "engineer", "--role", "submitter")["token"]
     remote = {"NXLAB_URL": lab.url, "NXLAB_TOKEN": token, "DOCKER_HOST": f"unix://{tmp_path}/none"}
@@ -106,9 +107,9 @@ def test_a_screenshot_shows_a_jobs_vgf_coloured_by_cycles(lab, data, tmp_path):
     assert "has no cycles from 'other'" in lab.run("inspect", job["id"], "--device", "other", code=2).stderr
 
 
-def test_an_inspection_is_only_its_owners_and_ends_with_the_command(lab, data):
+def test_an_inspection_is_only_its_owners_and_ends_with_the_command(lab):
     token = lab.json("token", "create", "colleague", "--role", "submitter")["token"]
-    with inspecting(lab, data / "tiny/model.vgf") as opened, Client(lab.url, token) as colleague:
+    with inspecting(lab, DATA / "tiny/model.vgf") as opened, Client(lab.url, token) as colleague:
         with httpx.Client(
             base_url=f"http://{urlsplit(opened['url']).netloc}", trust_env=False, timeout=120
         ) as web:
@@ -118,15 +119,15 @@ def test_an_inspection_is_only_its_owners_and_ends_with_the_command(lab, data):
         with pytest.raises(LabError, match="has been closed"):
             colleague.ask_inspection(opened["id"], "GET", "/")
         with pytest.raises(LabError, match="admin role"):
-            colleague.build_runner(data / "tiny", "runner-native", "x", ["true"])
+            colleague.build_runner(DATA / "tiny", "runner-native", "x", ["true"])
     with pytest.raises(LabError, match="has been closed"):
         lab.client.ask_inspection(opened["id"], "GET", "/")
 
 
-def test_what_cannot_be_inspected_is_explained(lab, data):
+def test_what_cannot_be_inspected_is_explained(lab):
     for subject, message in [
         ("nosuchjob", "There is no job"),
         ("absent.vgf", "absent.vgf is missing"),
-        (data / "tiny/input.npy", "cannot open input.npy"),
+        (DATA / "tiny/input.npy", "cannot open input.npy"),
     ]:
         assert message in lab.run("inspect", subject, code=2).stderr

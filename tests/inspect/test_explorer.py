@@ -11,6 +11,7 @@ from nxlab.inspect.explorer import SUFFIXES, Explorer
 from nxlab.measurements.cycles.capture import decode
 from support import exports
 from support.images import lab_images
+from support.workloads import DATA
 
 
 def layer(cycles, *operators, segment=0):
@@ -30,9 +31,9 @@ def view(session):
 
 
 @pytest.fixture(scope="module")
-def session(data, tmp_path_factory):
-    awkward = shutil.copy(data / "tiny/model.vgf", tmp_path_factory.mktemp("vgf") / "my model, #1.vgf")
-    layers = decode(data / "tiny-outputs/capture-synthetic", vgfs=[awkward])["layers"]
+def session(tmp_path_factory):
+    awkward = shutil.copy(DATA / "tiny/model.vgf", tmp_path_factory.mktemp("vgf") / "my model, #1.vgf")
+    layers = decode(DATA / "tiny-outputs/capture-synthetic", vgfs=[awkward])["layers"]
     first, second = sorted(layers, key=lambda layer: layer["id"])
     first["cycles"], second["cycles"] = 900, 2180
     opened = Explorer(lab_images()).open([awkward], layers, print, synthetic=True)
@@ -66,8 +67,8 @@ def test_a_damaged_file_is_named(tmp_path):
 
 
 @pytest.mark.docker
-def test_files_of_one_name_stay_apart_and_a_closed_session_says_so(data):
-    opened = Explorer(lab_images()).open([data / "tiny/model.vgf"] * 2, [], print)
+def test_files_of_one_name_stay_apart_and_a_closed_session_says_so():
+    opened = Explorer(lab_images()).open([DATA / "tiny/model.vgf"] * 2, [], print)
     opened.close()
     assert len({model["url"] for model in view(opened)["models"]}) == 2
     with pytest.raises(LabError) as error:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support.scripted import SHARPEN
+from support.workloads import DATA
 
 pytestmark = pytest.mark.docker
 SHORT = ["--launches", 1, "--repeat", 1, "--warmup", 0]
@@ -28,14 +29,14 @@ def assert_passed_on_two(job, out):
         assert sum(layer["cycles"] for layer in run["cycles"]["layers"]) == by_mlia
 
 
-def test_tiny(lab, data, tmp_path):
-    job = lab.json("submit", data / "tiny", "--virtual", 2, "--launches", 2, "--repeat", 3, "--out", tmp_path)
+def test_tiny(lab, tmp_path):
+    job = lab.json("submit", DATA / "tiny", "--virtual", 2, "--launches", 2, "--repeat", 3, "--out", tmp_path)
     assert_passed_on_two(job, tmp_path)
-    assert (tmp_path / "model.vgf").read_bytes() == (data / "tiny" / "model.vgf").read_bytes()
+    assert (tmp_path / "model.vgf").read_bytes() == (DATA / "tiny" / "model.vgf").read_bytes()
     for run in job["runs"]:
         folder = tmp_path / run["device"]["id"]
         assert np.array_equal(
-            np.load(folder / "outputs/output.npy"), np.load(data / "tiny/expected/output.npy")
+            np.load(folder / "outputs/output.npy"), np.load(DATA / "tiny/expected/output.npy")
         )
         assert (folder / "device.log").read_text().count("native exit code=0") == 3
         rows = json.loads((folder / "launches/launch-2/profiling.json").read_text())["Timestamps"]
@@ -70,9 +71,9 @@ def test_neural_super_sampling(lab, data, tmp_path):
     assert [check["passed"] for check in job["runs"][0]["outputs"]["checks"]] == [True] * 6
 
 
-def test_a_bare_vgf_from_the_newer_converter_runs_unchecked(lab, data):
+def test_a_bare_vgf_from_the_newer_converter_runs_unchecked(lab):
     shown = lab.run(
-        "submit", data / "tiny-outputs" / "model-converter-0.11.vgf", "--virtual", 1, *SHORT
+        "submit", DATA / "tiny-outputs" / "model-converter-0.11.vgf", "--virtual", 1, *SHORT
     ).stdout
     for words in (
         "output unchecked: there is no expected/output_0.npy",

@@ -12,7 +12,7 @@ from nxlab.measurements.cycles.capture import Expectation, decode, with_mlia
 from nxlab.store.blobs import Blobs
 from nxlab.workloads import vgf
 from support import captures
-from support.workloads import SHARPEN, VGFS
+from support.workloads import DATA, SHARPEN, VGFS
 
 FIRST = "pipeline_000000"
 DISPATCH = f"{FIRST}/session_000000/dispatch_000000"
@@ -171,8 +171,8 @@ def test_keys_survive_recompilation(tmp_path):
     assert before["edges"]["name"] == "edges: Conv2D+Rescale+Clamp"
 
 
-def test_keys_follow_the_models_order_where_there_are_no_locations(tmp_path, data):
-    [segment] = segments(code=code_of(data / "tiny/model.vgf"))
+def test_keys_follow_the_models_order_where_there_are_no_locations(tmp_path):
+    [segment] = segments(code=code_of(DATA / "tiny/model.vgf"))
     segment.chains.reverse()
     captures.write(tmp_path, [segment])
     first_ids = {layer["key"]: layer["operators"][0]["spirv_id"] for layer in decode(tmp_path)["layers"]}
@@ -221,9 +221,9 @@ def test_a_stored_vgf_is_read_once_although_its_date_changes(tmp_path):
 
 
 @pytest.fixture
-def tiny(data):
+def tiny():
     """Decoded cycles, and the real MLIA's report of the same capture."""
-    folder = data / "tiny-outputs"
+    folder = DATA / "tiny-outputs"
     return decode(folder / "capture-synthetic"), json.loads((folder / "mlia-output.json").read_text())
 
 

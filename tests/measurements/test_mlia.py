@@ -19,6 +19,7 @@ from nxlab.measurements.cycles.mlia import Mlia
 from nxlab.workloads import vgf
 from support import captures
 from support.images import lab_images
+from support.workloads import DATA
 
 docker = pytest.mark.docker
 
@@ -31,9 +32,9 @@ def mlia():
 
 
 @pytest.fixture(scope="module")
-def vgfs(data):
+def vgfs():
     """From converter 0.10 and from 0.11."""
-    return data / "tiny/model.vgf", data / "tiny-outputs/model-converter-0.11.vgf"
+    return DATA / "tiny/model.vgf", DATA / "tiny-outputs/model-converter-0.11.vgf"
 
 
 @pytest.fixture(scope="module")
@@ -148,10 +149,10 @@ def test_two_sessions_of_one_pipeline_both_count(mlia, vgfs, graphs, tmp_path):
 
 
 @docker
-def test_the_report_is_the_one_that_mlias_command_writes(mlia, data, tmp_path):
-    stored = shutil.copy(data / "tiny/model.vgf", tmp_path / "26dc2bef")  # as in a content-addressed store
-    report = mlia.analyze(data / "tiny-outputs/capture-synthetic", 0, [stored], print)
-    by_hand = json.loads((data / "tiny-outputs/mlia-output.json").read_text())
+def test_the_report_is_the_one_that_mlias_command_writes(mlia, tmp_path):
+    stored = shutil.copy(DATA / "tiny/model.vgf", tmp_path / "26dc2bef")  # as in a content-addressed store
+    report = mlia.analyze(DATA / "tiny-outputs/capture-synthetic", 0, [stored], print)
+    by_hand = json.loads((DATA / "tiny-outputs/mlia-output.json").read_text())
     for key in ("metrics", "breakdowns", "mode"):
         assert report.document["results"][0][key] == by_hand["results"][0][key]
     assert report.document["model"]["hash"] == by_hand["model"]["hash"]

@@ -5,6 +5,7 @@ import pytest
 
 from nxlab.errors import LabError
 from nxlab.measurements.latency import read_launch, summarise
+from support.workloads import DATA
 
 
 def profile(iterations):
@@ -95,8 +96,8 @@ def test_a_missing_profile_gives_no_timing(tmp_path):
         read_launch(tmp_path, 0, 1)
 
 
-def test_the_real_runners_files(data):
-    folder = data / "tiny-outputs"
+def test_the_real_runners_files():
+    folder = DATA / "tiny-outputs"
     times = [
         row["Time for command [ms]"]
         for row in json.loads((folder / "profiling.json").read_text())["Timestamps"]

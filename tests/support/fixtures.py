@@ -13,6 +13,7 @@ from support.postgres import Postgres
 from support.rack import rack
 from support.scripted import SETTINGS, Scripted
 from support.virtual import wait_until
+from support.workloads import DATA
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +63,8 @@ def phone(north):
 
 
 @pytest.fixture(scope="session")
-def tiny(data):
-    return data / "tiny"
+def tiny():
+    return DATA / "tiny"
 
 
 @pytest.fixture(scope="module")

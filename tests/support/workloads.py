@@ -10,7 +10,8 @@ from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
 
 SHARPEN = Path(__file__).parents[2] / "examples/sharpen"
-VGFS = Path(__file__).parents[1] / "data/vgf"
+DATA = Path(__file__).parents[1] / "data"
+VGFS = DATA / "vgf"
 
 
 def prepared(path, scratch, **options):

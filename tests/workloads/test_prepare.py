@@ -8,7 +8,7 @@ import pytest
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.workloads.prepare import NamedFile, WorkloadInfo, prepare
-from support.workloads import VGFS, dds_bytes, edit_scenario, hashes, resources_of, set_fields
+from support.workloads import DATA, VGFS, dds_bytes, edit_scenario, hashes, resources_of, set_fields
 
 
 def scenario_of(workload):
@@ -389,11 +389,12 @@ def test_wrong_settings_are_refused(graph, refusal, text, said):
 
 
 @pytest.mark.parametrize(("name", "shape"), [("tiny", [1, 32, 32, 3]), ("nss", [1, 64, 64, 12])])
-def test_workloads_made_by_others(data, ready, name, shape):
-    workload = ready(data / name)
+def test_workloads_made_by_others(request, ready, name, shape):
+    folder = (request.getfixturevalue("data") if name == "nss" else DATA) / name
+    workload = ready(folder)
     assert workload.info.input_shapes == {"input_0_ref": shape}
     assert all(f"expected/{dst}" in workload.files for dst in workload.info.outputs)
-    bare = ready(data / name / workload.info.vgfs[0], shapes=[",".join(map(str, shape))])
+    bare = ready(folder / workload.info.vgfs[0], shapes=[",".join(map(str, shape))])
     assert (
         scenario_of(bare)["commands"][0]["dispatch_graph"]["bindings"]
         == (scenario_of(workload)["commands"][0]["dispatch_graph"]["bindings"])

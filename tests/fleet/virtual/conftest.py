@@ -12,6 +12,7 @@ from nxlab_agent import archives
 from nxlab_agent.errors import Fault
 from support.images import lab_images
 from support.virtual import PACKAGE, Phone, Script, virtual_pool
+from support.workloads import DATA
 
 FILES = f"/data/data/{PACKAGE}/files"
 LAYER_SETTINGS = {
@@ -92,7 +93,7 @@ def pool(tmp_path_factory):
 
 
 @pytest.fixture
-def bench(pool, data, tmp_path):
+def bench(pool, tmp_path):
     """The shared device with the tiny workload, noiseless timings of 10 ms, and nothing else set."""
     bench = Bench(pool, pool.list()[0], tmp_path)
     bench.fault("clear")
@@ -106,7 +107,7 @@ def bench(pool, data, tmp_path):
         apk.read_bytes(),
     )
     bench.as_app(f"cat > {layer.name}", layer.read_bytes())
-    bench.stage(data / "tiny")
+    bench.stage(DATA / "tiny")
     return bench
 
 

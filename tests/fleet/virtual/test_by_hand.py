@@ -10,6 +10,7 @@ import pytest
 
 from nxlab.fleet.virtual.adb_process import adb_binary
 from support.virtual import PACKAGE
+from support.workloads import DATA
 
 pytestmark = pytest.mark.docker
 
@@ -54,16 +55,16 @@ tar -xf nx-demo/neural-statistics-capture.tar -C nx-demo/captures
 
 
 @pytest.fixture
-def terminal(bench, data, tmp_path):
+def terminal(bench, tmp_path):
     """Starts a Bash script in a folder laid out for the procedure. The device runs unscripted, with no app."""
     bench.pool.control(bench.device.name, "script", "")
     bench.shell(f"pm uninstall {PACKAGE} && logcat -c")
     for source, target in zip(bench.pool.stand_ins(), (APK, LAYER), strict=True):
         (tmp_path / target).parent.mkdir(parents=True)
         shutil.copy(source, tmp_path / target)
-    shutil.copy(data / "tiny/model.vgf", tmp_path / "nx-demo/baseline.vgf")
-    shutil.copy(data / "tiny/input.npy", tmp_path / "nx-demo")
-    scenario = (data / "tiny/scenario.json").read_text().replace("model.vgf", "baseline.vgf")
+    shutil.copy(DATA / "tiny/model.vgf", tmp_path / "nx-demo/baseline.vgf")
+    shutil.copy(DATA / "tiny/input.npy", tmp_path / "nx-demo")
+    scenario = (DATA / "tiny/scenario.json").read_text().replace("model.vgf", "baseline.vgf")
     (tmp_path / "nx-demo/scenario.json").write_text(scenario)
     environment = {
         "PATH": f"{os.path.dirname(adb_binary())}:{os.environ['PATH']}",
@@ -91,12 +92,12 @@ def exit_line(terminal):
             logcat.send_signal(signal.SIGINT)
 
 
-def test_it_gives_real_outputs_and_a_capture_that_mlia_accepts(terminal, bench, mlia, data, tmp_path):
+def test_it_gives_real_outputs_and_a_capture_that_mlia_accepts(terminal, bench, mlia, tmp_path):
     assert succeeds(terminal(STAGE + ENABLE + START))
     assert exit_line(terminal).endswith("native exit code=0\n")
     assert succeeds(terminal(FETCH))
 
-    report = mlia.analyze(tmp_path / "nx-demo/captures" / CAPTURE, 0, [data / "tiny/model.vgf"], print)
+    report = mlia.analyze(tmp_path / "nx-demo/captures" / CAPTURE, 0, [DATA / "tiny/model.vgf"], print)
     [result] = report.document["results"]
     assert (result["status"], result["mode"]) == ("ok", "measured")
     assert "synthetic" in result["warnings"][0]
@@ -105,7 +106,7 @@ def test_it_gives_real_outputs_and_a_capture_that_mlia_accepts(terminal, bench, 
     output = f"/data/data/{PACKAGE}/files/nx-demo/output.npy"
     assert bench.adb("pull", output, tmp_path / "output.npy").returncode != 0
     (tmp_path / "output.npy").write_bytes(bench.adb("exec-out", "run-as", PACKAGE, "cat", output).stdout)
-    assert np.array_equal(np.load(tmp_path / "output.npy"), np.load(data / "tiny/expected/output.npy"))
+    assert np.array_equal(np.load(tmp_path / "output.npy"), np.load(DATA / "tiny/expected/output.npy"))
 
 
 def test_without_the_settings_there_is_no_capture(terminal, bench):

@@ -7,7 +7,7 @@ import pytest
 
 from nxlab.bundled import bundled
 from support.virtual import PACKAGE, Script, virtual_pool
-from support.workloads import prepared
+from support.workloads import DATA, prepared
 
 pytestmark = pytest.mark.docker
 
@@ -121,15 +121,15 @@ def test_a_real_dynamic_graph_with_six_outputs(bench, mlia, data):
     assert not report.notes
 
 
-def test_a_seed_fixes_the_timings_and_the_model_picks_the_gpu(bench_of, mlia, data, tmp_path):
+def test_a_seed_fixes_the_timings_and_the_model_picks_the_gpu(bench_of, mlia, tmp_path):
     def first_launches(home, model):
         with virtual_pool(tmp_path / home, 1, model, Script(seed=7, latency_ms=5, launch_noise=0.05)) as pool:
             bench = bench_of(pool, pool.list()[0])
-            bench.stage(data / "tiny")
+            bench.stage(DATA / "tiny")
             times_ms = [bench.run(repeat=5).times_ms for _ in range(2)]
             bench.layer_on()
             capture = bench.run(repeat=1).folder / "capture"
-        report = mlia.analyze(capture, 0, [data / "tiny/model.vgf"], print)
+        report = mlia.analyze(capture, 0, [DATA / "tiny/model.vgf"], print)
         return times_ms, report.total_cycles, json.loads((capture / "capture.json").read_text())["devices"][0]
 
     g1_ms, g1_cycles, g1 = first_launches("a", "Phone G1")
@@ -140,10 +140,10 @@ def test_a_seed_fixes_the_timings_and_the_model_picks_the_gpu(bench_of, mlia, da
     assert g1_cycles == g2_cycles
 
 
-def test_scripted_outputs_follow_the_input(bench, data, tmp_path):
-    expected = np.load(data / "tiny/expected/output.npy")
+def test_scripted_outputs_follow_the_input(bench, tmp_path):
+    expected = np.load(DATA / "tiny/expected/output.npy")
     assert np.array_equal(np.load(bench.run().folder / "output.npy"), expected)
-    np.save(tmp_path / "other.npy", ~np.load(data / "tiny/input.npy"))
+    np.save(tmp_path / "other.npy", ~np.load(DATA / "tiny/input.npy"))
     bench.as_app("rm -f files/in/input.npy; cat > files/in/input.npy", (tmp_path / "other.npy").read_bytes())
     assert not np.array_equal(np.load(bench.run().folder / "output.npy"), expected)
     bench.as_app("rm -f files/in/input.npy")

@@ -14,6 +14,7 @@ from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
 from nxlab_agent.host import tools
 from nxlab_agent.host.driver import HostDriver
 from support.virtual import wait_until
+from support.workloads import DATA
 
 pytestmark = pytest.mark.skipif(not tools.can_install_lavapipe(), reason="needs Linux on x86-64")
 
@@ -26,8 +27,8 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture
-def launch(data):
-    files = {path.name: File.of(path) for path in (data / "tiny").glob("*.*")}
+def launch():
+    files = {path.name: File.of(path) for path in (DATA / "tiny").glob("*.*")}
     return Launch("first", Payload(files, ("output.npy",)), 3, 300, keep_outputs=True)
 
 
@@ -57,12 +58,12 @@ def test_probe_and_check_install_nothing(tmp_path):
     assert not list(tmp_path.glob("cache/runner-*")) and not list(tmp_path.glob("cache/lavapipe-*"))
 
 
-def test_it_runs_the_tiny_workload_and_installs_once(run, launch, cache, data, tmp_path):
+def test_it_runs_the_tiny_workload_and_installs_once(run, launch, cache, tmp_path):
     result = run(launch, replace(launch, name="second", keep_outputs=False))
     first, second = result.launches
     assert (first.error, second.error) == (None, None)
     output = tmp_path / "1/first/outputs/output.npy"
-    assert np.array_equal(np.load(output), np.load(data / "tiny/expected/output.npy"))
+    assert np.array_equal(np.load(output), np.load(DATA / "tiny/expected/output.npy"))
     assert first.output_hashes == second.output_hashes == {"output.npy": File.of(output).sha256}
     assert not (tmp_path / "1/second/outputs").exists()
     assert len(json.loads((tmp_path / "1/second/profiling.json").read_text())["Timestamps"]) == 3
