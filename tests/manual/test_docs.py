@@ -12,7 +12,8 @@ from nxlab.cli.main import nxlab
 from nxlab.settings import Settings
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def anchors(page):
@@ -20,7 +21,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         destination = page.parent / target if target else page
@@ -28,7 +29,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(destination), f"{target}#{anchor}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_commands_and_their_options_exist(page):
     context = click.Context(nxlab)
     for line in re.findall(
@@ -43,9 +44,16 @@ def test_commands_and_their_options_exist(page):
         assert used <= {*known, "--help"}, line
 
 
+@each_page
+def test_paths_in_the_repository_exist(page):
+    folders = "benchmarks|dashboards|device_agents|examples|orchestrator|tests"
+    for path in re.findall(rf"(?<![\w/])(?:{folders})/[\w./-]*\w", page.read_text()):
+        assert (ROOT / path).exists(), path
+
+
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert listed == {page.name for page in PAGES[1:]}
+    listed = set(re.findall(r"\((\w+/[\w-]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert listed == {page.relative_to(ROOT).as_posix() for page in PAGES[1:]}
 
 
 def test_the_reference_shows_the_real_defaults(monkeypatch):
