@@ -173,10 +173,12 @@ def test_bad_settings_are_refused_without_showing_a_password(tmp_path):
 
 
 def test_locks_hold_a_hash_for_every_pin_and_no_address():
-    for lock in bundled("images").glob("*/conda.lock"):
+    conda, pip = (list(bundled("images").rglob(name)) for name in ("conda.lock", "requirements*.txt"))
+    assert conda and pip
+    for lock in conda:
         pins = [line for line in lock.read_text().splitlines() if not line.startswith("#")]
-        assert all(re.fullmatch(r"[0-9a-f]{64} +(linux-64|noarch)/[^/]+", pin) for pin in pins), lock
-    for lock in bundled("images").rglob("requirements*.txt"):
+        assert pins and all(re.fullmatch(r"[0-9a-f]{64} +(linux-64|noarch)/[^/]+", pin) for pin in pins), lock
+    for lock in pip:
         pins = [
             line for line in lock.read_text().replace("\\\n", "").splitlines() if re.match(r"[\w-]", line)
         ]

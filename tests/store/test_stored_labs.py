@@ -1,6 +1,9 @@
 """A lab that any release stored, with work in flight, opens in this one and finishes."""
 
 import contextlib
+import csv
+import io
+import json
 import sqlite3
 import tarfile
 
@@ -8,6 +11,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+from fixtures.stored_history import FIXTURES, HISTORIES, contents, opened
 from fixtures.stored_lab import DEVICE, LABS, the_same_phone
 from nxlab import __version__
 from nxlab.store import tables
@@ -16,8 +20,41 @@ from support.lab import LabFolder
 from support.rack import launches_of
 
 
+def recorded(stored):
+    """What the release that stored the lab read from it."""
+    return json.loads(stored.with_name(stored.name.replace(".tar.gz", ".json")).read_text("utf-8"))
+
+
+def as_far_as(then, now):
+    """`now` without the keys that later releases have added. Lists keep their length."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: as_far_as(then[key], value) for key, value in now.items() if key in then}
+    if isinstance(then, list) and isinstance(now, list):
+        return [*map(as_far_as, then, now), *now[len(then) :]]
+    return now
+
+
 def test_this_release_has_stored_a_lab():
     assert (LABS / f"{__version__}.tar.gz").exists(), "run tests/fixtures/stored_lab.py"
+    assert (HISTORIES / f"{__version__}.tar.gz").exists(), "run tests/fixtures/stored_history.py"
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(FIXTURES.glob("*/*.tar.gz")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_series_points_and_regressions_are_whole(stored, tmp_path):
+    then = recorded(stored)
+    with opened(stored, tmp_path) as lab:
+        now = contents(lab.client)
+        table = list(csv.DictReader(io.StringIO(lab.run("history", "--all", "--csv", "-").stdout)))
+    for part, documents in then.items():
+        assert now[part].keys() == documents.keys()
+        for key, document in documents.items():
+            assert as_far_as(document, now[part][key]) == document
+    points = [point for history in then["series"].values() for point in history["points"]]
+    assert points and [(row["job"], float(row["latency_ms"])) for row in table] == [
+        (point["job"], point["latency_ms"]) for point in points
+    ]
 
 
 @pytest.mark.docker
@@ -48,6 +85,8 @@ def test_a_stored_lab_opens_and_finishes(stored, phone, tmp_path):
         (suite,) = lab.client.suites()["suites"]
         lab.client.wait_night(suite["last_night"]["id"])
         assert lab.client.suites()["suites"][0]["measured_at"]
+        for series, history in recorded(stored)["series"].items():
+            assert as_far_as(history, lab.client.history(series, changes=True)) == history
         assert [token["name"] for token in lab.client.tokens()["tokens"]] == ["ci"]
 
     with contextlib.closing(Database(None, home / "lab.db")) as database, database.read() as connection:
