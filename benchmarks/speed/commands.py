@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from benchmarks.speed import labs
 from benchmarks.speed.figures import Figure, in_turns, wall_s
 
-from nxlab.export.settings import DEFAULT
+from nxlab.workloads.formats import DEFAULT
 
 _MODEL = labs.ROOT / "examples/models/conv_int8.py"
 

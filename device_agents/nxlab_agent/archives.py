@@ -13,6 +13,10 @@ MAX_BYTES = 32 * 1024**3
 MAX_FILES = 200_000
 
 
+class DamagedArchiveError(LabError):
+    """The stream is cut short or is not a tar archive, as opposed to holding something that is not allowed."""
+
+
 def is_confined(name: str) -> bool:
     """Whether a relative path stays inside its folder, on POSIX and on Windows."""
     path = PurePosixPath(name.replace("\\", "/"))
@@ -24,8 +28,8 @@ def extract(
 ) -> None:
     """Writes a tar stream's plain files and folders. Links, devices and paths that leave are refused."""
 
-    def refuse(why: str) -> LabError:
-        return LabError(fault, "bad-archive", f"The archive from {origin} was refused: {why}.")
+    def refuse(why: str, error_type: type[LabError] = LabError) -> LabError:
+        return error_type(fault, "bad-archive", f"The archive from {origin} was refused: {why}.")
 
     destination.mkdir(parents=True, exist_ok=True)
     total = 0
@@ -47,7 +51,7 @@ def extract(
                 else:
                     raise refuse(f"{member.name!r} is not a plain file or folder")
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise refuse(f"it is damaged or cut short ({error})") from error
+        raise refuse(f"it is damaged or cut short ({error})", DamagedArchiveError) from error
     except (IsADirectoryError, NotADirectoryError, FileExistsError) as error:
         raise refuse("it uses one name for a file and a folder") from error
     except OSError as error:

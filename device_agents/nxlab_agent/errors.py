@@ -32,3 +32,10 @@ class InputError(LabError):
 class CancelledError(LabError):
     def __init__(self) -> None:
         super().__init__(Fault.LAB, "cancelled", "Cancelled.")
+
+
+def caused_by(error: BaseException | None, kind: type[BaseException]) -> bool:
+    """Whether `error` is a `kind`, or wraps one at any depth."""
+    return error is not None and (
+        isinstance(error, kind) or caused_by(error.__cause__ or error.__context__, kind)
+    )

@@ -1,6 +1,5 @@
 """Reads text, JSON and TOML files as people really save them. Light to import: the client uses it."""
 
-import codecs
 import difflib
 import json
 import math
@@ -20,18 +19,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Model = TypeVar("Model", bound="BaseModel")
 
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _LFS_POINTER = b"version https://git-lfs"
 _MAX_PROBLEMS_SHOWN = 5
 _UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_TOML_STRINGS = re.compile(
-    r"#[^\n]*|'''.*?'''|'[^'\n]*'|\"\"\".*?\"\"\"|(?P<basic>\"(?:[^\"\\\n]|\\.)*\"?)", re.DOTALL
+# TOML parsers need quadratic time and memory for a dotted key; tomli's limit of 1,000 parts is too high to help.
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|'[^'\n]*+'|"(?:[^"\\\n]|\\.)*+")[ \t]*+){{{limits.MAX_NESTING}}}"""
 )
 _WINDOWS_PATH_ADVICE = (
     " In double quotes a backslash starts an escape: write a Windows path in single quotes"
@@ -80,28 +73,18 @@ def read_text(path: Path, shown_as: str | None = None, max_bytes: int = limits.M
     raw = read_start(path, max_bytes + 1, name)
     if len(raw) > max_bytes:
         raise InputError(f"{name} is larger than {limits.in_units(max_bytes)}, the limit for such a file.")
-    encoding = _encoding(raw)
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{name}, line {line}: byte 0x{raw[error.start]:02x} is not {encoding.upper()} text, and guessing"
-            " the code page could change a name. Save the file as UTF-8."
+            f"{name}, line {line}: byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()} text,"
+            " and guessing the code page could change a name. Save the file as UTF-8."
         ) from None
     text = text.lstrip("\ufeff").rstrip("\x1a\0")  # `copy` on Windows ends a file with Ctrl-Z
     if "\0" in text:
         raise InputError(f"{name} is not a text file. Save it as plain text in UTF-8.")
     return re.sub(r"\r+\n?", "\n", text)
-
-
-def _encoding(raw: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return encoding
-    if len(raw) >= 2 and (raw[0] == 0) != (raw[1] == 0):
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8"
 
 
 def load_json(path: Path, shown_as: str | None = None) -> Any:
@@ -194,9 +177,7 @@ def parse_toml(text: str, model: type[Model], shown_as: str) -> Model:
     if len(text) > limits.MAX_TEXT_BYTES:
         raise InputError(f"{shown_as} is larger than {limits.in_units(limits.MAX_TEXT_BYTES)}, the limit.")
     text = text.removeprefix("\ufeff")
-    _refuse_escaped_paths(text, shown_as)
-    # tomllib takes quadratic time over the parts of one dotted key.
-    if re.search(rf"(?:\.[\w \t-]*+){{{limits.MAX_NESTING}}}", _TOML_STRINGS.sub("_", text)):
+    if _DEEP_KEY.search(text):
         raise _too_deep(shown_as)
     try:
         document = tomllib.loads(text)
@@ -208,17 +189,6 @@ def parse_toml(text: str, model: type[Model], shown_as: str) -> Model:
         raise InputError(f"{shown_as} holds a number with too many digits.") from None
     _check_values(document, shown_as)
     return validate(document, model, shown_as)
-
-
-def _refuse_escaped_paths(text: str, name: str) -> None:
-    """Paths such as "C:\\new" are valid TOML, but hold control characters in place of backslashes."""
-    for found in _TOML_STRINGS.finditer(text):
-        bare = (found["basic"] or "").replace("\\\\", "/")
-        if re.match(r'"(?:[A-Za-z]:|\.\.?)\\', bare) or (
-            re.search(r"\\[bfnrt]", bare) and re.search(r'\.[A-Za-z]\w{0,6}"$', bare)
-        ):
-            line = text.count("\n", 0, found.start()) + 1
-            raise InputError(f"{name}, line {line}: {found[0][:200]} is misread.{_WINDOWS_PATH_ADVICE}")
 
 
 def _toml_advice(text: str, error: tomllib.TOMLDecodeError) -> str:
@@ -262,6 +232,8 @@ def _describe(problem: "ErrorDetails", model: "type[BaseModel]") -> str:
         r"-?\d+(\.\d+)?|true|false", problem["input"] if isinstance(problem["input"], str) else ""
     ):
         cause += " Remove the quotes."
+    if isinstance(problem["input"], str) and re.search(r"[\b\f\n\r\t]", problem["input"]):
+        cause += _WINDOWS_PATH_ADVICE
     if not key:
         return cause
     if isinstance(problem["input"], dict):

@@ -91,3 +91,17 @@ def test_a_refusal_says_why(tmp_path, members, said):
     with pytest.raises(LabError, match=said):
         extract(members, tmp_path / "out", max_bytes=3)
     assert (tmp_path / "outside").read_text() == "mine"
+
+
+def test_files_and_folders_are_extracted(tmp_path):
+    extract([("a/b", tarfile.REGTYPE, ""), ("empty", tarfile.DIRTYPE, "")], tmp_path)
+    assert (tmp_path / "a/b").read_bytes() == b"x"
+    assert (tmp_path / "empty").is_dir()
+
+
+def test_damage_is_told_from_a_refusal_whatever_the_names(tmp_path):
+    with pytest.raises(archives.DamagedArchiveError):
+        archives.extract(io.BytesIO(b"x" * 700), tmp_path, origin="a test", fault=Fault.DEVICE)
+    with pytest.raises(LabError) as refused:
+        extract([("../cut short", tarfile.REGTYPE, "")], tmp_path / "out")
+    assert not isinstance(refused.value, archives.DamagedArchiveError)

@@ -5,12 +5,13 @@ import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import pysequoia
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.containers import bootstrap
-from nxlab.containers.bootstrap_signature import signed_text
+from nxlab.containers.bootstrap import signed_text
 from nxlab.containers.build_settings import DEBIAN_MIRROR, BuildSettings
 from nxlab.errors import LabError
 from support.needs import missing
@@ -44,7 +45,7 @@ def bootstrap_from(tmp_path):
 
 def test_only_debians_key_vouches_for_the_release(release):
     assert "\nCodename: trixie\n" in signed_text(release)
-    assert signed_text(release, key=bytes(range(32))) is None
+    assert signed_text(release, key=bytes(pysequoia.Tsk.generate("another").extract_certificate())) is None
     assert signed_text(release + b"\nSHA256:\n appended") == signed_text(release)
 
 

@@ -185,3 +185,10 @@ def test_a_large_output_is_checked_in_pieces(tmp_path):
         tracemalloc.stop()
     assert result["checks"][0]["worst"]["index"] == [15, 7]
     assert peak_bytes < values.nbytes / 2
+
+
+def test_a_16_bit_or_damaged_png_is_explained(compare):
+    good = png_bytes(np.zeros((4, 4), np.uint8))
+    assert "16 bits" in compare(png_bytes(np.zeros((4, 4), np.uint16)), good)["message"]
+    for size in range(8, len(good) - 8):
+        assert "cut short" in compare(good[:size], good)["message"]

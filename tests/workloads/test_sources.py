@@ -132,3 +132,10 @@ def test_too_many_resources_are_refused(graph):
     edit_scenario(graph, lambda document, _: document["resources"].extend([{}] * 100_000))
     with pytest.raises(InputError, match="more than 50000 resources"):
         gather(graph)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+def test_a_models_imports_are_found_in_any_encoding(tmp_path, encoding):
+    write(tmp_path, {"layers.py": "", "train.py": ""})
+    (tmp_path / "net.py").write_text(f"# coding: {encoding}\nimport layers  # café\n", encoding)
+    assert set(gather(tmp_path / "net.py").files) == {"net.py", "layers.py"}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from nxlab import limits
+from nxlab.client import suite_file
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, load_json, load_toml, parse_toml, read_text
 
@@ -37,6 +38,7 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, mark, endi
     ("content", "said"),
     [
         ("a\ncafé".encode("cp1252"), "line 2.*Save the file as UTF-8"),
+        (b"\xef\xbb\xbfa\n\xe9", "line 2: byte 0xe9 is not UTF-8 text"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"ab\0cd", "not a text file"),
     ],
@@ -57,12 +59,11 @@ def test_what_is_not_text_is_refused(tmp_path, content, said):
         ("[[hosts]]\naddress = 'x'\nrole = 'admn'", "Did you mean 'admin'"),
         ("[[hosts]]", r"'hosts\[1\].address' is missing"),
         (r'path = "C:\Users\me"', "single quotes"),
-        (r'path = "C:\new\table"', "single quotes"),
-        (r'path = "models\best.vgf"', "single quotes"),
         ("path = \u201cx\u201d", "curly quotes"),
         ("ratio = 1,5", "decimal point"),
         ("a." * 10_000 + "b = 1", "nested more than"),
         ("a = {" + "'='." * 200_000 + "b = 1}", "nested more than"),
+        ('"\\"" . ' * 10_000 + "b = 1", "nested more than"),
         ("a = " + "[" * 10_000, "nested more than"),
     ],
     ids=lambda value: value[:30],
@@ -70,6 +71,18 @@ def test_what_is_not_text_is_refused(tmp_path, content, said):
 def test_toml_errors_name_the_file_and_the_cure(text, said):
     with pytest.raises(InputError, match=f"lab.toml.*{said}"):
         parse_toml(text, Lab, "lab.toml")
+
+
+@pytest.mark.parametrize("text", ["nightly\nsee README.md", "A:\tfirst", "." * 200, "a.b " * 200])
+def test_valid_toml_is_read_whatever_its_text_looks_like(text):
+    assert parse_toml(f"path = {json.dumps(text)}  # {'.' * 100}", Lab, "lab.toml").path == text
+
+
+@pytest.mark.parametrize("line", [r'path = "C:\new\table"', r'inputs = {a = "models\best.npy"}'])
+def test_a_suites_path_with_escapes_gets_advice(tmp_path, line):
+    (tmp_path / "suite.toml").write_text(f"[[workloads]]\n{line}")
+    with pytest.raises(InputError, match=r"suite\.toml.*control character.*single quotes"):
+        suite_file.read(tmp_path / "suite.toml", client=None)
 
 
 @pytest.mark.parametrize("line", [r"path = 'C:\new\a.vgf'", r'path = "C:\\new\\a.vgf" # not "C:\new"'])

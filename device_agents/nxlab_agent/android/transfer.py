@@ -63,10 +63,8 @@ def receive(shell: Shell, folder: Path, batch: Batch, device: str, *, expected: 
     if expected:
         try:
             archives.extract(cast(IO[bytes], shell), folder, origin=device, fault=Fault.DEVICE)
-        except LabError as error:
-            if error.code == "bad-archive" and "cut short" in error.message:
-                raise cut(device, "the archive is damaged") from error
-            raise
+        except archives.DamagedArchiveError as error:
+            raise cut(device, "the archive is damaged") from error
     if (exit_code := shell.finish()) != 0:
         raise cut(device, f"tar exited with {exit_code}")
     if not expected:

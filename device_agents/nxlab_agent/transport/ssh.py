@@ -98,7 +98,7 @@ class _Tunnel:
                 ) from error
             raise self._no_server() from error
         except (paramiko.SSHException, OSError, EOFError) as error:
-            # paramiko keeps one refusal for all threads; the others get this bare message.
+            # paramiko keeps one refusal for all threads; the others get this message, with no type or code.
             if transport.is_active() and "Unable to open channel" in str(error):
                 raise self._no_server() from error
             silent = transport.is_active()
@@ -185,6 +185,7 @@ class _Tunnel:
         except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
             transport = client.get_transport()
             greeted = transport and transport.is_active() and transport.initial_kex_done
+            # paramiko raises the same exception for a refused key and a timeout; only the text differs.
             if greeted and "timeout" not in str(error).lower():
                 raise self._error(
                     "ssh-auth",

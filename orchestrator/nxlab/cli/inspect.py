@@ -12,7 +12,6 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import connect, json_option
-from nxlab.cli.inspect_server import LoopbackServer
 from nxlab.client import Client
 from nxlab.errors import Fault, LabError
 
@@ -35,27 +34,27 @@ def inspect(
 
     It stays open until Ctrl-C.
     """
+    from nxlab.cli.inspect_server import listen, serving  # uvicorn is slow to import
+
     is_job = len(subjects) == 1 and subjects[0].isalnum() and not Path(subjects[0]).is_file()
-    with LoopbackServer(port) as server:
-        server.client = client = connect()
-        server.inspection = inspection = client.inspect(
+    with listen(port) as listener:
+        client = connect()
+        inspection = client.inspect(
             job=subjects[0] if is_job else None, device=device, files=() if is_job else subjects
         )
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            for note in inspection["notes"]:
-                output.note(f"note: {note}")
-            output.note("Model Explorer is open at this address until you press Ctrl-C.")
-            output.report({**inspection, "url": server.url}, as_json, lambda _: click.echo(server.url))
-            if sys.stdout.isatty() and not as_json if browser is None else browser:
-                threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
-            _keep_alive(client, inspection["id"])
+            with serving(listener, client, inspection) as url:
+                for note in inspection["notes"]:
+                    output.note(f"note: {note}")
+                output.note("Model Explorer is open at this address until you press Ctrl-C.")
+                output.report({**inspection, "url": url}, as_json, lambda _: click.echo(url))
+                if sys.stdout.isatty() and not as_json if browser is None else browser:
+                    threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+                _keep_alive(client, inspection["id"])
         except KeyboardInterrupt:
             with contextlib.suppress(LabError):
                 client.close_inspection(inspection["id"])
-        finally:
-            server.shutdown()
 
 
 def _keep_alive(client: Client, inspection: str) -> None:

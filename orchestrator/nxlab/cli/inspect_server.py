@@ -4,12 +4,18 @@ Other users of the machine, and web pages, can reach that too. So a request need
 address sets.
 """
 
+import contextlib
 import secrets
-import socketserver
-import sys
-from collections.abc import Mapping
-from http.server import BaseHTTPRequestHandler
-from typing import Any
+import socket
+import threading
+from collections.abc import Iterator
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
 
 from nxlab.client import Client
 from nxlab.documents.lab import Inspection
@@ -17,68 +23,51 @@ from nxlab.errors import InputError, LabError
 from nxlab.limits import MAX_JSON_BYTES
 
 
-class LoopbackServer(socketserver.ThreadingTCPServer):
-    allow_reuse_address = sys.platform != "win32"  # there it would let two servers share a port
-    daemon_threads = True
-    request_queue_size = 64
-    client: Client
-    inspection: Inspection
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port.") from error
 
-    def __init__(self, port: int) -> None:
+
+@contextlib.contextmanager
+def serving(listener: socket.socket, client: Client, inspection: Inspection) -> Iterator[str]:
+    """Relays requests to the lab in the background. Yields the address to open."""
+    port, secret = listener.getsockname()[1], secrets.token_urlsafe(18)
+    entrance, cookie = f"/open/{secret}", f"nxlab-{port}"  # browsers share cookies between ports
+
+    async def relay(request: Request) -> Response:
+        path = request.scope["raw_path"].decode()
+        if _same(path, entrance):
+            redirect = RedirectResponse(inspection["path"], 302)
+            redirect.set_cookie(cookie, secret, httponly=True)
+            return redirect
+        if not _same(request.cookies.get(cookie, ""), secret):
+            return PlainTextResponse("Open the address that `nxlab inspect` printed.", 403)
+        length = int(request.headers.get("Content-Length", 0))
+        if length > MAX_JSON_BYTES:
+            return PlainTextResponse(
+                "That is too large to send from the page. Give the file to `nxlab inspect`.", 413
+            )
+        if query := request.scope["query_string"].decode():
+            path += f"?{query}"
+        kind, body = request.headers.get("Content-Type", ""), await request.body() if length else b""
         try:
-            super().__init__(("127.0.0.1", port), _Handler)
-        except OSError as error:
-            raise InputError(
-                f"Cannot listen on port {port}: {error.strerror}. Choose another --port."
-            ) from error
-        port, secret = self.server_address[1], secrets.token_urlsafe(18)
-        self.entrance = f"/open/{secret}"
-        self.cookie = f"nxlab-{port}={secret}"  # browsers share cookies between ports
-        self.url = f"http://127.0.0.1:{port}{self.entrance}"
+            status, headers, content = await run_in_threadpool(
+                client.ask_inspection, inspection["id"], request.method, path, kind, body
+            )
+        except LabError as error:
+            return PlainTextResponse(error.message, 502)
+        return Response(content, status, headers)
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # the browser went away
-            super().handle_error(request, client_address)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: LoopbackServer
-    timeout = 60
-
-    def do_GET(self) -> None:
-        server, length = self.server, self.headers.get("Content-Length", "0")
-        if _same(self.path, server.entrance):
-            cookie = f"{server.cookie}; Path=/; HttpOnly; SameSite=Lax"
-            self._reply(302, {"Location": server.inspection["path"], "Set-Cookie": cookie}, b"")
-        elif not any(_same(one.strip(), server.cookie) for one in self.headers.get("Cookie", "").split(";")):
-            self._refuse(403, "Open the address that `nxlab inspect` printed.")
-        elif not length.isdecimal() or int(length) > MAX_JSON_BYTES:
-            self._refuse(413, "That is too large to send from the page. Give the file to `nxlab inspect`.")
-        else:
-            kind, body = self.headers.get("Content-Type", ""), self.rfile.read(int(length))
-            try:
-                reply = server.client.ask_inspection(
-                    server.inspection["id"], self.command, self.path, kind, body
-                )
-            except LabError as error:
-                self._refuse(502, error.message)
-            else:
-                self._reply(*reply)
-
-    do_POST = do_GET
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Silent: the entrance's address is a secret."""
-
-    def _refuse(self, status: int, message: str) -> None:
-        self._reply(status, {"Content-Type": "text/plain; charset=utf-8"}, message.encode())
-
-    def _reply(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        self.send_response(status)
-        for name, value in {**headers, "Content-Length": str(len(body))}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
+    app = Starlette(routes=[Route("/{path:path}", relay, methods=["GET", "POST"])])
+    # No access log: the address holds the secret.
+    server = uvicorn.Server(uvicorn.Config(app, log_level="critical", access_log=False, lifespan="off"))
+    threading.Thread(target=server.run, args=[[listener.dup()]], daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{port}{entrance}"
+    finally:
+        server.should_exit = True
 
 
 def _same(given: str, secret: str) -> bool:

@@ -14,6 +14,7 @@ from nxlab.client.jobs import needs_export
 from nxlab.documents.requests import MAX_VIRTUAL_DEVICES, Subject
 from nxlab.errors import InputError
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
+from nxlab.workloads.formats import MODEL_SUFFIXES
 
 _PRECISION = click.Choice(["fp32", "int8"], case_sensitive=False)
 _POSITIVE = click.FloatRange(0, min_open=True)
@@ -94,18 +95,19 @@ _job_options = together(
 )
 
 
-@click.command()
+@click.command(
+    help=f"""Run PATH on devices, and report latency, NX cycles and the output check.
+
+    PATH is a workload folder, a scenario.json, a .vgf, a model ({MODEL_SUFFIXES}), a published NAME@TAG
+    or a job's id. A Python file's build() returns (module, example_inputs).
+    """
+)
 @click.argument("path")
 @_job_options
 @click.option(
     "--publish", metavar="TAG", help="If it passes, publish the workload as NAME@TAG and track its results."
 )
 def submit(path: str, **given: Any) -> int:
-    """Run PATH on devices, and report latency, NX cycles and the output check.
-
-    PATH is a workload folder, a scenario.json, a .vgf, .tosa, .tflite or .pt2, a published NAME@TAG, a job's id,
-    or a Python file whose build() returns (module, example_inputs).
-    """
     keep, client = _keep(given), connect()
     (subject,) = _subjects(client, [path], given)
     return see_through(client, client.submit(subject, **_options(given)), keep)
@@ -140,7 +142,7 @@ def compare(a: str, b: str | None, **given: Any) -> int:
     return see_through(client, client.compare(first, second, **_options(given)), keep)
 
 
-@click.command()
+@click.command(help=f"Turn MODEL ({MODEL_SUFFIXES}) into a ready workload. It uses no device.")
 @click.argument("model")
 @click.option("--out", type=PATH, metavar="DIR", required=True, help="The workload's folder.")
 @click.option("--precision", type=_PRECISION, help="Export a PyTorch model as float, or quantise it.")
@@ -150,7 +152,6 @@ def compare(a: str, b: str | None, **given: Any) -> int:
 )
 @json_option
 def export(model: str, out: Path, validate: bool, as_json: bool, **variation: Any) -> int:
-    """Turn MODEL (.py, .pt2, .tosa or .tflite) into a ready workload. It uses no device."""
     keep, client = Keep(as_json, out), connect()
     return see_through(client, client.export(client.subject(model, **variation), validate=validate), keep)
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from nxlab.client.jobs import PUBLISHED, JobCalls, needs_export
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
@@ -12,6 +12,7 @@ from nxlab.documents.requests import YEAR_S
 from nxlab.errors import InputError
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
 from nxlab.userfiles import in_seconds, load_toml
+from nxlab.workloads.folders import CONTROL_CHARACTER
 
 T = TypeVar("T")
 
@@ -32,7 +33,14 @@ def _reference(value: object) -> object:
     return value
 
 
+def _file_name(value: str) -> str:
+    if CONTROL_CHARACTER.search(value):
+        raise ValueError("It holds a control character")
+    return value
+
+
 Text = Annotated[str, Field(min_length=1, max_length=1000)]
+FileName = Annotated[Text, AfterValidator(_file_name)]
 Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 Seconds = Annotated[float, BeforeValidator(in_seconds)]
 Percent = Annotated[float, Field(gt=0, le=50)]
@@ -58,10 +66,10 @@ class _Options(_Table):
 
 class _Workload(_Table):
     name: Text | None = None
-    path: Text | None = None
+    path: FileName | None = None
     published: Reference | None = None
-    inputs: dict[str, Text] = {}
-    replace: dict[str, Text] = {}
+    inputs: dict[str, FileName] = {}
+    replace: dict[str, FileName] = {}
     shapes: Annotated[list[Several[Text]], BeforeValidator(_shapes)] = []
     options: Several[_Options] = []
     toolchains: Several[Text] = []

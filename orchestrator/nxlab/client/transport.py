@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from nxlab.client import private
 from nxlab.documents.convert import error_from
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.home import Home
+from nxlab_agent.errors import caused_by
 
 Progress = Callable[[str], None]
 T = TypeVar("T")
@@ -102,6 +104,10 @@ class Transport:
                     raise self._refusal(response)
                 yield response
         except httpx.HTTPError as error:
+            if caused_by(error, ssl.SSLCertVerificationError):
+                raise InputError(
+                    f"{self.location} has a certificate that is not trusted. Set SSL_CERT_FILE to its CA's."
+                ) from error
             raise self._unreachable(str(error) or type(error).__name__) from error
 
     def patiently(self, action: Callable[[], T], patience_s: float) -> T:
@@ -159,10 +165,6 @@ class Transport:
             if self.home
             else "Check NXLAB_URL, and that `nxlab serve` is running."
         )
-        if "CERTIFICATE_VERIFY_FAILED" in why:
-            return InputError(
-                f"{self.location} has a certificate that is not trusted. Set SSL_CERT_FILE to its CA's."
-            )
         return LabError(Fault.LAB, "unreachable", f"Cannot reach the lab at {self.location}: {why}. {cure}")
 
 

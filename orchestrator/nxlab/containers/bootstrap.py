@@ -4,6 +4,7 @@ The chain of trust: pinned key, InRelease, Packages, each package. Nothing downl
 this machine: packages are copied from archive to archive, and dpkg installs them inside the build.
 """
 
+import base64
 import hashlib
 import io
 import lzma
@@ -17,13 +18,21 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
+import arpy
 import certifi
 import httpx
+import pysequoia
 
-from nxlab.containers.bootstrap_signature import signed_text
 from nxlab.containers.build_settings import DEBIAN_MIRROR, DEBIAN_SUITE, BuildSettings
 from nxlab.errors import Fault, LabError
 
+# "Debian Stable Release Key (13/trixie)", fingerprint 4158 7F7D B8C7 74BC CF13 1416 762F 67A0 B2C3 9DE4.
+RELEASE_KEY = base64.b64decode(
+    "xjMEZ+Gq1RYJKwYBBAHaRw8BAQdARlh1OX84KPJRedAP/M7WxPFEthWypAp8nvedFhqaX0rNR0RlYmlhbiBTdGFibGUgUmVs"
+    "ZWFzZSBLZXkgKDEzL3RyaXhpZSkgPGRlYmlhbi1yZWxlYXNlQGxpc3RzLmRlYmlhbi5vcmc+wpYEExYIAD4WIQRBWH99uMd0"
+    "vM8TFBZ2L2egssOd5AUCZ+Gq1QIbAwUJDwmcAAULCQgHAgYVCgkICwIEFgIDAQIeAQIXgAAKCRB2L2egssOd5DjVAP49S/e9"
+    "VAtn9ip2DXj5zx87MpUXnLHAhT/LsJ7JodnKoQEA8murEqdcC0pPsAA6Gmev/lz0MWUyfe5Y6DMB6t16FQs="
+)
 _ATTEMPTS = 3
 _TIMEOUT_S = 120
 _BEYOND_ESSENTIAL = ["apt", "mawk"]
@@ -75,6 +84,16 @@ def write_context(
     (folder / "Dockerfile").write_text(_DOCKERFILE)
 
 
+def signed_text(message: bytes, key: bytes = RELEASE_KEY) -> str | None:
+    """The text of an OpenPGP message, or None unless `key` signed it."""
+    certificate = pysequoia.Cert.from_bytes(key)
+    try:
+        verified = pysequoia.verify(message, store=lambda _key_ids: [certificate])
+    except RuntimeError:
+        return None
+    return verified.bytes.decode() if verified.valid_sigs and verified.bytes else None
+
+
 def _failure(why: str) -> LabError:
     cure = "Check debian_mirror, the proxies and ca_bundle under [build] in lab.toml."
     return LabError(Fault.LAB, "bootstrap-failed", f"Cannot make the Debian base image: {why}. {cure}")
@@ -110,7 +129,10 @@ def _fetch(client: httpx.Client, url: str, sha256: str | None) -> bytes:
 
 
 def _minimal_set(index: str) -> list[Package]:
-    """The essential packages and apt, with all that they depend on."""
+    """The essential packages and apt, with all that they depend on.
+
+    Hand-written because python-debian has no resolver and python-apt has no wheels.
+    """
     field = re.compile(
         r"^(Package|Version|Essential|Depends|Pre-Depends|Filename|SHA256): (.*)$", re.MULTILINE
     )
@@ -133,12 +155,11 @@ def _dependencies(package: Package) -> Iterator[list[str]]:
 
 
 def _copy_files(deb: bytes, destination: tarfile.TarFile) -> None:
-    """A .deb is an ar archive: 8 bytes of magic, then members with 60-byte headers and even lengths."""
-    offset = 8
-    while not deb.startswith(b"data.tar", offset):
-        size = int(deb[offset + 48 : offset + 58])
-        offset += 60 + size + size % 2
-    data = deb[offset + 60 : offset + 60 + int(deb[offset + 48 : offset + 58])]
+    data = next(
+        part.read()
+        for part in arpy.Archive(fileobj=io.BytesIO(deb))
+        if part.header.name.startswith(b"data.tar")
+    )
     with tarfile.open(fileobj=io.BytesIO(data)) as source:
         for member in source:
             destination.addfile(member, source.extractfile(member) if member.isreg() else None)

@@ -9,6 +9,7 @@ import urllib3
 from docker.errors import DockerException
 
 from nxlab.errors import Fault, LabError
+from nxlab_agent.errors import caused_by
 
 CONNECT_TIMEOUT_S = 20
 CALL_TIMEOUT_S = 300
@@ -23,7 +24,7 @@ def connect() -> docker.DockerClient:
     except (*ENGINE_ERRORS, OSError) as error:
         cure = (
             "Add this user to the `docker` group and log in again."
-            if "Permission denied" in str(error)
+            if caused_by(error, PermissionError)
             else "Install and start Docker, or set DOCKER_HOST to an engine that is running."
         )
         raise LabError(Fault.LAB, "no-docker", f"No Docker engine answers ({error}). {cure}") from error

@@ -3,16 +3,14 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from nxlab.documents.export import Precision
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.export.settings import BUNDLED, DEFAULT, LITERT, ToolchainSettings
+from nxlab.export.settings import BUNDLED, ToolchainSettings
 from nxlab.userfiles import did_you_mean
+from nxlab.workloads.formats import FORMATS, MODEL_SUFFIXES, format_of, in_words
 from nxlab_agent.contract import File
-
-_PYTORCH = (".py", ".pt2")
-_SUFFIXES = (*_PYTORCH, ".tosa", ".tflite")
 
 
 @dataclass(frozen=True)
@@ -22,10 +20,6 @@ class ExportRequest:
     precision: Precision | None = None
     toolchain: str | None = None
     validate: bool = False
-
-    @property
-    def suffix(self) -> str:
-        return PurePosixPath(self.entry).suffix.lower()
 
     def command(self, toolchain: str) -> str:
         """The command line that repeats this export."""
@@ -44,25 +38,28 @@ class ExportError(LabError):
 
 
 def choose_toolchain(request: ExportRequest, toolchains: Mapping[str, ToolchainSettings]) -> str:
-    entry, suffix = request.entry, request.suffix
-    if suffix not in _SUFFIXES:
-        raise InputError(f"{entry} is not a model that can be exported. Give a .py, .pt2, .tosa or .tflite.")
+    entry, model = request.entry, format_of(request.entry)
+    if model is None:
+        raise InputError(f"{entry} is not a model that can be exported. Give a {MODEL_SUFFIXES}.")
     if entry not in request.files:
         raise InputError(f"{entry} is not among the files that were sent.")
-    if request.precision and suffix not in _PYTORCH:
-        raise InputError(f"{entry} has its precision already, as every {suffix} does. Leave out --precision.")
-    if request.validate and suffix not in _PYTORCH:
+    if request.precision and not model.takes_precision:
         raise InputError(
-            f"--validate runs a .pte, which only a .py or .pt2 model gives. To check {entry}, submit it."
+            f"{entry} has its precision already, as every {model.suffix} does. Leave out --precision."
+        )
+    if request.validate and not model.takes_validate:
+        able = in_words(one for one in FORMATS if one.takes_validate)
+        raise InputError(
+            f"--validate runs a .pte, which only a {able} model gives. To check {entry}, submit it."
         )
 
-    usual = LITERT if suffix == ".tflite" else DEFAULT
+    usual = model.toolchains[0]
     name = request.toolchain or usual
     known = [*BUNDLED, *sorted(toolchains)]
     if name not in known:
         advice = did_you_mean(name, known) or f" The toolchains are: {', '.join(known)}."
         raise InputError(f"There is no toolchain {name!r}.{advice}", "unknown-toolchain")
     family = toolchains[name].parent if name in toolchains else name
-    if family and suffix != ".tosa" and (family == LITERT) != (usual == LITERT):
+    if family and family not in model.toolchains:
         raise InputError(f"The toolchain {name} cannot export {entry}. Leave out --toolchain to use {usual}.")
     return name

@@ -8,17 +8,15 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from nxlab.errors import InputError
 from nxlab.limits import MAX_TIMEOUT_S
+from nxlab.workloads.formats import DEFAULT, Bundled
 
-Bundled = Literal["executorch-1.5.1", "executorch-1.6.0", "litert"]
 BUNDLED: tuple[str, ...] = get_args(Bundled)
-DEFAULT: Bundled = "executorch-1.5.1"
-LITERT: Bundled = "litert"
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w., -]+\])? *([<>=!~]=?=? *[\w.*+!]+ *,? *)*", re.ASCII)
 _DOCKERFILE = """\

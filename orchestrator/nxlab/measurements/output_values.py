@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 from PIL import Image
 
@@ -26,6 +27,12 @@ class Numbers:
 
 # A few units in the last place; for float32, enough for sums taken in another order.
 _PRECISIONS = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3}
+# By Vulkan format: the type's name in results, its dtype and its default tolerance.
+_NARROW_FLOATS = {
+    arrays.BFLOAT16: ("bfloat16", np.dtype(ml_dtypes.bfloat16), 2**-7),
+    arrays.FLOAT8_E4M3: ("float8_e4m3", np.dtype(ml_dtypes.float8_e4m3fn), 0.0),
+    arrays.FLOAT8_E5M2: ("float8_e5m2", np.dtype(ml_dtypes.float8_e5m2), 0.0),
+}
 
 
 def open_numbers(path: Path, name: str, vk_format: str, like: arrays.Array | None = None) -> Numbers:
@@ -38,9 +45,11 @@ def open_numbers(path: Path, name: str, vk_format: str, like: arrays.Array | Non
     array = arrays.open_npy(path, name)
     if like and like.size_bytes == array.size_bytes:
         array = dataclasses.replace(array, shape=like.shape, stored=like.dtype)
-    if vk_format in _DECODERS and array.dtype in arrays.dtypes_of(vk_format):
-        kind, decode, precision = _DECODERS[vk_format]
-        return Numbers(array.shape, kind, lambda: map(decode, array.chunks()), precision)
+    if vk_format in _NARROW_FLOATS and array.dtype in arrays.dtypes_of(vk_format):
+        kind, dtype, precision = _NARROW_FLOATS[vk_format]
+        return Numbers(
+            array.shape, kind, lambda: (raw.view(dtype).astype("<f4") for raw in array.chunks()), precision
+        )
     if array.dtype.kind == "V":
         array = dataclasses.replace(array, stored=np.dtype(f"<u{array.dtype.itemsize}"))
         return Numbers(array.shape, f"raw {array.dtype.name}", array.chunks, is_opaque=True)
@@ -49,8 +58,8 @@ def open_numbers(path: Path, name: str, vk_format: str, like: arrays.Array | Non
 
 def _png(path: Path, name: str) -> Numbers:
     header = images.open_png(path, name)
-    if header.bits > 8:
-        raise InputError(f"{name} has {header.bits} bits a channel, and the runner's PNG files have 8.")
+    if header.is_16_bit:
+        raise InputError(f"{name} has 16 bits a channel, and the runner's PNG files have 8.")
 
     def chunks() -> Iterator[Values]:
         rows = max(1, arrays.CHUNK_ELEMENTS // (4 * max(1, header.width)))
@@ -77,28 +86,6 @@ def _dds(dds: images.Dds) -> Numbers:
 
 
 def _r11g11b10(words: Values) -> Values:
-    """Each channel is a float16 without its sign and its last bits."""
+    """ml_dtypes has no 11- or 10-bit float. Each is a float16 without its sign and its last bits."""
     channels = [(words & 0x7FF) << 4, (words >> 11 & 0x7FF) << 4, words >> 22 << 5]
     return np.stack(channels, axis=1).astype("<u2").view("<f2").ravel()
-
-
-def _bfloat16(raw: Values) -> Values:
-    return np.asarray(raw.view("<u2").astype("<u4") << 16).view("<f4")
-
-
-def _float8_e5m2(raw: Values) -> Values:
-    return np.asarray(raw.view("u1").astype("<u2") << 8).view("<f2")
-
-
-def _float8_e4m3(raw: Values) -> Values:
-    bits = raw.view("u1").astype("<u2")
-    # In a float16's place its exponent is 8 too low. It has no infinity, and one NaN of each sign.
-    values = ((bits & 0x80) << 8 | (bits & 0x7F) << 7).view("<f2").astype("<f4") * 256
-    return np.where(bits & 0x7F == 0x7F, np.nan, values)
-
-
-_DECODERS: dict[str, tuple[str, Callable[[Values], Values], float]] = {
-    arrays.BFLOAT16: ("bfloat16", _bfloat16, 2**-7),
-    arrays.FLOAT8_E4M3: ("float8_e4m3", _float8_e4m3, 0.0),
-    arrays.FLOAT8_E5M2: ("float8_e5m2", _float8_e5m2, 0.0),
-}

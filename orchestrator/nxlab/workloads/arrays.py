@@ -133,7 +133,7 @@ def seeded(count: int, vk_format: str, seed: int) -> Iterator[Values]:
     for start in range(0, count, CHUNK_ELEMENTS):
         bits = generator.random_raw(min(CHUNK_ELEMENTS, count - start)) >> np.uint64(32)
         fractions = ((bits >> np.uint64(22)) + 1) / 1024
-        if vk_format == BFLOAT16:
+        if vk_format == BFLOAT16:  # truncated: ml_dtypes rounds, which would change stored workloads' hashes
             yield (fractions.astype("<f4").view("<u4") >> 16).astype("<u2")
         elif vk_format in _RAW_TYPES:
             yield (bits % 0x30 + 8).astype("u1")  # positive and below 1 in both 8-bit encodings

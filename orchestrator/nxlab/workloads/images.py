@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL.PngImagePlugin import PngImageFile
 
 from nxlab import limits
 from nxlab.errors import InputError
@@ -51,7 +52,7 @@ _DXGI = {number: layout for layout, numbers in _DXGI_GROUPS.items() for number i
 class Png:
     width: int
     height: int
-    bits: int  # per channel
+    is_16_bit: bool
 
 
 @dataclass(frozen=True)
@@ -67,18 +68,18 @@ class Dds:
 
 
 def open_png(path: Path, name: str) -> Png:
-    start = read_start(path, 25, name)
-    if len(start) < 25 or not start.startswith(PNG_MAGIC) or start[12:16] != b"IHDR":
+    if read_start(path, len(PNG_MAGIC), name) != PNG_MAGIC:
         raise InputError(f"{name} is not a PNG file. Save it again as PNG.")
-    png = Png(*struct.unpack_from(">IIB", start, 16))
+    try:
+        with PngImageFile(path) as image:  # Image.open would apply Pillow's size limit before ours
+            png = Png(image.width, image.height, ";16" in str(image.tile[0].args))
+            image.verify()
+    except (OSError, ValueError, SyntaxError, IndexError):
+        raise InputError(f"{name} is cut short or damaged. Save or copy it again.") from None
     if png.width * png.height > limits.MAX_IMAGE_PIXELS:
         raise InputError(
             f"{name} is {png.width}×{png.height}; the limit is {limits.MAX_IMAGE_PIXELS} pixels."
         )
-    with path.open("rb") as stream:
-        stream.seek(max(0, path.stat().st_size - 64 * limits.KIB))
-        if b"IEND" not in stream.read():
-            raise InputError(f"{name} is cut short. Save or copy it again.")
     return png
 
 

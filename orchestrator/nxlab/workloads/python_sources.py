@@ -2,6 +2,7 @@
 
 import ast
 import fnmatch
+import json
 import posixpath
 import warnings
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.userfiles import read_start, read_text
+from nxlab.userfiles import read_start
 from nxlab.workloads.folders import Folder, clean, fold, is_stray, suffix
 
 _WEIGHTS = {".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".npy", ".npz"}
@@ -40,10 +41,10 @@ def files_of_model(path: Path, entry: str, folder: Folder) -> set[str]:
 
 def _mentions(path: Path, key: str) -> tuple[set[str], set[str]]:
     """The modules that a file imports, and its strings, with * for the variable parts of an f-string."""
-    try:
-        source: str | bytes = read_text(path, key)
-    except InputError:
-        source = read_start(path, limits.MAX_JSON_BYTES, key)  # it may declare another encoding
+    raw = read_start(path, limits.MAX_JSON_BYTES, key)
+    source = raw.decode(
+        json.detect_encoding(raw), errors="replace"
+    )  # only scanned; the file is sent as it is
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)

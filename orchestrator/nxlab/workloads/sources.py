@@ -11,6 +11,7 @@ from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, read_start, read_text
 from nxlab.workloads import shaders
 from nxlab.workloads.folders import Disk, check_sizes, fold, is_stray, suffix
+from nxlab.workloads.formats import FORMATS
 from nxlab.workloads.python_sources import files_of_model
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Scenario
 
@@ -19,10 +20,7 @@ Kind = Literal["scenario", "vgf", "model"]
 _KINDS: dict[str, Kind] = {
     ".json": "scenario",
     ".vgf": "vgf",
-    ".py": "model",
-    ".pt2": "model",
-    ".tosa": "model",
-    ".tflite": "model",
+    **{model.suffix: "model" for model in FORMATS},
 }
 
 

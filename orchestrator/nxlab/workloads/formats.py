@@ -1,0 +1,44 @@
+"""The model formats that nxlab exports. Standard library only: it runs in the client.
+
+To add one, add a row to FORMATS and its exporter to images/exporter/nxlab_export.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from nxlab.workloads.folders import suffix
+
+Bundled = Literal["executorch-1.5.1", "executorch-1.6.0", "litert"]
+DEFAULT: Bundled = "executorch-1.5.1"
+EXECUTORCH: tuple[Bundled, ...] = (DEFAULT, "executorch-1.6.0")
+LITERT: Bundled = "litert"
+
+
+@dataclass(frozen=True)
+class ModelFormat:
+    suffix: str
+    toolchains: tuple[Bundled, ...]  # those that can export it; the first is the default
+    takes_precision: bool = False  # --precision
+    takes_validate: bool = False  # --validate, which needs the export to make a .pte
+
+
+FORMATS = (
+    ModelFormat(".py", EXECUTORCH, takes_precision=True, takes_validate=True),
+    ModelFormat(".pt2", EXECUTORCH, takes_precision=True, takes_validate=True),
+    ModelFormat(".tosa", (*EXECUTORCH, LITERT)),
+    ModelFormat(".tflite", (LITERT,)),
+)
+
+
+def format_of(name: str) -> ModelFormat | None:
+    return next((one for one in FORMATS if one.suffix == suffix(name)), None)
+
+
+def in_words(formats: Iterable[ModelFormat]) -> str:
+    """Their suffixes for a message, as in ".py, .pt2 or .tosa"."""
+    *others, last = (one.suffix for one in formats)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+MODEL_SUFFIXES = in_words(FORMATS)
