@@ -35,7 +35,7 @@ class File:
 
 @dataclass(frozen=True)
 class Runner:
-    """A part that is None is taken as the phone has it."""
+    """A part that is None is not installed: the phone's own is used."""
 
     apk: File | None = None
     layer: File | None = None

@@ -1,1 +1,1 @@
-"""The driver for Android phones. docs/phone-protocol.md describes what it says to them."""
+"""The driver for Android phones. docs/phone-protocol.md describes the protocol."""

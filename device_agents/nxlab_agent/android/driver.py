@@ -27,7 +27,7 @@ _UNKNOWN_GPU_RETRY_S = 60.0
 class Deadlines:
     probe_s: float = 15.0
     upkeep_s: float = 60.0
-    silence_s: float = 30.0  # the script speaks every few seconds
+    silence_s: float = 30.0  # the script sends a heartbeat every few seconds
     transfer_s: float = 30.0  # of silence while the results arrive
     resume_s: float = 30.0  # for a dropped connection to come back
     max_resumes: int = 3  # without progress between them
@@ -45,7 +45,7 @@ class _Run:
     shown: str = ""
     resumes: int = 0
     interrupted: bool = False
-    verdict: bool = False  # the error is the script's own last word, so asking again will not help
+    verdict: bool = False  # the script itself reported the error, so a retry will not help
 
 
 class AndroidDriver:
@@ -90,7 +90,7 @@ class AndroidDriver:
     def snapshot(self) -> dict[str, str | None]:
         answer = self._upkeep("snapshot")
         values = {name: value for name, value in answer.items() if "/" in name}
-        # While an undo record stands, the owner's values are the ones in it.
+        # If there is an undo record, it holds the original values.
         for line in answer.get("undo", "").split("\n"):
             kind, name, value = [*line.split(" ", 2), "", ""][:3]
             if f"{kind}/{name}" in values:
@@ -124,7 +124,7 @@ class AndroidDriver:
         try:
             result = self._converse_until_done(run)
         except LabError as error:
-            # Even an early cancel may have a batch to stop, left by a worker before us.
+            # Release even on an early cancel: a previous worker may have left the batch running.
             if isinstance(error, CancelledError) or (run.reached and not run.verdict):
                 self._release(run, after=error)
             raise
@@ -183,9 +183,9 @@ class AndroidDriver:
     def _converse(self, run: _Run) -> BatchResult:
         batch, plan = run.batch, run.plan
         command = script.session_command(batch, plan, resuming=run.started)
-        # The phone hashes all the files before it speaks.
+        # The phone hashes all the files before it sends anything.
         preparing_s = self._deadlines.silence_s + sum(f.size for f in plan.files.values()) / _HASH_BYTES_PER_S
-        # A script that ticks but never gets further is as lost as a silent one.
+        # Heartbeats without progress time out too.
         step_s = (
             max([batch.policy.cooling_deadline_s, *(each.timeout_s for each in batch.launches)]) + _SLACK_S
         )
@@ -247,7 +247,7 @@ class AndroidDriver:
                     raise
                 if not isinstance(error.__cause__, TimeoutError):
                     raise transfer.cut(self._name, "the connection broke") from error
-                # If it is the phone that has frozen, the wait for its return says so instead.
+                # If the phone itself froze, the wait to reconnect reports that instead.
                 message = f"The results from {self._name} stopped arriving. Check the link to that host."
                 raise LabError(Fault.HOST, "stalled-transfer", message) from error
             return read_report(report, hashes, run.batch, folder, self._name)

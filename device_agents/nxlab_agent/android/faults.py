@@ -13,7 +13,7 @@ _BAD_STORAGE = re.compile(r"Input/output error|I/O error|Read-only file system")
 _EXIT_LINE = "native exit code="
 _ADD_RUNNER = "`nxlab runner add APK --layer FILE --name NAME`"
 
-# The script's word for a problem: whose fault it is, its code, and the rest of a sentence about the phone.
+# By the script's error keyword: the fault, the code, and the message that follows the phone's name.
 _PROBLEMS = {
     "busy": (Fault.LAB, "busy", "is in use by another lab or attempt (epoch {detail})."),
     "stale-fence": (Fault.LAB, "stale-fence", "has been taken over by a later attempt."),
@@ -44,7 +44,7 @@ _PROBLEMS = {
 
 
 def problem_error(device: str, problem: str, df: str = "") -> LabError:
-    """`problem` is the script's word for it, then any detail."""
+    """`problem` is the script's error keyword, then any detail."""
     word, _, detail = problem.partition(" ")
     detail = _brief(detail)
     kind, code, sentence = _PROBLEMS.get(word, (Fault.DEVICE, "script-failed", "failed: {detail}"))
@@ -69,7 +69,7 @@ def problem_error(device: str, problem: str, df: str = "") -> LabError:
 def launch_error(
     device: str, launch: Launch, policy: Policy, outcome: str, log: str, thermal: str, df: str
 ) -> LabError | None:
-    """None only if the script saw a clean end and the log, read again here, bears it out."""
+    """None only if the script saw a clean end and the log confirms it."""
     everything = parse_log(log)
     own = own_lines(everything, launch.name)
     where = f"in {launch.name} on {device}"
@@ -132,7 +132,7 @@ def launch_error(
 
 
 def own_lines(lines: list[LogLine], launch_name: str) -> list[LogLine]:
-    """The lines of the process that named this launch's folder, from then on."""
+    """The runner process's log lines, from its first mention of this launch's folder."""
     for index, line in enumerate(lines):
         if (
             line.tag == "ScenarioService"

@@ -74,7 +74,7 @@ def parse_thermal(text: str) -> Thermal:
     # Android's overall status follows only the skin, so a throttled GPU shows only in its own row.
     if raised := [int(level) for kind, level in _SENSOR_STATUS.findall(rows) if int(kind) in SENSOR_TYPES]:
         status = max(status or 0, *raised)
-    # With no sensor behind it, pinned by hand, or from the HAL that always says 0, a 0 says nothing.
+    # Status 0 means unknown if there is no sensor, it is overridden, or HAL 1.0 (always 0) gave it.
     is_blind = "Temperature{" not in text or "IsStatusOverride: true" in text or "ThermalHAL 1.0 " in text
     if status == 0 and is_blind:
         status = None

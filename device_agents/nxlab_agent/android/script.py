@@ -18,7 +18,7 @@ PACKAGE = "com.arm.ai_ml_sdk_scenario_runner"
 ROOT = "/data/local/tmp/nxlab"
 
 _INT_MAX = 2**31 - 1024  # mksh counts in 32 bits, and the script adds a little
-_SETTLE_EVERY = 8  # launches whose unwanted outputs may lie on the phone at once
+_SETTLE_EVERY = 8  # launches between removals of unwanted outputs
 _CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 _SETTING = re.compile(
     r"global/(enable_gpu_debug_layers|gpu_debug_app|gpu_debug_layer_app|gpu_debug_layers"

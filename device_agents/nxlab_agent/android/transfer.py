@@ -76,7 +76,7 @@ def receive(shell: Shell, folder: Path, batch: Batch, device: str, *, expected: 
     hashes = {name: sha256 for sha256, name in listed}
     manifest.unlink()
     unsent = _unsent(hashes, batch)
-    for prefix in unsent:  # the phone may not have seen that these are repeats
+    for prefix in unsent:  # the phone may have sent duplicates anyway
         shutil.rmtree(folder / prefix, ignore_errors=True)
     wanted = {name: sha256 for name, sha256 in hashes.items() if not name.startswith(unsent)}
     arrived = {

@@ -89,10 +89,10 @@ class HostDriver:
         return {}
 
     def restore(self, snapshot: Mapping[str, str | None]) -> None:
-        """It has no settings."""
+        """The host has no settings to restore."""
 
     def recover(self, fence: Fence) -> None:
-        """Work below the fence sees it and ends itself."""
+        """Raises the fence. Runs with a lower number notice it and stop."""
         with self._local_errors():
             self._raise_fence(fence)
 

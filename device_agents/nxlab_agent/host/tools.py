@@ -119,7 +119,7 @@ class Tools:
         return {"MESA_SHADER_CACHE_DIR": str(self._cache / "shaders"), **environment}
 
     def _try(self, *, lavapipe: bool, check: Callable[[], None]) -> Setup | str:
-        """Runs an empty scenario, since a driver can look right and still fail. Text says why it will not do."""
+        """Runs an empty scenario, since a driver can look right and still fail. On failure, returns the reason."""
         if not (gpus := self.gpus(lavapipe=lavapipe)):
             return "no Vulkan device was found"
         environment, emulation = self._driver_environment(lavapipe), self._runner / "emulation_layer/deploy"

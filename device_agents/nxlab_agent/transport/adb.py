@@ -105,7 +105,7 @@ def _is_listening(port: int) -> bool:
     try:
         socket.create_connection(("127.0.0.1", port), timeout=2).close()
     except OSError as error:
-        return isinstance(error, TimeoutError)  # a full backlog is still somebody's server
+        return isinstance(error, TimeoutError)  # a full backlog means that a server is listening
     return True
 
 
@@ -175,7 +175,7 @@ class AdbServer:
                     if changed:
                         on_change()
                     else:
-                        self.devices()  # a quiet server and a frozen one look alike until asked
+                        self.devices()  # a request tells an idle server from a frozen one
         except CancelledError:
             if not stop.is_set():
                 raise

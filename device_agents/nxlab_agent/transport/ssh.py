@@ -17,7 +17,7 @@ from nxlab_agent.transport.adb import SERVER_TIMEOUT_S, AdbServer
 from nxlab_agent.transport.adb_wire import Socket
 from nxlab_agent.transport.ssh_files import Hop, load_host_keys, read_config, route
 
-_KEEPALIVE_S = 30  # keeps NAT entries; it proves nothing about the far end
+_KEEPALIVE_S = 30  # keeps NAT entries open; it does not detect a dead host
 
 # Every failure becomes a LabError; paramiko would also print its traceback.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -39,7 +39,7 @@ def ssh_server(host: SshHost, *, timeout_s: float = SERVER_TIMEOUT_S) -> AdbServ
 
 
 class _UnknownKeyError(Exception):
-    """Its argument is the key."""
+    """`args[0]` is the unknown host key."""
 
 
 class _RefuseUnknown(paramiko.MissingHostKeyPolicy):

@@ -50,7 +50,7 @@ def route(target: str, config: str, depth: int = 0) -> list[Hop]:
         raise ValueError(f"{target!r} is not user@host:port, or its ProxyJump loops")
     # urlsplit lowers the host, but aliases keep their case.
     start = address.netloc.lower().rindex(address.hostname.lower())
-    # The first value wins, and is then also what %p and %r stand for.
+    # ssh_config takes the first value, and %p and %r expand to it.
     given = "".join(f"{k} {v}\n" for k, v in (("Port", address.port), ("User", address.username)) if v)
     options = paramiko.SSHConfig.from_text(given + config).lookup(
         address.netloc[start:][: len(address.hostname)]

@@ -125,6 +125,6 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _text(text: str) -> str:
-    """No markup, HTML, table cell or mention comes of it."""
+    """Escapes text so that it cannot form markup, HTML, a table cell or a mention."""
     flat = " ".join(clean(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"([\\`*_\[\]|~#$])", r"\\\1", flat).replace("@", "@&#8203;")

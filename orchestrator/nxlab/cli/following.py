@@ -41,7 +41,7 @@ class Keep:
     detach: bool = False
 
     def __post_init__(self) -> None:
-        """Refuses now what could not be written after the phone's time has been spent."""
+        """Checks that the output paths can be written, before any device time is spent."""
         places = [path for path in (self.out, self.junit, self.markdown) if path]
         if self.detach and places:
             raise InputError(

@@ -58,7 +58,7 @@ def history(
     if table == Path("-"):
         click.echo(as_csv(document["histories"]).encode(), nl=False)
     elif table is not None:
-        # Without the mark, Excel reads UTF-8 as the local code page.
+        # Without a byte-order mark, Excel reads UTF-8 as the local code page.
         write_text(table, "\ufeff" + as_csv(document["histories"]))
         points = sum(len(one["points"]) for one in document["histories"])
         output.note(f"Wrote {wording.count(points, 'point')} to {table}")

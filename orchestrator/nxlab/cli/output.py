@@ -56,7 +56,7 @@ def state(name: str) -> tuple[str, str]:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, indent: int = 0) -> None:
-    """A header that starts with > is of a column set to the right. With only empty headers there is no header row."""
+    """A header that starts with > right-aligns its column. With only empty headers there is no header row."""
     from rich.table import Table
 
     grid = Table(

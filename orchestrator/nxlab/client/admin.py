@@ -1,4 +1,4 @@
-"""Looking after the lab itself."""
+"""Administration calls."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class AdminCalls(Connection):
         return cast("Collected", self._transport.call("POST", "/gc", body))
 
     def stop(self) -> LabInfo | None:
-        """Stops the coordinator and returns how it stood, or None if a private one was not running."""
+        """Stops the coordinator and returns its last status, or None if a private one was not running."""
         home = self._transport.home
         if home is not None and not private.is_running(home):
             return None

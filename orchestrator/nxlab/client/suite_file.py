@@ -134,7 +134,7 @@ def _workload(suite: _Suite, workload: _Workload, folder: Path, client: JobCalls
         raise InputError(f'There is no such file. For a published name, write published = "{workload.path}".')
     source = place(workload.path) if workload.path else str(workload.published)
     subject = client.subject(source, inputs=places(workload.inputs), replace=places(workload.replace))
-    # What the whole suite says of exporting applies only to what is exported.
+    # Suite-wide precision and toolchains apply only to models that need exporting.
     exported = needs_export(subject)
     shared = suite.options.model_dump(exclude_none=True, exclude=set() if exported else {"precision"})
     result: dict[str, Any] = {

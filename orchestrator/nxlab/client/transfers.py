@@ -83,7 +83,7 @@ def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
 
 
 def _remove_earlier(job: "Job", folder: Path) -> None:
-    """What another job saved for these devices would pass for this job's, or mix with its capture."""
+    """Removes files fetched earlier for these devices, so that two jobs' results do not mix."""
     for device in {run["device"]["id"] for run in job["runs"] if run["device"]}:
         for name in _OF_A_DEVICE if is_confined(device) else ():
             path = folder / device / name

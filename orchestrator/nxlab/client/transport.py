@@ -79,7 +79,7 @@ class Transport:
             return self._parsed(response.read())
 
     def post_once(self, path: str, body: dict[str, Any], request_id: str | None = None) -> Any:
-        """The lab acts on a request's id only once, which makes it safe to repeat."""
+        """The lab deduplicates by request id, so the request is safe to repeat."""
         named = {**body, "request_id": request_id or os.urandom(16).hex()}
         return self.patiently(lambda: self.call("POST", path, named), SEND_PATIENCE_S)
 

@@ -163,7 +163,7 @@ class Images:
 
     @contextlib.contextmanager
     def _log(self, tag: str, progress: Progress) -> Iterator[Progress]:
-        """Keeps a build's lines, and keeps credentials out of them and out of its error."""
+        """Logs a build's output, with credentials redacted from it and from its error."""
         settings = self.settings.resolved()
         self._log_dir.mkdir(parents=True, exist_ok=True)
         path = self._log_dir / f"{_file_name(tag)}.log"
@@ -190,7 +190,7 @@ class Images:
         tag = f"nxlab/debian:13-{architecture}"
         if self._find(tag):
             return tag
-        # The official image carries security updates, which a lab's own mirror may be unable to match.
+        # Not with a custom mirror: it may lack the security updates that the official image has installed.
         if not self.settings.debian_mirror and self._registry_answers():
             report(f"Pulling {_OFFICIAL_DEBIAN}")
             with contextlib.suppress(*engine.ENGINE_ERRORS):

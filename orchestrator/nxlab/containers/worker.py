@@ -22,7 +22,7 @@ _KEPT_BYTES = 4000
 
 
 class WorkerLostError(Exception):
-    """The container ended, or was ended for being late or making no sense."""
+    """The container exited, or was killed after a timeout or a malformed reply."""
 
     def __init__(self, reason: str, *, timed_out: bool = False) -> None:
         super().__init__(reason)
@@ -76,7 +76,7 @@ class Worker:
             self._deadline = time.monotonic() + self._timeout_s
             try:
                 self._socket.settimeout(self._timeout_s)
-                # If it has died, what it said last is still there to be read.
+                # If the container died, its last output can still be read.
                 with contextlib.suppress(ConnectionError):
                     request = worker_channel.encode(header, body)
                     for start in range(0, len(request), _CHUNK_BYTES):

@@ -1,4 +1,4 @@
-"""Runs the exporter in a toolchain, and says what became of it. All that comes back is untrusted."""
+"""Runs the exporter in a toolchain, and reports the outcome. Its output is untrusted."""
 
 import json
 import re
@@ -128,7 +128,7 @@ def _take_answer(path: Path) -> Made | _Refusal | None:
 def _explain(
     outcome: sandbox.Outcome, lines: list[str], entry: str, limits: ExportLimits
 ) -> tuple[Fault, str, str]:
-    """An end that the exporter could not report itself."""
+    """The error for an exporter that died before it could report one."""
     stages = [line.removeprefix(_STAGE) for line in lines if line.startswith(_STAGE)]
     where = f" Last step: {stages[-1]}." if stages else ""
     # Shortly before the time limit, and on a crash, the exporter prints its stack, innermost frame first.

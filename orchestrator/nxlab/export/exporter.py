@@ -1,4 +1,4 @@
-"""The cache of exports, and the lock that lets equal ones be done once.
+"""The cache of exports, and the lock that makes identical requests share one export.
 
 In the cache, `<key>/` is a finished export, `<key>.failed-*/` a failure's files and `<key>.draft-*/` an
 export in progress. Any of them, and any `<key>.lock`, may be removed once it is old.

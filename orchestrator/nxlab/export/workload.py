@@ -53,7 +53,7 @@ def write(folder: Path, entry: str, made: Made, toolchain: ExportToolchain) -> E
 
 
 def read(folder: Path) -> ExportReport | None:
-    """None also for an export that a cleaner has started on: with no expected/ it would pass unchecked."""
+    """None if any file is missing, as after a partial cleanup: without expected/ it would pass unchecked."""
     try:
         report: ExportReport = json.loads((folder / EXPORT_RECORD).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -92,7 +92,7 @@ def _describe(
 
 
 def _fit(path: Path, shape: tuple[int, ...], vk_format: str, *, signless: bool) -> None:
-    """Only two differences are in name alone: a VGF has no scalars, and TOSA's integers have no sign."""
+    """Two differences are allowed: a VGF has no scalars, and TOSA's integers are signless."""
     found, dtype = arrays.open_npy(path, path.name), arrays.dtypes_of(vk_format)[0]
     if (found.shape, found.dtype) == (shape, dtype):
         return

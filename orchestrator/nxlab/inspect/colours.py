@@ -52,8 +52,8 @@ def cycles_by_node(
 
 
 def _fits(captured: set[tuple[int, str]], graph: Mapping[int, str]) -> bool:
-    """Every id must be there. A compiler may split an operator or name it in its own way, so only the types
-    that the graph has are held against it, and one right type for an id is enough.
+    """Whether every captured id is in the graph. A compiler may split or rename an operator, so only types
+    that occur in the graph are compared, and one matching type for an id is enough.
     """
     types = set(graph.values())
     checked = {spirv_id for spirv_id, kind in captured if kind in types}

@@ -13,7 +13,7 @@ from nxlab.errors import Fault, InputError, LabError
 from nxlab.inspect.explorer import Explorer, ExplorerSession
 
 MAX_SESSIONS = 8
-IDLE_S = 300  # a client that is still there asks more often than this
+IDLE_S = 300  # a live client sends keep-alives more often than this
 
 
 @dataclass

@@ -127,7 +127,7 @@ def dtypes_of(vk_format: str) -> tuple[np.dtype[Any], ...]:
 
 
 def seeded(count: int, vk_format: str, seed: int) -> Iterator[Values]:
-    """Input values that are the same on every machine, and tame enough for any operator."""
+    """Input values that are the same on every machine, and in a range that is safe for any operator."""
     dtype = dtypes_of(vk_format)[0]
     generator = np.random.PCG64(seed)  # numpy promises a stable stream only for the raw bits
     for start in range(0, count, CHUNK_ELEMENTS):

@@ -80,7 +80,7 @@ class Contents:
         return file.path
 
     def expected(self, resource: Entry, file: NamedFile) -> Path:
-        """The file to keep as the right value of a resource's `dst`."""
+        """The file to keep as the expected value of a resource's `dst`."""
         if resource.kind == "image":
             return self._image(resource, file, suffix(resource.fields["dst"]))
         return self._array(resource, file) if resource.kind in ("tensor", "buffer") else file.path

@@ -125,7 +125,7 @@ class Folder(ABC):
 
 
 class Disk(Folder):
-    """A user's folder. It hands out nothing hidden, and nothing from outside."""
+    """A user's folder. Hidden files and links that leave it are refused."""
 
     def __init__(self, root: Path) -> None:
         super().__init__()

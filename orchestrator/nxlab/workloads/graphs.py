@@ -63,7 +63,7 @@ def bound(scenario: Scenario, command: Entry, vgf: Vgf, name: str) -> Iterator[t
 
 
 def check_dispatch(scenario: Scenario, command: Entry, vgf: Vgf, name: str, is_inferred: bool) -> None:
-    """`is_inferred`: the scenario leaves some dimension open, without which the runner infers no shapes."""
+    """`is_inferred`: the runner will infer shapes, which it does only if some dimension is left open."""
     pairs = list(bound(scenario, command, vgf, name))
     for port, resource in pairs:
         if port.kind != "tensor":

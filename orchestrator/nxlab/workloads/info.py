@@ -98,7 +98,7 @@ def load_settings(path: Path, name: str) -> Settings:
     try:
         return load_toml(path, Settings, name)
     except InputError as error:
-        # The file has no key `output_tolerances`, so messages do not speak of one.
+        # `output_tolerances` is internal: messages name the key as the file spells it.
         message = error.message.replace("output_tolerances.", "tolerance.").replace("output_tolerances, ", "")
         raise InputError(message) from None
 

@@ -111,7 +111,7 @@ class _Preparation:
         self._files[SCENARIO] = self._contents.write(self._scenario.canonical())
         if text := settings.canonical():
             self._files[SETTINGS] = self._contents.write(text.encode())
-        # The record describes the exported graph, and no other.
+        # Drop the export record if a graph was replaced.
         is_as_exported = not any(self._graph_of(command).uid in self._given for command in self._dispatches)
         if is_as_exported and (record := self._folder.find(EXPORT_RECORD)):
             self._files[EXPORT_RECORD] = self._folder.path(record)
@@ -177,7 +177,7 @@ class _Preparation:
             return
         name = posixpath.basename(file.name.replace("\\", "/"))
         self._given[resource.uid] = NamedFile(clean(name, option) if name.strip(".") else "file", file.path)
-        # A new graph or shader is still held to the expected outputs: that is how one is tried out.
+        # A replaced graph or shader is still checked against the expected outputs.
         if options.is_input(resource):
             self._changed_by = option
 
@@ -214,7 +214,7 @@ class _Preparation:
             self._notes.append(f"These inputs have no 'src', so they are all zeros: {', '.join(zeros[:10])}.")
 
     def _settle_shape(self, tensor: Entry, asked: tuple[int, ...] | None, port: vgf.Port | None) -> bool:
-        """Returns whether --shape asks for other values than the scenario has."""
+        """Returns whether --shape differs from the shape of the scenario's values."""
         declared = graphs.dims_of(tensor)
         # Only a graph's dynamic dimensions can change: a shader's dispatch size would not follow.
         allowed = port.shape if port and None in port.shape else declared

@@ -97,5 +97,5 @@ def _named_files(text: str, folder: Folder) -> Iterator[str]:
         yield key
     elif key:
         below = list(folder.walk(key))
-        # Code is there to be imported through sys.path; data is there to be read.
+        # A named folder may be added to sys.path or read as data, so take both kinds of file.
         yield from (one for one in below if suffix(one) in _DATA | {".py"})

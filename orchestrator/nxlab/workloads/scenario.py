@@ -99,7 +99,7 @@ class Entry:
 
 
 class Scenario:
-    """A checked scenario. What nxlab does not know is kept, unless it looks like a slip of the pen."""
+    """A checked scenario. Unknown keys are kept, unless they look like typos."""
 
     def __init__(self, document: object, name: str) -> None:
         if not isinstance(document, dict):
@@ -241,5 +241,5 @@ def _check_values(resource: Entry) -> None:
 
 
 def _whole(value: object) -> object:
-    """Scripts write 64.0 for 64."""
+    """Accepts 64.0 for 64, as generated scenarios often have it."""
     return int(value) if isinstance(value, float) and value.is_integer() else value

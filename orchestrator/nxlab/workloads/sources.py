@@ -28,7 +28,7 @@ _KINDS: dict[str, Kind] = {
 class Source:
     kind: Kind
     entry: str  # the key of the file to start from
-    name: str  # for a job that is given no other
+    name: str  # the job's default name
     files: dict[str, Path]  # by relative POSIX path
 
 

@@ -139,7 +139,7 @@ def _port(slot: _Slot, fallback: str, dump: _Dump) -> Port:
 
 @functools.cache
 def _program() -> Path:
-    """The binary itself: the `vgf_dump` command is a Python parent that a deadline would leave it behind."""
+    """The binary itself: killing the `vgf_dump` Python wrapper on a timeout would leave it running."""
     package = importlib.util.find_spec("vgf_lib")
     for folder in (package and package.submodule_search_locations) or ():
         program = Path(folder, "binaries", "bin", "vgf_dump.exe" if sys.platform == "win32" else "vgf_dump")

@@ -8,7 +8,7 @@ umask 022
 trap '' HUP PIPE
 nl=$'\n'
 dir=$ROOT/$key
-# How long a finished batch waits for the lab that ran it.
+# How long a finished batch's results are kept for collection.
 KEEP_S=3600
 read -r boot </proc/sys/kernel/random/boot_id
 
@@ -32,7 +32,7 @@ problem() {
   return 1
 }
 
-# Starts a step, given as shell text, beside the script. It can set no variable, and must be safe to do twice.
+# Starts a step, given as shell text, in the background. It can set no variable, and must be idempotent.
 beside() {
   { unset helpers; eval "$1"; } &
   helpers+=("$! $1")
@@ -80,7 +80,7 @@ read_claim() {
   read -r its_number its_cap_kib 2>/dev/null <$ROOT/$1/claim
 }
 
-# Whether a batch is finished and still waiting for its lab.
+# Whether a batch is finished and its results still await collection.
 is_waiting() {
   local at now=${EPOCHREALTIME%.*}
   read -r at 2>/dev/null <$ROOT/$1/done && ((now - at < KEEP_S && at - now < KEEP_S))

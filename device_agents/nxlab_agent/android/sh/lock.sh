@@ -1,7 +1,7 @@
-# The lock, the fence, and clearing up after the dead. Fence numbers are zero-padded and compared as text,
+# The lock, the fence, and cleanup after dead scripts. Fence numbers are zero-padded and compared as text,
 # because mksh counts in 32 bits.
 
-# Runs a function alone. The kernel frees a flock when its holder dies, and a folder's leaves no file.
+# Runs a function under flock, which the kernel frees if the holder dies. Locking a folder leaves no file.
 guarded() {
   { flock -x 0 || problem lock "flock failed" && "$@"; } </data/local/tmp
 }
@@ -39,13 +39,13 @@ app_if_usable() {
   app "$@" || [[ $out == *@(unknown package|not debuggable)* ]] || problem app "$out"
 }
 
-# Records our number with the cache, unless a higher one is there.
+# Stores our fence number beside the cache, unless a higher one is there.
 raise_fence() {
   app_if_usable fence $epoch $number || return
   [[ $out != stale ]] || problem stale-fence
 }
 
-# Undoes what a dead holder left and drops the batches that nobody will collect, with the one named.
+# Undoes a dead lock holder's changes, and removes abandoned batches and the one named.
 tidy() {
   local each kept= dropped= cap_kib=
   if ! find_holder && [[ -s $ROOT/lock || -s $ROOT/undo ]]; then

@@ -16,9 +16,9 @@ read_properties() {
   done
 }
 
-# Sets $mode to attach or start, or says why neither.
+# Sets $mode to attach or start, or fails with the reason.
 claim() {
-  # A caller that has already gone may have cancelled, and found nothing to stop.
+  # Exit if the host has disconnected: its cancel may have come before there was a batch to stop.
   say tick || exit
   check_claims || return
   find_holder
@@ -50,7 +50,7 @@ give_up() {
   fail
 }
 
-# Being overtaken, or failing to clear up, matters more than the first problem.
+# A stale fence or a failed cleanup is reported in place of the original error.
 abandon() {
   local first=$why
   why=
@@ -132,7 +132,7 @@ start_worker() {
   prepare_files
   { say apk "$apk_now" && say layer "$layer_now" && say firmware "$firmware"; } >$dir/report &&
     print -r -- "$plan" >$dir/plan || give_up write $dir/plan
-  # The pipe's buffer stands between the worker and a stalled connection.
+  # The pipe buffers output, so that a stalled connection does not block the worker.
   setsid sh -c "$WORKER" sh $$ </dev/null 2>$dir/errors | cat
 }
 

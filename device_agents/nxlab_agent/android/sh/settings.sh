@@ -49,7 +49,7 @@ load_for() {
 }
 
 # RECORD: a phone whose power HAL lacks the mode refuses to switch it off, just as it refuses to switch it on.
-# One that granted it must take it back.
+# So a refusal is an error only if the mode was granted.
 release_performance() {
   ask cmd power set-fixed-performance-mode-enabled false ||
     [[ $1 != *"${nl}granted performance$nl"* && $out == *@(Failed to set FIXED_PERFORMANCE|Unknown command)* ]] ||
@@ -57,7 +57,7 @@ release_performance() {
 }
 
 # Puts back a record's lines, "KIND NAME VALUE", and reads them back. The settings must be loaded.
-# One that is refused does not keep the others from being put back.
+# If one setting is refused, the others are still restored.
 replay() {
   local record=$1 same_boot=1 refused= line kind name value lines IFS=$nl
   set -A lines -- $record

@@ -140,8 +140,8 @@ read_clocks() {
   done
 }
 
-# SECONDS: sets $line; a status above 128 means that none came. Only the first byte is read against the
-# clock, because mksh can drop what it has read of a line when the time runs out.
+# SECONDS: sets $line; a status above 128 means that none came. Only the first byte is read with a
+# timeout, because mksh can drop what it has read of a line when the time runs out.
 next_line() {
   local first
   IFS= read -r -u3 -N 1 -t $1 first || return
@@ -282,7 +282,7 @@ work() {
   exec 3<&p
   beside stage_files
   hold_conditions && join && launches || complete=
-  # No change may still be on its way when the settings are put back.
+  # Background changes must finish before the settings are restored.
   join
   kill $logcat 2>/dev/null
   [[ $stopped ]] || stop_runner

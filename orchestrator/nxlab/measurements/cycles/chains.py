@@ -72,7 +72,7 @@ def name_of(operators: list[Operator]) -> str:
 
 
 def assign_keys(layers: Iterable[Layer]) -> None:
-    """A layer's key is its source locations, else its operators; equals are numbered in the model's order."""
+    """A layer's key is its source locations, else its operators; duplicates are numbered in the model's order."""
     seen: dict[str, int] = {}
     for layer in layers:
         # Of "body.0 (model.py:11)" only the module counts, as any edit above it moves the line.

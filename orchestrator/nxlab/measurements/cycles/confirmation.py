@@ -1,4 +1,4 @@
-"""Holds decoded cycles against MLIA's report of the same dispatch. Where the two differ, MLIA wins."""
+"""Checks decoded cycles against MLIA's report of the same dispatch. Where the two differ, MLIA wins."""
 
 import copy
 import math

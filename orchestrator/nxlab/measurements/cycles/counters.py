@@ -21,7 +21,7 @@ _STALLS = (
     *(f"{port}_{unit}" for port in ("ve_src1", "tu_src0", "ow_src0") for unit in ("ir", "ve", "tu")),
     "ow_idx",
 )
-# By the word of a task record that holds each. Word 0 is the core.
+# Counter names, by word index in a task record. Word 0 is the core.
 _G1_COUNTERS = dict(enumerate([*(f"{n}_active" for n in _ACTIVE), *(f"{n}_stall" for n in _STALLS)], 1))
 _G2_COUNTERS = {**_G1_COUNTERS, 31: "me_src0_stall", 32: "me_src1_stall"}
 _SECTIONS = {word: f"section_{word}" for word in range(16)}
@@ -35,7 +35,7 @@ class Layout:
     counters: dict[int, str]
 
     def cycles(self, table: Table) -> Table:
-        """Of each row."""
+        """The cycle count of each row."""
         return table[:, 0] if self.mode == 1 else np.asarray(table.sum(axis=1))
 
 

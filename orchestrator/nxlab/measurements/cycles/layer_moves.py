@@ -101,5 +101,5 @@ def _align(a: list[Layer], b: list[Layer]) -> Iterator[tuple[int, int]]:
 
 def _distance(a: Layer, b: Layer) -> float:
     gap = abs(math.log1p(a["cycles"]) - math.log1p(b["cycles"]))
-    # Concave, so that one large move is a likelier story than many small ones.
+    # A concave cost prefers one large change to many small ones.
     return math.sqrt(gap + _RELOCATION_COST * (_locations(a) != _locations(b)))

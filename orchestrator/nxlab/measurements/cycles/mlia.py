@@ -1,4 +1,4 @@
-"""Arm's MLIA, in one long-lived container, as the second opinion on a capture."""
+"""Arm's MLIA, in one long-lived container, as an independent check of a capture."""
 
 import json
 import threading
@@ -68,7 +68,7 @@ class Mlia:
             worker.close()
 
     def _call(self, request: dict[str, Any], files: bytes, progress: Progress, closes: int) -> Message:
-        # A container that was already there may have ended for reasons of its own. A new one gets one try.
+        # A reused container may have died since the last call, so retry once in a new one.
         worker, fresh = self._worker, False
         while True:
             if worker is None:

@@ -22,7 +22,7 @@ class Graph:
 
 
 def read(code: bytes) -> Graph:
-    """Whatever can be read: names only add to a result, so damage here is no error."""
+    """Best effort: names are optional, so damaged SPIR-V is not an error."""
     graph = Graph()
     if not code.startswith(_MAGIC):
         return graph

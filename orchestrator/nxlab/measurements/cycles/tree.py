@@ -157,7 +157,7 @@ def read(root: Path) -> Capture:
 
 
 def payload(path: Path, magic: int | None = None) -> bytes:
-    """An artifact's content, without the frame that it may have."""
+    """An artifact's payload, without its optional header."""
     if path.stat().st_size > _MAX_ARTIFACT_BYTES:
         raise unavailable(f"{path.name} is past the limit of {limits.in_units(_MAX_ARTIFACT_BYTES)}")
     content = path.read_bytes()
