@@ -209,7 +209,8 @@ def test_an_idle_worker_goes_away(plain):
 @docker
 def test_the_worker_goes_away_with_a_killed_coordinator(plain):
     script = (
-        "import pathlib, sys; from nxlab.toolchains import images, mlia; here = pathlib.Path.cwd();"
+        "import pathlib, sys; from nxlab.containers import images; from nxlab.measurements.cycles import mlia;"
+        "here = pathlib.Path.cwd();"
         "worker = mlia.Mlia(images.Images(images.BuildSettings(), here.parent));"
         "worker.analyze(here, 0, [], len); print(worker.container, flush=True); sys.stdin.read()"
     )
