@@ -1,4 +1,4 @@
-"""Runs jobs on virtual devices behind two SSH hosts while things break; see docs/team-lab.md.
+"""Runs jobs on virtual devices behind two SSH hosts while things break; see benchmarks/README.md.
 
     python benchmarks/chaos.py --database sqlite|postgresql
 

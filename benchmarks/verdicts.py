@@ -1,4 +1,4 @@
-"""How often are verdicts right? A seeded simulation; prints the tables of docs/statistics.md.
+"""How often are verdicts right? A seeded simulation; prints the tables of benchmarks/README.md.
 
     python benchmarks/verdicts.py [compare] [flat] [steps] [bounds] [perfherder]
 

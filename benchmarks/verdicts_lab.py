@@ -97,7 +97,7 @@ class Series:
         found = suspected or self.unconfirmed
         if not found:
             return None
-        case = judging.Case(self.points, found, self.metric, self.series_count, peers=self.peers)
+        case = judging.SuspectHistory(self.points, found, self.metric, self.series_count, peers=self.peers)
         if not (suspected or judging.worth_retrying(case)):
             return None
         decision = judging.decide(case, self._rerun(case, launchers))
@@ -115,9 +115,11 @@ class Series:
         launch = noise(self.shape, self.deviation, self.rng)
         return lambda: slowness * launch()
 
-    def _rerun(self, case: judging.Case, launchers: dict[str, Callable[[], float]]) -> judging.Reruns:
+    def _rerun(
+        self, case: judging.SuspectHistory, launchers: dict[str, Callable[[], float]]
+    ) -> judging.Samples:
         good, new = self._costs[case.last_good.id], self._costs[case.newest.id]
-        reruns = judging.Reruns(sibling_phone=next((s for s in case.siblings if s in launchers), None))
+        reruns = judging.Samples(sibling_phone=next((s for s in case.siblings if s in launchers), None))
         here, there = launchers.get(case.newest.phone), launchers.get(reruns.sibling_phone or "")
         while True:
             wanted = judging.next_launches(case, reruns)

@@ -1,1 +1,1 @@
-"""nxlab's speed and memory beside their baselines. docs/performance.md has the method."""
+"""nxlab's speed and memory beside their baselines. benchmarks/README.md has the method."""

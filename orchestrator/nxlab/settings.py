@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_vali
 
 from nxlab.containers.images import BuildSettings
 from nxlab.export import ExportLimits, ToolchainSettings
-from nxlab.fleet.health import HealthPolicy
 from nxlab.home import Home
 from nxlab.userfiles import load_toml
 from nxlab_agent.contract import Policy
@@ -53,6 +52,16 @@ class PhoneSettings(Section):
 
     def policy(self) -> Policy:
         return Policy(self.cache_mb * 1024, self.cooling_s, self.max_redos, self.allow_uninstall)
+
+
+class HealthPolicy(Section):
+    min_battery_percent: int = Field(20, ge=0, le=90)
+    max_temperature_c: float = 45
+    min_free_mb: int = Field(500, ge=0)
+    probe_interval_s: float = Field(30, gt=0)
+    quarantine_after: int = Field(3, ge=1)
+    quarantine_s: float = Field(60, gt=0)
+    allow_reboot: bool = False  # once per quarantine, and never a phone with a screen lock
 
 
 class SchedulingSettings(Section):

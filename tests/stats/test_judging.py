@@ -119,11 +119,11 @@ def test_a_spike_is_cleared_and_is_never_the_last_good_point(settled):
 def test_nothing_is_cleared_or_confirmed_without_reruns(settled):
     series = settled()
     points = [*series.points, detect.Point("6", 13, "one", provenance=detect.Provenance(model="2"))]
-    case = judging.Case(points, detect.suspect(points))
-    decision = judging.decide(case, judging.Reruns())
+    case = judging.SuspectHistory(points, detect.suspect(points))
+    decision = judging.decide(case, judging.Samples())
     assert (decision.state, decision.causes, decision.mark) == ("unconfirmed", (), "unconfirmed")
     assert case.changed == ("model",)
-    assert judging.next_launches(case, judging.Reruns()) == judging.Launches(pairs=6, good=0, sibling=6)
+    assert judging.next_launches(case, judging.Samples()) == judging.Launches(pairs=6, good=0, sibling=6)
 
 
 @pytest.mark.parametrize(("slow", "spike", "state"), [(["one"], 1, "confirmed"), ([], 1.4, "cleared")])
@@ -141,17 +141,17 @@ def test_a_suspect_waits_for_a_sibling_that_is_away(settled, slow, spike, state)
 @pytest.mark.parametrize(("sibling_ratio", "state"), [(1.0, "cleared"), (1.019, "unconfirmed")])
 def test_clearing_needs_the_sibling_to_say_same_too(settled, sibling_ratio, state):
     points = [*settled(20).points, detect.Point("20", 13, "one")]
-    reruns = judging.Reruns(good=[10.0] * 6, sibling=[10.3 * sibling_ratio] * 6, sibling_phone="two")
-    assert judging.decide(judging.Case(points, detect.suspect(points)), reruns).state == state
+    reruns = judging.Samples(good=[10.0] * 6, sibling=[10.3 * sibling_ratio] * 6, sibling_phone="two")
+    assert judging.decide(judging.SuspectHistory(points, detect.suspect(points)), reruns).state == state
 
 
 @pytest.mark.parametrize(("swing", "state"), [(0.0, "unconfirmed"), (0.03, "confirmed")])
 def test_a_rerun_that_averages_out_wander_needs_a_smaller_change(swing, state):
     points = [detect.Point(str(night), 10 + 0.15 * (-1) ** night) for night in range(40)]
     points.append(detect.Point("40", 10.5))
-    case = judging.Case(points, detect.suspect(points), series_count=100)
+    case = judging.SuspectHistory(points, detect.suspect(points), series_count=100)
     good = [10.5 * math.exp(swing * math.sin(launch * math.tau / 60)) for launch in range(240)]
-    assert judging.decide(case, judging.Reruns(good=good)).state == state
+    assert judging.decide(case, judging.Samples(good=good)).state == state
 
 
 def test_a_heavier_model_needs_no_sibling(settled):
@@ -163,8 +163,8 @@ def test_a_heavier_model_needs_no_sibling(settled):
 
 def test_a_retired_phone_is_not_waited_for(settled):
     points = [*settled().points, detect.Point("6", 13, "one")]
-    case = judging.Case(points, detect.suspect(points), retired={"two"})
-    assert judging.decide(case, judging.Reruns(good=[13.0] * 6)).causes == ("phone",)
+    case = judging.SuspectHistory(points, detect.suspect(points), retired={"two"})
+    assert judging.decide(case, judging.Samples(good=[13.0] * 6)).causes == ("phone",)
 
 
 def test_a_new_phone_that_is_merely_slower_is_learnt(settled):
@@ -222,7 +222,7 @@ def test_a_regression_has_recovered_only_when_the_old_level_is_back(settled):
     for step, cost in enumerate([1.3, 1.1 / 1.3, 1 / 1.1]):
         change(series, cost, model=str(step))
         series.night("one")
-        answers.append(judging.recovered(judging.Case(series.points, series.alerts[0].suspect)))
+        answers.append(judging.recovered(judging.SuspectHistory(series.points, series.alerts[0].suspect)))
     assert answers == [False, False, True]
 
 

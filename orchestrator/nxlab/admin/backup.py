@@ -13,8 +13,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import sqlalchemy as sa
-from alembic import command
 from alembic.util import CommandError
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
@@ -26,9 +24,9 @@ from nxlab.documents.lab import Backup
 from nxlab.errors import InputError
 from nxlab.home import Home
 from nxlab.jobs.faults import as_lab_error
-from nxlab.store import copying, ownership, schema, tables
+from nxlab.store import copying, ownership
 from nxlab.store.artifacts import Artifacts, files_under
-from nxlab.store.database import Database
+from nxlab.store.database import Connection, Database
 from nxlab_agent.archives import is_confined
 from nxlab_agent.contract import File
 
@@ -120,27 +118,17 @@ def _new_folder(folder: Path) -> Iterator[None]:
         raise
 
 
-@contextlib.contextmanager
-def _plain_sqlite(path: Path, mode: str) -> Iterator[sa.Connection]:
-    """Not in WAL mode, so that it is one file, and can be read where it cannot be written."""
-    url = sa.URL.create("sqlite", database=path.as_uri(), query={"mode": mode, "uri": "true"})
-    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
-        yield connection
-
-
 def _save_tables(database: Database, artifacts: Artifacts, path: Path) -> tuple[int, set[str]]:
     """Returns the number of jobs, and the attempts' folders."""
-    with database.read(slow=True) as source, _plain_sqlite(path, "rwc") as copy:
+    with database.read(slow=True) as source:
         if copying.revision(source) is None:
             raise InputError(f"There is no lab in {database.name}. Check NXLAB_HOME and NXLAB_DATABASE_URL.")
         ownership.check(artifacts, database, source)
         try:
-            copying.copy_tables(source, copy)
+            job_count, attempts = copying.save(source, path)
         except CommandError as error:
             raise InputError(f"{database.name} {_NEWER}") from error
-        attempts = copy.execute(sa.select(tables.attempts.c.job_id, tables.attempts.c.id))
-        folders = {f"{job}/{attempt}" for job, attempt in attempts}
-        return copy.execute(sa.select(sa.func.count()).select_from(tables.jobs)).scalar_one(), folders
+    return job_count, {f"{job}/{attempt}" for job, attempt in attempts}
 
 
 def _worth_keeping(artifacts: Artifacts, attempts: set[str]) -> Iterator[tuple[str, Path]]:
@@ -173,24 +161,15 @@ def _verified(folder: Path) -> _Manifest:
 
 
 def _load_tables(path: Path, database: Database) -> None:
-    with _plain_sqlite(path, "ro") as source, database.write() as connection:
+    with database.write() as connection:
         _require_empty(database, connection)
         try:
-            copying.copy_tables(source, connection)
+            copying.restore(path, connection)
         except CommandError as error:
             raise InputError(f"The backup {path.parent} {_NEWER}") from error
-        command.upgrade(schema.alembic_config(connection), "head")
-        # Phones have seen fences above the backup's, and would refuse the old epoch's as stale.
-        connection.execute(tables.lab.update().values(epoch=schema.new_epoch()))
-        connection.execute(tables.workers.delete())
-        connection.execute(tables.devices.update().values(probed_at=None))
-        # As if they had not begun, so that their devices are checked first.
-        connection.execute(
-            tables.attempts.update().where(tables.attempts.c.state == "running").values(fence=None)
-        )
 
 
-def _require_empty(database: Database, connection: sa.Connection) -> None:
+def _require_empty(database: Database, connection: Connection) -> None:
     if copying.revision(connection) is not None:
         raise _occupied(f"{database.name} already holds a lab")
 

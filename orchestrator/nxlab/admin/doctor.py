@@ -2,63 +2,82 @@
 
 import socket
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from nxlab.containers.engine import connect
-from nxlab.coordinator.lab import Lab
+from nxlab.containers.images import Images
 from nxlab.documents import SCHEMA_VERSION, wording
 from nxlab.documents.lab import Check, Diagnosis
 from nxlab.errors import LabError
 from nxlab.fleet import views
+from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.hosts import OwnMachine
+from nxlab.fleet.views import DeviceState
 from nxlab.limits import in_units
 from nxlab.runners import registry
 from nxlab.settings import LOCAL_HOST, OWN_MACHINE, VIRTUAL_HOST
-from nxlab.store.tables import Row, devices
+from nxlab.store import devices
+from nxlab.store.artifacts import Artifacts
+from nxlab.store.database import Database
+from nxlab.store.records import DeviceRecord
 
 _CURES = {
-    "offline": "Check its cable and its host. If it has left the lab, run `nxlab devices remove {id}`.",
-    "needs-attention": "Do as it says, then run `nxlab devices resume {id}`.",
-    "quarantined": "It is tried again by itself. Once it is mended, `nxlab devices resume {id}` returns it at once.",
-    "held": "It returns by itself once that has passed.",
+    DeviceState.OFFLINE: "Check its cable and its host. If it has left the lab, run `nxlab devices remove {id}`.",
+    DeviceState.NEEDS_ATTENTION: "Do as it says, then run `nxlab devices resume {id}`.",
+    DeviceState.QUARANTINED: "It is tried again by itself. Once it is mended, "
+    "`nxlab devices resume {id}` returns it at once.",
+    DeviceState.HELD: "It returns by itself once that has passed.",
 }
 _ADD_RUNNER = "Run `nxlab runner add APK --layer FILE --name NAME`."
 
 
-def diagnose(lab: Lab) -> Diagnosis:
-    with lab.database.write() as connection:
-        connection.execute(devices.update().values(probed_at=None))
-    lab.fleet.refresh()
-    checks = [_disk(lab), *_docker(lab), *_fleet(lab), *_own_machine(lab)]
-    return {
-        "schema_version": SCHEMA_VERSION,
-        "ok": all(check["ok"] is not False for check in checks),
-        "checks": checks,
-    }
+@dataclass(frozen=True)
+class Doctor:
+    database: Database
+    artifacts: Artifacts
+    images: Images
+    fleet: Fleet
+
+    def diagnose(self) -> Diagnosis:
+        with self.database.write() as connection:
+            devices.probe_all_again(connection)
+        self.fleet.refresh()
+        checks = [
+            _disk(self.artifacts),
+            *_docker(self.images),
+            *_fleet(self.database),
+            *_own_machine(self.fleet),
+        ]
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "ok": all(check["ok"] is not False for check in checks),
+            "checks": checks,
+        }
 
 
 def _check(name: str, ok: bool | None, detail: str, cure: str | None = None) -> Check:
     return {"name": name, "ok": ok, "detail": detail, "cure": None if ok else cure}
 
 
-def _disk(lab: Lab) -> Check:
-    detail = f"{in_units(lab.artifacts.free_bytes())} free in {lab.artifacts.root} on {socket.gethostname()}"
+def _disk(artifacts: Artifacts) -> Check:
+    detail = f"{in_units(artifacts.free_bytes())} free in {artifacts.root} on {socket.gethostname()}"
     try:
-        lab.artifacts.require_room()
+        artifacts.require_room()
     except LabError:
         return _check("disk", False, detail, "Run `nxlab gc`, or free some space.")
     return _check("disk", True, detail)
 
 
-def _docker(lab: Lab) -> Iterator[Check]:
+def _docker(images: Images) -> Iterator[Check]:
     try:
         version = connect().version()["Version"]
     except LabError as error:
         yield _check("docker", False, "no engine: no export, MLIA or virtual devices", error.message)
         return
     yield _check("docker", True, f"engine {version}")
-    images = lab.images.describe()
+    described = images.describe()
     built, missing = (
-        [image["name"] for image in images if bool(image["built"]) == flag] for flag in (True, False)
+        [image["name"] for image in described if bool(image["built"]) == flag] for flag in (True, False)
     )
     detail = f"built: {', '.join(built) or 'none'}" + (f"; not yet: {', '.join(missing)}" if missing else "")
     yield _check(
@@ -69,9 +88,9 @@ def _docker(lab: Lab) -> Iterator[Check]:
     )
 
 
-def _fleet(lab: Lab) -> Iterator[Check]:
-    with lab.database.read() as connection:
-        hosts, rows = views.host_documents(connection), views.everything(connection)
+def _fleet(database: Database) -> Iterator[Check]:
+    with database.read() as connection:
+        hosts, known = views.host_documents(connection), devices.everything(connection)
         default = next((runner for runner in registry.documents(connection) if runner["default"]), None)
     for host in hosts:
         if host["name"] not in (VIRTUAL_HOST, OWN_MACHINE) or host["state"] == "down":
@@ -91,23 +110,23 @@ def _fleet(lab: Lab) -> Iterator[Check]:
         )
     else:
         yield _check("runner", True, f"{default['name']} ({default['sha256'][:12]}), with a capture layer")
-    if not any(row.kind == "android" for row in rows):
+    if not any(device.kind == "android" for device in known):
         yield _check("phones", None, "none found", "Connect one with USB debugging on, or use --virtual 1.")
-    yield from (_device(row, has_runner=default is not None) for row in rows if row.kind != "host")
+    yield from (_device(device, has_runner=default is not None) for device in known if device.kind != "host")
 
 
-def _device(row: Row, *, has_runner: bool) -> Check:
-    state, reason = views.state(row)
-    name = f"device {row.id}" + (" (virtual)" if views.is_virtual(row) else "")
+def _device(device: DeviceRecord, *, has_runner: bool) -> Check:
+    state, reason = views.state_and_reason(device)
+    name = f"device {device.id}" + (" (virtual)" if views.is_virtual(device) else "")
     if state in _CURES:
-        return _check(name, False, f"{state}: {reason}", _CURES[state].format(id=row.id))
-    if not has_runner and (row.health or {}).get("runner_installed") is False:
+        return _check(name, False, f"{state}: {reason}", _CURES[state].format(id=device.id))
+    if not has_runner and device.health and device.health.runner_installed is False:
         return _check(name, False, "it has no Scenario Runner, and the lab has none to install", _ADD_RUNNER)
-    return _check(name, True, f"{row.model}, {state}")
+    return _check(name, True, f"{device.model}, {state}")
 
 
-def _own_machine(lab: Lab) -> Iterator[Check]:
-    for host in lab.fleet.hosts:
+def _own_machine(fleet: Fleet) -> Iterator[Check]:
+    for host in fleet.hosts:
         if isinstance(host, OwnMachine):
             for name, ok, detail, cure in host.host_driver.check():
                 yield _check(f"host device: {name}", ok, detail, cure)

@@ -28,7 +28,7 @@ from nxlab.api.routes import (
 from nxlab.api.routes import lab as lab_routes
 from nxlab.coordinator.lab import Lab
 from nxlab.errors import LabError
-from nxlab.store.database import UNAVAILABLE
+from nxlab.store.database import UNAVAILABLE, StatementError
 
 _PREFIX = "/api/v1"
 
@@ -50,7 +50,15 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
         app.include_router(module.router, prefix=_PREFIX)
     app.include_router(metrics.router)
     app.include_router(pages.router)
-    for kind in (LabError, RequestValidationError, HTTPException, OSError, *UNAVAILABLE, Exception):
+    for kind in (
+        LabError,
+        RequestValidationError,
+        HTTPException,
+        OSError,
+        *UNAVAILABLE,
+        StatementError,
+        Exception,
+    ):
         app.add_exception_handler(kind, errors.handle)
     app.add_middleware(Gate, database=lab.database)
     description.complete(app)

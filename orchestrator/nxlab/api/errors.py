@@ -19,6 +19,7 @@ _STATUS_BY_CODE = {
     "too-large": 413,
     "too-many-requests": 429,
     "internal": 500,
+    "database-error": 500,
     "lab-disk-full": 507,
 }
 _CAUSES = {"extra_forbidden": "there is no such key", "predicate_failed": "it holds a NUL character"}

@@ -19,7 +19,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from nxlab.api import app as application
 from nxlab.api import sockets
 from nxlab.api.gate import CALLER, Caller
-from nxlab.coordinator import nightly
 from nxlab.coordinator.lab import Lab
 from nxlab.coordinator.worker import Worker
 from nxlab.errors import InputError
@@ -75,7 +74,6 @@ def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host
             f"`nxlab serve` is already running for {home.root}. Several workers need PostgreSQL."
         )
     lab, stop = Lab(home, url, private=private, more_hosts=more_hosts), threading.Event()
-    nightly.attach(lab)
     app = application.create(lab, stop.set)
     owner, worker = _Owner(app), Worker(lab)
     listeners = [(_server(app, *_tls(lab)), tcp)] if tcp else []

@@ -5,38 +5,25 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
-import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
-from nxlab.store.database import Database
+from nxlab.jobs.workflows import Work
+from nxlab.store.database import Connection, Database
 
-# DBOS resumes only workflows of its own version, so this never changes. Nor do a released workflow's steps:
-# new steps need a new workflow name.
+# DBOS resumes only workflows of its own version, so this never changes.
 APPLICATION_VERSION = "1"
-PREPARE = "prepare_v1"
-ATTEMPT = "attempt_v1"
 _QUEUE = "work"
 _FAILED = ["ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _ENDED = ["SUCCESS", *_FAILED]
 
 
-def _matters(record: logging.LogRecord) -> bool:
+def _is_relevant(record: logging.LogRecord) -> bool:
     """After any pause of 5 s, DBOS warns that it lost the lock for its delays and timeouts. We use neither."""
     return not record.getMessage().startswith("Exception taking the background_jobs")
 
 
-class Work(NamedTuple):
-    workflow: str
-    argument: str
-
-    @property
-    def id(self) -> str:
-        return f"{self.workflow}:{self.argument}"
-
-
-class Queue:
+class Durable:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._running: dict[object, str] = {}
@@ -57,7 +44,7 @@ class Queue:
         )
 
     def launch(self) -> None:
-        logging.getLogger("dbos").addFilter(_matters)
+        logging.getLogger("dbos").addFilter(_is_relevant)
         DBOS.launch()
         DBOS.register_queue(_QUEUE, polling_interval_sec=1.0)
 
@@ -67,17 +54,16 @@ class Queue:
             system_database_engine=self._database.engine, serializer=DBOSPortableJSONSerializer(), lazy=True
         )
 
-    def enqueue(self, connection: sa.Connection, workflow: str, argument: str) -> None:
-        """Call `wake` after the commit."""
+    def enqueue(self, connection: Connection, work: Work) -> None:
         self._client.enqueue_in_transaction(
             connection,
             {
-                "workflow_name": workflow,
+                "workflow_name": work.workflow,
                 "queue_name": _QUEUE,
-                "workflow_id": Work(workflow, argument).id,
+                "workflow_id": work.id,
                 "app_version": APPLICATION_VERSION,
             },
-            argument,
+            work.argument,
         )
 
     def wake(self) -> None:

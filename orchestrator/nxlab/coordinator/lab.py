@@ -1,14 +1,14 @@
-"""The parts of one running coordinator."""
+"""Builds the parts of one coordinator, and hands each what it needs. Only the API and the worker see the whole."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
-
-import sqlalchemy as sa
+from collections.abc import Sequence
 
 from nxlab import settings as lab_toml
+from nxlab.admin.doctor import Doctor
+from nxlab.admin.retention import Retention
 from nxlab.containers.images import Images
-from nxlab.coordinator.durable import Queue
-from nxlab.documents.jobs import UNFINISHED
+from nxlab.coordinator import nightly
+from nxlab.coordinator.durable import Durable
 from nxlab.export import Exporter, image_folders
 from nxlab.fleet import hosts
 from nxlab.fleet.fleet import Fleet
@@ -16,13 +16,23 @@ from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.home import Home
 from nxlab.inspect.sessions import ExplorerSessions
+from nxlab.jobs.attempt.execution import Executor
+from nxlab.jobs.attempt.settlement import Settler
 from nxlab.jobs.cancels import Cancels
 from nxlab.jobs.journal import Journal
+from nxlab.jobs.kinds.mlia_check import MliaChecker
+from nxlab.jobs.kinds.session import Sessions
+from nxlab.jobs.library import Library
+from nxlab.jobs.states import Transitions
+from nxlab.jobs.submit.preparation import Preparer
+from nxlab.jobs.submit.subjects import Subjects
+from nxlab.jobs.submit.submission import Submissions
 from nxlab.measurements.cycles.mlia import Mlia
+from nxlab.regressions.confirmations import Confirmations
 from nxlab.store import ownership, schema
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
-from nxlab.store.tables import jobs
+from nxlab.suites.nights import Nights
 
 
 class Lab:
@@ -34,40 +44,47 @@ class Lab:
         self.private = private
         self.settings_digest = home.settings_digest()
         self.settings = settings = lab_toml.load(home)
-        self.artifacts = Artifacts(
+        self.stopping = threading.Event()
+        self.rematch = rematch = threading.Event()  # set when a run or a device may have become free
+
+        self.artifacts = artifacts = Artifacts(
             lab_toml.resolve(home, settings.storage.artifacts), settings.storage.min_free_mb
         )
-        self.blobs = self.artifacts.blobs
-        self.database = Database(database_url, home.database)
-        schema.upgrade(self.database)
-        ownership.claim(self.artifacts, self.database)
-
-        self.stopping = threading.Event()
-        self.rematch = threading.Event()  # set when a run or a device may have become free
-        self.journal = Journal(self.database)
-        self.cancels = Cancels(self.database)
-        self.queue = Queue(self.database)
+        self.blobs = artifacts.blobs
+        self.database = database = Database(database_url, home.database)
+        schema.upgrade(database)
+        ownership.claim(artifacts, database)
+        self.durable = Durable(database)
 
         folders = image_folders(settings.toolchains, home.root / "toolchains", relative_to=home.root)
         self.images = Images(settings.build, home.root / "image-logs", folders)
-        self.exporter = Exporter(self.images, settings.toolchains, settings.export, self.artifacts.exports)
+        self.exporter = Exporter(self.images, settings.toolchains, settings.export, artifacts.exports)
         self.mlia = Mlia(self.images)
         self.explorers = ExplorerSessions(self.images)
+
         pool = VirtualPool(home.root / "virtual", self.images)
         members = [*hosts.configured(home, settings, pool, private=private), *more_hosts]
-        self.fleet = Fleet(members, self.database, settings.health, self.rematch.set)
-        self.virtual = VirtualDevices(pool, self.fleet, self.database)
+        self.fleet = fleet = Fleet(members, database, settings.health, rematch.set)
+        self.virtual = VirtualDevices(pool, fleet, database)
 
-        # What is built on top of jobs joins in here, as jobs may not import it.
-        self.on_job_finished: list[Callable[[sa.Connection, str], None]] = []  # in the same transaction
-        self.needed_jobs: list[Callable[[sa.Connection], Iterable[str]]] = []  # which gc must spare
-        self.needed_files: list[Callable[[sa.Connection], Iterable[str]]] = []  # likewise, by hash
-        self.chores: list[Callable[[], None]] = []  # run by the leading worker, about once a second
-        self.stay_up: list[Callable[[sa.Connection], bool]] = []  # reasons for a private lab not to exit
+        self.journal = Journal(database)
+        self.cancels = cancels = Cancels(database)
+        self.library = Library(database, artifacts)
+        self.transitions = transitions = Transitions(
+            settings.scheduling, self.journal, nightly.record_results
+        )
+        self.subjects = subjects = Subjects(database, self.blobs, self.library, self.exporter)
+        self.submissions = Submissions(
+            database, artifacts, transitions, subjects, fleet, self.durable, cancels, rematch
+        )
+        self.preparer = Preparer(database, transitions, subjects, self.virtual, cancels, rematch)
+        checker = MliaChecker(database, self.blobs, self.mlia)
+        sessions = Sessions(artifacts, self.library, self.journal, checker, settings.phones.policy())
+        self.executor = Executor(database, transitions, fleet, sessions, cancels, settings.health, rematch)
+        self.settler = Settler(database, transitions, sessions, settings.health, rematch)
 
-    def has_unfinished_jobs(self, *where: sa.ColumnElement[bool]) -> bool:
-        with self.database.read() as connection:
-            return (
-                connection.scalar(sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED), *where).limit(1))
-                is not None
-            )
+        self.confirmations = Confirmations(database, self.submissions, settings.server.public_url)
+        self.nights = Nights(database, self.submissions)
+
+        self.retention = Retention(database, artifacts, self.images)
+        self.doctor = Doctor(database, artifacts, self.images, fleet)

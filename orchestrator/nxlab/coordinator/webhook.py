@@ -5,38 +5,33 @@ import logging
 import time
 
 import httpx
-import sqlalchemy as sa
 
-from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
 from nxlab.settings import WebhookSettings
-from nxlab.store.tables import Row, notices
+from nxlab.store import notices
+from nxlab.store.database import Database
+from nxlab.store.records import NoticeRecord
 
 _log = logging.getLogger(__name__)
 _TIMEOUT_S = 10
 _MAX_TRIES = 17  # with doubling waits, about a day and a half
 
 
-def deliver(lab: Lab) -> None:
-    with lab.database.read() as connection:
-        due = connection.execute(
-            sa.select(notices).where(notices.c.due_at <= time.time()).order_by(notices.c.id)
-        ).all()
+def deliver(database: Database, webhook: WebhookSettings | None) -> None:
+    with database.read() as connection:
+        due = notices.due(connection, time.time())
     for notice in due:
-        this = notices.update().where(notices.c.id == notice.id)
         tries = notice.tries + 1
         retry_at = time.time() + _TIMEOUT_S * (tries > 1) + 2**tries if tries < _MAX_TRIES else None
-        with lab.database.write() as connection:
-            claimed = connection.execute(
-                this.where(notices.c.tries == notice.tries).values(tries=tries, due_at=retry_at)
-            )
-        if claimed.rowcount and _send(lab.settings.webhook, notice):
-            with lab.database.write() as connection:
-                connection.execute(this.values(due_at=None))
+        with database.write() as connection:
+            claimed = notices.claim(connection, notice, retry_at)
+        if claimed and _send(webhook, notice):
+            with database.write() as connection:
+                notices.mark_sent(connection, notice.id)
 
 
-def _send(webhook: WebhookSettings | None, notice: Row) -> bool:
+def _send(webhook: WebhookSettings | None, notice: NoticeRecord) -> bool:
     _log.info("%s: %s", notice.event, notice.text)
     if webhook is None:
         return True

@@ -5,16 +5,14 @@ import threading
 import time
 from collections.abc import Callable
 
-import sqlalchemy as sa
-
-from nxlab.admin import retention
-from nxlab.coordinator import revival, webhook, workflows
+from nxlab.coordinator import nightly, revival, webhook, workflows
 from nxlab.coordinator.lab import Lab
 from nxlab.coordinator.membership import Membership
 from nxlab.errors import LabError
 from nxlab.jobs.queue import matcher, waiting
+from nxlab.regressions import confirmations
+from nxlab.store import devices, jobs, suites
 from nxlab.store.database import UNAVAILABLE, cause
-from nxlab.store.tables import devices
 
 _log = logging.getLogger(__name__)
 _HOUR_S = 3600
@@ -24,29 +22,35 @@ _JOURNAL_GAP_S = 0.1
 class Worker:
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
-        self._membership = Membership(lab)
+        self._membership = Membership(lab.database, lab.durable, lab.settings.scheduling.worker_timeout_s)
 
     def start(self) -> None:
         lab, membership = self._lab, self._membership
-        lab.queue.configure(membership.id)
-        workflows.register(lab)
+        lab.durable.configure(membership.id)
+        workflows.register(lab.durable, lab.preparer, lab.executor, lab.settler)
         if lab.database.shared:
             membership.beat()
             _log.info("Joined as worker %s", membership.id)
             self._every(min(1, lab.settings.scheduling.worker_timeout_s / 5), membership.beat)
-        lab.queue.launch()
+        lab.durable.launch()
         lab.fleet.start(lambda: membership.leading, lab.stopping)
-        self._every(1, lambda: matcher.match(lab), wake=lab.rematch)
+        self._every(1, lambda: matcher.match(lab.database, lab.transitions, lab.durable), wake=lab.rematch)
         self._every(60, self._flush_journal, wake=lab.journal.pending)
         self._every(0.5, lab.cancels.poll)
         if lab.database.shared:
             self._every(3, membership.adopt_orphans, leader_only=True)
-        for chore in (lambda: waiting.expire(lab), lambda: webhook.deliver(lab), *lab.chores):
-            self._every(1, chore, leader_only=True)
+        self._every(1, lambda: waiting.expire(lab.database, lab.transitions), leader_only=True)
+        self._every(1, lambda: webhook.deliver(lab.database, lab.settings.webhook), leader_only=True)
+        self._every(1, lambda: nightly.run_nights(lab.nights), leader_only=True)
+        self._every(1, lambda: nightly.judge_points(lab.confirmations, lab.stopping), leader_only=True)
         # A phone that could not be probed changes its id once it can be, as when it is authorised.
-        self._every(5, lambda: waiting.drop_stranded(lab, named_only=True), leader_only=True)
-        self._every(5, lambda: revival.revive(lab), leader_only=True)
-        self._every(5, lambda: lab.queue.resume_stalled(membership.id))
+        self._every(
+            5, lambda: waiting.drop_stranded(lab.database, lab.transitions, named_only=True), leader_only=True
+        )
+        self._every(
+            5, lambda: revival.revive(lab.database, lab.durable, lab.executor, lab.settler), leader_only=True
+        )
+        self._every(5, lambda: lab.durable.resume_stalled(membership.id))
         self._every(_HOUR_S, self._tidy, leader_only=True)
 
     def stop(self) -> None:
@@ -62,11 +66,14 @@ class Worker:
 
     def is_needed(self) -> bool:
         """Whether a private coordinator has a reason to stay."""
-        if self._lab.has_unfinished_jobs() or self._lab.explorers.any_open():
-            return True
         with self._lab.database.read() as connection:
-            reserved = connection.scalar(sa.select(devices.c.id).where(devices.c.reservation.is_not(None)))
-            return reserved is not None or any(reason(connection) for reason in self._lab.stay_up)
+            return (
+                self._lab.explorers.any_open()
+                or jobs.any_unfinished(connection)
+                or devices.any_reserved(connection)
+                or bool(suites.names(connection))
+                or confirmations.any_under_way(connection)
+            )
 
     def _every(
         self,
@@ -98,5 +105,5 @@ class Worker:
         time.sleep(_JOURNAL_GAP_S)
 
     def _tidy(self) -> None:
-        self._lab.queue.prune(_HOUR_S)
-        retention.collect(self._lab, self._lab.settings.storage.keep_days, dry_run=False)
+        self._lab.durable.prune(_HOUR_S)
+        self._lab.retention.collect(self._lab.settings.storage.keep_days, dry_run=False)

@@ -5,6 +5,7 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from nxlab.documents.export import ExportReport
+from nxlab.documents.metrics import MetricName
 from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
 
 JobKind = Literal["run", "compare", "export"]
@@ -75,7 +76,7 @@ class LayerMove(TypedDict):
 class MetricVerdict(TypedDict):
     device_model: str | None
     virtual: bool
-    metric: Literal["latency", "cycles"]
+    metric: MetricName
     verdict: Verdict
     ratio: float | None  # B over A
     interval: list[float | None]  # null where still unbounded

@@ -7,9 +7,10 @@ from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, LayerMove, Verdict
 from nxlab.documents.lab import Document
+from nxlab.documents.metrics import MetricName
 from nxlab.documents.requests import LaunchOptions, Seconds, Subject, Text, _Request
 
-Metric = Literal["latency", "cycles"]
+Metric = MetricName
 Direction = Literal["regressed", "improved"]
 Cause = Literal["model", "toolchain", "runner", "firmware", "phone", "environment"]
 FindingState = Literal["unconfirmed", "confirmed", "accepted", "dismissed", "recovered", "cleared", "retired"]
@@ -124,7 +125,7 @@ class Point(TypedDict):
     provenance: PointProvenance
     labels: dict[str, str]
     late: bool  # older artifacts that ended after newer ones, and so were not judged
-    latency_mark: str | None  # what was decided about it, as in results.detect.Mark
+    latency_mark: str | None  # what was decided about it, as in stats.baseline.Mark
     cycles_mark: str | None
 
 

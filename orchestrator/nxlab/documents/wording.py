@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nxlab.documents.export import ExportedTensor, ExportReport, OutputDifference
 from nxlab.documents.jobs import Conditions, Event, Job, LayerMove, Measurement, MetricVerdict, Run
+from nxlab.documents.metrics import METRICS
 from nxlab.documents.results import Cycles, Latency, OutputCheck
 from nxlab.limits import in_units
 
@@ -117,12 +118,12 @@ def interval(result: MetricVerdict) -> str:
 
 
 def metric_name(result: MetricVerdict) -> str:
-    label = " (emulated)" if result["metric"] == "latency" else " (synthetic)"
-    return result["metric"] + (label if result["virtual"] else "")
+    metric = METRICS[result["metric"]]
+    return f"{metric.name} ({metric.on_virtual})" if result["virtual"] else metric.name
 
 
 def metric_value(result: MetricVerdict, value: float | None) -> str:
-    return "-" if value is None else ms(value) if result["metric"] == "latency" else f"{value:,.0f}"
+    return "-" if value is None else ms(value) if METRICS[result["metric"]].unit == "ms" else f"{value:,.0f}"
 
 
 def verdict_row(result: MetricVerdict) -> list[str]:

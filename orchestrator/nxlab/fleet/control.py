@@ -3,37 +3,36 @@
 import re
 from collections.abc import Sequence
 
-import sqlalchemy as sa
-
 from nxlab.errors import InputError
 from nxlab.fleet import records, views
-from nxlab.store import notices
-from nxlab.store.tables import Row, devices, hosts
+from nxlab.store import devices, notices
+from nxlab.store.database import Connection
+from nxlab.store.records import DeviceRecord
 from nxlab.userfiles import did_you_mean
 
 
-def tag(connection: sa.Connection, device: Row, add: Sequence[str], remove: Sequence[str]) -> None:
+def tag(connection: Connection, device: DeviceRecord, add: Sequence[str], remove: Sequence[str]) -> None:
     for name in add:
         if not re.fullmatch(r"[\w.:/+-]{1,64}", name):
             raise InputError(
                 f"A selector could not name the tag {name!r}. Use up to 64 letters, digits and . : / + - _"
             )
-    records.update(connection, device.id, tags=sorted({*device.tags, *add} - {*remove}))
+    devices.update(connection, device.id, tags=sorted({*device.tags, *add} - {*remove}))
 
 
-def drain(connection: sa.Connection, device: Row, reason: str) -> None:
-    records.update(connection, device.id, drained=reason)
+def drain(connection: Connection, device: DeviceRecord, reason: str) -> None:
+    devices.update(connection, device.id, drained=reason)
 
 
-def resume(connection: sa.Connection, device: Row) -> None:
+def resume(connection: Connection, device: DeviceRecord) -> None:
     """A person says that the device is fit again, whatever kept it out."""
-    cleared = ("drained", "attention", "attention_until", "quarantine", "quarantine_until", "probed_at")
-    records.update(connection, device.id, **dict.fromkeys(cleared))
+    devices.update(connection, device.id, drained=None, attention=None, attention_until=None)
+    devices.update(connection, device.id, quarantine=None, quarantine_until=None, probed_at=None)
     records.worked(connection, device.id)
 
 
-def retire(connection: sa.Connection, device: Row) -> None:
-    if views.state(device)[0] != "offline":
+def retire(connection: Connection, device: DeviceRecord) -> None:
+    if views.state(device) != views.DeviceState.OFFLINE:
         raise InputError(
             f"{views.describe(device)}. Disconnect it first, or it would be found again.", "conflict"
         )
@@ -41,14 +40,15 @@ def retire(connection: sa.Connection, device: Row) -> None:
     forget(connection, device.id)
 
 
-def forget(connection: sa.Connection, device_id: str) -> None:
-    connection.execute(devices.delete().where(devices.c.id == device_id))
-    for matter in ("person", "attention", "quarantine"):
-        notices.close(connection, f"{matter}:{device_id}")
+def forget(connection: Connection, device_id: str) -> None:
+    devices.delete(connection, device_id)
+    for cause in ("person", "attention", "quarantine"):
+        notices.close(connection, f"{cause}:{device_id}")
 
 
-def drain_host(connection: sa.Connection, name: str, reason: str | None) -> None:
+def drain_host(connection: Connection, name: str, reason: str | None) -> None:
     """With no reason, resumes it."""
-    if not connection.execute(hosts.update().where(hosts.c.name == name).values(drained=reason)).rowcount:
-        hint = did_you_mean(name, list(connection.scalars(sa.select(hosts.c.name))))
+    if name not in (names := [host.name for host in devices.all_hosts(connection)]):
+        hint = did_you_mean(name, names)
         raise InputError(f"There is no host {name!r}.{hint} `nxlab hosts` lists them.", "not-found")
+    devices.set_host_drained(connection, name, reason)

@@ -4,15 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-import sqlalchemy as sa
-
 from nxlab.errors import Fault, LabError
 from nxlab.fleet import records
-from nxlab.fleet.health import HealthPolicy
 from nxlab.fleet.hosts import Host
 from nxlab.fleet.monitor import Monitor
+from nxlab.settings import HealthPolicy
+from nxlab.store import devices
 from nxlab.store.database import Database
-from nxlab.store.tables import devices, hosts
 
 _REFRESH_S = 20
 _REFRESH_DOWN_HOST_S = 2
@@ -36,14 +34,12 @@ class Fleet:
 
     def start(self, leading: Callable[[], bool], stop: threading.Event) -> None:
         with self._database.write() as connection:
-            for row in connection.execute(
-                sa.select(devices).where(devices.c.host.not_in(self._monitors))
-            ).all():
-                records.gone(connection, row, f"its host {row.host} is not enabled in lab.toml")
-            connection.execute(
-                devices.delete().where(devices.c.kind == "host", devices.c.host.not_in(self._monitors))
-            )
-            connection.execute(hosts.delete().where(hosts.c.name.not_in(self._monitors)))
+            for device in devices.everything(connection):
+                if device.host not in self._monitors:
+                    records.gone(connection, device, f"its host {device.host} is not enabled in lab.toml")
+                    if device.kind == "host":
+                        devices.delete(connection, device.id)
+            devices.keep_only_hosts(connection, list(self._monitors))
         for name, monitor in self._monitors.items():
             threading.Thread(
                 target=monitor.run, args=(leading, stop), daemon=True, name=f"monitor-{name}"

@@ -6,15 +6,14 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-import sqlalchemy as sa
-
 from nxlab.errors import LabError
 from nxlab.fleet import records
-from nxlab.fleet.health import Condition, HealthPolicy
 from nxlab.fleet.hosts import Host
+from nxlab.settings import HealthPolicy
+from nxlab.store import devices, lab
 from nxlab.store.database import UNAVAILABLE, Database
-from nxlab.store.schema import next_fence
-from nxlab.store.tables import Row, devices, hosts, lab
+from nxlab.store.enums import Condition
+from nxlab.store.records import DeviceRecord
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.contract import Driver
 from nxlab_agent.transport.adb import Listing, cure_for
@@ -25,8 +24,6 @@ _UNWELL_PROBE_S = 3
 _IN_USE_PROBE_S = 10  # each probe is a small load on the other lab's measurement
 _RECONNECT_S = 10
 _PROBES_AT_ONCE = 8
-_ITS_DEVICES = sa.select(devices).where(devices.c.host == sa.bindparam("host"))
-_ITS_ROW = sa.select(hosts).where(hosts.c.name == sa.bindparam("host"))
 
 
 class Monitor:
@@ -43,7 +40,7 @@ class Monitor:
         self._pool = ThreadPoolExecutor(_PROBES_AT_ONCE, thread_name_prefix=f"probe-{host.name}")
         self._pending: dict[str, Future[None]] = {}
         self._seen: dict[str, tuple[Listing, float]] = {}  # as each serial was listed at its last probe
-        self._rebooted: dict[str, float] = {}  # for the quarantine that ends then
+        self._rebooted: dict[str, float | None] = {}  # the end of the quarantine in which each was rebooted
         self._aliases: dict[str, str] = {}  # the device behind a serial that is not its recorded route
         self._reconnecting: Future[None] | None = None
         self._reconnected_at = 0.0
@@ -79,57 +76,58 @@ class Monitor:
         with self._sweeping:
             # Read before listing, so that a device which appears in between is not taken for gone.
             with self._database.read() as connection:
-                rows = connection.execute(_ITS_DEVICES, {"host": self.host.name}).all()
-                known = connection.execute(_ITS_ROW, {"host": self.host.name}).first()
+                recorded = devices.on_host(connection, self.host.name)
+                known = devices.find_host(connection, self.host.name)
             try:
                 listings, self.problem = {one.serial: one for one in self.host.listings(wanted=wanted)}, None
             except LabError as error:
                 listings, self.problem = {}, error.message
             reason = "not connected" if self.problem is None else f"its host {self.host.name} is down"
-            lost = [row for row in rows if row.serial not in listings]
-            newly_lost = [row for row in lost if (row.condition, row.reason) != (Condition.OFFLINE, reason)]
+            lost = [device for device in recorded if device.serial not in listings]
+            newly_lost = [
+                device for device in lost if (device.condition, device.reason) != (Condition.OFFLINE, reason)
+            ]
             if newly_lost or known is None or known.reason != self.problem:
                 with self._database.write() as connection:
                     records.host_state(connection, self.host, self.problem)
-                    for row in newly_lost:
-                        records.gone(connection, row, reason)
+                    for device in newly_lost:
+                        records.gone(connection, device, reason)
             self._seen = {serial: seen for serial, seen in self._seen.items() if serial in listings}
             self._pending = {serial: probe for serial, probe in self._pending.items() if not probe.done()}
-            by_serial = {row.serial: row for row in rows}
+            by_serial = {device.serial: device for device in recorded}
             by_serial |= self._by_second_route(listings.keys() - by_serial.keys())
             for serial, listing in listings.items():
                 if serial not in self._pending and self._is_due(listing, by_serial.get(serial)):
                     self._seen[serial] = listing, time.monotonic()
                     self._pending[serial] = self._pool.submit(self._look, listing)
             if self.problem is None:
-                self._reconnect([row.serial for row in lost], list(listings))
+                self._reconnect([device.serial for device in lost], list(listings))
             return list(self._pending.values())
 
-    def _by_second_route(self, serials: Collection[str]) -> dict[str, Row]:
+    def _by_second_route(self, serials: Collection[str]) -> dict[str, DeviceRecord]:
         """A phone listed over USB and Wi-Fi must not be probed by one route while it runs by the other."""
         aliases = {serial: device for serial, device in self._aliases.copy().items() if serial in serials}
         if not aliases:
             return {}
         with self._database.read() as connection:
-            wanted = sa.select(devices).where(devices.c.id.in_(list(aliases.values())))
-            rows = {row.id: row for row in connection.execute(wanted)}
-        return {serial: rows[device] for serial, device in aliases.items() if device in rows}
+            found = {serial: devices.find(connection, device) for serial, device in aliases.items()}
+        return {serial: device for serial, device in found.items() if device}
 
-    def _is_due(self, listing: Listing, row: Row | None) -> bool:
-        if row is not None and row.attempt_id is not None:
+    def _is_due(self, listing: Listing, device: DeviceRecord | None) -> bool:
+        if device is not None and device.attempt_id is not None:
             return False
         listed_as, probed_at = self._seen.get(listing.serial, (None, 0.0))
         if listed_as != listing or (
-            row is not None and row.serial == listing.serial and row.probed_at is None
+            device is not None and device.serial == listing.serial and device.probed_at is None
         ):
             return True
         age_s = time.monotonic() - probed_at
         interval_s = self._policy.probe_interval_s
-        if row is not None and row.condition == Condition.IN_USE_ELSEWHERE:
+        if device is not None and device.condition == Condition.IN_USE_ELSEWHERE:
             return age_s >= min(interval_s, _IN_USE_PROBE_S)
-        if row is None or row.condition != Condition.READY or _has_lapsed(row):
+        if device is None or device.condition != Condition.READY or _has_lapsed(device):
             return age_s >= min(interval_s, _UNWELL_PROBE_S)
-        return age_s >= interval_s and not row.reservation  # its holder may be measuring by hand
+        return age_s >= interval_s and not device.reservation  # its holder may be measuring by hand
 
     def _reconnect(self, lost: list[str], listed: list[str]) -> None:
         idle = self._reconnecting is None or self._reconnecting.done()
@@ -166,36 +164,40 @@ class Monitor:
         driver = self.host.driver(serial)
         probe = driver.probe()
         with self._database.write() as connection:
-            row = records.probed(connection, self.host, serial, probe, self._policy)
-            if row is None:
+            device = records.probed(connection, self.host, serial, probe, self._policy)
+            if device is None:
                 self._aliases[serial] = records.device_id(self.host, serial, probe.identity)
                 return False
             self._aliases.pop(serial, None)
-            if row.condition == Condition.IN_USE_ELSEWHERE or not probe.health.booted:
+            if device.condition == Condition.IN_USE_ELSEWHERE or not probe.health.booted:
                 return False
-            ours = probe.health.lock_epoch == connection.scalar(sa.select(lab.c.epoch))
+            ours = probe.health.lock_epoch == lab.epoch(connection)
             # Taken while the device is unleased, so it is below the fence of any later attempt.
-            fence = next_fence(connection) if probe.health.dirty or ours else None
+            fence = lab.next_fence(connection) if probe.health.dirty or ours else None
         if fence is not None:
             driver.recover(fence)
-        elif row.reservation and row.reservation["expires_at"] <= time.time():
-            if row.reservation["snapshot"] is not None:
-                driver.restore(row.reservation["snapshot"])
+        elif device.reservation and device.reservation.expires_at <= time.time():
+            if device.reservation.snapshot is not None:
+                driver.restore(device.reservation.snapshot)
             with self._database.write() as connection:
-                records.end_reservation(connection, row.id, row.reservation)
-        elif row.quarantine and not row.reservation and self._policy.allow_reboot:
-            self._reboot_once(row, driver)
+                records.end_reservation(connection, device.id, device.reservation)
+        elif device.quarantine and not device.reservation and self._policy.allow_reboot:
+            self._reboot_once(device, driver)
         return fence is not None
 
-    def _reboot_once(self, row: Row, driver: Driver) -> None:
-        if isinstance(driver, AndroidDriver) and self._rebooted.get(row.id) != row.quarantine_until:
-            self._rebooted[row.id] = row.quarantine_until
+    def _reboot_once(self, device: DeviceRecord, driver: Driver) -> None:
+        if isinstance(driver, AndroidDriver) and self._rebooted.get(device.id) != device.quarantine_until:
+            self._rebooted[device.id] = device.quarantine_until
             try:
                 driver.reboot()
             except LabError as error:
-                _log.warning("%s was not rebooted: %s", row.id, error.message)
+                _log.warning("%s was not rebooted: %s", device.id, error.message)
 
 
-def _has_lapsed(row: Row) -> bool:
-    ends = (row.quarantine_until, row.attention_until, row.reservation and row.reservation["expires_at"])
+def _has_lapsed(device: DeviceRecord) -> bool:
+    ends = (
+        device.quarantine_until,
+        device.attention_until,
+        device.reservation.expires_at if device.reservation else None,
+    )
     return any(end is not None and end <= time.time() for end in ends)

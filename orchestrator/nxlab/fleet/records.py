@@ -1,31 +1,20 @@
 """Writes what was learnt of a device or a host."""
 
-import dataclasses
 import hashlib
 import re
 import time
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict, replace
 
-import sqlalchemy as sa
-
-from nxlab.errors import LabError
-from nxlab.fleet import health, views
-from nxlab.fleet.health import Condition, HealthPolicy
+from nxlab.fleet import health
 from nxlab.fleet.hosts import Host
-from nxlab.store import notices
-from nxlab.store.database import upsert
-from nxlab.store.tables import Row, devices, hosts, lab
+from nxlab.settings import HealthPolicy
+from nxlab.store import devices, lab, notices
+from nxlab.store.database import Connection
+from nxlab.store.enums import Condition
+from nxlab.store.records import DeviceRecord, Reservation
 from nxlab_agent.contract import Identity, Probe
 
 _ATTENTION_RETRY_S = 600
-_UPDATE = devices.update().where(devices.c.id == sa.bindparam("device_id"))
-_AT_ROUTE = sa.select(devices).filter_by(host=sa.bindparam("host"), serial=sa.bindparam("serial"))
-_OTHERS_AT_ROUTE = _AT_ROUTE.where(devices.c.id != sa.bindparam("id"))
-
-
-def update(connection: sa.Connection, device_id: str, **values: Any) -> None:
-    connection.execute(_UPDATE, {"device_id": device_id, **values})
 
 
 def _file_name(text: str) -> str:
@@ -41,8 +30,8 @@ def device_id(host: Host, serial: str, identity: Identity | None) -> str:
     return _file_name(identity.hardware_id if identity and identity.hardware_id else f"{host.name}-{serial}")
 
 
-def set_condition(connection: sa.Connection, device: str, condition: Condition, reason: str | None) -> None:
-    update(connection, device, condition=condition.value, reason=reason)
+def set_condition(connection: Connection, device: str, condition: Condition, reason: str | None) -> None:
+    devices.update(connection, device, condition=condition, reason=reason)
     if condition == Condition.NEEDS_ATTENTION:
         notices.post(
             connection, f"person:{device}", "device-needs-attention", f"{device}: {reason}", device=device
@@ -51,58 +40,57 @@ def set_condition(connection: sa.Connection, device: str, condition: Condition, 
         notices.close(connection, f"person:{device}")
 
 
-def unreachable(
-    connection: sa.Connection, host: Host, serial: str, condition: Condition, reason: str
-) -> None:
+def unreachable(connection: Connection, host: Host, serial: str, condition: Condition, reason: str) -> None:
     """Notes a device that adb lists but that cannot be probed."""
-    at_route = sa.and_(devices.c.host == host.name, devices.c.serial == serial)
-    # Over USB, adb's serial is the phone's own.
-    moved_here = sa.and_(devices.c.id == _file_name(serial), devices.c.condition == Condition.OFFLINE.value)
-    known = connection.scalar(sa.select(devices.c.id).where(at_route | moved_here).order_by(at_route.desc()))
-    device = known or device_id(host, serial, None)
-    route = {"host": host.name, "serial": serial, "probed_at": time.time()}
-    new = {"id": device, "identified": False, "kind": host.kind, "condition": condition.value}
-    upsert(connection, devices, {**new, **route}, route)
+    known = devices.at_route(connection, host.name, serial)
+    # Over USB, adb's serial is the phone's own, so this may be an offline phone on a new host.
+    if (moved := devices.find(connection, _file_name(serial))) and moved.condition == Condition.OFFLINE:
+        known.append(moved)
+    device = known[0].id if known else device_id(host, serial, None)
+    route: devices.Changes = {"host": host.name, "serial": serial, "probed_at": time.time()}
+    if devices.find(connection, device) is None:
+        devices.insert(
+            connection, device, **route | {"identified": False, "kind": host.kind, "condition": condition}
+        )
+    else:
+        devices.update(connection, device, **route)
     set_condition(connection, device, condition, reason)
 
 
-def gone(connection: sa.Connection, row: Row, reason: str) -> None:
-    still_there = sa.and_(devices.c.id == row.id, devices.c.host == row.host, devices.c.serial == row.serial)
-    if row.identified:
-        connection.execute(
-            devices.update().where(still_there).values(condition=Condition.OFFLINE.value, reason=reason)
-        )
+def gone(connection: Connection, device: DeviceRecord, reason: str) -> None:
+    now = devices.find(connection, device.id)
+    if now is None or (now.host, now.serial) != (device.host, device.serial):
+        return  # it was found elsewhere after `device` was read
+    if now.identified:
+        devices.update(connection, device.id, condition=Condition.OFFLINE, reason=reason)
     else:
-        connection.execute(devices.delete().where(still_there))
-        notices.close(connection, f"person:{row.id}")
+        devices.delete(connection, device.id)
+        notices.close(connection, f"person:{device.id}")
 
 
 def probed(
-    connection: sa.Connection,
+    connection: Connection,
     host: Host,
     serial: str,
     probe: Probe,
     policy: HealthPolicy,
     lease: str | None = None,
-) -> Row | None:
+) -> DeviceRecord | None:
     """Records a probe and returns the device, unless it is leased to another or is in use by another route."""
     identity, now = probe.identity, time.time()
     device = device_id(host, serial, identity)
-    for other in connection.execute(
-        _OTHERS_AT_ROUTE, {"host": host.name, "serial": serial, "id": device}
-    ).all():
-        gone(connection, other, "not connected")
-        update(connection, other.id, serial="")
-    row = views.get(connection, device)
-    if row is not None:
-        other_route = (row.host, row.serial) != (host.name, serial)
-        if row.attempt_id != lease or (other_route and row.condition != Condition.OFFLINE):
+    for other in devices.at_route(connection, host.name, serial):
+        if other.id != device:
+            gone(connection, other, "not connected")
+            devices.update(connection, other.id, serial="")
+    known = devices.find(connection, device)
+    if known is not None:
+        other_route = (known.host, known.serial) != (host.name, serial)
+        if known.attempt_id != lease or (other_route and known.condition != Condition.OFFLINE):
             return None
-    epoch = connection.execute(sa.select(lab.c.epoch)).scalar_one()
-    was_flat = row is not None and health.was_flat(row.condition, row.reason)
-    condition, reason = health.assess(probe.health, policy, epoch, was_held=was_flat)
-    values: dict[str, Any] = {
-        "id": device,
+    recharging = health.is_recharging(probe.health, policy, was=known is not None and known.recharging)
+    condition, reason = health.assess(probe.health, policy, lab.epoch(connection), recharging=recharging)
+    values: devices.Changes = {
         "identified": True,
         "host": host.name,
         "serial": serial,
@@ -111,88 +99,83 @@ def probed(
         "gpu": identity.gpu,
         "android": identity.android,
         "firmware": identity.firmware,
-        "health": dataclasses.asdict(probe.health),
-        "condition": condition.value,
+        "health": probe.health,
+        "condition": condition,
+        "recharging": recharging,
         "probed_at": now,
     }
-    if row is not None and condition == Condition.READY:
-        if row.quarantine and row.quarantine_until <= now:
+    if known is not None and condition == Condition.READY:
+        if known.quarantine_until is not None and known.quarantine_until <= now:
             # On probation: its strikes stand, so one more fault sends it back, for longer.
             values |= {"quarantine": None, "quarantine_until": None}
-        if row.attention and row.attention_until <= now:
+        if known.attention_until is not None and known.attention_until <= now:
             values |= {"attention": None, "attention_until": None}
-    if row is None or not row.identified:
+    if known is None or not known.identified:
         values["reservation"] = _take_snapshot_back(connection, device)
-    upsert(connection, devices, values)
-    if row is None or (row.condition, row.reason) != (condition, reason):
+    (devices.insert if known is None else devices.update)(connection, device, **values)
+    if known is None or (known.condition, known.reason) != (condition, reason):
         set_condition(connection, device, condition, reason)
-    return views.get(connection, device)
+    return devices.find(connection, device)
 
 
-def worked(connection: sa.Connection, device: str) -> None:
-    update(connection, device, strikes=[], quarantines=0)
+def worked(connection: Connection, device: str) -> None:
+    devices.update(connection, device, strikes=[], quarantines=0)
     notices.close(connection, f"attention:{device}")
     notices.close(connection, f"quarantine:{device}")
 
 
-def needs_person(connection: sa.Connection, device: str, error: LabError) -> None:
-    update(connection, device, attention=error.message, attention_until=time.time() + _ATTENTION_RETRY_S)
-    text = f"{device}: {error.message}"
-    notices.post(connection, f"attention:{device}", "device-needs-attention", text, device=device)
+def needs_person(connection: Connection, device: str, cure: str) -> None:
+    devices.update(connection, device, attention=cure, attention_until=time.time() + _ATTENTION_RETRY_S)
+    notices.post(
+        connection, f"attention:{device}", "device-needs-attention", f"{device}: {cure}", device=device
+    )
 
 
-def faulted(
-    connection: sa.Connection, device: str, job_id: str, error: LabError, policy: HealthPolicy
-) -> None:
-    if (row := views.get(connection, device)) is None:
-        return
-    strikes, out = health.strike(row.strikes, job_id, policy)
-    update(connection, device, strikes=strikes)
-    if out and not row.quarantine:
-        reason = f"device faults in {len(strikes)} jobs in a row; the last: {error.message}"
-        until = time.time() + health.quarantine_s(row.quarantines, policy)
-        update(connection, device, quarantine=reason, quarantine_until=until, quarantines=row.quarantines + 1)
-        text = f"{device} is quarantined: {reason}"
-        notices.post(connection, f"quarantine:{device}", "device-quarantined", text, device=device)
+def quarantine(connection: Connection, device: DeviceRecord, seconds: float, reason: str) -> None:
+    until, count = time.time() + seconds, device.quarantines + 1
+    devices.update(connection, device.id, quarantine=reason, quarantine_until=until, quarantines=count)
+    text = f"{device.id} is quarantined: {reason}"
+    notices.post(connection, f"quarantine:{device.id}", "device-quarantined", text, device=device.id)
 
 
-def host_state(connection: sa.Connection, host: Host, problem: str | None) -> None:
-    was_up = connection.scalar(sa.select(hosts.c.up).where(hosts.c.name == host.name))
-    upsert(connection, hosts, {"name": host.name, "up": problem is None, "reason": problem})
+def host_state(connection: Connection, host: Host, problem: str | None) -> None:
+    before = devices.find_host(connection, host.name)
+    devices.set_host_problem(connection, host.name, problem)
     if problem is None:
         notices.close(connection, f"host:{host.name}")
-    elif host.expected or was_up:
+    elif host.expected or (before and before.up):
         notices.post(
             connection, f"host:{host.name}", "host-down", f"{host.name} is down: {problem}", host=host.name
         )
 
 
-def end_reservation(connection: sa.Connection, device: str, as_read: Mapping[str, Any]) -> None:
-    """Leaves one that has changed since it was read: it may have been given its snapshot, and its time."""
-    row = views.get(connection, device)
-    if row is not None and row.reservation == as_read:
-        update(connection, device, reservation=None)
+def end_reservation(connection: Connection, device_id: str, as_read: Reservation) -> None:
+    """Does nothing if the reservation has changed since it was read, as it does when it begins."""
+    device = devices.find(connection, device_id)
+    if device is not None and device.reservation == as_read:
+        devices.update(connection, device_id, reservation=None)
 
 
-def keep_snapshot(connection: sa.Connection, device: Row) -> None:
-    """What a removed device is owed outlives its row, as a matter that is open until it is found again."""
-    if device.reservation and device.reservation["snapshot"]:
+def keep_snapshot(connection: Connection, device: DeviceRecord) -> None:
+    """Keeps a removed device's settings snapshot in an open notice, to restore it if the device comes back."""
+    if device.reservation and device.reservation.snapshot:
         text = (
-            f"{device.id} was removed before its reservation by {device.reservation['user']} was undone. "
+            f"{device.id} was removed before its reservation by {device.reservation.user} was undone. "
             "Connect it to this lab once more, and its settings are put back."
         )
+        lapsed = asdict(replace(device.reservation, expires_at=0))
         notices.post(
             connection,
             f"snapshot:{device.id}",
             "device-not-restored",
             text,
             device=device.id,
-            reservation=device.reservation | {"expires_at": 0},
+            reservation=lapsed,
         )
 
 
-def _take_snapshot_back(connection: sa.Connection, device: str) -> dict[str, Any] | None:
+def _take_snapshot_back(connection: Connection, device: str) -> Reservation | None:
     """As a lapsed reservation, which keeps runs off the device until the monitor has restored it."""
-    kept = notices.details_of(connection, f"snapshot:{device}")
+    kept = notices.find(connection, f"snapshot:{device}")
     notices.close(connection, f"snapshot:{device}")
-    return kept["reservation"] if kept else None
+    return Reservation(**kept.details["reservation"]) if kept else None

@@ -1,100 +1,94 @@
-"""What a device's row means: its state, its traits and its document."""
+"""What a device's record means: its state, its traits and its document."""
 
 import time
 from collections.abc import Sequence
-
-import sqlalchemy as sa
+from enum import StrEnum
 
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import RunDevice
-from nxlab.documents.lab import Device, DeviceState, Host
+from nxlab.documents.lab import Device, Host
 from nxlab.errors import InputError
-from nxlab.fleet.health import Condition
 from nxlab.fleet.selectors import Target, Traits
-from nxlab.store.tables import Row, devices, hosts
+from nxlab.store import devices
+from nxlab.store.database import Connection
+from nxlab.store.enums import Condition
+from nxlab.store.records import DeviceRecord
 from nxlab.userfiles import did_you_mean
+from nxlab_agent.contract import Health
 
 _DEVICES_NAMED = 8
 
-_ALL = sa.select(devices, hosts.c.drained.label("host_drained")).outerjoin(
-    hosts, hosts.c.name == devices.c.host
-)
-# Fit for work now, or as soon as its lease ends.
-_WORKING = sa.and_(
-    devices.c.condition == Condition.READY.value,
-    *(devices.c[name].is_(None) for name in ("drained", "attention", "quarantine", "reservation")),
-    hosts.c.drained.is_(None),
-)
-_FREE = _ALL.where(_WORKING, devices.c.attempt_id.is_(None)).order_by(devices.c.busy_s, devices.c.id)
-_ONE = _ALL.where(devices.c.id == sa.bindparam("id"))
+
+class DeviceState(StrEnum):
+    """Never stored: `state` derives it."""
+
+    IDLE = "idle"
+    BUSY = "busy"
+    RESERVED = "reserved"
+    DRAINED = "drained"
+    HELD = "held"
+    QUARANTINED = "quarantined"
+    NEEDS_ATTENTION = "needs-attention"
+    IN_USE_ELSEWHERE = "in-use-elsewhere"
+    OFFLINE = "offline"
 
 
-def everything(connection: sa.Connection) -> Sequence[Row]:
-    return connection.execute(_ALL.order_by(devices.c.id)).all()
-
-
-def working(connection: sa.Connection) -> Sequence[Row]:
-    return connection.execute(_ALL.where(_WORKING)).all()
-
-
-def free(connection: sa.Connection) -> Sequence[Row]:
-    """The least used first, which spreads heat and wear."""
-    return connection.execute(_FREE).all()
-
-
-def get(connection: sa.Connection, device_id: str) -> Row | None:
-    return connection.execute(_ONE, {"id": device_id}).first()
-
-
-def named(connection: sa.Connection, name: str) -> Row:
+def named(connection: Connection, name: str) -> DeviceRecord:
     """The device with this id or, failing that, the only one with this adb serial."""
-    if row := get(connection, name):
-        return row
-    rows = everything(connection)
-    if len(by_serial := [row for row in rows if row.serial == name]) == 1:
+    if device := devices.find(connection, name):
+        return device
+    known = devices.everything(connection)
+    if len(by_serial := [device for device in known if device.serial == name]) == 1:
         return by_serial[0]
-    hint = did_you_mean(name, [row.id for row in rows])
+    hint = did_you_mean(name, [device.id for device in known])
     raise InputError(f"There is no device {name!r}.{hint} `nxlab devices` lists them.", "not-found")
 
 
-def traits(row: Row) -> Traits:
-    single = {key: getattr(row, key) for key in ("id", "model", "gpu", "android", "host", "kind")}
-    return {**{key: () if value is None else (value,) for key, value in single.items()}, "tag": row.tags}
+def traits(device: DeviceRecord) -> Traits:
+    single = {key: getattr(device, key) for key in ("id", "model", "gpu", "android", "host", "kind")}
+    return {**{key: () if value is None else (value,) for key, value in single.items()}, "tag": device.tags}
 
 
-def matching(rows: Sequence[Row], target: Target) -> list[Row]:
-    return [row for row in rows if target.id in (None, row.id) and target.matches(traits(row))]
+def matching(known: Sequence[DeviceRecord], target: Target) -> list[DeviceRecord]:
+    return [device for device in known if target.id in (None, device.id) and target.matches(traits(device))]
 
 
-def state(row: Row) -> tuple[DeviceState, str | None]:
-    if row.attempt_id is not None:
-        return "busy", None
-    if row.condition == Condition.OFFLINE:
-        return "offline", row.reason
-    if row.condition == Condition.NEEDS_ATTENTION or row.attention:
-        return "needs-attention", row.attention or row.reason
-    if row.reservation:
-        expires_at = row.reservation["expires_at"]
-        return "reserved", f"until {iso(expires_at)}" if expires_at > time.time() else "being cleaned"
-    if row.quarantine:
-        return "quarantined", row.quarantine
-    if row.drained or row.host_drained:
-        return "drained", row.drained or f"its host is drained: {row.host_drained}"
-    if row.condition == Condition.IN_USE_ELSEWHERE:
-        return "in-use-elsewhere", row.reason
-    return ("idle", None) if row.condition == Condition.READY else ("held", row.reason)
+def state(device: DeviceRecord) -> DeviceState:
+    return state_and_reason(device)[0]
 
 
-def describe(row: Row) -> str:
-    name, reason = state(row)
-    holder = (
-        f" with {row.holder}"
-        if name == "busy"
-        else f" by {row.reservation['user']}"
-        if name == "reserved"
-        else ""
+def state_and_reason(device: DeviceRecord) -> tuple[DeviceState, str | None]:
+    if device.attempt_id is not None:
+        return DeviceState.BUSY, None
+    if device.condition == Condition.OFFLINE:
+        return DeviceState.OFFLINE, device.reason
+    if device.condition == Condition.NEEDS_ATTENTION or device.attention:
+        return DeviceState.NEEDS_ATTENTION, device.attention or device.reason
+    if device.reservation:
+        expires_at = device.reservation.expires_at
+        return (
+            DeviceState.RESERVED,
+            f"until {iso(expires_at)}" if expires_at > time.time() else "being cleaned",
+        )
+    if device.quarantine:
+        return DeviceState.QUARANTINED, device.quarantine
+    if device.drained or device.host_drained:
+        return DeviceState.DRAINED, device.drained or f"its host is drained: {device.host_drained}"
+    if device.condition == Condition.IN_USE_ELSEWHERE:
+        return DeviceState.IN_USE_ELSEWHERE, device.reason
+    return (
+        (DeviceState.IDLE, None) if device.condition == Condition.READY else (DeviceState.HELD, device.reason)
     )
-    return f"{row.id} is {name}{holder}" + (f" ({reason})" if reason else "")
+
+
+def describe(device: DeviceRecord) -> str:
+    name, reason = state_and_reason(device)
+    holder = ""
+    if name == DeviceState.BUSY:
+        holder = f" with {device.holder}"
+    elif name == DeviceState.RESERVED and device.reservation:
+        holder = f" by {device.reservation.user}"
+    return f"{device.id} is {name}{holder}" + (f" ({reason})" if reason else "")
 
 
 def listed(sentences: Sequence[str]) -> str:
@@ -102,53 +96,53 @@ def listed(sentences: Sequence[str]) -> str:
     return "; ".join(sentences[:_DEVICES_NAMED]) + (f"; and {more} more" if more > 0 else "")
 
 
-def is_virtual(row: Row) -> bool:
+def is_virtual(device: DeviceRecord) -> bool:
     """The host device emulates NX too, so its times are no more a phone's than a virtual device's are."""
-    return bool(row.kind != "android")
+    return device.kind != "android"
 
 
-def run_device(row: Row) -> RunDevice:
+def run_device(device: DeviceRecord) -> RunDevice:
     return {
-        "id": row.id,
-        "model": row.model,
-        "kind": row.kind,
-        "virtual": is_virtual(row),
-        "gpu": row.gpu,
-        "android": row.android,
-        "host": row.host,
+        "id": device.id,
+        "model": device.model,
+        "kind": device.kind,
+        "virtual": is_virtual(device),
+        "gpu": device.gpu,
+        "android": device.android,
+        "host": device.host,
     }
 
 
-def document(row: Row) -> Device:
-    name, reason = state(row)
-    health = row.health if row.health and name != "offline" else {}
-    held = row.reservation
+def document(device: DeviceRecord) -> Device:
+    name, reason = state_and_reason(device)
+    health = device.health if device.health and name != DeviceState.OFFLINE else Health()
+    held = device.reservation
     return {
-        **run_device(row),
-        "serial": row.serial,
-        "state": name,
+        **run_device(device),
+        "serial": device.serial,
+        "state": name.value,
         "reason": reason,
-        "holder": row.holder or (held["user"] if held else None),
-        "reservation": {"id": held["id"], "user": held["user"], "expires_at": iso(held["expires_at"])}
+        "holder": device.holder or (held.user if held else None),
+        "reservation": {"id": held.id, "user": held.user, "expires_at": iso(held.expires_at)}
         if held
         else None,
-        "firmware": row.firmware,
-        "tags": row.tags,
-        "battery_percent": health.get("battery_percent"),
-        "temperature_c": health.get("temperature_c"),
-        "free_kib": health.get("free_kib"),
-        "nx": health.get("nx"),
+        "firmware": device.firmware,
+        "tags": device.tags,
+        "battery_percent": health.battery_percent,
+        "temperature_c": health.temperature_c,
+        "free_kib": health.free_kib,
+        "nx": health.nx,
     }
 
 
-def host_documents(connection: sa.Connection) -> list[Host]:
-    count = sa.select(sa.func.count()).where(devices.c.host == hosts.c.name).scalar_subquery()
+def host_documents(connection: Connection) -> list[Host]:
+    counts = devices.count_by_host(connection)
     return [
         {
-            "name": row.name,
-            "state": "down" if not row.up else "drained" if row.drained else "up",
-            "reason": row.reason if not row.up else row.drained,
-            "devices": row.devices,
+            "name": host.name,
+            "state": "down" if not host.up else "drained" if host.drained else "up",
+            "reason": host.drained if host.up else host.reason,
+            "devices": counts.get(host.name, 0),
         }
-        for row in connection.execute(sa.select(hosts, count.label("devices")).order_by(hosts.c.name))
+        for host in devices.all_hosts(connection)
     ]

@@ -1,1 +1,1 @@
-"""The life of a job, as DBOS workflows."""
+"""A job's life: submit/ takes it in, queue/ finds it devices, attempt/ runs it, and kinds/ says what to launch."""

@@ -7,10 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import sqlalchemy as sa
-
+from nxlab.store import jobs
 from nxlab.store.database import Database
-from nxlab.store.tables import jobs
 
 
 class Cancels:
@@ -30,8 +28,7 @@ class Cancels:
     def poll(self) -> None:
         if watching := self._watching.copy():
             with self._database.read() as connection:
-                query = sa.select(jobs.c.id).where(jobs.c.cancel, jobs.c.id.in_(set(watching.values())))
-                cancelled = set(connection.scalars(query))
+                cancelled = jobs.cancelled_among(connection, set(watching.values()))
             for event, job_id in watching.items():
                 if job_id in cancelled:
                     event.set()

@@ -3,53 +3,52 @@
 import re
 from pathlib import Path
 
-import sqlalchemy as sa
-
-from nxlab.coordinator.lab import Lab
-from nxlab.jobs import library
-from nxlab.jobs.kinds.confirmation import MLIA_REPORT
+from nxlab.jobs.kinds.mlia_check import MLIA_REPORT
 from nxlab.jobs.kinds.session import attempt_folder
-from nxlab.jobs.sides import Side, sides_of
+from nxlab.jobs.library import Library
+from nxlab.store import attempts
 from nxlab.store.artifacts import files_under
-from nxlab.store.tables import Row, attempts
+from nxlab.store.records import JobRecord, Side
 from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS
 
 # Each name stands for its parts, joined in order; only the device log has more than one.
 Files = dict[str, list[Path]]
 
 
-def of_job(lab: Lab, job: Row) -> Files:
-    sides = sides_of(job)
+def of_job(library: Library, job: JobRecord) -> Files:
+    sides = job.sides
     files: Files = {}
     prefixes = ["a/", "b/"] if len(sides) == 2 else [""]
     for prefix, side in zip(prefixes, sides, strict=True):
         files |= {
-            prefix + name: [path] for name, path in _of_side(lab, side, whole=job.kind == "export").items()
+            prefix + name: [path]
+            for name, path in _of_side(library, side, whole=job.kind == "export").items()
         }
-    with lab.database.read() as connection:
-        ended = sa.select(attempts).where(attempts.c.job_id == job.id, attempts.c.finished_at.is_not(None))
-        rows = connection.execute(ended.order_by(attempts.c.number)).all()
-    last = {attempt.run_id: attempt.id for attempt in rows}
-    for attempt in rows:
+    with library.database.read() as connection:
+        ended = [one for one in attempts.of_job(connection, job.id) if one.finished_at is not None]
+    last = {attempt.run_id: attempt.id for attempt in ended}
+    for attempt in ended:
         base = (
             f"{attempt.device['id']}/"
             if last[attempt.run_id] == attempt.id
             else f"earlier-attempts/{attempt.id}/"
         )
-        launches = sorted(filter(Path.is_dir, attempt_folder(lab, attempt).glob("batch-*/*")), key=_in_order)
+        launches = sorted(
+            filter(Path.is_dir, attempt_folder(library.artifacts, attempt).glob("batch-*/*")), key=_in_order
+        )
         for prefix in prefixes:
             own = [folder for folder in launches if folder.name.startswith(prefix.replace("/", "-"))]
             files |= {base + prefix + name: parts for name, parts in _of_launches(own).items()}
     return files
 
 
-def _of_side(lab: Lab, side: Side, *, whole: bool) -> dict[str, Path]:
-    exported = {name: lab.blobs.path(sha256) for name, sha256 in side.export_files.items()}
+def _of_side(library: Library, side: Side, *, whole: bool) -> dict[str, Path]:
+    exported = {name: library.artifacts.blobs.path(sha256) for name, sha256 in side.export_files.items()}
     if whole:
         return exported
     files = {f"export/{name}": path for name, path in exported.items()}
     if side.workload is not None:
-        workload = library.get(lab, side.workload)
+        workload = library.get(side.workload)
         files |= {name: workload.files[name].path for name in workload.info.vgfs}
     return files
 

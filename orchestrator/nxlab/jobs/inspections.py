@@ -2,53 +2,58 @@
 
 from pathlib import Path, PurePosixPath
 
-from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Inspection
 from nxlab.documents.requests import InspectRequest
 from nxlab.documents.results import Cycles
 from nxlab.errors import InputError
 from nxlab.inspect.explorer import check_names
-from nxlab.jobs import library, lookup, views
-from nxlab.jobs.sides import sides_of
+from nxlab.inspect.sessions import ExplorerSessions
+from nxlab.jobs import lookup, views
+from nxlab.jobs.library import Library
 from nxlab_agent.contract import Progress
 
 Named = list[tuple[str, Path]]
 
 
-def start(lab: Lab, request: InspectRequest, owner: str, progress: Progress) -> Inspection:
+def start(
+    library: Library, explorers: ExplorerSessions, request: InspectRequest, owner: str, progress: Progress
+) -> Inspection:
     if ("job" in request) == ("files" in request):
         raise InputError("Name either one job or some files to inspect.")
     notes: list[str] = []
     if "job" in request:
-        files, cycles = _of_job(lab, request["job"], request.get("device"), notes)
+        files, cycles = _of_job(library, request["job"], request.get("device"), notes)
     elif "device" in request:
         raise InputError("--device chooses among a job's runs, so it does not go with files.")
     else:
         cycles = None
-        files = [(one["name"], lab.blobs.file(one["sha256"], one["name"]).path) for one in request["files"]]
+        files = [
+            (one["name"], library.artifacts.blobs.file(one["sha256"], one["name"]).path)
+            for one in request["files"]
+        ]
     names = [PurePosixPath(name).name for name, _ in files]
     check_names(names)
-    with lab.artifacts.scratch() as scratch:
+    with library.artifacts.scratch() as scratch:
         links = [scratch / str(number) / name for number, name in enumerate(names)]
         for link, (_, path) in zip(links, files, strict=True):
             link.parent.mkdir()
             link.symlink_to(path.resolve())
         layers, synthetic = (cycles["layers"], cycles["source"] == "synthetic") if cycles else ([], False)
-        key, session = lab.explorers.open(owner, links, layers, progress, synthetic=synthetic)
+        key, session = explorers.open(owner, links, layers, progress, synthetic=synthetic)
     return {"schema_version": SCHEMA_VERSION, "id": key, "path": session.path, "notes": notes + session.notes}
 
 
-def _of_job(lab: Lab, name: str, device: str | None, notes: list[str]) -> tuple[Named, Cycles | None]:
-    with lab.database.read() as connection:
+def _of_job(library: Library, name: str, device: str | None, notes: list[str]) -> tuple[Named, Cycles | None]:
+    with library.database.read() as connection:
         job = lookup.job(connection, name)
         runs = views.document(connection, job)["runs"]
-    *others, side = sides_of(job)
+    *others, side = job.sides
     if others:
         notes.append("This is side B of the comparison.")
     if side.workload is None:
         raise InputError(f"Job {job.id} has no VGF: its export has not ended, or failed. See `nxlab status`.")
-    workload = library.get(lab, side.workload)
+    workload = library.get(side.workload)
     files = [(f"{vgf.removesuffix('.vgf')}.vgf", workload.files[vgf].path) for vgf in workload.info.vgfs]
     if not files:
         raise InputError(f"Job {job.id} runs no VGF, so it has no graph to show.")

@@ -2,24 +2,19 @@
 
 import hashlib
 import json
-import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import sqlalchemy as sa
-
-from nxlab.coordinator.lab import Lab
 from nxlab.documents.requests import Subject, UploadedFile
-from nxlab.errors import InputError
-from nxlab.store.database import upsert
-from nxlab.store.tables import workloads
+from nxlab.store import workloads
+from nxlab.store.artifacts import Artifacts
+from nxlab.store.database import Database
+from nxlab.store.records import Side
 from nxlab.workloads.prepare import NamedFile, WorkloadInfo, prepare
-from nxlab_agent.archives import is_confined
 from nxlab_agent.contract import File, Payload
 
 _EXPECTED = "expected/"
-_BY_HASH = sa.select(workloads).where(workloads.c.hash == sa.bindparam("hash"))
 
 
 @dataclass(frozen=True)
@@ -27,7 +22,6 @@ class StoredWorkload:
     hash: str
     files: Mapping[str, File]
     info: WorkloadInfo
-    proven: bool
 
     @property
     def payload(self) -> Payload:
@@ -42,47 +36,41 @@ class StoredWorkload:
         return [self.files[name].path for name in self.info.vgfs]
 
 
-def uploaded(lab: Lab, manifest: Mapping[str, str]) -> dict[str, File]:
-    for name in manifest:
-        if not is_confined(name):
-            raise InputError(f"{name!r} leaves the workload's folder. Use a path inside it.")
-    return {name: lab.blobs.file(sha256, name) for name, sha256 in manifest.items()}
+@dataclass(frozen=True)
+class Library:
+    database: Database
+    artifacts: Artifacts
 
+    def add(self, manifest: Mapping[str, str], entry: str, subject: Subject) -> StoredWorkload:
+        """Checks the files, applies the subject's shapes, inputs and replacements, and keeps the result."""
+        blobs = self.artifacts.blobs
 
-def add(lab: Lab, manifest: Mapping[str, str], entry: str, subject: Subject) -> StoredWorkload:
-    """Checks the files, applies the subject's shapes, inputs and replacements, and keeps the result."""
+        def named(files: Mapping[str, UploadedFile]) -> dict[str, NamedFile]:
+            return {
+                key: NamedFile(file["name"], blobs.file(file["sha256"], file["name"]).path)
+                for key, file in files.items()
+            }
 
-    def named(files: Mapping[str, UploadedFile]) -> dict[str, NamedFile]:
-        return {
-            key: NamedFile(file["name"], lab.blobs.file(file["sha256"], file["name"]).path)
-            for key, file in files.items()
-        }
+        with self.artifacts.scratch() as scratch:
+            workload = prepare(
+                {name: file.path for name, file in blobs.files(manifest).items()},
+                entry,
+                scratch,
+                shapes=subject.get("shapes", ()),
+                inputs=named(subject.get("inputs", {})),
+                replace=named(subject.get("replace", {})),
+            )
+            files = {name: blobs.put(path) for name, path in workload.files.items()}
+        digest = hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()
+        with self.database.write() as connection:
+            workloads.put(connection, digest, files, workload.info)
+        return StoredWorkload(digest, blobs.files(files), workload.info)
 
-    with lab.artifacts.scratch() as scratch:
-        workload = prepare(
-            {name: file.path for name, file in uploaded(lab, manifest).items()},
-            entry,
-            scratch,
-            shapes=subject.get("shapes", ()),
-            inputs=named(subject.get("inputs", {})),
-            replace=named(subject.get("replace", {})),
-        )
-        files = {name: lab.blobs.put(path) for name, path in workload.files.items()}
-    digest = hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()
-    values = {
-        "hash": digest,
-        "files": files,
-        "info": workload.info.model_dump(mode="json"),
-        "used_at": time.time(),
-    }
-    with lab.database.write() as connection:
-        upsert(connection, workloads, values)
-    return StoredWorkload(digest, uploaded(lab, files), workload.info, proven=False)
+    def get(self, digest: str) -> StoredWorkload:
+        with self.database.read() as connection:
+            record = workloads.get(connection, digest)
+        return StoredWorkload(digest, self.artifacts.blobs.files(record.files), record.info)
 
-
-def get(lab: Lab, digest: str | None) -> StoredWorkload:
-    with lab.database.read() as connection:
-        row = connection.execute(_BY_HASH, {"hash": digest}).one()
-    return StoredWorkload(
-        row.hash, uploaded(lab, row.files), WorkloadInfo.model_validate(row.info), row.proven
-    )
+    def of_sides(self, sides: Sequence[Side]) -> list[StoredWorkload]:
+        """Of those that have one: a model has none until it is exported."""
+        return [self.get(side.workload) for side in sides if side.workload is not None]

@@ -1,135 +1,223 @@
-"""Every move of a run or a job from one state to the next. Each is part of its caller's transaction."""
+"""Every transition of a job, a run and an attempt. Each is part of its caller's transaction."""
 
 import json
+import secrets
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-import sqlalchemy as sa
-
-from nxlab.coordinator.lab import Lab
-from nxlab.documents.jobs import UNFINISHED, Error, JobState, Plan, RunState, Verdict
+from nxlab.documents.jobs import Error, JobKind, Plan, RunDevice, Verdict
+from nxlab.documents.requests import Options
 from nxlab.fleet.selectors import Target
+from nxlab.jobs import publishing
+from nxlab.jobs.journal import Journal
+from nxlab.settings import SchedulingSettings
 from nxlab.stats.sequential import worst
-from nxlab.store import counters
-from nxlab.store.database import upsert
-from nxlab.store.tables import Row, jobs, lanes, published, runs
+from nxlab.store import attempts, counters, jobs, runs
+from nxlab.store.database import Connection
+from nxlab.store.enums import UNFINISHED_JOBS, UNFINISHED_RUNS, AttemptState, JobState, RunState
+from nxlab.store.records import AttemptRecord, JobHead, JobRecord, LaneRecord, RunRecord, RunResult, Side
+
+RUNS_WITHOUT_RESULT = (RunState.ERROR, RunState.CANCELLED, RunState.NOT_RUN)
+_FINISHED_JOBS = tuple(state for state in JobState if state not in UNFINISHED_JOBS)
 
 
-def start(lab: Lab, connection: sa.Connection, job: Row, plan: Plan, targets: Sequence[Target]) -> None:
-    connection.execute(jobs.update().where(jobs.c.id == job.id).values(plan=plan))
-    rows = [{"job_id": job.id, **_waiting(lab, connection, job, target.encode())} for target in targets]
-    connection.execute(runs.insert(), rows)
+@dataclass(frozen=True)
+class Transitions:
+    """Each move names the states that it may start from, and does nothing from any other."""
+
+    settings: SchedulingSettings
+    journal: Journal
+    record_results: Callable[[Connection, JobHead], None]  # of a job that has just ended
+
+    def create(
+        self,
+        connection: Connection,
+        kind: JobKind,
+        sides: Sequence[Side],
+        options: Options,
+        user: str,
+        request_key: str | None,
+    ) -> JobRecord:
+        while jobs.find(connection, job_id := secrets.token_hex(4)):
+            pass
+        return jobs.insert(
+            connection,
+            job_id,
+            JobState.QUEUED,
+            request_key=request_key,
+            kind=kind,
+            name=options.get("name") or " vs ".join(side.name for side in sides),
+            user=user,
+            options=options,
+            sides=sides,
+        )
+
+    def begin_preparing(self, connection: Connection, job_id: str) -> None:
+        jobs.move(connection, job_id, UNFINISHED_JOBS, JobState.RUNNING)
+
+    def end_preparing(self, connection: Connection, job_id: str, sides: Sequence[Side]) -> None:
+        jobs.move(connection, job_id, UNFINISHED_JOBS, JobState.QUEUED, sides=sides)
+
+    def queue_runs(self, connection: Connection, job: JobHead, plan: Plan, targets: Sequence[Target]) -> None:
+        jobs.update(connection, job.id, plan=plan)
+        for target in map(Target.encode, targets):
+            runs.insert(connection, job.id, target, RunState.QUEUED, **self._waiting(connection, job, target))
+
+    def start_attempt(self, connection: Connection, run: RunRecord, device: RunDevice) -> AttemptRecord:
+        job = jobs.get(connection, run.job_id)
+        runs.move(
+            connection, run.id, [RunState.QUEUED], RunState.RUNNING, lane=None, deadline=None, device=device
+        )
+        jobs.move(
+            connection, job.id, UNFINISHED_JOBS, JobState.RUNNING, virtual=job.virtual or device["virtual"]
+        )
+        number = len(attempts.of_run(connection, run.id)) + 1
+        attempt = AttemptRecord(
+            f"{job.id}-{run.id}-{number}",
+            job.id,
+            run.id,
+            number,
+            job.user,
+            device,
+            AttemptState.RUNNING,
+            time.time(),
+        )
+        attempts.insert(connection, attempt)
+        return attempt
+
+    def release_attempt(
+        self, connection: Connection, attempt_id: str, error: Error | None, *, needs_person: bool
+    ) -> bool:
+        return attempts.move(
+            connection,
+            attempt_id,
+            [AttemptState.RUNNING],
+            AttemptState.JUDGING,
+            released_at=time.time(),
+            error=error,
+            needs_person=needs_person,
+        )
+
+    def end_attempt(
+        self, connection: Connection, attempt_id: str, state: AttemptState, error: Error | None
+    ) -> bool:
+        return attempts.move(
+            connection, attempt_id, [AttemptState.JUDGING], state, error=error, finished_at=time.time()
+        )
+
+    def requeue(
+        self,
+        connection: Connection,
+        job: JobHead,
+        run: RunRecord,
+        avoid: list[str],
+        *,
+        deferred: bool = False,
+    ) -> None:
+        """It keeps its place in the queue. After a fault it waits only so long for a device to come back."""
+        values = self._waiting(connection, job, run.target)
+        queued_at = run.queued_at if deferred else time.time()  # it never started, so its wait goes on
+        deadline = queued_at + self.queue_timeout_s(job)
+        if avoid:
+            deadline = min(deadline, time.time() + self.settings.retry_wait_s)
+        values |= {"queued_at": queued_at, "deadline": deadline, "avoid": avoid}
+        values |= {"device": None, "error": None, "result": None, "finished_at": None}
+        runs.move(connection, run.id, [RunState.RUNNING, *RUNS_WITHOUT_RESULT], RunState.QUEUED, **values)
+
+    def reopen(self, connection: Connection, job: JobHead, missing: Sequence[RunRecord]) -> None:
+        jobs.move(
+            connection,
+            job.id,
+            _FINISHED_JOBS,
+            JobState.QUEUED,
+            cancel=False,
+            error=None,
+            verdict=None,
+            finished_at=None,
+        )
+        for run in missing:
+            self.requeue(connection, job, run, avoid=[])
+
+    def cancel(self, connection: Connection, job: JobHead, user: str) -> None:
+        """Waiting runs end now. Running ones end when their devices have been restored."""
+        if job.finished or job.cancel:
+            return
+        jobs.update(connection, job.id, cancel=True)
+        self.journal.record(connection, job.id, f"cancelled by {user}")
+        its_runs = runs.of_job(connection, job.id)
+        for run in its_runs:
+            if run.state == RunState.QUEUED:
+                self.end_run(connection, run, RunState.CANCELLED, None)
+        if not its_runs:
+            self.end_job(connection, job.id, JobState.CANCELLED, None)
+
+    def end_run(
+        self,
+        connection: Connection,
+        run: RunRecord,
+        state: RunState,
+        error: Error | None,
+        result: RunResult | None = None,
+    ) -> None:
+        """The job ends with its last run."""
+        ending: runs.Changes = {"error": error, "result": result, "finished_at": time.time()}
+        runs.move(connection, run.id, UNFINISHED_RUNS, state, **ending | {"lane": None, "deadline": None})
+        if not runs.any_unfinished(connection, run.job_id):
+            ended = runs.of_job(connection, run.job_id)
+            failed_first = sorted(ended, key=lambda one: one.state != RunState.FAILED)
+            first_error = next((one.error for one in failed_first if one.error), None)
+            self.end_job(connection, run.job_id, _job_state(ended), first_error, _verdict(ended))
+
+    def end_job(
+        self,
+        connection: Connection,
+        job_id: str,
+        state: JobState,
+        error: Error | None,
+        verdict: Verdict | None = None,
+    ) -> None:
+        job = jobs.move(
+            connection, job_id, UNFINISHED_JOBS, state, error=error, verdict=verdict, finished_at=time.time()
+        )
+        if job is None:
+            return
+        if state == JobState.PASSED and (tag := job.options.get("publish")):
+            self.journal.record(connection, job_id, publishing.publish(connection, job, tag))
+        counters.add(connection, "jobs", state=state)
+        self.journal.record(connection, job_id, f"job {state}")
+        self.record_results(connection, job)
+
+    def queue_timeout_s(self, job: JobHead) -> float:
+        return job.options.get("queue_timeout_s", self.settings.queue_timeout_s)
+
+    def _waiting(self, connection: Connection, job: JobHead, target: str) -> runs.Changes:
+        now, priority = time.time(), job.options.get("priority", 0)
+        lane = LaneRecord(json.dumps([target, job.user, priority]), target, job.user, priority, now)
+        runs.open_lane(connection, lane)
+        return {"lane": lane.key, "queued_at": now, "deadline": now + self.queue_timeout_s(job)}
 
 
-def requeue(
-    lab: Lab, connection: sa.Connection, job: Row, run: Row, avoid: Sequence[str], *, deferred: bool = False
-) -> None:
-    """It keeps its place in the queue. After a fault it waits only so long for a device to come back."""
-    values = _waiting(lab, connection, job, run.target)
-    if deferred:  # it never started, so its wait goes on
-        values |= {"queued_at": run.queued_at, "deadline": run.queued_at + queue_timeout_s(lab, job)}
-    if avoid:
-        values["deadline"] = min(values["deadline"], time.time() + lab.settings.scheduling.retry_wait_s)
-    cleared = dict.fromkeys(("device", "error", "result", "finished_at"))
-    connection.execute(
-        runs.update().where(runs.c.id == run.id).values(**values, **cleared, avoid=list(avoid))
-    )
+def _job_state(ended: Sequence[RunRecord]) -> JobState:
+    states = {run.state for run in ended}
+    if RunState.FAILED in states:
+        return JobState.FAILED
+    if RunState.CANCELLED in states:
+        return JobState.CANCELLED
+    if states == {RunState.PASSED}:
+        return JobState.PASSED
+    return JobState.PARTIAL if RunState.PASSED in states else JobState.ERROR
 
 
-def queue_timeout_s(lab: Lab, job: Row) -> float:
-    return float(job.options.get("queue_timeout_s", lab.settings.scheduling.queue_timeout_s))
-
-
-def _waiting(lab: Lab, connection: sa.Connection, job: Row, target: str) -> dict[str, Any]:
-    now, priority = time.time(), job.options.get("priority", 0)
-    key = json.dumps([target, job.user, priority])
-    lane = {"key": key, "target": target, "user": job.user, "priority": priority, "served_at": now}
-    upsert(connection, lanes, lane, {"priority": priority})
-    return {
-        "state": "queued",
-        "target": target,
-        "lane": key,
-        "queued_at": now,
-        "deadline": now + queue_timeout_s(lab, job),
-    }
-
-
-def end_run(
-    lab: Lab,
-    connection: sa.Connection,
-    run: Row,
-    state: RunState,
-    error: Error | None,
-    result: Mapping[str, Any] | None = None,
-) -> None:
-    """The job ends with its last run."""
-    values = {"state": state, "error": error, "result": result, "finished_at": time.time()}
-    connection.execute(runs.update().where(runs.c.id == run.id).values(**values, lane=None, deadline=None))
-    unfinished = (
-        sa.select(runs.c.id).where(runs.c.job_id == run.job_id, runs.c.state.in_(UNFINISHED)).limit(1)
-    )
-    if connection.scalar(unfinished) is None:
-        ended = connection.execute(
-            sa.select(runs).where(runs.c.job_id == run.job_id).order_by(runs.c.id)
-        ).all()
-        errors = [one.error for one in sorted(ended, key=lambda one: one.state != "failed") if one.error]
-        job_state = _job_state({one.state for one in ended})
-        end_job(lab, connection, run.job_id, job_state, next(iter(errors), None), _verdict(ended))
-
-
-def _verdict(ended: Sequence[Row]) -> Verdict | None:
+def _verdict(ended: Sequence[RunRecord]) -> Verdict | None:
     """A phone that gave no result, or a wrong output, leaves the whole comparison undecided at best."""
     verdicts: list[Verdict] = []
     compared = False
     for run in ended:
-        comparison = run.result and run.result["comparison"]
+        comparison = run.result["comparison"] if run.result else None
         compared = compared or bool(comparison)
-        if comparison and (run.state == "passed" or run.error["code"] != "wrong-output"):
+        if comparison and not (run.error and run.error["code"] == "wrong-output"):
             verdicts += [metric["verdict"] for metric in comparison["results"]]
         else:
             verdicts.append("inconclusive")
     return worst(verdicts) if compared else None
-
-
-def _job_state(states: set[str]) -> JobState:
-    if "failed" in states:
-        return "failed"
-    if "cancelled" in states:
-        return "cancelled"
-    if states == {"passed"}:
-        return "passed"
-    return "partial" if "passed" in states else "error"
-
-
-def end_job(
-    lab: Lab,
-    connection: sa.Connection,
-    job_id: str,
-    state: JobState,
-    error: Error | None,
-    verdict: str | None = None,
-) -> None:
-    now = time.time()
-    unfinished = jobs.update().where(jobs.c.id == job_id, jobs.c.state.in_(UNFINISHED))
-    ending = unfinished.values(state=state, error=error, verdict=verdict, finished_at=now).returning(*jobs.c)
-    if (job := connection.execute(ending).first()) is None:
-        return
-    if state == "passed" and (tag := job.options.get("publish")):
-        _publish(lab, connection, job, tag)
-    counters.add(connection, "jobs", state=state)
-    lab.journal.record(connection, job_id, f"job {state}")
-    for listener in lab.on_job_finished:
-        listener(connection, job_id)
-
-
-def _publish(lab: Lab, connection: sa.Connection, job: Row, tag: str) -> None:
-    holder = sa.select(jobs.c.seq).join(published, published.c.job_id == jobs.c.id)
-    # Jobs end in any order; the name belongs to the one submitted last.
-    if (connection.scalar(holder.where(published.c.name == job.name, published.c.tag == tag)) or 0) > job.seq:
-        lab.journal.record(connection, job.id, f"{job.name}@{tag} stays with a job that was submitted later")
-        return
-    upsert(
-        connection, published, {"name": job.name, "tag": tag, "job_id": job.id, "published_at": time.time()}
-    )
-    lab.journal.record(connection, job.id, f"published as {job.name}@{tag}")

@@ -12,7 +12,9 @@ from nxlab.coordinator.lab import Lab
 from nxlab.fleet import views as fleet_views
 from nxlab.metrics import fleet, results, work
 from nxlab.metrics.families import gauge
-from nxlab.regressions import views as nightly_views
+from nxlab.regressions import views as regression_views
+from nxlab.store import devices
+from nxlab.suites import views as suite_views
 
 MAX_DEVICES = 2000
 MAX_SERIES = 500
@@ -29,17 +31,18 @@ class LabCollector(Collector):
         expected_hosts = [host.name for host in lab.fleet.hosts if host.expected]
         with lab.database.read() as connection:
             # Each list is put in the order of what matters most, as a cap cuts off its end.
-            devices = sorted(
-                fleet_views.everything(connection), key=lambda row: fleet_views.state(row)[0] == "offline"
+            known = sorted(
+                devices.everything(connection),
+                key=lambda one: fleet_views.state(one) == fleet_views.DeviceState.OFFLINE,
             )
             families = [
-                *fleet.per_device(connection, devices[:MAX_DEVICES]),
-                *fleet.per_host(connection, devices, expected_hosts),
+                *fleet.per_device(connection, known[:MAX_DEVICES]),
+                *fleet.per_host(connection, known, expected_hosts),
                 *work.collect(connection),
             ]
-            series = nightly_views.all_series(connection)
-            changes = nightly_views.regressions(connection)
-            suites = nightly_views.all_suites(connection)
+            series = regression_views.all_series(connection)
+            changes = regression_views.newest(connection)
+            suites = suite_views.all_suites(connection)
         series.sort(key=lambda one: (not one["virtual"], one["latest"]["measured_at"]), reverse=True)
         live = {one["id"] for one in series}
         regressions = [
@@ -48,7 +51,7 @@ class LabCollector(Collector):
         regressions.sort(key=lambda one: (one["series"]["virtual"], one["state"] != "confirmed"))
 
         yield _identity(lab)
-        yield fleet.totals(devices)
+        yield fleet.totals(known)
         yield from families
         yield from _disks(lab)
         yield from results.per_suite(suites)
@@ -56,7 +59,7 @@ class LabCollector(Collector):
         yield results.regression_totals(regressions)
         yield from results.per_regression(regressions[:MAX_REGRESSIONS])
         excess = {
-            "devices": len(devices) - MAX_DEVICES,
+            "devices": len(known) - MAX_DEVICES,
             "series": len(series) - MAX_SERIES,
             "regressions": len(regressions) - MAX_REGRESSIONS,
         }

@@ -3,36 +3,37 @@
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from typing import get_args
 
-import sqlalchemy as sa
 from prometheus_client import Metric
 
-from nxlab.documents.lab import Device, DeviceState
+from nxlab.documents.lab import Device
 from nxlab.fleet import views
 from nxlab.metrics.families import Labels, counter, flag, gauge, scaled
-from nxlab.store.tables import Row, attempts, hosts
+from nxlab.store import attempts
+from nxlab.store.database import Connection
+from nxlab.store.devices import all_hosts
+from nxlab.store.records import DeviceRecord
 
 # A lease in progress is counted this far behind. Were a scrape to run ahead of what the release then
 # records (another worker's clock, say), the total would fall, and Prometheus would read that as a reset.
 _LEASE_LAG_S = 30
 
 
-def totals(rows: Sequence[Row]) -> Metric:
-    counts = Counter((views.state(row)[0], views.is_virtual(row)) for row in rows)
+def totals(records: Sequence[DeviceRecord]) -> Metric:
+    counts = Counter((views.state(record), views.is_virtual(record)) for record in records)
     return gauge(
         "nxlab_devices",
         "Devices in each state.",
         (
             ({"state": state, "virtual": flag(virtual)}, counts[state, virtual])
-            for state in get_args(DeviceState)
+            for state in views.DeviceState
             for virtual in (False, True)
         ),
     )
 
 
-def per_device(connection: sa.Connection, rows: Sequence[Row]) -> Iterator[Metric]:
-    devices = [(_labels(device), device) for device in map(views.document, rows)]
+def per_device(connection: Connection, records: Sequence[DeviceRecord]) -> Iterator[Metric]:
+    devices = [(_labels(device), device) for device in map(views.document, records)]
     yield gauge(
         "nxlab_device_state",
         "1 for the state that a device is in.",
@@ -53,23 +54,26 @@ def per_device(connection: sa.Connection, rows: Sequence[Row]) -> Iterator[Metri
         "A device's free storage at its last probe.",
         ((labels, scaled(device["free_kib"], times=1024)) for labels, device in devices),
     )
-    leases = sa.select(attempts.c.id, attempts.c.started_at).where(attempts.c.state == "running")
     now = time.time()
-    held_s = {lease.id: max(now - lease.started_at - _LEASE_LAG_S, 0) for lease in connection.execute(leases)}
+    held_s = {
+        lease: max(now - at - _LEASE_LAG_S, 0) for lease, at in attempts.lease_starts(connection).items()
+    }
     yield counter(
         "nxlab_device_busy_seconds_total",
         "Time for which a device was leased to jobs.",
         (
-            (labels, row.busy_s + held_s.get(row.attempt_id, 0))
-            for (labels, _), row in zip(devices, rows, strict=True)
+            (labels, record.busy_s + held_s.get(record.attempt_id or "", 0))
+            for (labels, _), record in zip(devices, records, strict=True)
         ),
     )
 
 
-def per_host(connection: sa.Connection, rows: Sequence[Row], expected: Collection[str]) -> Iterator[Metric]:
+def per_host(
+    connection: Connection, records: Sequence[DeviceRecord], expected: Collection[str]
+) -> Iterator[Metric]:
     # A lab whose phones are all on other hosts has no adb server of its own, and that is no outage.
-    needed = {*expected, *(row.host for row in rows)}
-    listed = [host for host in connection.execute(sa.select(hosts)) if host.up or host.name in needed]
+    needed = {*expected, *(record.host for record in records)}
+    listed = [host for host in all_hosts(connection) if host.up or host.name in needed]
     yield gauge(
         "nxlab_host_up",
         "1 if a host's adb server answers, else 0.",

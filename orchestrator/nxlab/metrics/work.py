@@ -3,21 +3,18 @@
 import itertools
 import time
 from collections.abc import Iterator, Sequence
-from typing import get_args
 
-import sqlalchemy as sa
 from prometheus_client import Metric
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from nxlab.documents.jobs import UNFINISHED, JobState
-from nxlab.jobs import views
 from nxlab.metrics.families import Labels, Samples, counter, gauge
-from nxlab.store import counters
-from nxlab.store.tables import runs
+from nxlab.store import counters, jobs, runs
+from nxlab.store.database import Connection
+from nxlab.store.enums import UNFINISHED_JOBS, JobState
 
 _STAGES = ("export", "queue", "device", "analysis")
-_ENDINGS = [{"state": state} for state in get_args(JobState) if state not in UNFINISHED]
+_ENDINGS = [{"state": state} for state in JobState if state not in UNFINISHED_JOBS]
 _OUTCOMES = [
     *({"outcome": outcome, "fault": "none"} for outcome in ("passed", "cancelled", "deferred")),
     {"outcome": "failed", "fault": "workload"},
@@ -25,17 +22,16 @@ _OUTCOMES = [
 ]
 
 
-def collect(connection: sa.Connection) -> Iterator[Metric]:
+def collect(connection: Connection) -> Iterator[Metric]:
     yield gauge(
         "nxlab_jobs",
         "Jobs that are queued or running.",
-        (({"state": state}, views.count(connection, state)) for state in UNFINISHED),
+        (({"state": state}, jobs.count(connection, state)) for state in UNFINISHED_JOBS),
     )
     yield counter("nxlab_jobs_finished_total", "Jobs that ended.", _totals(connection, "jobs", _ENDINGS))
-    waiting = runs.c.state == "queued"
-    depth = connection.scalar(sa.select(sa.func.count()).where(waiting))
+    depth = runs.queue_depth(connection)
     yield gauge("nxlab_queue_runs", "Runs that are waiting for a device.", [({}, depth)])
-    first_at = connection.scalar(sa.select(sa.func.min(runs.c.queued_at)).where(waiting))
+    first_at = runs.first_queued_at(connection)
     yield gauge(
         "nxlab_queue_longest_wait_seconds",
         "How long the run that has waited longest has waited; 0 when none is waiting.",
@@ -49,14 +45,14 @@ def collect(connection: sa.Connection) -> Iterator[Metric]:
     yield _stages(connection)
 
 
-def _totals(connection: sa.Connection, name: str, known: Sequence[Labels]) -> Samples:
+def _totals(connection: Connection, name: str, known: Sequence[Labels]) -> Samples:
     """What has not happened yet is 0: `increase` misses the first event of a series that starts at 1."""
     stored = counters.read(connection, name)
     seen = [labels for labels, _ in stored]
     return [*stored, *((labels, 0) for labels in known if labels not in seen)]
 
 
-def _stages(connection: sa.Connection) -> Metric:
+def _stages(connection: Connection) -> Metric:
     counts = {
         (labels["stage"], float(labels["le"])): count
         for labels, count in counters.read(connection, "stage_bucket")

@@ -1,173 +1,168 @@
-"""The life of a finding. Each function is part of its caller's transaction.
+"""Every transition of a regression. Each is part of its caller's transaction.
 
-Latency and cycles that moved together are one finding, with one alert.
+Metrics that moved together are one regression, with one alert.
 """
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any, Literal
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal
 
-import sqlalchemy as sa
-
-from nxlab.documents.nightly import Evidence, Metric
+from nxlab.documents.metrics import MetricName
+from nxlab.documents.nightly import Evidence
 from nxlab.errors import InputError
-from nxlab.regressions import history, views
-from nxlab.regressions.evidence import Ruling
+from nxlab.regressions import views
+from nxlab.regressions.evidence import SuspectEvidence
+from nxlab.regressions.history import SeriesHistory, unconfirmed
 from nxlab.stats import judging
-from nxlab.stats.detect import Mark, Suspect
-from nxlab.store import notices
-from nxlab.store.nightly_tables import findings, inquiries, points
-from nxlab.store.tables import Row
-
-_OPEN = sa.select(findings).where(findings.c.closed_at.is_(None)).order_by(findings.c.id)
+from nxlab.stats.detect import Suspect
+from nxlab.store import notices, regressions, series
+from nxlab.store.database import Connection
+from nxlab.store.enums import RegressionState
+from nxlab.store.nightly_records import RegressionRecord
 
 
 def settle(
-    connection: sa.Connection,
+    connection: Connection,
     series_id: str,
     point_id: int,
-    rulings: Sequence[Ruling],
+    gathered: Sequence[SuspectEvidence],
     public_url: str | None,
 ) -> None:
     away: dict[int, list[str]] = {}
-    for ruling in rulings:
-        _mark(connection, ruling.evidence["metric"], ruling.suspect, ruling.mark)
-        for finding_id in _file(connection, series_id, point_id, ruling):
-            away.setdefault(finding_id, []).extend(ruling.away)
-    for finding_id, phones in away.items():
-        _conclude(connection, views.finding_row(connection, finding_id), point_id, phones, public_url)
-    if any(ruling.evidence["state"] == "confirmed" for ruling in rulings):
-        _close_recovered(connection, history.Stored(connection, series_id, point_id), set(away))
+    for one in gathered:
+        series.mark(connection, int(one.suspect.point), one.evidence["metric"], one.mark)
+        for regression_id in _attach(connection, series_id, point_id, one.suspect, one.evidence):
+            away.setdefault(regression_id, []).extend(one.away)
+    for regression_id, phones in away.items():
+        _conclude(connection, regressions.get(connection, regression_id), point_id, phones, public_url)
+    if any(one.evidence["state"] == "confirmed" for one in gathered):
+        _close_recovered(connection, SeriesHistory(connection, series_id, point_id), away)
 
 
 def close(
-    connection: sa.Connection,
-    finding_id: int,
-    state: Literal["accepted", "dismissed"],
+    connection: Connection,
+    regression_id: int,
+    state: Literal[RegressionState.ACCEPTED, RegressionState.DISMISSED],
     user: str,
     reason: str | None,
 ) -> None:
-    row = views.finding_row(connection, finding_id)
-    if row.closed_at is not None:
-        raise InputError(f"Regression {row.id} is already closed: it is {row.state}.", "conflict")
-    if state == "accepted" and not (reason or "").strip():
+    regression, accepted = views.named(connection, regression_id), state == RegressionState.ACCEPTED
+    if regression.closed_at is not None:
+        raise InputError(
+            f"Regression {regression.id} is already closed: it is {regression.state}.", "conflict"
+        )
+    if accepted and not (reason or "").strip():
         raise InputError("Say why the new level is right, with --reason.")
-    if doubts := history.unconfirmed([row]):
-        for metric, suspect in doubts.items():
-            _mark(connection, metric, suspect, judging.ACCEPTED if state == "accepted" else judging.DISMISSED)
+    if suspects := unconfirmed([regression]):
+        for metric, suspect in suspects.items():
+            series.mark(
+                connection, int(suspect.point), metric, judging.ACCEPTED if accepted else judging.DISMISSED
+            )
         # Reruns under way would overrule the person. A point that they were for is judged afresh.
-        connection.execute(inquiries.delete().where(inquiries.c.series_id == row.series_id))
-    _close(connection, row.id, state=state, closed_by=user, reason=reason)
+        regressions.end_confirmation(connection, regression.series_id)
+    regressions.update(connection, regression.id, closed_by=user, reason=reason)
+    _close(connection, regression.id, state)
 
 
-def needed_jobs(connection: sa.Connection) -> Iterator[str]:
-    suspects = list(connection.scalars(sa.select(inquiries.c.suspects)))
-    for row in connection.execute(_OPEN):
-        suspects.append(row.suspects)
-        yield from (job for evidence in row.evidence.values() for job in evidence["jobs"])
-    for reruns in connection.scalars(sa.select(inquiries.c.reruns)):
-        yield from (rerun["job"] for rerun in reruns if rerun["job"])
-    named = {
-        int(one[key])
-        for each in suspects
-        for one in each.values()
-        for key in ("last_good", "first_bad", "point")
-    }
-    yield from connection.scalars(sa.select(points.c.job_id).where(points.c.id.in_(named)))
+def retire(connection: Connection, series_ids: Collection[str]) -> None:
+    """Retires series that nothing will continue, with their regressions."""
+    series.retire(connection, series_ids, time.time())
+    series.set_all_judged(connection, series_ids)
+    for series_id in series_ids:
+        regressions.end_confirmation(connection, series_id)
+        for regression in regressions.open_of(connection, series_id):
+            _close(connection, regression.id, RegressionState.RETIRED)
 
 
-def _mark(connection: sa.Connection, metric: Metric, suspect: Suspect, mark: Mark) -> None:
-    connection.execute(
-        points.update().where(points.c.id == int(suspect.point)).values({f"{metric}_mark": mark})
-    )
+def needed_jobs(connection: Connection) -> Iterator[str]:
+    """Those that open regressions and their reruns name, which gc must spare."""
+    suspects: list[Suspect] = []
+    for regression in regressions.newest(connection):
+        suspects += regression.suspects.values()
+        yield from (job for evidence in regression.evidence.values() for job in evidence["jobs"])
+    for confirmation in regressions.all_confirmations(connection):
+        suspects += confirmation.suspects.values()
+        yield from (rerun["job"] for rerun in confirmation.reruns if rerun["job"])
+    named = {int(point) for one in suspects for point in (one.last_good, one.first_bad, one.point)}
+    yield from series.jobs_of_points(connection, named)
 
 
-def _file(connection: sa.Connection, series_id: str, point_id: int, ruling: Ruling) -> Iterator[int]:
-    """Puts the evidence with its finding, and gives the findings that changed."""
-    suspect, evidence, metric = ruling.suspect, ruling.evidence, ruling.evidence["metric"]
-    rows = connection.execute(_OPEN.where(findings.c.series_id == series_id)).all()
-    holder = next((row for row in rows if metric in history.unconfirmed([row])), None)
+def _attach(
+    connection: Connection, series_id: str, point_id: int, suspect: Suspect, evidence: Evidence
+) -> Iterator[int]:
+    """Puts the evidence with its regression, and gives the regressions that changed."""
+    metric, still_open = evidence["metric"], regressions.open_of(connection, series_id)
+    holder = next((one for one in still_open if metric in unconfirmed([one])), None)
     if holder is not None and holder.direction != suspect.direction:
-        reversed_: Evidence = holder.evidence[metric]
-        reversed_.update({"state": "cleared", "notes": ["The series has since moved the other way."]})
-        _update(connection, holder.id, evidence=holder.evidence)
+        notes = ["The series has since moved the other way."]
+        cleared: Evidence = {**holder.evidence[metric], "state": "cleared", "notes": notes}
+        regressions.update(connection, holder.id, evidence=holder.evidence | {metric: cleared})
         yield holder.id
         holder = None
     if holder is None and evidence["state"] == "cleared":
         return
-    if holder := holder or next((row for row in rows if _same_change(row, metric, suspect)), None):
-        suspects, all_evidence = (
-            {**holder.suspects, metric: asdict(suspect)},
-            {**holder.evidence, metric: evidence},
-        )
-        _update(connection, holder.id, suspects=suspects, evidence=all_evidence)
+    if holder := holder or next((one for one in still_open if _same_change(one, metric, suspect)), None):
+        suspects, all_evidence = holder.suspects | {metric: suspect}, holder.evidence | {metric: evidence}
+        regressions.update(connection, holder.id, suspects=suspects, evidence=all_evidence)
         yield holder.id
-        return
-    new = findings.insert().values(
-        series_id=series_id,
-        direction=suspect.direction,
-        state="unconfirmed",
-        point_id=point_id,
-        suspects={metric: asdict(suspect)},
-        evidence={metric: evidence},
-        raised_at=time.time(),
-    )
-    yield connection.execute(new.returning(findings.c.id)).scalar_one()
+    else:
+        yield regressions.insert(connection, series_id, point_id, suspect, evidence)
 
 
-def _same_change(row: Row, metric: Metric, suspect: Suspect) -> bool:
+def _same_change(regression: RegressionRecord, metric: MetricName, suspect: Suspect) -> bool:
     return (
-        row.direction == suspect.direction
-        and metric not in row.suspects
+        regression.direction == suspect.direction
+        and metric not in regression.suspects
         and any(
-            one["point"] == suspect.point or one["first_bad"] == suspect.first_bad
-            for one in row.suspects.values()
+            one.point == suspect.point or one.first_bad == suspect.first_bad
+            for one in regression.suspects.values()
         )
     )
 
 
 def _conclude(
-    connection: sa.Connection, row: Row, point_id: int, away: list[str], public_url: str | None
+    connection: Connection,
+    regression: RegressionRecord,
+    point_id: int,
+    away: list[str],
+    public_url: str | None,
 ) -> None:
-    states = {evidence["state"] for evidence in row.evidence.values()}
-    _update(connection, row.id, waiting_for=list(dict.fromkeys(away)) or None)
-    if row.state == "confirmed":
+    states = {evidence["state"] for evidence in regression.evidence.values()}
+    regressions.update(connection, regression.id, waiting_for=list(dict.fromkeys(away)) or None)
+    if regression.state == RegressionState.CONFIRMED:
         return
-    _update(connection, row.id, point_id=point_id)
+    regressions.update(connection, regression.id, point_id=point_id)
     if states == {"cleared"}:
-        _close(connection, row.id, state="cleared")
+        _close(connection, regression.id, RegressionState.CLEARED)
     elif "confirmed" in states:
-        _update(connection, row.id, state="confirmed", confirmed_at=time.time())
-        if row.direction == "improved":
-            _close(connection, row.id)
-        _alert(connection, row.id, public_url)
+        regressions.update(
+            connection, regression.id, state=RegressionState.CONFIRMED, confirmed_at=time.time()
+        )
+        if regression.direction == "improved":
+            _close(connection, regression.id, RegressionState.CONFIRMED)
+        _alert(connection, regression.id, public_url)
 
 
-def _alert(connection: sa.Connection, finding_id: int, public_url: str | None) -> None:
-    (found,) = views.regressions(connection, findings.c.id == finding_id, closed=True)
+def _alert(connection: Connection, regression_id: int, public_url: str | None) -> None:
+    (found,) = views.summaries(connection, [regressions.get(connection, regression_id)])
     event = "regression" if found["direction"] == "regressed" else "improvement"
-    where = f"{public_url.rstrip('/')}/regressions/{finding_id}" if public_url else None
-    see = where or f"`nxlab regressions show {finding_id}`"
-    text = f"{event.capitalize()} {finding_id}: {found['summary']}. See {see}"
-    notices.post(connection, key := f"finding:{finding_id}", event, text, regression=found, url=where)
-    notices.close(connection, key)  # a finding is confirmed only once
+    where = f"{public_url.rstrip('/')}/regressions/{regression_id}" if public_url else None
+    see = where or f"`nxlab regressions show {regression_id}`"
+    text = f"{event.capitalize()} {regression_id}: {found['summary']}. See {see}"
+    notices.post(connection, key := f"regression:{regression_id}", event, text, regression=found, url=where)
+    notices.close(connection, key)  # a regression is confirmed only once
 
 
-def _close_recovered(connection: sa.Connection, stored: history.Stored, just_judged: set[int]) -> None:
-    for row in stored.findings:
-        if row.state == "confirmed" and row.id not in just_judged:
-            confirmed = [metric for metric, one in row.evidence.items() if one["state"] == "confirmed"]
+def _close_recovered(connection: Connection, history: SeriesHistory, just_judged: Collection[int]) -> None:
+    for regression in history.regressions:
+        if regression.state == RegressionState.CONFIRMED and regression.id not in just_judged:
+            confirmed = [metric for metric, one in regression.evidence.items() if one["state"] == "confirmed"]
             if all(
-                judging.recovered(stored.case(metric, Suspect(**row.suspects[metric])))
+                judging.recovered(history.of_suspect(metric, regression.suspects[metric]))
                 for metric in confirmed
             ):
-                _close(connection, row.id, state="recovered")
+                _close(connection, regression.id, RegressionState.RECOVERED)
 
 
-def _close(connection: sa.Connection, finding_id: int, **values: Any) -> None:
-    _update(connection, finding_id, closed_at=time.time(), waiting_for=None, **values)
-
-
-def _update(connection: sa.Connection, finding_id: int, **values: Any) -> None:
-    connection.execute(findings.update().where(findings.c.id == finding_id).values(values))
+def _close(connection: Connection, regression_id: int, state: RegressionState) -> None:
+    regressions.update(connection, regression_id, state=state, closed_at=time.time(), waiting_for=None)

@@ -6,91 +6,80 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import sqlalchemy as sa
 
 from nxlab.documents.convert import iso
-from nxlab.documents.jobs import Measurement
+from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
+from nxlab.documents.metrics import METRICS
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer
 from nxlab.documents.results import Layer
-from nxlab.fleet import views as device_views
-from nxlab.fleet.selectors import Target
-from nxlab.jobs.sides import Side, sides_of
-from nxlab.store.database import upsert
-from nxlab.store.nightly_tables import findings, inquiries, points, series
-from nxlab.store.tables import Row, runs
-from nxlab.suites import cells
-from nxlab.suites.cells import Cell
+from nxlab.stats.detect import Mark
+from nxlab.store import jobs, runs, series
+from nxlab.store.database import Connection
+from nxlab.store.enums import RunState
+from nxlab.store.nightly_records import Cell, SeriesRecord
+from nxlab.store.records import JobRecord, RunRecord, Side
 
+DEFAULT_MIN_EFFECT_PERCENT = 2.0
 # Those that stay put on a healthy phone. Clocks, temperatures and charging vary from run to run.
 _CONDITIONS = ("screen_on", "fixed_performance", "cpuset")
 _TOP_LAYERS = 10
 # The points that the detector can name as the last good one: the first of a level, and the latest.
 _FIRST_POINTS_KEPT = 20
 _LAST_POINTS_KEPT = 10
+_NEW_LEVELS: tuple[Mark, ...] = ("new-level", "new-level-and-phone")
 
 
 @dataclass(frozen=True)
 class Feed:
-    """Whose series a job's runs continue."""
+    """Whose series a job's runs continue: a suite's cell, or a published name."""
 
     suite: str | None
     name: str
     cell: Cell | None = None
 
 
-def record(connection: sa.Connection, job: Row, feed: Feed) -> None:
+def record(connection: Connection, job_id: str, feed: Feed) -> None:
     """Safe to repeat: a run gives one point."""
-    known = sa.exists().where(points.c.run_id == runs.c.id)
-    passed = sa.select(runs).where(runs.c.job_id == job.id, runs.c.state == "passed", ~known)
-    for run in connection.execute(passed.order_by(runs.c.id)).all():
-        _record_run(connection, job, run, feed)
+    job = jobs.get(connection, job_id)
+    for run in runs.of_job(connection, job_id):
+        if run.state == RunState.PASSED and series.point_of_run(connection, run.id) is None:
+            _record_run(connection, job, run, feed)
 
 
-def _record_run(connection: sa.Connection, job: Row, run: Row, feed: Feed) -> None:
-    (side,) = sides_of(job)
-    values = _identity(job, run, side, feed)
-    provenance, latest = _provenance(side, run.result), _latest(job, run)
-    mine = sa.select(points).where(points.c.series_id == values["id"], ~points.c.late)
-    last = connection.execute(mine.order_by(points.c.id.desc()).limit(1)).first()
-    late = (
-        last is not None and job.seq < last.job_seq and _artifacts(provenance) != _artifacts(last.provenance)
+def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Feed) -> None:
+    assert job.plan and run.result and run.device and run.finished_at  # as the run has passed
+    (side,), device = job.sides, run.device["id"]
+    latest = _latest(job.id, device, run.finished_at, run.result)
+    continued = _series(job.plan, side, run.device, run.result["conditions"], feed, latest)
+    provenance = _provenance(side, run.result)
+    late = any(
+        job.seq < last.job_seq and _artifacts(provenance) != _artifacts(last.provenance)
+        for last in series.last_timely_points(connection, continued.id, 1)
     )
     if not late:
-        upsert(connection, series, {**values, "latest": latest, "retired_at": None})
-        _retire_superseded(connection, values, latest["device"])
-    cycles = run.result["cycles"]
-    connection.execute(
-        points.insert().values(
-            series_id=values["id"],
-            job_id=job.id,
-            job_seq=job.seq,
-            run_id=run.id,
-            device=latest["device"],
-            measured_at=run.finished_at,
-            latency_ms=latest["latency_ms"],
-            samples=run.result["latency_ms"]["samples"],
-            cycles=latest["cycles"],
-            disputed=bool(cycles and cycles["confirmation"] == "disagreed"),
-            provenance=provenance,
-            labels=job.options.get("labels", {}),
-            late=late,
-            pending=not late,
-        )
+        series.put(connection, continued)
+        # The same request on the same phone now lands here, so those series' shapes or conditions are gone.
+        others = series.live_of_same_cell(connection, continued)
+        series.retire(connection, [one.id for one in others if one.latest["device"] == device], time.time())
+    measured = {name: reading for name, metric in METRICS.items() if (reading := metric.read(run.result))}
+    series.add_point(
+        connection, continued.id, job, run, device=device, provenance=provenance, measured=measured, late=late
     )
 
 
-def _identity(job: Row, run: Row, side: Side, feed: Feed) -> dict[str, Any]:
-    options = {
-        "precision": side.export and side.export["precision"],
-        "toolchain": feed.cell and feed.cell.toolchain,
-        **{key: job.plan[key] for key in ("repeat", "warmup", "statistics_mode")},
+def _series(
+    plan: Plan, side: Side, device: RunDevice, observed: Conditions, feed: Feed, latest: Latest
+) -> SeriesRecord:
+    """A change to what is hashed here would cut every stored series off from its new points."""
+    given: dict[str, str | int | None] = {
+        "precision": side.export["precision"] if side.export else None,
+        "toolchain": feed.cell.toolchain if feed.cell else None,
+        "repeat": plan["repeat"],
+        "warmup": plan["warmup"],
+        "statistics_mode": plan["statistics_mode"],
     }
-    options = {key: value for key, value in options.items() if value is not None}
-    conditions = {
-        key: value for key in _CONDITIONS if (value := run.result["conditions"].get(key)) is not None
-    }
+    options = {key: value for key, value in given.items() if value is not None}
+    conditions: Conditions = {key: value for key in _CONDITIONS if (value := observed.get(key)) is not None}
     # An export may name its inputs otherwise, so only the dimensions count.
     shapes = ["x".join(map(str, dims)) for dims in side.input_shapes.values()]
     asked = [*shapes, *(f"{key}={value}" for key, value in options.items())]
@@ -98,22 +87,23 @@ def _identity(job: Row, run: Row, side: Side, feed: Feed) -> dict[str, Any]:
         f"{key}={('yes' if value else 'no') if isinstance(value, bool) else value}"
         for key, value in conditions.items()
     ]
-    naming = {
-        "suite": feed.suite,
-        "name": feed.name,
-        "variant": " ".join([*asked, *met]),
-        "model": run.device["model"] or run.device["id"],
-        "kind": run.device["kind"],
-    }
-    return {
-        "id": hashlib.sha256(json.dumps(naming).encode()).hexdigest()[:12],
-        **naming,
-        "cell": feed.cell.key if feed.cell else " ".join(asked),
-        "shapes": side.input_shapes,
-        "options": options,
-        "conditions": conditions,
-        "min_effect_percent": feed.cell.min_effect_percent if feed.cell else cells.DEFAULT_MIN_EFFECT_PERCENT,
-    }
+    variant, model, kind = " ".join([*asked, *met]), device["model"] or device["id"], device["kind"]
+    naming = {"suite": feed.suite, "name": feed.name, "variant": variant, "model": model, "kind": kind}
+    return SeriesRecord(
+        id=hashlib.sha256(json.dumps(naming).encode()).hexdigest()[:12],
+        suite=feed.suite,
+        name=feed.name,
+        cell=feed.cell.key if feed.cell else " ".join(asked),
+        variant=variant,
+        model=model,
+        kind=kind,
+        shapes=side.input_shapes,
+        options=options,
+        conditions=conditions,
+        min_effect_percent=feed.cell.min_effect_percent if feed.cell else DEFAULT_MIN_EFFECT_PERCENT,
+        latest=latest,
+        retired_at=None,
+    )
 
 
 def _provenance(side: Side, result: Measurement) -> PointProvenance:
@@ -133,24 +123,23 @@ def _artifacts(provenance: PointProvenance) -> tuple[str | None, ...]:
     return provenance["workload"], provenance["runner_name"]
 
 
-def _latest(job: Row, run: Row) -> Latest:
-    latency, cycles, outputs = (run.result[key] for key in ("latency_ms", "cycles", "outputs"))
-
-    def checked(key: str) -> list[float]:
-        return [check[key] for check in outputs["checks"] if check[key] is not None]
-
+def _latest(job_id: str, device: str, measured_at: float, result: Measurement) -> Latest:
+    latency, cycles, checks = result["latency_ms"], result["cycles"], result["outputs"]["checks"]
+    assert latency is not None
     return {
-        "job": job.id,
-        "device": run.device["id"],
-        "measured_at": iso(run.finished_at),
+        "job": job_id,
+        "device": device,
+        "measured_at": iso(measured_at),
         "latency_ms": latency["median"],
         "p95_ms": latency["p95"],
         "spread_percent": latency["spread_percent"],
-        "cycles": cycles and cycles["total"],
-        "mode": cycles and cycles["mode"],
-        "output_passed": outputs["passed"],
-        "output_max_error": max(checked("max_error"), default=None),
-        "output_cosine": min(checked("cosine"), default=None),
+        "cycles": cycles["total"] if cycles else None,
+        "mode": cycles["mode"] if cycles else None,
+        "output_passed": result["outputs"]["passed"],
+        "output_max_error": max(
+            (one["max_error"] for one in checks if one["max_error"] is not None), default=None
+        ),
+        "output_cosine": min((one["cosine"] for one in checks if one["cosine"] is not None), default=None),
         "counters": cycles["counters"] if cycles else {},
         "layers": list(_top_layers(cycles["layers"])) if cycles else [],
     }
@@ -163,49 +152,11 @@ def _top_layers(layers: Sequence[Layer]) -> Iterator[TopLayer]:
         yield {"name": name if seen[name] == 1 else f"{name} ({seen[name]})", "cycles": layer["cycles"]}
 
 
-def _retire_superseded(connection: sa.Connection, values: dict[str, Any], device: str) -> None:
-    """The same request on the same phone now lands here: its shapes or conditions have changed."""
-    alike = [series.c[key] == values[key] for key in ("suite", "name", "cell", "model", "kind")]
-    others = sa.select(series).where(*alike, series.c.id != values["id"], series.c.retired_at.is_(None))
-    superseded = [row.id for row in connection.execute(others) if row.latest["device"] == device]
-    if superseded:
-        connection.execute(series.update().where(series.c.id.in_(superseded)).values(retired_at=time.time()))
-
-
-def retire_unwanted(connection: sa.Connection, suite: str, wanted: Sequence[Cell]) -> None:
-    """Retires the suite's series that none of these cells would continue, and closes their findings."""
-    devices, now = device_views.everything(connection), time.time()
-    selectors: dict[str, set[str]] = {}
-    for cell in wanted:
-        selectors.setdefault(cell.key, set()).add(cell.options.get("device", ""))
-
-    def continued(row: Row) -> bool:
-        phones = [device for device in devices if (device.model, device.kind) == (row.model, row.kind)]
-        return any(
-            not phones or device_views.matching(phones, Target(selector))
-            for selector in selectors.get(row.cell, ())
-        )
-
-    rows = connection.execute(sa.select(series).where(series.c.suite == suite)).all()
-    gone = [row.id for row in rows if not continued(row)]
-    live = series.update().where(series.c.id.in_(gone), series.c.retired_at.is_(None))
-    connection.execute(live.values(retired_at=now))
-    connection.execute(
-        points.update().where(points.c.series_id.in_(gone), points.c.pending).values(pending=False)
-    )
-    connection.execute(inquiries.delete().where(inquiries.c.series_id.in_(gone)))
-    still_open = findings.update().where(findings.c.series_id.in_(gone), findings.c.closed_at.is_(None))
-    connection.execute(still_open.values(state="retired", closed_at=now, waiting_for=None))
-
-
-def needed_jobs(connection: sa.Connection) -> Iterator[str]:
+def needed_jobs(connection: Connection) -> Iterator[str]:
     """Those whose artifacts a confirmation may have to run again."""
-    yield from connection.scalars(sa.select(points.c.job_id).where(points.c.pending))
-    for series_id in connection.scalars(sa.select(series.c.id).where(series.c.retired_at.is_(None))).all():
-        mine = points.c.series_id == series_id
-        judged = sa.select(points.c.job_id).where(mine, ~points.c.late)
-        yield from connection.scalars(judged.order_by(points.c.id.desc()).limit(_LAST_POINTS_KEPT))
-        for mark in (points.c.latency_mark, points.c.cycles_mark):
-            starts = sa.select(sa.func.max(points.c.id)).where(mine, mark.like("new-level%"))
-            level = judged.where(points.c.id >= (connection.scalar(starts) or 0))
-            yield from connection.scalars(level.order_by(points.c.id).limit(_FIRST_POINTS_KEPT))
+    yield from series.jobs_of_pending_points(connection)
+    for series_id in series.live_ids(connection):
+        for metric in METRICS:
+            yield from series.jobs_at_ends_of_level(
+                connection, series_id, metric, _NEW_LEVELS, _FIRST_POINTS_KEPT, _LAST_POINTS_KEPT
+            )

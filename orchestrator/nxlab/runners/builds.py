@@ -7,54 +7,71 @@ from pathlib import Path
 from docker.errors import NotFound
 
 from nxlab.containers.engine import engine_errors
-from nxlab.coordinator.lab import Lab
+from nxlab.containers.images import Images
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import RunnerBuild
 from nxlab.documents.requests import RunnerBuildRequest, UploadedFile
 from nxlab.errors import CancelledError, InputError
 from nxlab.names import check_name
 from nxlab.runners import compilation, registry
-from nxlab.runners import files as runner_files
+from nxlab.runners.files import store_layer
+from nxlab.store.artifacts import Artifacts
+from nxlab.store.database import Database
 from nxlab_agent.contract import Progress
 
 _LAST_BUILD = "last-build"  # an empty file, whose time says when the compiler cache was last used
 
 
-def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: threading.Event) -> RunnerBuild:
+def build(
+    database: Database,
+    artifacts: Artifacts,
+    images: Images,
+    request: RunnerBuildRequest,
+    progress: Progress,
+    cancel: threading.Event,
+) -> RunnerBuild:
     # A build can take hours, so all that can be refused is refused first.
     name, layer = request.get("name"), request.get("layer")
     if name:
         check_name("runner name", name)
     if layer:
-        runner_files.store_layer(lab.artifacts, layer)
-    source = lab.blobs.file(request["source"], "the source")
-    lab.artifacts.require_room()
-    _state_folder(lab).mkdir(exist_ok=True)
-    (_state_folder(lab) / _LAST_BUILD).touch()
+        store_layer(artifacts.blobs, layer)
+    source = artifacts.blobs.file(request["source"], "the source")
+    artifacts.require_room()
+    _state_folder(artifacts).mkdir(exist_ok=True)
+    (_state_folder(artifacts) / _LAST_BUILD).touch()
 
     def report(line: str) -> None:
         if cancel.is_set():
             raise CancelledError
         progress(line)
 
-    with lab.artifacts.scratch() as scratch:
+    with artifacts.scratch() as scratch:
         built = compilation.build(
-            lab.images,
+            images,
             source.path,
             request["image"],
             request["command"],
             request["artifact"],
-            _state_folder(lab),
+            _state_folder(artifacts),
             out=scratch,
             sdk=request.get("sdk"),
             network=request.get("network", False),
             progress=report,
             cancel=cancel,
         )
-        product: UploadedFile = {"name": built.path.name, "sha256": lab.blobs.put(built.path)}
+        product: UploadedFile = {"name": built.path.name, "sha256": artifacts.blobs.put(built.path)}
 
     def register(chosen: str) -> None:
-        registry.add(lab, chosen, product, layer, revision=request.get("revision"), image=built.image)
+        registry.add(
+            database,
+            artifacts.blobs,
+            chosen,
+            product,
+            layer,
+            revision=request.get("revision"),
+            image=built.image,
+        )
 
     by_hash = f"runner-{product['sha256'][:8]}"
     try:
@@ -65,7 +82,7 @@ def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: thr
         register(by_hash)
         message = f"The runner {name!r} exists, with other files, so this build was registered as {by_hash}."
         raise InputError(message, "conflict") from error
-    with lab.database.read() as connection:
+    with database.read() as connection:
         runner = next(one for one in registry.documents(connection) if one["name"] == (name or by_hash))
     return {
         "schema_version": SCHEMA_VERSION,
@@ -75,13 +92,13 @@ def build(lab: Lab, request: RunnerBuildRequest, progress: Progress, cancel: thr
     }
 
 
-def expire_cache(lab: Lab, cutoff: float) -> None:
+def expire_cache(artifacts: Artifacts, images: Images, cutoff: float) -> None:
     """Removes the compiler cache's volume if no build has begun since `cutoff`. Docker refuses one in use."""
-    last_build = _state_folder(lab) / _LAST_BUILD
+    last_build = _state_folder(artifacts) / _LAST_BUILD
     if last_build.exists() and last_build.stat().st_mtime < cutoff:
         with engine_errors("removing the compiler cache"), contextlib.suppress(NotFound):
-            lab.images.client.api.remove_volume(compilation.cache_volume(_state_folder(lab)))
+            images.client.api.remove_volume(compilation.cache_volume(_state_folder(artifacts)))
 
 
-def _state_folder(lab: Lab) -> Path:
-    return lab.artifacts.root / "runner-builds"
+def _state_folder(artifacts: Artifacts) -> Path:
+    return artifacts.root / "runner-builds"

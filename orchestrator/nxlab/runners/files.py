@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from nxlab.documents.requests import UploadedFile
 from nxlab.errors import InputError
 from nxlab.limits import GIB
-from nxlab.store.artifacts import Artifacts
+from nxlab.store.blobs import Blobs
 
 _LAYER = "libVkLayerNeuralStatistics.so"
 _ELF = b"\x7fELF"
@@ -25,9 +25,9 @@ def check_apk(path: Path, name: str) -> None:
         ) from error
 
 
-def store_layer(artifacts: Artifacts, given: UploadedFile) -> str:
+def store_layer(blobs: Blobs, given: UploadedFile) -> str:
     """Takes the library itself, or Arm's release archive. Returns the library's hash."""
-    path = artifacts.blobs.file(given["sha256"], given["name"]).path
+    path = blobs.file(given["sha256"], given["name"]).path
     with path.open("rb") as stream:
         if stream.read(len(_ELF)) == _ELF:
             return given["sha256"]
@@ -37,7 +37,7 @@ def store_layer(artifacts: Artifacts, given: UploadedFile) -> str:
             for member in archive:
                 wanted = member.isreg() and PurePosixPath(member.name).name == _LAYER and member.size < GIB
                 if wanted and (content := archive.extractfile(member)):
-                    with artifacts.blobs.writer() as writer:
+                    with blobs.writer() as writer:
                         shutil.copyfileobj(content, writer)
                     return writer.sha256
     except (tarfile.TarError, EOFError, zlib.error) as error:

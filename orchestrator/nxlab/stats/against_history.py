@@ -96,7 +96,7 @@ class HistoryTest:
         return math.copysign(1, shift) * min(median(since), fmean(since), key=abs) >= bar
 
     def _bar(self, variance: float) -> float:
-        """What nights differ by is itself an estimate, so this leans to more."""
+        """Between-night variance is estimated, so use an upper bound."""
         doubt = (self.history.variance + self._level_variance) * math.sqrt(2 / self.history.freedom)
         return _radius(variance + _VARIANCE_MARGIN_ERRORS * doubt, math.inf, self.false_rate)
 

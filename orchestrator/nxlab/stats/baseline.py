@@ -7,9 +7,10 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import Literal
 
+from nxlab.documents.metrics import METRICS, MetricName
 from nxlab.stats.sequential import logs
 
-Metric = Literal["latency", "cycles"]
+Metric = MetricName
 # What was decided about a point: it misled; it is in doubt; the series, its phone or both changed there;
 # a person closed it undecided.
 Mark = Literal["cleared", "unconfirmed", "new-level", "new-phone-level", "new-level-and-phone", "dismissed"]
@@ -22,8 +23,8 @@ PEER_POINTS = 60  # and how many points of each
 _MAD_TO_DEVIATION = 1.4826
 _WINDOW_POINTS = 60  # per phone and level
 _OUTLIER_DEVIATIONS = 4.0
-# Until a series or its peers have shown otherwise, assume that whole nights differ by this much.
-_PRIOR_NIGHT_DEVIATION: dict[Metric, float] = {"latency": 0.01, "cycles": 0.0}
+# Until a series or its peers have shown otherwise, assume that whole nights' times differ by this much.
+_PRIOR_NIGHT_DEVIATION = 0.01
 _PRIOR_POINTS = 2
 _MIN_PEERS = 5
 _OWN_NOISE_ERRORS = 2.0
@@ -123,7 +124,7 @@ def fit(points: Sequence[Point], metric: Metric, peers: PeerNoise | None = None)
     launched = [point for window in windows for point in window if len(point.samples) > 1]
     launch_variance = _typical([point.launch_variance for point in launched])
     sampling = launch_variance * fmean([1 / len(point.samples) for point in launched] or [0])
-    prior = sampling + _PRIOR_NIGHT_DEVIATION[metric] ** 2
+    prior = sampling + (_PRIOR_NIGHT_DEVIATION**2 if METRICS[metric].timed else 0)
 
     readings = [[point.reading for point in window] for window in windows]
     distances = [distance for values in readings if len(values) > 1 for distance in _distances(values)]
@@ -137,7 +138,7 @@ def fit(points: Sequence[Point], metric: Metric, peers: PeerNoise | None = None)
         freedom += len(kept) - 1
     own = squares / max(freedom, 1)
     weight: float = _PRIOR_POINTS
-    if peers and metric == "latency" and (worth := _worth(peers, sampling, own, freedom)) > weight:
+    if peers and METRICS[metric].timed and (worth := _worth(peers, sampling, own, freedom)) > weight:
         prior, weight = sampling + peers.night_variance, worth
     return Baseline(
         level=level,

@@ -1,25 +1,25 @@
 """Confirm or clear a suspect. Pure: the coordinator stores points and runs the launches that this asks for.
 
-Per series and metric, store the points (with their marks) and the findings. Give this module new points
+Per series and metric, store the points (with their marks) and the regressions. Give this module new points
 one at a time, and settle each before the next:
 
 1. `found = detect.suspect(points, metric, series_count, min_effect, peers)`. If the series has an
-   unconfirmed finding, `found` replaces that finding's suspect; if `found` is None, try its stored suspect
+   unconfirmed regression, `found` replaces that regression's suspect; if `found` is None, try its stored suspect
    again once it is `worth_retrying`. With neither, stop.
-2. `case = Case(points, found, metric, series_count, min_effect, peers)`. It names `last_good`, `newest`
+2. `past = SuspectHistory(points, found, metric, series_count, min_effect, peers)`. It names `last_good`, `newest`
    (whose phone is "this phone"), what `changed`, and the `siblings` to choose one from. Pass `retired`
    phones so that none is waited for.
-3. From `Reruns()`, run what `next_launches(case, reruns)` asks for and add the samples, until it asks for
+3. From `Samples()`, run what `next_launches(past, samples)` asks for and add the samples, until it asks for
    nothing that can be run. Samples are those of sequential.py: timing launches for latency, capture
    launches for cycles. Leave out whatever a phone that is away cannot give. Reruns are not points, and
    each night's start empty.
-4. `decide(case, reruns)`. Store its `mark` on the point `found.point`. Then:
-   - confirmed: one finding and one alert. The mark starts a new level, so it is never raised again and a
-     further change is a finding of its own. Close the open findings for which `recovered` is true.
-   - cleared: no finding; close the unconfirmed one, if any.
-   - unconfirmed: keep one open finding, and try again at a later point.
+4. `decide(past, samples)`. Store its `mark` on the point `found.point`. Then:
+   - confirmed: one regression and one alert. The mark starts a new level, so it is never raised again and a
+     further change is a regression of its own. Close the open regressions for which `recovered` is true.
+   - cleared: no regression; close the unconfirmed one, if any.
+   - unconfirmed: keep one open regression, and try again at a later point.
 
-Accepting or dismissing a confirmed finding changes no point. For an unconfirmed one, store the mark
+Accepting or dismissing a confirmed regression changes no point. For an unconfirmed one, store the mark
 ACCEPTED or DISMISSED on its `suspect.point`.
 """
 
@@ -30,6 +30,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Literal
 
+from nxlab.documents.metrics import METRICS
 from nxlab.stats import sequential
 from nxlab.stats.against_history import HistoryTest
 from nxlab.stats.baseline import Baseline, Mark, Metric, PeerNoise, Point, fit
@@ -52,7 +53,7 @@ _MAX_WAIT_POINTS = 20
 
 
 @dataclass(frozen=True)
-class Case:
+class SuspectHistory:
     points: Sequence[Point]
     suspect: Suspect
     metric: Metric = "latency"
@@ -87,7 +88,7 @@ class Case:
     @property
     def block(self) -> int:
         """For `pair_order`."""
-        return sequential.RUNNER_BLOCK if "runner" in self.changed and self.metric == "latency" else 1
+        return sequential.RUNNER_BLOCK if "runner" in self.changed and METRICS[self.metric].timed else 1
 
     @property
     def siblings(self) -> list[str]:
@@ -138,20 +139,20 @@ class Case:
 
 
 @dataclass
-class Reruns:
+class Samples:
     """Tonight's samples, in launch order. `good[i]` and `new[i]` are a pair; `good` may run on alone."""
 
     good: list[float] = field(default_factory=list)  # last good artifacts, this phone
     new: list[float] = field(default_factory=list)  # newest artifacts, this phone
     sibling: list[float] = field(default_factory=list)  # last good artifacts, `sibling_phone`
-    sibling_phone: str | None = None  # one of `case.siblings`
+    sibling_phone: str | None = None  # one of `past.siblings`
 
 
 @dataclass(frozen=True)
 class Launches:
     """All zero when there is nothing left to learn. The two phones need not be held at the same time."""
 
-    pairs: int  # this phone: `pair_order(pairs, rng, case.block)`, with "a" to `good` and "b" to `new`
+    pairs: int  # this phone: `pair_order(pairs, rng, past.block)`, with "a" to `good` and "b" to `new`
     good: int  # this phone, last good artifacts alone; never together with pairs
     sibling: int
 
@@ -161,56 +162,56 @@ class Decision:
     """A test is None where it does not apply: no artifact changed, or there is no history to test against."""
 
     state: State
-    causes: tuple[Cause, ...]  # empty unless confirmed; `case.changed` has what might be to blame
+    causes: tuple[Cause, ...]  # empty unless confirmed; `past.changed` has what might be to blame
     artifacts: Judgement | None  # newest / last good, interleaved
     phone: Judgement | None  # last good artifacts tonight / their history
     sibling: Judgement | None
     mark: Mark
 
 
-def worth_retrying(case: Case) -> bool:
+def worth_retrying(past: SuspectHistory) -> bool:
     """For an unconfirmed suspect, at a point that is no suspect itself. A short history cannot clear it."""
-    phones = [phone for phone in (case.newest.phone, *case.siblings[:1]) if phone in case.history.expected]
-    clearable = all(case.history_test(phone).can_say_same for phone in phones)
-    return clearable or len(case.later_points) >= _MAX_WAIT_POINTS
+    phones = [phone for phone in (past.newest.phone, *past.siblings[:1]) if phone in past.history.expected]
+    clearable = all(past.history_test(phone).can_say_same for phone in phones)
+    return clearable or len(past.later_points) >= _MAX_WAIT_POINTS
 
 
-def next_launches(case: Case, reruns: Reruns) -> Launches:
+def next_launches(past: SuspectHistory, samples: Samples) -> Launches:
     def more(done: int, budget: int, block: int = 1) -> int:
-        if case.metric == "cycles":
+        if not METRICS[past.metric].timed:
             return sequential.next_captures(done, budget)
         return sequential.next_pairs(done, budget, block)
 
     def alone(test: Judgement | None, phone: str | None, samples: Sequence[float]) -> int:
         if not _undecided(test):
             return 0
-        budget = case.max_launches
+        budget = past.max_launches
         return more(
-            len(samples), budget if phone is None else case.history_test(phone).budget(samples, budget)
+            len(samples), budget if phone is None else past.history_test(phone).budget(samples, budget)
         )
 
-    artifacts, phone, sibling = _tests(case, reruns)
-    pairs = more(len(reruns.new), case.max_launches, case.block) if _undecided(artifacts) else 0
+    artifacts, phone, sibling = _tests(past, samples)
+    pairs = more(len(samples.new), past.max_launches, past.block) if _undecided(artifacts) else 0
     return Launches(
         pairs,
-        0 if pairs else alone(phone, case.newest.phone, reruns.good),
-        alone(sibling, reruns.sibling_phone, reruns.sibling),
+        0 if pairs else alone(phone, past.newest.phone, samples.good),
+        alone(sibling, samples.sibling_phone, samples.sibling),
     )
 
 
-def decide(case: Case, reruns: Reruns) -> Decision:
-    artifacts, phone, sibling = tests = _tests(case, reruns)
+def decide(past: SuspectHistory, samples: Samples) -> Decision:
+    artifacts, phone, sibling = tests = _tests(past, samples)
     if all(test is None or test.verdict == "same" for test in tests):
         return Decision("cleared", (), *tests, mark="cleared")
 
     def moved(test: Judgement | None) -> bool:
-        return test is not None and test.verdict == case.suspect.direction
+        return test is not None and test.verdict == past.suspect.direction
 
-    causes = list(case.changed_artifacts) if moved(artifacts) else []
-    firmware = "firmware" in case.changed
+    causes = list(past.changed_artifacts) if moved(artifacts) else []
+    firmware = "firmware" in past.changed
     whole_series, this_phone = moved(artifacts), False
     if moved(phone or sibling):
-        shared = _shared(phone, sibling, case) if phone and sibling else None
+        shared = _shared(phone, sibling, past) if phone and sibling else None
         if shared or not phone:
             causes.append("firmware" if firmware else "environment")
             whole_series = True
@@ -232,47 +233,49 @@ def decide(case: Case, reruns: Reruns) -> Decision:
     return Decision("confirmed", tuple(causes), *tests, mark=mark)
 
 
-def recovered(case: Case) -> bool:
-    """Is a confirmed regression undone? `case` holds its suspect and all the points up to now."""
-    then = fit(case.good_points, case.metric)
-    now = fit(case.points, case.metric)
-    phone = case.newest.phone if case.newest.phone in then.expected else case.last_good.phone
+def recovered(past: SuspectHistory) -> bool:
+    """Is a confirmed regression undone? `past` holds its suspect and all the points up to now."""
+    then = fit(past.good_points, past.metric)
+    now = fit(past.points, past.metric)
+    phone = past.newest.phone if past.newest.phone in then.expected else past.last_good.phone
     if phone not in then.expected or phone not in now.expected:
         return False
     remaining = now.expected[phone].reading - then.expected[phone].reading
-    return remaining < min(math.log1p(case.min_effect), math.log(case.suspect.ratio) / 2)
+    return remaining < min(math.log1p(past.min_effect), math.log(past.suspect.ratio) / 2)
 
 
-def _tests(case: Case, reruns: Reruns) -> tuple[Judgement | None, Judgement | None, Judgement | None]:
-    artifacts = _interleaved(case, reruns) if case.changed_artifacts else None
+def _tests(
+    past: SuspectHistory, samples: Samples
+) -> tuple[Judgement | None, Judgement | None, Judgement | None]:
+    artifacts = _interleaved(past, samples) if past.changed_artifacts else None
     phone = sibling = None
-    nights = case.bad_points if artifacts is None or artifacts.verdict == "same" else ()
-    if case.newest.phone in case.history.expected:
-        phone = case.history_test(case.newest.phone).judge(reruns.good, nights)
-    if reruns.sibling_phone in case.siblings:
-        sibling = case.history_test(reruns.sibling_phone).judge(reruns.sibling, nights)
-    elif case.siblings:
+    nights = past.bad_points if artifacts is None or artifacts.verdict == "same" else ()
+    if past.newest.phone in past.history.expected:
+        phone = past.history_test(past.newest.phone).judge(samples.good, nights)
+    if samples.sibling_phone in past.siblings:
+        sibling = past.history_test(samples.sibling_phone).judge(samples.sibling, nights)
+    elif past.siblings:
         sibling = sequential.NO_DATA
     return artifacts, phone, sibling
 
 
-def _interleaved(case: Case, reruns: Reruns) -> Judgement:
-    if case.metric == "cycles":
-        return sequential.judge_cycles(reruns.good, reruns.new, case.min_effect)
-    usual = sequential.judge(reruns.good, reruns.new, case.min_effect, case.block)
+def _interleaved(past: SuspectHistory, samples: Samples) -> Judgement:
+    if not METRICS[past.metric].timed:
+        return sequential.judge_cycles(samples.good, samples.new, past.min_effect)
+    usual = sequential.judge(samples.good, samples.new, past.min_effect, past.block)
     if usual.verdict in ("same", "inconclusive"):
         return usual
-    return sequential.judge(reruns.good, reruns.new, case.min_effect, case.block, _ARTIFACTS_CHANGE_ALPHA)
+    return sequential.judge(samples.good, samples.new, past.min_effect, past.block, _ARTIFACTS_CHANGE_ALPHA)
 
 
 def _undecided(test: Judgement | None) -> bool:
     return test is not None and test.verdict == "inconclusive"
 
 
-def _shared(phone: Judgement, sibling: Judgement, case: Case) -> bool | None:
+def _shared(phone: Judgement, sibling: Judgement, past: SuspectHistory) -> bool | None:
     """Did the sibling move as this phone did? None if its launches cannot tell."""
     if sibling.verdict != "inconclusive":
-        return sibling.verdict == case.suspect.direction
+        return sibling.verdict == past.suspect.direction
     if sibling.low is None or sibling.high is None or sibling.ratio is None or phone.ratio is None:
         return None
     # Whichever it is nearer to, no move or this phone's, if its interval rules out the other.

@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from nxlab.errors import InputError
+from nxlab_agent.archives import is_confined
 from nxlab_agent.contract import File
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -55,6 +56,12 @@ class Blobs:
             raise InputError(f"The lab does not have {name}. Submit it again.", "missing-upload")
         path = self.path(sha256)
         return File(path, sha256, path.stat().st_size)
+
+    def files(self, manifest: Mapping[str, str]) -> dict[str, File]:
+        for name in manifest:
+            if not is_confined(name):
+                raise InputError(f"{name!r} leaves the workload's folder. Use a path inside it.")
+        return {name: self.file(sha256, name) for name, sha256 in manifest.items()}
 
     @contextmanager
     def writer(self, expected: str | None = None) -> Iterator[BlobWriter]:

@@ -1,9 +1,15 @@
-"""Copies a lab's tables from one database to another, of either kind."""
+"""Copies a lab's tables to a backup's SQLite file, and back into a database of either kind."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.runtime.migration import MigrationContext
 
+from nxlab.store import lab, tables
+from nxlab.store.enums import AttemptState
 from nxlab.store.schema import alembic_config
 
 _ROWS_AT_ONCE = 1000
@@ -14,13 +20,42 @@ def revision(connection: sa.Connection) -> str | None:
     return MigrationContext.configure(connection).get_current_revision()
 
 
-def copy_tables(source: sa.Connection, empty: sa.Connection) -> None:
+def save(source: sa.Connection, path: Path) -> tuple[int, set[tuple[str, str]]]:
+    """Returns the number of jobs, and each attempt's job and id."""
+    with _plain_sqlite(path, "rwc") as copy:
+        _copy_tables(source, copy)
+        attempts = copy.execute(sa.select(tables.attempts.c.job_id, tables.attempts.c.id))
+        ids = {(job, attempt) for job, attempt in attempts}
+        return copy.execute(sa.select(sa.func.count()).select_from(tables.jobs)).scalar_one(), ids
+
+
+def restore(path: Path, empty: sa.Connection) -> None:
+    with _plain_sqlite(path, "ro") as source:
+        _copy_tables(source, empty)
+    command.upgrade(alembic_config(empty), "head")
+    # Phones have seen fences above the backup's, and would refuse the old epoch's as stale.
+    empty.execute(tables.lab.update().values(epoch=lab.new_epoch()))
+    empty.execute(tables.workers.delete())
+    empty.execute(tables.devices.update().values(probed_at=None))
+    # As if they had not begun, so that their devices are checked first.
+    empty.execute(tables.attempts.update().filter_by(state=AttemptState.RUNNING).values(fence=None))
+
+
+@contextlib.contextmanager
+def _plain_sqlite(path: Path, mode: str) -> Iterator[sa.Connection]:
+    """Not in WAL mode, so that it is one file, and can be read where it cannot be written."""
+    url = sa.URL.create("sqlite", database=path.as_uri(), query={"mode": mode, "uri": "true"})
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        yield connection
+
+
+def _copy_tables(source: sa.Connection, empty: sa.Connection) -> None:
     """The copy has the source's schema, which may be an earlier release's. DBOS's tables are left out."""
     before = set(sa.inspect(empty).get_table_names())
     command.upgrade(alembic_config(empty), revision(source) or "base")
-    tables = sa.MetaData()
-    tables.reflect(empty, only=lambda name, _: name not in before and name != "alembic_version")
-    for table in tables.sorted_tables:
+    reflected = sa.MetaData()
+    reflected.reflect(empty, only=lambda name, _: name not in before and name != "alembic_version")
+    for table in reflected.sorted_tables:
         for column in table.columns:
             if isinstance(column.type, sa.JSON):
                 column.type = sa.JSON(none_as_null=True)

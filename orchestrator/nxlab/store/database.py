@@ -5,7 +5,7 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,24 @@ _LIVENESS = {
     "tcp_user_timeout": 40_000,
 }
 
+# SQLite raises OperationalError for a wrong statement too. Only these codes mean that waiting may help.
+_SQLITE_OUTAGES = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_INTERRUPT,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_PROTOCOL,
+)
+_POSTGRESQL_DISK_FULL = "53100"
+_UNDO = "nxlab_undo"
+
+Connection = sa.Connection  # a transaction; outside store/ it is only passed on
+StatementError = sa.exc.DBAPIError
+
 # The database is away or full; the same call may work later.
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
 
@@ -37,6 +55,25 @@ UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalEr
 def cause(error: Exception) -> str:
     """The driver's own words, without the statement and its values."""
     return str(getattr(error, "orig", error)).partition("\n")[0]
+
+
+def is_disk_full(error: Exception) -> bool:
+    original = getattr(error, "orig", None)
+    return (
+        getattr(original, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+        or getattr(original, "sqlstate", None) == _POSTGRESQL_DISK_FULL
+    )
+
+
+def on_rollback(connection: Connection, undo: Callable[[], None]) -> None:
+    """Calls `undo` if this write does not commit, before the next write begins."""
+    connection.get_execution_options()[_UNDO].append(undo)
+
+
+@contextmanager
+def savepoint(connection: Connection) -> Iterator[None]:
+    with connection.begin_nested():
+        yield
 
 
 class Database:
@@ -98,12 +135,18 @@ class Database:
         """A transaction that excludes all other writers. Never nest it, and do nothing slow inside."""
         if not self._turn.acquire(timeout=_WAIT_S):
             raise sa.exc.TimeoutError(f"another write has taken over {_WAIT_S} s")
+        undos: list[Callable[[], None]] = []
         try:
             with self.engine.begin() as connection:
+                connection.execution_options(**{_UNDO: undos})
                 connection.exec_driver_sql(
                     f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})" if self.shared else "BEGIN IMMEDIATE"
                 )
                 yield connection
+        except BaseException:
+            for undo in reversed(undos):
+                undo()
+            raise
         finally:
             self._turn.release()
 
@@ -173,5 +216,13 @@ def _sqlite(url: sa.URL, connections: int) -> sa.Engine:
         connection.isolation_level = "IMMEDIATE"
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute("PRAGMA foreign_keys=ON")
+
+    @sa.event.listens_for(engine, "handle_error")
+    def classify(context: sa.engine.ExceptionContext) -> Exception | None:
+        error = context.original_exception
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_BUSY) & 0xFF
+        if isinstance(error, sqlite3.OperationalError) and code not in _SQLITE_OUTAGES:
+            return sa.exc.ProgrammingError(context.statement, None, error)  # as PostgreSQL has it
+        return None
 
     return engine

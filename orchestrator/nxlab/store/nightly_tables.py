@@ -1,19 +1,32 @@
-"""The tables of suites, series and regressions. They name jobs without holding them: gc may remove a job."""
+"""The tables of suites, series and regressions. nightly_records.py says what each column means.
+
+They have no foreign key to jobs, which gc may remove.
+"""
+
+from dataclasses import asdict
 
 import sqlalchemy as sa
 
-from nxlab.store.tables import Json, Serial, column, metadata
+from nxlab.stats.detect import Suspect
+from nxlab.store.columns import Json, JsonOf, Serial, State, column, metadata
+from nxlab.store.enums import RegressionState
+from nxlab.store.nightly_records import Cell
+
+_Suspects = JsonOf(
+    lambda stored: {metric: Suspect(**one) for metric, one in stored.items()},
+    lambda suspects: {metric: asdict(one) for metric, one in suspects.items()},
+)
 
 suites = sa.Table(
     "suites",
     metadata,
     column("name", primary_key=True),
     column("user"),
-    column("definition", Json),  # documents.nightly.SuiteRequest
+    column("definition", Json),
     column("added_at", sa.Double),
-    column("planned_at", sa.Double),  # when `next_at` was worked out
-    column("next_at", sa.Double, null=True),  # null: it has no schedule
-    column("measured_at", sa.Double, null=True),  # the end of the last night on which anything ran
+    column("planned_at", sa.Double),
+    column("next_at", sa.Double, null=True),
+    column("measured_at", sa.Double, null=True),
     column("stale_at", sa.Double, null=True),
     column("stale_told", sa.Boolean, default=False),
 )
@@ -23,37 +36,35 @@ nights = sa.Table(
     metadata,
     column("id", Serial, primary_key=True),
     column("suite", index=True),
-    column("key", unique=True),  # its date or its request, so that neither runs twice
-    column("date"),  # in the suite's zone
-    column("user", null=True),  # null: started by the schedule
+    column("key", unique=True),
+    column("date"),
+    column("user", null=True),
     column("started_at", sa.Double),
     column("finished_at", sa.Double, null=True, index=True),
-    column("report", Json, null=True),  # documents.nightly.Report
+    column("report", Json, null=True),
     sqlite_autoincrement=True,
 )
 
-# One job of a night.
 entries = sa.Table(
     "entries",
     metadata,
     column("id", Serial, primary_key=True),
     sa.Column("night_id", sa.ForeignKey("nights.id", ondelete="CASCADE"), nullable=False, index=True),
-    column("cell", Json),  # nightly.cells.Cell
+    column("cell", JsonOf(lambda stored: Cell(**stored))),
     column("request_id", unique=True),
     column("job_id", null=True),
-    column("error", Json, null=True),  # why there is no job
-    column("budgets", Json, default=dict),  # run id -> its comparison's "job", or the "error"
+    column("error", Json, null=True),
+    column("budgets", Json, default=dict),
     sqlite_autoincrement=True,
 )
 
-# It holds the latest result, so that a scrape costs the same at any history.
 series = sa.Table(
     "series",
     metadata,
-    column("id", primary_key=True),  # a hash of all that makes it one series
+    column("id", primary_key=True),
     column("suite", null=True),
     column("name"),
-    column("cell"),  # nightly.cells.Cell.key
+    column("cell"),
     column("variant"),
     column("model"),
     column("kind"),
@@ -61,7 +72,7 @@ series = sa.Table(
     column("options", Json),
     column("conditions", Json),
     column("min_effect_percent", sa.Double),
-    column("latest", Json),  # documents.nightly.Latest
+    column("latest", Json),
     column("retired_at", sa.Double, null=True, index=True),
 )
 
@@ -75,44 +86,48 @@ points = sa.Table(
     column("run_id", sa.BigInteger, unique=True),
     column("device"),
     column("measured_at", sa.Double),
-    column("latency_ms", sa.Double),
-    column("samples", Json),
-    column("cycles", sa.Double, null=True),
-    column("disputed", sa.Boolean),  # MLIA and the decoder disagreed on the cycles
-    column("provenance", Json),  # documents.nightly.PointProvenance
+    column("provenance", Json),
     column("labels", Json),
-    column("late", sa.Boolean),  # older artifacts that ended after newer ones: kept, but never judged
-    column("pending", sa.Boolean, index=True),  # still to be judged
-    column("latency_mark", null=True),  # results.detect.Mark
-    column("cycles_mark", null=True),
+    column("late", sa.Boolean),
+    column("pending", sa.Boolean, index=True),
     sa.Index("ix_points_series", "series_id", "id"),
     sqlite_autoincrement=True,
 )
 
-# The reruns under way for a series' suspects.
-inquiries = sa.Table(
+readings = sa.Table(
+    "readings",
+    metadata,
+    sa.Column("point_id", sa.ForeignKey("points.id", ondelete="CASCADE"), primary_key=True),
+    column("metric", primary_key=True),
+    column("value", sa.Double),
+    column("samples", Json, null=True),  # null: the value is the only one
+    column("disputed", sa.Boolean),
+    column("mark", null=True),
+)
+
+confirmations = sa.Table(
     "inquiries",
     metadata,
     column("id", Serial, primary_key=True),
     column("series_id", unique=True),
-    column("point_id", sa.BigInteger),  # the last point that it takes into account
-    column("suspects", Json),  # metric -> results.detect.Suspect
-    column("reruns", Json, default=list),  # nightly.reruns.Rerun
+    column("point_id", sa.BigInteger),
+    column("suspects", _Suspects),
+    column("reruns", Json, default=list),
     sqlite_autoincrement=True,
 )
 
-findings = sa.Table(
+regressions = sa.Table(
     "findings",
     metadata,
     column("id", Serial, primary_key=True),
     sa.Column("series_id", sa.ForeignKey("series.id"), nullable=False, index=True),
     column("direction"),
-    column("state"),
-    column("point_id", sa.BigInteger, index=True),  # where it was last tried, or first confirmed
-    column("suspects", Json),  # metric -> results.detect.Suspect
-    column("evidence", Json),  # metric -> documents.nightly.Evidence
-    column("waiting_for", Json, null=True),  # phones that were away
-    column("retakes", sa.Integer, default=0),  # since the last point
+    column("state", State(RegressionState)),
+    column("point_id", sa.BigInteger, index=True),
+    column("suspects", _Suspects),
+    column("evidence", Json),
+    column("waiting_for", Json, null=True),
+    column("retakes", sa.Integer, default=0),
     column("raised_at", sa.Double),
     column("confirmed_at", sa.Double, null=True),
     column("closed_at", sa.Double, null=True, index=True),

@@ -1,11 +1,9 @@
 """Ties an artifact folder to its database. gc would empty a folder that another database's jobs live in."""
 
-import sqlalchemy as sa
-
 from nxlab.errors import InputError
-from nxlab.store import tables
+from nxlab.store import lab
 from nxlab.store.artifacts import Artifacts
-from nxlab.store.database import Database
+from nxlab.store.database import Connection, Database
 
 
 def claim(artifacts: Artifacts, database: Database) -> None:
@@ -15,9 +13,9 @@ def claim(artifacts: Artifacts, database: Database) -> None:
             artifacts.epoch_file.write_text(epoch + "\n")
 
 
-def check(artifacts: Artifacts, database: Database, connection: sa.Connection) -> str:
+def check(artifacts: Artifacts, database: Database, connection: Connection) -> str:
     """Returns the lab's epoch."""
-    epoch: str = connection.execute(sa.select(tables.lab.c.epoch)).scalar_one()
+    epoch = lab.epoch(connection)
     owner, where = _owner(artifacts), database.name
     if owner not in ("", epoch):
         raise InputError(
@@ -25,7 +23,7 @@ def check(artifacts: Artifacts, database: Database, connection: sa.Connection) -
             "it is for that lab. To start afresh, remove that folder or use another NXLAB_HOME.",
             "other-lab",
         )
-    if not owner and database.shared and connection.scalar(sa.select(tables.workers.c.id).limit(1)):
+    if not owner and database.shared and lab.all_workers(connection):
         raise InputError(
             f"{artifacts.root} is not the artifact folder of the lab in {where}. All its workers must share one: "
             "set [storage] artifacts in lab.toml. If that folder is lost, restore a backup.",

@@ -1,6 +1,5 @@
-"""Brings a database to today's schema, and hands out the lab's fences."""
+"""Brings a database to today's schema."""
 
-import secrets
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -11,11 +10,7 @@ from alembic.util import CommandError
 from nxlab.errors import Fault, LabError
 from nxlab.store import tables
 from nxlab.store.database import UNAVAILABLE, Database, cause
-from nxlab_agent.contract import Fence
-
-_NEXT_FENCE = (
-    tables.lab.update().values(fence=tables.lab.c.fence + 1).returning(*tables.lab.c["epoch", "fence"])
-)
+from nxlab.store.lab import new_epoch
 
 
 def alembic_config(connection: sa.Connection) -> Config:
@@ -43,12 +38,3 @@ def upgrade(database: Database) -> None:
         )
         message = f"Cannot open {database.name}: {cause(error)}. {cure}"
         raise LabError(Fault.LAB, "no-database", message) from error
-
-
-def new_epoch() -> str:
-    return secrets.token_hex(6)
-
-
-def next_fence(connection: sa.Connection) -> Fence:
-    row = connection.execute(_NEXT_FENCE).one()
-    return Fence(row.epoch, row.fence)

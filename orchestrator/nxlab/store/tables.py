@@ -1,21 +1,22 @@
-"""The lab's tables. Times are seconds since the epoch. A change here needs a migration."""
+"""The tables of jobs and of the fleet. records.py says what each column means. A change needs a migration."""
 
+from dataclasses import asdict, replace
 from typing import Any
 
 import sqlalchemy as sa
 
-metadata = sa.MetaData()
-
-Row = sa.Row[*tuple[Any, ...]]
-Json = sa.JSON(none_as_null=True)
-Serial = sa.BigInteger().with_variant(sa.Integer, "sqlite")
-
-
-def column(name: str, kind: Any = sa.Text, *, null: bool = False, **more: Any) -> sa.Column[Any]:
-    return sa.Column(name, kind, nullable=null, **more)
+from nxlab.store.columns import Json, JsonOf, Serial, State, column, metadata
+from nxlab.store.enums import AttemptState, Condition, JobState, RunState
+from nxlab.store.records import Reservation, RunnerPin, Side
+from nxlab.workloads.info import WorkloadInfo
+from nxlab_agent.contract import Health
 
 
-def job_id() -> sa.Column[Any]:
+def _sides(stored: list[dict[str, Any]]) -> tuple[Side, ...]:
+    return tuple(replace(Side(**one), runner=one["runner"] and RunnerPin(**one["runner"])) for one in stored)
+
+
+def _job_id() -> sa.Column[Any]:
     return sa.Column("job_id", sa.ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False, index=True)
 
 
@@ -50,14 +51,14 @@ hosts = sa.Table(
     column("name", primary_key=True),
     column("up", sa.Boolean),
     column("reason", null=True),
-    column("drained", null=True),  # the reason
+    column("drained", null=True),
 )
 
 devices = sa.Table(
     "devices",
     metadata,
     column("id", primary_key=True),
-    column("identified", sa.Boolean),  # false: only adb's serial is known so far
+    column("identified", sa.Boolean),
     column("host"),
     column("serial"),
     column("kind"),
@@ -66,20 +67,21 @@ devices = sa.Table(
     column("android", null=True),
     column("firmware", null=True),
     column("tags", Json, default=list),
-    column("condition"),  # scheduling.health.Condition
+    column("condition", State(Condition)),
     column("reason", null=True),
-    column("health", Json, null=True),
-    column("probed_at", sa.Double, null=True),  # null: a probe is due
-    column("drained", null=True),  # the reason
-    column("attention", null=True),  # a cure learnt from an attempt, which no probe can see
+    column("recharging", sa.Boolean, server_default=sa.false()),
+    column("health", JsonOf(lambda stored: Health(**stored)), null=True),
+    column("probed_at", sa.Double, null=True),
+    column("drained", null=True),
+    column("attention", null=True),
     column("attention_until", sa.Double, null=True),
-    column("strikes", Json, default=list),  # the jobs that met a device fault here since the last good run
-    column("quarantine", null=True),  # the reason
+    column("strikes", Json, default=list),
+    column("quarantine", null=True),
     column("quarantine_until", sa.Double, null=True),
     column("quarantines", sa.Integer, default=0),
-    column("attempt_id", null=True, unique=True),  # the lease
+    column("attempt_id", null=True, unique=True),
     column("holder", null=True),
-    column("reservation", Json, null=True),
+    column("reservation", JsonOf(lambda stored: Reservation(**stored)), null=True),
     column("busy_s", sa.Double, default=0.0),
     sa.Index("ix_devices_route", "host", "serial"),
 )
@@ -102,8 +104,8 @@ workloads = sa.Table(
     metadata,
     column("hash", primary_key=True),
     column("files", Json),
-    column("info", Json),
-    column("proven", sa.Boolean, default=False),  # it has passed somewhere, capture included
+    column("info", JsonOf(WorkloadInfo.model_validate, lambda info: info.model_dump(mode="json"))),
+    column("proven", sa.Boolean, default=False),
     column("used_at", sa.Double),
 )
 
@@ -125,9 +127,9 @@ jobs = sa.Table(
     column("kind"),
     column("name"),
     column("user"),
-    column("state", index=True),
+    column("state", State(JobState), index=True),
     column("options", Json),
-    column("sides", Json),  # jobs.sides.Side, one per subject
+    column("sides", JsonOf(_sides, lambda sides: [asdict(side) for side in sides])),
     column("plan", Json, null=True),
     column("cancel", sa.Boolean, default=False),
     column("virtual", sa.Boolean, default=False),
@@ -142,13 +144,13 @@ runs = sa.Table(
     "runs",
     metadata,
     column("id", Serial, primary_key=True),
-    job_id(),
-    column("state"),
-    column("target"),  # scheduling.selectors.Target
-    column("lane", null=True),  # set only while it waits
-    column("avoid", Json, default=list),  # the device of each attempt that met a fault
+    _job_id(),
+    column("state", State(RunState)),
+    column("target"),
+    column("lane", null=True),
+    column("avoid", Json, default=list),
     column("queued_at", sa.Double),
-    column("deadline", sa.Double, null=True, index=True),  # set only while it waits
+    column("deadline", sa.Double, null=True, index=True),
     column("device", Json, null=True),
     column("error", Json, null=True),
     column("result", Json, null=True),
@@ -158,7 +160,6 @@ runs = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# One row per target, user and priority with runs waiting, so that matching never reads the whole queue.
 lanes = sa.Table(
     "lanes",
     metadata,
@@ -173,7 +174,7 @@ usage = sa.Table(
     "usage",
     metadata,
     column("user", primary_key=True),
-    column("device_s", sa.Double),  # decayed up to `at`
+    column("device_s", sa.Double),
     column("at", sa.Double),
 )
 
@@ -181,13 +182,13 @@ attempts = sa.Table(
     "attempts",
     metadata,
     column("id", primary_key=True),
-    job_id(),
+    _job_id(),
     sa.Column("run_id", sa.ForeignKey("runs.id", ondelete="CASCADE"), nullable=False, index=True),
     column("number", sa.Integer),
     column("user"),
     column("device", Json),
-    column("state", index=True),  # running, judging, then how it ended
-    column("fence", sa.BigInteger, null=True),  # of the execution that may write its outcome
+    column("state", State(AttemptState), index=True),
+    column("fence", sa.BigInteger, null=True),
     column("error", Json, null=True),
     column("needs_person", sa.Boolean, default=False),
     column("started_at", sa.Double),
@@ -199,21 +200,20 @@ events = sa.Table(
     "events",
     metadata,
     column("id", Serial, primary_key=True),
-    job_id(),
+    _job_id(),
     column("at", sa.Double),
     column("device", null=True),
     column("text"),
     sqlite_autoincrement=True,
 )
 
-# What MLIA said of the first capture of each set of VGFs, phone model, firmware and mode.
-confirmations = sa.Table(
+mlia_checks = sa.Table(
     "confirmations",
     metadata,
     column("key", primary_key=True),
     column("capture_digest"),
     column("agreed", sa.Boolean),
-    column("report"),  # a blob
+    column("report"),
     column("created_at", sa.Double),
 )
 
@@ -221,12 +221,12 @@ notices = sa.Table(
     "notices",
     metadata,
     column("id", Serial, primary_key=True),
-    column("key", null=True, unique=True),  # null once the matter is over, so that it can be told anew
+    column("key", null=True, unique=True),
     column("event"),
     column("text"),
     column("details", Json),
     column("created_at", sa.Double),
-    column("due_at", sa.Double, null=True, index=True),  # null once sent or given up
+    column("due_at", sa.Double, null=True, index=True),
     column("tries", sa.Integer, default=0),
 )
 

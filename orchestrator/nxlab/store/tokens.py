@@ -3,13 +3,14 @@
 import hashlib
 import secrets
 import time
+from typing import Any
 
 import sqlalchemy as sa
 
 from nxlab.documents.convert import iso
 from nxlab.documents.lab import Role, TokenInfo
 from nxlab.errors import InputError
-from nxlab.store.tables import Row, tokens
+from nxlab.store.tables import tokens
 from nxlab.userfiles import did_you_mean
 
 
@@ -42,5 +43,5 @@ def revoke(connection: sa.Connection, name: str) -> None:
         raise InputError(f"There is no token {name!r}.{hint} `nxlab token list` shows them.", "not-found")
 
 
-def _info(row: Row) -> TokenInfo:
+def _info(row: sa.Row[*tuple[Any, ...]]) -> TokenInfo:
     return {"name": row.name, "role": row.role, "created_at": iso(row.created_at)}

@@ -1,32 +1,18 @@
-"""A suite spelt out: one cell for each job of a night."""
+"""Expands a suite into cells, one for each job of a night."""
 
 import itertools
 import json
 import math
-from typing import Any
-
-from pydantic import BaseModel
+from typing import Any, cast
 
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
+from nxlab.documents.requests import Options, Subject
+from nxlab.regressions.reruns import BACKGROUND_PRIORITY, BACKGROUND_QUEUE_TIMEOUT_S
+from nxlab.regressions.series import DEFAULT_MIN_EFFECT_PERCENT
+from nxlab.store.nightly_records import Cell
 
-DEFAULT_PRIORITY = -10  # people's jobs have 0
-DEFAULT_QUEUE_TIMEOUT_S = 4 * 3600.0
-DEFAULT_MIN_EFFECT_PERCENT = 2.0
 SERIES_OPTIONS = ("precision", "repeat", "warmup", "statistics_mode")  # those that change the numbers
 _AXES = ("shapes", "options", "toolchains", "devices")
-
-
-class Cell(BaseModel):
-    name: str
-    label: str  # the name, and what sets this cell apart from the workload's others
-    key: str  # the same for as long as the suite asks for the same series
-    subject: dict[str, Any]  # documents.requests.Subject
-    options: dict[str, Any]  # documents.requests.Options
-    toolchain: str | None  # where the workload has several, each has its own series
-    min_effect_percent: float
-    max_latency_ms: float | None
-    baseline: str | None
-    max_slowdown_percent: float
 
 
 def count(suite: SuiteRequest) -> int:
@@ -67,16 +53,21 @@ def _cell(
         name=workload["name"],
         label=label,
         key=json.dumps([workload["name"], shapes, numbers, apart]),
-        subject={**workload["subject"], **{key: value for key, value in variation.items() if value}},
-        options={
-            **options,
-            **({"device": device} if device else {}),
-            "name": f"{suite['name']}/{label}"[:1000],
-            "each": suite.get("each", "model"),
-            "priority": suite.get("priority", DEFAULT_PRIORITY),
-            "queue_timeout_s": suite.get("queue_timeout_s", DEFAULT_QUEUE_TIMEOUT_S),
-            "labels": suite.get("labels", {}),
-        },
+        subject=cast(
+            Subject, {**workload["subject"], **{key: value for key, value in variation.items() if value}}
+        ),
+        options=cast(
+            Options,
+            {
+                **options,
+                **({"device": device} if device else {}),
+                "name": f"{suite['name']}/{label}"[:1000],
+                "each": suite.get("each", "model"),
+                "priority": suite.get("priority", BACKGROUND_PRIORITY),
+                "queue_timeout_s": suite.get("queue_timeout_s", BACKGROUND_QUEUE_TIMEOUT_S),
+                "labels": suite.get("labels", {}),
+            },
+        ),
         toolchain=apart,
         min_effect_percent=min_effect,
         max_latency_ms=workload.get("max_latency_ms"),

@@ -2,18 +2,24 @@
 
 import hashlib
 import json
-
-import sqlalchemy as sa
+from typing import NamedTuple
 
 from nxlab.documents import wording
 from nxlab.documents.jobs import Error
-from nxlab.documents.nightly import Outcome, Report
+from nxlab.documents.nightly import Measured, Outcome, Report
+from nxlab.documents.results import Cycles, Latency
 from nxlab.fleet.selectors import Target
 from nxlab.regressions import reruns, views
-from nxlab.store import notices
-from nxlab.store.nightly_tables import entries, findings, points, series
-from nxlab.store.tables import Row, jobs, runs
-from nxlab.suites.cells import Cell
+from nxlab.store import jobs, notices, regressions, runs, series, suites
+from nxlab.store.database import Connection
+from nxlab.store.enums import RunState
+from nxlab.store.nightly_records import EntryRecord, NightRecord
+from nxlab.store.records import RunRecord
+
+
+class _Problems(NamedTuple):
+    failures: list[str]  # the workload's fault, broken budgets included
+    gaps: list[str]  # results that are missing
 
 
 def empty() -> Report:
@@ -22,50 +28,46 @@ def empty() -> Report:
     )
 
 
-def conclude(connection: sa.Connection, night: Row) -> Report:
+def conclude(connection: Connection, night: NightRecord) -> Report:
     """Also tells the webhook of each failure, once until the workload has passed there again."""
     report = empty()
-    mine = sa.select(entries).where(entries.c.night_id == night.id).order_by(entries.c.id)
-    for entry in connection.execute(mine).all():
+    for entry in suites.entries_of(connection, night.id):
         _add_entry(connection, night, entry, report)
-    its_jobs = sa.select(entries.c.job_id).where(entries.c.night_id == night.id)
-    tonight = findings.c.point_id.in_(sa.select(points.c.id).where(points.c.job_id.in_(its_jobs)))
-    for found in reversed(views.regressions(connection, tonight, closed=True)):
+    points = series.point_ids_of(connection, suites.jobs_of(connection, night.id))
+    tonight = regressions.newest(connection, closed=True, point_ids=points)
+    for found in reversed(views.summaries(connection, tonight)):
         if found["confirmed_at"]:
             report[found["direction"]].append(found)
         elif found["open"]:
             report["unconfirmed"].append(found)
-    for found in reversed(views.regressions(connection, series.c.suite == night.suite, ~tonight)):
+    earlier = [one for one in regressions.newest(connection, suite=night.suite) if one.point_id not in points]
+    for found in reversed(views.summaries(connection, earlier)):
         report["still_open" if found["confirmed_at"] else "unconfirmed"].append(found)
     return report
 
 
-def _add_entry(connection: sa.Connection, night: Row, entry: Row, report: Report) -> None:
-    cell = Cell.model_validate(entry.cell)
-    all_runs = connection.execute(
-        sa.select(runs).where(runs.c.job_id == entry.job_id).order_by(runs.c.id)
-    ).all()
-    if not all_runs:
-        error = entry.error or connection.scalar(sa.select(jobs.c.error).where(jobs.c.id == entry.job_id))
-        place = _place(cell, entry, Target(cell.options.get("device", "")), None)
-        failures, gaps = _sorted(error)
-        _note(connection, night, report, place, None, failures, gaps)
+def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, report: Report) -> None:
+    its_runs = runs.of_job(connection, entry.job_id)
+    if not its_runs:
+        job = jobs.find(connection, entry.job_id)
+        place = _place(entry, Target(entry.cell.options.get("device", "")), None)
+        _note(connection, night, report, place, None, _of_error(entry.error or (job.error if job else None)))
     else:
-        notices.close(connection, _key(night, cell.label, None))
-    for run in all_runs:
-        place = _place(cell, entry, Target.decode(run.target), run)
-        if run.state == "passed":
-            _add_measured(connection, report, place, run)
-            failures, gaps = _budgets(connection, cell, entry, run)
+        notices.close(connection, _key(night, entry.cell.label, None))
+    for run in its_runs:
+        place = _place(entry, Target.decode(run.target), run)
+        if run.state == RunState.PASSED and run.result and (latency := run.result["latency_ms"]):
+            report["measured"].append(_measured(connection, place, run.id, latency, run.result["cycles"]))
+            problems = _of_budgets(connection, entry, run.id, latency)
         else:
-            failures, gaps = _sorted(run.error)
-        _note(connection, night, report, place, run.target, failures, gaps)
+            problems = _of_error(run.error)
+        _note(connection, night, report, place, run.target, problems)
 
 
-def _place(cell: Cell, entry: Row, target: Target, run: Row | None) -> Outcome:
+def _place(entry: EntryRecord, target: Target, run: RunRecord | None) -> Outcome:
     device = run.device if run else None
     return {
-        "workload": cell.label,
+        "workload": entry.cell.label,
         "device": device["id"] if device else None,
         "target": str(target),
         "virtual": device["virtual"] if device else target.kind not in (None, "android"),
@@ -74,82 +76,81 @@ def _place(cell: Cell, entry: Row, target: Target, run: Row | None) -> Outcome:
     }
 
 
-def _sorted(error: Error | None) -> tuple[list[str], list[str]]:
-    """As a failure of the workload, or as a gap in the results."""
+def _of_error(error: Error | None) -> _Problems:
     if error is None:
-        return [], ["It was cancelled."]
+        return _Problems([], ["It was cancelled."])
     at_fault = error["kind"] == "workload" or (error["kind"] == "input" and error["code"] != "no-match")
-    return ([error["message"]], []) if at_fault else ([], [error["message"]])
+    return _Problems([error["message"]], []) if at_fault else _Problems([], [error["message"]])
 
 
-def _add_measured(connection: sa.Connection, report: Report, place: Outcome, run: Row) -> None:
-    point = connection.execute(sa.select(points).where(points.c.run_id == run.id)).first()
-    message = ""
-    if point is not None:
-        earlier = sa.select(points.c.id).where(points.c.series_id == point.series_id, points.c.id < point.id)
-        if connection.scalar(earlier.limit(1)) is None:
-            message = "starts a series"
-        elif "cleared" in (point.latency_mark, point.cycles_mark):
-            message = "stood out, and reruns cleared it"
-    report["measured"].append(
-        {
-            **place,
-            "message": message,
-            "series": point.series_id if point else None,
-            "latency_ms": run.result["latency_ms"]["median"],
-            "cycles": run.result["cycles"] and run.result["cycles"]["total"],
-        }
-    )
+def _measured(
+    connection: Connection, place: Outcome, run_id: int, latency: Latency, cycles: Cycles | None
+) -> Measured:
+    point, message = series.point_of_run(connection, run_id), ""
+    if point and series.is_first(connection, point):
+        message = "starts a series"
+    elif point and "cleared" in point.marks.values():
+        message = "stood out, and reruns cleared it"
+    return {
+        **place,
+        "message": message,
+        "series": point.series_id if point else None,
+        "latency_ms": latency["median"],
+        "cycles": cycles["total"] if cycles else None,
+    }
 
 
-def _budgets(connection: sa.Connection, cell: Cell, entry: Row, run: Row) -> tuple[list[str], list[str]]:
-    """The budgets that were broken, and those that could not be settled."""
-    broken, unsettled, latency = [], [], run.result["latency_ms"]
+def _of_budgets(connection: Connection, entry: EntryRecord, run_id: int, latency: Latency) -> _Problems:
+    cell, problems = entry.cell, _Problems([], [])
     if cell.max_latency_ms is not None and latency["median"] > cell.max_latency_ms:
         measured = f"The {latency['source']} latency, {wording.ms(latency['median'])}"
-        broken.append(f"{measured}, is over the budget of {cell.max_latency_ms:g} ms.")
-    if sent := entry.budgets.get(str(run.id)):
-        budget = f"{cell.max_slowdown_percent:g} % of {cell.baseline}"
-        compared = connection.execute(sa.select(runs).where(runs.c.job_id == sent["job"])).first()
-        if compared is None or not reruns.answered(compared):
-            error = compared.error if compared else sent["error"]
-            why = error["message"] if error else "It was cancelled."
-            return broken, [f"The comparison with {cell.baseline} gave no answer. {why}"]
-        for result in compared.result["comparison"]["results"]:
-            found = f"{wording.metric_name(result)} {wording.change(result['ratio'])} ({wording.interval(result)})"
-            high = result["interval"][1]
-            if result["verdict"] == "regressed":
-                broken.append(f"It is not within {budget}: {found}. See job {sent['job']}.")
-            elif high is None or (
-                result["verdict"] == "inconclusive" and high > 1 + cell.max_slowdown_percent / 100
-            ):
-                unsettled.append(
-                    f"Whether it is within {budget} is undecided: {found}. See job {sent['job']}."
-                )
-    return broken, unsettled
+        problems.failures.append(f"{measured}, is over the budget of {cell.max_latency_ms:g} ms.")
+    if not (sent := entry.budgets.get(str(run_id))):
+        return problems
+    compared = next(iter(runs.of_job(connection, sent["job"])), None)
+    answer = reruns.answer(compared) if compared else None
+    if not (answer and answer["comparison"]):
+        error = compared.error if compared else sent["error"]
+        why = error["message"] if error else "It was cancelled."
+        problems.gaps.append(f"The comparison with {cell.baseline} gave no answer. {why}")
+        return problems
+    budget = f"{cell.max_slowdown_percent:g} % of {cell.baseline}"
+    for result in answer["comparison"]["results"]:
+        found = (
+            f"{wording.metric_name(result)} {wording.change(result['ratio'])} ({wording.interval(result)})"
+        )
+        high = result["interval"][1]
+        if result["verdict"] == "regressed":
+            problems.failures.append(f"It is not within {budget}: {found}. See job {sent['job']}.")
+        elif high is None or (
+            result["verdict"] == "inconclusive" and high > 1 + cell.max_slowdown_percent / 100
+        ):
+            problems.gaps.append(
+                f"Whether it is within {budget} is undecided: {found}. See job {sent['job']}."
+            )
+    return problems
 
 
 def _note(
-    connection: sa.Connection,
-    night: Row,
+    connection: Connection,
+    night: NightRecord,
     report: Report,
     place: Outcome,
     target: str | None,
-    failures: list[str],
-    gaps: list[str],
+    problems: _Problems,
 ) -> None:
     key = _key(night, place["workload"], target)
-    if gaps:
-        report["not_run"].append({**place, "message": " ".join(gaps)})
-    if failures:
-        failed: Outcome = {**place, "message": " ".join(failures)}
+    if problems.gaps:
+        report["not_run"].append({**place, "message": " ".join(problems.gaps)})
+    if problems.failures:
+        failed: Outcome = {**place, "message": " ".join(problems.failures)}
         report["failed"].append(failed)
         where = (place["device"] or place["target"]) + (" (virtual)" if place["virtual"] else "")
         text = f"{night.suite}/{place['workload']} failed on {where}: {failed['message']}"
         notices.post(connection, key, "suite-failure", text, suite=night.suite, failure=failed)
-    elif not gaps:
+    elif not problems.gaps:
         notices.close(connection, key)
 
 
-def _key(night: Row, workload: str, target: str | None) -> str:
+def _key(night: NightRecord, workload: str, target: str | None) -> str:
     return "failure:" + hashlib.sha256(json.dumps([night.suite, workload, target]).encode()).hexdigest()

@@ -3,16 +3,17 @@
 from typing import Any
 
 import jinja2
-import sqlalchemy as sa
 
 from nxlab import __version__
 from nxlab.documents import NO_SUITE, nightly_wording, wording
-from nxlab.documents.jobs import UNFINISHED, Job
 from nxlab.fleet import views as fleet
 from nxlab.jobs import lookup
-from nxlab.jobs import views as jobs
-from nxlab.regressions import views as nightly
-from nxlab.store.tables import events
+from nxlab.jobs import views as job_views
+from nxlab.regressions import views as regression_views
+from nxlab.store import devices, events, jobs
+from nxlab.store.database import Connection
+from nxlab.store.enums import UNFINISHED_JOBS, JobState
+from nxlab.suites import views as suite_views
 from nxlab.web import charts
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
@@ -39,40 +40,35 @@ def _render(template: str, root: str | None, **values: Any) -> str:
     return _templates.get_template(template).render(root=root, **values)
 
 
-def overview(connection: sa.Connection) -> str:
-    queued = jobs.recent(connection, _ROWS, state="queued")
-    active = [*jobs.recent(connection, _ROWS, state="running"), *reversed(queued)]
+def overview(connection: Connection) -> str:
+    queued = jobs.newest(connection, _ROWS, state=JobState.QUEUED)
+    active = [*jobs.newest(connection, _ROWS, state=JobState.RUNNING), *reversed(queued)]
     return _render(
         "overview.html",
         "./",
-        devices=[fleet.document(row) for row in fleet.everything(connection)],
+        devices=[fleet.document(device) for device in devices.everything(connection)],
         hosts=fleet.host_documents(connection),
-        active=[_job(connection, job["id"]) for job in active],
-        counts={state: jobs.count(connection, state) for state in UNFINISHED},
-        finished=jobs.last_finished(connection, _ROWS),
-        regressions=[one for one in nightly.regressions(connection) if one["direction"] == "regressed"],
+        active=[job_views.document(connection, jobs.get(connection, job.id)) for job in active],
+        counts={state: jobs.count(connection, state) for state in UNFINISHED_JOBS},
+        finished=[job_views.summary(job) for job in jobs.last_finished(connection, _ROWS)],
+        regressions=[one for one in regression_views.newest(connection) if one["direction"] == "regressed"],
     )
 
 
-def _job(connection: sa.Connection, name: str) -> Job:
-    return jobs.document(connection, lookup.job(connection, name))
-
-
-def job(connection: sa.Connection, name: str, *, as_file: bool = False) -> str:
-    row = lookup.job(connection, name)
-    last_ids = sa.select(events.c.id).where(events.c.job_id == row.id).order_by(events.c.id.desc())
-    left_out_up_to = connection.scalar(last_ids.offset(_LOG_LINES).limit(1)) or 0
+def job(connection: Connection, name: str, *, as_file: bool = False) -> str:
+    record = lookup.job(connection, name)
+    left_out_up_to = events.id_before_last(connection, record.id, _LOG_LINES)
     return _render(
         "job.html",
         None if as_file else "../",
-        job=jobs.document(connection, row),
-        log=jobs.log(connection, row, left_out_up_to)["events"],
+        job=job_views.document(connection, record),
+        log=job_views.log(connection, record, left_out_up_to)["events"],
         log_is_cut=bool(left_out_up_to),
-        fed=nightly.series_of_job(connection, row.id),
+        fed=regression_views.series_of_job(connection, record.id),
     )
 
 
-def all_series(connection: sa.Connection, suite: str | None, workload: str | None, model: str | None) -> str:
+def all_series(connection: Connection, suite: str | None, workload: str | None, model: str | None) -> str:
     def wanted(series: Any) -> bool:
         given = ((suite, series["suite"] or NO_SUITE), (workload, series["name"]), (model, series["model"]))
         return all(not asked or asked == value for asked, value in given)
@@ -80,24 +76,24 @@ def all_series(connection: sa.Connection, suite: str | None, workload: str | Non
     return _render(
         "all_series.html",
         "./",
-        series=[one for one in nightly.all_series(connection) if wanted(one)],
-        suites=nightly.all_suites(connection),
-        regressions=[one for one in nightly.regressions(connection) if wanted(one["series"])],
+        series=[one for one in regression_views.all_series(connection) if wanted(one)],
+        suites=suite_views.all_suites(connection),
+        regressions=[one for one in regression_views.newest(connection) if wanted(one["series"])],
         filters=[value for value in (suite, workload, model) if value],
     )
 
 
-def series(connection: sa.Connection, series_id: str) -> str:
-    return _render("series.html", "../", **nightly.history(connection, series_id, _POINTS))
+def series(connection: Connection, series_id: str) -> str:
+    return _render("series.html", "../", **regression_views.history(connection, series_id, _POINTS))
 
 
-def regression(connection: sa.Connection, finding_id: int) -> str:
-    finding = nightly.regression(connection, finding_id)
+def regression(connection: Connection, regression_id: int) -> str:
+    found = regression_views.regression(connection, regression_id)
     return _render(
         "regression.html",
         "../",
-        finding=finding,
-        **nightly.history(connection, finding["series"]["id"], _POINTS),
+        regression=found,
+        **regression_views.history(connection, found["series"]["id"], _POINTS),
     )
 
 

@@ -13,4 +13,8 @@ router = APIRouter(tags=["runners"])
 @router.post("/runner-builds", response_class=Lines)
 def build_runner(body: RunnerBuildRequest, lab: TheLab, _: Admin) -> Lines:
     """Streams; the build stops if the caller goes."""
-    return stream(lambda progress, abandoned: builds.build(lab, body, progress, abandoned))
+    return stream(
+        lambda progress, abandoned: builds.build(
+            lab.database, lab.artifacts, lab.images, body, progress, abandoned
+        )
+    )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import sqlalchemy as sa
 from fastapi import APIRouter
 
 from nxlab.api.access import Admin, Submitter, TheLab, Viewer
@@ -14,24 +13,26 @@ from nxlab.documents.requests import DrainRequest, ReserveRequest, TagRequest
 from nxlab.fleet import control, reservations, views
 from nxlab.fleet.selectors import Target
 from nxlab.jobs.queue import waiting
-from nxlab.store.tables import Row
+from nxlab.store import devices
+from nxlab.store.database import Connection
+from nxlab.store.records import DeviceRecord
 
 router = APIRouter(tags=["devices"])
 
 
 def _one(lab: Lab, device_id: str) -> Devices:
     with lab.database.read() as connection:
-        row = views.get(connection, device_id)
-    return {"schema_version": SCHEMA_VERSION, "devices": [views.document(row)] if row else []}
+        found = devices.find(connection, device_id)
+    return {"schema_version": SCHEMA_VERSION, "devices": [views.document(found)] if found else []}
 
 
-def _change(lab: Lab, name: str, change: Callable[[sa.Connection, Row], None]) -> Devices:
+def _change(lab: Lab, name: str, change: Callable[[Connection, DeviceRecord], None]) -> Devices:
     with lab.database.write() as connection:
-        row = views.named(connection, name)
-        change(connection, row)
-    lab.fleet.poke(row.host)
+        found = views.named(connection, name)
+        change(connection, found)
+    lab.fleet.poke(found.host)
     lab.rematch.set()
-    return _one(lab, row.id)
+    return _one(lab, found.id)
 
 
 @router.get("/devices")
@@ -40,22 +41,22 @@ def list_devices(lab: TheLab, _: Viewer, selector: str | None = None, refresh: b
     if refresh:
         lab.fleet.refresh()
     with lab.database.read() as connection:
-        rows = views.everything(connection)
-    chosen = rows if selector is None else views.matching(rows, Target(selector))
-    return {"schema_version": SCHEMA_VERSION, "devices": [views.document(row) for row in chosen]}
+        known = devices.everything(connection)
+    chosen = known if selector is None else views.matching(known, Target(selector))
+    return {"schema_version": SCHEMA_VERSION, "devices": [views.document(found) for found in chosen]}
 
 
 @router.post("/devices/{device}/tags")
 def tag(device: str, body: TagRequest, lab: TheLab, _: Admin) -> Devices:
     add, remove = body.get("add", []), body.get("remove", [])
-    return _change(lab, device, lambda connection, row: control.tag(connection, row, add, remove))
+    return _change(lab, device, lambda connection, found: control.tag(connection, found, add, remove))
 
 
 @router.post("/devices/{device}/drain")
 def drain(device: str, body: DrainRequest, lab: TheLab, caller: Admin) -> Devices:
     """A run in progress ends normally; no other starts."""
     reason = body.get("reason", f"by {caller.name}")
-    return _change(lab, device, lambda connection, row: control.drain(connection, row, reason))
+    return _change(lab, device, lambda connection, found: control.drain(connection, found, reason))
 
 
 @router.post("/devices/{device}/resume")
@@ -67,7 +68,7 @@ def resume(device: str, lab: TheLab, _: Admin) -> Devices:
 def retire(device: str, lab: TheLab, _: Admin) -> Devices:
     """Forgets an offline device. Its results are kept."""
     result = _change(lab, device, control.retire)
-    waiting.drop_stranded(lab)
+    waiting.drop_stranded(lab.database, lab.transitions)
     return result
 
 
@@ -85,9 +86,9 @@ def reserve(body: ReserveRequest, lab: TheLab, caller: Submitter) -> Lines:
 @router.delete("/reservations/{reservation}")
 def release(reservation: str, lab: TheLab, caller: Submitter) -> Devices:
     with lab.database.write() as connection:
-        row = reservations.release(connection, reservation, caller.name, admin=caller.role == "admin")
-    lab.fleet.refresh(row.host)
-    return _one(lab, row.id)
+        found = reservations.release(connection, reservation, caller.name, admin=caller.role == "admin")
+    lab.fleet.refresh(found.host)
+    return _one(lab, found.id)
 
 
 @router.get("/hosts")

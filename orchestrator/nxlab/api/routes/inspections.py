@@ -22,7 +22,7 @@ def start_inspection(body: InspectRequest, lab: TheLab, caller: Submitter) -> Li
     """Streams. The inspection is its caller's alone, and ends when it has not been used for five minutes."""
 
     def work(progress: Progress, abandoned: threading.Event) -> Inspection:
-        inspection = inspections.start(lab, body, caller.name, progress)
+        inspection = inspections.start(lab.library, lab.explorers, body, caller.name, progress)
         if abandoned.is_set():
             lab.explorers.close(caller.name, inspection["id"])
             raise CancelledError

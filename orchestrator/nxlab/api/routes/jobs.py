@@ -17,16 +17,16 @@ from nxlab.documents.jobs import Events, Job, JobFiles, JobList, JobState
 from nxlab.documents.lab import PublishedList
 from nxlab.documents.requests import JobRequest, RerunRequest
 from nxlab.errors import InputError
-from nxlab.jobs import files, lookup, views
-from nxlab.jobs.submit import submission
-from nxlab.store.tables import Row
+from nxlab.jobs import files, lookup, publishing, views
+from nxlab.store import enums, jobs
+from nxlab.store.records import JobRecord
 
 router = APIRouter(tags=["jobs"])
 _FIRST_POLL_S = 0.01  # news tends to follow news
 _POLL_S = 0.1
 
 
-def _find(lab: Lab, name: str) -> Row:
+def _find(lab: Lab, name: str) -> JobRecord:
     with lab.database.read() as connection:
         return lookup.job(connection, name)
 
@@ -45,7 +45,7 @@ def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
 @router.post("/jobs")
 def submit(body: JobRequest, lab: TheLab, caller: Submitter) -> Job:
     """Upload the files first. Sending the same `request_id` again gives the same job."""
-    return _document(lab, submission.submit(lab, body, caller.name))
+    return _document(lab, lab.submissions.submit(body, caller.name))
 
 
 @router.get("/jobs")
@@ -58,10 +58,10 @@ def recent(
     name: str | None = None,
 ) -> JobList:
     with lab.database.read() as connection:
-        return {
-            "schema_version": SCHEMA_VERSION,
-            "jobs": views.recent(connection, limit, state=state, user=user, name=name),
-        }
+        found = jobs.newest(
+            connection, limit, state=enums.JobState(state) if state else None, user=user, name=name
+        )
+    return {"schema_version": SCHEMA_VERSION, "jobs": [views.summary(job) for job in found]}
 
 
 @router.get("/jobs/{job}")
@@ -97,21 +97,21 @@ async def log(
 @router.post("/jobs/{job}/cancel")
 def cancel(job: str, lab: TheLab, caller: Submitter) -> Job:
     _require_owner(lab, job, caller)
-    return _document(lab, submission.cancel(lab, job, caller.name))
+    return _document(lab, lab.submissions.cancel(job, caller.name))
 
 
 @router.post("/jobs/{job}/rerun")
 def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
     """A new job or, with `missing`, this one reopened for the runs that gave no result."""
     if not body.get("missing"):
-        return _document(lab, submission.rerun(lab, job, caller.name, body.get("request_id")))
+        return _document(lab, lab.submissions.rerun(job, caller.name, body.get("request_id")))
     _require_owner(lab, job, caller)
-    return _document(lab, submission.complete(lab, job))
+    return _document(lab, lab.submissions.complete(job))
 
 
 @router.get("/jobs/{job}/files")
 def list_files(job: str, lab: TheLab, _: Viewer) -> JobFiles:
-    found = files.of_job(lab, _find(lab, job))
+    found = files.of_job(lab.library, _find(lab, job))
     return {
         "schema_version": SCHEMA_VERSION,
         "files": [{"path": name, "size": downloads.size(parts)} for name, parts in found.items()],
@@ -120,7 +120,7 @@ def list_files(job: str, lab: TheLab, _: Viewer) -> JobFiles:
 
 @router.get("/jobs/{job}/files/{path:path}", response_class=StreamingResponse)
 def download(job: str, path: str, lab: TheLab, _: Viewer) -> StreamingResponse:
-    if (parts := files.of_job(lab, _find(lab, job)).get(path)) is None:
+    if (parts := files.of_job(lab.library, _find(lab, job)).get(path)) is None:
         raise InputError(f"Job {job} has no file {path!r}.", "not-found")
     return downloads.attachment(parts)
 
@@ -128,4 +128,4 @@ def download(job: str, path: str, lab: TheLab, _: Viewer) -> StreamingResponse:
 @router.get("/published")
 def published(lab: TheLab, _: Viewer) -> PublishedList:
     with lab.database.read() as connection:
-        return {"schema_version": SCHEMA_VERSION, "published": lookup.all_published(connection)}
+        return {"schema_version": SCHEMA_VERSION, "published": publishing.documents(connection)}

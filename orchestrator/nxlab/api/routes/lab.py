@@ -5,11 +5,11 @@ import os
 from fastapi import APIRouter, Request
 
 from nxlab import __version__
-from nxlab.admin import doctor, retention
 from nxlab.api.access import Admin, TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Collected, Diagnosis, Document, LabHealth, LabInfo
 from nxlab.documents.requests import GcRequest
+from nxlab.store import jobs
 
 router = APIRouter(tags=["lab"])
 
@@ -22,6 +22,8 @@ async def health() -> LabHealth:
 
 @router.get("/lab")
 def info(lab: TheLab, caller: Viewer) -> LabInfo:
+    with lab.database.read() as connection:
+        busy = jobs.any_unfinished(connection)
     return {
         "schema_version": SCHEMA_VERSION,
         "status": "ok",
@@ -29,7 +31,7 @@ def info(lab: TheLab, caller: Viewer) -> LabInfo:
         "user": caller.name,
         "role": caller.role,
         "private": lab.private,
-        "busy": lab.has_unfinished_jobs(),
+        "busy": busy,
         "pid": os.getpid(),
         "settings_digest": lab.settings_digest,
     }
@@ -44,10 +46,10 @@ async def stop(request: Request, _: Admin) -> Document:
 
 @router.get("/doctor")
 def diagnose(lab: TheLab, _: Viewer) -> Diagnosis:
-    return doctor.diagnose(lab)
+    return lab.doctor.diagnose()
 
 
 @router.post("/gc")
 def collect(body: GcRequest, lab: TheLab, _: Admin) -> Collected:
     keep_days = body.get("keep_days", lab.settings.storage.keep_days)
-    return retention.collect(lab, keep_days, dry_run=body.get("dry_run", False))
+    return lab.retention.collect(keep_days, dry_run=body.get("dry_run", False))

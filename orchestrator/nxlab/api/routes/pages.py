@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 
-import sqlalchemy as sa
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from nxlab.api.access import TheLab, Viewer
 from nxlab.coordinator.lab import Lab
 from nxlab.errors import InputError
+from nxlab.store.database import Connection
 from nxlab.web import pages
 
 router = APIRouter(default_response_class=HTMLResponse, tags=["pages"])
 _HEADERS = {"Content-Security-Policy": f"{pages.POLICY}; frame-ancestors 'none'", "Cache-Control": "no-store"}
 
 
-def _page(lab: Lab, render: Callable[[sa.Connection], str]) -> HTMLResponse:
+def _page(lab: Lab, render: Callable[[Connection], str]) -> HTMLResponse:
     try:
         with lab.database.read() as connection:
             return HTMLResponse(render(connection), headers=_HEADERS)

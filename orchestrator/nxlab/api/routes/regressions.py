@@ -8,6 +8,7 @@ from nxlab.api.access import Submitter, TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import CloseRequest, Finding, Findings
 from nxlab.regressions import decisions, views
+from nxlab.store.enums import RegressionState
 
 router = APIRouter(prefix="/regressions", tags=["regressions"])
 
@@ -18,7 +19,7 @@ def list_regressions(
 ) -> Findings:
     """The open ones, newest first; with `closed`, all."""
     with lab.database.read() as connection:
-        found = views.regressions(connection, closed=closed, limit=limit)
+        found = views.newest(connection, closed=closed, limit=limit)
     return {"schema_version": SCHEMA_VERSION, "regressions": found}
 
 
@@ -32,12 +33,12 @@ def show_regression(regression: int, lab: TheLab, _: Viewer) -> Finding:
 def accept(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
     """The new level is the baseline. It needs a reason."""
     with lab.database.write() as connection:
-        decisions.close(connection, regression, "accepted", caller.name, body.get("reason"))
+        decisions.close(connection, regression, RegressionState.ACCEPTED, caller.name, body.get("reason"))
         return views.regression(connection, regression)
 
 
 @router.post("/{regression}/dismiss")
 def dismiss(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
     with lab.database.write() as connection:
-        decisions.close(connection, regression, "dismissed", caller.name, body.get("reason"))
+        decisions.close(connection, regression, RegressionState.DISMISSED, caller.name, body.get("reason"))
         return views.regression(connection, regression)

@@ -22,7 +22,7 @@ def list_runners(lab: TheLab, _: Viewer) -> Runners:
 @router.post("")
 def add(body: RunnerRequest, lab: TheLab, caller: Admin) -> Runners:
     """Only the first runner becomes the default by itself."""
-    registry.add(lab, body.get("name"), body["apk"], body.get("layer"))
+    registry.add(lab.database, lab.blobs, body.get("name"), body["apk"], body.get("layer"))
     return list_runners(lab, caller)
 
 

@@ -3,7 +3,6 @@
 import time
 from typing import Annotated
 
-import sqlalchemy as sa
 from fastapi import APIRouter, Path
 
 from nxlab.api.access import Submitter, TheLab, Viewer
@@ -12,17 +11,16 @@ from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import AddedSuite, Night, NightRequest, SuiteRequest, Suites
 from nxlab.errors import InputError
-from nxlab.regressions import views
-from nxlab.store import nightly_tables as tables
-from nxlab.suites import calendar, definitions, nights
+from nxlab.store import suites
+from nxlab.suites import calendar, definitions, views
 
 router = APIRouter(tags=["suites"])
 
 
 def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
     with lab.database.read() as connection:
-        owner = connection.scalar(sa.select(tables.suites.c.user).where(tables.suites.c.name == name))
-    if owner not in (None, caller.name) and caller.role != "admin":
+        suite = suites.find(connection, name)
+    if suite and (owner := suite.user) != caller.name and caller.role != "admin":
         raise InputError(f"The suite {name} is {owner}'s. Only they or an admin can change it.", "forbidden")
 
 
@@ -36,16 +34,16 @@ def list_suites(lab: TheLab, _: Viewer) -> Suites:
 def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
     """Upload the files first. It replaces a suite of the same name."""
     _require_owner(lab, body["name"], caller)
-    warnings = definitions.add(lab, body, caller.name)
+    warnings = definitions.add(lab.database, lab.subjects, body, caller.name)
     with lab.database.read() as connection:
-        suite = views.suite(connection, views.suite_row(connection, body["name"]))
+        suite = views.suite(connection, views.named(connection, body["name"]))
     return {"schema_version": SCHEMA_VERSION, **suite, "warnings": warnings}
 
 
 @router.delete("/suites/{name}")
 def remove_suite(name: str, lab: TheLab, caller: Submitter) -> Suites:
     _require_owner(lab, name, caller)
-    definitions.remove(lab, name, caller.name)
+    definitions.remove(lab.database, lab.submissions, name, caller.name)
     return list_suites(lab, caller)
 
 
@@ -54,16 +52,16 @@ def run_suite(name: str, body: NightRequest, lab: TheLab, caller: Submitter) -> 
     """Starts a night now. Sending the same `request_id` again gives the same night."""
     with lab.database.write() as connection:
         night = calendar.start_now(connection, name, caller.name, body.get("request_id"), time.time())
-        return nights.document(connection, night)
+        return views.night(connection, night)
 
 
 @router.get("/suites/{name}/report")
 def latest_night(name: str, lab: TheLab, _: Viewer) -> Night:
     with lab.database.read() as connection:
-        return nights.document(connection, nights.latest(connection, name))
+        return views.last_night(connection, name)
 
 
 @router.get("/nights/{night}")
 def night(night: Annotated[int, Path(ge=1, le=2**62)], lab: TheLab, _: Viewer) -> Night:
     with lab.database.read() as connection:
-        return nights.document(connection, night)
+        return views.night(connection, night)

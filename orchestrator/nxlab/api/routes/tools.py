@@ -34,4 +34,4 @@ def build(name: str, lab: TheLab, caller: Admin) -> Lines:
 @router.post("/analyses", response_class=Lines)
 def analyze(body: AnalyzeRequest, lab: TheLab, _: Submitter) -> Lines:
     """Streams; decodes an uploaded capture."""
-    return stream(lambda progress, _: analysis.analyze(lab, body, progress))
+    return stream(lambda progress, _: analysis.analyze(lab.artifacts, lab.mlia, body, progress))

@@ -13,6 +13,7 @@ from nxlab.documents.requests import FaultRequest, VirtualRequest
 from nxlab.fleet import views
 from nxlab.jobs.queue import waiting
 from nxlab.settings import VIRTUAL_HOST
+from nxlab.store.devices import on_host
 from nxlab_agent.contract import Progress
 
 router = APIRouter(prefix="/virtual", tags=["virtual devices"])
@@ -20,7 +21,7 @@ router = APIRouter(prefix="/virtual", tags=["virtual devices"])
 
 def _document(lab: Lab) -> Virtual:
     with lab.database.read() as connection:
-        devices = [views.document(row) for row in views.everything(connection) if row.host == VIRTUAL_HOST]
+        devices = [views.document(device) for device in on_host(connection, VIRTUAL_HOST)]
     apk, layer = map(str, lab.virtual.pool.stand_ins()) if devices else (None, None)
     port = lab.virtual.pool.adb_port()
     return {
@@ -46,7 +47,7 @@ def up(body: VirtualRequest, lab: TheLab, _: Submitter) -> Lines:
 @router.delete("")
 def down(lab: TheLab, _: Admin) -> Virtual:
     lab.virtual.down()
-    waiting.drop_stranded(lab)
+    waiting.drop_stranded(lab.database, lab.transitions)
     return _document(lab)
 
 

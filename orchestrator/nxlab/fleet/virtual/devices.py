@@ -4,16 +4,15 @@ import os
 import time
 from collections.abc import Mapping
 
-import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.fleet import control, records, views
+from nxlab.fleet import control, views
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.virtual.pool import Script, VirtualPool
 from nxlab.settings import VIRTUAL_HOST
+from nxlab.store import devices
 from nxlab.store.database import Database
-from nxlab.store.tables import devices
 from nxlab.userfiles import validate
 from nxlab_agent.contract import Progress
 
@@ -60,7 +59,7 @@ class VirtualDevices:
         while True:
             self._fleet.refresh(VIRTUAL_HOST)
             with self._database.read() as connection:
-                missing = wanted.difference(connection.scalars(sa.select(devices.c.id)))
+                missing = wanted - devices.ids(connection)
             if not missing:
                 return
             if time.monotonic() > deadline:
@@ -74,10 +73,8 @@ class VirtualDevices:
         self.pool.down()
         self._fleet.refresh(VIRTUAL_HOST)
         with self._database.write() as connection:
-            for device in connection.scalars(
-                sa.select(devices.c.id).where(devices.c.host == VIRTUAL_HOST)
-            ).all():
-                control.forget(connection, device)
+            for device in devices.on_host(connection, VIRTUAL_HOST):
+                control.forget(connection, device.id)
 
     def fault(self, name: str, kind: str) -> None:
         members = self.pool.list()
@@ -90,5 +87,5 @@ class VirtualDevices:
             )
         self.pool.fault(member.name, kind)
         with self._database.write() as connection:
-            records.update(connection, member.hardware_id, probed_at=None)
+            devices.update(connection, member.hardware_id, probed_at=None)
         self._fleet.refresh(VIRTUAL_HOST, patience_s=3)

@@ -6,9 +6,9 @@ import shutil
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from nxlab.documents.jobs import Comparison, MetricVerdict
+from nxlab.documents.metrics import MetricName
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import launches, measurement
 from nxlab.jobs.kinds.measurement import Outcome
@@ -26,7 +26,7 @@ class _Side:
     cycles: list[float] = field(default_factory=list)
 
 
-class _Trial:
+class _Interleaving:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.sides = _Side(), _Side()
@@ -102,29 +102,32 @@ class _Trial:
         """Each side's saved files hold its outputs, even if they came with a launch of the other's."""
         own = launched.folder / OUTPUTS
         if launched.launch.keep_outputs and launched.outputs.is_dir() and not own.exists():
-            with self.session.lab.artifacts.scratch() as scratch:
+            with self.session.artifacts.scratch() as scratch:
                 shutil.copytree(launched.outputs, scratch / OUTPUTS)
                 (scratch / OUTPUTS).rename(own)
 
 
-def launch(session: Session) -> _Trial:
-    trial = _Trial(session)
-    trial.run()
-    return trial
+def launch(session: Session) -> _Interleaving:
+    interleaved = _Interleaving(session)
+    interleaved.run()
+    return interleaved
 
 
 def judge(session: Session) -> Outcome:
-    trial = launch(session)
+    interleaved = launch(session)
     a, b = (
-        measurement.measure(session, position, side.launched) for position, side in enumerate(trial.sides)
+        measurement.measure(session, position, side.launched)
+        for position, side in enumerate(interleaved.sides)
     )
-    results = [_verdict(session, "latency", trial.latency, [side.latencies for side in trial.sides])]
+    results = [
+        _verdict(session, "latency", interleaved.latency, [side.latencies for side in interleaved.sides])
+    ]
     moves = []
-    if trial.capturing and a["cycles"] and b["cycles"]:
+    if interleaved.capturing and a["cycles"] and b["cycles"]:
         disputed = "disagreed" in (a["cycles"]["confirmation"], b["cycles"]["confirmation"])
         # The samples are nxlab's own decoding, so they decide nothing once MLIA has contradicted it.
-        judgement = sequential.NO_DATA if disputed else trial.cycles
-        results.append(_verdict(session, "cycles", judgement, [side.cycles for side in trial.sides]))
+        judgement = sequential.NO_DATA if disputed else interleaved.cycles
+        results.append(_verdict(session, "cycles", judgement, [side.cycles for side in interleaved.sides]))
         moves = layer_moves.moved(
             a["cycles"]["layers"], b["cycles"]["layers"], session.plan["min_effect_percent"] / 100
         )
@@ -139,7 +142,7 @@ def judge(session: Session) -> Outcome:
 
 def _verdict(
     session: Session,
-    metric: Literal["latency", "cycles"],
+    metric: MetricName,
     judgement: Judgement,
     samples: Sequence[Sequence[float]],
 ) -> MetricVerdict:

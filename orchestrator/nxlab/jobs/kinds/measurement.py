@@ -8,13 +8,12 @@ from nxlab.documents.jobs import Comparison, Conditions, Measurement, Provenance
 from nxlab.documents.requests import Options
 from nxlab.documents.results import Cycles, Outputs
 from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import confirmation
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.library import StoredWorkload
-from nxlab.jobs.sides import Side
-from nxlab.measurements import latency as timings
 from nxlab.measurements import outputs
 from nxlab.measurements.cycles import capture
+from nxlab.measurements.latency import LaunchTiming, read_launch, summarise
+from nxlab.store.records import Side
 from nxlab_agent.contract import CAPTURE
 
 
@@ -25,12 +24,12 @@ class Outcome:
     failure: LabError | None
 
 
-def timing_of(session: Session, launched: Launched) -> timings.LaunchTiming:
-    return timings.read_launch(launched.folder, session.plan["warmup"], session.plan["repeat"])
+def timing_of(session: Session, launched: Launched) -> LaunchTiming:
+    return read_launch(launched.folder, session.plan["warmup"], session.plan["repeat"])
 
 
 def cycles_of(session: Session, workload: StoredWorkload, launched: Launched) -> Cycles | str:
-    """Or why an unknown GPU or format has none. Any other bad capture is an error."""
+    """Returns the reason instead, if the GPU or the format is unknown. Any other bad capture is an error."""
     request = launched.launch.capture
     assert request is not None
     expected = capture.Expectation(request.mode, request.first, request.last, workload.info.pipelines)
@@ -54,7 +53,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
         raise LabError(Fault.HOST, "changed-midway", message)  # no fault of the phone's
     timed = [one for one in launched if one.launch.capture is None]
     captured = [one for one in launched if one.launch.capture is not None]
-    timing = timings.summarise([timing_of(session, one) for one in timed], session.device["virtual"])
+    timing = summarise([timing_of(session, one) for one in timed], session.device["virtual"])
     checked = _check_outputs(workload, launched)
     notes = []
     if redos := sum(one.redos for one in launched):
@@ -82,7 +81,18 @@ def _cycles(
         ((c, one) for c, one in decoded if not isinstance(c, str)), key=lambda pair: pair[0]["total"]
     )
     if usable:
-        return confirmation.confirm(session, workload, *usable[(len(usable) - 1) // 2])
+        cycles, launched = usable[(len(usable) - 1) // 2]
+        if (wanted := session.options.get("mlia")) is False:
+            return cycles
+        return session.mlia.check(
+            workload,
+            cycles,
+            launched.folder,
+            model=session.device["model"],
+            firmware=launched.firmware,
+            always=bool(wanted),
+            progress=session.progress,
+        )
     if session.plan["capture"] and not captured:
         host = session.device["kind"] == "host"
         notes.append(

@@ -1,6 +1,6 @@
 """The batches of one attempt.
 
-A finished batch is kept on disk, so going through a procedure again replays it. That is how an attempt resumes
+A finished batch is kept on disk, so asking for the same launches again replays it. That is how an attempt resumes
 after a crash, and how it is judged once its device has been released.
 """
 
@@ -8,20 +8,20 @@ import contextlib
 import dataclasses
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nxlab.coordinator.lab import Lab
 from nxlab.documents.convert import error_document, error_from
-from nxlab.documents.jobs import Conditions, Plan, RunDevice
-from nxlab.documents.requests import Options
+from nxlab.documents.jobs import Conditions
 from nxlab.errors import CancelledError, Fault, LabError
-from nxlab.jobs import library
-from nxlab.jobs.sides import RunnerPin, sides_of
-from nxlab.store.tables import Row
-from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Runner
+from nxlab.jobs.journal import Journal
+from nxlab.jobs.kinds.mlia_check import MliaChecker
+from nxlab.jobs.library import Library
+from nxlab.store.artifacts import Artifacts
+from nxlab.store.records import AttemptRecord, JobRecord, RunnerPin
+from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Policy, Runner
 
 _RECORD = "batch.json"
 
@@ -48,17 +48,33 @@ class Lease:
     cancel: threading.Event
 
 
+@dataclass(frozen=True)
+class Sessions:
+    artifacts: Artifacts
+    library: Library
+    journal: Journal
+    mlia: MliaChecker
+    policy: Policy
+
+    def open(self, job: JobRecord, attempt: AttemptRecord, lease: Lease | None = None) -> "Session":
+        """With no lease, it can only replay."""
+        return Session(self, job, attempt, lease)
+
+
 class Session:
-    def __init__(self, lab: Lab, job: Row, attempt: Row, lease: Lease | None = None) -> None:
-        self.lab = lab
-        self.attempt_id: str = attempt.id
-        self.device: RunDevice = attempt.device
-        self.plan: Plan = job.plan
-        self.options: Options = job.options
-        self.sides = sides_of(job)
-        self.workloads = [library.get(lab, side.workload) for side in self.sides]
-        self.folder = attempt_folder(lab, attempt)
-        self.progress: Callable[[str], None] = lab.journal.progress(job.id, self.device["id"])
+    def __init__(self, shared: Sessions, job: JobRecord, attempt: AttemptRecord, lease: Lease | None) -> None:
+        assert job.plan is not None  # a job is planned before it has runs
+        self.artifacts = shared.artifacts
+        self.mlia = shared.mlia
+        self.attempt_id = attempt.id
+        self.device = attempt.device
+        self.plan = job.plan
+        self.options = job.options
+        self.sides = job.sides
+        self.workloads = shared.library.of_sides(job.sides)
+        self.folder = attempt_folder(shared.artifacts, attempt)
+        self.progress = shared.journal.progress(job.id, self.device["id"])
+        self._policy = shared.policy
         self.replaying = lease is None
         self._lease = lease
         self._batches = 0
@@ -105,14 +121,13 @@ class Session:
             with contextlib.suppress(LabError):  # a worker before us may have left this batch running
                 self._lease.driver.recover(self._lease.fence)
             raise CancelledError
-        blobs, runner = self.lab.blobs, Runner()
+        blobs, runner = self.artifacts.blobs, Runner()
         if pin is not None:
             runner = Runner(
                 blobs.file(pin.apk, pin.name), blobs.file(pin.layer, pin.name) if pin.layer else None
             )
-        policy = self.lab.settings.phones.policy()
-        batch = Batch(self.attempt_id, index, self._lease.fence, runner, tuple(launches), policy)
-        with self.lab.artifacts.scratch() as scratch:
+        batch = Batch(self.attempt_id, index, self._lease.fence, runner, tuple(launches), self._policy)
+        with self.artifacts.scratch() as scratch:
             (fetched := scratch / "batch").mkdir()
             result = self._lease.driver.run(batch, fetched, self._lease.cancel, self.progress)
             (fetched / _RECORD).write_text(json.dumps(_record(result)))
@@ -120,12 +135,12 @@ class Session:
             try:
                 fetched.rename(folder)
             except OSError:
-                if not folder.exists():  # else a worker that was taken for dead has stored the same batch
+                if not folder.exists():  # else a worker presumed dead has stored the same batch
                     raise
 
 
-def attempt_folder(lab: Lab, attempt: Row) -> Path:
-    return lab.artifacts.jobs / str(attempt.job_id) / str(attempt.id)
+def attempt_folder(artifacts: Artifacts, attempt: AttemptRecord) -> Path:
+    return artifacts.jobs / attempt.job_id / attempt.id
 
 
 def _record(result: BatchResult) -> dict[str, Any]:

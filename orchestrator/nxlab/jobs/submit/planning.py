@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
-import sqlalchemy as sa
-
 from nxlab.documents.jobs import Plan
 from nxlab.documents.requests import Options
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.selectors import Target, parse
+from nxlab.fleet.views import DeviceState
 from nxlab.jobs.library import StoredWorkload
 from nxlab.limits import MAX_ITERATIONS
 from nxlab.settings import VIRTUAL_HOST
 from nxlab.stats.sequential import DEFAULT_MAX_PAIRS
-from nxlab.store.tables import Row, hosts
+from nxlab.store import devices
+from nxlab.store.database import Connection
+from nxlab.store.records import DeviceRecord
 from nxlab.userfiles import did_you_mean
 
 _OWN_VIRTUAL = f"kind=virtual,host={VIRTUAL_HOST}"
@@ -44,36 +45,42 @@ def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
     return result
 
 
-def targets(connection: sa.Connection, options: Options, *, comparing: bool) -> list[Target]:
+def targets(connection: Connection, options: Options, *, comparing: bool) -> list[Target]:
     """One for each run. A selector that matches no device, in any state, is refused."""
     count = options.get("virtual")
     selector = _OWN_VIRTUAL if count else options.get("device", "")
-    rows = views.everything(connection)
-    found = views.matching(rows, Target(selector))
+    known = devices.everything(connection)
+    found = views.matching(known, Target(selector))
     if not found:
-        raise _no_match(connection, selector, rows)
+        raise _no_match(connection, selector, known)
     each = options.get("each", "model" if comparing else "device" if count and count > 1 else None)
     if count and each == "device":
-        found = sorted(found, key=lambda row: (views.state(row)[0] != "idle", views.state(row)[0] != "busy"))[
-            :count
-        ]
+        found = sorted(
+            found,
+            key=lambda device: (
+                views.state(device) != DeviceState.IDLE,
+                views.state(device) != DeviceState.BUSY,
+            ),
+        )[:count]
     if each == "device":
-        return [Target(selector, id=row.id) for row in sorted(found, key=lambda row: row.id)]
-    models = sorted({(row.model, row.kind) for row in found if row.model})
+        return [Target(selector, id=device.id) for device in sorted(found, key=lambda device: device.id)]
+    models = sorted({(device.model, device.kind) for device in found if device.model})
     if each == "model" and models:
         return [Target(selector, model=model, kind=kind) for model, kind in models]
     return [Target(selector)]
 
 
-def _no_match(connection: sa.Connection, selector: str, rows: Sequence[Row]) -> LabError:
+def _no_match(connection: Connection, selector: str, known: Sequence[DeviceRecord]) -> LabError:
     target = Target(selector)
-    reasons = [f"{row.id}: {target.mismatch(views.traits(row))}" for row in rows]
-    down = connection.execute(sa.select(hosts).where(sa.not_(hosts.c.up))).all()
-    reasons += [f"host {host.name} is down: {host.reason.rstrip('.')}" for host in down]
+    reasons = [f"{device.id}: {target.mismatch(views.traits(device))}" for device in known]
+    down = [host for host in devices.all_hosts(connection) if not host.up]
+    reasons += [f"host {host.name} is down: {str(host.reason).rstrip('.')}" for host in down]
     hints = [
-        did_you_mean(term.pattern, sorted({value for row in rows for value in views.traits(row)[term.key]}))
+        did_you_mean(
+            term.pattern, sorted({value for device in known for value in views.traits(device)[term.key]})
+        )
         for term in parse(selector)
-        if term.key != "kind" and not any(term.holds(views.traits(row)) for row in rows)
+        if term.key != "kind" and not any(term.holds(views.traits(device)) for device in known)
     ]
     cure = "Connect a phone with USB debugging on, or try a virtual device with --virtual 1."
     if selector:

@@ -4,103 +4,110 @@ import hashlib
 import json
 import threading
 from collections.abc import Mapping
-from typing import cast
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from nxlab.coordinator.lab import Lab
 from nxlab.documents.requests import Subject
 from nxlab.errors import InputError
-from nxlab.export import ExportError, ExportRequest
-from nxlab.jobs import library, lookup
-from nxlab.jobs.sides import Side, sides_of
+from nxlab.export import Exporter, ExportRequest
+from nxlab.jobs import lookup, publishing
+from nxlab.jobs.library import Library
 from nxlab.runners import registry
 from nxlab.store.artifacts import files_under
+from nxlab.store.blobs import Blobs
+from nxlab.store.database import Database
+from nxlab.store.records import Side
 from nxlab.workloads.sources import kind_of
 from nxlab_agent.contract import Progress
 
 _SCENARIO = "scenario.json"
 
 
-def resolve(lab: Lab, subject: Subject) -> Side:
-    """Does all that is quick, so that bad input is refused at once. A model is left for `export`."""
-    if sum(key in subject for key in ("upload", "published", "job")) != 1:
-        raise InputError("A subject needs exactly one of `upload`, `published` and `job`.")
-    with lab.database.read() as connection:
-        if "runner_of" in subject:
-            runner = sides_of(lookup.job(connection, subject["runner_of"]))[-1].runner
-        else:
-            runner = registry.pin(connection, subject.get("runner"))
-    if "upload" not in subject:
-        return _from_earlier(lab, subject).model_copy(update={"runner": runner})
-    upload = subject["upload"]
-    if upload["entry"] not in upload["files"]:
-        raise InputError(f"{upload['entry']} is not among the uploaded files.")
-    side = Side(name=upload["name"], subject=dict(subject), runner=runner)
-    side.source = _source([upload["entry"], upload["files"]], subject)
-    if kind_of(upload["entry"]) == "model":
+@dataclass(frozen=True)
+class Subjects:
+    database: Database
+    blobs: Blobs
+    library: Library
+    exporter: Exporter
+
+    def resolve(self, subject: Subject) -> Side:
+        """Does all that is quick, so that bad input is refused at once. A model is left for `export`."""
+        if sum(key in subject for key in ("upload", "published", "job")) != 1:
+            raise InputError("A subject needs exactly one of `upload`, `published` and `job`.")
+        with self.database.read() as connection:
+            if "runner_of" in subject:
+                runner = lookup.job(connection, subject["runner_of"]).sides[-1].runner
+            else:
+                runner = registry.pin(connection, subject.get("runner"))
+        if "upload" not in subject:
+            return replace(self._from_earlier(subject), runner=runner)
+        upload = subject["upload"]
+        if upload["entry"] not in upload["files"]:
+            raise InputError(f"{upload['entry']} is not among the uploaded files.")
+        side = Side(
+            upload["name"], subject, runner, source=_source([upload["entry"], upload["files"]], subject)
+        )
+        if kind_of(upload["entry"]) != "model":
+            _refuse_export_options(subject, upload["entry"])
+            return self._with_workload(side, upload["files"], upload["entry"])
         if subject.get("shapes"):
             raise InputError(
                 f"--shape cannot change {upload['entry']}: a model's shapes are its example inputs'."
             )
-        lab.exporter.resolve(_export_request(lab, subject, validate=False))
-    else:
-        _refuse_export_options(subject, upload["entry"])
-        _adopt(lab, side, upload["files"], upload["entry"])
-    return side
+        self.exporter.resolve(self._export_request(subject, validate=False))
+        return side
 
+    def export(self, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool) -> Side:
+        """Gives the side its export. `adopt_export` then makes a workload of that."""
+        exported = self.exporter.export(self._export_request(side.subject, validate), progress, cancel)
+        if exported.cached:
+            progress(f"{side.name} was exported before; using that")
+        return replace(self.with_export_files(side, exported.folder), export=exported.report)
 
-def export(lab: Lab, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool) -> None:
-    """Fills in the side. Whatever a failed export left for debugging is kept there too."""
-    try:
-        exported = lab.exporter.export(
-            _export_request(lab, cast(Subject, side.subject), validate), progress, cancel
+    def with_export_files(self, side: Side, folder: Path) -> Side:
+        return replace(
+            side, export_files={name: self.blobs.put(path) for name, path in files_under(folder).items()}
         )
-    except ExportError as error:
-        if error.folder is not None:
-            side.export_files = {
-                name: lab.blobs.put(path) for name, path in files_under(error.folder).items()
-            }
-        raise
-    if exported.cached:
-        progress(f"{side.name} was exported before; using that")
-    side.export = dict(exported.report)
-    side.export_files = {name: lab.blobs.put(path) for name, path in files_under(exported.folder).items()}
-    _adopt(lab, side, side.export_files, _SCENARIO)
 
+    def adopt_export(self, side: Side) -> Side:
+        return self._with_workload(side, side.export_files, _SCENARIO)
 
-def _export_request(lab: Lab, subject: Subject, validate: bool) -> ExportRequest:
-    upload = subject["upload"]
-    files = library.uploaded(lab, upload["files"])
-    return ExportRequest(files, upload["entry"], subject.get("precision"), subject.get("toolchain"), validate)
-
-
-def _adopt(lab: Lab, side: Side, manifest: Mapping[str, str], entry: str) -> None:
-    workload = library.add(lab, manifest, entry, cast(Subject, side.subject))
-    side.workload = workload.hash
-    side.name = workload.info.name or side.name
-    side.input_shapes = {uid: list(dims) for uid, dims in workload.info.input_shapes.items()}
-    side.notes = list(workload.info.notes)
-
-
-def _from_earlier(lab: Lab, subject: Subject) -> Side:
-    with lab.database.read() as connection:
-        if "published" in subject:
-            job, name = lookup.published_job(connection, subject["published"]), subject["published"]
-        else:
-            job = lookup.job(connection, subject["job"])
-            name = job.name
-    _refuse_export_options(subject, name)
-    *others, side = sides_of(job)
-    if others or side.workload is None:
-        raise InputError(
-            f"Job {job.id} has no single workload to run: it is a comparison, or its export never ended."
+    def _export_request(self, subject: Subject, validate: bool) -> ExportRequest:
+        upload = subject["upload"]
+        files = self.blobs.files(upload["files"])
+        return ExportRequest(
+            files, upload["entry"], subject.get("precision"), subject.get("toolchain"), validate
         )
-    side.subject = dict(subject)
-    files = library.get(lab, side.workload).files
-    if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
-        _adopt(lab, side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
-        side.source = _source(side.source, subject)
-    side.name = name
-    return side
+
+    def _with_workload(self, side: Side, manifest: Mapping[str, str], entry: str) -> Side:
+        workload = self.library.add(manifest, entry, side.subject)
+        return replace(
+            side,
+            workload=workload.hash,
+            name=workload.info.name or side.name,
+            input_shapes={uid: list(dims) for uid, dims in workload.info.input_shapes.items()},
+            notes=list(workload.info.notes),
+        )
+
+    def _from_earlier(self, subject: Subject) -> Side:
+        with self.database.read() as connection:
+            if "published" in subject:
+                job, name = publishing.job_of(connection, subject["published"]), subject["published"]
+            else:
+                job = lookup.job(connection, subject["job"])
+                name = job.name
+        _refuse_export_options(subject, name)
+        *others, side = job.sides
+        if others or side.workload is None:
+            raise InputError(
+                f"Job {job.id} has no single workload to run: it is a comparison, or its export never ended."
+            )
+        files = self.library.get(side.workload).files
+        side = replace(side, subject=subject)
+        if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
+            side = self._with_workload(side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
+            side = replace(side, source=_source(side.source, subject))
+        return replace(side, name=name)
 
 
 def _source(origin: object, subject: Subject) -> str:

@@ -5,20 +5,20 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Analysis
 from nxlab.documents.requests import AnalyzeRequest
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.jobs import library
 from nxlab.measurements.cycles.capture import decode, with_mlia
+from nxlab.measurements.cycles.mlia import Mlia
+from nxlab.store.artifacts import Artifacts
 from nxlab_agent.contract import File, Progress
 
 
-def analyze(lab: Lab, request: AnalyzeRequest, progress: Progress) -> Analysis:
-    vgfs = [lab.blobs.file(vgf["sha256"], vgf["name"]).path for vgf in request.get("vgfs", [])]
-    with lab.artifacts.scratch() as scratch:
-        _lay_out(library.uploaded(lab, request["files"]), root := scratch / "capture")
+def analyze(artifacts: Artifacts, mlia: Mlia, request: AnalyzeRequest, progress: Progress) -> Analysis:
+    vgfs = [artifacts.blobs.file(vgf["sha256"], vgf["name"]).path for vgf in request.get("vgfs", [])]
+    with artifacts.scratch() as scratch:
+        _lay_out(artifacts.blobs.files(request["files"]), root := scratch / "capture")
         try:
             cycles = decode(root, vgfs=vgfs)
         except LabError as error:
@@ -27,7 +27,7 @@ def analyze(lab: Lab, request: AnalyzeRequest, progress: Progress) -> Analysis:
             raise InputError(error.message.replace(f"{root}/", ""), error.code) from error
         if request.get("mlia", True):
             try:
-                report = lab.mlia.analyze(root, cycles["index"], vgfs, progress)
+                report = mlia.analyze(root, cycles["index"], vgfs, progress)
                 cycles = with_mlia(cycles, report.document)
                 cycles["notes"] += report.notes
             except LabError as error:

@@ -2,8 +2,8 @@
 
 from alembic import context
 
-from nxlab.store import nightly_tables  # noqa: F401  (its tables join the metadata)
-from nxlab.store.tables import metadata
+from nxlab.store import nightly_tables, tables  # noqa: F401  (they fill the metadata)
+from nxlab.store.columns import metadata
 
 context.configure(
     connection=context.config.attributes["connection"], target_metadata=metadata, render_as_batch=True

@@ -1,0 +1,88 @@
+"""What an attempt's error means for its run and its device. Pure; it reads an error's kind and code only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from nxlab.errors import Fault, LabError
+from nxlab.settings import HealthPolicy
+from nxlab.store.enums import AttemptState
+
+_MAX_QUARANTINE_S = 3600
+
+CANCELLED = "cancelled"
+BUSY = "busy"  # another lab has the device
+UNFIT = "unfit"  # the probe before the run held the device back
+# Probes report these, and return the phone as soon as a person has cured them.
+_SEEN_BY_PROBES = ("locked", "unauthorized", "no-permissions", "recovery", "rescue", "sideload", "bootloader")
+# The lab has none to install, but another phone may have its own.
+_LACKING_ON_ONE_PHONE = ("no-runner", "no-layer")
+
+
+class DeviceAction(Enum):
+    NONE = auto()
+    PROBE = auto()
+    MARK_IN_USE = auto()
+    HOLD = auto()  # until its next probe
+    CALL_PERSON = auto()  # and hold
+    STRIKE = auto()  # and hold
+
+
+class Retry(Enum):
+    NO = auto()
+    YES = auto()
+    ELSEWHERE = auto()  # only if another device could take it; otherwise the cure is of more use than a wait
+
+
+@dataclass(frozen=True)
+class Strike:
+    strikes: list[str]
+    quarantine_s: float | None
+
+
+def attempt_state(error: LabError | None) -> AttemptState:
+    if error is None:
+        return AttemptState.PASSED
+    if error.code == CANCELLED:
+        return AttemptState.CANCELLED
+    if error.code in (BUSY, UNFIT):
+        return AttemptState.DEFERRED
+    return AttemptState.FAILED if error.kind == Fault.WORKLOAD else AttemptState.ERROR
+
+
+def retry(error: LabError, *, needs_person: bool, tries: int, max_attempts: int) -> Retry:
+    """`tries` counts this attempt. One that was deferred never counts."""
+    if attempt_state(error) == AttemptState.DEFERRED:
+        return Retry.YES
+    if tries >= max_attempts:
+        return Retry.NO
+    if needs_person or error.code in _LACKING_ON_ONE_PHONE:
+        return Retry.ELSEWHERE
+    return Retry.YES if error.kind in (Fault.DEVICE, Fault.HOST) else Retry.NO
+
+
+def device_action(error: LabError | None) -> DeviceAction:
+    """For an error that was met while the attempt held the device."""
+    if error is None or error.code == UNFIT:
+        return DeviceAction.NONE
+    if error.code == BUSY:
+        return DeviceAction.MARK_IN_USE
+    if error.kind == Fault.WORKLOAD:
+        return DeviceAction.PROBE
+    if error.kind != Fault.DEVICE or error.code in _SEEN_BY_PROBES:
+        return DeviceAction.HOLD
+    return DeviceAction.CALL_PERSON if error.needs_person else DeviceAction.STRIKE
+
+
+def strikes_device(error: LabError, *, proven: bool) -> bool:
+    """For an error found in what the device sent back. A workload that never gave a good capture may be the cause."""
+    return error.kind == Fault.DEVICE and proven
+
+
+def strike(strikes: Sequence[str], quarantines: int, job_id: str, policy: HealthPolicy) -> Strike:
+    """One job counts once, however often it retries. Quarantine doubles until the device has had a good run."""
+    updated = [*(job for job in strikes if job != job_id), job_id][-policy.quarantine_after :]
+    if len(updated) < policy.quarantine_after:
+        return Strike(updated, None)
+    longest_s = max(_MAX_QUARANTINE_S, policy.quarantine_s)
+    return Strike(updated, min(policy.quarantine_s * 2 ** min(quarantines, 20), longest_s))

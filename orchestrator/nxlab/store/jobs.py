@@ -1,0 +1,152 @@
+"""Jobs. Only jobs.states may call `insert` and `move`."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TypedDict, Unpack
+
+import sqlalchemy as sa
+
+from nxlab.documents.jobs import Error, JobKind, Plan, Verdict
+from nxlab.documents.requests import Options
+from nxlab.store.columns import load_all, load_first, load_one
+from nxlab.store.database import Connection
+from nxlab.store.enums import UNFINISHED_JOBS, JobState
+from nxlab.store.records import JobHead, JobRecord, Side
+from nxlab.store.tables import jobs
+
+_HEAD = [column for column in jobs.c if column.name != "sides"]
+_BY_ID = sa.select(jobs).where(jobs.c.id == sa.bindparam("id"))
+_IN_RANGE = sa.select(jobs).where(jobs.c.id.between(sa.bindparam("low"), sa.bindparam("high"))).limit(2)
+_UPDATE = jobs.update().where(jobs.c.id == sa.bindparam("job"))
+_MOVE = _UPDATE.where(jobs.c.state.in_(sa.bindparam("sources", expanding=True))).returning(*_HEAD)
+_UNFINISHED = sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED_JOBS))
+
+
+class Changes(TypedDict, total=False):
+    sides: Sequence[Side]
+    plan: Plan
+    cancel: bool
+    virtual: bool
+    error: Error | None
+    verdict: Verdict | None
+    finished_at: float | None
+
+
+def insert(
+    connection: Connection,
+    job_id: str,
+    state: JobState,
+    *,
+    request_key: str | None,
+    kind: JobKind,
+    name: str,
+    user: str,
+    options: Options,
+    sides: Sequence[Side],
+) -> JobRecord:
+    values = {
+        "id": job_id,
+        "request_key": request_key,
+        "kind": kind,
+        "name": name,
+        "user": user,
+        "state": state,
+        "options": options,
+        "sides": sides,
+        "virtual": "virtual" in options,
+        "created_at": time.time(),
+    }
+    return load_one(connection, JobRecord, jobs.insert().returning(*jobs.c), values)
+
+
+def move(
+    connection: Connection,
+    job_id: str,
+    sources: Sequence[JobState],
+    state: JobState,
+    **changes: Unpack[Changes],
+) -> JobHead | None:
+    """None if the job is in none of `sources`."""
+    return load_first(
+        connection, JobHead, _MOVE, {"job": job_id, "sources": sources, "state": state, **changes}
+    )
+
+
+def update(connection: Connection, job_id: str, **changes: Unpack[Changes]) -> None:
+    connection.execute(_UPDATE, {"job": job_id, **changes})
+
+
+def get(connection: Connection, job_id: str) -> JobRecord:
+    return load_one(connection, JobRecord, _BY_ID, {"id": job_id})
+
+
+def find(connection: Connection, job_id: str | None) -> JobRecord | None:
+    return load_first(connection, JobRecord, _BY_ID, {"id": job_id})
+
+
+def starting_with(connection: Connection, prefix: str) -> list[JobRecord]:
+    """At most two."""
+    return load_all(connection, JobRecord, _IN_RANGE, {"low": prefix, "high": prefix + "zzzzzzzz"})
+
+
+def id_of_request(connection: Connection, request_key: str) -> str | None:
+    found: str | None = connection.scalar(sa.select(jobs.c.id).where(jobs.c.request_key == request_key))
+    return found
+
+
+def newest(
+    connection: Connection,
+    limit: int,
+    *,
+    state: JobState | None = None,
+    user: str | None = None,
+    name: str | None = None,
+) -> list[JobHead]:
+    wanted = {key: value for key, value in {"state": state, "user": user, "name": name}.items() if value}
+    query = sa.select(*_HEAD).filter_by(**wanted).order_by(jobs.c.seq.desc())
+    return load_all(connection, JobHead, query.limit(limit))
+
+
+def last_finished(connection: Connection, limit: int) -> list[JobHead]:
+    query = sa.select(*_HEAD).where(jobs.c.finished_at.is_not(None)).order_by(jobs.c.finished_at.desc())
+    return load_all(connection, JobHead, query.limit(limit))
+
+
+def count(connection: Connection, state: JobState) -> int:
+    return connection.execute(sa.select(sa.func.count()).where(jobs.c.state == state)).scalar_one()
+
+
+def any_unfinished(connection: Connection) -> bool:
+    return connection.scalar(_UNFINISHED.limit(1)) is not None
+
+
+def unprepared(connection: Connection) -> set[str]:
+    return set(connection.scalars(_UNFINISHED.where(jobs.c.plan.is_(None))))
+
+
+def unfinished_among(connection: Connection, job_ids: Iterable[str | None]) -> set[str]:
+    wanted = set(filter(None, job_ids))
+    return set(connection.scalars(_UNFINISHED.where(jobs.c.id.in_(wanted)))) if wanted else set()
+
+
+def existing_among(connection: Connection, job_ids: Collection[str]) -> set[str]:
+    return set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.id.in_(job_ids))))
+
+
+def cancelled_among(connection: Connection, job_ids: Collection[str]) -> set[str]:
+    return set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.cancel, jobs.c.id.in_(job_ids))))
+
+
+def finished_before(connection: Connection, cutoff: float) -> set[str]:
+    return set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.finished_at < cutoff)))
+
+
+def delete_finished(connection: Connection, job_ids: Collection[str], cutoff: float) -> set[str]:
+    """With their runs, attempts and events. Returns those that it deleted."""
+    statement = jobs.delete().where(jobs.c.id.in_(job_ids), jobs.c.finished_at < cutoff)
+    return set(connection.scalars(statement.returning(jobs.c.id)))
+
+
+def all_sides_as_text(connection: Connection) -> Iterator[tuple[str, str]]:
+    """Each job's id and the JSON of its sides, for gc to find hashes in."""
+    yield from connection.execute(sa.select(jobs.c.id, sa.cast(jobs.c.sides, sa.Text)))

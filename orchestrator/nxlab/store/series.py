@@ -1,0 +1,210 @@
+"""Series, their points, and each point's reading of each metric."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+import sqlalchemy as sa
+
+from nxlab.documents.metrics import MetricName, Reading
+from nxlab.documents.nightly import PointProvenance
+from nxlab.stats.detect import Mark
+from nxlab.store.columns import load_all, load_first, load_one
+from nxlab.store.database import Connection, upsert
+from nxlab.store.nightly_records import PointRecord, SeriesRecord
+from nxlab.store.nightly_tables import points, readings, series
+from nxlab.store.records import JobHead, RunRecord
+from nxlab.store.tables import devices
+
+_LIVE = series.c.retired_at.is_(None)
+_PENDING = points.c.pending == sa.true()  # spelt so that SQLite uses its index
+_NEWEST_FIRST = points.c.id.desc()
+
+
+def put(connection: Connection, record: SeriesRecord) -> None:
+    upsert(connection, series, vars(record))
+
+
+def retire(connection: Connection, series_ids: Collection[str], now: float) -> None:
+    connection.execute(series.update().where(series.c.id.in_(series_ids), _LIVE).values(retired_at=now))
+
+
+def get(connection: Connection, series_id: str) -> SeriesRecord:
+    return load_one(connection, SeriesRecord, sa.select(series).where(series.c.id == series_id))
+
+
+def find(connection: Connection, series_id: str) -> SeriesRecord | None:
+    return load_first(connection, SeriesRecord, sa.select(series).where(series.c.id == series_id))
+
+
+def among(connection: Connection, series_ids: Collection[str]) -> list[SeriesRecord]:
+    return load_all(connection, SeriesRecord, sa.select(series).where(series.c.id.in_(series_ids)))
+
+
+def everything(connection: Connection, *, retired: bool) -> list[SeriesRecord]:
+    """A series whose phone model has left the lab counts as retired until the model is back."""
+    query = sa.select(series).order_by(*series.c["suite", "name", "variant", "model", "kind"])
+    has_phones = sa.exists().where(devices.c.model == series.c.model, devices.c.kind == series.c.kind)
+    return load_all(connection, SeriesRecord, query if retired else query.where(_LIVE, has_phones))
+
+
+def of_suite(connection: Connection, suite: str) -> list[SeriesRecord]:
+    return load_all(connection, SeriesRecord, sa.select(series).where(series.c.suite == suite))
+
+
+def live_of_same_cell(connection: Connection, like: SeriesRecord) -> list[SeriesRecord]:
+    alike = {key: getattr(like, key) for key in ("suite", "name", "cell", "model", "kind")}
+    query = sa.select(series).filter_by(**alike).where(series.c.id != like.id, _LIVE)
+    return load_all(connection, SeriesRecord, query)
+
+
+def live_ids(connection: Connection) -> list[str]:
+    return list(connection.scalars(sa.select(series.c.id).where(_LIVE)))
+
+
+def peers(connection: Connection, like: SeriesRecord, limit: int) -> list[str]:
+    """Live series of the same phone model. Ids are hashes, so the first ones are a fair sample."""
+    query = sa.select(series.c.id).filter_by(model=like.model, kind=like.kind).where(_LIVE)
+    return list(connection.scalars(query.order_by(series.c.id).limit(limit)))
+
+
+def fed_by(connection: Connection, job_ids: Collection[str], *, pending: bool = False) -> list[SeriesRecord]:
+    fed = sa.select(points.c.series_id).where(points.c.job_id.in_(job_ids), *([_PENDING] if pending else []))
+    return load_all(connection, SeriesRecord, sa.select(series).where(series.c.id.in_(fed)))
+
+
+def add_point(
+    connection: Connection,
+    series_id: str,
+    job: JobHead,
+    run: RunRecord,
+    *,
+    device: str,
+    provenance: PointProvenance,
+    measured: Mapping[MetricName, Reading],
+    late: bool,
+) -> None:
+    values = {
+        "series_id": series_id,
+        "job_id": job.id,
+        "job_seq": job.seq,
+        "run_id": run.id,
+        "device": device,
+        "measured_at": run.finished_at,
+        "provenance": provenance,
+        "labels": job.options.get("labels", {}),
+        "late": late,
+        "pending": not late,
+    }
+    point_id = connection.execute(points.insert().returning(points.c.id), values).scalar_one()
+    rows = [{"point_id": point_id, "metric": metric, **vars(one)} for metric, one in measured.items()]
+    connection.execute(readings.insert(), rows)
+
+
+def mark(connection: Connection, point_id: int, metric: MetricName, decided: Mark) -> None:
+    connection.execute(readings.update().filter_by(point_id=point_id, metric=metric).values(mark=decided))
+
+
+def set_judged(connection: Connection, point_id: int) -> None:
+    connection.execute(points.update().where(points.c.id == point_id).values(pending=False))
+
+
+def set_all_judged(connection: Connection, series_ids: Collection[str]) -> None:
+    connection.execute(
+        points.update().where(points.c.series_id.in_(series_ids), _PENDING).values(pending=False)
+    )
+
+
+def point_of_run(connection: Connection, run_id: int) -> PointRecord | None:
+    return next(iter(_points(connection, points.c.run_id == run_id)), None)
+
+
+def last_points(connection: Connection, series_id: str, limit: int | None) -> list[PointRecord]:
+    """Oldest first, as are all lists of points."""
+    return _points(connection, points.c.series_id == series_id, limit=limit)
+
+
+def last_timely_points(
+    connection: Connection, series_id: str, limit: int, *, judged: bool = False
+) -> list[PointRecord]:
+    only = [~points.c.pending] if judged else []
+    return _points(connection, points.c.series_id == series_id, ~points.c.late, *only, limit=limit)
+
+
+def timely_window(
+    connection: Connection, series_id: str, last_id: int, size: int, reaching: Collection[int]
+) -> list[PointRecord]:
+    """The point `last_id` and `size` before it, or as many more as it takes to hold all of `reaching`."""
+    timely = points.c.series_id == series_id, points.c.id <= last_id, ~points.c.late
+    first = connection.scalar(
+        sa.select(points.c.id).where(*timely).order_by(_NEWEST_FIRST).offset(size).limit(1)
+    )
+    return _points(connection, *timely, points.c.id >= min([first or 0, *reaching]))
+
+
+def last_point_id(connection: Connection, series_id: str) -> int:
+    return connection.scalar(sa.select(sa.func.max(points.c.id)).where(points.c.series_id == series_id)) or 0
+
+
+def is_first(connection: Connection, point: PointRecord) -> bool:
+    earlier = sa.select(points.c.id).where(points.c.series_id == point.series_id, points.c.id < point.id)
+    return connection.scalar(earlier.limit(1)) is None
+
+
+def first_pending_id(connection: Connection, series_id: str) -> int | None:
+    query = sa.select(sa.func.min(points.c.id)).where(points.c.series_id == series_id, points.c.pending)
+    found: int | None = connection.scalar(query)
+    return found
+
+
+def with_pending_points(connection: Connection) -> list[str]:
+    return list(connection.scalars(sa.select(points.c.series_id).where(_PENDING).distinct()))
+
+
+def point_ids_of(connection: Connection, job_ids: Collection[str]) -> set[int]:
+    return set(connection.scalars(sa.select(points.c.id).where(points.c.job_id.in_(job_ids))))
+
+
+def jobs_of_points(connection: Connection, point_ids: Collection[int]) -> set[str]:
+    return set(connection.scalars(sa.select(points.c.job_id).where(points.c.id.in_(point_ids))))
+
+
+def jobs_of_pending_points(connection: Connection) -> set[str]:
+    return set(connection.scalars(sa.select(points.c.job_id).where(_PENDING)))
+
+
+def jobs_at_ends_of_level(
+    connection: Connection,
+    series_id: str,
+    metric: MetricName,
+    starts: Collection[Mark],
+    first: int,
+    last: int,
+) -> set[str]:
+    """Of the `first` points since the metric's last mark among `starts`, and of the `last` points."""
+    mine = points.c.series_id == series_id
+    marked = sa.select(sa.func.max(points.c.id)).join(readings)
+    start = connection.scalar(marked.where(mine, readings.c.metric == metric, readings.c.mark.in_(starts)))
+    timely = sa.select(points.c.job_id).where(mine, ~points.c.late)
+    return {
+        *connection.scalars(timely.where(points.c.id >= (start or 0)).order_by(points.c.id).limit(first)),
+        *connection.scalars(timely.order_by(_NEWEST_FIRST).limit(last)),
+    }
+
+
+def _points(
+    connection: Connection, *where: sa.ColumnElement[bool], limit: int | None = None
+) -> list[PointRecord]:
+    chosen = sa.select(points).where(*where).order_by(_NEWEST_FIRST).limit(limit)
+    measured: defaultdict[int, dict[MetricName, Reading]] = defaultdict(dict)
+    marks: defaultdict[int, dict[MetricName, Mark]] = defaultdict(dict)
+    theirs = readings.c.point_id.in_(chosen.with_only_columns(points.c.id))
+    for row in connection.execute(sa.select(readings).where(theirs)):
+        measured[row.point_id][row.metric] = Reading(
+            row.value, tuple(row.samples or [row.value]), row.disputed
+        )
+        if row.mark:
+            marks[row.point_id][row.metric] = row.mark
+    rows = connection.execute(chosen).mappings().all()
+    return [
+        PointRecord(**row, readings=measured[row["id"]], marks=marks[row["id"]]) for row in reversed(rows)
+    ]
