@@ -50,7 +50,7 @@ def _pass_timer(served: Coordinator, count: int, stack: ExitStack) -> Callable[[
     served.process.wait()
     lab = Lab(served.home, None, private=True)
     stack.callback(lab.database.close)
-    lab.queue.wake = lambda: None  # type: ignore[method-assign]  # there is no worker
+    lab.durable.wake = lambda: None  # type: ignore[method-assign]  # there is no worker
 
     def one_pass_s() -> float:
         with lab.database.write() as connection:
@@ -59,6 +59,11 @@ def _pass_timer(served: Coordinator, count: int, stack: ExitStack) -> Callable[[
             connection.execute(
                 attempts.update().where(attempts.c.state == "running").values(state="cancelled")
             )
-        return wall_s(lambda: require(matcher.match(lab) == count, "a pass left a device free"))
+        return wall_s(
+            lambda: require(
+                matcher.match(lab.database, lab.transitions, lab.durable) == count,
+                "a pass left a device free",
+            )
+        )
 
     return one_pass_s

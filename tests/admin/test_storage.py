@@ -11,7 +11,6 @@ import time
 import numpy as np
 import pytest
 
-from nxlab.admin import retention
 from nxlab.limits import MIB
 from nxlab.runners import builds
 from nxlab.runners.compilation import cache_volume
@@ -106,10 +105,10 @@ def test_gc_removes_a_compiler_cache_that_no_build_has_used_for_that_long(tmp_pa
             "command": command,
             "artifact": "lab.toml",
         }
-        builds.build(lab, build, print, threading.Event())
+        builds.build(lab.database, lab.artifacts, lab.images, build, print, threading.Event())
 
         def survives_gc(dry_run=False):
-            retention.collect(lab, 1, dry_run=dry_run)
+            lab.retention.collect(1, dry_run=dry_run)
             return bool(lab.images.client.volumes.list(filters={"name": cache_volume(state)}))
 
         assert survives_gc()

@@ -1,6 +1,9 @@
 import pytest
 
-from nxlab.fleet.health import Condition, HealthPolicy, assess, quarantine_s, strike
+from nxlab.fleet import views
+from nxlab.fleet.health import assess
+from nxlab.settings import HealthPolicy
+from nxlab.store.enums import Condition
 from nxlab_agent.contract import Health
 
 POLICY = HealthPolicy()
@@ -22,27 +25,32 @@ POLICY = HealthPolicy()
     ],
 )
 def test_what_holds_a_phone_back(health, condition, said):
-    found, reason = assess(health, POLICY, "ours", was_held=False)
+    found, reason = assess(health, POLICY, "ours", recharging=True)
     assert found == condition
     assert said in reason
 
 
 def test_unknown_readings_hold_nothing_back():
-    assert assess(Health(), POLICY, "ours", was_held=True) == (Condition.READY, None)
+    assert assess(Health(), POLICY, "ours", recharging=True) == (Condition.READY, None)
 
 
-def test_a_flat_phone_charges_past_the_threshold_before_it_returns():
-    assert assess(Health(battery_percent=21), POLICY, "ours", was_held=False)[0] == Condition.READY
-    assert assess(Health(battery_percent=21), POLICY, "ours", was_held=True)[0] == Condition.HELD
-    assert assess(Health(battery_percent=30), POLICY, "ours", was_held=True)[0] == Condition.READY
+@pytest.mark.parametrize(
+    "between", [Health(booted=False), Health(dirty=True), Health(unlocked=False), Health()]
+)
+@pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
+def test_a_flat_phone_charges_past_the_margin_whatever_happens_meanwhile(bench, between):
+    def probed(health):
+        bench.phones["a"].health = health
+        bench.set_away("a")
+        bench.set_away("a", False)
+        return views.state(bench.read(views.named, "a"))
 
-
-def test_one_job_never_quarantines_a_phone_but_three_do():
-    strikes = []
-    for job, expected in [("a", False), ("a", False), ("a", False), ("b", False), ("c", True), ("d", True)]:
-        strikes, out = strike(strikes, job, POLICY)
-        assert out == expected
-
-
-def test_quarantine_doubles_up_to_an_hour():
-    assert [quarantine_s(earlier, POLICY) for earlier in (0, 1, 2, 1000)] == [60, 120, 240, 3600]
+    assert probed(Health(battery_percent=21)) == "idle"
+    assert probed(Health(battery_percent=15)) == "held"
+    probed(between)
+    assert [probed(Health(battery_percent=percent)) for percent in (21, 29, 30, 21)] == [
+        "held",
+        "held",
+        "idle",
+        "idle",
+    ]

@@ -4,12 +4,12 @@ import contextlib
 
 import pytest
 
-from nxlab.admin import retention
 from nxlab.coordinator import webhook
 from nxlab.coordinator.lab import Lab
 from nxlab.errors import LabError
 from nxlab.fleet import control, records, reservations, views
 from nxlab.home import Home
+from nxlab.store import devices
 from nxlab_agent.contract import Health, Identity, Probe
 from nxlab_agent.transport.adb import Listing
 from support.lab import NO_PHONES
@@ -63,7 +63,7 @@ def lab(tmp_path, shelf):
 
 def rows(lab):
     with lab.database.read() as connection:
-        return views.everything(connection)
+        return devices.everything(connection)
 
 
 def reserve(lab):
@@ -81,13 +81,13 @@ def test_a_phone_that_is_removed_while_reserved_is_restored_when_it_is_found_aga
     with lab.database.write() as connection:
         control.retire(connection, views.named(connection, device))
     assert rows(lab) == []
-    webhook.deliver(lab)
-    retention.collect(lab, 0, dry_run=False)
+    webhook.deliver(lab.database, None)
+    lab.retention.collect(0, dry_run=False)
 
     listed_as("unauthorized")
     listed_as("device")
     assert shelf.settings == OWNERS
-    assert [(row.id, *views.state(row)) for row in rows(lab)] == [(device, "idle", None)]
+    assert [(row.id, *views.state_and_reason(row)) for row in rows(lab)] == [(device, "idle", None)]
 
     shelf.settings = BY_HAND  # by its owner this time, so they stay
     listed_as(None)
@@ -103,16 +103,16 @@ def test_a_monitor_that_saw_a_reservation_before_it_began_does_not_end_it(lab, s
     device = reserve(lab)
     with lab.database.write() as connection:
         records.end_reservation(connection, device, *seen)
-    assert rows(lab)[0].reservation["snapshot"] == OWNERS
+    assert rows(lab)[0].reservation.snapshot == OWNERS
 
 
 def test_a_reservation_that_is_released_before_it_begins_stays_released(lab, shelf):
     def release():
         with lab.database.write() as connection:
-            reservations.release(connection, rows(lab)[0].reservation["id"], "ann", admin=False)
+            reservations.release(connection, rows(lab)[0].reservation.id, "ann", admin=False)
 
     shelf.during_snapshot = release
     with pytest.raises(LabError, match="released"):
         reserve(lab)
     lab.fleet.refresh()
-    assert views.state(rows(lab)[0]) == ("idle", None)
+    assert views.state_and_reason(rows(lab)[0]) == ("idle", None)

@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support.nightly import VGFS
 from support.scripted import SHARPEN, Scripted
 from support.virtual import write_apk, write_layer
+from support.workloads import VGFS
 
 pytestmark = pytest.mark.docker
 FLAGS = ["--device", "kind=virtual", "--repeat", 2, "--warmup", 1, "--no-mlia"]

@@ -1,15 +1,14 @@
-"""What enters and leaves the queue, in a lab with no worker whose devices are rows."""
+"""What enters and leaves the queue, in a lab with no worker and with played phones."""
 
 import pytest
 
 from nxlab.errors import InputError
 from nxlab.fleet import control
-from nxlab.jobs import lookup, states, views
+from nxlab.jobs import lookup, views
 from nxlab.jobs.queue import waiting
-from nxlab.jobs.submit import submission
 from nxlab.runners import registry
-from nxlab.store.tables import runs
-from support.nightly import Bench
+from nxlab.store import runs
+from support.bench import Bench
 from support.virtual import write_apk
 
 
@@ -25,8 +24,8 @@ def document(bench, job_id):
 
 def compare(bench, runner=None, **options):
     subject = bench.subject(10) | ({"runner": runner} if runner else {})
-    return submission.submit(
-        bench.lab, {"kind": "compare", "subjects": [subject] * 2, "options": options}, "u"
+    return bench.lab.submissions.submit(
+        {"kind": "compare", "subjects": [subject] * 2, "options": options}, "u"
     )
 
 
@@ -34,18 +33,19 @@ def test_no_run_waits_for_a_device_that_has_left_the_lab(bench):
     jobs = bench.submit(each="device"), bench.submit()
 
     def remove(device, **options):
+        bench.set_away(device)
         with bench.lab.database.write() as connection:
             control.forget(connection, device)
-        waiting.drop_stranded(bench.lab, **options)
+        waiting.drop_stranded(bench.lab.database, bench.lab.transitions, **options)
         return [run["state"] for job in jobs for run in document(bench, job)["runs"]]
 
     assert remove("a") == ["not-run", "queued", "queued"]
     assert remove("b", named_only=True) == ["not-run", "not-run", "queued"]
     assert remove("b") == ["not-run"] * 3
     with pytest.raises(InputError, match="No device matches id=a; id=b"):
-        submission.complete(bench.lab, jobs[0])
+        bench.lab.submissions.complete(jobs[0])
     bench.plug("b")
-    submission.complete(bench.lab, jobs[0])
+    bench.lab.submissions.complete(jobs[0])
     assert [run["state"] for run in document(bench, jobs[0])["runs"]] == ["not-run", "queued"]
 
 
@@ -57,7 +57,13 @@ def test_a_comparisons_least_launches_are_never_cut_by_its_budget(bench):
 
 def test_a_runner_is_refused_where_it_would_be_ignored(bench, tmp_path):
     write_apk(apk := tmp_path / "new.apk")
-    registry.add(bench.lab, "new", {"name": apk.name, "sha256": bench.lab.blobs.put(apk)}, None)
+    registry.add(
+        bench.lab.database,
+        bench.lab.blobs,
+        "new",
+        {"name": apk.name, "sha256": bench.lab.blobs.put(apk)},
+        None,
+    )
     bench.plug("host", kind="host")
     with pytest.raises(InputError, match="no effect on the host device"):
         compare(bench, "new", device="kind=host")
@@ -69,7 +75,7 @@ def test_a_broken_budget_does_not_hide_a_regression(bench, code, verdict):
     job = compare(bench)
     error = {"kind": "workload", "code": code, "message": ""}
     with bench.lab.database.write() as connection:
-        run = connection.execute(runs.select()).one()
+        (run,) = runs.of_job(connection, job)
         result = {"comparison": {"results": [{"verdict": "regressed"}]}}
-        states.end_run(bench.lab, connection, run, "failed", error, result)
+        bench.lab.transitions.end_run(connection, run, "failed", error, result)
     assert bench.read(lookup.job, job).verdict == verdict

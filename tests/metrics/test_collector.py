@@ -119,11 +119,11 @@ def test_only_open_regressions_of_live_series_count(lab):
     lab.devices(["phone"])
     lab.series(["w"])
     lab.series(["on-a-retired-model"], model="Retired")
-    lab.findings("w", 2)
-    lab.findings("w", state="unconfirmed")
-    lab.findings("w", state="unconfirmed", direction="improved")
-    lab.findings("w", closed_at=2)
-    lab.findings("on-a-retired-model")
+    lab.regressions("w", 2)
+    lab.regressions("w", state="unconfirmed")
+    lab.regressions("w", state="unconfirmed", direction="improved")
+    lab.regressions("w", closed_at=2)
+    lab.regressions("on-a-retired-model")
     scrape = lab.scrape()
     promtool("check", "metrics", input=scrape.text)
     totals = {
@@ -145,8 +145,8 @@ def test_caps_drop_what_matters_least_and_say_so(tmp_path):
         lab.series(["a-virtual"], {"measured_at": iso(1_800_000_000)}, kind="virtual")
         lab.series(["an-old-one"], {"measured_at": iso(1_600_000_000)})
         lab.series(f"w{n}" for n in range(MAX_SERIES))
-        lab.findings("w0", MAX_REGRESSIONS)
-        lab.findings("w0", 3, state="unconfirmed")
+        lab.regressions("w0", MAX_REGRESSIONS)
+        lab.regressions("w0", 3, state="unconfirmed")
         scrape = lab.scrape()
     dropped = {one.labels["what"]: one.value for one in scrape.find("nxlab_metrics_dropped")}
     assert dropped == {"devices": 1, "series": 2, "regressions": 3}

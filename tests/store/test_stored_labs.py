@@ -14,7 +14,7 @@ from alembic.runtime.migration import MigrationContext
 from fixtures.stored_history import FIXTURES, HISTORIES, contents, opened
 from fixtures.stored_lab import DEVICE, LABS, the_same_phone
 from nxlab import __version__
-from nxlab.store import tables
+from nxlab.store import devices, schema, series, tables
 from nxlab.store.database import Database
 from support.lab import LabFolder
 from support.rack import launches_of
@@ -57,6 +57,19 @@ def test_series_points_and_regressions_are_whole(stored, tmp_path):
     ]
 
 
+def test_what_no_document_shows_is_migrated_too(tmp_path):
+    with tarfile.open(HISTORIES / "0.1.0.tar.gz") as archive:
+        archive.extract("lab.db", tmp_path, filter="data")
+    with contextlib.closing(sqlite3.connect(tmp_path / "lab.db")) as old:
+        disputed = dict(old.execute("SELECT run_id, disputed FROM points WHERE cycles IS NOT NULL"))
+    with contextlib.closing(Database(None, tmp_path / "lab.db")) as database:
+        schema.upgrade(database)
+        with database.read() as connection:
+            now = {run: series.point_of_run(connection, run).readings["cycles"].disputed for run in disputed}
+            recharging = [device.id for device in devices.everything(connection) if device.recharging]
+    assert (now, set(now.values()), recharging) == (disputed, {True, False}, ["b"])
+
+
 @pytest.mark.docker
 @pytest.mark.parametrize("stored", sorted(LABS.glob("*.tar.gz")), ids=lambda path: path.name)
 def test_a_stored_lab_opens_and_finishes(stored, phone, tmp_path):
@@ -85,8 +98,8 @@ def test_a_stored_lab_opens_and_finishes(stored, phone, tmp_path):
         (suite,) = lab.client.suites()["suites"]
         lab.client.wait_night(suite["last_night"]["id"])
         assert lab.client.suites()["suites"][0]["measured_at"]
-        for series, history in recorded(stored)["series"].items():
-            assert as_far_as(history, lab.client.history(series, changes=True)) == history
+        for series_id, history in recorded(stored)["series"].items():
+            assert as_far_as(history, lab.client.history(series_id, changes=True)) == history
         assert [token["name"] for token in lab.client.tokens()["tokens"]] == ["ci"]
 
     with contextlib.closing(Database(None, home / "lab.db")) as database, database.read() as connection:

@@ -1,16 +1,16 @@
 import pytest
 
 from support.lab import LabFolder
-from support.nightly import Webhook
+from support.webhook import Receiver
 
 
 @pytest.fixture(scope="module")
 def webhook():
-    with Webhook() as webhook:
+    with Receiver() as webhook:
         yield webhook
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory, webhook):
-    with LabFolder(tmp_path_factory.mktemp("lab"), f'[webhook]\nurl = "{webhook.url}"\n') as lab:
+    with LabFolder(tmp_path_factory.mktemp("lab"), webhook.section()) as lab:
         yield lab

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.errors import InputError
-from nxlab.regressions import views
 from nxlab.store.nightly_tables import nights
-from nxlab.suites import calendar, definitions
+from nxlab.suites import calendar, views
 from nxlab.suites.schedule import Schedule
 
 HOUR, DAY = 3600, 86400
@@ -24,8 +23,8 @@ def at(text):
 def scheduled(bench, cron, now):
     bench.add_suite(cron=cron, zone="Europe/Berlin")
     with bench.lab.database.write() as connection:
-        calendar.plan(connection, views.suite_row(connection, "s"), now)
-        calendar.expect_results(connection, "s", now)
+        calendar.plan(connection, views.named(connection, "s"), now)
+        calendar.expect_results(connection, views.named(connection, "s"), now)
 
 
 def live(bench, start, seconds, *, ending=True):
@@ -69,7 +68,7 @@ def test_a_date_runs_once_whatever_the_clock_does(bench):
     scheduled(bench, "*/15 * * * *", at("2025-05-01 11:50"))
     live(bench, at("2025-05-01 12:00"), 2 * HOUR)
     live(bench, at("2025-05-01 09:00"), 5 * HOUR)
-    definitions.remove(bench.lab, "s", "owner")
+    bench.remove_suite()
     scheduled(bench, "0 15 * * *", at("2025-05-01 14:00"))
     assert live(bench, at("2025-05-01 14:00"), 2 * HOUR) == ["05-01 12:00+0200"]
     live(bench, at("2031-01-01"), HOUR)

@@ -7,9 +7,9 @@ import shlex
 
 import pytest
 
-from support.nightly import VGFS
 from support.scripted import SHARPEN, Scripted
 from support.virtual import wait_until, write_apk, write_layer
+from support.workloads import VGFS
 
 pytestmark = pytest.mark.docker
 STEADY = {"launch_noise": 0.001, "iteration_noise": 0.0}
@@ -25,7 +25,7 @@ def _scripted(lab):
 def pool(lab, _scripted, webhook):
     _scripted.reset()
     lab.client.virtual_up(2, script=STEADY)
-    webhook.received.clear()
+    webhook.bodies.clear()
     yield _scripted
     for suite in lab.client.suites()["suites"]:
         lab.client.remove_suite(suite["name"])
@@ -55,7 +55,7 @@ def history(lab, name, count=2):
 
 
 def alerts(webhook):
-    return [message for message in webhook.received if message["event"] in ("regression", "improvement")]
+    return [message for message in webhook.bodies if message["event"] in ("regression", "improvement")]
 
 
 def test_a_heavier_model_gives_one_regression_that_a_kill_does_not_repeat(lab, pool, add, webhook):

@@ -6,9 +6,9 @@ import uuid
 import pytest
 
 from nxlab.containers.images import BuildSettings, Images
+from support.bench import Bench
 from support.images import built
 from support.lab import LabFolder
-from support.nightly import Bench
 from support.postgres import Postgres
 from support.rack import rack
 from support.scripted import SETTINGS, Scripted

@@ -10,9 +10,10 @@ from nxlab.documents.convert import iso
 from nxlab.home import Home
 from nxlab.metrics.collector import LabCollector
 from nxlab.store import nightly_tables, tables
+from nxlab_agent.contract import Health
 from support.prometheus import Scrape
 
-HEALTH = {"battery_percent": 57, "temperature_c": 31.5, "free_kib": 2048}
+HEALTH = Health(battery_percent=57, temperature_c=31.5, free_kib=2048)
 LATEST = {
     "job": "abcd1234",
     "device": "phone",
@@ -93,15 +94,17 @@ class SeededLab:
         usual |= {"latest": LATEST | (latest or {}), **values}
         self.insert(nightly_tables.series, ({"id": name, "name": name, **usual} for name in names))
 
-    def findings(self, series, count=1, state="confirmed", direction="regressed", closed_at=None):
+    def regressions(self, series, count=1, state="confirmed", direction="regressed", closed_at=None):
         evidence = {"metric": "latency", "state": state, "kind": "step", "ratio": 1.3, "causes": []}
         evidence |= {"device": "phone", "first_bad": {"id": 1, "measured_at": LATEST["measured_at"]}}
         row = {"series_id": series, "direction": direction, "state": state, "point_id": 1, "suspects": {}}
         row |= {"evidence": {"latency": evidence}, "raised_at": 1, "closed_at": closed_at}
-        self.insert(nightly_tables.findings, [row] * count)
+        self.insert(nightly_tables.regressions, [row] * count)
 
     def points(self, series, count):
         usual = {"series_id": series, "job_id": "1", "job_seq": 1, "device": "phone", "measured_at": 0}
-        usual |= {"latency_ms": 4, "samples": [4], "provenance": {}, "labels": {}}
-        usual |= dict.fromkeys(("disputed", "late", "pending"), False)
-        self.insert(nightly_tables.points, ({"run_id": next(self._numbers), **usual} for _ in range(count)))
+        usual |= {"provenance": {}, "labels": {}, "late": False, "pending": False}
+        ids = list(itertools.islice(self._numbers, count))
+        self.insert(nightly_tables.points, ({"id": n, "run_id": n, **usual} for n in ids))
+        reading = {"metric": "latency", "value": 4, "samples": [4], "disputed": False}
+        self.insert(nightly_tables.readings, ({"point_id": n, **reading} for n in ids))

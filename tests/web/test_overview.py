@@ -1,15 +1,14 @@
 """The front page of a lab with more jobs than it lists."""
 
-from nxlab.jobs.submit import submission
 from nxlab.store.tables import jobs
 from nxlab.web import pages
-from support.nightly import Bench
+from support.bench import Bench
 
 
 def test_the_counts_are_of_all_jobs_and_a_backlog_hides_no_finished_one(tmp_path):
     with Bench(tmp_path / "lab") as bench:
         ended, *others = (bench.submit() for _ in range(72))
-        submission.cancel(bench.lab, ended, "owner")
+        bench.lab.submissions.cancel(ended, "owner")
         with bench.lab.database.write() as connection:
             connection.execute(jobs.update().where(jobs.c.id.in_(others[:31])).values(state="running"))
         page = bench.read(pages.overview)

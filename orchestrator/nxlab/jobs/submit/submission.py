@@ -25,6 +25,7 @@ from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Submitted
 from nxlab.store.records import Side
+from nxlab.workloads.formats import MODEL_SUFFIXES
 
 _ONLY_FOR = {
     "publish": "run",
@@ -56,7 +57,7 @@ class Submissions:
         self.artifacts.require_room()
         sides = [self.subjects.resolve(subject) for subject in request["subjects"]]
         if kind == "export" and sides[0].workload is not None:
-            raise InputError(f"{sides[0].name} is already exported. Give a .py, .pt2, .tosa or .tflite file.")
+            raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
         return self._create(kind, sides, options, user, key)
 
     def submit_unattended(self, request: JobRequest, user: str) -> Submitted:

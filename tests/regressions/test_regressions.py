@@ -1,18 +1,19 @@
-"""From points to findings, on both databases, with phones that the test plays."""
+"""From points to regressions, on both databases, with phones that the test plays."""
 
 import logging
 import threading
 
 import pytest
 
-from nxlab.admin import retention
 from nxlab.coordinator import nightly
 from nxlab.errors import InputError
-from nxlab.jobs.submit import submission
 from nxlab.regressions import confirmations, decisions, views
-from nxlab.suites import definitions, nights
+from nxlab.store import suites
+from nxlab.store.enums import RegressionState
+from nxlab.suites import definitions
+from nxlab.suites import views as suite_views
 from support.lab import LabFolder
-from support.nightly import VGFS
+from support.workloads import VGFS
 
 one_database = pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
 
@@ -29,9 +30,9 @@ def settled(bench, count=4, **suite):
         assert bench.night()["state"] == "passed"
 
 
-def close(bench, finding, state, reason=None):
+def close(bench, regression, state, reason=None):
     with bench.lab.database.write() as connection:
-        decisions.close(connection, finding["id"], state, "ana", reason)
+        decisions.close(connection, regression["id"], RegressionState(state), "ana", reason)
 
 
 @one_database
@@ -45,7 +46,7 @@ def test_a_spike_and_two_steps_give_exactly_two_alerts(bench, tmp_path):
         states.append(bench.night()["state"])
     assert [night for night, state in enumerate(states) if state != "passed"] == [30, 40]
     assert [alert.event for alert in bench.alerts()] == ["regression", "regression"]
-    first, second = bench.findings()
+    first, second = bench.regressions()
     assert (first["causes"], second["causes"]) == (["model"], ["model"])
     assert (first["ratio"], second["ratio"]) == pytest.approx((1.3, 1.08), abs=0.025)
     points = bench.read(views.history, first["series"]["id"])["points"]
@@ -64,21 +65,21 @@ def test_a_suspect_waits_for_its_phones_and_is_taken_up_when_they_return(bench):
     settled(bench)
     bench.slowness["a"] *= 1.2
     night = bench.start()
-    nightly.run_nights(bench.lab)
+    nightly.run_nights(bench.lab.nights)
     bench.play()
     bench.set_away("a")
     bench.set_away("b")
     bench.drain()
-    report = bench.read(nights.document, night)
+    report = bench.read(suite_views.night, night)
     (found,) = report["unconfirmed"]
     assert (report["state"], found["waiting_for"], bench.alerts()) == ("partial", ["a", "b"], [])
 
     bench.set_away("a", False)
     bench.drain()
-    assert [(one["state"], one["waiting_for"]) for one in bench.findings()] == [("unconfirmed", ["b"])]
+    assert [(one["state"], one["waiting_for"]) for one in bench.regressions()] == [("unconfirmed", ["b"])]
     bench.set_away("b", False)
     bench.drain()
-    assert [(one["state"], one["causes"], one["device"]) for one in bench.findings()] == [
+    assert [(one["state"], one["causes"], one["device"]) for one in bench.regressions()] == [
         ("confirmed", ["phone"], "a")
     ]
     assert len(bench.alerts()) == 1
@@ -92,8 +93,8 @@ def test_two_workers_at_once_repeat_nothing(bench):
     before, night, labs = len(bench.jobs()), bench.start(), [bench.lab, bench.worker()]
 
     def work(lab):
-        nightly.run_nights(lab)
-        nightly.judge_points(lab)
+        nightly.run_nights(lab.nights)
+        nightly.judge_points(lab.confirmations, lab.stopping)
 
     for _ in range(100):
         threads = [threading.Thread(target=work, args=(lab,)) for lab in labs]
@@ -101,9 +102,9 @@ def test_two_workers_at_once_repeat_nothing(bench):
             thread.start()
         for thread in threads:
             thread.join()
-        if not bench.play() and not bench.read(nights.running):
+        if not bench.play() and not bench.read(suites.running_nights):
             break
-    (found,) = bench.read(nights.document, night)["regressed"]
+    (found,) = bench.read(suite_views.night, night)["regressed"]
     (evidence,) = bench.read(views.regression, found["id"])["evidence"]
     assert sorted(job.id for job in bench.jobs()[before + 1 :]) == sorted(evidence["jobs"])
     assert (len(bench.alerts()), len(bench.read(views.history, found["series"]["id"])["points"])) == (1, 10)
@@ -117,7 +118,7 @@ def test_undoing_a_regression_closes_it(bench):
     bench.add_suite(10, each="device")
     report = bench.night()
     assert (report["state"], len(report["improved"]), report["still_open"]) == ("passed", 1, [])
-    assert [(one["direction"], one["state"], one["open"]) for one in bench.findings()] == [
+    assert [(one["direction"], one["state"], one["open"]) for one in bench.regressions()] == [
         ("regressed", "recovered", False),
         ("improved", "confirmed", False),
     ]
@@ -138,7 +139,7 @@ def test_closing_an_unconfirmed_one_stops_its_reruns_for_good(bench, state):
     before = len(bench.jobs())
     bench.night()
     assert [job.user for job in bench.jobs()[before:]] == ["suite:s"]
-    assert [(one["state"], one["closed_by"]) for one in bench.findings()] == [(state, "ana")]
+    assert [(one["state"], one["closed_by"]) for one in bench.regressions()] == [(state, "ana")]
 
 
 @one_database
@@ -167,7 +168,12 @@ def test_a_slower_export_is_blamed_on_the_new_toolchain(bench, cost_ms, causes):
 def test_a_young_series_learns_from_its_peers_how_steady_nights_are(bench):
     bench.noise = 0.002
     peers = [{"name": f"net{i}", "subject": bench.subject(10)} for i in range(6)]
-    definitions.add(bench.lab, {"name": "peers", "workloads": peers, "each": "device"}, "owner")
+    definitions.add(
+        bench.lab.database,
+        bench.lab.subjects,
+        {"name": "peers", "workloads": peers, "each": "device"},
+        "owner",
+    )
     for _ in range(3):
         bench.night("peers")
     settled(bench, 2)
@@ -187,7 +193,7 @@ def test_a_suspect_that_a_short_history_cannot_clear_is_not_rerun_every_night(be
     assert len(bench.jobs()) == before + 3
     for _ in range(20):
         bench.night()
-    assert bench.findings()[0]["state"] == "cleared"
+    assert bench.regressions()[0]["state"] == "cleared"
 
 
 @one_database
@@ -214,7 +220,7 @@ def test_only_like_results_share_a_series(bench):
 
     bench.conditions = {"screen_on": False}
     bench.publish(20, device="id=b")
-    assert bench.findings() == []
+    assert bench.regressions() == []
     assert (len(bench.read(views.all_series)), len(bench.read(views.all_series, retired=True))) == (4, 5)
 
 
@@ -228,7 +234,7 @@ def test_older_artifacts_that_end_late_are_kept_but_not_judged(bench):
     (series,) = bench.read(views.all_series)
     assert series["latest"]["job"] == new
     assert [one["job"] for one in bench.read(views.history, series["id"])["points"] if one["late"]] == [old]
-    assert [one["direction"] for one in bench.findings()] == ["regressed"]
+    assert [one["direction"] for one in bench.regressions()] == ["regressed"]
 
 
 def test_missing_runs_give_no_point_until_they_are_rerun(bench):
@@ -238,10 +244,10 @@ def test_missing_runs_give_no_point_until_they_are_rerun(bench):
     night = bench.night()
     assert (night["state"], [one["target"] for one in night["not_run"]]) == ("partial", ["id=c"])
     bench.set_away("c", False)
-    submission.complete(bench.lab, night["jobs"][0])
+    bench.lab.submissions.complete(night["jobs"][0])
     bench.play()
     bench.drain()
-    assert bench.read(nights.document, night["id"])["state"] == "passed"
+    assert bench.read(suite_views.night, night["id"])["state"] == "passed"
     assert [len(bench.read(views.history, one["id"])["points"]) for one in bench.read(views.all_series)] == [
         2,
         4,
@@ -259,7 +265,7 @@ def test_a_broken_budget_is_told_once_until_it_is_met_again(bench):
 
 def test_gc_spares_what_a_suite_a_baseline_or_a_regression_needs(bench):
     def collect():
-        return retention.collect(bench.lab, 0, dry_run=False)["jobs"]
+        return bench.lab.retention.collect(0, dry_run=False)["jobs"]
 
     bench.add_suite(10, each="device")
     assert collect() == 0
@@ -278,13 +284,13 @@ def test_gc_spares_what_a_suite_a_baseline_or_a_regression_needs(bench):
     (evidence,) = bench.read(views.regression, found["id"])["evidence"]
     needed = {evidence["last_good"]["job"], evidence["first_bad"]["job"], *evidence["jobs"]}
     assert needed <= {job.id for job in bench.jobs()}
-    submission.submit(bench.lab, {"subjects": [{"job": evidence["last_good"]["job"]}]}, "owner")
+    bench.lab.submissions.submit({"subjects": [{"job": evidence["last_good"]["job"]}]}, "owner")
     bench.drain()
 
-    definitions.remove(bench.lab, "s", "owner")
+    bench.remove_suite()
     collect()
     assert (bench.jobs(), bench.read(views.all_series), list(bench.lab.blobs)) == ([], [], [])
-    assert [one["state"] for one in bench.findings()] == ["retired"]
+    assert [one["state"] for one in bench.regressions()] == ["retired"]
     assert len(bench.read(views.history, found["series"]["id"])["points"]) == 2 * 27
 
 
@@ -301,20 +307,21 @@ def test_a_series_is_retired_with_what_fed_it(bench):
     assert live() == [("Phone", 5)]
 
     night = bench.start()
-    nightly.run_nights(bench.lab)
-    definitions.remove(bench.lab, "s", "owner")
+    nightly.run_nights(bench.lab.nights)
+    bench.remove_suite()
     bench.drain()
-    assert (live(), bench.read(nights.document, night)["state"]) == ([], "error")
+    assert (live(), bench.read(suite_views.night, night)["state"]) == ([], "error")
     assert bench.read(confirmations.with_work) == []
 
 
 def test_each_shape_of_a_published_name_has_its_series_and_its_budget(bench):
     subject = bench.subject(10, VGFS / "dynamic.vgf")
-    options = {"name": "net", "publish": "v1", "device": "id=a"}
-    submission.submit(bench.lab, {"subjects": [{**subject, "shapes": ["1,8,8,1"]}], "options": options}, "ci")
+    options = {"name": "net", "publish": "v1", "device": "id=a", "capture": False}
+    bench.lab.submissions.submit({"subjects": [{**subject, "shapes": ["1,8,8,1"]}], "options": options}, "ci")
     bench.drain()
     shapes = [["1,8,8,1"], ["1,16,16,1"]]
-    bench.add_suite(workload={"subject": {"published": "net@v1"}, "shapes": shapes, "baseline": "net@v1"})
+    workload = {"subject": {"published": "net@v1"}, "shapes": shapes, "baseline": "net@v1"}
+    bench.add_suite(workload=workload | {"options": [{"capture": False}]})
     night = bench.night()
     assert [one["workload"] for one in night["measured"]] == ["net 1,8,8,1", "net 1,16,16,1"]
     assert [one["variant"].split()[0] for one in bench.read(views.all_series) if one["suite"]] == [
@@ -322,4 +329,14 @@ def test_each_shape_of_a_published_name_has_its_series_and_its_budget(bench):
         "1x8x8x1",
     ]
     compared = [job.sides for job in bench.jobs() if job.kind == "compare"]
-    assert [a["input_shapes"] == b["input_shapes"] for a, b in compared] == [True, True]
+    assert [a.input_shapes == b.input_shapes for a, b in compared] == [True, True]
+
+
+@one_database
+def test_a_comparison_that_finds_a_regression_ends_as_failed(bench):
+    bench.publish(10)
+    bench.add_suite(12, workload={"baseline": "net@main", "devices": ["id=a"]})
+    (failed,) = bench.night()["failed"]
+    (compared,) = [job for job in bench.jobs() if job.kind == "compare"]
+    assert (compared.state, compared.verdict, compared.error["code"]) == ("failed", "regressed", "regressed")
+    assert compared.id in failed["message"]

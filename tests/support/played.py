@@ -1,0 +1,86 @@
+"""Hosts and phones that a test plays. They stand in for the driver alone, and write the runner's profile."""
+
+import json
+import re
+
+import numpy as np
+
+from nxlab_agent import contract
+from nxlab_agent.contract import BatchResult, Health, Identity, LaunchResult, Probe
+from nxlab_agent.transport.adb import Listing
+
+_SHADER = "work.comp"
+_SCENARIO = {
+    "resources": [
+        {"shader": {"uid": "work", "src": _SHADER, "type": "GLSL"}},
+        {"buffer": {"uid": "out", "size": 4, "shader_access": "writeonly", "dst": "out.npy"}},
+    ],
+    "commands": [
+        {
+            "dispatch_compute": {
+                "shader_ref": "work",
+                "rangeND": [1, 1, 1],
+                "bindings": [{"set": 0, "id": 0, "resource_ref": "out"}],
+            }
+        }
+    ],
+}
+
+
+def write_workload(folder, cost_ms):
+    """A workload that takes a played phone `cost_ms`. Any other takes it 10."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "scenario.json").write_text(json.dumps(_SCENARIO))
+    (folder / _SHADER).write_text(f"#version 450\n#define COST {cost_ms}\nvoid main() {{}}\n")
+    return folder
+
+
+class PlayedHost:
+    expected = True
+
+    def __init__(self, name, kind):
+        self.name, self.kind, self.phones = name, kind, {}
+
+    def listings(self, *, wanted):
+        return [Listing(serial, "device", one.plugs) for serial, one in self.phones.items() if one.connected]
+
+    def driver(self, serial):
+        return self.phones[serial]
+
+    def reconnect(self, lost, listed):
+        pass
+
+
+class PlayedPhone:
+    """`bench` says how slow it is, and has its firmware, its app and its conditions."""
+
+    def __init__(self, bench, serial, model, emulated):
+        self._bench, self._serial, self._model, self._emulated = bench, serial, model, emulated
+        self.connected, self.plugs, self.health = True, 0, Health()
+
+    def probe(self):
+        firmware = self._bench.firmware[self._serial]
+        return Probe(Identity(self._serial, self._model, None, None, firmware, self._emulated), self.health)
+
+    def run(self, batch, destination, cancel, progress):
+        bench, level = self._bench, self._bench.level(self._serial, batch.attempt)
+        for launch in batch.launches:
+            _write_launch(destination / launch.name, launch, level * _cost_ms(launch) * bench.jitter())
+        results = tuple(LaunchResult(launch.name, None, {}) for launch in batch.launches)
+        app = batch.runner.apk.sha256 if batch.runner.apk else bench.app
+        return BatchResult(results, app, None, bench.firmware[self._serial], bench.conditions)
+
+
+def _cost_ms(launch):
+    shader = launch.payload.files.get(_SHADER)
+    return float(re.search(r"COST (\S+)", shader.path.read_text())[1]) if shader else 10.0
+
+
+def _write_launch(folder, launch, time_ms):
+    (folder / contract.OUTPUTS).mkdir(parents=True)
+    for name in launch.payload.outputs:
+        np.save(folder / contract.OUTPUTS / name, np.ones(4, np.uint8))
+    row = {"Command name": "work", "Command type": "ComputeDispatch", "Time for command [ms]": time_ms}
+    row |= {"Cycle count before command": 1000, "Cycle count after command": 1900}
+    rows = [row | {"Iteration": n + 1} for n in range(launch.iterations)]
+    (folder / contract.PROFILING).write_text(json.dumps({"Timestamps": rows}))
