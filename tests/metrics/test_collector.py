@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from nxlab.documents.convert import iso
 from nxlab.metrics.collector import MAX_DEVICES, MAX_REGRESSIONS, MAX_SERIES
 from nxlab.store import counters, tables
+from nxlab_agent.contract import Health
 from support.postgres import Postgres
 from support.prometheus import promtool
 from support.seeded import SeededLab
@@ -33,7 +34,7 @@ def lab(request, tmp_path):
 
 def test_readings_are_in_base_units_and_unknown_ones_are_absent(lab):
     lab.devices(["well"], busy_s=12)
-    lab.devices(["blind"], health={"battery_percent": 0, "temperature_c": None, "free_kib": None})
+    lab.devices(["blind"], health=Health(battery_percent=0))
     lab.devices(["gone"], condition="offline")
     lab.devices(["bad"], kind="virtual", quarantine="faults")
     scrape = lab.scrape()
