@@ -21,6 +21,7 @@ class Request:
     precision: str | None
     validate: bool
     timeout_s: float
+    params: dict[str, Any]
 
     @property
     def path(self) -> Path:

@@ -22,7 +22,7 @@ def export(request: Request) -> Made:
     source = pytorch_source.load(request, made)
     spec = _compile_spec(source.precision)
     program, outputs = source.program, source.outputs
-    quantising = source.precision == "int8" and not source.quantised
+    quantising = source.precision != "fp32" and not source.quantised
     if quantising:
         module = pytorch_source.quantise(source, spec, request.entry, made)
         outputs = source.example.through(module)

@@ -78,11 +78,14 @@ def load(request: Request, made: Made) -> Source:
 
 def quantise(source: Source, spec: Any, entry: str, made: Made) -> Any:
     """The module with quantise and dequantise operators, calibrated by PT2E."""
-    from executorch.backends.arm.quantizer import VgfQuantizer, get_symmetric_quantization_config
+    from executorch.backends.arm.quantizer import VgfQuantizer, arm_quantizer
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    stage("Quantising to int8")
-    quantizer = VgfQuantizer(spec).set_global(get_symmetric_quantization_config(is_per_channel=True))
+    stage(f"Quantising to {source.precision}")
+    config = arm_quantizer.get_symmetric_quantization_config
+    if source.precision == "int16":
+        config = arm_quantizer.get_symmetric_a16w8_quantization_config
+    quantizer = VgfQuantizer(spec).set_global(config(is_per_channel=True))
     # With its guards, the module holds a call that the quantiser's passes refuse.
     observed = prepare_pt2e(source.program.module(check_guards=False), quantizer)
     count = 0
@@ -118,13 +121,13 @@ def _from_python(request: Request, made: Made) -> Source:
     if not callable(getattr(file, "build", None)):
         raise bad_model(f"{entry} has no build(). Add one that returns (module, example_inputs).")
     precision = request.precision or getattr(file, "PRECISION", "fp32")
-    if precision not in ("fp32", "int8"):
-        raise bad_model(f'PRECISION in {entry} is {precision!r}. It must be "fp32" or "int8".')
+    if precision not in ("fp32", "int8", "int16"):
+        raise bad_model(f'PRECISION in {entry} is {precision!r}. It must be "fp32", "int8" or "int16".')
     calibration = getattr(file, "calibration", None)
     if isinstance(calibration, ModuleType):  # the user imported a calibration.py
         calibration = None
     with users_fault(f"build() in {entry} failed"):
-        built = file.build()
+        built = file.build(**request.params)
     if not (isinstance(built, tuple | list) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
         raise bad_model(f"build() in {entry} must return (module, example_inputs), not {_kinds(built)}.")
     module, example = built[0], Inputs.of(built[1])

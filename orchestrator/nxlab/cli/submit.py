@@ -9,6 +9,7 @@ import click
 
 from nxlab.cli.common import PATH, Duration, connect, json_option, pairs, together
 from nxlab.cli.following import Keep, detach_option, keep_options, see_through
+from nxlab.cli.params import param_option, read_params
 from nxlab.client import Client
 from nxlab.client.jobs import needs_export
 from nxlab.documents.requests import MAX_VIRTUAL_DEVICES, Subject
@@ -16,7 +17,7 @@ from nxlab.errors import InputError
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
 from nxlab.workloads.formats import MODEL_SUFFIXES
 
-_PRECISION = click.Choice(["fp32", "int8"], case_sensitive=False)
+_PRECISION = click.Choice(["fp32", "int8", "int16"], case_sensitive=False)
 _POSITIVE = click.FloatRange(0, min_open=True)
 _PER_SIDE = ("precision", "toolchain", "runner")
 
@@ -49,6 +50,7 @@ _job_options = together(
     click.option(
         "--toolchain", metavar="NAME", multiple=True, help="Export with this image; see `nxlab images`."
     ),
+    param_option,
     click.option("--runner", metavar="NAME", multiple=True, help="Use this runner, for this job only."),
     click.option(
         "--shape", "shapes", metavar="[INPUT=]DIMS", multiple=True, help="Fix a dynamic input: 1,64,64,12."
@@ -150,8 +152,10 @@ def compare(a: str, b: str | None, **given: Any) -> int:
 @click.option(
     "--validate", is_flag=True, help="Run the .pte on ExecuTorch's VGF runtime and check it against PyTorch."
 )
+@param_option
 @json_option
 def export(model: str, out: Path, validate: bool, as_json: bool, **variation: Any) -> int:
+    variation["params"] = read_params(variation["params"])
     keep, client = Keep(as_json, out), connect()
     return see_through(client, client.export(client.subject(model, **variation), validate=validate), keep)
 
@@ -174,6 +178,9 @@ def _subjects(client: Client, sources: list[str], given: dict[str, Any]) -> list
         "replace": pairs("--replace", "UID=FILE", given.pop("replace")),
     }
     subjects = [client.subject(source, **shared) for source in sources]
+    if params := read_params(given.pop("params")):
+        for subject in [subject for subject in subjects if needs_export(subject)] or subjects:
+            subject["params"] = params
     for option, values in per_side.items():
         takers = subjects
         if len(values) == 1 and option != "runner":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -27,17 +28,27 @@ def needs_export(subject: Subject) -> bool:
     return "upload" in subject and kind_of(subject["upload"]["entry"]) == "model"
 
 
+def _plain(params: Mapping[str, object]) -> object:
+    try:
+        return json.loads(json.dumps(dict(params), allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"`params` holds finite numbers, text, booleans, lists and tables: {error}."
+        ) from error
+
+
 class JobCalls(Connection):
     def subject(
         self,
         source: StrPath,
         *,
-        precision: Literal["fp32", "int8"] | None = None,
+        precision: Literal["fp32", "int8", "int16"] | None = None,
         toolchain: str | None = None,
         runner: str | None = None,
         shapes: Sequence[str] = (),
         inputs: Mapping[str, StrPath] | None = None,
         replace: Mapping[str, StrPath] | None = None,
+        params: Mapping[str, object] | None = None,
     ) -> Subject:
         """Uploads what is to be run: a path, a published NAME@TAG or a job's id. A path that exists wins.
 
@@ -59,6 +70,7 @@ class JobCalls(Connection):
             "toolchain": toolchain,
             "runner": runner,
             "shapes": list(shapes),
+            "params": _plain(params or {}),
             "inputs": {uid: self._upload_one(path) for uid, path in (inputs or {}).items()},
             "replace": {uid: self._upload_one(path) for uid, path in (replace or {}).items()},
         }

@@ -52,7 +52,7 @@ class _Table(BaseModel):
 
 
 class _Options(_Table):
-    precision: Literal["fp32", "int8"] | None = None
+    precision: Literal["fp32", "int8", "int16"] | None = None
     runner: Text | None = None
     launches: int | None = Field(None, ge=1, le=MAX_LAUNCHES)
     repeat: int | None = Field(None, ge=1, le=MAX_ITERATIONS)
@@ -70,6 +70,7 @@ class _Workload(_Table):
     published: Reference | None = None
     inputs: dict[str, FileName] = {}
     replace: dict[str, FileName] = {}
+    params: dict[Text, Any] = Field({}, exclude=True)
     shapes: Annotated[list[Several[Text]], BeforeValidator(_shapes)] = []
     options: Several[_Options] = []
     toolchains: Several[Text] = []
@@ -133,7 +134,9 @@ def _workload(suite: _Suite, workload: _Workload, folder: Path, client: JobCalls
     if workload.path and PUBLISHED.fullmatch(workload.path) and not place(workload.path).exists():
         raise InputError(f'There is no such file. For a published name, write published = "{workload.path}".')
     source = place(workload.path) if workload.path else str(workload.published)
-    subject = client.subject(source, inputs=places(workload.inputs), replace=places(workload.replace))
+    subject = client.subject(
+        source, inputs=places(workload.inputs), replace=places(workload.replace), params=workload.params
+    )
     # Suite-wide precision and toolchains apply only to models that need exporting.
     exported = needs_export(subject)
     shared = suite.options.model_dump(exclude_none=True, exclude=set() if exported else {"precision"})

@@ -4,7 +4,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-Precision = Literal["fp32", "int8"]
+Precision = Literal["fp32", "int8", "int16"]
 
 
 class ExportedTensor(TypedDict):

@@ -19,7 +19,7 @@ Percent = Annotated[float, Gt(0), Le(50)]
 
 
 class SuiteOptions(LaunchOptions, total=False):
-    precision: Literal["fp32", "int8"]
+    precision: Literal["fp32", "int8", "int16"]
     runner: Text
 
 

@@ -1,6 +1,6 @@
 """What clients send. Unknown keys are refused."""
 
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from annotated_types import Ge, Gt, Le, MaxLen, MinLen, Predicate
 from typing_extensions import TypedDict
@@ -39,10 +39,11 @@ class UploadedFile(_Request):
 class Variation(_Request, total=False):
     """How a subject is turned into a workload, and what runs it."""
 
-    precision: Literal["fp32", "int8"]
+    precision: Literal["fp32", "int8", "int16"]
     toolchain: Text
     runner: Text
     shapes: list[Text]
+    params: Annotated[dict[Text, Any], MaxLen(100)]  # keywords for build(), as JSON values
 
 
 class Subject(Variation, total=False):

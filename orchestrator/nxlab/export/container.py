@@ -77,7 +77,9 @@ def run(
     inputs: dict[str, Path | bytes] = {
         **context_files(code_folder()),
         **{f"model/{name}": file.path for name, file in request.files.items()},
-        "request.json": json.dumps({**options, "timeout_s": limits.timeout_s}).encode(),
+        "request.json": json.dumps(
+            {**options, "params": request.params, "timeout_s": limits.timeout_s}
+        ).encode(),
     }
     lines: list[str] = []
 

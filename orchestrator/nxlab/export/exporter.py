@@ -78,7 +78,7 @@ class Exporter:
     def _key(self, request: ExportRequest, toolchain: str) -> str:
         inputs = [
             {name: file.sha256 for name, file in request.files.items()},
-            [request.entry, request.precision, request.validate],
+            [request.entry, request.precision, request.validate, request.params],
             [self._images.tag(toolchain), content_hash(container.code_folder()), __version__],
         ]
         return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()

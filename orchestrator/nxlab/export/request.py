@@ -1,8 +1,9 @@
 """What to export, and which toolchain does it."""
 
+import json
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nxlab.documents.export import Precision
@@ -20,11 +21,14 @@ class ExportRequest:
     precision: Precision | None = None
     toolchain: str | None = None
     validate: bool = False
+    params: Mapping[str, object] = field(default_factory=dict)
 
     def command(self, toolchain: str) -> str:
         """The command line that repeats this export."""
         words = ["nxlab", "export", f"./{self.entry}" if self.entry.startswith("-") else self.entry]
         words += ["--precision", self.precision] if self.precision else []
+        for name, value in self.params.items():
+            words += ["--param", f"{name}={json.dumps(value)}"]
         words += ["--toolchain", toolchain, *(["--validate"] if self.validate else []), "--out", "export"]
         return shlex.join(words)
 
@@ -47,6 +51,8 @@ def choose_toolchain(request: ExportRequest, toolchains: Mapping[str, ToolchainS
         raise InputError(
             f"{entry} has its precision already, as every {model.suffix} does. Leave out --precision."
         )
+    if request.params and model.suffix != ".py":
+        raise InputError(f"--param is for build() in a .py model, which {entry} is not. Leave it out.")
     if request.validate and not model.takes_validate:
         able = in_words(one for one in FORMATS if one.takes_validate)
         raise InputError(

@@ -76,7 +76,12 @@ class Subjects:
         upload = subject["upload"]
         files = self.blobs.files(upload["files"])
         return ExportRequest(
-            files, upload["entry"], subject.get("precision"), subject.get("toolchain"), validate
+            files,
+            upload["entry"],
+            subject.get("precision"),
+            subject.get("toolchain"),
+            validate,
+            subject.get("params", {}),
         )
 
     def _with_workload(self, side: Side, manifest: Mapping[str, str], entry: str) -> Side:
@@ -112,10 +117,11 @@ class Subjects:
 
 def _source(origin: object, subject: Subject) -> str:
     changes = [subject.get(key) for key in ("shapes", "inputs", "replace")]
+    changes += [subject["params"]] if subject.get("params") else []
     return hashlib.sha256(json.dumps([origin, changes], sort_keys=True).encode()).hexdigest()
 
 
 def _refuse_export_options(subject: Subject, name: str) -> None:
-    for option in ("precision", "toolchain"):
-        if option in subject:
+    for key, option in {"precision": "precision", "toolchain": "toolchain", "params": "param"}.items():
+        if subject.get(key):
             raise InputError(f"--{option} has no effect on {name}, which is already exported. Leave it out.")
