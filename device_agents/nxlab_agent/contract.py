@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from nxlab_agent.errors import LabError
 
@@ -19,6 +19,8 @@ PERF_COUNTERS = "perf-counters.json"
 DEVICE_LOG = "device.log"
 OUTPUTS = "outputs"
 CAPTURE = "capture"
+
+_WARM_CHIP_C, _WARM_SKIN_C = 55, 37
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,53 @@ class Fence:
 
 
 @dataclass(frozen=True)
+class HeatLimits:
+    """Whole degrees, as the phone's shell counts. A chip is a GPU or an NPU; a CPU's reading jumps too much."""
+
+    max_chip_c: int = 80  # from here, nothing is timed
+    max_skin_c: int = 45
+    safe_chip_c: int = 100  # from here, a sustained run stops
+    safe_skin_c: int = 50  # the battery too
+
+
+@dataclass(frozen=True)
+class Heat:
+    """One reading of a phone's thermal service."""
+
+    status: int | None = None  # 0 is none, 6 is shutdown
+    temperatures_c: dict[str, float] = field(default_factory=dict)  # the hottest sensor of each kind
+    cooling: tuple[str, ...] = ()  # the cooling devices that are slowing a CPU, GPU or NPU
+
+    def exceeds(self, limits: HeatLimits) -> bool:
+        """Phones report status 0 well into throttling. On a cool phone, a cooling device is a standing cap."""
+        chip_c = max(self.temperatures_c.get("gpu", 0), self.temperatures_c.get("npu", 0))
+        skin_c = self.temperatures_c.get("skin", 0)
+        is_cooled = bool(self.cooling) and (chip_c >= _WARM_CHIP_C or skin_c >= _WARM_SKIN_C)
+        return bool(self.status) or chip_c >= limits.max_chip_c or skin_c >= limits.max_skin_c or is_cooled
+
+    def __str__(self) -> str:
+        parts = [f"thermal status {'unknown' if self.status is None else self.status}"]
+        for kind, name in (("gpu", "GPU"), ("npu", "NPU"), ("skin", "skin")):
+            parts += [f"{name} {self.temperatures_c[kind]:.1f} °C"] if kind in self.temperatures_c else []
+        parts += [f"cooling devices at work: {' '.join(self.cooling)}"] if self.cooling else []
+        return ", ".join(parts)
+
+
+@dataclass(frozen=True)
+class Sustain:
+    """The launches follow each other with no cooling or redo. Those left when time is up are skipped."""
+
+    seconds: float
+    continues: bool = False  # an earlier batch began the run, so the first launch does not wait either
+
+
+@dataclass(frozen=True)
 class Policy:
     cache_cap_kib: int = 2 * 1024 * 1024
     cooling_deadline_s: int = 300
     max_redos: int = 2  # per launch
     allow_uninstall: bool = False
+    heat: HeatLimits = HeatLimits()
 
 
 @dataclass(frozen=True)
@@ -90,6 +134,7 @@ class Batch:
     runner: Runner
     launches: tuple[Launch, ...]
     policy: Policy = Policy()
+    sustain: Sustain | None = None
 
 
 @dataclass(frozen=True)
@@ -105,7 +150,7 @@ class LaunchResult:
 
 @dataclass(frozen=True)
 class BatchResult:
-    launches: tuple[LaunchResult, ...]  # in order, ending at the first one with an error
+    launches: tuple[LaunchResult, ...]  # in order, ending at the first error, or where a sustained run ends
     apk_sha256: str | None
     layer_sha256: str | None
     firmware: str | None  # as it was during the batch
@@ -135,6 +180,14 @@ class Health:
     runner_installed: bool | None = None
     lock_epoch: str | None = None  # of the lab whose script is alive on the device
     dirty: bool = False  # a dead attempt left an undo record, a lock or files: `recover` is due
+    heat: Heat | None = None
+
+    @classmethod
+    def from_stored(cls, fields: Mapping[str, Any]) -> "Health":
+        """The reverse of `asdict`, by way of JSON."""
+        heat = fields.get("heat")
+        heat = heat and Heat(heat["status"], heat["temperatures_c"], tuple(heat["cooling"]))
+        return cls(**{**fields, "heat": heat})
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from nxlab.containers.images import BuildSettings
 from nxlab.export import ExportLimits, ToolchainSettings
 from nxlab.home import Home
 from nxlab.userfiles import load_toml
-from nxlab_agent.contract import Policy
+from nxlab_agent.contract import HeatLimits, Policy
 
 LOCAL_HOST = "local"
 VIRTUAL_HOST = "virtual"
@@ -49,9 +49,14 @@ class PhoneSettings(Section):
     cooling_s: int = Field(Policy.cooling_deadline_s, ge=0, le=86400)
     max_redos: int = Field(Policy.max_redos, ge=0, le=100)
     allow_uninstall: bool = False
+    max_chip_c: int = Field(HeatLimits.max_chip_c, ge=20, le=200)
+    max_skin_c: int = Field(HeatLimits.max_skin_c, ge=20, le=200)
+    safe_chip_c: int = Field(HeatLimits.safe_chip_c, ge=20, le=110)
+    safe_skin_c: int = Field(HeatLimits.safe_skin_c, ge=20, le=55)
 
     def policy(self) -> Policy:
-        return Policy(self.cache_mb * 1024, self.cooling_s, self.max_redos, self.allow_uninstall)
+        heat = HeatLimits(self.max_chip_c, self.max_skin_c, self.safe_chip_c, self.safe_skin_c)
+        return Policy(self.cache_mb * 1024, self.cooling_s, self.max_redos, self.allow_uninstall, heat)
 
 
 class HealthPolicy(Section):

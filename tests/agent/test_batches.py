@@ -56,7 +56,7 @@ def test_conditions_are_held_and_recorded(rig, faults):
         result.conditions.items()
         >= {"fixed_performance": True, "charging": True, "battery_percent": 90}.items()
     )
-    expected = {"cpuset": "/foreground", "gpu_khz": 700_000, "thermal_status_after": 0, "gpu_before_c": 34.0}
+    expected = {"cpuset": "/foreground", "thermal_status_after": 0, "gpu_before_c": 34.0}
     assert result.launches[0].conditions.items() >= expected.items()
 
 

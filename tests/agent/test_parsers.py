@@ -12,7 +12,7 @@ from nxlab_agent.android import readings, script
 from nxlab_agent.android.faults import launch_error, problem_error
 from nxlab_agent.android.records import parse_records
 from nxlab_agent.android.report import read_report
-from nxlab_agent.contract import Batch, Fence, Launch, Payload, Policy, Runner
+from nxlab_agent.contract import Batch, Fence, Heat, Launch, Payload, Policy, Runner
 from nxlab_agent.errors import LabError
 
 LAUNCH = Launch("t1", Payload({}, ()), 3, 10)
@@ -84,7 +84,7 @@ def test_thermal_readings_are_the_hals_and_never_the_cached_ones(status, gpus, c
         f"HAL Ready: true\nCurrent temperatures from HAL:\n{rows([*gpus, 'NaN', '-3.4028235E38'])}"
         f"Current cooling devices from HAL:\n{rows([150.0])}"
     )
-    assert readings.parse_thermal(text) == readings.Thermal(status, {"gpu": max(gpus)})
+    assert readings.parse_thermal(text) == Heat(status, {"gpu": max(gpus)})
     assert readings.parse_thermal(text.replace("Override: false", "Override: true")).status == (
         status or None
     )
@@ -113,7 +113,7 @@ def test_the_thermal_status_is_the_worst_of_the_skin_and_the_chips():
 
 def test_the_script_reads_dumpsys_as_the_host_does_and_in_vendors_forms(rig):
     def read(dump, command):
-        library = script.source("common", "worker")
+        library = "max_chip_c=80 max_skin_c=45\n" + script.source("common", "heat", "worker")
         return rig.shell(f"{library}dumpsys() {{ print -r -- {shlex.quote(dump)}; }}\n{command}")
 
     for dump, status in THERMAL_STATUSES.items():

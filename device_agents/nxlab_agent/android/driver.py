@@ -83,6 +83,7 @@ class AndroidDriver:
             runner_installed=True if "package:/" in package else None if package else False,
             lock_epoch=answer.get("holder"),
             dirty="dirty" in answer,
+            heat=thermal,
         )
         identity = readings.identity_of(properties, self._gpu)
         return Probe(identity, health)

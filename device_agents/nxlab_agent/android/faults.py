@@ -80,7 +80,7 @@ def launch_error(
         return _disk_full(device)
     if outcome in ("failed", "crash") and _BAD_STORAGE.search(cause := _cause(own)):
         return LabError(Fault.DEVICE, "storage", f"The phone's storage failed {where}: {cause}")
-    status = parse_thermal(thermal).status
+    heat = parse_thermal(thermal)
     match outcome:
         case "failed":
             cause = _cause(own) or f"{exits[0] if exits else 'it threw an exception'}."
@@ -104,13 +104,13 @@ def launch_error(
             return LabError(Fault.DEVICE, "start-refused", message)
         case "too-hot":
             message = (
-                f"{device} did not cool within {policy.cooling_deadline_s} s (thermal status {status}) "
+                f"{device} did not cool within {policy.cooling_deadline_s} s ({heat}) "
                 f"before {launch.name}. Give it more air."
             )
             return LabError(Fault.DEVICE, "too-hot", message)
         case "throttled":
             message = (
-                f"The phone throttled (thermal status {status}) {where}, after {policy.max_redos} redos. "
+                f"The phone was too hot ({heat}) {where}, after {policy.max_redos} redos. "
                 "Give it more air, or lower --repeat."
             )
             return LabError(Fault.DEVICE, "throttled", message)

@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from nxlab_agent.contract import Identity
+from nxlab_agent.contract import Heat, Identity
 
 _NX_EXTENSIONS = {"VK_ARM_data_graph", "VK_ARM_tensors"}
 _SHARED_SERIALS = re.compile(
@@ -14,14 +14,10 @@ _SHARED_SERIALS = re.compile(
 _EMULATED_HARDWARE = {"goldfish", "ranchu", "cutf_cvm"}
 _SENSOR = re.compile(r"Temperature\{mValue=(-?\d{1,9}\.\d+), mType=(-?\d{1,9}),")
 _SENSOR_STATUS = re.compile(r", mType=(\d), .*, mStatus=([1-6])\}$", re.M)
+# Types 2, 3 and 5 act on a CPU, GPU and NPU; a value above 0 is a step of throttling.
+_COOLING = re.compile(r"CoolingDevice\{mValue=[1-9]\d*, mType=[235], mName=([^}\n]{0,80})")
 SENSOR_TYPES = {0: "cpu", 1: "gpu", 3: "skin", 9: "npu"}
 _LOG_LINE = re.compile(r"\d\d-\d\d [\d:.]+ +(\d{1,9}) +\d+ ([VDIWEF]) (.*?) *: (.*)")
-
-
-@dataclass(frozen=True)
-class Thermal:
-    status: int | None  # 0 is none, 6 is shutdown
-    temperatures_c: dict[str, float]  # the hottest sensor of each kind
 
 
 @dataclass(frozen=True)
@@ -62,11 +58,10 @@ def identity_of(properties: dict[str, str], gpu: Gpu) -> Identity:
     )
 
 
-def parse_thermal(text: str) -> Thermal:
+def parse_thermal(text: str) -> Heat:
     status = _integer(text, "Thermal Status")
     # Only the HAL's rows are current; the cached ones above them can be hours old.
-    section = re.search(r"^Current temperatures from HAL:\n((?:[ \t].*\n?)*)", text, re.M)
-    rows = section[1] if section else ""
+    rows = _current(text, "temperatures")
     hottest: dict[str, float] = {}
     for value, sensor_type in _SENSOR.findall(rows):
         if (kind := SENSOR_TYPES.get(int(sensor_type))) and -50 < float(value) < 200:
@@ -78,7 +73,12 @@ def parse_thermal(text: str) -> Thermal:
     is_blind = "Temperature{" not in text or "IsStatusOverride: true" in text or "ThermalHAL 1.0 " in text
     if status == 0 and is_blind:
         status = None
-    return Thermal(status, hottest)
+    return Heat(status, hottest, tuple(_COOLING.findall(_current(text, "cooling devices"))))
+
+
+def _current(text: str, what: str) -> str:
+    section = re.search(rf"^Current {what} from HAL:\n((?:[ \t].*\n?)*)", text, re.M)
+    return section[1] if section else ""
 
 
 def parse_battery(text: str) -> Battery:
@@ -114,13 +114,12 @@ def parse_vkjson(text: str) -> Gpu:
 
 
 def parse_clocks_khz(text: str) -> dict[str, int]:
-    """Lines of "PATH VALUE" from cpufreq, in kHz, and devfreq, in Hz."""
-    clocks = {
-        f"cpu{cluster}_khz": int(khz)
-        for cluster, khz in re.findall(r"/policy(\d+)/scaling_cur_freq (\d{1,18})$", text, re.M)
-    }
-    if gpu := re.search(r"/devfreq/.*/cur_freq (\d{1,18})$", text, re.M):
-        clocks["gpu_khz"] = int(gpu[1]) // 1000
+    """The highest of each clock, from lines of "PATH VALUE": cpufreq's are in kHz, and devfreq's in Hz."""
+    clocks: dict[str, int] = {}
+    for cluster, khz in re.findall(r"/policy(\d+)/scaling_cur_freq (\d{1,18})$", text, re.M):
+        clocks[f"cpu{cluster}_khz"] = max(int(khz), clocks.get(f"cpu{cluster}_khz", 0))
+    if gpu := re.findall(r"/devfreq/.*/cur_freq (\d{1,18})$", text, re.M):
+        clocks["gpu_khz"] = max(map(int, gpu)) // 1000
     return clocks
 
 

@@ -26,7 +26,8 @@ def read_report(
         if launches[-1].error:
             break
     failed = bool(launches and launches[-1].error)
-    if not failed and ("error" in report or len(launches) < len(batch.launches)):
+    is_short = len(launches) < len(batch.launches) and "ended" not in report
+    if not failed and ("error" in report or is_short):
         raise faults.problem_error(device, report.get("error", "ended early"), report.get("df", ""))
     return BatchResult(
         launches=tuple(launches),
@@ -50,6 +51,10 @@ def _launch_result(
         conditions[f"thermal_status_{when}"] = thermal.status
         for sensor in readings.SENSOR_TYPES.values():
             conditions[f"{sensor}_{when}_c"] = thermal.temperatures_c.get(sensor)
+        conditions[f"cooling_{when}"] = " ".join(thermal.cooling) or None
+    if span := part("span"):  # of a sustained batch
+        conditions["from_uptime_s"], conditions["to_uptime_s"] = map(float, span.split())
+        conditions["battery_after_c"] = readings.parse_battery(report[f"battery-{launch.name}"]).temperature_c
     outcome = part("outcome")
     thermal_text = part("before" if outcome == "too-hot" else "after")
     return LaunchResult(
@@ -68,7 +73,12 @@ def _batch_conditions(report: Mapping[str, str]) -> Conditions:
         readings.parse_battery(report.get(f"battery-{when}", "")) for when in ("before", "after")
     )
     screens = [report.get(f"screen-{when}") for when in ("before", "after")]
+    rested = readings.parse_thermal(report.get("rested", ""))
+    sustained: Conditions = {"ended": report["ended"], "rested": str(rested)} if "ended" in report else {}
     return {
+        **sustained,
+        "mali_statistics_mode": report.get("mali-statistics")
+        or None,  # as found; it is cleared for the batch
         "screen_on": all(screen == "Awake" for screen in screens) if all(screens) else None,
         # Android has no getter, and does not say whether the vendor honours the request.
         "fixed_performance": report.get("fixed-performance") == "0",

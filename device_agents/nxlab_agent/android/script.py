@@ -24,6 +24,7 @@ _SETTING = re.compile(
     r"global/(enable_gpu_debug_layers|gpu_debug_app|gpu_debug_layer_app|gpu_debug_layers"
     r"|stay_on_while_plugged_in)|system/screen_off_timeout"
     r"|property/debug\.vulkan\.(layers|khronos_profiles\.settings_path)"
+    r"|property/debug\.mali\.statistics_mode"
 )
 
 
@@ -51,7 +52,7 @@ def upkeep_command(*call: str, fence: Fence | None = None, batch: Batch | None =
 
 def session_command(batch: Batch, plan: Plan, *, resuming: bool) -> str:
     library = _head(batch.fence, batch) + source("common", "settings", "lock")
-    worker = source("worker") + 'work "$@"'
+    worker = source("heat", "worker") + 'work "$@"'
     return (
         _assign(library=library)
         + f'eval "$library"\nWORKER=$library{shlex.quote(worker)}\n'
@@ -83,9 +84,9 @@ def make_plan(batch: Batch) -> Plan:
         capture = launch.capture
         launches.append(
             _call(
-                "launch",
+                "window" if batch.sustain else "launch",
                 launch.name,
-                f"launch {number} of {len(batch.launches)}",
+                f"window {number}" if batch.sustain else f"launch {number} of {len(batch.launches)}",
                 payloads.index(launch.payload),
                 launch.iterations,
                 _seconds(launch.timeout_s),
@@ -113,7 +114,16 @@ def make_plan(batch: Batch) -> Plan:
         cooling_s=_seconds(policy.cooling_deadline_s),
         max_redos=policy.max_redos,
         nonce=secrets.token_hex(4),
+        max_chip_c=policy.heat.max_chip_c,
+        max_skin_c=policy.heat.max_skin_c,
     )
+    if sustain := batch.sustain:
+        text += _assign(
+            sustain_s=_seconds(sustain.seconds),
+            began="1" if sustain.continues else "",
+            safe_chip_c=policy.heat.safe_chip_c,
+            safe_skin_c=policy.heat.safe_skin_c,
+        )
     text += f"stage_files() {{\n{_call('stage', *(folders or ['out']), '--', *links)}\n}}\n"
     text += "launches() {\n" + " &&\n".join(launches or [":"]) + "\n}"
     parts = {name: file for name, file in (("apk", runner.apk), ("layer", runner.layer)) if file}

@@ -70,7 +70,7 @@ devices = sa.Table(
     column("condition", State(Condition)),
     column("reason", null=True),
     column("recharging", sa.Boolean, server_default=sa.false()),
-    column("health", JsonOf(lambda stored: Health(**stored)), null=True),
+    column("health", JsonOf(Health.from_stored), null=True),
     column("probed_at", sa.Double, null=True),
     column("drained", null=True),
     column("attention", null=True),

@@ -11,6 +11,7 @@ read_properties() {
     '[ro.build.fingerprint]: ['*) firmware=${line#*: \[} firmware=${firmware%]} ;;
     "[$LAYERS_PROPERTY]: ["*) line=${line#*: \[}; export owner_layers=${line%]} ;;
     "[$PATH_PROPERTY]: ["*) line=${line#*: \[}; export owner_path=${line%]} ;;
+    "[$STATISTICS_PROPERTY]: ["*) line=${line#*: \[}; export owner_statistics=${line%]} ;;
     '[debug.vulkan.lgl_neural_statistics.'*) masking=$line ;;
     esac
   done

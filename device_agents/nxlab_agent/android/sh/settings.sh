@@ -2,6 +2,7 @@
 
 GLOBALS='enable_gpu_debug_layers gpu_debug_app gpu_debug_layer_app gpu_debug_layers stay_on_while_plugged_in'
 LAYERS_PROPERTY=debug.vulkan.layers
+STATISTICS_PROPERTY=debug.mali.statistics_mode
 PATH_PROPERTY=debug.vulkan.khronos_profiles.settings_path
 
 # Sets now_<name> for each name in a namespace. Unlike `get`, a listing tells unset from "null".

@@ -22,7 +22,7 @@ snapshot() {
   local name
   for name in $GLOBALS; do eval "say global/$name \"\$now_$name\""; done
   say system/screen_off_timeout "$now_screen_off_timeout"
-  for name in $LAYERS_PROPERTY $PATH_PROPERTY; do
+  for name in $LAYERS_PROPERTY $PATH_PROPERTY $STATISTICS_PROPERTY; do
     ask getprop $name || problem settings "$out" || return
     say property/$name "${out:+=$out}"
   done

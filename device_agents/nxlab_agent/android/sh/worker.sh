@@ -32,6 +32,7 @@ write_undo() {
   owner_had global enable_gpu_debug_layers
   [[ $plugged ]] || owner_had system screen_off_timeout
   [[ ! $owner_layers ]] || undo_record+="property $LAYERS_PROPERTY =$owner_layers$nl"
+  [[ ! $owner_statistics ]] || undo_record+="property $STATISTICS_PROPERTY =$owner_statistics$nl"
   if [[ $has_capture ]]; then
     for name in gpu_debug_app gpu_debug_layer_app gpu_debug_layers; do owner_had global $name; done
     undo_record+="property $PATH_PROPERTY =$owner_path$nl"
@@ -63,12 +64,17 @@ hold_conditions() {
   put global stay_on_while_plugged_in =15
   [[ $plugged ]] || put system screen_off_timeout =86400000
   [[ ! $owner_layers ]] || put_property $LAYERS_PROPERTY '' || return
+  # Left set after a session with Streamline, it would have the driver count during timed launches too.
+  record mali-statistics "$owner_statistics"
+  [[ ! $owner_statistics ]] || put_property $STATISTICS_PROPERTY '' || return
   read_screen
   if [[ $screen != Awake ]]; then
     ask input keyevent KEYCODE_WAKEUP
     read_screen
   fi
   record screen-before "$screen"
+  # A game runs at whatever clock the phone chooses.
+  [[ ! $sustain_s ]] || return 0
   ask cmd power set-fixed-performance-mode-enabled true
   local refusal=$?
   # Appended, so that the record is whole at every moment.
@@ -98,48 +104,6 @@ layer_on() {
   join
 }
 
-# Sets $thermal, and $hot if the phone says that it is throttling. The overall status follows only the skin,
-# so the current rows of the CPU, GPU and NPU count too, as in readings.py.
-read_thermal() {
-  local line current= IFS=$nl
-  ask dumpsys thermalservice
-  thermal=${out:-unknown} hot=
-  for line in $out; do
-    case $line in
-    'Thermal Status: '[1-9]*) hot=1 ;;
-    'Current temperatures from HAL:') current=1 ;;
-    *', mType='[0139]', '*', mStatus='[1-6]'}') [[ ! $current ]] || hot=1 ;;
-    [A-Z]*) current= ;;
-    esac
-  done
-  return 0
-}
-
-cool() {
-  [[ $thermal ]] || read_thermal
-  [[ $hot ]] || return 0
-  progress "cooling before $1"
-  stopped=
-  read_clock
-  local since=$now
-  while [[ $hot ]]; do
-    ((now - since < cooling_s)) || return
-    say tick
-    sleep 1
-    read_thermal
-    read_clock
-  done
-}
-
-# Built-in reads only, so that nothing is started beside the runner. Any of these may be forbidden.
-read_clocks() {
-  local file value
-  clocks=
-  for file in $clock_files; do
-    read -r value 2>/dev/null <$file && clocks+="$file $value$nl"
-  done
-}
-
 # SECONDS: sets $line; a status above 128 means that none came. Only the first byte is read with a
 # timeout, because mksh can drop what it has read of a line when the time runs out.
 next_line() {
@@ -156,10 +120,11 @@ watch() {
   read_clock
   since=$now checked=$now
   while [[ ! $outcome ]]; do
-    next_line 1
+    next_line $poll_s
     status=$?
     if ((status)); then
       ((status > 128)) || outcome=log-lost
+      [[ ! $pid ]] || sample_clocks
     else
       set -- $line
       its_pid=$3 tag=${6%:}
@@ -195,7 +160,6 @@ watch() {
       read -r line 2>/dev/null </proc/$pid/cpuset && cpuset=$line
     fi
   done
-  read_clocks
   # A Java exception follows the line that announces it.
   [[ $outcome == @(failed|broken-runner) ]] || return 0
   while ((lines++ < MAX_LOG_LINES)) && next_line 0.3; do log+=$line$nl; done
@@ -231,7 +195,7 @@ launch() {
       stopped=
       join && stopped=1
     fi
-    [[ $outcome == ok && $hot ]] || break
+    [[ $outcome == ok && $hot && ! $sustain_s ]] || break
     outcome=throttled
     ((redos < max_redos)) || break
     ((++redos))
@@ -271,17 +235,14 @@ work() {
   guarded inherit_lock $1 || exit
   say started
   run=/data/data/$PKG/files/nxlab/runs/$key/$nonce
-  set +f
-  clock_files=$(print /sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq \
-    /sys/class/devfreq/*@(mali|gpu)*/cur_freq)
-  set -f
+  find_clocks
   logcat -v threadtime -T $EPOCHREALTIME -s ScenarioService ScenarioRunner VkLayerNeuralStatistics vulkan \
     AndroidRuntime libc:F DEBUG:F 2>&1 |&
   local logcat=$! complete=1
   # `read -p` would close the pipe at its first timeout.
   exec 3<&p
   beside stage_files
-  hold_conditions && join && launches || complete=
+  hold_conditions && join && launches && rest || complete=
   # Background changes must finish before the settings are restored.
   join
   kill $logcat 2>/dev/null
