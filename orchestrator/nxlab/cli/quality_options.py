@@ -1,0 +1,37 @@
+"""The options of submit and compare that ask how good the outputs are."""
+
+import click
+
+from nxlab.cli.common import together
+from nxlab.documents.quality import SCORE_NAMES
+
+quality_options = together(
+    click.option(
+        "--dataset",
+        metavar="PATH",
+        help="Score the outputs on an .npz, a folder of arrays or images, or a Python file's dataset().",
+    ),
+    click.option(
+        "--score",
+        "scores",
+        metavar="NAME",
+        multiple=True,
+        help=f"{', '.join(SCORE_NAMES)}.  [default: those that suit]",
+    ),
+    click.option(
+        "--require-score",
+        "require_scores",
+        metavar="'NAME>=X'",
+        multiple=True,
+        help="Fail unless a score reaches this, as in 'top1>=0.9' or 'flip<=0.1'.",
+    ),
+    click.option(
+        "--score-range",
+        type=click.FloatRange(0, min_open=True),
+        metavar="X",
+        help="The span of an image's real values.  [default: 1]",
+    ),
+    click.option(
+        "--feed", metavar="OUTPUT=INPUT", multiple=True, help="Carry this output into the next sample's input."
+    ),
+)
