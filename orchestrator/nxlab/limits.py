@@ -25,6 +25,10 @@ MAX_RANK = 32
 MAX_GENERATED_BYTES = 2 * GIB  # of the seeded inputs that the lab makes for one workload
 MAX_IMAGE_PIXELS = 8192 * 8192  # of a .png, which is decoded whole
 
+# Data sets.
+MAX_SAMPLES = 100_000
+MAX_DATASET_BYTES = 16 * GIB  # unpacked; also of the outputs that a device sends back for it
+
 # Jobs.
 MAX_LAUNCHES = 1_000
 MAX_ITERATIONS = 100_000  # in one launch, warm-up included

@@ -32,6 +32,9 @@ quality_options = together(
         help="The span of an image's real values.  [default: 1]",
     ),
     click.option(
-        "--feed", metavar="OUTPUT=INPUT", multiple=True, help="Carry this output into the next sample's input."
+        "--feed",
+        metavar="OUTPUT=INPUT",
+        multiple=True,
+        help="Carry this output into the next sample's input.",
     ),
 )

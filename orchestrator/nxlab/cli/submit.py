@@ -10,6 +10,7 @@ import click
 from nxlab.cli.common import PATH, Duration, connect, json_option, pairs, together
 from nxlab.cli.following import Keep, detach_option, keep_options, see_through
 from nxlab.cli.params import param_option, read_params
+from nxlab.cli.quality_options import quality_options
 from nxlab.client import Client
 from nxlab.client.jobs import needs_export
 from nxlab.documents.requests import MAX_VIRTUAL_DEVICES, Subject
@@ -88,6 +89,7 @@ _job_options = together(
     click.option(
         "--max-latency", "max_latency_ms", type=_POSITIVE, metavar="MS", help="Fail above this median."
     ),
+    quality_options,
     click.option("--name", metavar="NAME", help="The job's name."),
     click.option(
         "--label", "labels", metavar="K=V", multiple=True, help="Keep this with the job, such as commit=1a2b."
@@ -176,6 +178,8 @@ def _subjects(client: Client, sources: list[str], given: dict[str, Any]) -> list
         "shapes": given.pop("shapes"),
         "inputs": _inputs(given.pop("inputs")),
         "replace": pairs("--replace", "UID=FILE", given.pop("replace")),
+        "dataset": given.pop("dataset"),
+        "feed": given.pop("feed"),
     }
     subjects = [client.subject(source, **shared) for source in sources]
     if params := read_params(given.pop("params")):
@@ -202,5 +206,7 @@ def _inputs(given: Sequence[str]) -> dict[str, str]:
 
 def _options(given: dict[str, Any]) -> Any:
     given["capture"] = not given.pop("no_capture")
+    for key in ("scores", "require_scores"):
+        given[key] = list(given[key]) or None
     given["labels"] = pairs("--label", "KEY=VALUE", given["labels"])
     return given

@@ -17,7 +17,7 @@ from nxlab.errors import InputError
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Events, Job, JobList, JobState
     from nxlab.documents.lab import PublishedList
-    from nxlab.documents.requests import Options, Subject
+    from nxlab.documents.requests import Options, Subject, Upload
 
 PUBLISHED = re.compile(r"\w[\w.+-]*@\w[\w.+-]*")  # NAME@TAG
 
@@ -49,10 +49,12 @@ class JobCalls(Connection):
         inputs: Mapping[str, StrPath] | None = None,
         replace: Mapping[str, StrPath] | None = None,
         params: Mapping[str, object] | None = None,
+        dataset: StrPath | None = None,
+        feed: Sequence[str] = (),
     ) -> Subject:
         """Uploads what is to be run: a path, a published NAME@TAG or a job's id. A path that exists wins.
 
-        `inputs` and `replace` are keyed by uid; "" stands for the only input.
+        `inputs` and `replace` are keyed by uid; "" stands for the only input. Each of `feed` is "OUTPUT=INPUT".
         """
         from nxlab.workloads.sources import gather
 
@@ -73,8 +75,20 @@ class JobCalls(Connection):
             "params": _plain(params or {}),
             "inputs": {uid: self._upload_one(path) for uid, path in (inputs or {}).items()},
             "replace": {uid: self._upload_one(path) for uid, path in (replace or {}).items()},
+            "dataset": None if dataset is None else self._upload_dataset(Path(dataset)),
+            "feed": [feed] if isinstance(feed, str) else list(feed),
         }
         return cast("Subject", subject | {key: value for key, value in more.items() if value})
+
+    def _upload_dataset(self, path: Path) -> Upload:
+        from nxlab.workloads.dataset_sources import gather_dataset
+
+        entry, files = gather_dataset(path)
+        return {
+            "name": Path(os.path.abspath(path)).name or entry,
+            "entry": entry,
+            "files": self._upload(files),
+        }
 
     def submit(
         self, source: StrPath | Subject, *, request_id: str | None = None, **options: Unpack[Options]

@@ -4,7 +4,15 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
 
 from nxlab.client.jobs import PUBLISHED, JobCalls, needs_export
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
@@ -62,6 +70,11 @@ class _Options(_Table):
     statistics_mode: int | None = Field(None, ge=0, le=1)
     mlia: bool | None = None
     require_check: bool | None = None
+    scores: Several[Text] | None = Field(None, validation_alias=AliasChoices("scores", "score"))
+    require_scores: Several[Text] | None = Field(
+        None, validation_alias=AliasChoices("require_scores", "require_score")
+    )
+    score_range: float | None = Field(None, gt=0, le=1e12)
 
 
 class _Workload(_Table):
@@ -71,6 +84,12 @@ class _Workload(_Table):
     inputs: dict[str, FileName] = {}
     replace: dict[str, FileName] = {}
     params: dict[Text, Any] = Field({}, exclude=True)
+    dataset: FileName | None = None
+    feed: Several[Text] = []
+    scores: Several[Text] | None = Field(None, validation_alias=AliasChoices("scores", "score"))
+    require_scores: Several[Text] | None = Field(
+        None, validation_alias=AliasChoices("require_scores", "require_score")
+    )
     shapes: Annotated[list[Several[Text]], BeforeValidator(_shapes)] = []
     options: Several[_Options] = []
     toolchains: Several[Text] = []
@@ -135,14 +154,23 @@ def _workload(suite: _Suite, workload: _Workload, folder: Path, client: JobCalls
         raise InputError(f'There is no such file. For a published name, write published = "{workload.path}".')
     source = place(workload.path) if workload.path else str(workload.published)
     subject = client.subject(
-        source, inputs=places(workload.inputs), replace=places(workload.replace), params=workload.params
+        source,
+        inputs=places(workload.inputs),
+        replace=places(workload.replace),
+        dataset=place(workload.dataset) if workload.dataset else None,
+        feed=workload.feed,
+        params=workload.params,
     )
     # Suite-wide precision and toolchains apply only to models that need exporting.
     exported = needs_export(subject)
     shared = suite.options.model_dump(exclude_none=True, exclude=set() if exported else {"precision"})
+    scoring = {"scores", "require_scores"}
+    shared |= workload.model_dump(exclude_none=True, include=scoring)
     result: dict[str, Any] = {
         "name": workload.published or subject["upload"]["name"],
-        **workload.model_dump(exclude_none=True, exclude={"path", "published", "inputs", "replace"}),
+        **workload.model_dump(
+            exclude_none=True, exclude={"path", "published", "inputs", "replace", "dataset", "feed", *scoring}
+        ),
         "subject": subject,
         "options": [shared | own.model_dump(exclude_none=True) for own in workload.options or [_Options()]],
         "toolchains": workload.toolchains or (suite.toolchains if exported else []),

@@ -1,11 +1,12 @@
 """Jobs, their runs and their attempts. Times are ISO 8601, in UTC."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from nxlab.documents.export import ExportReport
 from nxlab.documents.metrics import MetricName
+from nxlab.documents.quality import Against, Quality, ScoreName
 from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
 
 JobKind = Literal["run", "compare", "export"]
@@ -60,6 +61,7 @@ class Measurement(TypedDict):
     session_memory_bytes: int | None
     cycles: Cycles | None
     outputs: Outputs
+    quality: Quality | None
     conditions: Conditions  # over the timed launches; where a number varied, its highest
     launch_conditions: list[Conditions]
     provenance: Provenance
@@ -76,7 +78,7 @@ class LayerMove(TypedDict):
 class MetricVerdict(TypedDict):
     device_model: str | None
     virtual: bool
-    metric: MetricName
+    metric: MetricName | ScoreName
     verdict: Verdict
     ratio: float | None  # B over A
     interval: list[float | None]  # null where still unbounded
@@ -84,6 +86,12 @@ class MetricVerdict(TypedDict):
     b: float | None
     launches: int  # per side
     samples: list[list[float]]  # A's and B's, in launch order
+    # A score's row has these too. Its `a` and `b` are means, `launches` counts its samples, and `samples` is empty.
+    output: NotRequired[int]
+    against: NotRequired[Against]
+    difference: NotRequired[float]  # B minus A, which is what is judged
+    difference_interval: NotRequired[list[float | None]]
+    least_effect: NotRequired[float]  # in the score's own units
 
 
 class Comparison(TypedDict):

@@ -55,6 +55,8 @@ class Subject(Variation, total=False):
     runner_of: Text  # a job, whose runner is used in place of `runner`, even if it has been removed
     inputs: dict[str, UploadedFile]
     replace: dict[str, UploadedFile]
+    dataset: Upload  # its entry is an .npz, a Python file with dataset(), or "." for a folder
+    feed: Annotated[list[Text], MaxLen(64)]  # OUTPUT=INPUT
 
 
 class LaunchOptions(_Request, total=False):
@@ -68,6 +70,9 @@ class LaunchOptions(_Request, total=False):
     statistics_mode: Literal[0, 1]
     mlia: bool
     require_check: bool
+    scores: Annotated[list[Text], MaxLen(64)]  # NAME[:OUTPUT]
+    require_scores: Annotated[list[Text], MaxLen(64)]  # NAME[:OUTPUT][@target|@float]>=X, or <=X
+    score_range: Annotated[float, Gt(0), Le(1e12)]
 
 
 class Options(LaunchOptions, total=False):

@@ -32,6 +32,7 @@ class Side:
     notes: list[str] = field(default_factory=list)
     export: ExportReport | None = None
     export_files: dict[str, str] = field(default_factory=dict)
+    dataset_files: dict[str, str] = field(default_factory=dict)  # blobs, as workloads.datasets opens them
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,8 @@ class _Unpacker:
     def _check_pairs(self, groups: Mapping[str, list[str]]) -> None:
         """Files are paired in the order of their names, so one that is missing would shift all the rest."""
         stems = {
-            top: [posixpath.splitext(key.partition("/")[2])[0] for key in keys] for top, keys in groups.items()
+            top: [posixpath.splitext(key.partition("/")[2])[0] for key in keys]
+            for top, keys in groups.items()
         }
         for top, own in stems.items():
             for other, theirs in stems.items():

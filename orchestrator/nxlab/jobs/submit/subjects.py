@@ -12,11 +12,13 @@ from nxlab.errors import InputError
 from nxlab.export import Exporter, ExportRequest
 from nxlab.jobs import lookup, publishing
 from nxlab.jobs.library import Library
+from nxlab.jobs.quality import cache
 from nxlab.runners import registry
 from nxlab.store.artifacts import files_under
 from nxlab.store.blobs import Blobs
 from nxlab.store.database import Database
 from nxlab.store.records import Side
+from nxlab.workloads.folders import suffix
 from nxlab.workloads.sources import kind_of
 from nxlab_agent.contract import Progress
 
@@ -32,6 +34,12 @@ class Subjects:
 
     def resolve(self, subject: Subject) -> Side:
         """Does all that is quick, so that bad input is refused at once. A model is left for `export`."""
+        side, dataset = self._resolve(subject), subject.get("dataset")
+        is_stored = dataset and suffix(dataset["entry"]) != ".py"
+        files = cache.unpacked(self.library.artifacts, dataset) if dataset and is_stored else {}
+        return replace(side, dataset_files=files)
+
+    def _resolve(self, subject: Subject) -> Side:
         if sum(key in subject for key in ("upload", "published", "job")) != 1:
             raise InputError("A subject needs exactly one of `upload`, `published` and `job`.")
         with self.database.read() as connection:
