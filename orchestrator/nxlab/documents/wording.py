@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nxlab.documents import quality_wording
 from nxlab.documents.export import ExportedTensor, ExportReport, OutputDifference
 from nxlab.documents.jobs import Conditions, Event, Job, LayerMove, Measurement, MetricVerdict, Run
 from nxlab.documents.metrics import METRICS
@@ -118,16 +119,22 @@ def interval(result: MetricVerdict) -> str:
 
 
 def metric_name(result: MetricVerdict) -> str:
+    if result["metric"] not in METRICS or "against" in result:
+        return quality_wording.metric_name(result)
     metric = METRICS[result["metric"]]
     return f"{metric.name} ({metric.on_virtual})" if result["virtual"] else metric.name
 
 
 def metric_value(result: MetricVerdict, value: float | None) -> str:
+    if result["metric"] not in METRICS or "against" in result:
+        return quality_wording.number(result["metric"], value)
     return "-" if value is None else ms(value) if METRICS[result["metric"]].unit == "ms" else f"{value:,.0f}"
 
 
 def verdict_row(result: MetricVerdict) -> list[str]:
     """Under VERDICT_HEADERS."""
+    if "against" in result:
+        return quality_wording.verdict_row(result)
     a, b = metric_value(result, result["a"]), metric_value(result, result["b"])
     return [
         metric_name(result),

@@ -58,7 +58,9 @@ class Dataset:
             if found := ARRAY_NAME.fullmatch(stem := file.removesuffix(".npy")):
                 column = Column(stem, arrays.open_npy(path, stem), stem in index["images"])
                 columns[found[1]][int(found[2])] = column
-        return cls(name, index["samples"], columns["input"], columns["target"], index["classes"], index["names"])
+        return cls(
+            name, index["samples"], columns["input"], columns["target"], index["classes"], index["names"]
+        )
 
     def sample_name(self, sample: int) -> str:
         return f"sample {sample}" + (f" ({self.sample_names[sample]})" if self.sample_names else "")
