@@ -17,7 +17,7 @@ def publish(connection: Connection, job: JobHead, tag: str) -> str:
     # Jobs end in any order; the name belongs to the one submitted last.
     if holder and jobs.get(connection, holder.job_id).seq > job.seq:
         return f"{job.name}@{tag} stays with a job that was submitted later"
-    published.put(connection, PublishedRecord(job.name, tag, job.id, time.time()))
+    published.put(connection, PublishedRecord(job.name, tag, job.id, time.time(), job.user))
     return f"published as {job.name}@{tag}"
 
 

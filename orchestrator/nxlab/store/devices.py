@@ -59,6 +59,9 @@ class Changes(TypedDict, total=False):
     attempt_id: str
     holder: str
     reservation: Reservation | None
+    unwell_since: float | None
+    remedies: int
+    remedied_at: float | None
 
 
 def insert(connection: Connection, device_id: str, **values: Unpack[Changes]) -> None:

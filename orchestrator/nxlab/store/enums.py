@@ -53,6 +53,17 @@ class RegressionState(StrEnum):
     RETIRED = "retired"
 
 
+class CellOutcome(StrEnum):
+    """What a night made of one cell on one device. The worst comes first."""
+
+    WRONG_OUTPUT = "wrong-output"
+    FAILED = "failed"
+    OVER_BUDGET = "over-budget"
+    NOT_RUN = "not-run"
+    CANCELLED = "cancelled"
+    PASSED = "passed"
+
+
 UNFINISHED_JOBS = (JobState.QUEUED, JobState.RUNNING)
 UNFINISHED_RUNS = (RunState.QUEUED, RunState.RUNNING)
 UNFINISHED_ATTEMPTS = (AttemptState.RUNNING, AttemptState.JUDGING)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from nxlab.stats.detect import Suspect
 from nxlab.store.columns import Json, JsonOf, Serial, State, column, metadata
-from nxlab.store.enums import RegressionState
+from nxlab.store.enums import CellOutcome, RegressionState
 from nxlab.store.nightly_records import Cell
 
 _Suspects = JsonOf(
@@ -134,4 +134,28 @@ regressions = sa.Table(
     column("closed_by", null=True),
     column("reason", null=True),
     sqlite_autoincrement=True,
+)
+
+outcomes = sa.Table(
+    "outcomes",
+    metadata,
+    column("id", Serial, primary_key=True),
+    column("suite"),
+    column("name"),
+    column("cell"),
+    column("label"),
+    column("model"),
+    column("kind"),
+    column("outcome", State(CellOutcome)),
+    column("output_wrong", sa.Boolean),
+    column("at", sa.Double),
+)
+
+# Each series' latest point over its baseline, kept so that a scrape reads no point.
+changes = sa.Table(
+    "changes",
+    metadata,
+    sa.Column("series_id", sa.ForeignKey("series.id"), primary_key=True),
+    column("metric", primary_key=True),
+    column("ratio", sa.Double),
 )

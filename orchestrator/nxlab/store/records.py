@@ -144,6 +144,8 @@ class PublishedRecord:
     tag: str
     job_id: str
     published_at: float
+    owner: str  # who first published it, unless an admin has handed it over
+    protected: bool = False
 
 
 @dataclass(frozen=True)
@@ -206,6 +208,9 @@ class DeviceRecord:
     holder: str | None
     reservation: Reservation | None
     busy_s: float
+    unwell_since: float | None = None  # held or offline since then
+    remedies: int = 0  # how many of reconnecting and power-cycling have been tried for the present trouble
+    remedied_at: float | None = None
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,20 @@ tokens = sa.Table(
     column("role"),
     column("sha256", unique=True),
     column("created_at", sa.Double),
+    column("expires_at", sa.Double, null=True),
+    column("used_at", sa.Double, null=True),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    column("id", Serial, primary_key=True),
+    column("at", sa.Double),
+    column("user"),
+    column("action"),
+    column("subject"),
+    column("details", Json),
+    sqlite_autoincrement=True,
 )
 
 hosts = sa.Table(
@@ -83,6 +97,9 @@ devices = sa.Table(
     column("holder", null=True),
     column("reservation", JsonOf(lambda stored: Reservation(**stored)), null=True),
     column("busy_s", sa.Double, default=0.0),
+    column("unwell_since", sa.Double, null=True),
+    column("remedies", sa.Integer, server_default="0"),
+    column("remedied_at", sa.Double, null=True),
     sa.Index("ix_devices_route", "host", "serial"),
 )
 
@@ -116,6 +133,23 @@ published = sa.Table(
     column("tag", primary_key=True),
     column("job_id"),
     column("published_at", sa.Double),
+    column("owner", server_default=""),
+    column("protected", sa.Boolean, server_default=sa.false()),
+)
+
+# It has no foreign key to jobs, which gc may remove.
+published_moves = sa.Table(
+    "published_moves",
+    metadata,
+    column("id", Serial, primary_key=True),
+    column("name"),
+    column("tag"),
+    column("job_id"),
+    column("workload"),
+    column("user"),
+    column("published_at", sa.Double),
+    sa.Index("ix_published_moves_tag", "name", "tag"),
+    sqlite_autoincrement=True,
 )
 
 jobs = sa.Table(
