@@ -32,7 +32,7 @@ from nxlab_agent.contract import (
 )
 from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
 from nxlab_agent.host import process, tools
-from nxlab_agent.host.tools import CURE_DRIVER, RUNNER_VERSION, Gpu, Setup, Tools
+from nxlab_agent.host.tools import CURE_DRIVER, RUNNER_VERSION, Gpu, Setup, Tools, Vulkan
 
 _HANDOVER_DEADLINE_S = 60
 _RUNNER_ERROR = "[Scenario-Runner] ERROR: "
@@ -40,7 +40,7 @@ _RUNNER_ERROR = "[Scenario-Runner] ERROR: "
 
 class Check(NamedTuple):
     name: str
-    ok: bool
+    ok: bool | None
     detail: str
     cure: str | None = None
 
@@ -61,18 +61,19 @@ class HostDriver:
         return Probe(identity, Health())
 
     def check(self) -> list[Check]:
-        """For `nxlab doctor`. Installs nothing."""
+        """For `nxlab doctor`. It installs the runner only if there is a driver to try it on."""
         if not tools.can_run():
             detail = "it needs Linux on x86-64 or aarch64"
             return [Check("host runner", False, detail, "Use virtual devices instead.")]
+        own = self._tools.gpus(Vulkan.OWN)
+        trial = [self._trial()] if any(gpu.float64 for gpu in own) else []
         state = "installed" if self._tools.has_runner else "installed on first use"
         runner = Check("host runner", True, f"Scenario Runner {RUNNER_VERSION}, {state}")
-        own = self._tools.gpus(lavapipe=False)
         gpus = [gpu for gpu in own if gpu.float64]
         lack = f"{own[0].name} lacks shaderFloat64" if own else "this machine has no Vulkan driver"
         note = "" if gpus else f"; lavapipe is used, as {lack}"
         if not gpus and self._tools.has_lavapipe:
-            gpus = self._tools.gpus(lavapipe=True)
+            gpus = self._tools.gpus(Vulkan.LAVAPIPE)
         elif not gpus and tools.can_install_lavapipe():
             return [runner, Check("host Vulkan", True, f"{lack}; lavapipe is installed on first use")]
         if not (shown := gpus or own):
@@ -83,7 +84,31 @@ class HostDriver:
             runner,
             Check("host Vulkan", True, f"{gpu.name}, {gpu.driver}{note if gpus else ''}"),
             Check("host shaderFloat64", gpu.float64, detail, None if gpu.float64 else CURE_DRIVER),
+            *trial,
         ]
+
+    def _trial(self) -> Check:
+        """A driver can be listed and still fail, as behind a loader that is too old."""
+        name = "host trial run"
+        self._cache.mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(self._cache / "device.lock", timeout=0):
+                self._tools.install_runner(lambda _: None, lambda: None)
+                if not isinstance(own := self._tools.trial(Vulkan.OWN, lambda: None), str):
+                    return Check(name, True, f"passed on {own.gpu.name}, with Vulkan loader {own.gpu.loader}")
+                if self._tools.has_lavapipe and not isinstance(
+                    self._tools.trial(Vulkan.NEWER_LOADER, lambda: None), str
+                ):
+                    return Check(name, True, f"passed with nxlab's own Vulkan loader; without it, {own}")
+        except filelock.Timeout:
+            return Check(name, None, "not made, as the host device is in use")
+        except LabError as error:
+            return Check(name, False, "Scenario Runner could not be installed", error.message)
+        instead = (
+            " Otherwise the first run installs a newer loader and lavapipe, and tries each."
+            * tools.can_install_lavapipe()
+        )
+        return Check(name, False, own, self._tools.cure() + instead)
 
     def snapshot(self) -> dict[str, str | None]:
         return {}

@@ -12,6 +12,7 @@ import sysconfig
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from nxlab_agent.contract import Progress
@@ -20,6 +21,7 @@ from nxlab_agent.host import process
 
 RUNNER_VERSION = "0.11.0"
 CURE_DRIVER = "Install a Vulkan 1.3 driver that has shaderFloat64, such as Mesa 25 or later."
+CURE_LOADER = "Install a Vulkan loader of version 1.4 or later, such as conda-forge's libvulkan-loader."
 
 _HERE = Path(__file__).parent
 _REQUIREMENTS, _LOCK = _HERE / "requirements.txt", _HERE / "lavapipe.lock"
@@ -36,6 +38,20 @@ class Gpu:
     name: str
     driver: str
     float64: bool
+    loader: str | None = None  # the version of the Vulkan loader that listed it
+
+    @property
+    def has_old_loader(self) -> bool:
+        """With Debian 12's 1.3.239 the emulation layer cannot create a device, whatever the driver."""
+        return self.loader is not None and tuple(map(int, self.loader.split("."))) < (1, 4)
+
+
+class Vulkan(Enum):
+    """Whose driver and whose loader."""
+
+    OWN = auto()
+    NEWER_LOADER = auto()  # this machine's driver, behind the loader that comes with lavapipe
+    LAVAPIPE = auto()
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,7 @@ def can_install_lavapipe() -> bool:
 
 
 class Tools:
-    """Only the holder of the device's lock may call `prepare`."""
+    """Only the holder of the device's lock may install or make a trial."""
 
     def __init__(self, cache: Path) -> None:
         self._cache = cache
@@ -69,10 +85,10 @@ class Tools:
     def has_lavapipe(self) -> bool:
         return (self._lavapipe / "installed").exists()
 
-    def gpus(self, *, lavapipe: bool) -> list[Gpu]:
+    def gpus(self, vulkan: Vulkan) -> list[Gpu]:
         with tempfile.NamedTemporaryFile() as file:
             command, log = [sys.executable, "-I", str(_HERE / "vulkan.py")], Path(file.name)
-            environment = self._driver_environment(lavapipe)
+            environment = self._driver_environment(vulkan)
             if process.run(command, log=log, timeout_s=_TRIAL_DEADLINE_S, environment=environment) != 0:
                 return []
             listing = [line for line in log.read_text(errors="replace").splitlines() if line.startswith("[{")]
@@ -82,21 +98,36 @@ class Tools:
         if not can_run():
             message = "The host device needs Linux on x86-64 or aarch64. Use virtual devices instead."
             raise LabError(Fault.LAB, "no-host-device", message)
+        self.install_runner(progress, check)
+        trial = self.trial(Vulkan.OWN, check)
+        if isinstance(trial, str) and can_install_lavapipe():
+            if not self.has_lavapipe:
+                progress(f"This machine's Vulkan cannot be used as it is ({trial})")
+                command = [sys.executable, "-P", str(_HERE / "lavapipe.py"), str(_LOCK)]
+                self._install(
+                    "lavapipe, a Vulkan driver for CPUs, and a loader",
+                    command,
+                    self._lavapipe,
+                    progress,
+                    check,
+                )
+            if any(gpu.has_old_loader for gpu in self.gpus(Vulkan.OWN)):
+                trial = self.trial(Vulkan.NEWER_LOADER, check)
+            if isinstance(trial, str):
+                trial = self.trial(Vulkan.LAVAPIPE, check)
+        if isinstance(trial, str):
+            raise LabError(Fault.LAB, "no-vulkan", f"The host device has no Vulkan ({trial}). {self.cure()}")
+        return trial
+
+    def cure(self) -> str:
+        return CURE_LOADER if any(gpu.has_old_loader for gpu in self.gpus(Vulkan.OWN)) else CURE_DRIVER
+
+    def install_runner(self, progress: Progress, check: Callable[[], None]) -> None:
         if not self.has_runner:
             what = f"Scenario Runner {RUNNER_VERSION} and the emulation layer"
             options = "--no-deps --no-compile --require-hashes --only-binary :all: --python-version 3.13"
             command = [*_pip(), "install", *options.split(), "-r", str(_REQUIREMENTS), "--target"]
             self._install(what, command, self._runner, progress, check)
-        trial = self._try(lavapipe=False, check=check)
-        if isinstance(trial, str) and can_install_lavapipe():
-            if not self.has_lavapipe:
-                progress(f"This machine has no usable Vulkan driver ({trial})")
-                command = [sys.executable, "-P", str(_HERE / "lavapipe.py"), str(_LOCK)]
-                self._install("lavapipe, a Vulkan driver for CPUs", command, self._lavapipe, progress, check)
-            trial = self._try(lavapipe=True, check=check)
-        if isinstance(trial, str):
-            raise LabError(Fault.LAB, "no-vulkan", f"The host device has no Vulkan ({trial}). {CURE_DRIVER}")
-        return trial
 
     def _install(
         self, what: str, command: Sequence[str], target: Path, progress: Progress, check: Callable[[], None]
@@ -111,18 +142,26 @@ class Tools:
             raise LabError(Fault.LAB, "install-failed", message)
         (target / "installed").touch()
 
-    def _driver_environment(self, lavapipe: bool) -> dict[str, str]:
+    def _driver_environment(self, vulkan: Vulkan) -> dict[str, str]:
         environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-        if lavapipe:
+        if vulkan == Vulkan.NEWER_LOADER:
+            # The loader alone: the libraries beside it would replace those that the machine's driver needs.
+            (folder := self._lavapipe / "loader").mkdir(exist_ok=True)
+            if not (link := folder / "libvulkan.so.1").is_symlink():
+                link.symlink_to("../lib/libvulkan.so.1")
+            environment["LD_LIBRARY_PATH"] = ":".join(
+                filter(None, [str(folder), environment.get("LD_LIBRARY_PATH")])
+            )
+        elif vulkan == Vulkan.LAVAPIPE:
             environment["LD_LIBRARY_PATH"] = str(self._lavapipe / "lib")
             environment["VK_DRIVER_FILES"] = str(self._lavapipe / "share/vulkan/icd.d/lvp_icd.x86_64.json")
         return {"MESA_SHADER_CACHE_DIR": str(self._cache / "shaders"), **environment}
 
-    def _try(self, *, lavapipe: bool, check: Callable[[], None]) -> Setup | str:
+    def trial(self, vulkan: Vulkan, check: Callable[[], None]) -> Setup | str:
         """Runs an empty scenario, since a driver can look right and still fail. On failure, returns the reason."""
-        if not (gpus := self.gpus(lavapipe=lavapipe)):
+        if not (gpus := self.gpus(vulkan)):
             return "no Vulkan device was found"
-        environment, emulation = self._driver_environment(lavapipe), self._runner / "emulation_layer/deploy"
+        environment, emulation = self._driver_environment(vulkan), self._runner / "emulation_layer/deploy"
         libraries = [str(emulation / "lib"), environment.get("LD_LIBRARY_PATH")]
         environment |= {
             "LD_LIBRARY_PATH": ":".join(filter(None, libraries)),
@@ -139,7 +178,10 @@ class Tools:
         said = log.read_text(errors="replace")
         gpu = next((gpu for gpu in gpus if f"Device: {gpu.name}," in said), None)
         if status != 0 or not gpu:
-            return process.last_lines(log, 1) or "Scenario Runner did not start on it"
+            why = process.last_lines(log, 1) or "Scenario Runner did not start on it"
+            return (
+                f"its Vulkan loader, {gpus[0].loader}, is too old: {why}" if gpus[0].has_old_loader else why
+            )
         return Setup(program, environment, gpu) if gpu.float64 else f"{gpu.name} lacks shaderFloat64"
 
 

@@ -7,6 +7,11 @@ import struct
 _INSTANCE_CREATE_INFO = 1
 _SHADER_FLOAT64 = 39  # its place in VkPhysicalDeviceFeatures
 _MAX_DEVICES = 32
+_VULKAN_1_0 = 1 << 22
+
+
+def _version(packed: int) -> str:
+    return f"{packed >> 22}.{packed >> 12 & 0x3FF}.{packed & 0xFFF}"
 
 
 def devices() -> list[dict[str, object]]:
@@ -21,6 +26,9 @@ def devices() -> list[dict[str, object]]:
         return []
     if vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles) < 0:
         return []
+    loader = ctypes.c_uint32(_VULKAN_1_0)
+    if hasattr(vulkan, "vkEnumerateInstanceVersion"):  # Vulkan 1.0 has none
+        vulkan.vkEnumerateInstanceVersion(ctypes.byref(loader))
     found = []
     for handle in map(ctypes.c_void_p, handles[: count.value]):
         properties, features = ctypes.create_string_buffer(2048), (ctypes.c_uint32 * 64)()
@@ -30,8 +38,9 @@ def devices() -> list[dict[str, object]]:
         found.append(
             {
                 "name": name.partition(b"\0")[0].decode(errors="replace"),
-                "driver": f"Vulkan {api >> 22}.{api >> 12 & 0x3FF}.{api & 0xFFF}, driver {driver:#x}",
+                "driver": f"Vulkan {_version(api)}, driver {driver:#x}",
                 "float64": bool(features[_SHADER_FLOAT64]),
+                "loader": _version(loader.value),
             }
         )
     return found

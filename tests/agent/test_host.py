@@ -75,6 +75,25 @@ def test_it_runs_the_tiny_workload_and_installs_once(run, launch, cache, tmp_pat
     assert lines == ["Launch 1 of 1"]
 
 
+def test_a_loader_that_is_too_old_is_named_and_replaced(run, launch, cache, monkeypatch):
+    run(launch)
+    (driver,) = cache.glob("lavapipe-*/share/vulkan/icd.d/lvp_icd.x86_64.json")
+    monkeypatch.setenv("VK_DRIVER_FILES", str(driver))  # as this machine's own driver
+    if not any(gpu.has_old_loader for gpu in tools.Tools(cache).gpus(tools.Vulkan.OWN)):
+        pytest.skip("needs a Vulkan loader older than 1.4, as Debian 12 has")
+
+    def trial():
+        return next(check for check in HostDriver(cache).check() if check.name == "host trial run")
+
+    (installed,) = cache.glob("lavapipe-*/installed")
+    installed.unlink()
+    failed = trial()
+    installed.touch()
+    assert not failed.ok and "Vulkan loader, 1.3" in failed.detail and "libvulkan-loader" in failed.cure
+    assert trial().ok and "own Vulkan loader" in trial().detail
+    assert run(launch).launches[0].error is None
+
+
 def test_a_failure_ends_the_batch_and_blames_the_workload(run, launch):
     files = {name: file for name, file in launch.payload.files.items() if name != "input.npy"}
     [failed] = run(replace(launch, payload=replace(launch.payload, files=files)), launch).launches
@@ -111,8 +130,8 @@ def test_a_running_batch_keeps_other_labs_out_until_it_is_ended(run, launch, tmp
 
 def test_a_program_dies_with_a_worker_that_is_killed(tmp_path):
     program = (
-        "import os, pathlib; from nxlab_agent import host_process; log = pathlib.Path(os.environ['LOG']); "
-        "host_process.run(['tail', '-f', log], log=log, timeout_s=600)"
+        "import os, pathlib; from nxlab_agent.host import process; log = pathlib.Path(os.environ['LOG']); "
+        "process.run(['tail', '-f', log], log=log, timeout_s=600)"
     )
     with subprocess.Popen([sys.executable, "-c", program], env={"LOG": str(tmp_path / "log")}) as worker:
         try:
