@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import subprocess
 import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from nxlab.client import git
 from nxlab.client.base import Connection, StrPath
 from nxlab.client.transport import route
 from nxlab.errors import InputError
 
 if TYPE_CHECKING:
     from nxlab.documents.lab import RunnerBuild
-
-_GIT_TIMEOUT_S = 120
 
 
 class BuildCalls(Connection):
@@ -73,14 +71,10 @@ class BuildCalls(Connection):
 def _revision(folder: Path) -> str | None:
     """The commit, marked if any file differs from it. None outside git."""
 
-    def git(*words: str) -> str:
-        command = ["git", "--no-optional-locks", "-C", str(folder), *words]
-        done = subprocess.run(command, capture_output=True, check=True, timeout=_GIT_TIMEOUT_S)
-        return done.stdout.decode(errors="replace").strip()
-
     try:
-        if not git("ls-files", "--", "."):  # a folder that merely lies inside another project's checkout
+        if not git.run(folder, "ls-files", "--", "."):  # it merely lies inside another project's checkout
             return None
-        return git("rev-parse", "HEAD") + ("-dirty" if git("status", "--porcelain", "--", ".") else "")
-    except (OSError, subprocess.SubprocessError):
+        dirty = git.run(folder, "status", "--porcelain", "--", ".")
+        return git.run(folder, "rev-parse", "HEAD") + ("-dirty" if dirty else "")
+    except InputError:
         return None

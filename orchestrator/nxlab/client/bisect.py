@@ -1,0 +1,210 @@
+"""Finds the commit that made a model worse, by comparisons on the lab's devices."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack, cast
+
+from nxlab.client.base import StrPath
+from nxlab.client.jobs import JobCalls, needs_export
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.errors import Fault, InputError, LabError
+
+if TYPE_CHECKING:
+    from nxlab.client.bisection import Standing
+    from nxlab.client.git import Checkouts
+    from nxlab.documents.bisect import Bisection, BisectStep
+    from nxlab.documents.jobs import Job
+    from nxlab.documents.requests import Options, Subject
+
+_DEFAULT_MIN_EFFECT_PERCENT = 2.0
+_TRIES = 2  # of a comparison that tells nothing, before its commit is stepped round
+
+
+class BisectCalls(JobCalls):
+    def bisect(
+        self,
+        path: StrPath,
+        good: str,
+        bad: str,
+        *,
+        subject: Callable[[Path], Subject] | None = None,
+        on_step: Callable[[BisectStep], None] | None = None,
+        **options: Unpack[Options],
+    ) -> Bisection:
+        """Blocks until it is done. The same call again resumes, as the lab still has the jobs.
+
+        `subject` uploads one commit's copy of `path`: `lambda path: client.subject(path, precision="int8")`.
+        """
+        from nxlab.client.git import Checkouts
+        from nxlab.workloads.sources import gather
+
+        with tempfile.TemporaryDirectory(prefix="nxlab-bisect-") as scratch:
+            checkouts = Checkouts(Path(path), Path(scratch))
+            ends = checkouts.commit(good), checkouts.commit(bad)
+            try:
+                checkouts.borrow(gather(Path(path)).files.values())
+            except InputError as error:
+                self._say(
+                    f"Files that git ignores are left out, as the working copy cannot be read: {error.message}"
+                )
+            return _Search(self, checkouts, subject or self.subject, options, on_step, self._say).run(*ends)
+
+    def _say(self, text: str) -> None:
+        if self._progress:
+            self._progress(text)
+
+
+class _Unusable(Exception):
+    """A commit that cannot be measured, through its own fault."""
+
+    def __init__(self, why: str, job: str | None = None) -> None:
+        self.why, self.job = why, job
+
+
+class _Search:
+    def __init__(
+        self,
+        client: JobCalls,
+        checkouts: Checkouts,
+        upload: Callable[[Path], Subject],
+        options: Options,
+        on_step: Callable[[BisectStep], None] | None,
+        say: Callable[[str], None],
+    ) -> None:
+        from nxlab.client.bisection import Change
+
+        self._client, self._checkouts, self._upload = client, checkouts, upload
+        self._options, self._on_step, self._say = options, on_step, say
+        self._workloads: dict[str, tuple[Subject, str]] = {}  # by commit, with what identifies the workload
+        self._answers: dict[tuple[str, str], tuple[Standing, BisectStep]] = {}  # by the two workloads
+        self._steps: list[BisectStep] = []
+        self._change = Change([])
+
+    def run(self, good: str, bad: str) -> Bisection:
+        from nxlab.client.bisection import Change, search
+
+        parents, candidates = self._checkouts.between(good, bad), []
+        try:
+            same = self._workload(good)[1] == self._workload(bad)[1]
+            job = None if same else self._compare(good, bad, 1)
+        except _Unusable as error:
+            raise InputError(f"--good and --bad must both run. {error.why}") from error
+        if job is None:
+            self._standing(good, bad)
+        else:
+            self._change = Change.among(job["results"])
+            step = self._record(bad, good, job["id"], job["verdict"] or "inconclusive")
+            self._answers[self._workload(good)[1], self._workload(bad)[1]] = "bad", step
+        if self._change.results:
+            asked = self._options.get("min_effect_percent") or _DEFAULT_MIN_EFFECT_PERCENT
+            self._options = {**self._options, "min_effect_percent": self._change.min_effect_percent(asked)}
+            candidates = search(parents, lambda commit: self._standing(good, commit), self._standing)
+        named = {*candidates, *(step["commit"] for step in self._steps)}
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "culprit": candidates[0] if len(candidates) == 1 else None,
+            "candidates": candidates,
+            "steps": self._steps,
+            "change": list(self._change.results),
+            "titles": {commit: self._checkouts.title(commit) for commit in parents if commit in named},
+        }
+
+    def _standing(self, base: str, commit: str) -> Standing:
+        try:
+            pair = self._workload(base)[1], self._workload(commit)[1]
+            if pair[0] == pair[1]:
+                self._record(commit, base, None, "same", f"the same workload as {base[:10]}")
+                return "good"
+            if pair in self._answers:
+                standing, step = self._answers[pair]
+                self._record(
+                    commit, base, step["job"], step["verdict"], f"the same workload as {step['commit'][:10]}"
+                )
+                return standing
+            for number in range(1, _TRIES + 1):
+                job = self._compare(base, commit, number)
+                standing = self._change.standing(job["results"])
+                verdict = {"good": "same", "bad": "regressed", "unknown": "inconclusive"}[standing]
+                self._answers[pair] = standing, self._record(commit, base, job["id"], verdict)
+                if standing != "unknown":
+                    break
+        except _Unusable as error:
+            self._record(commit, base, error.job, "skipped", error.why)
+            return "unknown"
+        return standing
+
+    def _record(
+        self, commit: str, base: str, job: str | None, verdict: str, note: str | None = None
+    ) -> BisectStep:
+        step = cast(
+            "BisectStep", {"commit": commit, "against": base, "job": job, "verdict": verdict, "note": note}
+        )
+        self._steps.append(step)
+        if self._on_step:
+            self._on_step(step)
+        return step
+
+    def _workload(self, commit: str) -> tuple[Subject, str]:
+        if commit not in self._workloads:
+            path = self._checkouts.at(commit)
+            if not path.exists():
+                raise _Unusable(f"{commit[:10]} has no {self._checkouts.relative}.")
+            try:
+                subject = self._upload(path)
+                identity = _digest(subject | {"upload": {**subject["upload"], "origin": None}})
+                if needs_export(subject):
+                    self._say(f"exporting {commit[:10]}")
+                    job = self._finished(
+                        commit, identity, lambda key: self._client.export(subject, request_id=key)
+                    )
+                    identity = job["subjects"][0]["workload"] or identity
+            except LabError as error:
+                if error.kind != Fault.INPUT or error.code in ("unauthenticated", "forbidden"):
+                    raise
+                raise _Unusable(f"{commit[:10]} cannot be used: {error.message}") from error
+            self._workloads[commit] = subject, identity
+        return self._workloads[commit]
+
+    def _compare(self, base: str, commit: str, number: int) -> Job:
+        (a, first), (b, second) = self._workload(base), self._workload(commit)
+        name = f"bisect {self._checkouts.relative}: {base[:10]} vs {commit[:10]}"[-1000:]
+        options: Options = {**self._options, "name": self._options.get("name") or name}
+        self._say(f"comparing {commit[:10]} with {base[:10]}")
+        try:
+            return self._finished(
+                commit,
+                _digest([a, b, first, second, options, number]),
+                lambda key: self._client.compare(a, b, request_id=key, **options),
+            )
+        except LabError as error:
+            # The ends were accepted with the same options, so a refusal is this commit's own.
+            if not self._steps or error.kind != Fault.INPUT or error.code == "no-match":
+                raise
+            raise _Unusable(f"{commit[:10]} cannot be used: {error.message}") from error
+
+    def _finished(self, commit: str, request: str, submit: Callable[[str], Job]) -> Job:
+        """The job that this request has had before, unless the lab or a person cut it short."""
+        jobs = (submit(f"bisect-{request}-{number}") for number in itertools.count())
+        job = next(one for one in jobs if one["state"] not in ("error", "cancelled"))
+        job = self._client.wait(job["id"])
+        error = job["error"]
+        if job["state"] == "passed" or (job["results"] and not (error and error["code"] == "wrong-output")):
+            return job
+        if error and error["kind"] in ("workload", "input"):
+            raise _Unusable(f"{commit[:10]} does not run: {error['message']}", job["id"])
+        why = error["message"] if error else "It was cancelled."
+        raise LabError(
+            Fault.LAB,
+            "bisect-stopped",
+            f"Job {job['id']} gave no answer. {why} Repeat the command to resume.",
+        )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
