@@ -104,11 +104,10 @@ class HostDriver:
             return Check(name, None, "not made, as the host device is in use")
         except LabError as error:
             return Check(name, False, "Scenario Runner could not be installed", error.message)
-        instead = (
-            " Otherwise the first run installs a newer loader and lavapipe, and tries each."
-            * tools.can_install_lavapipe()
-        )
-        return Check(name, False, own, self._tools.cure() + instead)
+        cure = self._tools.cure()
+        if tools.can_install_lavapipe():
+            cure += " Otherwise the first run installs a newer loader and lavapipe, and tries each."
+        return Check(name, False, own, cure)
 
     def snapshot(self) -> dict[str, str | None]:
         return {}
