@@ -15,6 +15,7 @@ _COMMANDS = {
     "Measure": {
         "submit": ("submit", "Run a model or workload on devices."),
         "compare": ("submit", "Say whether B is slower than A."),
+        "bisect": ("bisect", "Find the commit that made a model worse."),
         "export": ("submit", "Turn a model into a ready workload."),
         "inspect": ("inspect", "Open a job or a model file in Model Explorer."),
         "analyze": ("analyze", "Decode a capture that was made by hand."),

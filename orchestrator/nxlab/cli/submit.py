@@ -113,8 +113,8 @@ _job_options = together(
 )
 def submit(path: str, **given: Any) -> int:
     keep, client = _keep(given), connect()
-    (subject,) = _subjects(client, [path], given)
-    return see_through(client, client.submit(subject, **_options(given)), keep)
+    (subject,) = subjects_of(client, [path], given)
+    return see_through(client, client.submit(subject, **job_options(given)), keep)
 
 
 @click.command()
@@ -142,8 +142,8 @@ def compare(a: str, b: str | None, **given: Any) -> int:
             "Give B too, or give --toolchain, --runner or --precision twice to compare A with itself."
         )
     keep, client = _keep(given), connect()
-    first, second = _subjects(client, [a, b or a], given)
-    return see_through(client, client.compare(first, second, **_options(given)), keep)
+    first, second = subjects_of(client, [a, b or a], given)
+    return see_through(client, client.compare(first, second, **job_options(given)), keep)
 
 
 @click.command(help=f"Turn MODEL ({MODEL_SUFFIXES}) into a ready workload. It uses no device.")
@@ -166,7 +166,7 @@ def _keep(given: dict[str, Any]) -> Keep:
     return Keep(**{key: given.pop(key) for key in ("as_json", "out", "junit", "markdown", "detach")})
 
 
-def _subjects(client: Client, sources: list[str], given: dict[str, Any]) -> list[Subject]:
+def subjects_of(client: Client, sources: list[str], given: dict[str, Any]) -> list[Subject]:
     """Takes the options that describe a subject out of `given`."""
     per_side = {option: given.pop(option) for option in _PER_SIDE}
     for option, values in per_side.items():
@@ -204,7 +204,7 @@ def _inputs(given: Sequence[str]) -> dict[str, str]:
     return {uid.strip(): path for uid, path in named.items()} | ({"": bare.pop()} if bare else {})
 
 
-def _options(given: dict[str, Any]) -> Any:
+def job_options(given: dict[str, Any]) -> Any:
     given["capture"] = not given.pop("no_capture")
     for key in ("scores", "require_scores"):
         given[key] = list(given[key]) or None

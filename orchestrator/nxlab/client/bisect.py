@@ -153,7 +153,7 @@ class _Search:
     def _workload(self, commit: str) -> tuple[Subject, str]:
         if commit not in self._workloads:
             path = self._checkouts.at(commit)
-            if not path.exists():
+            if not (path.exists() or ":" in path.name):  # FILE:FUNCTION
                 raise _Unusable(f"{commit[:10]} has no {self._checkouts.relative}.")
             try:
                 subject = self._upload(path)

@@ -1,6 +1,7 @@
 """The client, made of one group of calls per file."""
 
 from nxlab.client.admin import AdminCalls
+from nxlab.client.bisect import BisectCalls
 from nxlab.client.builds import BuildCalls
 from nxlab.client.fleet import FleetCalls
 from nxlab.client.inspections import InspectionCalls
@@ -8,5 +9,5 @@ from nxlab.client.nightly import NightlyCalls
 from nxlab.client.tools import ToolCalls
 
 
-class Client(NightlyCalls, FleetCalls, ToolCalls, BuildCalls, InspectionCalls, AdminCalls):
+class Client(BisectCalls, NightlyCalls, FleetCalls, ToolCalls, BuildCalls, InspectionCalls, AdminCalls):
     """Every call returns the API's JSON document, typed in `nxlab.documents`, or raises LabError."""

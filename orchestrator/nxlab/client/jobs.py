@@ -56,6 +56,7 @@ class JobCalls(Connection):
 
         `inputs` and `replace` are keyed by uid; "" stands for the only input. Each of `feed` is "OUTPUT=INPUT".
         """
+        from nxlab.client import git
         from nxlab.workloads.sources import gather
 
         text = os.fspath(source)
@@ -66,7 +67,9 @@ class JobCalls(Connection):
             subject["job"] = text
         else:
             found = gather(Path(text))
-            subject["upload"] = {"name": found.name, "entry": found.entry, "files": self._upload(found.files)}
+            upload = {"name": found.name, "entry": found.entry, "files": self._upload(found.files)}
+            origin = git.origin(found.files[found.entry], found.files.values())
+            subject["upload"] = upload | ({"origin": origin} if origin else {})
         more = {
             "precision": precision,
             "toolchain": toolchain,

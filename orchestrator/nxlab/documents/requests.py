@@ -25,10 +25,19 @@ class _Request(TypedDict):
     pass
 
 
+class Origin(_Request):
+    """Where in a git repository an upload comes from."""
+
+    commit: Text
+    dirty: bool  # an uploaded file differs from that commit
+    path: Text  # of the entry, from the repository's root
+
+
 class Upload(_Request):
     name: Text
     entry: Text
     files: Manifest
+    origin: NotRequired[Origin]
 
 
 class UploadedFile(_Request):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from nxlab.documents import wording
 from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import JobKind
-from nxlab.documents.requests import JobRequest, Options
+from nxlab.documents.requests import JobRequest, Options, Subject
 from nxlab.errors import InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.fleet import Fleet
@@ -58,7 +58,7 @@ class Submissions:
         sides = [self.subjects.resolve(subject) for subject in request["subjects"]]
         if kind == "export" and sides[0].workload is not None:
             raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
-        return self._create(kind, sides, options, user, key)
+        return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), user, key)
 
     def submit_unattended(self, request: JobRequest, user: str) -> Submitted:
         """For the lab's own jobs, whose refusal is kept for a report."""
@@ -159,6 +159,16 @@ def _check(kind: str, options: Options, subject_count: int) -> None:
             raise InputError("--publish needs --name: the workload is published as NAME@TAG.")
         check_name("name", options["name"])
         check_name("tag", options["publish"])
+
+
+def _with_origin(options: Options, subject: Subject) -> Options:
+    """Labels the job with the commit that it runs, unless its user has named one."""
+    if "upload" not in subject or (origin := subject["upload"].get("origin")) is None:
+        return options
+    given, labels = options.get("labels", {}), {"source": origin["path"]}
+    if "commit" not in given:
+        labels |= {"commit": origin["commit"], "dirty": "true" if origin["dirty"] else "false"}
+    return {**options, "labels": labels | given}
 
 
 def _refuse_host_device(connection: Connection, targets: list[Target]) -> None:

@@ -1,0 +1,88 @@
+"""bisect."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nxlab.cli import output
+from nxlab.cli.common import connect
+from nxlab.cli.refusals import PASSED, UNDECIDED
+from nxlab.cli.submit import compare, job_options, subjects_of
+from nxlab.documents import wording
+from nxlab.documents.bisect import Bisection, BisectStep
+from nxlab.documents.requests import Options
+
+_OF_ONE_JOB = ("a", "b", "out", "junit", "markdown", "detach")
+_CANDIDATES_SHOWN = 20
+
+
+@click.command()
+@click.argument("path")
+@click.option("--good", metavar="REV", required=True, help="A commit from before the change.")
+@click.option("--bad", metavar="REV", required=True, help="A later commit that has it.")
+def bisect(path: str, good: str, bad: str, as_json: bool, **given: Any) -> int:
+    """Find the commit that made PATH's latency, cycles or a score worse, by comparisons on the lab's devices.
+
+    It works in a clone, so your checkout is never touched. If it is interrupted, the same command resumes it.
+    The exit code is 0 if it names one commit, and 4 if it does not.
+    """
+    options = {
+        key: value for key, value in job_options(dict(given)).items() if key in Options.__annotations__
+    }
+    client = connect()
+    try:
+        found = client.bisect(
+            path,
+            good,
+            bad,
+            subject=lambda copy: subjects_of(client, [str(copy)], dict(given))[0],
+            on_step=_tell,
+            **options,
+        )
+    except KeyboardInterrupt:
+        output.note("\nThe lab finishes the job that was running. Repeat the command to resume.")
+        raise
+    output.report(found, as_json, lambda found: _show(found, Path(path)))
+    return PASSED if found["culprit"] else UNDECIDED
+
+
+bisect.params += [option for option in compare.params if option.name not in _OF_ONE_JOB]
+
+
+def _tell(step: BisectStep) -> None:
+    output.note(f"{step['commit'][:10]}: {step['verdict']}" + (f" ({step['note']})" if step["note"] else ""))
+
+
+def _show(found: Bisection, path: Path) -> None:
+    titles, ends, candidates = found["titles"], found["steps"][0], found["candidates"]
+    output.table(
+        ["commit", "against", "verdict", "job", "title"],
+        (
+            [
+                one["commit"][:10],
+                one["against"][:10],
+                output.state(one["verdict"]),
+                one["job"] or "-",
+                titles[one["commit"]],
+            ]
+            for one in found["steps"]
+        ),
+    )
+    output.line()
+    for result in found["change"]:
+        values = [wording.metric_value(result, value) for value in (result["a"], result["b"])]
+        output.line(f"{wording.metric_name(result)} on {result['device_model']}: {' to '.join(values)}")
+    if culprit := found["culprit"]:
+        output.line("The commit is ", (culprit, "bold"), f": {titles[culprit]}")
+    elif candidates:
+        output.line(f"It cannot be told which of these {len(candidates)} commits made {path} worse:")
+        output.table(["", ""], ([one[:10], titles[one]] for one in candidates[:_CANDIDATES_SHOWN]), indent=2)
+        if len(candidates) > _CANDIDATES_SHOWN:
+            output.line("  --json lists the rest.")
+    elif ends["verdict"] == "inconclusive":
+        output.line(
+            "The two ends could not be told apart, so there is nothing to search. Raise --max-launches."
+        )
+    else:
+        output.line(f"{path} is no worse at --bad than at --good, so there is nothing to search.")
