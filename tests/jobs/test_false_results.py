@@ -20,16 +20,21 @@ pytestmark = pytest.mark.docker
         ("stuck-layer", "device", "layer-on"),
     ],
 )
-def test_a_fault_gives_no_number(lab, pool, fault, kind, code):
+def test_a_fault_gives_no_false_number(lab, pool, fault, kind, code):
     device = pool.ids[0]
     pool.fault(device, fault)
     job = lab.finish(SHARPEN, device=f"id={device}", **QUICK)
     (run,) = job["runs"]
     assert (job["error"]["kind"], job["error"]["code"]) == (kind, code)
     assert job["state"] == ("failed" if kind == "workload" else "error")
-    assert (run["latency_ms"], run["cycles"], run["outputs"]["passed"]) == (None, None, None)
+    assert run["cycles"] is None
+    if code.startswith("capture-"):  # the timed launches had the layer off, and stand
+        assert run["latency_ms"]["median"] == pytest.approx(2, rel=0.1)
+        assert (run["outputs"]["passed"], run["cycles_error"]) == (True, job["error"])
+    else:
+        assert (run["latency_ms"], run["outputs"]["passed"]) == (None, None)
     assert [attempt["error"]["code"] for attempt in run["attempts"]] == [code] * (
-        1 if kind == "workload" else 3
+        1 if kind == "workload" or fault in ("empty-capture", "zero-capture") else 3
     )
     assert lab.device(device)["state"] != "quarantined"
 

@@ -95,7 +95,17 @@ def test_a_pytorch_model_goes_from_its_file_to_a_passed_result(lab, tmp_path):
         assert (job["state"], run["outputs"]["passed"]) == ("passed", True)
         assert run["provenance"]["toolchain"].startswith("nxlab/executorch-1.5.1")
         assert job["subjects"][0]["export"]["precision"] == precision
-        assert model in run["cycles"]["layers"][0]["name"]
+        warned = {one["code"]: one["message"] for one in job["subjects"][0]["export"]["warnings"]}
+        if precision == "fp32":
+            assert all(word in warned["float-operators"] for word in ("Add", "Sigmoid", model, "int8"))
+            assert run["cycles"] is None
+            assert [(one["type"], one["float"]) for one in run["off_nx"]] == [
+                ("Add", True),
+                ("Sigmoid", True),
+            ]
+        else:
+            assert ("float-operators" in warned, run["off_nx"]) == (False, [])
+            assert model in run["cycles"]["layers"][0]["name"]
 
     again = lab.run("export", models / model, "--precision", "int8", "--out", tmp_path / "ready")
     assert "exported before" in again.stderr

@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from nxlab.documents.export import ExportReport
 from nxlab.documents.metrics import MetricName
+from nxlab.documents.placement import OffNx
 from nxlab.documents.quality import Against, Quality, ScoreName
 from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
 
@@ -60,6 +61,8 @@ class Measurement(TypedDict):
     compile_ms: float | None
     session_memory_bytes: int | None
     cycles: Cycles | None
+    cycles_error: Error | None  # why a capture that should have given cycles did not
+    off_nx: list[OffNx] | None  # null where no capture tells
     outputs: Outputs
     quality: Quality | None
     conditions: Conditions  # over the timed launches; where a number varied, its highest

@@ -112,6 +112,7 @@ class PointProvenance(TypedDict):
     runner_name: str | None  # null: the phone's own app
     layer: str | None
     firmware: str | None
+    off_nx: NotRequired[list[str]]  # the types of the operators that ran off NX, if there were any
 
 
 class Point(TypedDict):

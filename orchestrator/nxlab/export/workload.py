@@ -11,6 +11,7 @@ from nxlab.documents.export import ExportedTensor, ExportReport, ExportToolchain
 from nxlab.errors import Fault, InputError
 from nxlab.export.container import Made, Tensor
 from nxlab.export.request import ExportError
+from nxlab.measurements.cycles import placement
 from nxlab.workloads import arrays, graphs, vgf
 from nxlab.workloads.info import Settings
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Scenario
@@ -44,8 +45,10 @@ def write(folder: Path, entry: str, made: Made, toolchain: ExportToolchain) -> E
         against_float=made.against_float,
         against_tosa=made.against_tosa,
         validation=made.validation,
-        warnings=made.warnings,
+        warnings=list(made.warnings),
     )
+    if floats := placement.float_warning([folder / _VGF]):
+        report["warnings"].append({"code": "float-operators", "message": floats})
     (folder / SCENARIO).write_bytes(scenario.canonical())
     (folder / SETTINGS).write_text(_settings(entry, made.outputs).canonical(), encoding="utf-8")
     (folder / EXPORT_RECORD).write_text(json.dumps(report, indent=2) + "\n")

@@ -17,6 +17,8 @@ UNFIT = "unfit"  # the probe before the run held the device back
 _SEEN_BY_PROBES = ("locked", "unauthorized", "no-permissions", "recovery", "rescue", "sideload", "bootloader")
 # The lab has none to install, but another phone may have its own.
 _LACKING_ON_ONE_PHONE = ("no-runner", "no-layer")
+# The same driver would count nothing again.
+_NO_COUNTERS = ("no-statistics", "capture-empty", "capture-all-zero")
 
 
 class DeviceAction(Enum):
@@ -56,7 +58,7 @@ def retry(error: LabError, *, needs_person: bool, tries: int, max_attempts: int)
         return Retry.YES
     if tries >= max_attempts:
         return Retry.NO
-    if needs_person or error.code in _LACKING_ON_ONE_PHONE:
+    if needs_person or error.code in (*_LACKING_ON_ONE_PHONE, *_NO_COUNTERS):
         return Retry.ELSEWHERE
     return Retry.YES if error.kind in (Fault.DEVICE, Fault.HOST) else Retry.NO
 
@@ -76,7 +78,7 @@ def device_action(error: LabError | None) -> DeviceAction:
 
 def strikes_device(error: LabError, *, proven: bool) -> bool:
     """For an error found in what the device sent back. A workload that never gave a good capture may be the cause."""
-    return error.kind == Fault.DEVICE and proven
+    return error.kind == Fault.DEVICE and proven and error.code != "no-statistics"  # it can still time
 
 
 def strike(strikes: Sequence[str], quarantines: int, job_id: str, policy: HealthPolicy) -> Strike:

@@ -61,7 +61,7 @@ class SeriesHistory:
         ]
 
     def of_suspect(self, metric: MetricName, suspect: Suspect) -> SuspectHistory:
-        history = self._points(metric, own_app=self.own_app(suspect))
+        history = self._points(metric, like=suspect.point, own_app=self.own_app(suspect))
         return SuspectHistory(
             history, suspect, metric, self._series_count, self._min_effect, self._peers, self._retired
         )
@@ -83,8 +83,13 @@ class SeriesHistory:
             parts.append("firmware")
         return [name for cause in causes for name in (parts if cause == "firmware" else [cause])]
 
-    def _points(self, metric: MetricName, *, own_app: bool = False) -> list[Point]:
-        return _for_detector(self.points.values(), metric, own_app=own_app)
+    def _points(self, metric: MetricName, *, like: str = "", own_app: bool = False) -> list[Point]:
+        """Cycles are comparable only among points with the same operators off NX as `like`, or as the last."""
+        points = list(self.points.values())
+        if metric == "cycles" and (counted := [point for point in points if metric in point.readings]):
+            off_nx = self.points.get(like, counted[-1]).provenance.get("off_nx")
+            points = [point for point in counted if point.provenance.get("off_nx") == off_nx]
+        return _for_detector(points, metric, own_app=own_app)
 
 
 def unconfirmed(open_regressions: Iterable[RegressionRecord]) -> dict[MetricName, Suspect]:

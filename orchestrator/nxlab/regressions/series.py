@@ -11,6 +11,7 @@ from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
 from nxlab.documents.metrics import METRICS
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer
+from nxlab.documents.placement import signature
 from nxlab.documents.results import Layer
 from nxlab.stats.detect import Mark
 from nxlab.store import jobs, runs, series
@@ -108,7 +109,7 @@ def _series(
 
 def _provenance(side: Side, result: Measurement) -> PointProvenance:
     ran = result["provenance"]
-    return {
+    provenance: PointProvenance = {
         "model": str(side.source if side.export else side.workload),
         "workload": str(side.workload),
         "toolchain": ran["toolchain"],
@@ -117,6 +118,9 @@ def _provenance(side: Side, result: Measurement) -> PointProvenance:
         "layer": ran["layer"],
         "firmware": ran["firmware"],
     }
+    if off_nx := signature(result.get("off_nx")):
+        provenance["off_nx"] = off_nx
+    return provenance
 
 
 def _artifacts(provenance: PointProvenance) -> tuple[str | None, ...]:

@@ -3,12 +3,14 @@
 import json
 import struct
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from virtual_device.app.graphs import Graph, Operator
 from virtual_device.layout import LAYER
 
 _SYNTHETIC = "synthetic: these counters come from a virtual device and were not measured"
+_NO_EXTENSION = "neural statistics capture is unavailable for logical device 0"
 _DATABASE_MAGIC, _INFO_MAGIC = 0x1122FFEE, 0x2211EEFF
 _CORES = 4
 _MAX_WORD = 2**31
@@ -33,7 +35,8 @@ class Capture:
 
     def record(self, graphs: list[Graph], iterations: int) -> None:
         indexes = range(self._indexes.start, min(self._indexes.stop, iterations))
-        if indexes and "empty-capture" not in self._faults:
+        if indexes and not {"empty-capture", "no-statistics"} & set(self._faults):
+            graphs = [replace(graph, falls_back="shader-fallback" in self._faults) for graph in graphs]
             self._pipelines = [
                 self._pipeline(n, graph, indexes, len(graphs)) for n, graph in enumerate(graphs)
             ]
@@ -71,7 +74,7 @@ class Capture:
             "error": None,
             "capture": layer,
             "devices": [{**device, "driver_version": 0, "api_version": 0}],
-            "warnings": [_SYNTHETIC],
+            "warnings": [_SYNTHETIC, *([_NO_EXTENSION] if "no-statistics" in self._faults else [])],
             "pipelines": self._pipelines,
         }
         self._document("capture.json", summary)
@@ -105,7 +108,7 @@ class Capture:
         session = {**common, "pipeline_id": number, "dispatches": dispatches}
         stripes = struct.pack(f"<{len(graph.chains)}I", *range(len(graph.chains)))
         artifacts = (
-            ("debug_database.bin", "debug_database", _frame(_DATABASE_MAGIC, _debug_database(graph.chains))),
+            ("debug_database.bin", "debug_database", _frame(_DATABASE_MAGIC, _debug_database(graph))),
             ("neural_statistics_info.bin", "statistics_info", _frame(_INFO_MAGIC, stripes)),
             (f"shader_module_{number}.spv", "shader_module", graph.spirv),
         )
@@ -153,13 +156,14 @@ def _frame(magic: int, payload: bytes) -> bytes:
     return struct.pack("<3I", magic, 1, len(payload)) + payload
 
 
-def _debug_database(chains: list[list[Operator]]) -> bytes:
+def _debug_database(graph: Graph) -> bytes:
     """Each operator is its own fused operator, and each chain its own cascade."""
+    chains = graph.chains
     operators = [operator for chain in chains for operator in chain]
     numbers = range(len(chains))
     tables: dict[str, Iterable[Sequence[object]]] = {
         "tosa_op\tapi_labels": [(op.id, op.kind, f"{op.label};") for op in operators],
-        "api_label": [(op.id, op.label) for op in operators],
+        "api_label": [(op.id, op.label) for op in graph.operators],
         "tosa_op_ids": [(op.id, f"{op.id};") for op in operators],
         "fused_op_ids": [(n, "".join(f"{op.id};" for op in chains[n])) for n in numbers],
         "cascade_op_ids": [(n, f"{n};") for n in numbers],

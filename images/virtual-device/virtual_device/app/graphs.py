@@ -1,6 +1,7 @@
 """Reads a graph's operators from its SPIR-V and gives each an invented cost.
 
 The cost grows with the work (multiply-accumulates, elements) and depends on nothing else. It models no GPU.
+As on NX, which runs integer graphs, a float operator is in no chain.
 """
 
 import hashlib
@@ -11,6 +12,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from virtual_device.app import cache
@@ -19,7 +21,10 @@ _VGF_DUMP = "/opt/runner/vgf_lib/binaries/bin/vgf_dump"
 _DUMP_DEADLINE_S = 120
 _OP_STRING, _OP_IMPORT, _OP_EXT_INST, _OP_CONSTANT, _OP_COMPOSITE = 7, 11, 12, 43, 44
 _OP_TYPE_TENSOR, _OP_GRAPH_CONSTANT, _OP_GRAPH_INPUT = 4163, 4181, 4184
+_OP_TYPE_FLOAT, _OP_NULL, _OP_EXTRACT = 22, 46, 81
 _DEBUG_OPERATION = 2
+_SHADER_SLOWDOWN = 4  # of an operator that NX does not run
+_TYPED = {_OP_COMPOSITE, _OP_NULL, _OP_EXTRACT, _OP_GRAPH_CONSTANT, _OP_GRAPH_INPUT, _OP_EXT_INST}
 _MACS_PER_CYCLE, _ELEMENTS_PER_CYCLE, _SET_UP_CYCLES = 256, 16, 200
 # In the order of their numbers in the TOSA instruction set.
 _OPERATORS = """ArgMax AvgPool Conv2D Conv3D DepthwiseConv2D FFT2D MatMul MaxPool RFFT2D TransposeConv2D Clamp
@@ -37,29 +42,52 @@ class Operator:
     kind: str
     label: str
     cycles: int
+    is_float: bool
+    inputs: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Graph:
     spirv: bytes
     entry_point: str
-    chains: list[list[Operator]]
+    operators: list[Operator]
+    falls_back: bool = (
+        False  # the driver puts the last integer operator that leads a chain on the shader cores
+    )
+
+    @cached_property
+    def chains(self) -> list[list[Operator]]:
+        on_nx = [operator for operator in self.operators if not operator.is_float]
+        if all(operator.kind == "Reshape" for operator in on_nx):
+            return []
+        if self.falls_back:
+            working = [operator for operator in on_nx if operator.kind != "Reshape"]
+            on_nx.remove(max(reversed(working), key=lambda operator: operator.kind not in _FUSED))
+        chains: list[list[Operator]] = []
+        for operator in on_nx:
+            if chains and operator.kind in _FUSED and chains[-1][-1].id in operator.inputs:
+                chains[-1].append(operator)
+            else:
+                chains.append([operator])
+        return chains
 
     @property
-    def cycles(self) -> int:
-        return sum(operator.cycles for chain in self.chains for operator in chain)
+    def cost(self) -> int:
+        """In NX cycles' worth of time, wherever each operator runs."""
+        on_nx = sum(operator.cycles for chain in self.chains for operator in chain)
+        return on_nx + _SHADER_SLOWDOWN * (sum(operator.cycles for operator in self.operators) - on_nx)
 
 
 def read(path: Path, input_shape: list[int]) -> list[Graph]:
     """The graph segments of a VGF, or a bare SPIR-V graph. `input_shape` sizes what is dynamic."""
     content = path.read_bytes()
     if not content.startswith(b"VGF1"):
-        return [Graph(content, "main", _chains(content, input_shape))]
+        return [Graph(content, "main", _operators(content, input_shape))]
     folder = cache.folder(hashlib.sha256(content).hexdigest(), lambda draft: _unpack(path, draft))
     modules = [
         ((folder / name).read_bytes(), entry) for name, entry in json.loads((folder / "index").read_text())
     ]
-    return [Graph(spirv, entry, _chains(spirv, input_shape)) for spirv, entry in modules]
+    return [Graph(spirv, entry, _operators(spirv, input_shape)) for spirv, entry in modules]
 
 
 def _unpack(vgf: Path, folder: Path) -> None:
@@ -86,14 +114,19 @@ def _text(words: list[int]) -> str:
     return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
 
 
-def _chains(spirv: bytes, input_shape: list[int]) -> list[list[Operator]]:
+def _operators(spirv: bytes, input_shape: list[int]) -> list[Operator]:
     texts: dict[int, str] = {}
     numbers: dict[int, int] = {}
     lists: dict[int, list[int]] = {}
     shapes: dict[int, list[int]] = {}  # of types and of values, where they are static
     names: dict[int, str] = {}
     found: list[tuple[int, str, list[int]]] = []
+    floats: set[int] = set()  # types and values
     for opcode, words in _instructions(spirv):
+        if opcode == _OP_TYPE_FLOAT or (opcode == _OP_TYPE_TENSOR and words[1] in floats):
+            floats.add(words[0])
+        elif opcode in _TYPED and words[0] in floats:
+            floats.add(words[1])
         if opcode in (_OP_STRING, _OP_IMPORT):
             texts[words[0]] = _text(words[1:])
         elif opcode == _OP_CONSTANT:
@@ -116,16 +149,16 @@ def _chains(spirv: bytes, input_shape: list[int]) -> list[list[Operator]]:
                 names |= dict.fromkeys(words[6:], texts.get(words[5], ""))
 
     uses = Counter(names.values())
-    chains: list[list[Operator]] = []
+    operators = []
     for result, kind, operands in found:
         name = names.get(result, "")
         cycles = _cycles(kind, shapes.get(result), [shapes.get(word) for word in operands], input_shape)
-        operator = Operator(result, kind, _label(result, kind, name, uses[name] == 1), cycles)
-        if chains and kind in _FUSED and chains[-1][-1].id in operands:
-            chains[-1].append(operator)
-        else:
-            chains.append([operator])
-    return chains
+        label, is_float = (
+            _label(result, kind, name, uses[name] == 1),
+            not floats.isdisjoint([result, *operands]),
+        )
+        operators.append(Operator(result, kind, label, cycles, is_float, tuple(operands)))
+    return operators
 
 
 def _label(result: int, kind: str, name: str, unique: bool) -> str:

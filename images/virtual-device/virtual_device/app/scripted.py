@@ -4,6 +4,7 @@ import json
 import math
 import random
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from virtual_device.app import cache, profiles, runner
@@ -27,7 +28,9 @@ def play(channel: Channel, order: Order, script: Script, workload: Workload, slo
     real = cache.folder(key, lambda folder: _run_once(channel, workload, folder))
     once = json.loads((real / "profiling.json").read_text())
 
-    base_ms = _base_ms(script, workload, [row["Command type"] for row in once.get("Timestamps", ())])
+    base_ms = _base_ms(
+        script, workload, order.faults, [row["Command type"] for row in once.get("Timestamps", ())]
+    )
     chance = random.Random(f"{script.seed}/{order.device}/{order.number}")
     launch = slowdown * math.exp(chance.gauss(0, script.launch_noise))
     factors = [launch * math.exp(chance.gauss(0, script.iteration_noise)) for _ in range(workload.repeat)]
@@ -62,8 +65,8 @@ def _run_once(channel: Channel, workload: Workload, folder: Path) -> None:
     runner.run(channel, [str(word) for pair in options.items() for word in pair])
 
 
-def _base_ms(script: Script, workload: Workload, command_types: list[str]) -> list[float]:
-    cycles = (graph.cycles for graph in workload.graphs())
+def _base_ms(script: Script, workload: Workload, faults: list[str], command_types: list[str]) -> list[float]:
+    cycles = (replace(graph, falls_back="shader-fallback" in faults).cost for graph in workload.graphs())
     times_ms = [
         _DISPATCH_MS + (next(cycles, 0) if kind == "DataGraphDispatch" else 0) * script.ms_per_megacycle / 1e6
         for kind in command_types

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from nxlab.documents.convert import error_document, error_from
-from nxlab.errors import LabError
+from nxlab.errors import Fault, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.selectors import Target
 from nxlab.jobs import faults, policy
@@ -86,7 +86,7 @@ class Settler:
     ) -> None:
         """Faults met on the device were counted at its release. These are the ones found in what it sent back."""
         used = [side.workload for side in job.sides if side.workload]
-        if outcome is not None:
+        if outcome is not None and not (error and error.kind == Fault.DEVICE):
             records.worked(connection, attempt.device["id"])
             if outcome.measurement["cycles"] is not None:
                 workloads.prove(connection, used)

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from nxlab.documents import placement
 from nxlab.documents.jobs import Comparison, MetricVerdict
 from nxlab.documents.metrics import MetricName
 from nxlab.errors import Fault, LabError
@@ -91,12 +92,12 @@ class _Interleaving:
         side.launched.append(launched)
         if launched.launch.capture is None:
             side.latencies.append(measurement.timing_of(self.session, launched).sample_ms)
-        elif isinstance(
-            cycles := measurement.cycles_of(self.session, self.session.workloads[position], launched), str
-        ):
+            return
+        captured = measurement.captured_by(self.session, self.session.workloads[position], launched)
+        if captured.cycles is None:
             self.capturing = False
         else:
-            side.cycles.append(cycles["total"])
+            side.cycles.append(captured.cycles["total"])
 
     def _keep_outputs(self, launched: Launched) -> None:
         """Each side's saved files hold its outputs, even if they came with a launch of the other's."""
@@ -123,7 +124,9 @@ def judge(session: Session) -> Outcome:
         _verdict(session, "latency", interleaved.latency, [side.latencies for side in interleaved.sides])
     ]
     moves = []
-    if interleaved.capturing and a["cycles"] and b["cycles"]:
+    if unlike := placement.why_unlike(a["off_nx"], b["off_nx"]):
+        b["notes"].append(unlike)
+    elif interleaved.capturing and a["cycles"] and b["cycles"]:
         disputed = "disagreed" in (a["cycles"]["confirmation"], b["cycles"]["confirmation"])
         # The samples are nxlab's own decoding, so they decide nothing once MLIA has contradicted it.
         judgement = sequential.NO_DATA if disputed else interleaved.cycles

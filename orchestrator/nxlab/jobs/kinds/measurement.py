@@ -1,10 +1,12 @@
 """Turns one side's launches into a checked result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nxlab.documents import wording
+from nxlab.documents.convert import error_document, error_from
 from nxlab.documents.jobs import Comparison, Conditions, Measurement, Provenance
+from nxlab.documents.placement import OffNx, no_nx_work
 from nxlab.documents.requests import Options
 from nxlab.documents.results import Cycles, Outputs
 from nxlab.errors import Fault, LabError
@@ -28,25 +30,36 @@ def timing_of(session: Session, launched: Launched) -> LaunchTiming:
     return read_launch(launched.folder, session.plan["warmup"], session.plan["repeat"])
 
 
-def cycles_of(session: Session, workload: StoredWorkload, launched: Launched) -> Cycles | str:
-    """Returns the reason instead, if the GPU or the format is unknown. Any other bad capture is an error."""
+@dataclass(frozen=True)
+class Captured:
+    """What a capturing launch gave. Without cycles there is a note, or else an error."""
+
+    cycles: Cycles | None = None
+    off_nx: list[OffNx] | None = None
+    note: str | None = None
+    error: LabError | None = None
+
+
+def captured_by(session: Session, workload: StoredWorkload, launched: Launched) -> Captured:
     request = launched.launch.capture
     assert request is not None
     expected = capture.Expectation(request.mode, request.first, request.last, workload.info.pipelines)
     try:
-        return capture.decode(
+        decoded = capture.read(
             launched.folder / CAPTURE,
             expect=expected,
             vgfs=workload.vgfs,
             synthetic=session.device["virtual"],
         )
     except LabError as error:
-        if error.code != "cycles-unavailable":
+        if error.kind != Fault.DEVICE:
             raise
-        return error.message
+        return Captured(note=error.message) if error.code == "cycles-unavailable" else Captured(error=error)
+    return Captured(decoded.cycles, decoded.off_nx, None if decoded.cycles else no_nx_work(decoded.off_nx))
 
 
 def measure(session: Session, position: int, launched: Sequence[Launched]) -> Measurement:
+    """A bad capture leaves the rest of the result standing, with the reason in `cycles_error`."""
     side, workload = session.sides[position], session.workloads[position]
     if len({(one.apk_sha256, one.firmware) for one in launched}) > 1:
         message = f"The runner or the firmware of {session.device['id']} changed between this run's batches."
@@ -60,10 +73,12 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     if len({tuple(sorted(one.output_hashes.items())) for one in launched}) > 1:
         notes.append("The outputs were not the same in every launch.")
-    cycles = _cycles(session, workload, captured, notes)
+    counted = _cycles(session, workload, captured, notes)
     return {
         **timing,
-        "cycles": cycles,
+        "cycles": counted.cycles,
+        "cycles_error": error_document(counted.error) if counted.error else None,
+        "off_nx": counted.off_nx,
         "outputs": checked,
         "quality": None,
         "conditions": _overall([one.conditions for one in timed]),
@@ -75,31 +90,32 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
 
 def _cycles(
     session: Session, workload: StoredWorkload, captured: Sequence[Launched], notes: list[str]
-) -> Cycles | None:
-    decoded = [(cycles_of(session, workload, one), one) for one in captured]
-    notes += {cycles for cycles, _ in decoded if isinstance(cycles, str)}
-    usable = sorted(
-        ((c, one) for c, one in decoded if not isinstance(c, str)), key=lambda pair: pair[0]["total"]
-    )
-    if usable:
-        cycles, launched = usable[(len(usable) - 1) // 2]
-        if (wanted := session.options.get("mlia")) is False:
-            return cycles
-        return session.mlia.check(
+) -> Captured:
+    decoded = [(captured_by(session, workload, one), one) for one in captured]
+    notes += {each.note for each, _ in decoded if each.note}
+    if without := [each for each, _ in decoded if each.cycles is None]:
+        return max(without, key=lambda each: each.error is not None)
+    if decoded:
+        decoded.sort(key=lambda pair: pair[0].cycles["total"] if pair[0].cycles else 0)
+        median, launched = decoded[(len(decoded) - 1) // 2]
+        if median.cycles is None or (wanted := session.options.get("mlia")) is False:
+            return median
+        cycles = session.mlia.check(
             workload,
-            cycles,
+            median.cycles,
             launched.folder,
             model=session.device["model"],
             firmware=launched.firmware,
             always=bool(wanted),
             progress=session.progress,
         )
+        return replace(median, cycles=cycles)
     if session.plan["capture"] and not captured:
         host = session.device["kind"] == "host"
         notes.append(
             "No NX cycles: " + ("the host device has no NX." if host else "the workload dispatches no graph.")
         )
-    return None
+    return Captured()
 
 
 def _check_outputs(workload: StoredWorkload, launched: Sequence[Launched]) -> Outputs:
@@ -159,6 +175,8 @@ def unmeasured(side: Side) -> Measurement:
         "compile_ms": None,
         "session_memory_bytes": None,
         "cycles": None,
+        "cycles_error": None,
+        "off_nx": None,
         "outputs": {"passed": None, "checks": []},
         "quality": None,
         "conditions": {},
@@ -192,4 +210,6 @@ def failure(result: Measurement, options: Options, *, of: str = "", budget: bool
     if budget and ceiling is not None and latency and latency["median"] > ceiling:
         message = f"The {latency['source']} latency{of}, {latency['median']:.4g} ms, is over --max-latency {ceiling:g}."
         return LabError(Fault.WORKLOAD, "too-slow", message)
+    if error := result["cycles_error"]:
+        return error_from(error)
     return None

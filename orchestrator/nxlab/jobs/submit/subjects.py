@@ -11,8 +11,9 @@ from nxlab.documents.requests import Subject
 from nxlab.errors import InputError
 from nxlab.export import Exporter, ExportRequest
 from nxlab.jobs import lookup, publishing
-from nxlab.jobs.library import Library
+from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import cache
+from nxlab.measurements.cycles import placement
 from nxlab.runners import registry
 from nxlab.store.artifacts import files_under
 from nxlab.store.blobs import Blobs
@@ -99,7 +100,7 @@ class Subjects:
             workload=workload.hash,
             name=workload.info.name or side.name,
             input_shapes={uid: list(dims) for uid, dims in workload.info.input_shapes.items()},
-            notes=list(workload.info.notes),
+            notes=[*workload.info.notes, *_float_notes(side, workload)],
         )
 
     def _from_earlier(self, subject: Subject) -> Side:
@@ -121,6 +122,12 @@ class Subjects:
             side = self._with_workload(side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
             side = replace(side, source=_source(side.source, subject))
         return replace(side, name=name)
+
+
+def _float_notes(side: Side, workload: StoredWorkload) -> list[str]:
+    said = [warning["message"] for warning in side.export.get("warnings", ())] if side.export else []
+    warning = placement.float_warning(workload.vgfs)
+    return [warning] if warning and warning not in said else []
 
 
 def _source(origin: object, subject: Subject) -> str:

@@ -1,23 +1,22 @@
 """Decodes a neural-statistics capture into cycles by dispatch and by layer."""
 
 import functools
-import hashlib
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from nxlab.documents.placement import OffNx, listed, no_nx_work
 from nxlab.documents.results import Cycles, Layer
-from nxlab.measurements.cycles import spirv, tree
+from nxlab.errors import LabError
+from nxlab.measurements.cycles import placement, spirv, tree
 from nxlab.measurements.cycles.chains import Chain, assign_keys, name_of, read_chains
 from nxlab.measurements.cycles.confirmation import with_mlia
 from nxlab.measurements.cycles.counters import LAYOUTS, Layout, Table, read_counters, read_stripes
 from nxlab.measurements.cycles.tree import Capture, Session, fault
-from nxlab.workloads import vgf
 
-__all__ = ["Expectation", "decode", "with_mlia"]
+__all__ = ["Expectation", "decode", "read", "with_mlia"]
 
 
 @dataclass(frozen=True)
@@ -30,25 +29,56 @@ class Expectation:
     pipelines: int | None = None  # graph segments dispatched in an iteration, where that is known
 
 
+@dataclass(frozen=True)
+class Decoded:
+    cycles: Cycles | None  # None if the graph has no work for NX
+    off_nx: list[OffNx] | None  # None if the capture does not say which operators it counted
+
+
 def decode(
     root: Path, *, expect: Expectation | None = None, vgfs: Sequence[Path] = (), synthetic: bool = False
 ) -> Cycles:
+    """As `read`, for a caller that has no use for a capture without cycles."""
+    decoded = read(root, expect=expect, vgfs=vgfs, synthetic=synthetic)
+    if decoded.cycles is None:
+        raise fault("cycles-unavailable", no_nx_work(decoded.off_nx))
+    if decoded.off_nx:
+        decoded.cycles["notes"].append(f"Off NX, and so not in the cycles: {listed(decoded.off_nx)}.")
+    return decoded.cycles
+
+
+def read(
+    root: Path, *, expect: Expectation | None = None, vgfs: Sequence[Path] = (), synthetic: bool = False
+) -> Decoded:
     """`vgfs`, in dispatch order, number the segments as the VGFs and MLIA do.
 
     Raises a device's LabError; the code is `cycles-unavailable` if the capture may be sound but is of an
     unknown GPU or format.
     """
-    capture = tree.read(root)
+    segments = placement.segments_of(vgfs)
+    graphs = {number: segment for number, segment in enumerate(segments) if segment}
+    without_work = sum(not placement.has_nx_work(graph.operators) for graph in graphs.values())
+    try:
+        capture = tree.read(root)
+    except LabError as error:
+        is_all_known = bool(graphs) and (expect is None or expect.pipelines == len(graphs))
+        if error.code in tree.NO_COUNTERS and is_all_known and without_work == len(graphs):
+            return Decoded(None, _off_nx({number: graph.code for number, graph in graphs.items()}, []))
+        raise
     if expect:
-        _check(capture, expect)
+        _check(capture, expect, may_lack=without_work)
     notes = list(capture.warnings)
     layout = LAYOUTS[capture.generation, capture.mode]
     stripes = [read_stripes(session.statistics_info) for session in capture.sessions]
+    codes = [tree.payload(session.spirv) if session.spirv else b"" for session in capture.sessions]
+    numbers = _segment_numbers(codes, graphs, notes)
+    # The captured SPIR-V has the ids that the chains use, even where the runner has rewritten it.
+    by_number = {number: graph.code for number, graph in graphs.items()} if len(graphs) > len(codes) else {}
+    by_number |= dict(zip(numbers, codes, strict=True))
 
     @functools.lru_cache(maxsize=8)
     def tables(index: int) -> list[Table]:
-        pairs = zip(capture.sessions, stripes, strict=True)
-        return [_counted(session, index, layout, listed) for session, listed in pairs]
+        return [_counted(*each, index, layout) for each in zip(capture.sessions, stripes, codes, strict=True)]
 
     totals = {
         index: sum(int(layout.cycles(table).sum()) for table in tables(index))
@@ -56,15 +86,16 @@ def decode(
     }
     # The lower median is a dispatch that really ran, so its layers add up to its total.
     median = sorted(totals, key=totals.__getitem__)[(len(totals) - 1) // 2]
-    codes = [tree.payload(session.spirv) if session.spirv else b"" for session in capture.sessions]
     layers: list[Layer] = []
-    numbers = _segment_numbers(codes, vgfs, notes)
     for at in sorted(range(len(numbers)), key=numbers.__getitem__):
-        chains = read_chains(capture.sessions[at].debug_database, stripes[at], spirv.read(codes[at]))
-        layers += _layers(numbers[at], chains, tables(median)[at], layout)
+        if layout.cycles(table := tables(median)[at]).any():
+            chains = read_chains(capture.sessions[at].debug_database, stripes[at], spirv.read(codes[at]))
+            layers += _layers(numbers[at], chains, table, layout)
+    if not layers:
+        return Decoded(None, _off_nx(by_number, []))
     assign_keys(layers)
     counters = np.concatenate(tables(median)).sum(axis=0).tolist()
-    return {
+    cycles: Cycles = {
         "total": totals[median],
         "index": median,
         "mode": capture.mode,
@@ -77,16 +108,29 @@ def decode(
         "confirmation": "unconfirmed",
         "notes": notes,
     }
+    return Decoded(cycles, _off_nx(by_number, layers))
 
 
-def _check(capture: Capture, expect: Expectation) -> None:
+def _off_nx(codes: Mapping[int, bytes], layers: Sequence[Layer]) -> list[OffNx] | None:
+    found = []
+    for number, code in sorted(codes.items()):
+        own = [layer for layer in layers if layer["segment"] == number]
+        owned = [operator for layer in own for operator in layer["operators"]]
+        if not placement.is_spirv(code) or not all(layer["operators"] for layer in own):
+            return None
+        found += placement.unowned(number, placement.operators_of(code), owned)
+    return found
+
+
+def _check(capture: Capture, expect: Expectation, may_lack: int) -> None:
+    """A driver need not give statistics for a segment that has no work for NX."""
     if capture.mode != expect.mode:
         raise fault(
             "capture-wrong-mode",
             f"The capture is in statistics mode {capture.mode}, not {expect.mode} as asked. A"
             " debug.vulkan.lgl_neural_statistics property may be overriding the settings; a reboot clears it.",
         )
-    if expect.pipelines is not None and len(capture.sessions) != expect.pipelines:
+    if expect.pipelines is not None and not 0 <= expect.pipelines - len(capture.sessions) <= may_lack:
         raise fault(
             "capture-wrong-count",
             f"The capture covers {len(capture.sessions)} graph segments, and the workload runs {expect.pipelines}.",
@@ -114,14 +158,16 @@ def _indexes(capture: Capture, notes: list[str]) -> list[int]:
     return sorted(shared)
 
 
-def _counted(session: Session, index: int, layout: Layout, stripes: list[int]) -> Table:
+def _counted(session: Session, stripes: list[int], code: bytes, index: int, layout: Layout) -> Table:
     path = session.statistics[index]
     table = read_counters(path, layout, stripes)
-    if not layout.cycles(table).any():
+    if layout.cycles(table).any():
+        return table
+    if not placement.is_spirv(code) or placement.has_nx_work(placement.operators_of(code)):
         raise fault(
             "capture-all-zero",
             f"The capture's cycle counters are all zero in {path.parent.name}: the accelerator counted nothing."
-            " The graph may have run on something else, or the driver may not support statistics.",
+            " The graph has integer operators, so it should have. Try another driver, or --no-capture.",
         )
     return table
 
@@ -143,37 +189,23 @@ def _layers(segment: int, chains: list[Chain], table: Table, layout: Layout) -> 
     ]
 
 
-def _segment_numbers(codes: list[bytes], vgfs: Sequence[Path], notes: list[str]) -> list[int]:
+def _segment_numbers(
+    codes: list[bytes], graphs: Mapping[int, placement.Segment], notes: list[str]
+) -> list[int]:
     """A number for each captured SPIR-V. Shader segments take numbers too, and each VGF carries on from the last."""
-    segments = [digest for path in vgfs for digest in _segment_digests(path, _version(path))]
-    free = {number: digest for number, digest in enumerate(segments) if digest}
-    if len(free) != len(codes):
-        if vgfs:
-            notes.append(f"The capture has {len(codes)} graph segments, and the VGF has {len(free)}.")
+    free, numbers = dict(graphs), []
+    for code in codes:
+        if (number := next((number for number in free if free[number].code == code), None)) is not None:
+            numbers.append(number)
+            del free[number]
+    if len(numbers) == len(codes) and not any(placement.has_nx_work(one.operators) for one in free.values()):
+        return numbers
+    if len(graphs) != len(codes):
+        if graphs:
+            notes.append(f"The capture has {len(codes)} graph segments, and the VGF has {len(graphs)}.")
         return list(range(len(codes)))
-    in_order = list(free)
-    numbers = []
-    for digest in (hashlib.sha256(code).digest() for code in codes):
-        number = next((number for number in free if free[number] == digest), None)
-        if number is None:
-            notes.append(
-                "The captured graph is not the VGF's, byte for byte. That is expected of a VGF with dynamic"
-                " shapes; otherwise the capture is of another model."
-            )
-            return in_order
-        numbers.append(number)
-        del free[number]
-    return numbers
-
-
-def _version(path: Path) -> int:
-    """A file that the lab stores is named by its hash, and gets a new date at every use."""
-    return 0 if re.fullmatch(r"[0-9a-f]{64}", path.name) else path.stat().st_mtime_ns
-
-
-@functools.lru_cache(maxsize=256)
-def _segment_digests(path: Path, _of_version: int) -> tuple[bytes | None, ...]:
-    return tuple(
-        None if module is None else hashlib.sha256(vgf.spirv(path, "The VGF", module)).digest()
-        for module in vgf.read(path, "The VGF").graph_modules
+    notes.append(
+        "The captured graph is not the VGF's, byte for byte. That is expected of a VGF with dynamic"
+        " shapes; otherwise the capture is of another model."
     )
+    return list(graphs)

@@ -59,8 +59,8 @@ def read_stripes(path: Path) -> list[int]:
         raise truncated(f"{path.name} ends in the middle of a number")
     else:
         stripes = np.frombuffer(content, "<u4").tolist()
-    if not stripes or len(set(stripes)) != len(stripes):
-        raise damaged(f"{path.name} lists no stripe, or one twice")
+    if len(set(stripes)) != len(stripes):
+        raise damaged(f"{path.name} lists a stripe twice")
     return stripes
 
 
@@ -71,7 +71,7 @@ def read_counters(path: Path, layout: Layout, stripes: list[int]) -> Table:
         raise damaged(f"it claims statistics mode {layout.mode} and holds {name}")
     tasks, rest = divmod(path.stat().st_size, 4 * layout.words_per_task)
     blocks = -(-tasks // layout.tasks_per_block)
-    if rest or max(stripes) >= blocks:
+    if rest or max(stripes, default=-1) >= blocks:
         raise truncated(f"{name} ends before the last of its stripes does")
     table = np.zeros((blocks, len(layout.counters)), np.int64)
     is_used = np.zeros(blocks, bool)

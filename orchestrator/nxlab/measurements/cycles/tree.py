@@ -20,6 +20,13 @@ _SCHEMA_VERSION = 2
 _ARM_VENDOR_ID = 0x13B5
 _GPU = re.compile(r"Mali-(G[12])(?:$|[- ])")
 _MAX_ARTIFACT_BYTES = 256 * limits.MIB  # of those that are read whole
+_NO_EXTENSION = "neural statistics capture is unavailable"  # the layer's warning
+_MAY_BE_EMPTY = ("statistics_info", "dispatch_statistics")  # for a graph with no stripes
+NO_COUNTERS = (
+    "no-statistics",
+    "capture-empty",
+    "capture-all-zero",
+)  # the capture is whole, and counts nothing
 _FRAME = struct.Struct("<III")  # magic, version, payload length
 
 
@@ -135,6 +142,12 @@ def read(root: Path) -> Capture:
         elif found := _sessions(tree, pipeline, reference.path):
             sessions += found
             device_ids.add(pipeline.device_id)
+    if not sessions and any(_NO_EXTENSION in warning for warning in warnings):
+        raise fault(
+            "no-statistics",
+            "The phone's driver gives no NX counters: it lacks Arm's statistics extension. Update the phone, or"
+            " submit with --no-capture.",
+        )
     if not sessions:
         raise fault(
             "capture-empty",
@@ -257,7 +270,7 @@ class _Tree:
         if len(found) != 1:
             raise damaged(f"{owner} lists {len(found)} artifacts of the type {kind}, not one")
         path, size = self._file(found[0].path)
-        if size != found[0].size or not size:
+        if size != found[0].size or not (size or kind in _MAY_BE_EMPTY):
             raise truncated(f"{found[0].path} has {size} bytes, and the layer wrote {found[0].size}")
         return path
 

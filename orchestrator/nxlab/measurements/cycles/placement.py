@@ -1,0 +1,145 @@
+"""Which of a graph's operators NX can run, and which of them it did. NX has only TOSA's integer profile."""
+
+import functools
+import struct
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nxlab.documents.placement import OffNx, listed
+from nxlab.documents.results import Operator
+from nxlab.measurements.cycles import spirv
+from nxlab.workloads import vgf
+
+_MAGIC = b"\x03\x02\x23\x07"
+_OP_EXT_INST, _OP_TYPE_FLOAT, _OP_TYPE_TENSOR = 12, 22, 4163
+# Those that give a tensor its type: OpExtInst, three kinds of constant, an extract, a graph's constant and input.
+_TYPED = {_OP_EXT_INST, 44, 46, 4461, 81, 4181, 4184}
+# In the order of their numbers in the TOSA instruction set.
+_TYPES = """ArgMax AvgPool Conv2D Conv3D DepthwiseConv2D FFT2D MatMul MaxPool RFFT2D TransposeConv2D Clamp Erf
+Sigmoid Tanh Add ArithmeticRightShift BitwiseAnd BitwiseOr BitwiseXor IntDiv LogicalAnd LogicalLeftShift
+LogicalRightShift LogicalOr LogicalXor Maximum Minimum Mul Pow Sub Table Abs BitwiseNot Ceil Clz Cos Exp Floor
+Log LogicalNot Negate Reciprocal Rsqrt Sin Select Equal Greater GreaterEqual ReduceAll ReduceAny ReduceMax
+ReduceMin ReduceProduct ReduceSum Concat Pad Reshape Reverse Slice Tile Transpose Gather Scatter Resize Cast
+Rescale""".split()  # noqa: SIM905
+_NO_WORK = "Reshape"  # it moves no data, so a compiler may drop it
+
+
+@dataclass(frozen=True)
+class GraphOperator:
+    id: int
+    type: str
+    location: str | None
+    is_float: bool
+
+
+@dataclass(frozen=True)
+class Segment:
+    code: bytes
+    operators: list[GraphOperator]
+
+
+def operators_of(code: bytes) -> list[GraphOperator]:
+    """Those that do work. Damaged SPIR-V gives as many as can be read."""
+    graph = spirv.read(code)
+    floats: set[int] = set()  # types and values
+    found = []
+    for opcode, words in _instructions(code) if graph.positions else ():
+        if opcode == _OP_TYPE_FLOAT or (opcode == _OP_TYPE_TENSOR and words[1] in floats):
+            floats.add(words[0])
+        elif opcode in _TYPED and words[0] in floats:
+            floats.add(words[1])
+        if opcode == _OP_EXT_INST and len(words) > 3 and (result := words[1]) in graph.positions:
+            kind = _TYPES[words[3]] if words[3] < len(_TYPES) else f"Op{words[3]}"
+            place = spirv.location(graph.labels.get(result, ""))
+            found.append(GraphOperator(result, kind, place, not floats.isdisjoint([result, *words[4:]])))
+    return [operator for operator in found if operator.type != _NO_WORK]
+
+
+def _instructions(code: bytes) -> Iterator[tuple[int, Sequence[int]]]:
+    words, at = struct.unpack_from(f"<{len(code) // 4}I", code), 5
+    while at < len(words) and 0 < (count := words[at] >> 16) <= len(words) - at:
+        if count > 2:
+            yield words[at] & 0xFFFF, words[at + 1 : at + count]
+        at += count
+
+
+def is_spirv(code: bytes) -> bool:
+    return code.startswith(_MAGIC)
+
+
+def has_nx_work(operators: Sequence[GraphOperator]) -> bool:
+    return not all(operator.is_float for operator in operators)
+
+
+def segments_of(vgfs: Sequence[Path]) -> list[Segment | None]:
+    """In the order in which they are numbered. None is a shader."""
+    return [segment for path in vgfs for segment in _segments(path, _version(path))]
+
+
+def _version(path: Path) -> int:
+    """A file that the lab stores is named by its hash, and gets a new date at every use."""
+    return 0 if len(path.name) == 64 and path.name.isalnum() else path.stat().st_mtime_ns
+
+
+@functools.lru_cache(maxsize=64)
+def _segments(path: Path, _of_version: int) -> tuple[Segment | None, ...]:
+    modules = vgf.read(path, "The VGF").graph_modules
+    codes = (None if module is None else vgf.spirv(path, "The VGF", module) for module in modules)
+    return tuple(None if code is None else Segment(code, operators_of(code)) for code in codes)
+
+
+def unowned(segment: int, operators: Sequence[GraphOperator], owned: Sequence[Operator]) -> list[OffNx]:
+    """The operators that no chain of the capture holds. `owned` are those that the chains do hold."""
+    ids = {one["spirv_id"] for one in owned}
+    left = [operator for operator in operators if operator.id not in ids]
+    # A debug name that several operators share does not say which is meant. The type then has to.
+    for same_type in (True, False):
+        vague = [one for one in owned if one["spirv_id"] is None]
+        spare = Counter((one["location"], same_type and one["type"].lower()) for one in vague)
+        kept = []
+        for operator in left:
+            key = operator.location, same_type and operator.type.lower()
+            if spare[key]:
+                spare[key] -= 1
+            else:
+                kept.append(operator)
+        left = kept
+        owned = [{"type": str(kind), "location": place, "spirv_id": None} for place, kind in spare.elements()]
+    return [
+        {
+            "type": one.type,
+            "spirv_id": one.id,
+            "location": one.location,
+            "segment": segment,
+            "float": one.is_float,
+        }
+        for one in left
+    ]
+
+
+def float_operators(vgfs: Sequence[Path]) -> list[OffNx]:
+    return [
+        operator
+        for number, segment in enumerate(segments_of(vgfs))
+        for operator in unowned(number, segment.operators if segment else (), ())
+        if operator["float"]
+    ]
+
+
+def float_warning(vgfs: Sequence[Path]) -> str | None:
+    vgfs = list(dict.fromkeys(vgfs))
+    if not (floats := float_operators(vgfs)):
+        return None
+    total = sum(len(segment.operators) for segment in segments_of(vgfs) if segment)
+    share = (
+        "Every operator is float" if len(floats) == total else f"Float operators, {len(floats)} of {total}"
+    )
+    cure = "Quantise the model to int8 (for a PyTorch model, --precision int8)."
+    if len(floats) < total:
+        cure = "Quantise them to int8 too, or move them out of the model."
+    return (
+        f"{share}: {listed(floats)}. NX runs integer graphs, so a phone will run these on its shader cores"
+        f" or refuse them, and they get no NX cycles. {cure}"
+    )
