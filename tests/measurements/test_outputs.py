@@ -80,7 +80,8 @@ def test_every_bound_must_hold(compare, bounds, passed):
     ("actual", "expected", "said"),
     [
         (np.float32([1, np.nan]), np.float32([1, 2]), "NaN"),
-        (np.float32([1, np.nan]), np.float32([1, np.nan]), "NaN"),
+        (np.float32([1, 2]), np.float32([1, np.nan]), "NaN"),
+        (np.float32([np.nan, 1]), np.float32([1, np.nan]), "NaN"),
         (np.float32([1, np.inf]), np.float32([1, -np.inf]), "infinite"),
         (np.int8([[1, 2]]), np.int8([1, 2]), "wrong shape or type"),
         (np.uint8([1, 2]), np.int8([1, 2]), "wrong shape or type"),
@@ -92,6 +93,14 @@ def test_what_never_passes(compare, actual, expected, said):
     result = compare(actual, expected, max_error=1e30, min_cosine=-1)
     assert result["passed"] is False
     assert said in result["message"]
+
+
+def test_nan_where_nan_is_expected_passes_with_a_note_and_hides_no_error(compare):
+    expected = np.float32([np.nan, 4, 4])
+    assert compare(expected, expected)["message"] == "identical; 1 of 3 values are NaN, as expected"
+    result = compare(np.float32([np.nan, 4, 5]), expected)
+    assert (result["passed"], result["max_error"]) == (False, 1)
+    assert result["psnr_db"] == pytest.approx(10 * np.log10(4**2 / 0.5))
 
 
 def test_a_run_passes_only_if_every_output_was_checked(tmp_path):

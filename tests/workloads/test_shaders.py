@@ -49,7 +49,8 @@ def test_folders_are_searched_in_the_compilers_order(inlined, language, winner):
 
 def test_an_include_that_may_not_be_wanted_may_be_missing(inlined):
     text = '/*\n#include "a.h"\n*/\n// #include "b.h"\n#ifdef X\n#include "c.h"\n#endif'
-    assert inlined({"main.comp": text}) == ["#ifdef X", "#error include not found: c.h", "#endif"]
+    lines = [line for line in inlined({"main.comp": text}) if not line.startswith("#line")]
+    assert lines == text.replace('#include "c.h"', "#error include not found: c.h").split("\n")
 
 
 def test_headers_may_include_each_other(inlined):
@@ -60,7 +61,7 @@ def test_headers_may_include_each_other(inlined):
     }
     lines = inlined(files)
     assert [line for line in lines if not line.startswith("#")] == ["B", "A"]
-    assert lines[1].startswith("#ifndef")
+    assert lines[0].startswith("#ifndef")
 
 
 def test_a_missing_include_is_refused_with_its_line(sharpen, refusal):

@@ -85,7 +85,9 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
 
 def _outputs(label: str, result: Measurement) -> Iterator[tuple[str, Cell]]:
     passed, state = result["outputs"]["passed"], wording.output_state(result)
-    if passed is None:
+    if passed is None and not result["outputs"]["checks"]:
+        yield label, (f"{state}: no output is saved", "yellow")
+    elif passed is None:
         yield label, (f"{state}: put the right values in the workload's expected/ folder", "yellow")
     else:
         yield label, (state, "green" if passed else "bold red")

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from nxlab.jobs.kinds.first_iteration import FIRST_ITERATION
 from nxlab.jobs.kinds.mlia_check import MLIA_REPORT
 from nxlab.jobs.kinds.session import attempt_folder
 from nxlab.jobs.library import Library
@@ -56,8 +57,9 @@ def _of_side(library: Library, side: Side, *, whole: bool) -> dict[str, Path]:
 def _of_launches(launches: list[Path]) -> Files:
     """The first outputs and the confirmed capture stand on top; any others stay with their launch."""
     captures = [folder for folder in launches if (folder / CAPTURE).is_dir()]
+    checked = [folder for folder in launches if folder.name.endswith(FIRST_ITERATION)] or launches
     on_top = {
-        OUTPUTS: next((folder for folder in launches if (folder / OUTPUTS).is_dir()), None),
+        OUTPUTS: next((folder for folder in checked if (folder / OUTPUTS).is_dir()), None),
         CAPTURE: max(captures, key=lambda folder: (folder / MLIA_REPORT).exists(), default=None),
     }
     files: Files = {}

@@ -52,7 +52,10 @@ def _check_one(path: Path, dst: str, expected: Path | None, info: WorkloadInfo) 
             tally.add(actual, right)
     except InputError as error:
         return _verdict(dst, False, f"unreadable: {error.message}")
-    return _judge(dst, tally, want, info.output_tolerances.get(dst, info.tolerance))
+    verdict = _judge(dst, tally, want, info.output_tolerances.get(dst, info.tolerance))
+    if verdict["passed"] and tally.expected_nans:
+        verdict["message"] += f"; {tally.expected_nans} of {tally.count} values are NaN, as expected"
+    return verdict
 
 
 def _unchecked(path: Path, dst: str, vk_format: str) -> OutputCheck:
@@ -67,7 +70,8 @@ def _unchecked(path: Path, dst: str, vk_format: str) -> OutputCheck:
 class _Tally:
     count: int = 0
     differing: int = 0
-    invalid: int = 0  # NaN on either side, or an infinity that the other side lacks
+    invalid: int = 0  # a NaN or an infinity that the other side lacks
+    expected_nans: int = 0  # NaN on both sides
     max_error: float = 0.0
     worst: tuple[int, float, float] | None = None  # flat index, actual, expected
     peak: float = 0.0  # an integer type's range, or the largest expected magnitude
@@ -80,7 +84,9 @@ class _Tally:
         with np.errstate(all="ignore"):
             got, want = actual.astype(np.float64), expected.astype(np.float64)
             if expected.dtype.kind == "f":
-                errors = np.where(got == want, 0.0, np.abs(got - want))
+                both_nan = np.isnan(got) & np.isnan(want)
+                self.expected_nans += int(both_nan.sum())
+                errors = np.where((got == want) | both_nan, 0.0, np.abs(got - want))
                 is_finite = np.isfinite(got) & np.isfinite(want)
                 errors[np.isnan(errors)] = np.inf
                 self.invalid += int(np.isinf(errors).sum())
@@ -113,7 +119,8 @@ class _Tally:
     def psnr_db(self) -> float | None:
         if not (self.peak and 0 < self.squared_error < math.inf):
             return None
-        return 20 * math.log10(self.peak) - 10 * (math.log10(self.squared_error) - math.log10(self.count))
+        compared = self.count - self.expected_nans
+        return 20 * math.log10(self.peak) - 10 * (math.log10(self.squared_error) - math.log10(compared))
 
 
 def _judge(dst: str, tally: _Tally, numbers: Numbers, tolerance: Tolerance) -> OutputCheck:

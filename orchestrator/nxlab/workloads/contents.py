@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.userfiles import read_start, read_text
+from nxlab.userfiles import read_start
 from nxlab.workloads import arrays, images, shaders, vgf
 from nxlab.workloads.folders import Folder, suffix
 from nxlab.workloads.graphs import Shape, dims_of, fits
@@ -57,8 +57,7 @@ class Contents:
     def source(self, resource: Entry, file: NamedFile) -> Path:
         """The file to ship for a resource's `src`."""
         if resource.is_shader_source:
-            text = read_text(file.path, file.name, limits.MAX_SHADER_BYTES)
-            content = shaders.inline(resource, text, file.name, self._folder).text.encode()
+            content = shaders.inline(resource, file.path, file.name, self._folder).content
             self._shader_bytes += len(content)
             if self._shader_bytes > limits.MAX_ALL_SHADERS_BYTES:
                 limit = limits.in_units(limits.MAX_ALL_SHADERS_BYTES)

@@ -116,6 +116,8 @@ class WorkloadInfo(BaseModel):
     input_shapes: dict[str, list[int]] = {}  # by uid
     graph_dispatches: int = 0  # graph segments run in one iteration; with none, no capture is possible
     pipelines: int | None = None  # that a capture must hold; None if some command may add its own
+    # Whether an iteration can read what the one before it wrote: "declared" if the scenario says so.
+    carried_state: Literal["none", "possible", "declared"] = "none"
     tolerance: Tolerance = Tolerance()
     output_tolerances: dict[str, Tolerance] = {}  # by dst, in place of `tolerance`
     capture: tuple[int, int] | None = None  # the first and last iteration to capture, from 0

@@ -9,20 +9,12 @@ from types import MappingProxyType
 
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean
-from nxlab.workloads import arrays, graphs, options, vgf
+from nxlab.workloads import arrays, graphs, options, state, vgf
 from nxlab.workloads.contents import Contents, NamedFile
 from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, suffix
 from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo, load_settings
-from nxlab.workloads.scenario import (
-    EXPECTED,
-    EXPORT_RECORD,
-    SCENARIO,
-    SETTINGS,
-    SPIRV_GRAPH_COMMANDS,
-    VGF_COMMANDS,
-    Entry,
-    Scenario,
-)
+from nxlab.workloads.keys import SPIRV_GRAPH_COMMANDS, VGF_COMMANDS
+from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Entry, Scenario
 from nxlab.workloads.sources import kind_of
 
 __all__ = ["NamedFile", "Workload", "WorkloadInfo", "prepare"]
@@ -101,9 +93,7 @@ class _Preparation:
         for command, file in dispatched:
             graphs.check_dispatch(self._scenario, command, self._read_vgf(file), file.name, is_inferred)
 
-        for resource in self._resources:
-            if "src" in resource.fields or resource.uid in self._given:
-                self._ship(resource)
+        self._ship_all()
         shipped = sorted([SCENARIO, *self._files])
         outputs = self._outputs()
         self._add_expected(outputs)
@@ -120,15 +110,17 @@ class _Preparation:
         graph_dispatches = sum(
             command.kind in SPIRV_GRAPH_COMMANDS for command in self._scenario.commands
         ) + sum(module is not None for _, file in dispatched for module in self._read_vgf(file).graph_modules)
-        return Workload(
-            dict(sorted(self._files.items())), self._info(settings, shipped, outputs, graph_dispatches)
-        )
+        info = self._info(settings, shipped, outputs, graph_dispatches)
+        info.carried_state = state.carried(self._scenario, [self._read_vgf(file) for _, file in dispatched])
+        return Workload(dict(sorted(self._files.items())), info)
 
     def _info(
         self, settings: Settings, shipped: list[str], outputs: dict[str, Entry], graph_dispatches: int
     ) -> WorkloadInfo:
         if unknown := self._scenario.unknown_commands:
             self._notes.append(f"Passed to the runner unchecked: {', '.join(unknown[:10])}.")
+        if ignored := ", ".join(self._scenario.ignored_keys[:10]):
+            self._notes.append(f"Keys that nxlab does not know, and the runner may ignore: {ignored}.")
         return WorkloadInfo(
             **dict(settings),
             shipped=shipped,
@@ -240,6 +232,23 @@ class _Preparation:
             tensor.fields["dims"] = list(asked or shape)
         return bool(asked) and asked != shape
 
+    def _ship_all(self) -> None:
+        unused = {shader.uid for shader in self._scenario.unused_shaders} - self._given.keys()
+        left_out = []
+        for resource in self._resources:
+            if "src" in resource.fields or resource.uid in self._given:
+                try:
+                    self._ship(resource)
+                except InputError:
+                    if resource.uid not in unused:
+                        raise
+                    left_out.append(resource)
+        if left_out:
+            self._scenario.remove(left_out)
+            self._resources = list(self._scenario.resources.values())
+            names = ", ".join(resource.uid for resource in left_out[:10])
+            self._notes.append(f"Left out, as no command uses them and their files cannot be read: {names}.")
+
     def _ship(self, resource: Entry) -> None:
         file = self._source(resource)
         path = self._contents.source(resource, file)
@@ -277,6 +286,11 @@ class _Preparation:
             resource.fields["dst"] = dst
             outputs.append((dst, resource))
         _refuse_clashes([dst for dst, _ in outputs], self._scenario.name)
+        if not outputs:
+            self._notes.append(
+                "The scenario saves no output, so none can be checked. To check one, give it a `dst`, and put"
+                f" its right value in {EXPECTED}/ under that name."
+            )
         return dict(outputs)
 
     def _add_expected(self, outputs: Mapping[str, Entry]) -> None:

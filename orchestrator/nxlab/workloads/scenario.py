@@ -1,6 +1,5 @@
 """Scenario Runner's scenario.json: its structure, and the files it names. Standard library only."""
 
-import difflib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, load_json
+from nxlab.workloads import keys
 from nxlab.workloads.folders import clean
 
 SCENARIO = "scenario.json"
@@ -17,59 +17,6 @@ SETTINGS = "workload.toml"
 EXPORT_RECORD = "export.json"
 EXPECTED = "expected"
 
-VGF_COMMANDS = ("dispatch_graph", "dispatch_vgf")
-SPIRV_GRAPH_COMMANDS = ("dispatch_spirv_graph", "dispatch_data_graph", "dispatch_data_graph_binary")
-
-# Each kind's required keys, then its optional ones.
-_BARRIER = "src_access dst_access src_stage dst_stage"
-_RESOURCES = {
-    "graph": (
-        "uid src",
-        "shader_substitutions specialization_constants specialization_constants_map push_constants_size",
-    ),
-    "shader": (
-        "uid src type",
-        "entry stage push_constants_size specialization_constants build_options include_dirs",
-    ),
-    "raw_data": ("uid src", ""),
-    "graph_constant": ("uid src dims format", ""),
-    "tensor": ("uid format shader_access", "dims src dst memory_group tiling alias_target"),
-    "buffer": ("uid size shader_access", "src dst memory_group"),
-    "image": (
-        "uid dims format shader_access",
-        "src dst mips color_attachment min_filter mag_filter mip_filter border_address_mode border_color"
-        " custom_border_color tiling memory_group",
-    ),
-    "memory_barrier": ("uid", _BARRIER),
-    "tensor_barrier": ("uid tensor_resource", _BARRIER),
-    "buffer_barrier": ("uid buffer_resource", f"{_BARRIER} size offset"),
-    "image_barrier": ("uid image_resource", f"{_BARRIER} old_layout new_layout subresource_range"),
-}
-_COMMANDS = {
-    **dict.fromkeys(
-        VGF_COMMANDS, ("graph_ref bindings", "push_constants shader_substitutions implicit_barrier")
-    ),
-    **dict.fromkeys(
-        SPIRV_GRAPH_COMMANDS,
-        ("bindings", "graph_ref binary_ref graph_constants pipeline_identifier implicit_barrier"),
-    ),
-    "dispatch_compute": ("shader_ref bindings rangeND", "push_data_ref implicit_barrier"),
-    "dispatch_fragment": (
-        "vertex_shader_ref fragment_shader_ref bindings",
-        "debug_name color_attachment_refs render_extent push_data_ref implicit_barrier",
-    ),
-    **dict.fromkeys(
-        ("dispatch_barrier", "pipeline_barrier"),
-        ("", "image_barrier_refs tensor_barrier_refs memory_barrier_refs buffer_barrier_refs"),
-    ),
-    **dict.fromkeys(("mark_boundary", "frame_boundary"), ("", "resources frame_id")),
-}
-_BINDING = ("set id resource_ref", "lod descriptor_type")
-_CHOICES = {
-    "shader_access": ("readonly", "writeonly", "readwrite", "image_read"),
-    "type": ("GLSL", "SPIR-V", "HLSL"),
-}
-_REMARKS = ("_", "$", "//", "comment", "description", "name", "note")
 _MAX_ENTRIES = 5 * limits.MAX_FILES
 _MAX_UNKNOWN_NAMES = 200
 
@@ -99,7 +46,7 @@ class Entry:
 
 
 class Scenario:
-    """A checked scenario. Unknown keys are kept, unless they look like typos."""
+    """A checked scenario. Unknown keys are kept, unless they are slips that would change the result."""
 
     def __init__(self, document: object, name: str) -> None:
         if not isinstance(document, dict):
@@ -107,6 +54,7 @@ class Scenario:
         self.name = name
         self._document = document
         self._unknown: set[str] = set()
+        self.ignored_keys: list[str] = []
         self._check_keys(document, ("resources commands", ""), name)
         self.resources: dict[str, Entry] = {}
         for resource in self._entries("resources"):
@@ -115,16 +63,37 @@ class Scenario:
         self.commands = list(self._entries("commands"))
         for command in self.commands:
             self._check_command(command)
-        if not self.commands:
-            raise InputError(f"{name} has no commands, so there is nothing to measure.")
+        if not self.dispatches:
+            raise InputError(
+                f"{name} dispatches no graph or shader, so there is nothing to measure."
+                " Add a command such as 'dispatch_graph' or 'dispatch_compute'."
+            )
 
     @classmethod
     def load(cls, path: Path, name: str) -> "Scenario":
         return cls(load_json(path, name), name)
 
     @property
+    def dispatches(self) -> list[Entry]:
+        """The commands that do work, or may."""
+        idle = (*keys.BARRIER_COMMANDS, *keys.BOUNDARY_COMMANDS)
+        return [command for command in self.commands if command.kind not in idle]
+
+    @property
+    def unused_shaders(self) -> list[Entry]:
+        """The runner never opens their files."""
+        others = [entry.fields for entry in self.resources.values() if entry.kind != "shader"]
+        named = set(_texts([self._document["commands"], others]))
+        return [one for one in self.resources.values() if one.kind == "shader" and one.uid not in named]
+
+    def remove(self, resources: list[Entry]) -> None:
+        gone = {id(self.resources.pop(resource.uid).fields) for resource in resources}
+        items = self._document["resources"]
+        items[:] = [item for item in items if gone.isdisjoint(map(id, item.values()))]
+
+    @property
     def unknown_commands(self) -> list[str]:
-        return sorted({command.kind for command in self.commands} - _COMMANDS.keys())
+        return sorted({command.kind for command in self.commands} - keys.COMMANDS.keys())
 
     def canonical(self) -> bytes:
         return (json.dumps(self._document, indent=2, sort_keys=True, ensure_ascii=False) + "\n").encode()
@@ -137,63 +106,71 @@ class Scenario:
             raise InputError(f"{self.name} has more than {_MAX_ENTRIES} {section}, which is the limit.")
         for number, item in enumerate(items, 1):
             where = f"{self.name}, {section[:-1]} {number}"
-            if not isinstance(item, dict) or [type(fields) for fields in item.values()] != [dict]:
-                raise InputError(f'{where} should have the form {{"its_kind": {{...}}}}, with just one key.')
-            [(kind, fields)] = item.items()
+            kinds = [key for key in item if isinstance(item[key], dict)] if isinstance(item, dict) else []
+            if len(kinds) != 1:
+                raise InputError(f'{where} should have the form {{"its_kind": {{...}}}}, with just one kind.')
+            kind, fields = kinds[0], item[kinds[0]]
+            # The runner takes the first key in sorted order for the kind, so remarks beside it are dropped.
+            items[number - 1] = {kind: fields}
+            known = " ".join(keys.RESOURCES.get(kind) or keys.COMMANDS.get(kind, ())).split()
+            if stray := next((key for key in item if key in known), None):
+                raise InputError(f"{where}: '{stray}' stands beside '{kind}'. Move it inside.")
             if section == "resources" and isinstance(uid := fields.get("uid"), str):
                 where = f"{self.name}, {kind[:40]} {uid[:80]!r}"
             yield Entry(kind, fields, where)
 
-    def _refuse_slip(self, word: str, known: Iterable[str], likeness: float, said: str) -> None:
+    def _count_unknown(self, word: str) -> None:
         self._unknown.add(word)
         if len(self._unknown) > _MAX_UNKNOWN_NAMES:
             raise InputError(
                 f"{self.name} has more than {_MAX_UNKNOWN_NAMES} unknown keys: is it a scenario?"
             )
-        if close := difflib.get_close_matches(word[:80].strip().lower(), known, 1, likeness):
-            raise InputError(f"{said} {word[:80]!r}. Did you mean '{close[0]}'?")
 
-    def _check_keys(self, fields: dict[str, Any], keys: tuple[str, str], where: str) -> None:
-        required, known = keys[0].split(), " ".join(keys).split()
+    def _refuse_slip(self, word: str, known: Iterable[str], likeness: float, said: str) -> None:
+        self._count_unknown(word)
+        if close := keys.misspelt(word, known, likeness):
+            raise InputError(f"{said} {word[:80]!r}. Did you mean '{close}'?")
+
+    def _check_keys(self, fields: dict[str, Any], allowed: tuple[str, str], where: str) -> None:
+        required, known = allowed[0].split(), " ".join(allowed).split()
         # The runner ignores a key that it does not know, so a misspelt `src` would mean an input of zeros.
-        for key in fields:
-            if key not in known and not key.startswith(_REMARKS):
-                absent = [name for name in known if name not in fields]
-                self._refuse_slip(key, absent, 0.65, f"{where}: unknown key")
+        for key, value in fields.items():
+            if key not in known and not keys.is_remark(key):
+                self._count_unknown(key)
+                if close := keys.meant(key, value, [name for name in known if name not in fields]):
+                    raise InputError(f"{where}: unknown key {key[:80]!r}. Did you mean '{close}'?")
+                if key[:80] not in self.ignored_keys:
+                    self.ignored_keys.append(key[:80])
         for key in required:
             if key not in fields:
                 raise InputError(f"{where}: the key '{key}' is missing.")
 
     def _check_resource(self, resource: Entry) -> None:
         fields, where = resource.fields, resource.where
-        if resource.kind not in _RESOURCES:
-            self._refuse_slip(resource.kind, _RESOURCES, 0.8, f"{where}: unknown kind of resource")
-        self._check_keys(fields, _RESOURCES.get(resource.kind, ("uid", "")), where)
+        if resource.kind not in keys.RESOURCES:
+            self._refuse_slip(resource.kind, keys.RESOURCES, 0.8, f"{where}: unknown kind of resource")
+        self._check_keys(fields, keys.RESOURCES.get(resource.kind, ("uid", "")), where)
         for key in ("uid", "src", "dst", "format"):
             if key in fields and not (isinstance(fields[key], str) and fields[key].strip()):
                 raise InputError(f"{where}: '{key}' should be text in quotes, and not empty.")
         if resource.uid in self.resources:
             raise InputError(f"{where}: another resource has the same uid. Rename one.")
-        if "src" in fields and "dst" in fields:
-            raise InputError(
-                f"{where} has both 'src' and 'dst', which the runner's schema forbids. Keep one."
-            )
         folders = fields.get("include_dirs", [])
         if not isinstance(folders, list) or not all(isinstance(folder, str) for folder in folders):
             raise InputError(f"{where}: 'include_dirs' should be a list of folders.")
-        if resource.kind in _RESOURCES:
+        if resource.kind in keys.RESOURCES:
             _check_values(resource)
 
     def _check_command(self, command: Entry) -> None:
-        if command.kind not in _COMMANDS:
-            self._refuse_slip(command.kind, _COMMANDS, 0.9, f"{command.where}: unknown command")
+        if command.kind not in keys.COMMANDS:
+            self._refuse_slip(command.kind, keys.COMMANDS, 0.9, f"{command.where}: unknown command")
             return
-        self._check_keys(command.fields, _COMMANDS[command.kind], command.where)
+        self._check_keys(command.fields, keys.COMMANDS[command.kind], command.where)
         bindings = command.fields.get("bindings", [])
         if not isinstance(bindings, list) or not all(isinstance(binding, dict) for binding in bindings):
             raise InputError(f"{command.where}: 'bindings' should be a list of objects.")
         for binding in bindings:
-            self._check_keys(binding, _BINDING, f"{command.where}, in a binding")
+            self._check_keys(binding, keys.BINDING, f"{command.where}, in a binding")
             binding.update(set=_whole(binding["set"]), id=_whole(binding["id"]))
             if not all(type(binding[key]) is int and binding[key] >= 0 for key in ("set", "id")):
                 raise InputError(f"{command.where}: a binding's 'set' and 'id' should be whole numbers.")
@@ -209,14 +186,14 @@ class Scenario:
                         f"{command.where}: '{key}' is {repr(uid)[:80]}, but no resource has that uid."
                         + did_you_mean(str(uid), self.resources)
                     )
-        if command.kind in VGF_COMMANDS and self.resources[command.fields["graph_ref"]].kind != "graph":
+        if command.kind in keys.VGF_COMMANDS and self.resources[command.fields["graph_ref"]].kind != "graph":
             raise InputError(f"{command.where}: 'graph_ref' should name a resource of the kind 'graph'.")
 
 
 def _check_values(resource: Entry) -> None:
     fields, where = resource.fields, resource.where
-    for key, choices in _CHOICES.items():
-        if key in _RESOURCES[resource.kind][0].split() and fields[key] not in choices:
+    for key, choices in keys.CHOICES.items():
+        if key in keys.RESOURCES[resource.kind][0].split() and fields[key] not in choices:
             advice = did_you_mean(str(fields[key]), choices) or f" It may be {', '.join(choices)}."
             raise InputError(f"{where}: '{key}' is {repr(fields[key])[:80]}.{advice}")
     dims = fields.get("dims", [])
@@ -238,6 +215,14 @@ def _check_values(resource: Entry) -> None:
         fields["size"] = _whole(fields["size"])
         if not (type(fields["size"]) is int and fields["size"] > 0):
             raise InputError(f"{where}: 'size' should be a positive whole number of bytes, without quotes.")
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
 
 
 def _whole(value: object) -> object:

@@ -1,100 +1,179 @@
 """Makes a shader's source self-contained. Standard library only.
 
 The runner looks for includes relative to its working directory, which on a phone is `/`. So each #include
-is replaced by the file's text, and #line keeps the compiler's messages pointing at the author's files.
+is replaced by the file's bytes, and #line keeps the compiler's messages pointing at the author's files.
+Everything else is shipped as the author wrote it.
 """
 
 import hashlib
+import json
 import posixpath
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.userfiles import read_text
+from nxlab.userfiles import read_start
 from nxlab.workloads.folders import Folder, clean
 from nxlab.workloads.scenario import Entry
 
-_COMMENT = re.compile(r'"[^"\n]*"|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOTALL)
-_DIRECTIVE = re.compile(r"[ \t]*#[ \t]*(\w+)[ \t]*(.*)")
+# A backslash at the end of a line joins it to the next, in a comment too.
+_JOINS = r"(?:\\\n)*+"
+_HIDDEN = re.compile(
+    rf'"[^"\n]*+"|(/{_JOINS}/(?:\\\n|[^\n])*+|/{_JOINS}\*.*?(?:\*{_JOINS}/|\Z)|\\\n)', re.DOTALL
+)
+_DIRECTIVE = re.compile(r"^[ \t]*+(#)[ \t]*+(\w+)[ \t]*+(.*)", re.MULTILINE)
 _HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
-_GUARD = re.compile(r"\s*#[ \t]*ifndef[ \t]+(\w+)\s*#[ \t]*define[ \t]+\1\b")
-_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b.*", re.MULTILINE)
+_MAX_SELF_INCLUDES = 4
 
 
 @dataclass(frozen=True)
 class Shader:
-    text: str
+    content: bytes
     includes: frozenset[str]  # keys
 
 
-def inline(resource: Entry, text: str, name: str, folder: Folder) -> Shader:
-    """`text` is the source of `resource`, and `name` its path in the folder."""
+def inline(resource: Entry, path: Path, name: str, folder: Folder) -> Shader:
+    """`path` is the source of `resource`, and `name` its path in the folder."""
     inliner = _Inliner(resource, name, folder)
-    inliner.add(text, [name], is_certain=True)
-    return Shader("\n".join(inliner.lines), frozenset(inliner.texts))
+    inliner.add(_Source(_read(path, name)), [name], is_certain=True)
+    return Shader("".join(inliner.pieces).encode(errors="surrogateescape"), frozenset(inliner.sources))
 
 
-def _without_comments(text: str) -> str:
-    return _COMMENT.sub(lambda found: " " + "\n" * found[1].count("\n") if found[1] else found[0], text)
+def _read(path: Path, name: str) -> str:
+    """The compiler reads bytes, so those that are not UTF-8 are kept. It cannot read UTF-16 or a byte-order mark."""
+    raw = read_start(path, limits.MAX_SHADER_BYTES + 1, name)
+    if len(raw) > limits.MAX_SHADER_BYTES:
+        raise InputError(
+            f"{name} is larger than {limits.in_units(limits.MAX_SHADER_BYTES)}, a shader's limit."
+        )
+    encoding = json.detect_encoding(raw)
+    text = raw.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
+    text = text.lstrip("\ufeff").rstrip("\x1a\0")
+    if "\0" in text:
+        raise InputError(
+            f"{name} is not shader source. If it is compiled, set the shader's 'type' to SPIR-V."
+        )
+    return re.sub(r"\r+\n?", "\n", text)
+
+
+class _Source:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        # Comments and line joins become spaces, so each line is a whole directive at its place in `text`.
+        code = _HIDDEN.sub(lambda found: " " * len(found[0]) if found[1] else found[0], text)
+        self.directives = list(_DIRECTIVE.finditer(code))
+        self.is_once = any(map(_is_pragma_once, self.directives))
+        self.guard = self._guard(code)
+
+    def _guard(self, code: str) -> str | None:
+        """The macro of an #ifndef and #define that cover the whole file."""
+        if len(self.directives) < 3:
+            return None
+        first, second, *_, last = self.directives
+        macro = first[3].strip()
+        if (first[2], second[2], second[3].split()[:1], last[2]) != ("ifndef", "define", [macro], "endif"):
+            return None
+        depth = 0
+        for directive in self.directives[:-1]:
+            depth += _nesting(directive[2])
+            if depth == 0 or (depth == 1 and directive[2] in ("else", "elif")):
+                return None
+        return None if (code[: first.start()] + code[last.end() :]).strip() else macro
+
+
+def _nesting(word: str) -> int:
+    return word.startswith("if") - (word == "endif")
+
+
+def _is_pragma_once(directive: re.Match[str]) -> bool:
+    return (directive[2], directive[3].strip()) == ("pragma", "once")
 
 
 class _Inliner:
     def __init__(self, resource: Entry, name: str, folder: Folder) -> None:
-        self.lines: list[str] = []
-        self.texts: dict[str, str] = {}
+        self.pieces: list[str] = []
+        self.sources: dict[str, _Source] = {}
         self._folder = folder
         self._done: set[str] = set()  # guarded headers that have certainly been included
+        self._undefined: set[str] = set()
         self._budget_chars = limits.MAX_SHADER_BYTES
         # glslang tries the last include folder first, and DXC the first.
         listed = resource.include_dirs()[:: -1 if resource.fields["type"] == "GLSL" else 1]
         self._search = [".", *listed, posixpath.dirname(name)]
 
-    def add(self, text: str, stack: list[str], *, is_certain: bool) -> None:
+    def add(self, source: _Source, stack: list[str], *, is_certain: bool) -> None:
         """`is_certain` is false under an #if, where a missing header may never be asked for."""
+        text = source.text
         self._budget_chars -= len(text) + 100
         if self._budget_chars < 0 or len(stack) > limits.MAX_NESTING:
             raise InputError(
                 f"{stack[0]} with its includes is past the limit of {limits.in_units(limits.MAX_SHADER_BYTES)}"
                 f" or {limits.MAX_NESTING} levels."
             )
-        code = _without_comments(text)
-        if not re.search(r"#[ \t]*include", code):
-            self.lines.append(text)
-            return
-        guards = 1 if _GUARD.match(code) else 0
-        if guards and is_certain:
+        if is_certain:
             self._done.add(stack[-1])
-        depth = 0
-        for number, line in enumerate(code.split("\n"), 1):
-            directive = _DIRECTIVE.match(line)
-            word = directive[1] if directive else ""
-            depth += word.startswith("if") - (word == "endif")
-            if directive and word == "include" and (header := _HEADER.match(directive[2])):
-                self._include(header[1] or header[2], number, stack, is_certain and depth <= guards)
-            else:
-                self.lines.append(line)
+        depth, top = 0, 1 if source.guard else 0
+        copied, number, has_branch_include = 0, 1, False
+
+        def replace(start: int, end: int, new: str) -> None:
+            nonlocal copied, number
+            self.pieces += [text[copied:start], new]
+            number += text.count("\n", copied, end)
+            copied = end
+
+        for directive in source.directives:
+            word, start = directive[2], directive.start(1)
+            depth += _nesting(word)
+            if word == "undef":
+                self._undefined.add(directive[3].strip())
+            elif len(stack) > 1 and _is_pragma_once(directive):
+                replace(start, directive.start(3) + len("once"), "")
+            elif word == "include" and (header := _HEADER.match(directive[3])):
+                end = directive.start(3) + header.end()
+                replace(start, end, "")
+                self._include(header[1] or header[2], number, stack, is_certain and depth <= top)
+                if text[end : end + 1] == "\n":
+                    self.pieces.append(_line(number + 1, stack[-1]))
+                else:  # a comment follows, and stays on its own line's number
+                    self.pieces.append(_line(number, stack[-1]) + "\n")
+                has_branch_include |= depth > top
+            elif has_branch_include and word in ("else", "elif", "endif"):
+                # The compiler counts the pasted lines of a branch that it skips, and ignores their #line.
+                replace(directive.end(), directive.end(), "\n")
+                self.pieces.append(_line(number + 1, stack[-1]))
+                has_branch_include = depth > top
+        self.pieces.append(text[copied:])
 
     def _include(self, written: str, number: int, stack: list[str], is_certain: bool) -> None:
         where = f"{stack[-1]}, line {number}"
         key = self._find(written, stack, where)
-        if key is None and is_certain:
-            raise InputError(
-                f"{where}: the include {written!r} was not found inside the workload's folder. Put it there,"
-                " and list its folder in 'include_dirs', relative to the scenario."
-            )
         if key is None:
-            self.lines.append(f"#error include not found: {posixpath.basename(written)}")
-        elif key in stack or key in self._done:
-            self.lines.append("")
-        else:
-            if key not in self.texts:
-                self.texts[key] = _guarded(
-                    read_text(self._folder.path(key), key, limits.MAX_SHADER_BYTES), key
+            if is_certain:
+                raise InputError(
+                    f"{where}: the include {written!r} was not found inside the workload's folder. Put it there,"
+                    " and list its folder in 'include_dirs', relative to the scenario."
                 )
-            self.lines.append(_line(1, key))
-            self.add(self.texts[key], [*stack, key], is_certain=is_certain)
-            self.lines.append(_line(number + 1, stack[-1]))
+            self.pieces.append(f"#error include not found: {_plain(posixpath.basename(written))}\n")
+            return
+        if key not in self.sources:
+            self.sources[key] = _Source(_read(self._folder.path(key), key))
+        source = self.sources[key]
+        is_guarded = source.is_once or (source.guard and source.guard not in self._undefined)
+        if is_guarded and (key in stack or key in self._done):
+            return
+        if stack.count(key) >= _MAX_SELF_INCLUDES:
+            self.pieces.append(f"#error {_plain(key)} includes itself more than {_MAX_SELF_INCLUDES} deep\n")
+            return
+        if source.is_once:  # the pragma means nothing once the text is pasted in
+            guard = f"NXLAB_ONCE_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+            self.pieces.append(f"#ifndef {guard}\n#define {guard}\n")
+        self.pieces.append(_line(1, key) + "\n")
+        self.add(source, [*stack, key], is_certain=is_certain)
+        self.pieces.append("\n\n" if source.text.endswith("\\") else "\n")
+        if source.is_once:
+            self.pieces.append("#endif\n")
 
     def _find(self, written: str, stack: list[str], where: str) -> str | None:
         for base in (*map(posixpath.dirname, reversed(stack[1:])), *self._search):
@@ -107,16 +186,9 @@ class _Inliner:
         return None
 
 
-def _guarded(text: str, key: str) -> str:
-    """`#pragma once` means nothing once the text is pasted in, so it becomes a guard."""
-    if not _ONCE.search(_without_comments(text)):
-        return text
-    guard = f"NXLAB_ONCE_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    return (
-        f"#ifndef {guard}\n#define {guard}\n{_line(1, key)}\n{_ONCE.sub('', _without_comments(text))}\n#endif"
-    )
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", name, flags=re.ASCII)
 
 
 def _line(number: int, key: str) -> str:
-    name = re.sub(r"[^\w./ -]", "_", key, flags=re.ASCII)
-    return f'#line {number} "{name}"'
+    return f'#line {number} "{_plain(key)}"'

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, read_start, read_text
-from nxlab.workloads import shaders
 from nxlab.workloads.folders import Disk, check_sizes, fold, is_stray, suffix
 from nxlab.workloads.formats import FORMATS
 from nxlab.workloads.python_sources import files_of_model
-from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Scenario
+from nxlab.workloads.scenario import SCENARIO
+from nxlab.workloads.scenario_sources import files_of_scenario
 
 Kind = Literal["scenario", "vgf", "model"]
 
@@ -61,12 +60,10 @@ def gather(path: Path) -> Source:
     start = folder.path(entry) if is_folder else root / entry
     if not read_start(start, 1, entry):
         raise InputError(f"{entry} is empty.")
-    keys: set[str] = set()
-    if kind == "scenario":
-        keys = _files_of_scenario(Scenario.load(start, entry), folder)
-    elif suffix(entry) == ".py":
-        keys = files_of_model(start, entry, folder)
+    keys = files_of_model(start, entry, folder) if suffix(entry) == ".py" else set()
     files = {entry: start} | {key: folder.path(key) for key in sorted(keys - {entry})}
+    if kind == "scenario":
+        files = files_of_scenario(start, entry, root)
     check_sizes(files)
     name = root.name if is_folder or fold(entry) == SCENARIO else Path(entry).stem
     return Source(kind, entry, name or "workload", files)
@@ -91,19 +88,3 @@ def _looks_like_scenario(folder: Disk, name: str) -> bool:
         return "scenario" in name.lower() or bool(re.search(r'"commands"\s*:', read_text(folder.path(name))))
     except InputError:
         return False
-
-
-def _files_of_scenario(scenario: Scenario, folder: Disk) -> set[str]:
-    keys = {key for name in (SETTINGS, EXPORT_RECORD) if (key := folder.find(name))}
-    for resource in scenario.resources.values():
-        if (src := resource.path("src")) and (key := folder.find(src)):
-            keys.add(key)
-            if resource.is_shader_source:
-                text = read_text(folder.path(key), key, limits.MAX_SHADER_BYTES)
-                keys |= shaders.inline(resource, text, key, folder).includes
-    outputs = [dst for resource in scenario.resources.values() if (dst := resource.path("dst"))]
-    expected = [folder.find(f"{EXPECTED}/{dst}") for dst in outputs]
-    if not all(expected) and (top := folder.locate(EXPECTED)):
-        # One of these may be a misnamed expected value, which the lab then points out.
-        keys |= {key for key in folder.walk(top) if suffix(key) in (".npy", ".png", ".dds")}
-    return keys | {key for key in expected if key}

@@ -11,7 +11,7 @@ from nxlab.documents import placement
 from nxlab.documents.jobs import Comparison, MetricVerdict
 from nxlab.documents.metrics import MetricName
 from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import launches, measurement
+from nxlab.jobs.kinds import first_iteration, launches, measurement
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.measurements.cycles import layer_moves
@@ -23,6 +23,7 @@ from nxlab_agent.contract import OUTPUTS, Launch
 @dataclass
 class _Side:
     launched: list[Launched] = field(default_factory=list)
+    checking: list[Launched] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
     cycles: list[float] = field(default_factory=list)
 
@@ -111,13 +112,20 @@ class _Interleaving:
 def launch(session: Session) -> _Interleaving:
     interleaved = _Interleaving(session)
     interleaved.run()
+    for position, side in enumerate(interleaved.sides):
+        side.checking = first_iteration.launch(session, position, side.launched, f"{'ab'[position]}-")
     return interleaved
 
 
 def judge(session: Session) -> Outcome:
     interleaved = launch(session)
     a, b = (
-        measurement.measure(session, position, side.launched)
+        first_iteration.revise(
+            measurement.measure(session, position, side.launched),
+            session.workloads[position],
+            side.launched,
+            side.checking,
+        )
         for position, side in enumerate(interleaved.sides)
     )
     results = [

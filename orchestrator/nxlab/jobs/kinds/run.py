@@ -1,11 +1,12 @@
 """`nxlab submit`: timed launches, then one that captures."""
 
-from nxlab.jobs.kinds import launches, measurement
+from nxlab.jobs.kinds import first_iteration, launches, measurement
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 
 
-def launch(session: Session) -> list[Launched]:
+def launch(session: Session) -> tuple[list[Launched], list[Launched]]:
+    """The measured launches, and any that only check the outputs."""
     (side,), (workload,) = session.sides, session.workloads
     timed = [
         launches.timed(session, workload, f"launch-{n + 1}", first=n == 0)
@@ -14,9 +15,12 @@ def launch(session: Session) -> list[Launched]:
     captured = (
         [launches.capturing(session, workload, "capture")] if launches.can_capture(session, workload) else []
     )
-    return session.run(side.runner, timed + captured)
+    launched = session.run(side.runner, timed + captured)
+    return launched, first_iteration.launch(session, 0, launched)
 
 
 def judge(session: Session) -> Outcome:
-    result = measurement.measure(session, 0, launch(session))
+    launched, checking = launch(session)
+    result = measurement.measure(session, 0, launched)
+    result = first_iteration.revise(result, session.workloads[0], launched, checking)
     return Outcome(result, None, measurement.failure(result, session.options))
