@@ -97,6 +97,7 @@ class ServerSettings(Section):
 
 class Settings(Section):
     host_device: bool | None = None  # unset: on for a private lab, off under `nxlab serve`
+    mlia: bool = True
     local: LocalSettings = Field(default_factory=LocalSettings)
     hosts: dict[str, HostSettings] = {}
     phones: PhoneSettings = PhoneSettings()

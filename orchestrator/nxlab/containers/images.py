@@ -61,6 +61,7 @@ class Images:
         self._folders.update(extra)
         self._client: docker.DockerClient | None = None
         self._connecting = threading.Lock()
+        self._switched_off: dict[str, str] = {}
         for name in extra:
             if not _NAME.fullmatch(name):
                 raise InputError(f"{name!r} cannot name an image. Use lower-case letters, digits, . _ and -.")
@@ -70,6 +71,10 @@ class Images:
         with self._connecting:
             self._client = self._client or engine.connect()
             return self._client
+
+    def switch_off(self, name: str, why: str) -> None:
+        """From now on, `ensure` neither builds nor gives this image."""
+        self._switched_off[name] = why
 
     def tag(self, name: str) -> str:
         tag = ""
@@ -84,6 +89,8 @@ class Images:
 
         `progress` may raise CancelledError, which stops the build.
         """
+        if name in self._switched_off:
+            raise InputError(self._switched_off[name], "switched-off")
         tag = self.tag(name)
         with engine.engine_errors(f"preparing the image {name}"):
             if found := self._find(tag):

@@ -59,7 +59,7 @@ class Lab:
         folders = image_folders(settings.toolchains, home.root / "toolchains", relative_to=home.root)
         self.images = Images(settings.build, home.root / "image-logs", folders)
         self.exporter = Exporter(self.images, settings.toolchains, settings.export, artifacts.exports)
-        self.mlia = Mlia(self.images)
+        self.mlia = Mlia(self.images, enabled=settings.mlia)
         self.explorers = ExplorerSessions(self.images)
 
         pool = VirtualPool(home.root / "virtual", self.images)

@@ -12,7 +12,7 @@ from nxlab.containers import sandbox
 from nxlab.containers.images import Images, Progress
 from nxlab.containers.worker import Worker, WorkerLostError
 from nxlab.containers.worker_channel import Message
-from nxlab.errors import CancelledError, Fault, LabError
+from nxlab.errors import CancelledError, Fault, InputError, LabError
 
 IMAGE = "analysis"
 _LIMITS = sandbox.Limits(memory_bytes=4 * 1024**3, pids=256, timeout_s=900)
@@ -28,7 +28,9 @@ class MliaReport:
 class Mlia:
     """Safe to share between threads, which take turns. The container starts on first use."""
 
-    def __init__(self, images: Images, *, idle_s: float = 600) -> None:
+    def __init__(self, images: Images, *, idle_s: float = 600, enabled: bool = True) -> None:
+        if not enabled:
+            images.switch_off(IMAGE, "MLIA is switched off in this lab, by `mlia = false` in lab.toml.")
         self._images = images
         self._idle_s = idle_s
         self._lock = threading.Lock()
@@ -95,7 +97,7 @@ class Mlia:
             )
             worker.call({})
         except (LabError, WorkerLostError) as error:
-            if isinstance(error, CancelledError):
+            if isinstance(error, CancelledError | InputError):
                 raise
             message = f"MLIA cannot run here; it needs a Docker engine that runs linux/amd64 images. {error}"
             raise LabError(Fault.LAB, "mlia-unavailable", message) from error
