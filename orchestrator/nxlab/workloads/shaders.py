@@ -5,7 +5,9 @@ is replaced by the file's bytes, and #line keeps the compiler's messages pointin
 Everything else is shipped as the author wrote it.
 """
 
+import bisect
 import hashlib
+import itertools
 import json
 import posixpath
 import re
@@ -18,11 +20,7 @@ from nxlab.userfiles import read_start
 from nxlab.workloads.folders import Folder, clean
 from nxlab.workloads.scenario import Entry
 
-# A backslash at the end of a line joins it to the next, in a comment too.
-_JOINS = r"(?:\\\n)*+"
-_HIDDEN = re.compile(
-    rf'"[^"\n]*+"|(/{_JOINS}/(?:\\\n|[^\n])*+|/{_JOINS}\*.*?(?:\*{_JOINS}/|\Z)|\\\n)', re.DOTALL
-)
+_COMMENT = re.compile(r'"[^"\n]*+"|(//[^\n]*+|/\*.*?(?:\*/|\Z))', re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*+(#)[ \t]*+(\w+)[ \t]*+(.*)", re.MULTILINE)
 _HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
 _MAX_SELF_INCLUDES = 4
@@ -61,11 +59,17 @@ def _read(path: Path, name: str) -> str:
 class _Source:
     def __init__(self, text: str) -> None:
         self.text = text
-        # Comments and line joins become spaces, so each line is a whole directive at its place in `text`.
-        code = _HIDDEN.sub(lambda found: " " * len(found[0]) if found[1] else found[0], text)
+        # As the compiler sees it: lines that end in a backslash are joined, in a comment too, and comments are spaces.
+        parts = text.split("\\\n")
+        self._joins = list(itertools.accumulate(map(len, parts[:-1])))
+        code = _COMMENT.sub(lambda found: " " * len(found[0]) if found[1] else found[0], "".join(parts))
         self.directives = list(_DIRECTIVE.finditer(code))
         self.is_once = any(map(_is_pragma_once, self.directives))
         self.guard = self._guard(code)
+
+    def place(self, offset: int) -> int:
+        """In `text`, of an offset in a directive."""
+        return offset + 2 * bisect.bisect_right(self._joins, offset)
 
     def _guard(self, code: str) -> str | None:
         """The macro of an #ifndef and #define that cover the whole file."""
@@ -124,14 +128,14 @@ class _Inliner:
             copied = end
 
         for directive in source.directives:
-            word, start = directive[2], directive.start(1)
+            word, start = directive[2], source.place(directive.start(1))
             depth += _nesting(word)
             if word == "undef":
                 self._undefined.add(directive[3].strip())
             elif len(stack) > 1 and _is_pragma_once(directive):
-                replace(start, directive.start(3) + len("once"), "")
+                replace(start, source.place(directive.start(3) + len("once")), "")
             elif word == "include" and (header := _HEADER.match(directive[3])):
-                end = directive.start(3) + header.end()
+                end = source.place(directive.start(3) + header.end())
                 replace(start, end, "")
                 self._include(header[1] or header[2], number, stack, is_certain and depth <= top)
                 if text[end : end + 1] == "\n":
@@ -141,7 +145,8 @@ class _Inliner:
                 has_branch_include |= depth > top
             elif has_branch_include and word in ("else", "elif", "endif"):
                 # The compiler counts the pasted lines of a branch that it skips, and ignores their #line.
-                replace(directive.end(), directive.end(), "\n")
+                end = source.place(directive.end())
+                replace(end, end, "\n")
                 self.pieces.append(_line(number + 1, stack[-1]))
                 has_branch_include = depth > top
         self.pieces.append(text[copied:])
