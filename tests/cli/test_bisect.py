@@ -55,8 +55,8 @@ def repository(tmp_path):
 
 
 @pytest.mark.docker
-def test_it_steps_round_a_broken_commit_touches_nothing_and_resumes(lab, pool, repository):
-    pool.script(latency_ms=0.01, ms_per_megacycle=1000)
+def test_it_steps_round_a_broken_commit_touches_nothing_and_resumes(lab, repository):
+    lab.client.virtual_up(1, script={"launch_noise": 0.001, "ms_per_megacycle": 1000})
     commits = repository.commits
     (repository.workload / "sharpen.vgf").write_text("work in progress")
     before, words = repository.state(), ["bisect", repository.workload, "--good", commits["start"], *QUICK]
