@@ -49,13 +49,8 @@ class PhoneSettings(Section):
     cooling_s: int = Field(Policy.cooling_deadline_s, ge=0, le=86400)
     max_redos: int = Field(Policy.max_redos, ge=0, le=100)
     allow_uninstall: bool = False
-    max_chip_c: int = Field(HeatLimits.max_chip_c, ge=20, le=200)
-    max_skin_c: int = Field(HeatLimits.max_skin_c, ge=20, le=200)
-    safe_chip_c: int = Field(HeatLimits.safe_chip_c, ge=20, le=110)
-    safe_skin_c: int = Field(HeatLimits.safe_skin_c, ge=20, le=55)
 
-    def policy(self) -> Policy:
-        heat = HeatLimits(self.max_chip_c, self.max_skin_c, self.safe_chip_c, self.safe_skin_c)
+    def policy(self, heat: HeatLimits) -> Policy:
         return Policy(self.cache_mb * 1024, self.cooling_s, self.max_redos, self.allow_uninstall, heat)
 
 
@@ -67,6 +62,13 @@ class HealthPolicy(Section):
     quarantine_after: int = Field(3, ge=1)
     quarantine_s: float = Field(60, gt=0)
     allow_reboot: bool = False  # once per quarantine, and never a phone with a screen lock
+    max_chip_c: int = Field(HeatLimits.max_chip_c, ge=20, le=200)
+    max_skin_c: int = Field(HeatLimits.max_skin_c, ge=20, le=200)
+    safe_chip_c: int = Field(HeatLimits.safe_chip_c, ge=20, le=110)
+    safe_skin_c: int = Field(HeatLimits.safe_skin_c, ge=20, le=55)
+
+    def heat(self) -> HeatLimits:
+        return HeatLimits(self.max_chip_c, self.max_skin_c, self.safe_chip_c, self.safe_skin_c)
 
 
 class SchedulingSettings(Section):

@@ -48,6 +48,7 @@ def test_launches_are_summarised(launch):
         "min": 10,
         "max": 14,
         "spread_percent": pytest.approx(100 * 2 / 12),
+        "drift_percent": None,
         "samples": [10, 12, 14],
         "source": "measured",
     }

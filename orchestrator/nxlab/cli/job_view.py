@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nxlab.cli import output
 from nxlab.cli.output import Cell
-from nxlab.documents import wording
+from nxlab.documents import condition_wording, wording
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
 from nxlab.documents.results import Cycles
 
@@ -76,6 +76,7 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
     if start_up := wording.start_up(result):
         yield "start-up", start_up
     yield from _outputs("output", result)
+    yield from condition_wording.facts(result)
     if result["conditions"]:
         yield "conditions", (wording.main_conditions(result["conditions"]), "dim")
     yield from (("note", note) for note in wording.notes(result))
@@ -121,7 +122,13 @@ def _comparison(comparison: Comparison) -> None:
     a, b = comparison["a"], comparison["b"]
     conditions = ("conditions", (wording.main_conditions(b["conditions"]), "dim"))
     notes = [("note", note) for note in dict.fromkeys(wording.notes(a) + wording.notes(b))]
-    _facts([*_outputs("output of A", a), *_outputs("output of B", b), conditions, *notes])
+    sides = [
+        (f"{label} of {name}" if label else "", text)
+        for name, side in (("A", a), ("B", b))
+        for label, text in condition_wording.facts(side)
+        if label != "warm-up"
+    ]
+    _facts([*sides, *_outputs("output of A", a), *_outputs("output of B", b), conditions, *notes])
 
 
 def _facts(rows: list[tuple[str, Cell]]) -> None:

@@ -18,7 +18,7 @@ from nxlab.client.jobs import PUBLISHED, JobCalls, needs_export
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
 from nxlab.documents.requests import YEAR_S
 from nxlab.errors import InputError
-from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
+from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
 from nxlab.userfiles import in_seconds, load_toml
 from nxlab.workloads.folders import CONTROL_CHARACTER
 
@@ -65,6 +65,7 @@ class _Options(_Table):
     launches: int | None = Field(None, ge=1, le=MAX_LAUNCHES)
     repeat: int | None = Field(None, ge=1, le=MAX_ITERATIONS)
     warmup: int | None = Field(None, ge=0, le=MAX_ITERATIONS)
+    sustain_s: Seconds | None = Field(None, ge=1, le=MAX_SUSTAIN_S, alias="sustain")
     timeout_s: Seconds | None = Field(None, gt=0, le=MAX_TIMEOUT_S, alias="timeout")
     capture: bool | None = None
     statistics_mode: int | None = Field(None, ge=0, le=1)

@@ -79,7 +79,9 @@ class Lab:
         )
         self.preparer = Preparer(database, transitions, subjects, self.virtual, cancels, rematch)
         checker = MliaChecker(database, self.blobs, self.mlia)
-        sessions = Sessions(artifacts, self.library, self.journal, checker, settings.phones.policy())
+        sessions = Sessions(
+            artifacts, self.library, self.journal, checker, settings.phones.policy(settings.health.heat())
+        )
         self.executor = Executor(database, transitions, fleet, sessions, cancels, settings.health, rematch)
         self.settler = Settler(database, transitions, sessions, settings.health, rematch)
 

@@ -4,6 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.export import ExportReport
 from nxlab.documents.metrics import MetricName
 from nxlab.documents.placement import OffNx
@@ -57,6 +58,8 @@ class Provenance(TypedDict):
 
 class Measurement(TypedDict):
     latency_ms: Latency | None
+    warmup: Warmup | None
+    sustained: Sustained | None
     dispatches: list[DispatchTime]
     compile_ms: float | None
     session_memory_bytes: int | None
@@ -131,6 +134,8 @@ class Plan(TypedDict):
     launches: int
     repeat: int
     warmup: int
+    settle: NotRequired[bool]  # `warmup` is only the least: it lasts until times settle
+    sustain_s: NotRequired[float]
     timeout_s: float
     capture: bool
     statistics_mode: int

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from annotated_types import Ge, Gt, Le, MaxLen, MinLen, Predicate
 from typing_extensions import TypedDict
 
-from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_TIMEOUT_S
+from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
 
 MAX_VIRTUAL_DEVICES = 64
 YEAR_S = 366 * 86400
@@ -74,6 +74,8 @@ class LaunchOptions(_Request, total=False):
     launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]
     repeat: Annotated[int, Ge(1), Le(MAX_ITERATIONS)]
     warmup: Annotated[int, Ge(0), Le(MAX_ITERATIONS)]
+    settle: bool  # warm up until times settle; the default, unless `warmup` is given
+    sustain_s: Annotated[float, Ge(1), Le(MAX_SUSTAIN_S)]
     timeout_s: Annotated[float, Gt(0), Le(MAX_TIMEOUT_S)]
     capture: bool
     statistics_mode: Literal[0, 1]

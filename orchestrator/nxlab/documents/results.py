@@ -1,6 +1,6 @@
 """What a run measured."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -18,7 +18,9 @@ class Latency(TypedDict):
     min: float  # of the samples
     max: float
     spread_percent: float | None  # standard deviation of the samples over their median; null for one launch
-    samples: list[float]  # one per launch
+    # Within a launch, its last third over its first; the median of the launches. Null under 9 iterations.
+    drift_percent: NotRequired[float | None]
+    samples: list[float]  # one per launch; with --sustain, each sustained run's worst window
     source: Literal["measured", "emulated"]
 
 

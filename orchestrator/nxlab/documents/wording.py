@@ -45,7 +45,8 @@ def latency(value: Latency) -> str:
     spread = value["spread_percent"]
     over = count(len(value["samples"]), "launch")
     variation = f"{over}, so no spread" if spread is None else f"± {spread:.1f} % over {over}"
-    return f"{ms(value['median'])} {value['source']} ({variation}; p95 {ms(value['p95'])})"
+    drift = "" if (percent := value.get("drift_percent")) is None else f"; drift {percent:+.1f} %"
+    return f"{ms(value['median'])} {value['source']} ({variation}; p95 {ms(value['p95'])}{drift})"
 
 
 def confirmation(value: Cycles) -> str:
@@ -97,12 +98,21 @@ def main_conditions(values: Conditions) -> str:
     if "thermal_status_after" not in values:
         return conditions(values)
     status, battery = values["thermal_status_after"], values.get("battery_percent")
-    hottest = [(part, values.get(f"{part.lower()}_after_c")) for part in ("NPU", "GPU", "CPU", "battery")]
+    sensors = ("NPU", "GPU", "skin", "CPU", "battery")
+    hottest = [(part, values.get(f"{part.lower()}_after_c")) for part in sensors]
+    cooling, gpu_khz = values.get("cooling_after"), values.get("gpu_khz")
     parts = [
-        switch("thermal_status_after", f"thermal status {status}", "not throttled", "thermal state unknown"),
+        f"thermal status {'unknown' if status is None else status}",
         *[f"{part} {value:g} °C" for part, value in hottest if isinstance(value, int | float)][:2],
+        *([f"cooling devices at work: {cooling}"] if cooling else []),
+        *([f"GPU clock up to {gpu_khz // 1000} MHz"] if isinstance(gpu_khz, int) else []),
         switch("screen_on", "screen on", "screen OFF", "screen unknown"),
-        switch("fixed_performance", "fixed performance", "NO fixed performance", "fixed performance unknown"),
+        switch(
+            "fixed_performance",
+            "fixed performance requested",
+            "NO fixed performance",
+            "fixed performance unknown",
+        ),
         *([f"cpuset {values['cpuset']}"] if values.get("cpuset") else []),
         *([f"battery {battery} %" + switch("charging", " charging", "", "")] if battery is not None else []),
     ]

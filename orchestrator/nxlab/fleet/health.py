@@ -36,6 +36,8 @@ def assess(
     if recharging and health.battery_percent is not None:
         wanted = policy.min_battery_percent + _RECHARGE_MARGIN_PERCENT
         return Condition.HELD, f"battery at {health.battery_percent} %; it returns at {wanted} %"
+    if health.heat and health.heat.exceeds(policy.heat()):
+        return Condition.HELD, f"too hot ({health.heat}); it returns when cool"
     if health.thermal_status:
         return Condition.HELD, f"too hot (thermal status {health.thermal_status}); it returns when cool"
     if health.temperature_c is not None and health.temperature_c > policy.max_temperature_c:

@@ -13,6 +13,7 @@ import numpy as np
 from nxlab import limits
 from nxlab.documents.results import Timing
 from nxlab.errors import Fault, LabError
+from nxlab.measurements.trends import drift_percent
 from nxlab_agent.contract import PERF_COUNTERS, PROFILING
 
 _GRAPH = "DataGraphDispatch"
@@ -70,6 +71,7 @@ def summarise(launches: Sequence[LaunchTiming], emulated: bool) -> Timing:
         raise _bad("timing-inconsistent", "lists other dispatches in one launch than in another")
     samples = [launch.sample_ms for launch in launches]
     median = statistics.median(samples)
+    drifts = [drift for launch in launches if (drift := drift_percent(launch.iterations_ms)) is not None]
     compile_ms = [launch.compile_ms for launch in launches if launch.compile_ms is not None]
     memory = [launch.session_memory_bytes for launch in launches if launch.session_memory_bytes is not None]
     return {
@@ -79,6 +81,7 @@ def summarise(launches: Sequence[LaunchTiming], emulated: bool) -> Timing:
             "min": min(samples),
             "max": max(samples),
             "spread_percent": 100 * statistics.stdev(samples) / median if len(samples) > 1 else None,
+            "drift_percent": statistics.median(drifts) if drifts else None,
             "samples": samples,
             "source": "emulated" if emulated else "measured",
         },

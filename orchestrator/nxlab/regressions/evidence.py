@@ -12,7 +12,7 @@ from nxlab.regressions.reruns import Reruns
 from nxlab.stats import judging
 from nxlab.stats.detect import Mark, Suspect
 from nxlab.stats.sequential import Judgement
-from nxlab.store import runs
+from nxlab.store import jobs, runs
 from nxlab.store.database import Connection
 from nxlab.store.nightly_records import PointRecord, SeriesRecord
 
@@ -47,7 +47,7 @@ def gather(connection: Connection, reruns: Reruns) -> SuspectEvidence:
         "jobs": reruns.jobs,
         "notes": reruns.notes(),
         "layers": _layers(connection, good, new, past.min_effect),
-        "compare": _compare_line(history.series, good, new),
+        "compare": _compare_line(connection, history.series, good, new),
     }
     away = reruns.away() if decision.state == "unconfirmed" else []
     return SuspectEvidence(suspect, decision.mark, evidence, away)
@@ -84,10 +84,16 @@ def _layers(
     return list(layer_moves.moved(a["layers"], b["layers"], min_effect)[:_LAYERS_KEPT]) if a and b else []
 
 
-def _compare_line(series: SeriesRecord, good: PointRecord, new: PointRecord) -> str:
+def _compare_line(connection: Connection, series: SeriesRecord, good: PointRecord, new: PointRecord) -> str:
+    job = jobs.find(connection, new.job_id)
+    settles = job and job.plan and job.plan.get("settle")
     words = ["nxlab", "compare", good.job_id, new.job_id, "--device", f"id={new.device}"]
     for option in ("repeat", "warmup", "statistics_mode"):
         words += [f"--{option.replace('_', '-')}", str(series.options[option])]
+    if settles:  # the default, which --warmup would switch off
+        del words[words.index("--warmup") : words.index("--warmup") + 2]
+    if "sustain_s" in series.options:
+        words += ["--sustain", str(series.options["sustain_s"])]
     runners = [one.provenance["runner_name"] for one in (good, new)]
     if all(runners):
         words += [word for name in dict.fromkeys(runners) for word in ("--runner", str(name))]

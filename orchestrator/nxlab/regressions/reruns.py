@@ -92,6 +92,9 @@ class Reruns:
         }
         if job and job.plan:
             options["timeout_s"] = job.plan["timeout_s"]
+            options["settle"] = job.plan.get("settle", False)
+        if timed and "sustain_s" in series.options:
+            options["sustain_s"] = int(series.options["sustain_s"])
         if rerun["paired"]:
             subjects.append({"job": new, "runner_of": new})
             options["max_launches"] = rerun["launches"]

@@ -78,6 +78,7 @@ def _series(
         "repeat": plan["repeat"],
         "warmup": plan["warmup"],
         "statistics_mode": plan["statistics_mode"],
+        "sustain_s": round(plan["sustain_s"]) if "sustain_s" in plan else None,
     }
     options = {key: value for key, value in given.items() if value is not None}
     conditions: Conditions = {key: value for key in _CONDITIONS if (value := observed.get(key)) is not None}

@@ -11,7 +11,13 @@ from nxlab.regressions.reruns import BACKGROUND_PRIORITY, BACKGROUND_QUEUE_TIMEO
 from nxlab.regressions.series import DEFAULT_MIN_EFFECT_PERCENT
 from nxlab.store.nightly_records import Cell
 
-SERIES_OPTIONS = ("precision", "repeat", "warmup", "statistics_mode")  # those that change the numbers
+SERIES_OPTIONS = (
+    "precision",
+    "repeat",
+    "warmup",
+    "statistics_mode",
+    "sustain_s",
+)  # those that change the numbers
 _AXES = ("shapes", "options", "toolchains", "devices")
 
 

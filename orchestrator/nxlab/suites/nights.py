@@ -110,6 +110,7 @@ def _budget_request(connection: Connection, entry_id: int, run_id: int) -> JobRe
         **cell.options,
         "repeat": plan["repeat"],
         "warmup": plan["warmup"],
+        "settle": plan.get("settle", False),
         "timeout_s": plan["timeout_s"],
         "statistics_mode": cast(Literal[0, 1], plan["statistics_mode"]),
         "name": f"{cell.baseline} vs {cell.options['name']}"[:1000],

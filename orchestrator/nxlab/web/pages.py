@@ -5,7 +5,7 @@ from typing import Any
 import jinja2
 
 from nxlab import __version__
-from nxlab.documents import NO_SUITE, nightly_wording, wording
+from nxlab.documents import NO_SUITE, condition_wording, nightly_wording, wording
 from nxlab.fleet import views as fleet
 from nxlab.jobs import lookup
 from nxlab.jobs import views as job_views
@@ -31,6 +31,7 @@ _templates = jinja2.Environment(
 _templates.globals.update(
     words=wording, nightly_words=nightly_wording, charts=charts, version=__version__, policy=POLICY
 )
+_templates.globals.update(condition_words=condition_wording)
 _templates.filters["when"] = lambda moment: moment[:16].replace("T", " ") + " UTC"
 _templates.filters["whole"] = lambda number: f"{number:,.0f}"
 

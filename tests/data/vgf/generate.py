@@ -5,6 +5,8 @@ wrong.vgf         the same interface, and other outputs
 dynamic.vgf       the example's graph for any height and width
 two-segments.vgf  a graph, a shader that the scenario must supply (copy.comp), and a graph
 mixed.vgf         float32, bool and scalar inputs and outputs
+float.vgf         one float operator, so no work for NX
+reshape.vgf       an int8 graph that only passes its input on
 """
 
 import dataclasses
@@ -52,6 +54,14 @@ MIXED = """module { func.func @main(%x: tensor<2x3xf32>, %b: tensor<3xi1>, %s: t
     %t = tosa.abs %s : (tensor<f32>) -> tensor<f32>
     return %a, %n, %t : tensor<2x3xf32>, tensor<3xi1>, tensor<f32> } }"""
 
+FLOAT = """module { func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
+    %y = tosa.sigmoid %x : (tensor<2x3xf32>) -> tensor<2x3xf32>
+    return %y : tensor<2x3xf32> } }"""
+RESHAPE = """module { func.func @main(%x: tensor<2x3xi8>) -> tensor<6xi8> {
+    %s = tosa.const_shape {values = dense<6> : tensor<1xindex>} : () -> !tosa.shape<1>
+    %y = tosa.reshape %x, %s : (tensor<2x3xi8>, !tosa.shape<1>) -> tensor<6xi8>
+    return %y : tensor<6xi8> } }"""
+
 convert(
     to_mlir([denoise, edges, passing_on("widen", 4, 8), passing_on("narrow", 8, 4), mix]),
     HERE / "heavier.vgf",
@@ -60,3 +70,5 @@ convert(to_mlir([denoise, edges, dataclasses.replace(mix, shift=2)]), HERE / "wr
 convert(to_mlir([denoise, edges, mix], "?"), HERE / "dynamic.vgf")
 convert(two_segments(), HERE / "two-segments.vgf")
 convert(MIXED, HERE / "mixed.vgf")
+convert(FLOAT, HERE / "float.vgf")
+convert(RESHAPE, HERE / "reshape.vgf")

@@ -11,7 +11,7 @@ from nxlab.documents import placement
 from nxlab.documents.jobs import Comparison, MetricVerdict
 from nxlab.documents.metrics import MetricName
 from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import first_iteration, launches, measurement
+from nxlab.jobs.kinds import first_iteration, launches, measurement, sustained, warm_up
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.measurements.cycles import layer_moves
@@ -44,12 +44,15 @@ class _Interleaving:
 
     def run(self) -> None:
         a, b = self.sides
+        warm_up.find(self.session)
         while planned := self._timed() + self._captures():
             for runner, group in itertools.groupby(
                 planned, key=lambda pair: self.session.sides[pair[0]].runner
             ):
                 positions, batch = zip(*group, strict=True)
-                for position, launched in zip(positions, self.session.run(runner, batch), strict=True):
+                for position, launched in zip(
+                    positions, sustained.run(self.session, runner, batch), strict=True
+                ):
                     self._take(position, launched)
             self.latency = sequential.judge(a.latencies, b.latencies, self._min_effect, self._block)
             if self.capturing:

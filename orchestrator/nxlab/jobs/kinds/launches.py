@@ -11,7 +11,7 @@ _MAX_CAPTURE_WARMUP = 10
 def timed(session: Session, workload: StoredWorkload, name: str, *, first: bool) -> Launch:
     """Where there is something to check them against, every launch's outputs are fetched."""
     plan = session.plan
-    iterations = plan["warmup"] + plan["repeat"]
+    iterations = session.warmup["iterations"] + plan["repeat"]
     return Launch(
         name, workload.payload, iterations, plan["timeout_s"], keep_outputs=first or bool(workload.expected)
     )

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nxlab.documents import wording
+from nxlab.documents.conditions import Warmup
 from nxlab.documents.convert import error_document, error_from
 from nxlab.documents.jobs import Comparison, Conditions, Measurement, Provenance
 from nxlab.documents.placement import OffNx, no_nx_work
 from nxlab.documents.requests import Options
-from nxlab.documents.results import Cycles, Outputs
+from nxlab.documents.results import Cycles, Latency, Outputs
 from nxlab.errors import Fault, LabError
+from nxlab.jobs.kinds import sustained
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.library import StoredWorkload
 from nxlab.measurements import outputs
@@ -17,6 +19,8 @@ from nxlab.measurements.cycles import capture
 from nxlab.measurements.latency import LaunchTiming, read_launch, summarise
 from nxlab.store.records import Side
 from nxlab_agent.contract import CAPTURE
+
+_NOTED_DRIFT_PERCENT = 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class Outcome:
 
 
 def timing_of(session: Session, launched: Launched) -> LaunchTiming:
-    return read_launch(launched.folder, session.plan["warmup"], session.plan["repeat"])
+    warmup = session.warmup["iterations"]
+    return read_launch(launched.folder, warmup, launched.launch.iterations - warmup)
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,10 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     timed = [one for one in launched if one.launch.capture is None]
     captured = [one for one in launched if one.launch.capture is not None]
     timing = summarise([timing_of(session, one) for one in timed], session.device["virtual"])
+    worst = timed[timing["latency_ms"]["samples"].index(timing["latency_ms"]["max"])]
+    launched = [window for one in launched for window in one.windows or [one]]
     checked = _check_outputs(workload, launched)
-    notes = []
+    notes = _steadiness(timing["latency_ms"], session.warmup)
     if redos := sum(one.redos for one in launched):
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     if len({tuple(sorted(one.output_hashes.items())) for one in launched}) > 1:
@@ -76,6 +83,8 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     counted = _cycles(session, workload, captured, notes)
     return {
         **timing,
+        "warmup": session.warmup,
+        "sustained": timed[-1].sustained if sustained.failure(timed[-1].sustained) else worst.sustained,
         "cycles": counted.cycles,
         "cycles_error": error_document(counted.error) if counted.error else None,
         "off_nx": counted.off_nx,
@@ -86,6 +95,20 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
         "provenance": provenance(side, workload, launched[-1]),
         "notes": notes,
     }
+
+
+def _steadiness(latency: Latency, warmup: Warmup) -> list[str]:
+    drift = latency.get("drift_percent") or 0
+    if warmup["settled"] is False:
+        return [f"Times were still falling after {warmup['iterations']} iterations. Give a longer --warmup."]
+    if drift <= -_NOTED_DRIFT_PERCENT:
+        cure = "Give a longer --warmup." if warmup["settled"] else "Leave out --warmup, or raise it."
+        return [
+            f"Times fell by {-drift:.0f} % within each launch, so the latency is not the settled one. {cure}"
+        ]
+    if drift >= _NOTED_DRIFT_PERCENT:
+        return [f"Times rose by {drift:.0f} % within each launch. --sustain shows where that ends."]
+    return []
 
 
 def _cycles(
@@ -174,6 +197,8 @@ def unmeasured(side: Side) -> Measurement:
         "dispatches": [],
         "compile_ms": None,
         "session_memory_bytes": None,
+        "warmup": None,
+        "sustained": None,
         "cycles": None,
         "cycles_error": None,
         "off_nx": None,
@@ -207,7 +232,10 @@ def failure(result: Measurement, options: Options, *, of: str = "", budget: bool
         return LabError(
             Fault.WORKLOAD, "unchecked", f"The output{of} is unchecked, and --require-check is set. {cure}"
         )
+    if stopped := sustained.failure(result["sustained"]):
+        return stopped
     if budget and ceiling is not None and latency and latency["median"] > ceiling:
+        of += " in the worst window" if result["sustained"] else ""
         message = f"The {latency['source']} latency{of}, {latency['median']:.4g} ms, is over --max-latency {ceiling:g}."
         return LabError(Fault.WORKLOAD, "too-slow", message)
     if error := result["cycles_error"]:

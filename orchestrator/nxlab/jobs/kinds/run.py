@@ -1,6 +1,6 @@
 """`nxlab submit`: timed launches, then one that captures."""
 
-from nxlab.jobs.kinds import first_iteration, launches, measurement
+from nxlab.jobs.kinds import first_iteration, launches, measurement, sustained, warm_up
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 
@@ -8,6 +8,7 @@ from nxlab.jobs.kinds.session import Launched, Session
 def launch(session: Session) -> tuple[list[Launched], list[Launched]]:
     """The measured launches, and any that only check the outputs."""
     (side,), (workload,) = session.sides, session.workloads
+    warm_up.find(session)
     timed = [
         launches.timed(session, workload, f"launch-{n + 1}", first=n == 0)
         for n in range(session.plan["launches"])
@@ -15,7 +16,7 @@ def launch(session: Session) -> tuple[list[Launched], list[Launched]]:
     captured = (
         [launches.capturing(session, workload, "capture")] if launches.can_capture(session, workload) else []
     )
-    launched = session.run(side.runner, timed + captured)
+    launched = sustained.run(session, side.runner, timed + captured)
     return launched, first_iteration.launch(session, 0, launched)
 
 

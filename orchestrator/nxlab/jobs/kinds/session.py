@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.convert import error_document, error_from
 from nxlab.documents.jobs import Conditions
 from nxlab.errors import CancelledError, Fault, LabError
@@ -21,7 +22,7 @@ from nxlab.jobs.kinds.mlia_check import MliaChecker
 from nxlab.jobs.library import Library
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.records import AttemptRecord, JobRecord, RunnerPin
-from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Policy, Runner
+from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Policy, Runner, Sustain
 
 _RECORD = "batch.json"
 
@@ -39,6 +40,9 @@ class Launched:
     apk_sha256: str | None
     layer_sha256: str | None
     firmware: str | None
+    # Set on the worst window of a sustained run, which stands for the run.
+    sustained: Sustained | None = None
+    windows: tuple["Launched", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,8 @@ class Session:
         self.attempt_id = attempt.id
         self.device = attempt.device
         self.plan = job.plan
+        self.warmup: Warmup = {"iterations": job.plan["warmup"], "settled": None}  # until trials find it
+        self.pace_ms: dict[str, float] = {}  # of an iteration, by workload; from trials too
         self.options = job.options
         self.sides = job.sides
         self.workloads = shared.library.of_sides(job.sides)
@@ -79,12 +85,14 @@ class Session:
         self._lease = lease
         self._batches = 0
 
-    def run(self, runner: RunnerPin | None, launches: Sequence[Launch]) -> list[Launched]:
+    def run(
+        self, runner: RunnerPin | None, launches: Sequence[Launch], sustain: Sustain | None = None
+    ) -> list[Launched]:
         """Raises the error of the first launch that has one."""
         index, self._batches = self._batches, self._batches + 1
         folder = self.folder / f"batch-{index}"
         if not folder.exists():
-            self._run_on_device(index, runner, launches, folder)
+            self._run_on_device(index, runner, launches, sustain, folder)
         record = json.loads((folder / _RECORD).read_text())
         for result in record["launches"]:
             if result["error"]:
@@ -108,11 +116,16 @@ class Session:
                 record["layer_sha256"],
                 record["firmware"],
             )
-            for launch, result in zip(launches, record["launches"], strict=True)
+            for launch, result in zip(launches, record["launches"], strict=sustain is None)
         ]
 
     def _run_on_device(
-        self, index: int, pin: RunnerPin | None, launches: Sequence[Launch], folder: Path
+        self,
+        index: int,
+        pin: RunnerPin | None,
+        launches: Sequence[Launch],
+        sustain: Sustain | None,
+        folder: Path,
     ) -> None:
         if self._lease is None:
             message = f"{folder} is missing. All the workers of a lab must share one artifact folder."
@@ -126,7 +139,9 @@ class Session:
             runner = Runner(
                 blobs.file(pin.apk, pin.name), blobs.file(pin.layer, pin.name) if pin.layer else None
             )
-        batch = Batch(self.attempt_id, index, self._lease.fence, runner, tuple(launches), self._policy)
+        batch = Batch(
+            self.attempt_id, index, self._lease.fence, runner, tuple(launches), self._policy, sustain
+        )
         with self.artifacts.scratch() as scratch:
             (fetched := scratch / "batch").mkdir()
             result = self._lease.driver.run(batch, fetched, self._lease.cancel, self.progress)

@@ -19,6 +19,7 @@ from nxlab.userfiles import did_you_mean
 
 _OWN_VIRTUAL = f"kind=virtual,host={VIRTUAL_HOST}"
 _TIMEOUT_S = 600.0
+_SUSTAINED_PAIRS = 6
 
 
 def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
@@ -38,6 +39,11 @@ def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
         "min_effect_percent": options.get("min_effect_percent", 2.0),
         "max_launches": options.get("max_launches", max(DEFAULT_MAX_PAIRS, least)),
     }
+    if options.get("settle", "warmup" not in options and defaults.warmup is None):
+        result["settle"] = True
+    if "sustain_s" in options:  # each launch is then a whole sustained run
+        result["sustain_s"], result["launches"] = options["sustain_s"], options.get("launches", 1)
+        result["max_launches"] = options.get("max_launches", max(_SUSTAINED_PAIRS, least))
     if least > result["max_launches"]:
         raise InputError("--launches is the least for each side, so it cannot be above --max-launches.")
     if result["repeat"] + result["warmup"] > MAX_ITERATIONS:
