@@ -47,6 +47,17 @@ class Home:
         """Held by the coordinator that owns the socket."""
         return self.root / "coordinator.lock"
 
+    @property
+    def restoring(self) -> Path:
+        """There from the start of a restore to its end. It holds the backup's date."""
+        return self.root / "restoring"
+
+    def require_whole(self) -> None:
+        if self.restoring.exists():
+            raise InputError(
+                f"A restore into {self.root} has not finished. Run `nxlab restore` again.", "conflict"
+            )
+
     def create(self) -> None:
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,12 +1,14 @@
 """lab.toml. Every setting is optional."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, field_validator
 
 from nxlab.containers.images import BuildSettings
+from nxlab.errors import InputError
 from nxlab.export import ExportLimits, ToolchainSettings
 from nxlab.home import Home
 from nxlab.userfiles import load_toml
@@ -17,6 +19,11 @@ VIRTUAL_HOST = "virtual"
 OWN_MACHINE = "coordinator"
 
 Port = Annotated[int, Field(ge=1, le=65535)]
+Command = Annotated[
+    list[str],
+    BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given),
+    Field(min_length=1),
+]
 
 
 class Section(BaseModel):
@@ -62,6 +69,8 @@ class HealthPolicy(Section):
     quarantine_after: int = Field(3, ge=1)
     quarantine_s: float = Field(60, gt=0)
     allow_reboot: bool = False  # once per quarantine, and never a phone with a screen lock
+    recover_after_s: float = Field(60, gt=0)
+    alert_after_s: float = Field(1800, gt=0)
     max_chip_c: int = Field(HeatLimits.max_chip_c, ge=20, le=200)
     max_skin_c: int = Field(HeatLimits.max_skin_c, ge=20, le=200)
     safe_chip_c: int = Field(HeatLimits.safe_chip_c, ge=20, le=110)
@@ -79,9 +88,27 @@ class SchedulingSettings(Section):
     worker_timeout_s: float = Field(15, ge=2)
 
 
+class Limits(Section):
+    max_reservation_s: float = Field(7 * 86400, gt=0)
+    max_reserved_devices: int = Field(8, ge=0)
+    max_priority: int = Field(50, ge=0, le=100)
+    max_run_s: float = Field(86400, gt=0)
+    max_queued_jobs: int = Field(10_000, ge=0)
+    max_nights: int = Field(5, ge=0)
+
+
+class LimitSettings(Limits):
+    users: dict[str, Limits] = {}
+
+    def of(self, user: str) -> Limits:
+        own = self.users.get(user)
+        return self.model_copy(update=own.model_dump(exclude_unset=True)) if own else self
+
+
 class StorageSettings(Section):
     artifacts: Path = Path("artifacts")
     keep_days: float = Field(90, gt=0)
+    max_gb: float | None = Field(None, gt=0)
     min_free_mb: int = Field(512, ge=0)
 
 
@@ -95,6 +122,8 @@ class ServerSettings(Section):
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     idle_exit_s: float = Field(900, gt=0)
+    idle_connection_s: float = Field(60, gt=0)
+    access_log: bool = True
 
 
 class Settings(Section):
@@ -105,6 +134,8 @@ class Settings(Section):
     phones: PhoneSettings = PhoneSettings()
     health: HealthPolicy = HealthPolicy()
     scheduling: SchedulingSettings = SchedulingSettings()
+    limits: LimitSettings = LimitSettings()
+    power_cycle: dict[str, Command] = {}  # by device
     storage: StorageSettings = StorageSettings()
     webhook: WebhookSettings | None = None
     server: ServerSettings = ServerSettings()
@@ -130,3 +161,7 @@ def load(home: Home) -> Settings:
 def resolve(home: Home, path: Path) -> Path:
     """A path in lab.toml is relative to that file."""
     return home.root / path.expanduser()
+
+
+def over_limit(what: str, key: str, cure: str) -> InputError:
+    return InputError(f"{what}. {cure}, or ask an admin to raise limits.{key} in lab.toml.", "over-limit")

@@ -24,9 +24,14 @@ from support.virtual import wait_until
 
 # Any other GET is for viewers, and any other method for admins.
 LEAST_ROLES = {
+    "GET /api/v1/audit": "admin",
     "GET /api/v1/tokens": "admin",
     **dict.fromkeys(
         (
+            "POST /actions/jobs/{job}/cancel",
+            "POST /actions/jobs/{job}/rerun",
+            "POST /actions/regressions/{regression}/accept",
+            "POST /actions/regressions/{regression}/dismiss",
             "POST /api/v1/analyses",
             "POST /api/v1/blobs/missing",
             "PUT /api/v1/blobs/{sha256}",
@@ -36,12 +41,15 @@ LEAST_ROLES = {
             "POST /api/v1/jobs",
             "POST /api/v1/jobs/{job}/cancel",
             "POST /api/v1/jobs/{job}/rerun",
+            "POST /api/v1/published/{reference}/protect",
+            "POST /api/v1/published/{reference}/unprotect",
             "POST /api/v1/regressions/{regression}/accept",
             "POST /api/v1/regressions/{regression}/dismiss",
             "POST /api/v1/reservations",
             "DELETE /api/v1/reservations/{reservation}",
             "POST /api/v1/suites",
             "DELETE /api/v1/suites/{name}",
+            "POST /api/v1/suites/{name}/cancel",
             "POST /api/v1/suites/{name}/nights",
             "POST /api/v1/virtual",
         ),
@@ -84,6 +92,8 @@ def test_every_route_but_health_needs_a_token_of_its_role(served):
         # A browser would send these credentials on behalf of any other site.
         if not reads:
             assert call(served, route, auth=("", served.tokens["admin"]), **body).status_code == 401, route
+            forged = call(served, route, auth=("", served.tokens["admin"]), data={"key": "guessed"})
+            assert forged.status_code == (403 if " /actions/" in route else 401), route
         if route != "POST /api/v1/lab/stop":
             status = call(served, route, served.tokens[least], **body).status_code
             assert status not in (401, 403, 500), route

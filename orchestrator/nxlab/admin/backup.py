@@ -7,10 +7,11 @@ last a manifest with every file's hash. It holds no workflows; `revival` makes t
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from alembic.util import CommandError
@@ -21,16 +22,19 @@ from nxlab import __version__, settings
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import error_document, iso
 from nxlab.documents.lab import Backup
-from nxlab.errors import InputError
+from nxlab.errors import Fault, InputError, LabError
 from nxlab.home import Home
+from nxlab.jobs import people
 from nxlab.jobs.faults import as_lab_error
-from nxlab.store import copying, ownership
+from nxlab.store import audit, checksums, copying, ownership
 from nxlab.store.artifacts import Artifacts, files_under
-from nxlab.store.database import Connection, Database
+from nxlab.store.database import UNAVAILABLE, Connection, Database, StatementError, cause
 from nxlab_agent.archives import is_confined
 from nxlab_agent.contract import File
 
 _MANIFEST, _TABLES, _SETTINGS, _ARTIFACTS = "backup.json", "lab.db", "lab.toml", "artifacts"
+_BLOB = re.compile(rf"{_ARTIFACTS}/blobs/../[0-9a-f]{{64}}")
+_LISTING = re.compile(rf"{_ARTIFACTS}/jobs/[^/]+/[^/]+/batch-\d+/{checksums.LIST}")
 _NEWER = "was written by a newer nxlab. Upgrade nxlab."
 
 
@@ -43,6 +47,7 @@ class _Manifest(BaseModel):
 
 def backup(home: Home, url: str | None, folder: Path) -> Backup:
     """Files are copied after the tables, with gc held off, so all that a row names is there."""
+    home.require_whole()
     if not url and not home.database.exists():
         raise InputError(
             f"There is no lab in {home.root}. Set NXLAB_HOME, and NXLAB_DATABASE_URL if it has one."
@@ -57,10 +62,18 @@ def backup(home: Home, url: str | None, folder: Path) -> Backup:
     ):
         job_count, attempts = _save_tables(database, artifacts, folder / _TABLES)
         for name, path in _worth_keeping(artifacts, attempts):
-            _copy(path, folder / _ARTIFACTS / name)
+            with contextlib.suppress(FileNotFoundError):  # it was set aside, or mended, a moment ago
+                _copy(path, folder / _ARTIFACTS / name)
         if home.settings.exists():
             _copy(home.settings, folder / _SETTINGS)
         hashes = {name: File.of(path).sha256 for name, path in files_under(folder).items()}
+        for name in _misnamed(hashes):
+            if artifacts.blobs.is_sound(Path(name).name, reread=True):
+                raise InputError(f"{folder / name} differs from what was written there. Use another disk.")
+            aside = f"{_ARTIFACTS}/{_aside(name)}"
+            (folder / aside).parent.mkdir(exist_ok=True)
+            (folder / name).replace(folder / aside)
+            hashes[aside] = hashes.pop(name)
         manifest = _Manifest(version=__version__, created_at=iso(time.time()), jobs=job_count, files=hashes)
         (folder / _MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n")
     return _document(folder, manifest)
@@ -76,25 +89,67 @@ def restore(home: Home, url: str | None, folder: Path) -> Backup:
         except Timeout:
             raise _occupied(f"A coordinator is running for {home.root}") from None
         database = stack.enter_context(contextlib.closing(Database(url, home.database)))
+        resumed = home.restoring.exists()
+        if resumed and home.restoring.read_text() not in ("", manifest.created_at):
+            raise _occupied(f"{home.root} holds part of another backup")
         with database.read() as connection:
-            _require_empty(database, connection)
+            loaded = resumed and copying.revision(connection) is not None
+            if not loaded:
+                _require_empty(database, connection)
         brings_settings = _SETTINGS in manifest.files and not home.settings.exists()
         artifacts = _artifacts(home, settings.load(Home(folder) if brings_settings else home))
-        if artifacts.epoch_file.exists() or any(artifacts.jobs.iterdir()):
-            raise _occupied(f"{artifacts.root} holds a lab's files")
-        artifacts.require_room(_document(folder, manifest)["bytes"])
-        try:
-            for name in manifest.files:
-                if name.startswith(f"{_ARTIFACTS}/"):
-                    _copy(folder / name, artifacts.root / name.removeprefix(f"{_ARTIFACTS}/"))
-            _load_tables(folder / _TABLES, database)
-        except BaseException:
-            shutil.rmtree(artifacts.jobs, ignore_errors=True)  # so that it can be tried again
-            raise
+        if not loaded:
+            if artifacts.epoch_file.exists() or (not resumed and any(artifacts.jobs.iterdir())):
+                raise _occupied(f"{artifacts.root} holds a lab's files")
+            artifacts.require_room(0 if resumed else _size(folder, manifest))
+            home.restoring.write_text(manifest.created_at)
+            try:
+                _copy_files(folder, manifest, artifacts)
+                _load_tables(folder / _TABLES, database, manifest)
+            except Exception:  # so that another backup can be tried
+                shutil.rmtree(artifacts.jobs, ignore_errors=True)
+                home.restoring.unlink()
+                raise
         ownership.claim(artifacts, database)
         if brings_settings:
-            _copy(folder / _SETTINGS, home.settings)
+            _copy(folder / _SETTINGS, draft := artifacts.scratch_root / _SETTINGS)
+            shutil.move(draft, home.settings)
+        home.restoring.unlink()
     return _document(folder, manifest)
+
+
+def _copy_files(folder: Path, manifest: _Manifest, artifacts: Artifacts) -> None:
+    misnamed = _misnamed(manifest.files)  # 0.1.0 backed up damaged files as they were
+    for name in manifest.files:
+        if name.startswith(f"{_ARTIFACTS}/"):
+            inside = _aside(name) if name in misnamed else name.removeprefix(f"{_ARTIFACTS}/")
+            _copy(folder / name, artifacts.root / inside)
+
+
+def _misnamed(hashes: Mapping[str, str]) -> list[str]:
+    return [name for name, sha256 in hashes.items() if _BLOB.fullmatch(name) and not name.endswith(sha256)]
+
+
+def _aside(blob: str) -> str:
+    return f"damaged/{Path(blob).name}"
+
+
+def _damaged(manifest: _Manifest, folder: Path) -> list[str]:
+    """What the lab had no sound copy of when the backup was made."""
+    files = manifest.files
+    found = [name for name in files if name.startswith(f"{_ARTIFACTS}/damaged/")] + _misnamed(files)
+    for listing in (name for name in files if _LISTING.fullmatch(name)):
+        batch = listing.rpartition("/")[0]
+        try:
+            listed = json.loads((folder / listing).read_bytes())
+            found += [f"{batch}/{name}" for name in listed if files.get(f"{batch}/{name}") != listed[name]]
+        except ValueError:
+            found.append(listing)
+    return sorted(name.removeprefix(f"{_ARTIFACTS}/") for name in found)
+
+
+def _size(folder: Path, manifest: _Manifest) -> int:
+    return sum((folder / name).stat().st_size for name in manifest.files)
 
 
 def _artifacts(home: Home, lab_toml: settings.Settings) -> Artifacts:
@@ -160,13 +215,16 @@ def _verified(folder: Path) -> _Manifest:
     return manifest
 
 
-def _load_tables(path: Path, database: Database) -> None:
+def _load_tables(path: Path, database: Database, manifest: _Manifest) -> None:
     with database.write() as connection:
         _require_empty(database, connection)
         try:
             copying.restore(path, connection)
         except CommandError as error:
             raise InputError(f"The backup {path.parent} {_NEWER}") from error
+        audit.add(
+            connection, people.lab_owner(), "lab.restore", str(path.parent), {"as_of": manifest.created_at}
+        )
 
 
 def _require_empty(database: Database, connection: Connection) -> None:
@@ -186,7 +244,8 @@ def _document(folder: Path, manifest: _Manifest) -> Backup:
         "created_at": manifest.created_at,
         "jobs": manifest.jobs,
         "files": len(manifest.files),
-        "bytes": sum((folder / name).stat().st_size for name in manifest.files),
+        "bytes": _size(folder, manifest),
+        "damaged": _damaged(manifest, folder),
     }
 
 
@@ -199,6 +258,11 @@ def main(action: str, folder: str) -> object:
     except OSError as error:
         message = f"The {action} failed at {error.filename or folder}: {error.strerror}. Put that right, and try again."
         return {"error": error_document(InputError(message))}
+    except UNAVAILABLE as error:
+        return {"error": error_document(as_lab_error(error))}
+    except StatementError as error:
+        message = f"The lab's database is damaged: {cause(error)}. Restore a backup into a new NXLAB_HOME."
+        return {"error": error_document(LabError(Fault.LAB, "database-error", message))}
     except Exception as error:
         return {"error": error_document(as_lab_error(error))}
 

@@ -1,28 +1,40 @@
-"""gc: removes old jobs, and then the files that nothing needs."""
+"""gc: removes jobs that are too old or over the limit on size, and then the files that nothing needs."""
 
+import contextlib
 import logging
-import re
 import shutil
 import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from nxlab.admin import references
 from nxlab.containers.images import Images
-from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents import SCHEMA_VERSION, wording
+from nxlab.documents.convert import iso
 from nxlab.documents.lab import Collected
 from nxlab.errors import LabError
+from nxlab.limits import in_units
 from nxlab.regressions import decisions, series
 from nxlab.runners import builds
-from nxlab.store import jobs, notices, published, runners, workloads
-from nxlab.store.artifacts import Artifacts, files_under
+from nxlab.settings import StorageSettings
+from nxlab.store import jobs, notices, published, workloads
+from nxlab.store.artifacts import Artifacts
+from nxlab.store.blobs import last_used
 from nxlab.store.database import UNAVAILABLE, Connection, Database, is_disk_full
-from nxlab.suites import definitions, nights
+from nxlab.suites import nights
 
+HELD_BACK = "gc:held-back"  # the notice's key
 _log = logging.getLogger(__name__)
 _DAY_S = 86400
 _UPLOAD_GRACE_S = 3600  # between a file's upload and its job
+_SUBMISSION_S = 3  # what a gc that gives no grace waits for submissions in flight
 _DELETED_AT_ONCE = 200
-_SHA256 = re.compile(r'"([0-9a-f]{64})"')
+_LOGGED_AT_ONCE = 100
+# gc runs each hour, so jobs that are further past their time than this are not a normal hour's.
+_OVERDUE_S = 6 * 3600
+_FEWEST_HELD_BACK = 3
 
 
 @dataclass(frozen=True)
@@ -30,73 +42,169 @@ class Retention:
     database: Database
     artifacts: Artifacts
     images: Images
+    settings: StorageSettings
 
-    def collect(self, keep_days: float, *, dry_run: bool) -> Collected:
+    def collect(
+        self, keep_days: float | None = None, *, dry_run: bool, max_gb: float | None = None
+    ) -> Collected:
+        """lab.toml's limits apply where none is given. One that a person gives is obeyed without holding back."""
         with self.artifacts.exclusively():
-            return self._collect(keep_days, dry_run=dry_run)
+            now = time.time()
+            cutoff = now - (self.settings.keep_days if keep_days is None else keep_days) * _DAY_S
+            with self.database.read() as connection:
+                needed, ends = _needed_jobs(connection), jobs.finish_times(connection)
+                # A job that is being prepared does not yet name all its files.
+                preparing = bool(jobs.unprepared(connection))
+            spare = {job: at for job, at in ends.items() if job not in needed}
+            held_back = self._why_hold_back(spare, len(ends), cutoff, now) if keep_days is None else None
+            cutoff = 0 if held_back else cutoff
+            recent = now - _UPLOAD_GRACE_S if max_gb is None else now
+            unused_since = now - _UPLOAD_GRACE_S if preparing else max(cutoff, recent)
 
-    def _collect(self, keep_days: float, *, dry_run: bool) -> Collected:
-        now = time.time()
-        cutoff = now - keep_days * _DAY_S
-        with self.database.read() as connection:
-            # A job that is being prepared does not yet name all its files.
-            preparing = bool(jobs.unprepared(connection))
-            old = jobs.finished_before(connection, cutoff) - _needed_jobs(connection)
-        unused_since = now - _UPLOAD_GRACE_S if preparing else max(cutoff, now - _UPLOAD_GRACE_S)
+            old = {job for job, at in spare.items() if at < cutoff}
+            exports = [path for path in self._exports() if _older(path, min(cutoff, unused_since))]
+            if (limit_gb := self.settings.max_gb if max_gb is None else max_gb) is not None:
+                candidates = sorted((job for job, at in spare.items() if at < recent), key=spare.__getitem__)
+                self._add_excess(old, exports, candidates, limit_gb * 1e9, unused_since)
+            if not dry_run:
+                old = self._remove_jobs(old, now)
+                self._await_submissions(unused_since)
+            files, size = self._sweep(old, exports, now, cutoff, unused_since, dry_run=dry_run)
         if not dry_run:
-            try:
-                old = self._delete_jobs(sorted(old), cutoff)
-            except UNAVAILABLE as error:
-                if not is_disk_full(error):
-                    raise
-                # Even deleting rows takes space, so here their files must go first.
-                for job_id in old:
-                    shutil.rmtree(self.artifacts.jobs / job_id, ignore_errors=True)
-                old = self._delete_jobs(sorted(old), cutoff)
+            self._report(sorted(old), files, size, held_back, judged=keep_days is None or bool(old))
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "dry_run": dry_run,
+            "jobs": len(old),
+            "files": files,
+            "bytes": size,
+            "held_back": held_back,
+        }
+
+    def _why_hold_back(self, spare: Mapping[str, float], total: int, cutoff: float, now: float) -> str | None:
+        overdue = sum(at < cutoff - _OVERDUE_S for at in spare.values())
+        if overdue < _FEWEST_HELD_BACK or overdue <= total / 2:
+            return None
+        days = f"{self.settings.keep_days:g}"
+        return (
+            f"gc held back: {overdue} of the {total} finished jobs are suddenly older than {days} days. "
+            f"The clock, which says {iso(now)[:10]}, may be wrong, or the lab was restored or long stopped. "
+            f"If they should go, run `nxlab gc --keep-days {days}`."
+        )
+
+    def _exports(self) -> list[Path]:
+        return [path for path in self.artifacts.exports.iterdir() if path.is_dir()]
+
+    def _add_excess(
+        self, old: set[str], exports: list[Path], oldest_first: list[str], limit: float, unused_since: float
+    ) -> None:
+        """Adds cached exports, which can be made again, and then jobs, until what would remain fits."""
         with self.database.read(slow=True) as connection:
-            hashes, remaining = _referenced(connection, old, cutoff, unused_since)
+            used = references.load(connection)
+        remaining = {job: hashes for job, hashes in used.by_job.items() if job not in old}
+        users = Counter(sha256 for hashes in (used.of_lab, *remaining.values()) for sha256 in hashes)
+        blobs = {path.name: _size(path) for path in self.artifacts.blobs if path.name in users}
+        results = {job: _size(self.artifacts.jobs / job) for job in remaining}
+        cached = {path: _size(path) for path in self._exports() if path not in exports}
+        excess = sum(blobs.values()) + sum(results.values()) + sum(cached.values()) - limit
+        for path in sorted((path for path in cached if _older(path, unused_since)), key=_modified):
+            if excess > 0:
+                exports.append(path)
+                excess -= cached[path]
+        for job in oldest_first:
+            if excess > 0 and job in remaining:
+                old.add(job)
+                users.subtract(remaining[job])
+                excess -= results[job] + sum(blobs.get(one, 0) for one in remaining[job] if not users[one])
+        if excess > 0:
+            _log.warning(
+                "gc leaves the lab %s over its limit: the rest is needed or in use", in_units(int(excess))
+            )
+
+    def _remove_jobs(self, old: set[str], now: float) -> set[str]:
+        try:
+            return self._delete_rows(sorted(old), now)
+        except UNAVAILABLE as error:
+            if not is_disk_full(error):
+                raise
+            # Even deleting rows takes space, so here their files must go first.
+            for job_id in old:
+                shutil.rmtree(self.artifacts.jobs / job_id, ignore_errors=True)
+            return self._delete_rows(sorted(old), now)
+
+    def _delete_rows(self, candidates: list[str], now: float) -> set[str]:
+        deleted: set[str] = set()
+        for start in range(0, len(candidates), _DELETED_AT_ONCE):
+            with self.database.write() as connection:
+                chunk = set(candidates[start : start + _DELETED_AT_ONCE]) - _needed_jobs(connection)
+                deleted |= jobs.delete_finished(connection, chunk, now)
+        return deleted
+
+    def _await_submissions(self, unused_since: float) -> None:
+        """By then, one that had just sent its files has a job, or has used them again."""
+        if time.time() - unused_since < _UPLOAD_GRACE_S / 2:
+            latest = max(map(last_used, self.artifacts.blobs), default=0)
+            time.sleep(max(min(latest, unused_since) + _SUBMISSION_S - time.time(), 0))
+
+    def _sweep(
+        self,
+        without: set[str],
+        exports: list[Path],
+        now: float,
+        cutoff: float,
+        unused_since: float,
+        *,
+        dry_run: bool,
+    ) -> tuple[int, int]:
+        """Removes the files that nothing needs, and returns their number and size."""
         artifacts = self.artifacts
-        garbage = [path for path in artifacts.blobs if path.name not in hashes and _older(path, unused_since)]
-        garbage += [
-            path for path in artifacts.jobs.iterdir() if path.name not in remaining and _older(path, now)
+        with self.database.read(slow=True) as connection:
+            used = references.load(connection)
+            hashes = used.all_hashes(without) | workloads.mlia_reports_since(connection, cutoff)
+            hashes |= set(workloads.files_in_use(connection, hashes, unused_since))
+        remaining = used.by_job.keys() - without
+        blobs = [
+            path for path in artifacts.blobs if path.name not in hashes and last_used(path) < unused_since
         ]
-        garbage += [
-            path for path in artifacts.exports.iterdir() if path.is_dir() and _older(path, min(cutoff, now))
+        others = [
+            *(path for path in exports if _older(path, unused_since)),
+            *(path for path in artifacts.blobs.aside.glob("*") if path.name not in hashes),
+            *(path for path in artifacts.jobs.iterdir() if path.name not in remaining and _older(path, now)),
+            *(path for path in artifacts.scratch_root.iterdir() if _older(path, now - 2 * _DAY_S)),
         ]
-        garbage += [path for path in artifacts.scratch_root.iterdir() if _older(path, now - 2 * _DAY_S)]
-        files = [
-            file for path in garbage for file in (files_under(path).values() if path.is_dir() else [path])
-        ]
-        size = sum(file.stat().st_size for file in files)
+        sizes = [size for path in (*blobs, *others) for size in _sizes(path)]
         if not dry_run:
             with self.database.write() as connection:
                 workloads.delete_unused(connection, hashes, unused_since)
                 workloads.delete_mlia_checks_before(connection, cutoff)
                 notices.delete_closed_before(connection, cutoff)
-            for path in garbage:
+            for path in blobs:
+                artifacts.blobs.remove(path, unused_since)
+            for path in others:
                 if path.is_dir():
                     shutil.rmtree(path, ignore_errors=True)
-                elif _older(path, now):  # else a submission has just asked for it
+                else:
                     path.unlink(missing_ok=True)
             try:
                 builds.expire_cache(artifacts, self.images, cutoff)
             except LabError as error:
                 _log.warning("The compiler cache is left for the next gc: %s", error.message)
-        return {
-            "schema_version": SCHEMA_VERSION,
-            "dry_run": dry_run,
-            "jobs": len(old),
-            "files": len(files),
-            "bytes": size,
-        }
+        return len(sizes), sum(sizes)
 
-    def _delete_jobs(self, candidates: list[str], cutoff: float) -> set[str]:
-        deleted: set[str] = set()
-        for start in range(0, len(candidates), _DELETED_AT_ONCE):
-            with self.database.write() as connection:
-                chunk = set(candidates[start : start + _DELETED_AT_ONCE]) - _needed_jobs(connection)
-                deleted |= jobs.delete_finished(connection, chunk, cutoff)
-        return deleted
+    def _report(
+        self, removed: list[str], files: int, size: int, held_back: str | None, *, judged: bool
+    ) -> None:
+        if removed or files:
+            counts = wording.count(len(removed), "job"), wording.count(files, "file")
+            _log.info("gc removed %s and %s, %s in all", *counts, in_units(size))
+        for start in range(0, len(removed), _LOGGED_AT_ONCE):
+            _log.info("gc removed the jobs %s", " ".join(removed[start : start + _LOGGED_AT_ONCE]))
+        with self.database.write() as connection:
+            if held_back:
+                _log.warning("%s", held_back)
+                notices.post(connection, HELD_BACK, "gc-held-back", held_back)
+            elif judged:
+                notices.close(connection, HELD_BACK)
 
 
 def _needed_jobs(connection: Connection) -> set[str]:
@@ -108,26 +216,24 @@ def _needed_jobs(connection: Connection) -> set[str]:
     }
 
 
-def _referenced(
-    connection: Connection, without: set[str], cutoff: float, unused_since: float
-) -> tuple[set[str], set[str]]:
-    """The hashes that are still wanted, and the ids of the jobs that remain."""
-    hashes: set[str] = set()
-    remaining = set()
-    for job_id, sides in jobs.all_sides_as_text(connection):
-        if job_id not in without:
-            remaining.add(job_id)
-            # Any hash anywhere counts, so that a field added later is safe from gc by default.
-            hashes.update(_SHA256.findall(sides))
-    for runner in runners.everything(connection):
-        hashes.update(filter(None, (runner.sha256, runner.layer_sha256)))
-    hashes |= workloads.mlia_reports_since(connection, cutoff)
-    hashes.update(definitions.needed_files(connection))
-    return hashes | set(workloads.files_in_use(connection, hashes, unused_since)), remaining
+def _sizes(path: Path) -> Iterable[int]:
+    """Of a file, or of each in a folder. Any may vanish meanwhile."""
+    with contextlib.suppress(FileNotFoundError):
+        yield from (
+            one.stat().st_size for one in (path.rglob("*") if path.is_dir() else [path]) if one.is_file()
+        )
+
+
+def _size(path: Path) -> int:
+    return sum(_sizes(path))
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except FileNotFoundError:
+        return float("inf")
 
 
 def _older(path: Path, moment: float) -> bool:
-    try:
-        return path.stat().st_mtime < moment
-    except FileNotFoundError:
-        return False
+    return _modified(path) < moment

@@ -9,6 +9,7 @@ import os
 import resource
 import sys
 
+from nxlab.api.logs import Plain
 from nxlab.api.server import serve
 from nxlab.documents.convert import error_document
 from nxlab.errors import Fault
@@ -17,7 +18,9 @@ from nxlab.jobs.faults import as_lab_error
 
 
 def main(arguments: list[str]) -> int:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
+    handler = logging.StreamHandler()
+    handler.setFormatter(Plain("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("nxlab").setLevel(logging.INFO)
     # It logs tracebacks for what we report ourselves.
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)

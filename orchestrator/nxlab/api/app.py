@@ -10,6 +10,7 @@ from nxlab import __version__
 from nxlab.api import description, errors
 from nxlab.api.gate import Gate
 from nxlab.api.routes import (
+    actions,
     blobs,
     builds,
     devices,
@@ -17,6 +18,7 @@ from nxlab.api.routes import (
     jobs,
     metrics,
     pages,
+    published,
     regressions,
     runners,
     series,
@@ -26,6 +28,7 @@ from nxlab.api.routes import (
     virtual,
 )
 from nxlab.api.routes import lab as lab_routes
+from nxlab.api.trail import Trail
 from nxlab.coordinator.lab import Lab
 from nxlab.errors import LabError
 from nxlab.store.database import UNAVAILABLE, StatementError
@@ -46,10 +49,11 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
     app.state.stop = stop
     for module in (lab_routes, blobs, jobs, devices, virtual, runners, builds, inspections, tools, tokens):
         app.include_router(module.router, prefix=_PREFIX)
-    for module in (suites, regressions, series):
+    for module in (published, suites, regressions, series):
         app.include_router(module.router, prefix=_PREFIX)
     app.include_router(metrics.router)
     app.include_router(pages.router)
+    app.include_router(actions.router)
     for kind in (
         LabError,
         RequestValidationError,
@@ -60,6 +64,7 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
         Exception,
     ):
         app.add_exception_handler(kind, errors.handle)
+    app.add_middleware(Trail, database=lab.database)
     app.add_middleware(Gate, database=lab.database)
     description.complete(app)
     return app

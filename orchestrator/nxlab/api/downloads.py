@@ -9,7 +9,7 @@ from nxlab.limits import MIB
 
 
 def size(parts: Sequence[Path]) -> int:
-    return sum(part.stat().st_size for part in parts)
+    return sum(part.stat().st_size for part in parts if part.exists())  # a damaged one is set aside
 
 
 def attachment(parts: Sequence[Path]) -> StreamingResponse:

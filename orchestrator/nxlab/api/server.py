@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import getpass
 import logging
 import os
 import signal
@@ -12,18 +11,20 @@ import ssl
 import threading
 import time
 from collections.abc import Generator, Sequence
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nxlab.api import app as application
-from nxlab.api import sockets
+from nxlab.api import connections, logs, sockets
 from nxlab.api.gate import CALLER, Caller
 from nxlab.coordinator.lab import Lab
 from nxlab.coordinator.worker import Worker
 from nxlab.errors import InputError
 from nxlab.fleet.hosts import Host
 from nxlab.home import Home
+from nxlab.jobs.people import lab_owner
 from nxlab.settings import resolve
 from nxlab.store.database import UNAVAILABLE, Database
 
@@ -42,7 +43,7 @@ class _Owner:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._caller = Caller(_user_name(), "admin")
+        self._caller = Caller(lab_owner(), "admin")
         self._open_requests = 0
         self._last_at = time.monotonic()
 
@@ -76,7 +77,7 @@ def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host
     lab, stop = Lab(home, url, private=private, more_hosts=more_hosts), threading.Event()
     app = application.create(lab, stop.set)
     owner, worker = _Owner(app), Worker(lab)
-    listeners = [(_server(app, *_tls(lab)), tcp)] if tcp else []
+    listeners = [(_public_server(app, lab), tcp)] if tcp else []
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, lambda *_: stop.set())
     gc.freeze()  # or every full collection would walk all that has been imported
@@ -105,7 +106,17 @@ async def _run(listeners: Sequence[tuple[uvicorn.Server, socket.socket]], stop: 
     await asyncio.gather(*serving)
 
 
-def _server(app: ASGIApp, certificate: str | None = None, key: str | None = None) -> uvicorn.Server:
+def _public_server(app: ASGIApp, lab: Lab) -> uvicorn.Server:
+    settings, (certificate, key) = lab.settings.server, _tls(lab)
+    return _server(
+        logs.AccessLog(app, lab.home.root / "access.log") if settings.access_log else app,
+        http=connections.with_deadline(settings.idle_connection_s),
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+
+
+def _server(app: ASGIApp, **more: Any) -> uvicorn.Server:
     return _Server(
         uvicorn.Config(
             app,
@@ -116,8 +127,7 @@ def _server(app: ASGIApp, certificate: str | None = None, key: str | None = None
             log_level="warning",
             access_log=False,
             timeout_graceful_shutdown=_GRACE_S,
-            ssl_certfile=certificate,
-            ssl_keyfile=key,
+            **more,
         )
     )
 
@@ -167,10 +177,3 @@ def _exit_when_idle(lab: Lab, owner: _Owner, worker: Worker, stop: threading.Eve
             elif min(owner.idle_s(), time.monotonic() - needed_at) > limit_s:
                 break
     stop.set()
-
-
-def _user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "owner"

@@ -11,6 +11,7 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import PATH, json_option
+from nxlab.cli.refusals import PASSED, UNDECIDED
 from nxlab.documents import wording
 from nxlab.documents.convert import error_from
 from nxlab.documents.lab import Backup
@@ -22,23 +23,32 @@ from nxlab.limits import in_units
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 @json_option
-def backup(folder: Path, as_json: bool) -> None:
+def backup(folder: Path, as_json: bool) -> int:
     """Copy the lab in NXLAB_HOME to a new folder: its database, files and lab.toml. It may be running."""
-    output.report(
-        _run("backup", folder), as_json, lambda done: output.line(f"Saved {_contents(done)} to {folder}.")
-    )
+    done = _run("backup", folder)
+    output.report(done, as_json, lambda _: output.line(f"Saved {_contents(done)} to {folder}."))
+    return _exit_code(done)
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 @json_option
-def restore(folder: Path, as_json: bool) -> None:
+def restore(folder: Path, as_json: bool) -> int:
     """Make a lab in NXLAB_HOME from a backup. It overwrites no lab; unfinished jobs go on when it starts."""
+    done = _run("restore", folder)
     output.report(
-        _run("restore", folder),
-        as_json,
-        lambda done: output.line(f"Restored {_contents(done)}, as of {done['created_at']}."),
+        done, as_json, lambda _: output.line(f"Restored {_contents(done)}, as of {done['created_at']}.")
     )
+    return _exit_code(done)
+
+
+def _exit_code(done: Backup) -> int:
+    if not done["damaged"]:
+        return PASSED
+    output.warn(
+        f"The backup has no sound copy of {wording.count(len(done['damaged']), 'damaged file')}. See `nxlab verify`."
+    )
+    return UNDECIDED
 
 
 def _contents(done: Backup) -> str:

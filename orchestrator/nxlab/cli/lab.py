@@ -62,14 +62,22 @@ def _show_checks(diagnosis: Diagnosis) -> None:
 @click.option(
     "--keep-days", type=click.FloatRange(0, 100_000), metavar="N", help="[default: lab.toml's, or 90]"
 )
+@click.option(
+    "--max-gb",
+    type=click.FloatRange(0, 1e9),
+    metavar="N",
+    help="Also remove the oldest jobs until the rest fit.",
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @json_option
-def gc(keep_days: float | None, dry_run: bool, as_json: bool) -> None:
+def gc(keep_days: float | None, max_gb: float | None, dry_run: bool, as_json: bool) -> None:
     """Remove old jobs and unused files, but nothing that a published name, a baseline or a regression needs."""
-    output.report(connect().gc(keep_days, dry_run=dry_run), as_json, _show_collected)
+    output.report(connect().gc(keep_days, dry_run=dry_run, max_gb=max_gb), as_json, _show_collected)
 
 
 def _show_collected(done: Collected) -> None:
     verb = "Would remove" if done["dry_run"] else "Removed"
     jobs, files = wording.count(done["jobs"], "job"), wording.count(done["files"], "file")
     output.line(f"{verb} {jobs} and {files}, {in_units(done['bytes'])} in all.")
+    if done["held_back"]:
+        output.warn(done["held_back"])

@@ -32,6 +32,7 @@ _COMMANDS = {
     "Nightlies": {
         "suite": ("suites", "Add, run and report on scheduled suites."),
         "regressions": ("regressions", "List, show, accept and dismiss regressions."),
+        "published": ("team", "List and protect published names, and show their history."),
         "history": ("history", "List tracked series, and export their points."),
     },
     "Devices": {
@@ -46,6 +47,8 @@ _COMMANDS = {
         "images": ("images", "List and build container images."),
         "serve": ("lab", "Run the lab for a team."),
         "token": ("tokens", "Create and revoke API tokens."),
+        "audit": ("team", "Show who changed what."),
+        "verify": ("team", "Check every stored file."),
         "gc": ("lab", "Remove old jobs and unused files."),
         "backup": ("backup", "Copy the lab to a folder, even while it runs."),
         "restore": ("backup", "Make a lab from a backup."),

@@ -73,6 +73,20 @@ def run(name: str, detach: bool, as_json: bool) -> int:
 
 @suite.command()
 @click.argument("name")
+@json_option
+def cancel(name: str, as_json: bool) -> None:
+    """Cancel NAME's running nights. Its schedule stays."""
+    done = connect().cancel_suite(name)
+    said = (
+        f"Cancelled {wording.count(len(done['nights']), 'night')}"
+        if done["nights"]
+        else "No night is running"
+    )
+    output.report(done, as_json, lambda _: output.line(f"Suite {name}: {said.lower()}."))
+
+
+@suite.command()
+@click.argument("name")
 @click.option("--wait", is_flag=True, help="If the night is still running, wait for its end.")
 @json_option
 def report(name: str, wait: bool, as_json: bool) -> int:

@@ -10,6 +10,7 @@ from nxlab.client.transport import route
 
 if TYPE_CHECKING:
     from nxlab.documents.lab import Collected, Diagnosis, LabInfo, NewToken, Role, Tokens
+    from nxlab.documents.team import Audit, CancelledNights, Revoked, TagHistory, Verified
 
 
 class AdminCalls(Connection):
@@ -19,9 +20,46 @@ class AdminCalls(Connection):
     def doctor(self) -> Diagnosis:
         return cast("Diagnosis", self._transport.call("GET", "/doctor"))
 
-    def gc(self, keep_days: float | None = None, *, dry_run: bool = False) -> Collected:
-        body = {"dry_run": dry_run} | ({} if keep_days is None else {"keep_days": keep_days})
+    def gc(
+        self, keep_days: float | None = None, *, dry_run: bool = False, max_gb: float | None = None
+    ) -> Collected:
+        limits = {"keep_days": keep_days, "max_gb": max_gb}
+        body = {"dry_run": dry_run} | {key: value for key, value in limits.items() if value is not None}
         return cast("Collected", self._transport.call("POST", "/gc", body))
+
+    def verify(self) -> Verified:
+        return cast("Verified", self._transport.call_streaming("/verify", None, self._progress))
+
+    def audit(
+        self,
+        limit: int = 100,
+        *,
+        user: str | None = None,
+        action: str | None = None,
+        subject: str | None = None,
+        before: int | None = None,
+    ) -> Audit:
+        """The newest first. `action` and `subject` match by their start; `before` is an entry's id."""
+        query = {"limit": limit, "user": user, "action": action, "subject": subject, "before": before}
+        return cast("Audit", self._transport.call("GET", "/audit", None, **query))
+
+    def published_history(self, reference: str) -> TagHistory:
+        """`reference` is NAME@TAG."""
+        return cast("TagHistory", self._transport.call("GET", route("published", reference)))
+
+    def protect(self, reference: str, *, owner: str | None = None) -> TagHistory:
+        """With `owner`, also hands it over."""
+        body = {"owner": owner} if owner else {}
+        return cast(
+            "TagHistory", self._transport.call("POST", route("published", reference, "protect"), body)
+        )
+
+    def unprotect(self, reference: str) -> TagHistory:
+        return cast("TagHistory", self._transport.call("POST", route("published", reference, "unprotect")))
+
+    def cancel_suite(self, name: str) -> CancelledNights:
+        """Cancels its running nights. Its schedule stays."""
+        return cast("CancelledNights", self._transport.call("POST", route("suites", name, "cancel")))
 
     def stop(self) -> LabInfo | None:
         """Stops the coordinator and returns its last status, or None if a private one was not running."""
@@ -38,8 +76,18 @@ class AdminCalls(Connection):
     def tokens(self) -> Tokens:
         return cast("Tokens", self._transport.call("GET", "/tokens"))
 
-    def create_token(self, name: str, role: Role = "submitter") -> NewToken:
-        return cast("NewToken", self._transport.call("POST", "/tokens", {"name": name, "role": role}))
+    def create_token(
+        self, name: str, role: Role = "submitter", *, expires_in_s: float | None = None
+    ) -> NewToken:
+        body = {
+            "name": name,
+            "role": role,
+            **({} if expires_in_s is None else {"expires_in_s": expires_in_s}),
+        }
+        return cast("NewToken", self._transport.call("POST", "/tokens", body))
 
-    def revoke_token(self, name: str) -> Tokens:
-        return cast("Tokens", self._transport.call("DELETE", route("tokens", name)))
+    def revoke_token(self, name: str, *, end_work: bool = False) -> Revoked:
+        """Lists what its user holds. `end_work` ends their reservations, suites and jobs."""
+        return cast(
+            "Revoked", self._transport.call("DELETE", route("tokens", name), end_work=end_work or None)
+        )

@@ -59,7 +59,7 @@ def _put(transport: Transport, file: File) -> None:
 
 
 def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
-    written = [folder / "result.json"]
+    written, damaged = [folder / "result.json"], []
     try:
         folder.mkdir(parents=True, exist_ok=True)
         offered = transport.call("GET", route("jobs", job["id"], "files"))["files"]
@@ -72,13 +72,21 @@ def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
                     Fault.LAB, "bad-path", f"The lab offered {file['path']!r}, which leaves {folder}."
                 )
             written.append(target := folder / file["path"])
-            get_file(transport, route("jobs", job["id"], "files", *file["path"].split("/")), target)
+            try:
+                get_file(transport, route("jobs", job["id"], "files", *file["path"].split("/")), target)
+            except LabError as error:
+                if error.code != "damaged-file":
+                    raise
+                target.unlink(missing_ok=True)
+                damaged.append(error)  # the other files are still worth having
         written[0].write_text(json.dumps(job, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     except OSError as error:
         raise InputError(
             f"Cannot write {error.filename or folder}: {error.strerror}. "
             f"The lab still has the files: `nxlab fetch {job['id']} --out DIR`."
         ) from error
+    if damaged:
+        raise damaged[0]
     return written
 
 

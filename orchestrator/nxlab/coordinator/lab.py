@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nxlab import settings as lab_toml
 from nxlab.admin.doctor import Doctor
 from nxlab.admin.retention import Retention
+from nxlab.admin.verify import Verifier
 from nxlab.containers.images import Images
 from nxlab.coordinator import nightly
 from nxlab.coordinator.durable import Durable
@@ -16,6 +17,7 @@ from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.home import Home
 from nxlab.inspect.sessions import ExplorerSessions
+from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.attempt.execution import Executor
 from nxlab.jobs.attempt.settlement import Settler
 from nxlab.jobs.cancels import Cancels
@@ -40,6 +42,7 @@ class Lab:
         self, home: Home, database_url: str | None, *, private: bool, more_hosts: Sequence[hosts.Host] = ()
     ) -> None:
         home.create()
+        home.require_whole()
         self.home = home
         self.private = private
         self.settings_digest = home.settings_digest()
@@ -74,8 +77,9 @@ class Lab:
             settings.scheduling, self.journal, nightly.record_results
         )
         self.subjects = subjects = Subjects(database, self.blobs, self.library, self.exporter)
+        self.allowances = Allowances(database, transitions, settings.limits)
         self.submissions = Submissions(
-            database, artifacts, transitions, subjects, fleet, self.durable, cancels, rematch
+            database, artifacts, transitions, subjects, fleet, self.durable, cancels, rematch, self.allowances
         )
         self.preparer = Preparer(database, transitions, subjects, self.virtual, cancels, rematch)
         checker = MliaChecker(database, self.blobs, self.mlia)
@@ -88,5 +92,6 @@ class Lab:
         self.confirmations = Confirmations(database, self.submissions, settings.server.public_url)
         self.nights = Nights(database, self.submissions)
 
-        self.retention = Retention(database, artifacts, self.images)
+        self.retention = Retention(database, artifacts, self.images, settings.storage)
+        self.verifier = Verifier(database, artifacts)
         self.doctor = Doctor(database, artifacts, self.images, fleet)

@@ -51,6 +51,7 @@ class Worker:
             5, lambda: revival.revive(lab.database, lab.durable, lab.executor, lab.settler), leader_only=True
         )
         self._every(5, lambda: lab.durable.resume_stalled(membership.id))
+        self._every(2, lab.allowances.cancel_overlong, leader_only=True)
         self._every(_HOUR_S, self._tidy, leader_only=True)
 
     def stop(self) -> None:
@@ -106,4 +107,4 @@ class Worker:
 
     def _tidy(self) -> None:
         self._lab.durable.prune(_HOUR_S)
-        self._lab.retention.collect(self._lab.settings.storage.keep_days, dry_run=False)
+        self._lab.retention.collect(dry_run=False)

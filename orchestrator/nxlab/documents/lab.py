@@ -109,6 +109,9 @@ class Published(TypedDict):
     workload: str
     job: str
     published_at: str
+    owner: str
+    protected: bool
+    baseline_of: list[str]  # suites; such a tag is guarded as a protected one is
 
 
 class PublishedList(Document):
@@ -119,6 +122,9 @@ class TokenInfo(TypedDict):
     name: str
     role: Role
     created_at: str
+    expires_at: str | None
+    expired: bool
+    last_used_at: str | None  # to the minute
 
 
 class Tokens(Document):
@@ -166,6 +172,15 @@ class Collected(Document):
     jobs: int
     files: int
     bytes: int
+    held_back: str | None  # why jobs that are past their time were kept
+
+
+class DamagedFile(TypedDict):
+    path: str  # in the artifact folder
+    problem: Literal["damaged", "missing"]
+    sha256: str | None  # what it should hold; null for a result, which cannot be sent again
+    name: str | None  # what it was sent as
+    jobs: list[str]  # some that use it
 
 
 class Backup(Document):
@@ -174,6 +189,7 @@ class Backup(Document):
     jobs: int
     files: int
     bytes: int
+    damaged: list[str]  # paths in the artifact folder that the lab had no sound copy of
 
 
 class MissingBlobs(Document):

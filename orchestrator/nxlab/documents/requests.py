@@ -170,10 +170,16 @@ class FaultRequest(_Request):
 class TokenRequest(_Request):
     name: Text
     role: NotRequired[Literal["viewer", "submitter", "admin"]]
+    expires_in_s: NotRequired[Annotated[float, Gt(0), Le(100 * YEAR_S)]]
+
+
+class ProtectRequest(_Request, total=False):
+    owner: Text  # hands the tag over
 
 
 class GcRequest(_Request, total=False):
     keep_days: Annotated[float, Ge(0), Le(100_000)]
+    max_gb: Annotated[float, Ge(0), Le(1e9)]
     dry_run: bool
 
 

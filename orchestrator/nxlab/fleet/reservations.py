@@ -2,13 +2,16 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
+from nxlab.documents import wording
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.selectors import Target
 from nxlab.fleet.views import DeviceState
+from nxlab.settings import Limits, over_limit
 from nxlab.store import devices
 from nxlab.store.database import Connection, Database
 from nxlab.store.records import DeviceRecord, Reservation
@@ -25,12 +28,20 @@ _BEST_FIRST = (
 
 
 def reserve(
-    database: Database, fleet: Fleet, wanted: str, seconds: float, user: str, progress: Progress
+    database: Database,
+    fleet: Fleet,
+    wanted: str,
+    seconds: float,
+    user: str,
+    progress: Progress,
+    limits: Limits | None = None,
 ) -> str:
-    """Returns the device's id once any run on it has ended. The time counts from then."""
+    """Returns the device's id once any run on it has ended. The time counts from then. An admin has no `limits`."""
     reservation = Reservation(secrets.token_hex(4), user, time.time() + seconds)
     with database.write() as connection:
-        device = _choose(connection, wanted)
+        if limits:
+            _check_limits(connection, user, seconds, limits)
+        device = _choose(connection, wanted, drained_too=limits is None)
         devices.update(connection, device.id, reservation=reservation)
     if device.attempt_id is not None:
         progress(f"{views.describe(device)}; it is yours when that run ends")
@@ -53,7 +64,21 @@ def reserve(
     return device.id
 
 
-def _choose(connection: Connection, wanted: str) -> DeviceRecord:
+def held_by(known: Sequence[DeviceRecord], user: str) -> list[DeviceRecord]:
+    now = time.time()
+    return [one for one in known if (held := one.reservation) and held.user == user and held.expires_at > now]
+
+
+def _check_limits(connection: Connection, user: str, seconds: float, limits: Limits) -> None:
+    if seconds > limits.max_reservation_s:
+        what = f"{user} may reserve a device for up to {limits.max_reservation_s / 3600:g} hours"
+        raise over_limit(what, "max_reservation_s", "Ask for less")
+    if len(held_by(devices.everything(connection), user)) >= limits.max_reserved_devices:
+        what = f"{user} may hold {wording.count(limits.max_reserved_devices, 'reserved device')} at once"
+        raise over_limit(what, "max_reserved_devices", "Release one")
+
+
+def _choose(connection: Connection, wanted: str, *, drained_too: bool) -> DeviceRecord:
     if "=" in wanted:
         found = views.matching(devices.everything(connection), Target(wanted))
     else:
@@ -61,6 +86,13 @@ def _choose(connection: Connection, wanted: str) -> DeviceRecord:
     if not found:
         raise InputError(f"No device matches {wanted!r}. `nxlab devices` lists them.", "no-match")
     usable = [device for device in found if views.state(device) in _BEST_FIRST and not device.reservation]
+    if (
+        usable
+        and not drained_too
+        and not (usable := [one for one in usable if not (one.drained or one.host_drained)])
+    ):
+        why = views.listed([views.describe(device) for device in found])
+        raise InputError(f"Only an admin can reserve a drained device: {why}.", "forbidden")
     if not usable:
         why = views.listed([views.describe(device) for device in found])
         raise LabError(Fault.LAB, "conflict", f"Nothing can be reserved now: {why}.")

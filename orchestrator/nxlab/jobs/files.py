@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
+from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds.first_iteration import FIRST_ITERATION
 from nxlab.jobs.kinds.mlia_check import MLIA_REPORT
 from nxlab.jobs.kinds.session import attempt_folder
 from nxlab.jobs.library import Library
-from nxlab.store import attempts
+from nxlab.store import attempts, checksums
 from nxlab.store.artifacts import files_under
 from nxlab.store.records import JobRecord, Side
 from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS
@@ -43,14 +44,26 @@ def of_job(library: Library, job: JobRecord) -> Files:
     return files
 
 
+def require_sound(library: Library, name: str, parts: list[Path]) -> None:
+    blobs = library.artifacts.blobs
+    for part in parts:
+        if part.is_relative_to(blobs.root):
+            blobs.kept(part.name, name, reread=True)
+            continue
+        batch = library.artifacts.jobs.joinpath(*part.relative_to(library.artifacts.jobs).parts[:3])
+        if checksums.check(batch, batch / checksums.LIST, only=part)[1]:
+            message = f"The lab's copy of {name} is damaged. Run the job again, or copy {part} from a backup."
+            raise LabError(Fault.LAB, checksums.DAMAGED, message)
+
+
 def _of_side(library: Library, side: Side, *, whole: bool) -> dict[str, Path]:
     exported = {name: library.artifacts.blobs.path(sha256) for name, sha256 in side.export_files.items()}
     if whole:
         return exported
     files = {f"export/{name}": path for name, path in exported.items()}
     if side.workload is not None:
-        workload = library.get(side.workload)
-        files |= {name: workload.files[name].path for name in workload.info.vgfs}
+        workload = library.record(side.workload)
+        files |= {name: library.artifacts.blobs.path(workload.files[name]) for name in workload.info.vgfs}
     return files
 
 

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nxlab.documents.requests import Subject, UploadedFile
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.jobs import policy
 from nxlab.store import workloads
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
-from nxlab.store.records import Side
+from nxlab.store.enums import AttemptState
+from nxlab.store.records import Side, WorkloadRecord
 from nxlab.workloads.prepare import NamedFile, WorkloadInfo, prepare
 from nxlab_agent.contract import File, Payload
 
@@ -66,10 +69,30 @@ class Library:
             workloads.put(connection, digest, files, workload.info)
         return StoredWorkload(digest, blobs.files(files), workload.info)
 
-    def get(self, digest: str) -> StoredWorkload:
+    def record(self, digest: str) -> WorkloadRecord:
         with self.database.read() as connection:
-            record = workloads.get(connection, digest)
-        return StoredWorkload(digest, self.artifacts.blobs.files(record.files), record.info)
+            if record := workloads.find(connection, digest):
+                return record
+        raise InputError("gc has just removed this workload. Submit it again.", "missing-upload")
+
+    def get(self, digest: str, *, reread: bool = False) -> StoredWorkload:
+        record, blobs = self.record(digest), self.artifacts.blobs
+        files = {name: blobs.kept(sha256, name, reread=reread) for name, sha256 in record.files.items()}
+        return StoredWorkload(digest, files, record.info)
+
+    def true_cause(self, sides: Sequence[Side], error: LabError) -> LabError:
+        """Reads the job's files again before its workload or a device is blamed for what damage could explain."""
+        if error.kind in (Fault.HOST, Fault.LAB) or policy.attempt_state(error) == AttemptState.DEFERRED:
+            return error
+        try:
+            for side in sides:
+                if side.workload:
+                    self.get(side.workload, reread=True)
+                for sha256 in filter(None, (side.runner.apk, side.runner.layer) if side.runner else ()):
+                    self.artifacts.blobs.kept(sha256, "the runner", reread=True)
+        except LabError as damage:
+            return damage
+        return error
 
     def of_sides(self, sides: Sequence[Side]) -> list[StoredWorkload]:
         """Of those that have one: a model has none until it is exported."""

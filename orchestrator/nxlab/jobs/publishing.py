@@ -1,11 +1,15 @@
 """Published names: NAME@TAG stands for the workload of a job that passed."""
 
 import time
+from dataclasses import replace
 
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
 from nxlab.documents.lab import Published
+from nxlab.documents.team import TagHistory
 from nxlab.errors import InputError
-from nxlab.store import jobs, published
+from nxlab.jobs import people
+from nxlab.store import audit, jobs, published, suites
 from nxlab.store.database import Connection
 from nxlab.store.records import JobHead, JobRecord, PublishedRecord
 from nxlab.userfiles import did_you_mean
@@ -13,34 +17,109 @@ from nxlab.userfiles import did_you_mean
 
 def publish(connection: Connection, job: JobHead, tag: str) -> str:
     """Returns a line for the job's log."""
-    holder = published.find(connection, job.name, tag)
+    holder, reference = published.find(connection, job.name, tag), f"{job.name}@{tag}"
     # Jobs end in any order; the name belongs to the one submitted last.
     if holder and jobs.get(connection, holder.job_id).seq > job.seq:
-        return f"{job.name}@{tag} stays with a job that was submitted later"
-    published.put(connection, PublishedRecord(job.name, tag, job.id, time.time(), job.user))
-    return f"published as {job.name}@{tag}"
+        return f"{reference} stays with a job that was submitted later"
+    if holder and (why := _why_fixed(connection, holder, job.user)):  # it became so while the job ran
+        return f"not published: {why}"
+    record = PublishedRecord(job.name, tag, job.id, time.time(), job.user)
+    if holder:
+        record = replace(record, owner=holder.owner, protected=holder.protected)
+    published.put(connection, record)
+    published.add_move(connection, record, _workload(connection, job.id), job.user)
+    audit.add(connection, job.user, "published.publish", reference, {"job": job.id})
+    return f"published as {reference}"
+
+
+def require_movable(connection: Connection, name: str, tag: str, user: str) -> None:
+    if (holder := published.find(connection, name, tag)) and (why := _why_fixed(connection, holder, user)):
+        raise InputError(f"{why}. Publish under another tag.", "forbidden")
+
+
+def protect(connection: Connection, reference: str, user: str, *, on: bool, owner: str | None = None) -> None:
+    """With `owner`, also hands it over."""
+    holder = _named(connection, reference)
+    if user != holder.owner and not people.is_admin(connection, user):
+        raise InputError(
+            f"{reference} is {holder.owner}'s. Only they or an admin can change it.", "forbidden"
+        )
+    published.put(connection, replace(holder, protected=on, owner=owner or holder.owner))
 
 
 def job_of(connection: Connection, reference: str) -> JobRecord:
+    return jobs.get(connection, _named(connection, reference, ", and there is no such file").job_id)
+
+
+def documents(connection: Connection) -> list[Published]:
+    users = _baseline_users(connection)
+    return [_document(connection, one, users) for one in published.everything(connection)]
+
+
+def history(connection: Connection, reference: str) -> TagHistory:
+    holder = _named(connection, reference)
+    return {
+        "schema_version": SCHEMA_VERSION,
+        **_document(connection, holder, _baseline_users(connection)),
+        "history": [
+            {
+                "job": one.job_id,
+                "workload": one.workload,
+                "user": one.user,
+                "published_at": iso(one.published_at),
+            }
+            for one in published.moves(connection, holder.name, holder.tag)
+        ],
+    }
+
+
+def _named(connection: Connection, reference: str, also: str = "") -> PublishedRecord:
     name, _, tag = reference.rpartition("@")
     if holder := published.find(connection, name, tag):
-        return jobs.get(connection, holder.job_id)
+        return holder
     hint = did_you_mean(reference, [f"{one.name}@{one.tag}" for one in published.everything(connection)])
     raise InputError(
-        f"Nothing is published as {reference}, and there is no such file.{hint} "
+        f"Nothing is published as {reference}{also}.{hint} "
         "Publish with `nxlab submit PATH --name NAME --publish TAG`.",
         "not-found",
     )
 
 
-def documents(connection: Connection) -> list[Published]:
-    return [
-        {
-            "name": one.name,
-            "tag": one.tag,
-            "workload": str(jobs.get(connection, one.job_id).sides[0].workload),
-            "job": one.job_id,
-            "published_at": iso(one.published_at),
-        }
-        for one in published.everything(connection)
-    ]
+def _why_fixed(connection: Connection, holder: PublishedRecord, user: str) -> str | None:
+    """None if the user may move it."""
+    if user == holder.owner or people.is_admin(connection, user):
+        return None
+    reference = f"{holder.name}@{holder.tag}"
+    if using := _baseline_users(connection).get(reference):
+        return f"{reference} is the baseline of the suite {using[0]}, so only {holder.owner} or an admin can move it"
+    return (
+        f"{reference} is protected, so only {holder.owner} or an admin can move it"
+        if holder.protected
+        else None
+    )
+
+
+def _baseline_users(connection: Connection) -> dict[str, list[str]]:
+    """The suites that have each NAME@TAG as a baseline."""
+    found: dict[str, list[str]] = {}
+    for suite in suites.everything(connection):
+        for baseline in {one["baseline"] for one in suite.definition["workloads"] if "baseline" in one}:
+            found.setdefault(baseline, []).append(suite.name)
+    return found
+
+
+def _workload(connection: Connection, job_id: str) -> str:
+    return str(jobs.get(connection, job_id).sides[0].workload)
+
+
+def _document(connection: Connection, one: PublishedRecord, users: dict[str, list[str]]) -> Published:
+    return {
+        "name": one.name,
+        "tag": one.tag,
+        "workload": _workload(connection, one.job_id),
+        "job": one.job_id,
+        "published_at": iso(one.published_at),
+        "owner": one.owner,
+        "protected": one.protected,
+        "baseline_of": users.get(f"{one.name}@{one.tag}", []),
+    }

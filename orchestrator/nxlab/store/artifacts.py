@@ -25,7 +25,7 @@ class Artifacts:
         self._min_free_bytes = min_free_mb * MIB
         for folder in (self.jobs, self.exports, self.scratch_root):
             folder.mkdir(parents=True, exist_ok=True)
-        self.blobs = Blobs(root / "blobs", self.scratch_root)
+        self.blobs = Blobs(root / "blobs", self.scratch_root, root / "damaged")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -48,12 +48,14 @@ class Artifacts:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
 
+    def has_room(self, size: int = 0) -> bool:
+        return self.free_bytes() - size >= self._min_free_bytes
+
     def require_room(self, size: int = 0) -> None:
         """Refuses new work early, leaving a margin in which work in flight can finish."""
-        free = self.free_bytes()
-        if free - size < self._min_free_bytes:
+        if not self.has_room(size):
             raise disk_full(
-                f"{free // MIB} MB are free and {(self._min_free_bytes + size) // MIB} MB are needed"
+                f"{self.free_bytes() // MIB} MB are free and {(self._min_free_bytes + size) // MIB} MB are needed"
             )
 
 

@@ -1,20 +1,32 @@
-"""Content-addressed files. A file appears whole or not at all."""
+"""Content-addressed files. A file appears whole or not at all, and is checked against its name when it is used."""
 
+import contextlib
 import hashlib
+import logging
 import os
 import re
 import shutil
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from nxlab.errors import InputError
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.limits import KIB
+from nxlab.store import checksums
 from nxlab_agent.archives import is_confined
 from nxlab_agent.contract import File
 
+_log = logging.getLogger(__name__)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+# A larger file is read again only when its metadata has changed, or its last check is this old.
+_ALWAYS_READ_BYTES = 256 * KIB
+_TRUST_S = 86400
+
+_Stamp = tuple[int, int, int]
 
 
 class BlobWriter:
@@ -34,9 +46,12 @@ class BlobWriter:
 
 
 class Blobs:
-    def __init__(self, root: Path, scratch: Path) -> None:
+    def __init__(self, root: Path, scratch: Path, aside: Path) -> None:
         self.root = root
+        self.aside = aside  # damaged files wait here until they are sent again
         self._scratch = scratch
+        self._checked: dict[str, tuple[_Stamp, float]] = {}
+        self._removing = threading.Lock()
 
     def path(self, sha256: str) -> Path:
         if not _SHA256.fullmatch(sha256):
@@ -44,18 +59,54 @@ class Blobs:
         return self.root / sha256[:2] / sha256
 
     def has(self, sha256: str) -> bool:
-        """Also marks the file as just used, so that gc spares it until its job exists."""
-        try:
-            os.utime(self.path(sha256))
-        except FileNotFoundError:
-            return False
-        return True
-
-    def file(self, sha256: str, name: str) -> File:
-        if not self.has(sha256):
-            raise InputError(f"The lab does not have {name}. Submit it again.", "missing-upload")
+        """False for a damaged file too. Also marks it as just used, so that gc spares it until its job exists."""
         path = self.path(sha256)
-        return File(path, sha256, path.stat().st_size)
+        with self._removing, contextlib.suppress(FileNotFoundError):
+            # In the access time, which leaves the modification time to say whether it was written to.
+            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+        return self.is_sound(sha256)
+
+    def is_sound(self, sha256: str, *, reread: bool = False) -> bool:
+        """Sets a damaged file aside. A failing disk changes no metadata, so only `reread` is sure to see that."""
+        path = self.path(sha256)
+        try:
+            stamp = _stamp(path)
+            trusted, at = self._checked.get(sha256, (None, 0.0))
+            if stamp == trusted and time.monotonic() - at < _TRUST_S and not reread:
+                return True
+            if checksums.matches(path, sha256):
+                self._trust(sha256, stamp)
+                return True
+            if _stamp(path) != stamp:  # it was sent again meanwhile
+                return self.is_sound(sha256)
+            self._checked.pop(sha256, None)
+            self.aside.mkdir(exist_ok=True)
+            path.replace(self.aside / sha256)
+            _log.error("The stored file %s is damaged, and was moved to %s", sha256, self.aside)
+        except FileNotFoundError:
+            pass
+        return False
+
+    def set_aside(self) -> list[str]:
+        """The hashes of the damaged files that have not been sent again."""
+        found = (path.name for path in self.aside.glob("*") if _SHA256.fullmatch(path.name))
+        return sorted(sha256 for sha256 in found if not self.path(sha256).exists())
+
+    def file(self, sha256: str, name: str, *, reread: bool = False) -> File:
+        path = self.path(sha256)
+        if self.has(sha256) and (not reread or self.is_sound(sha256, reread=True)):
+            with contextlib.suppress(FileNotFoundError):
+                return File(path, sha256, path.stat().st_size)
+        if (self.aside / sha256).exists():
+            raise lost(name, "was damaged on its disk")
+        raise InputError(f"The lab does not have {name}. Submit it again.", "missing-upload")
+
+    def kept(self, sha256: str, name: str, *, reread: bool = False) -> File:
+        """As `file`, for one that the lab has undertaken to keep: its absence is the lab's fault."""
+        try:
+            return self.file(sha256, name, reread=reread)
+        except InputError:
+            raise lost(name, "is gone") from None
 
     def files(self, manifest: Mapping[str, str]) -> dict[str, File]:
         for name in manifest:
@@ -79,7 +130,11 @@ class Blobs:
             target = self.path(writer.sha256)
             target.parent.mkdir(parents=True, exist_ok=True)
             os.chmod(temporary, 0o644)
-            os.replace(temporary, target)
+            os.utime(temporary, ns=(time.time_ns(),) * 2)
+            self._trust(writer.sha256, _stamp(Path(temporary)))
+            with self._removing:
+                os.replace(temporary, target)
+            (self.aside / writer.sha256).unlink(missing_ok=True)
         finally:
             Path(temporary).unlink(missing_ok=True)
 
@@ -92,5 +147,38 @@ class Blobs:
                 shutil.copyfileobj(source, writer)
         return sha256
 
+    def remove(self, path: Path, unused_since: float) -> None:
+        """Does nothing if a submission has asked for it since."""
+        with self._removing:
+            if last_used(path) < unused_since:
+                path.unlink(missing_ok=True)
+                self._checked.pop(path.name, None)
+
     def __iter__(self) -> Iterator[Path]:
-        return iter(self.root.glob("??/*"))
+        return (path for path in self.root.glob("??/*") if _SHA256.fullmatch(path.name))
+
+    def _trust(self, sha256: str, stamp: _Stamp) -> None:
+        if stamp[0] > _ALWAYS_READ_BYTES:
+            self._checked[sha256] = stamp, time.monotonic()
+
+
+def lost(name: str, how: str) -> LabError:
+    message = (
+        f"The lab's copy of {name} {how}; the workload is not at fault. Sending the file again mends it: "
+        "repeat the `nxlab submit`, `suite add` or `runner add` that brought it. `nxlab verify` checks the rest."
+    )
+    return LabError(Fault.LAB, checksums.DAMAGED, message)
+
+
+def last_used(path: Path) -> float:
+    """Infinite for a file that is gone, which is then never found to be old."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return float("inf")
+    return max(status.st_atime, status.st_mtime)
+
+
+def _stamp(path: Path) -> _Stamp:
+    status = path.stat()
+    return status.st_size, status.st_ino, status.st_mtime_ns

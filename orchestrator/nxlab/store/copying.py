@@ -20,6 +20,16 @@ def revision(connection: sa.Connection) -> str | None:
     return MigrationContext.configure(connection).get_current_revision()
 
 
+def is_sound(connection: sa.Connection) -> bool | None:
+    """None for PostgreSQL, which has no such check built in."""
+    if connection.dialect.name != "sqlite":
+        return None
+    try:
+        return connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar() == "ok"
+    except sa.exc.DatabaseError:
+        return False
+
+
 def save(source: sa.Connection, path: Path) -> tuple[int, set[tuple[str, str]]]:
     """Returns the number of jobs, and each attempt's job and id."""
     with _plain_sqlite(path, "rwc") as copy:

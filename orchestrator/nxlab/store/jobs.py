@@ -137,8 +137,12 @@ def cancelled_among(connection: Connection, job_ids: Collection[str]) -> set[str
     return set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.cancel, jobs.c.id.in_(job_ids))))
 
 
-def finished_before(connection: Connection, cutoff: float) -> set[str]:
-    return set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.finished_at < cutoff)))
+def finish_times(connection: Connection) -> dict[str, float]:
+    return dict(
+        connection.execute(
+            sa.select(*jobs.c["id", "finished_at"]).where(jobs.c.finished_at.is_not(None))
+        ).all()
+    )
 
 
 def delete_finished(connection: Connection, job_ids: Collection[str], cutoff: float) -> set[str]:

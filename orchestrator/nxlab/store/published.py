@@ -1,13 +1,26 @@
-"""Published names: NAME@TAG, and the job that holds each."""
+"""Published names: NAME@TAG, the job that holds each, and those that held it before."""
+
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from nxlab.store.columns import load_all, load_first
 from nxlab.store.database import Connection, upsert
 from nxlab.store.records import PublishedRecord
-from nxlab.store.tables import published
+from nxlab.store.tables import published, published_moves
 
 _HELD_BY = sa.select(published).where(published.c.job_id == sa.bindparam("job"))
+
+
+@dataclass(frozen=True)
+class MoveRecord:
+    id: int
+    name: str
+    tag: str
+    job_id: str
+    workload: str
+    user: str
+    published_at: float
 
 
 def put(connection: Connection, record: PublishedRecord) -> None:
@@ -25,3 +38,14 @@ def held_by(connection: Connection, job_id: str) -> PublishedRecord | None:
 def everything(connection: Connection) -> list[PublishedRecord]:
     query = sa.select(published).order_by(published.c.name, published.c.tag)
     return load_all(connection, PublishedRecord, query)
+
+
+def add_move(connection: Connection, to: PublishedRecord, workload: str, user: str) -> None:
+    values = {"name": to.name, "tag": to.tag, "job_id": to.job_id, "published_at": to.published_at}
+    connection.execute(published_moves.insert(), {**values, "workload": workload, "user": user})
+
+
+def moves(connection: Connection, name: str, tag: str) -> list[MoveRecord]:
+    """The newest first."""
+    query = sa.select(published_moves).filter_by(name=name, tag=tag).order_by(published_moves.c.id.desc())
+    return load_all(connection, MoveRecord, query)

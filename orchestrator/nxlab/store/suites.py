@@ -48,8 +48,9 @@ def everything(connection: Connection) -> list[SuiteRecord]:
     return load_all(connection, SuiteRecord, sa.select(suites).order_by(suites.c.name))
 
 
-def names(connection: Connection) -> list[str]:
-    return list(connection.scalars(sa.select(suites.c.name)))
+def names(connection: Connection, owner: str | None = None) -> list[str]:
+    query = sa.select(suites.c.name).order_by(suites.c.name)
+    return list(connection.scalars(query.where(suites.c.user == owner) if owner else query))
 
 
 def needing_attention(connection: Connection, now: float, planned_after: float) -> list[str]:

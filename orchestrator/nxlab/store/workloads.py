@@ -25,6 +25,10 @@ def get(connection: Connection, digest: str) -> WorkloadRecord:
     return load_one(connection, WorkloadRecord, _BY_HASH, {"hash": digest})
 
 
+def find(connection: Connection, digest: str) -> WorkloadRecord | None:
+    return load_first(connection, WorkloadRecord, _BY_HASH, {"hash": digest})
+
+
 def prove(connection: Connection, hashes: list[str]) -> None:
     connection.execute(_PROVE, {"hashes": hashes})
 
@@ -38,6 +42,18 @@ def files_in_use(connection: Connection, hashes: Collection[str], used_since: fl
     for row in connection.execute(sa.select(workloads.c.hash, workloads.c.files, workloads.c.used_at)):
         if row.hash in hashes or row.used_at >= used_since:
             yield from row.files.values()
+
+
+def files_by_hash(connection: Connection) -> dict[str, Collection[str]]:
+    return {
+        row.hash: row.files.values() for row in connection.execute(sa.select(*workloads.c["hash", "files"]))
+    }
+
+
+def file_names(connection: Connection, hashes: Collection[str]) -> dict[str, str]:
+    """A name for each blob of these workloads."""
+    rows = connection.execute(sa.select(*workloads.c["hash", "files"]))
+    return {sha256: name for row in rows if row.hash in hashes for name, sha256 in row.files.items()}
 
 
 def delete_unused(connection: Connection, hashes: Collection[str], used_since: float) -> None:

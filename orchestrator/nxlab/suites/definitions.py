@@ -47,7 +47,9 @@ def remove(database: Database, submissions: Submissions, name: str, user: str) -
         suites.delete(connection, views.named(connection, name).name)
         _retire_unwanted(connection, name, [])
         notices.close(connection, calendar.stale_key(name))
-        started = nights.abandon(connection, name)
+        started = nights.abandon(
+            connection, [one for one in suites.running_nights(connection) if one.suite == name]
+        )
     for job_id in started:
         submissions.cancel(job_id, user)
 

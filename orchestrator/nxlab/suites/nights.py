@@ -1,13 +1,14 @@
 """Takes a night from its start to its report. Any step may be repeated, or be taken by two workers at once."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, cast
 
 from nxlab.documents.convert import error_document
 from nxlab.documents.requests import JobRequest, Options, Subject
 from nxlab.errors import CancelledError
+from nxlab.jobs.people import SUITE_PREFIX
 from nxlab.jobs.submit.submission import Submissions, request_id
 from nxlab.regressions.series import Feed, record
 from nxlab.store import jobs, runs, series, suites
@@ -16,7 +17,6 @@ from nxlab.store.nightly_records import NightRecord
 from nxlab.store.records import JobHead
 from nxlab.suites import calendar, cells, reports
 
-_USER_PREFIX = "suite:"  # no token can have such a name
 _KEEP_S = 400 * 86400
 
 
@@ -26,7 +26,7 @@ class Nights:
     submissions: Submissions
 
     def step(self, night: NightRecord) -> None:
-        user = _USER_PREFIX + night.suite
+        user = SUITE_PREFIX + night.suite
         self._submit_entries(night.id, user)
         self._submit_budgets(night.id, user)
         with self.database.read() as connection:
@@ -52,7 +52,10 @@ class Nights:
             }
             submitted = self.submissions.submit_unattended(request, user)
             with self.database.write() as connection:
+                abandoned = suites.entry(connection, entry.id).error is not None
                 suites.note_submission(connection, entry.id, submitted)
+            if abandoned and submitted["job"]:  # while it was being submitted
+                self.submissions.cancel(submitted["job"], user)
 
     def _submit_budgets(self, night_id: int, user: str) -> None:
         with self.database.read() as connection:
@@ -65,19 +68,20 @@ class Nights:
                 suites.note_budget(connection, entry_id, run_id, submitted)
 
 
-def abandon(connection: Connection, suite: str) -> list[str]:
-    """Keeps the suite's running nights from submitting their remaining entries, and gives the jobs to cancel."""
-    started = []
-    for night in suites.running_nights(connection):
-        if night.suite == suite:
-            suites.fail_unsent(connection, night.id, error_document(CancelledError()))
-            started += suites.jobs_of(connection, night.id)
+def abandon(connection: Connection, running: Iterable[NightRecord]) -> list[str]:
+    """Keeps the nights from submitting their remaining entries and comparisons, and gives the jobs to cancel."""
+    started, cancelled = [], error_document(CancelledError())
+    for night in running:
+        suites.fail_unsent(connection, night.id, cancelled)
+        for entry_id, run_id in suites.unbudgeted(connection, night.id):
+            suites.note_budget(connection, entry_id, run_id, {"job": None, "error": cancelled})
+        started += suites.jobs_of(connection, night.id)
     return started
 
 
 def record_results(connection: Connection, job: JobHead) -> None:
     """Gives the job's points to its suite's series, if it has a suite."""
-    if not (job.user.startswith(_USER_PREFIX) and job.request_key):
+    if not (job.user.startswith(SUITE_PREFIX) and job.request_key):
         return
     # By its request, as the job can end before its id has been noted.
     entry = suites.entry_of_request(connection, request_id(job.request_key))

@@ -76,9 +76,10 @@ def retire(device: str, lab: TheLab, _: Admin) -> Devices:
 def reserve(body: ReserveRequest, lab: TheLab, caller: Submitter) -> Lines:
     """Streams; the result is the device. It waits for a run in progress to end."""
     wanted, seconds = body["device"], body["seconds"]
+    limits = None if caller.role == "admin" else lab.settings.limits.of(caller.name)
     return stream(
         lambda progress, _: _one(
-            lab, reservations.reserve(lab.database, lab.fleet, wanted, seconds, caller.name, progress)
+            lab, reservations.reserve(lab.database, lab.fleet, wanted, seconds, caller.name, progress, limits)
         )
     )
 

@@ -14,10 +14,9 @@ from nxlab.api.gate import Caller
 from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.jobs import Events, Job, JobFiles, JobList, JobState
-from nxlab.documents.lab import PublishedList
 from nxlab.documents.requests import JobRequest, RerunRequest
 from nxlab.errors import InputError
-from nxlab.jobs import files, lookup, publishing, views
+from nxlab.jobs import files, lookup, people, views
 from nxlab.store import enums, jobs
 from nxlab.store.records import JobRecord
 
@@ -37,9 +36,10 @@ def _document(lab: Lab, name: str) -> Job:
 
 
 def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
-    job = _find(lab, name)
-    if job.user != caller.name and caller.role != "admin":
-        raise InputError(f"Job {job.id} is {job.user}'s. Only they or an admin can change it.", "forbidden")
+    with lab.database.read() as connection:
+        owner = people.answerable_for(connection, (job := lookup.job(connection, name)).user)
+    if owner != caller.name and caller.role != "admin":
+        raise InputError(f"Job {job.id} is {owner}'s. Only they or an admin can change it.", "forbidden")
 
 
 @router.post("/jobs")
@@ -122,10 +122,5 @@ def list_files(job: str, lab: TheLab, _: Viewer) -> JobFiles:
 def download(job: str, path: str, lab: TheLab, _: Viewer) -> StreamingResponse:
     if (parts := files.of_job(lab.library, _find(lab, job)).get(path)) is None:
         raise InputError(f"Job {job} has no file {path!r}.", "not-found")
+    files.require_sound(lab.library, path, parts)
     return downloads.attachment(parts)
-
-
-@router.get("/published")
-def published(lab: TheLab, _: Viewer) -> PublishedList:
-    with lab.database.read() as connection:
-        return {"schema_version": SCHEMA_VERSION, "published": publishing.documents(connection)}

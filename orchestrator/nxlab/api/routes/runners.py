@@ -30,7 +30,7 @@ def add(body: RunnerRequest, lab: TheLab, caller: Admin) -> Runners:
 def download_runner(name: str, lab: TheLab, _: Viewer) -> StreamingResponse:
     with lab.database.read() as connection:
         runner = registry.get(connection, name)
-    return downloads.attachment([lab.blobs.path(runner.sha256)])
+    return downloads.attachment([lab.blobs.kept(runner.sha256, runner.file, reread=True).path])
 
 
 @router.post("/{name}/default")

@@ -1,6 +1,5 @@
 """Suites and their nights."""
 
-import time
 from typing import Annotated
 
 from fastapi import APIRouter, Path
@@ -10,9 +9,10 @@ from nxlab.api.gate import Caller
 from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import AddedSuite, Night, NightRequest, SuiteRequest, Suites
+from nxlab.documents.team import CancelledNights
 from nxlab.errors import InputError
 from nxlab.store import suites
-from nxlab.suites import calendar, definitions, views
+from nxlab.suites import control, definitions, views
 
 router = APIRouter(tags=["suites"])
 
@@ -51,8 +51,15 @@ def remove_suite(name: str, lab: TheLab, caller: Submitter) -> Suites:
 def run_suite(name: str, body: NightRequest, lab: TheLab, caller: Submitter) -> Night:
     """Starts a night now. Sending the same `request_id` again gives the same night."""
     with lab.database.write() as connection:
-        night = calendar.start_now(connection, name, caller.name, body.get("request_id"), time.time())
+        night = control.start(connection, lab.allowances, name, caller.name, body.get("request_id"))
         return views.night(connection, night)
+
+
+@router.post("/suites/{name}/cancel")
+def cancel_suite(name: str, lab: TheLab, caller: Submitter) -> CancelledNights:
+    """Cancels its running nights: all for its owner or an admin, else the caller's own. Its schedule stays."""
+    nights = control.cancel(lab.database, lab.submissions, name, caller.name)
+    return {"schema_version": SCHEMA_VERSION, "suite": name, "nights": nights}
 
 
 @router.get("/suites/{name}/report")

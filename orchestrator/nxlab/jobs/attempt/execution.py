@@ -64,7 +64,7 @@ class Executor:
                     self._check_fitness(device, driver, fence)
                 KINDS[job.kind].launch(session)
         except LabError as raised:
-            error = raised
+            error = self.sessions.library.true_cause(job.sides, raised)
         with self.database.write() as connection:
             if (now := attempts.find(connection, attempt_id)) and now.fence == fence.number:
                 self.release(connection, now, error)

@@ -44,6 +44,8 @@ class Settler:
                 error = outcome.failure
             except LabError as raised:
                 error = raised
+            if error and (cause := self.sessions.library.true_cause(job.sides, error)) is not error:
+                outcome, error = None, cause
         with self.database.write() as connection:
             self.conclude(connection, attempt, outcome, error)
         self.rematch.set()

@@ -20,6 +20,7 @@ from nxlab.errors import CancelledError, Fault, LabError
 from nxlab.jobs.journal import Journal
 from nxlab.jobs.kinds.mlia_check import MliaChecker
 from nxlab.jobs.library import Library
+from nxlab.store import checksums
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.records import AttemptRecord, JobRecord, RunnerPin
 from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Policy, Runner, Sustain
@@ -137,7 +138,7 @@ class Session:
         blobs, runner = self.artifacts.blobs, Runner()
         if pin is not None:
             runner = Runner(
-                blobs.file(pin.apk, pin.name), blobs.file(pin.layer, pin.name) if pin.layer else None
+                blobs.kept(pin.apk, pin.name), blobs.kept(pin.layer, pin.name) if pin.layer else None
             )
         batch = Batch(
             self.attempt_id, index, self._lease.fence, runner, tuple(launches), self._policy, sustain
@@ -146,6 +147,7 @@ class Session:
             (fetched := scratch / "batch").mkdir()
             result = self._lease.driver.run(batch, fetched, self._lease.cancel, self.progress)
             (fetched / _RECORD).write_text(json.dumps(_record(result)))
+            checksums.write(fetched, fetched / checksums.LIST)
             folder.parent.mkdir(parents=True, exist_ok=True)
             try:
                 fetched.rename(folder)

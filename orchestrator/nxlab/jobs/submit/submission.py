@@ -13,7 +13,8 @@ from nxlab.errors import InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.selectors import Target, parse
-from nxlab.jobs import lookup
+from nxlab.jobs import lookup, publishing
+from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.cancels import Cancels
 from nxlab.jobs.states import RUNS_WITHOUT_RESULT, Transitions
 from nxlab.jobs.submit import planning
@@ -24,7 +25,7 @@ from nxlab.store import devices, jobs, runs
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Submitted
-from nxlab.store.records import Side
+from nxlab.store.records import JobRecord, Side
 from nxlab.workloads.formats import MODEL_SUFFIXES
 
 _ONLY_FOR = {
@@ -45,6 +46,7 @@ class Submissions:
     workflows: Workflows
     cancels: Cancels
     rematch: threading.Event
+    allowances: Allowances
 
     def submit(self, request: JobRequest, user: str) -> str:
         """Returns the job's id. Bad input is refused here, before there is a job."""
@@ -121,7 +123,7 @@ class Submissions:
             targets = planning.targets(connection, options, comparing=kind == "compare") if placed else []
             if any("runner" in side.subject for side in sides):
                 _refuse_host_device(connection, targets)
-            job = self.transitions.create(connection, kind, sides, options, user, key)
+            job = self._admit(connection, kind, sides, options, user, key)
             if slow or plan is None:
                 self.workflows.enqueue(connection, Work(PREPARE, job.id))
             else:
@@ -130,6 +132,27 @@ class Submissions:
             self.workflows.wake()
         self.rematch.set()
         return job.id
+
+    def _admit(
+        self,
+        connection: Connection,
+        kind: JobKind,
+        sides: Sequence[Side],
+        asked: Options,
+        user: str,
+        key: str | None,
+    ) -> JobRecord:
+        self.allowances.require_queue_room(connection, user)
+        if "publish" in asked:
+            publishing.require_movable(connection, asked["name"], asked["publish"], user)
+        options = self.allowances.within_priority(connection, user, asked)
+        job = self.transitions.create(connection, kind, sides, options, user, key)
+        if options != asked:
+            line = (
+                f"priority lowered to {options['priority']}, the most that limits.max_priority allows {user}"
+            )
+            self.transitions.journal.record(connection, job.id, line)
+        return job
 
     def _look_for_devices(self, options: Options) -> None:
         """A phone may have been plugged in a moment ago."""

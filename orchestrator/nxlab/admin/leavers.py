@@ -1,0 +1,42 @@
+"""What a user still holds when their token is revoked, and the ending of it."""
+
+from nxlab.documents.team import Holdings
+from nxlab.fleet import reservations
+from nxlab.jobs import people
+from nxlab.jobs.submit.submission import Submissions
+from nxlab.store import devices, holdings, published, suites
+from nxlab.store.database import Connection, Database
+from nxlab.suites import definitions, nights
+
+
+def holdings_of(connection: Connection, user: str) -> Holdings:
+    started = [night.id for night in suites.running_nights(connection) if night.user == user]
+    own = holdings.unfinished_jobs(connection, people.with_suites(connection, user))
+    of_nights = holdings.unfinished_jobs(
+        connection, [people.SUITE_PREFIX + name for name in suites.names(connection)]
+    )
+    theirs = {job for night in started for job in suites.jobs_of(connection, night)}
+    return {
+        "reservations": [device.id for device in reservations.held_by(devices.everything(connection), user)],
+        "suites": suites.names(connection, user),
+        "jobs": list(dict.fromkeys([*own, *(job for job in of_nights if job in theirs)])),
+        "published": [
+            f"{one.name}@{one.tag}" for one in published.everything(connection) if one.owner == user
+        ],
+    }
+
+
+def end_work(database: Database, submissions: Submissions, user: str, admin: str) -> None:
+    """Their series and results stay, and so do their published names, on which others may rely."""
+    with database.write() as connection:
+        left = holdings_of(connection, user)
+        for device in reservations.held_by(devices.everything(connection), user):
+            assert device.reservation
+            reservations.release(connection, device.reservation.id, admin, admin=True)
+        started = nights.abandon(
+            connection, [one for one in suites.running_nights(connection) if one.user == user]
+        )
+    for suite in left["suites"]:
+        definitions.remove(database, submissions, suite, admin)
+    for job_id in dict.fromkeys([*left["jobs"], *started]):
+        submissions.cancel(job_id, admin)

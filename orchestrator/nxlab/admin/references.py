@@ -1,0 +1,34 @@
+"""Which stored files each job, and the lab itself, needs."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from nxlab.store import jobs, runners, workloads
+from nxlab.store.database import Connection
+from nxlab.suites import definitions
+
+_SHA256 = re.compile(r'"([0-9a-f]{64})"')
+
+
+@dataclass(frozen=True)
+class References:
+    """Hashes of blobs and of workloads, and some that are neither."""
+
+    by_job: dict[str, set[str]]
+    of_lab: set[str]  # runners' and suites'
+
+    def all_hashes(self, without: Collection[str] = ()) -> set[str]:
+        return self.of_lab.union(*(hashes for job, hashes in self.by_job.items() if job not in without))
+
+
+def load(connection: Connection) -> References:
+    files, by_job = workloads.files_by_hash(connection), {}
+    for job_id, sides in jobs.all_sides_as_text(connection):
+        # Any hash anywhere counts, so that a field added later is safe from gc by default.
+        named = set(_SHA256.findall(sides))
+        by_job[job_id] = named.union(*(files[one] for one in named if one in files))
+    of_lab = set(definitions.needed_files(connection))
+    for runner in runners.everything(connection):
+        of_lab.update(filter(None, (runner.sha256, runner.layer_sha256)))
+    return References(by_job, of_lab)

@@ -1,0 +1,153 @@
+"""published, audit and verify."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from nxlab.cli import output
+from nxlab.cli.common import connect, json_option, runs_alone
+from nxlab.cli.refusals import FAILED, PASSED
+from nxlab.documents import wording
+
+if TYPE_CHECKING:
+    from nxlab.documents.lab import Published, PublishedList
+    from nxlab.documents.team import Audit, TagHistory, Verified
+
+_reference = click.argument("reference", metavar="NAME@TAG")
+_DETAILS_CHARS = 100
+
+
+def minute(moment: str | None) -> str:
+    return f"{moment[:10]} {moment[11:16]} UTC" if moment else "-"
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def published(context: click.Context, as_json: bool) -> None:
+    """List the published names."""
+    if runs_alone(context, as_json):
+        output.report(connect().published(), as_json, _show_published)
+
+
+@published.command()
+@_reference
+@click.option("--owner", metavar="USER", help="Also hand it to this user.")
+@json_option
+def protect(reference: str, owner: str | None, as_json: bool) -> None:
+    """Let only its owner, or an admin, move it."""
+    output.report(connect().protect(reference, owner=owner), as_json, _show_guard)
+
+
+@published.command()
+@_reference
+@json_option
+def unprotect(reference: str, as_json: bool) -> None:
+    """Let any submitter move it, unless it is a suite's baseline."""
+    output.report(connect().unprotect(reference), as_json, _show_guard)
+
+
+@published.command()
+@_reference
+@json_option
+def history(reference: str, as_json: bool) -> None:
+    """Show each job that it has named, the newest first."""
+    output.report(connect().published_history(reference), as_json, _show_history)
+
+
+def _guard(one: Published) -> str:
+    return "; ".join(
+        ["protected"] * one["protected"] + [f"baseline of {name}" for name in one["baseline_of"]]
+    )
+
+
+def _show_published(document: PublishedList) -> None:
+    if not document["published"]:
+        output.line("Nothing is published. Use `nxlab submit PATH --name NAME --publish TAG`.")
+        return
+    rows = [
+        [f"{one['name']}@{one['tag']}", one["job"], minute(one["published_at"]), one["owner"], _guard(one)]
+        for one in document["published"]
+    ]
+    output.table(["name", "job", "published", "owner", "guarded as"], rows)
+
+
+def _show_guard(one: TagHistory) -> None:
+    who = (
+        f"Only {one['owner']} or an admin can move it ({_guard(one)})"
+        if _guard(one)
+        else "Any submitter can move it"
+    )
+    output.line(f"{one['name']}@{one['tag']} is {one['owner']}'s. {who}.")
+
+
+def _show_history(document: TagHistory) -> None:
+    rows = [
+        [minute(one["published_at"]), one["user"], one["job"], one["workload"][:12]]
+        for one in document["history"]
+    ]
+    output.table(["published", "by", "job", "workload"], rows)
+    _show_guard(document)
+
+
+@click.command()
+@click.option("--user", metavar="NAME", help="Only this user's changes.")
+@click.option("--action", metavar="START", help="Such as jobs.cancel, or tokens.")
+@click.option("--subject", metavar="START", help="Such as a job, a device or NAME@TAG.")
+@click.option("--before", type=click.IntRange(1, 2**62), metavar="ID", help="Only older entries.")
+@click.option("--limit", type=click.IntRange(1, 10_000), default=100, show_default=True)
+@json_option
+def audit(
+    user: str | None, action: str | None, subject: str | None, before: int | None, limit: int, as_json: bool
+) -> None:
+    """Show who changed what, the newest first."""
+    output.report(
+        connect().audit(limit, user=user, action=action, subject=subject, before=before), as_json, _show_audit
+    )
+
+
+def _show_audit(document: Audit) -> None:
+    rows = []
+    for one in document["entries"]:
+        flat = {
+            **one["details"],
+            **(options if isinstance(options := one["details"].get("options"), dict) else {}),
+        }
+        details = " ".join(
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for key, value in flat.items()
+            if not isinstance(value, dict)
+            and value not in ([], one["subject"])
+            and key not in ("subjects", "workloads")
+        )
+        cut = details if len(details) <= _DETAILS_CHARS else details[: _DETAILS_CHARS - 1] + "…"
+        rows.append([str(one["id"]), minute(one["at"]), one["user"], one["action"], one["subject"], cut])
+    output.table([">id", "at", "user", "action", "subject", "details"], rows)
+
+
+@click.command()
+@json_option
+def verify(as_json: bool) -> int:
+    """Read every stored file and the database, and set aside what is damaged. Exits with 1 if anything is."""
+    done = connect().verify()
+    output.report(done, as_json, _show_verified)
+    return FAILED if done["damaged"] or done["database"] == "damaged" else PASSED
+
+
+def _show_verified(done: Verified) -> None:
+    damaged = done["damaged"]
+    if damaged:
+        rows = [[one["problem"], one["name"] or "", one["path"], " ".join(one["jobs"])] for one in damaged]
+        output.table(["problem", "sent as", "path", "jobs"], rows)
+    output.line(f"Checked {wording.count(done['checked'], 'file')}: {len(damaged) or 'none'} damaged.")
+    if any(one["sha256"] for one in damaged):
+        output.line("To mend a file, repeat the `nxlab submit`, `suite add` or `runner add` that sent it.")
+    if not all(one["sha256"] for one in damaged):
+        output.line(
+            "A file under jobs/ came from a device. Copy it back from a backup, or run its job again."
+        )
+    if done["database"] == "damaged":
+        output.line("The database is damaged. Restore a backup.")

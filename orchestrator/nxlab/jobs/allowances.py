@@ -1,0 +1,54 @@
+"""Holds each user to lab.toml's `[limits]`. Admins have none."""
+
+import time
+from dataclasses import dataclass
+
+from nxlab.documents import wording
+from nxlab.documents.requests import Options
+from nxlab.jobs import people
+from nxlab.jobs.states import Transitions
+from nxlab.settings import Limits, LimitSettings, over_limit
+from nxlab.store import holdings, jobs
+from nxlab.store.database import Connection, Database
+
+
+@dataclass(frozen=True)
+class Allowances:
+    database: Database
+    transitions: Transitions
+    settings: LimitSettings
+
+    def of(self, connection: Connection, user: str) -> Limits | None:
+        person = people.answerable_for(connection, user)
+        return None if people.is_admin(connection, person) else self.settings.of(person)
+
+    def within_priority(self, connection: Connection, user: str, options: Options) -> Options:
+        """Too high a priority is lowered and not refused, as 0.1.0 took any."""
+        if "priority" in options and (limits := self.of(connection, user)):
+            return {**options, "priority": min(options["priority"], limits.max_priority)}
+        return options
+
+    def require_queue_room(self, connection: Connection, user: str, more: int = 1) -> None:
+        """The lab's own jobs, whose users hold a colon, were counted when their night or cause was let in."""
+        if ":" in user or (limits := self.of(connection, user)) is None:
+            return
+        count = holdings.count_unfinished(connection, people.with_suites(connection, user))
+        if count + more > limits.max_queued_jobs:
+            raise over_limit(
+                f"{user} has {wording.count(count, 'unfinished job')}, and may have {limits.max_queued_jobs}",
+                "max_queued_jobs",
+                "Wait for some to end, or cancel some",
+            )
+
+    def cancel_overlong(self) -> None:
+        """By the time really taken: launches times their timeout would refuse ordinary jobs."""
+        with self.database.read() as connection:
+            overlong = {
+                job_id: limits.max_run_s
+                for job_id, user, started_at in holdings.leases(connection)
+                if (limits := self.of(connection, user)) and time.time() - started_at > limits.max_run_s
+            }
+        for job_id, limit_s in overlong.items():
+            who = f"the lab, as a run held its device for over {limit_s:g} s (limits.max_run_s in lab.toml)"
+            with self.database.write() as connection:
+                self.transitions.cancel(connection, jobs.get(connection, job_id), who)

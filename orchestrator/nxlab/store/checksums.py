@@ -1,0 +1,38 @@
+"""Hashes of the stored files that are not named by their content: what devices sent back, and cached exports."""
+
+import errno
+import json
+from pathlib import Path
+
+from nxlab_agent.contract import File
+
+DAMAGED = "damaged-file"  # the error's code
+LIST = "sha256.json"  # in each batch's folder
+
+
+def matches(path: Path, sha256: str) -> bool:
+    try:
+        return File.of(path).sha256 == sha256
+    except OSError as error:
+        if error.errno != errno.EIO:  # which is how a disk, or a checksumming file system, reports damage
+            raise
+        return False
+
+
+def write(folder: Path, listing: Path) -> None:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    listing.write_text(
+        json.dumps({path.relative_to(folder).as_posix(): File.of(path).sha256 for path in files})
+    )
+
+
+def check(folder: Path, listing: Path, only: Path | None = None) -> tuple[int, list[Path]]:
+    """How many files were checked, and the damaged or missing ones. What 0.1.0 stored has no listing."""
+    try:
+        hashes = {folder / name: sha256 for name, sha256 in json.loads(listing.read_bytes()).items()}
+    except FileNotFoundError:
+        return 0, []
+    except ValueError:
+        return 1, [listing]
+    chosen = [path for path in hashes if only in (None, path)]
+    return len(chosen), [path for path in chosen if not (path.is_file() and matches(path, hashes[path]))]
