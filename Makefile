@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests mostly wait for devices and containers, so a few run at once.
 PYTEST_ARGS ?= -n 3 --dist loadfile --no-loadscope-reorder --durations 20
 # Code that runs in an image, or beside the lab, against packages that this environment lacks.
-CONTAINED := images/analysis images/base/files/usr/local/share/nxlab images/explorer images/exporter/nxlab_export \
+CONTAINED := images/analysis images/base/files/usr/local/share/nxlab images/explorer images/exporter/nxlab_export images/packages \
 	images/virtual-device/virtual_device compose dashboards/generator
 
 .PHONY: bench demo test lint

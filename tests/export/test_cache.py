@@ -18,7 +18,9 @@ def test_a_repeated_export_needs_no_engine(tosa, tmp_path, monkeypatch):
     first = export(exporter(tmp_path / "cache"), tosa)
     os.utime(first.folder, (0, 0))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine.sock")
-    offline = Exporter(Images(BuildSettings(), tmp_path / "logs"), {}, ExportLimits(), tmp_path / "cache")
+    offline = Exporter(
+        Images(BuildSettings(), tmp_path / "logs"), {}, ExportLimits(), tmp_path / "cache", tmp_path
+    )
 
     again = export(offline, tosa)
 

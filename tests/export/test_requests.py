@@ -52,7 +52,7 @@ def test_the_toolchain_follows_the_file(lab, entry, asked, chosen):
         ("a.tflite", {"toolchain": "vision"}, "to use litert"),
         ("a.tflite", {"precision": "int8"}, "Leave out --precision"),
         ("a.tosa", {"validate": True}, "runs a .pte"),
-        ("a.onnx", {}, "Give a .py"),
+        ("a.h5", {}, "Give a .py"),
     ],
 )
 def test_a_request_that_cannot_work_is_refused(lab, entry, options, said):

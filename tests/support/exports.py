@@ -24,11 +24,12 @@ exec /opt/runner/scenario_runner/binaries/bin/scenario-runner --scenario scenari
 
 
 def exporter(cache, toolchains=None, **limits):
-    if not toolchains:
-        return Exporter(lab_images(), {}, ExportLimits(**limits), cache)
-    folders = image_folders(toolchains, cache.with_name("toolchains"))
+    scratch = cache.with_name("toolchains")
+    if not toolchains and not limits.get("allow_requirements"):
+        return Exporter(lab_images(), {}, ExportLimits(**limits), cache, scratch)
+    folders = image_folders(toolchains or {}, scratch)
     images = Images(BuildSettings(), cache.with_name("logs"), folders)
-    return Exporter(images, toolchains, ExportLimits(**limits), cache)
+    return Exporter(images, toolchains or {}, ExportLimits(**limits), cache, scratch)
 
 
 def request(model, *beside, **options):

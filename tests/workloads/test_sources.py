@@ -80,7 +80,10 @@ def test_a_model_takes_its_modules_and_data(tmp_path):
 
 @pytest.mark.parametrize("name", ["net.pt2", "net.tflite", "net.tosa", "net.vgf", "weights.pt"])
 def test_a_git_lfs_pointer_is_named_as_one(tmp_path, name):
-    write(tmp_path, {"net.py": "pass", name: "version https://git-lfs.github.com/spec/v1\noid sha256:00\n"})
+    write(
+        tmp_path,
+        {"net.py": "load(name)", name: "version https://git-lfs.github.com/spec/v1\noid sha256:00\n"},
+    )
     with pytest.raises(InputError, match=f"{name} is a Git LFS pointer"):
         gather(tmp_path / ("net.py" if name == "weights.pt" else name))
 

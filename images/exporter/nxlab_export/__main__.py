@@ -25,6 +25,10 @@ def export(request: Request) -> Made:
         from nxlab_export import from_litert
 
         return from_litert.export(request)
+    if suffix == ".pte":
+        from nxlab_export import from_pte
+
+        return from_pte.export(request)
     if suffix == ".py":
         with failures.users_fault(f"{request.entry} is not valid Python"):
             compile(request.path.read_bytes(), str(request.path), "exec", dont_inherit=True)

@@ -22,6 +22,10 @@ class Request:
     validate: bool
     timeout_s: float
     params: dict[str, Any]
+    function: str
+    shapes: list[tuple[str, list[int]]]  # the input's name, or "" for the only one with an open dimension
+    feed: list[str]
+    samples: dict[str, dict[str, Any]]  # "calibration" and "dataset", each in a folder of that name
 
     @property
     def path(self) -> Path:
@@ -63,6 +67,8 @@ class Made:
     outputs: list[Tensor] = field(default_factory=list)
     expected_by: str | None = None
     calibration_samples: int | None = None
+    calibrated_on: str | None = None
+    lost_in: list[dict[str, Any]] | None = None
     against_float: list[Difference] | None = None
     against_tosa: list[Difference] | None = None
     validation: Validation | None = None

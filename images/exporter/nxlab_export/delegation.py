@@ -15,11 +15,11 @@ import torch
 
 from nxlab_export.answer import Array, Tensor
 from nxlab_export.failures import RefusalError
-from nxlab_export.locations import location
+from nxlab_export.locations import place
 
 _QUANTISERS = ("quantized_decomposed.quantize_per_tensor", "quantized_decomposed.dequantize_per_tensor")
 _COPIES = ("dim_order_ops._to_dim_order_copy", "dim_order_ops._clone_dim_order", "aten._to_copy")
-_LAYOUTS = {(0, 1, 2, 3): "NCHW", (0, 2, 3, 1): "NHWC"}
+LAYOUTS = {(0, 1, 2, 3): "NCHW", (0, 2, 3, 1): "NHWC"}
 _MAX_NAMED = 12
 
 
@@ -47,9 +47,11 @@ class Port:
 def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]]:
     """In the VGF's order. `traced` is the program before it was lowered."""
     call = _only_delegate(lowered, entry)
-    takes, gives = _user_inputs(lowered), _user_outputs(lowered)
+    takes, gives = user_inputs(lowered), _user_outputs(lowered)
     if lowered.graph_signature.buffers_to_mutate or lowered.graph_signature.user_inputs_to_mutate:
-        raise _unfit(f"{entry} writes to its own buffers or inputs. Pass state in and return it instead.")
+        raise _unfit(
+            f"{entry} writes to its input or a buffer. Work on a clone(), and pass state in and out."
+        )
 
     inputs: list[Port] = []
     for index, argument in enumerate(call.args[1:]):
@@ -60,8 +62,8 @@ def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]
         # One input may enter twice, quantised in two ways.
         twice = any(port.tensor.position == position for port in inputs)
         uid = f"input_{position}_{index}" if twice else f"input_{position}"
-        tensor = Tensor(position, _input_name(traced, position), index, uid)
-        inputs.append(_port(tensor, argument, quantiser, list(_user_inputs(traced)[position].users)))
+        tensor = Tensor(position, input_name(traced, position), index, uid)
+        inputs.append(_port(tensor, argument, quantiser, list(user_inputs(traced)[position].users)))
 
     outputs: dict[int, Port] = {}
     for position, result in enumerate(gives):
@@ -70,9 +72,37 @@ def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]
         item, quantiser = _origin(result)
         if item.target is not operator.getitem:
             raise _unfit(f"{entry}: output {position} is an input or a constant. Remove it from the result.")
-        tensor = Tensor(position, _output_name(traced, position), item.args[1], f"output_{position}")
+        tensor = Tensor(position, output_name(traced, position), item.args[1], f"output_{position}")
         outputs.setdefault(item.args[1], _port(tensor, item, quantiser, [_user_outputs(traced)[position]]))
     return inputs, [outputs[index] for index in sorted(outputs)]
+
+
+def refuse_writes(program: Any, entry: str) -> None:
+    """A VGF neither changes its inputs nor keeps anything between runs."""
+    takes, buffers = user_inputs(program), program.graph_signature.inputs_to_buffers
+    for node in program.graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        if not (schema and schema.is_mutable and schema.arguments[0].is_write):
+            continue
+        target = node.args[0]
+        while isinstance(target, torch.fx.Node) and _is_alias(target):
+            target = target.args[0]
+        where = f"{_name(node)} at {place(node) or node.name}"
+        if target in takes:
+            name = input_name(program, takes.index(target))
+            cure = "Use inplace=False or the operator without an underscore, or work on a clone()."
+            raise _unfit(f"{entry} writes to its input `{name}`, with {where}. {cure}")
+        if buffer := buffers.get(getattr(target, "name", "")):
+            raise _unfit(
+                f"{entry} writes to its buffer `{buffer}`, with {where}. Pass state in and return it instead."
+            )
+
+
+def _is_alias(node: Any) -> bool:
+    """Whether it gives a view of its first argument. Those that may copy instead are left for the lowering."""
+    schema = getattr(node.target, "_schema", None)
+    may_copy = _name(node).startswith(("to.", "contiguous.", "reshape.", "flatten."))
+    return bool(schema and schema.returns and schema.returns[0].alias_info) and not may_copy
 
 
 def _only_delegate(lowered: Any, entry: str) -> Any:
@@ -87,7 +117,7 @@ def _only_delegate(lowered: Any, entry: str) -> Any:
     ]
     if len(calls) == 1 and not left:
         return calls[0]
-    counts = Counter((_name(node), location(node)) for node in left)
+    counts = Counter((_name(node), place(node)) for node in left)
     named = [
         f"  {name}{f' at {where}' if where else ''}{f', {count} times' if count > 1 else ''}"
         for (name, where), count in counts.items()
@@ -102,8 +132,19 @@ def _only_delegate(lowered: Any, entry: str) -> Any:
     if not named:
         raise RefusalError("workload", code, f"{entry} {problem}. Its graph is in graph.txt.")
     cure = "Replace them, or move them out of the model. The graph is in graph.txt."
+    values = [value for node in left for near in (node, *node.all_input_nodes) for value in _values(near)]
+    if any(_name(node).startswith(("aten.argmax", "aten.argmin")) for node in left):
+        cure = f"TOSA has no int64, so use int32: write argmax(dim).to(torch.int32), with no keepdim. {cure}"
+    elif wide := {torch.int64, torch.float64} & {value.dtype for value in values}:
+        use = "int32 for int64" if torch.int64 in wide else "float32 for float64"
+        cure = f"TOSA has no 64-bit numbers: use {use}, in the example inputs too. {cure}"
     lines = [f"{entry} {problem}, so no VGF is the whole model. Left on the CPU:", *named, cure]
-    raise RefusalError("workload", code, "\n".join(lines))
+    raise RefusalError("workload", code, "\n".join(lines), [line.strip() for line in named])
+
+
+def _values(node: Any) -> list[Any]:
+    """Not those of several results, such as a sort's indexes, which are seldom what is wanted."""
+    return [value] if isinstance(value := node.meta.get("val"), torch.Tensor) else []
 
 
 def _name(node: Any) -> str:
@@ -134,7 +175,7 @@ def _port(tensor: Tensor, node: Any, quantiser: Any, neighbours: list[Any]) -> P
     if value.dtype == torch.bfloat16:
         raise _unfit(f"{tensor.name} is bfloat16, which a .npy file cannot hold. Use float32 or float16.")
     order = tuple(value.dim_order())
-    tensor.layout = _LAYOUTS.get(order)
+    tensor.layout = LAYOUTS.get(order)
     # A model that itself takes or gives integers has its scale on the operator beside them.
     known = quantiser or next((near for near in neighbours if str(near.target).startswith(_QUANTISERS)), None)
     if known and isinstance(known.args[1], float) and not value.dtype.is_floating_point:
@@ -142,7 +183,7 @@ def _port(tensor: Tensor, node: Any, quantiser: Any, neighbours: list[Any]) -> P
     return Port(tensor, value.dtype, order, (quantiser.args[3], quantiser.args[4]) if quantiser else None)
 
 
-def _user_inputs(program: Any) -> list[Any]:
+def user_inputs(program: Any) -> list[Any]:
     nodes = program.graph.find_nodes(op="placeholder")
     specs = program.graph_signature.input_specs
     return [node for node, spec in zip(nodes, specs, strict=True) if spec.kind.name == "USER_INPUT"]
@@ -154,13 +195,13 @@ def _user_outputs(program: Any) -> list[Any]:
     return [node for node, spec in zip(nodes, specs, strict=True) if spec.kind.name == "USER_OUTPUT"]
 
 
-def _input_name(program: Any, position: int) -> str:
+def input_name(program: Any, position: int) -> str:
     """Its node's name, less the suffix that keeps an argument such as `input` apart from Python's own."""
-    name = str(_user_inputs(program)[position].name)
+    name = str(user_inputs(program)[position].name)
     return name.removesuffix("_1") if hasattr(builtins, name.removesuffix("_1")) else name
 
 
-def _output_name(program: Any, position: int) -> str:
+def output_name(program: Any, position: int) -> str:
     """Its place in what `forward` returns: `output`, `output[1]` or `output['mask']`."""
     from torch.utils import _pytree as pytree
 

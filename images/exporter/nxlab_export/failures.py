@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -19,10 +19,13 @@ _USER_FRAME = re.compile(rf'File "({MODEL}/.+?)", line (\d+)')
 
 
 class RefusalError(Exception):
-    def __init__(self, kind: Literal["input", "workload"], code: str, message: str) -> None:
+    def __init__(
+        self, kind: Literal["input", "workload"], code: str, message: str, operators: Sequence[str] = ()
+    ) -> None:
         super().__init__(message.replace(f"{MODEL}/", ""))
         self.kind = kind
         self.code = code
+        self.operators = operators  # those that it is about, each with its place
 
 
 def bad_model(message: str) -> RefusalError:
@@ -91,14 +94,14 @@ def _users_line(error: BaseException) -> str:
 def _cure(error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError):
         return (
-            "\nPut that module beside the model, or add its package to a toolchain:"
-            " `packages` under [toolchains.NAME] in lab.toml, then --toolchain NAME."
+            "\nFor a pip package, give --requirements FILE, or `packages` under [toolchains.NAME] in lab.toml and"
+            " --toolchain NAME. For a module of your own, `nxlab files` shows what is uploaded."
         )
     for link in _chain(error):
         if isinstance(link, socket.gaierror | ConnectionError) or "Network is unreachable" in str(link):
             return "\nExports have no network. Download the weights, and load them from beside the model."
     if isinstance(error, FileNotFoundError):
-        return "\nAn export sees only the files in the model's own folder and below it."
+        return "\nAn export sees only what `nxlab files` lists. Write the file's path in the project as a string."
     if isinstance(error, SystemExit):
         return '\nPut what the file does as a script under `if __name__ == "__main__":`.'
     return ""

@@ -1,19 +1,17 @@
 """A .tflite, through Arm's TOSA converter. Its inputs are seeded noise, and LiteRT says what is right."""
 
 import re
-import struct
 import subprocess
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from nxlab_export import checks, programs
-from nxlab_export.answer import OUT, TOSA, Made, Request, Tensor, precision_of, stage
-from nxlab_export.failures import RefusalError, bad_model, users_fault
+from nxlab_export import checks, litert_model, programs, shapes, tosa_graph
+from nxlab_export.answer import OUT, TOSA, Array, Made, Request, Tensor, precision_of, stage
+from nxlab_export.failures import RefusalError, users_fault
 from nxlab_export.from_tosa import noise
 
 _MLIR = OUT / "model.mlir"
@@ -22,13 +20,17 @@ _STATIC = Path("/tmp/model.tflite")
 
 def export(request: Request) -> Made:
     made = Made()
-    model = _read(request)
-    graph = model.subgraphs[0]
-    if any(-1 in _signature(graph.tensors[index]) for index in graph.inputs):
-        shapes = ", ".join(str(list(map(int, graph.tensors[index].shape))) for index in graph.inputs)
-        made.warn("shapes-fixed", f"The dynamic shapes of {request.entry} were fixed at {shapes}.")
-    _write_static(model)
-    _convert(request.entry)
+    model = litert_model.read(request)
+    litert_model.dequantise_weights(model, request.entry, made)
+    tensors = [model.subgraphs[0].tensors[index] for index in model.subgraphs[0].inputs]
+    declared = [(litert_model.name_of(tensor), litert_model.dims_of(tensor)) for tensor in tensors]
+    chosen = shapes.fix(request, declared, made)
+    if any("?" in dims for _, dims in declared):
+        _fix_shapes(model, chosen, request.entry)
+    for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
+        tensor.shapeSignature = None
+    litert_model.write(model, _STATIC)
+    _convert(model, request.entry)
 
     stage("Computing expected outputs with LiteRT")
     random = np.random.default_rng(0)
@@ -43,6 +45,7 @@ def export(request: Request) -> Made:
         runtime.invoke()
         expected = [runtime.get_tensor(details["index"]) for details in gives]
 
+    inputs, expected = map(_as_lowered, (inputs, expected), tosa_graph.boundary(TOSA))
     made.inputs = [_tensor("input", index, details) for index, details in enumerate(takes)]
     made.outputs = [_tensor("output", index, details) for index, details in enumerate(gives)]
     steps = [_dequantised_step(model, details["index"]) for details in gives]
@@ -51,46 +54,50 @@ def export(request: Request) -> Made:
     return made
 
 
-def _read(request: Request) -> Any:
-    content = request.path.read_bytes()
-    if content[4:8] != b"TFL3":
-        raise bad_model(f"{request.entry} is not a LiteRT model.")
-    try:
-        return schema.ModelT.InitFromPackedBuf(content)
-    except (struct.error, IndexError, TypeError, ValueError) as error:
-        raise bad_model(f"{request.entry} is damaged or cut short.") from error
+def _fix_shapes(model: Any, chosen: list[list[int]], entry: str) -> None:
+    """A VGF needs every tensor's shape, and only a run gives those that operators compute."""
+    litert_model.write(model, _STATIC)
+    with users_fault(f"LiteRT cannot run {entry} with the shapes {chosen}"):
+        runtime = Interpreter(
+            str(_STATIC), experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        )
+        for details, shape in zip(runtime.get_input_details(), chosen, strict=True):
+            runtime.resize_tensor_input(details["index"], shape)
+        runtime.allocate_tensors()
+        for details in runtime.get_input_details():
+            runtime.set_tensor(details["index"], np.ones(details["shape"], details["dtype"]))
+        runtime.invoke()
+    tensors = model.subgraphs[0].tensors
+    for details in runtime.get_tensor_details():
+        if details["index"] < len(tensors):
+            tensors[details["index"]].shape = details["shape"]
 
 
-def _signature(tensor: Any) -> list[int]:
-    return [] if tensor.shapeSignature is None else list(tensor.shapeSignature)
+def _as_lowered(arrays: list[Array], slots: list[tosa_graph.Slot]) -> list[Array]:
+    """TOSA has no int64, so the converter makes such a tensor int32."""
+    return [
+        array.astype(np.int32) if array.dtype == np.int64 and slot.dtype == "int32" else array
+        for array, slot in zip(arrays, slots, strict=True)
+    ]
 
 
-def _write_static(model: Any) -> None:
-    """Keras leaves the batch size open, which would give a VGF with no shapes to run at."""
-    for graph in model.subgraphs:
-        for tensor in graph.tensors:
-            tensor.shapeSignature = None
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    _STATIC.write_bytes(builder.Output())
-
-
-def _convert(entry: str) -> None:
+def _convert(model: Any, entry: str) -> None:
     stage("Lowering to TOSA")
     try:
         programs.run("tosa-converter-for-tflite", _STATIC, "--text", "--emit-debug-info", "-o", _MLIR)
     except subprocess.CalledProcessError as error:
-        _refuse_leftovers(entry, error.stderr.decode(errors="replace"))
+        _refuse_leftovers(model, entry, error.stderr.decode(errors="replace"))
         raise
-    _refuse_leftovers(entry, _MLIR.read_text(errors="replace"))
+    _refuse_leftovers(model, entry, _MLIR.read_text(errors="replace"))
     programs.convert_to_vgf(_MLIR)
     programs.run("model-converter", "--tosa-flatbuffer", "--input", _MLIR, "--output", TOSA)
     _MLIR.unlink()
 
 
-def _refuse_leftovers(entry: str, text: str) -> None:
+def _refuse_leftovers(model: Any, entry: str, text: str) -> None:
     if left := sorted(set(re.findall(r"""(?:= "?|')(tfl\.\w+)["' (](?!= )""", text))):
-        message = f"{entry} has operators that cannot be lowered to TOSA: {', '.join(left)}."
+        named = litert_model.located(model, {kind.removeprefix("tfl.") for kind in left})
+        message = f"{entry} has operators that cannot be lowered to TOSA: {', '.join(named)}."
         raise RefusalError("workload", "partial-delegation", f"{message} Replace or remove them.")
 
 
@@ -107,8 +114,7 @@ def _dequantised_step(model: Any, output: int) -> float | None:
     """The scale of the integers behind a float output, if there are any."""
     graph = model.subgraphs[0]
     for operator in graph.operators:
-        code = model.operatorCodes[operator.opcodeIndex]
-        kind = max(code.builtinCode, code.deprecatedBuiltinCode)
+        kind = litert_model.kind_of(model, operator)
         if kind == schema.BuiltinOperator.DEQUANTIZE and output in operator.outputs:
             parameters = graph.tensors[operator.inputs[0]].quantization
             return None if parameters is None or parameters.scale is None else float(parameters.scale[0])

@@ -1,16 +1,17 @@
 """A PyTorch model, through ExecuTorch's VGF backend."""
 
 import importlib
+import traceback
 from typing import Any
 
 import torch
 
-from nxlab_export import checks, delegation, locations, pytorch_source
+from nxlab_export import checks, delegation, locations, pytorch_source, quantisation
 from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, Validation, precision_of, stage
 from nxlab_export.failures import RefusalError
 
 _SPECS = {"fp32": "TOSA-1.0+FP", "int8": "TOSA-1.0+INT", "int16": "TOSA-1.0+INT+int16"}
-_POOR_COSINE = 0.95
+_MIXED = "TOSA-1.0+FP+INT+int16"
 _PTE = OUT / "model.pte"
 _ETDUMP = OUT / "model.etdp"
 _GRAPH = OUT / "graph.txt"
@@ -20,26 +21,29 @@ def export(request: Request) -> Made:
     _share_node_histories()
     made = Made()
     source = pytorch_source.load(request, made)
-    spec = _compile_spec(source.precision)
+    spec = _compile_spec(_SPECS[source.precision])
     program, outputs = source.program, source.outputs
     quantising = source.precision != "fp32" and not source.quantised
     if quantising:
-        module = pytorch_source.quantise(source, spec, request.entry, made)
+        module = quantisation.quantise(source, spec, request, made)
         outputs = source.example.through(module)
         program = source.example.trace(module)
 
     try:
-        edge = _lower(program, spec)
-        takes, gives = delegation.ports(edge.exported_program(), program, request.entry)
-        _keep_only_partition()
-    finally:
-        _tidy_partitions()
+        edge, takes, gives = _delegated(program, spec, request.entry)
+    except RefusalError as error:
+        if source.precision == "fp32" or error.code not in ("partial-delegation", "no-delegation"):
+            raise
+        edge, takes, gives = _with_floats(program, error, request.entry, made)
     stage("Writing the .pte and the ETRecord")
     executorch = edge.to_executorch()
     _PTE.write_bytes(executorch.buffer)
     executorch.get_etrecord().save(str(OUT / "model.etrecord"))
 
     made.inputs, made.outputs = [port.tensor for port in takes], [port.tensor for port in gives]
+    for tensors, names in zip((made.inputs, made.outputs), source.names or (), strict=False):
+        for tensor in tensors:
+            tensor.name = names[tensor.position]
     inputs, expected = _stored(takes, source.example.leaves), _stored(gives, outputs)
     made.precision = source.precision
     if source.precision == "fp32" and precision_of([*inputs, *expected]) == "fp16":
@@ -47,8 +51,10 @@ def export(request: Request) -> Made:
     _warn_of_absentees(made, "input", takes, source.example.leaves)
     _warn_of_absentees(made, "output", gives, outputs)
     if quantising:
-        _compare_with_float(made, gives, source.outputs, outputs)
-    checks.expect(made, "PyTorch", inputs, expected, steps=[None] * len(expected))
+        quantisation.compare_with_float(made, made.outputs, source.outputs, outputs)
+    checks.expect(
+        made, "PyTorch" if quantising else source.framework, inputs, expected, steps=[None] * len(expected)
+    )
     if request.validate:
         _validate(made, source.example.leaves, gives, expected)
     return made
@@ -59,13 +65,41 @@ def _share_node_histories() -> None:
     importlib.import_module("torch.fx.traceback").NodeSource.__deepcopy__ = lambda source, memo: source
 
 
-def _compile_spec(precision: str) -> Any:
+def _compile_spec(tosa: str) -> Any:
     from executorch.backends.arm.vgf import VgfCompileSpec
 
     importlib.import_module("executorch.kernels.quantized")  # for the conversions around an integer graph
     locations.install()
-    spec = VgfCompileSpec(_SPECS[precision], compiler_flags=["--emit-debug-info"])
+    spec = VgfCompileSpec(tosa, compiler_flags=["--emit-debug-info"])
     return spec.dump_intermediate_artifacts_to(str(OUT)).dump_debug_info(VgfCompileSpec.DebugMode.TOSA)
+
+
+def _delegated(
+    program: Any, spec: Any, entry: str
+) -> tuple[Any, list[delegation.Port], list[delegation.Port]]:
+    try:
+        edge = _lower(program, spec)
+        takes, gives = delegation.ports(edge.exported_program(), program, entry)
+        _keep_only_partition()
+    finally:
+        _tidy_partitions()
+    return edge, takes, gives
+
+
+def _with_floats(
+    program: Any, refusal: RefusalError, entry: str, made: Made
+) -> tuple[Any, list[delegation.Port], list[delegation.Port]]:
+    """A second try, in which what has no integer form may stay float."""
+    try:
+        lowered = _delegated(program, _compile_spec(_MIXED), entry)
+    except Exception as error:
+        traceback.print_exc()
+        raise (error if isinstance(error, RefusalError) else refusal) from None
+    for path in OUT.glob("partition_*.tosa"):
+        path.unlink()
+    named = "; ".join(refusal.operators)
+    made.warn("stays-float", f"These have no integer form, so they stay float and cannot run on NX: {named}.")
+    return lowered
 
 
 def _lower(program: Any, spec: Any) -> Any:
@@ -108,18 +142,6 @@ def _warn_of_absentees(made: Made, role: str, ports: list[delegation.Port], valu
     for position, value in enumerate(values):
         if position not in present and isinstance(value, torch.Tensor):
             made.warn(f"absent-{role}", f"The model's {role} {position} {why}, so the VGF does not have it.")
-
-
-def _compare_with_float(
-    made: Made, gives: list[delegation.Port], exact: list[Any], rounded: list[Any]
-) -> None:
-    made.against_float = []
-    for tensor in (port.tensor for port in gives):
-        gap = checks.difference(tensor.uid, exact[tensor.position].numpy(), rounded[tensor.position].numpy())
-        made.against_float.append(gap)
-        if gap.cosine is not None and gap.cosine < _POOR_COSINE:
-            message = f"In int8, {tensor.uid} is far from the float model's (cosine {gap.cosine:.3f})."
-            made.warn("poor-quantisation", f"{message} Check that calibration() covers the example input.")
 
 
 def _validate(made: Made, example: list[Any], gives: list[delegation.Port], expected: list[Array]) -> None:

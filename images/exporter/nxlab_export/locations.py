@@ -1,6 +1,11 @@
 """Gives each operator in the VGF its module name and source line."""
 
+import contextlib
 import re
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from types import SimpleNamespace
 from typing import Any
@@ -9,6 +14,7 @@ from nxlab_export.answer import MODEL
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+), in (\S+)')
 _LIBRARY = re.compile(r"(site|dist)-packages|/nxlab_export/|^<")
+_MADE_AT: dict[str, str] = {}  # by a module's path in the model
 
 
 def location(node: Any) -> str | None:
@@ -17,6 +23,37 @@ def location(node: Any) -> str | None:
     module = list(modules)[-1] if modules else ""
     line = f"{frames[-1][0]}:{frames[-1][1]}" if frames else ""
     return f"{module} ({line})" if module and line else module or line or None
+
+
+def place(node: Any) -> str | None:
+    """For a message. A module that only a library calls, as in a Sequential, has the line that made it."""
+    path = next(reversed(_modules(node)), "")
+    return f"{path} ({_MADE_AT[path]})" if path in _MADE_AT and not _frames(node) else location(node)
+
+
+@contextlib.contextmanager
+def noting_modules() -> Iterator[Callable[[Any], None]]:
+    """Notes the author's line that makes each module. What it yields is then given the model."""
+    import torch
+
+    lines: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+    plain = torch.nn.Module.__init__
+
+    def noting(module: Any, *args: Any, **kwargs: Any) -> None:
+        plain(module, *args, **kwargs)
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            if (file := PurePosixPath(frame.f_code.co_filename)).is_relative_to(MODEL):
+                with contextlib.suppress(TypeError, AttributeError):  # it cannot be hashed yet, or ever
+                    lines[module] = f"{file.relative_to(MODEL)}:{line}"
+                return
+
+    torch.nn.Module.__init__ = noting
+    try:
+        yield lambda model: _MADE_AT.update(
+            {path: lines[one] for path, one in model.named_modules() if one in lines}
+        )
+    finally:
+        torch.nn.Module.__init__ = plain
 
 
 def install() -> None:

@@ -17,6 +17,7 @@ _COMMANDS = {
         "compare": ("submit", "Say whether B is slower than A."),
         "bisect": ("bisect", "Find the commit that made a model worse."),
         "export": ("submit", "Turn a model into a ready workload."),
+        "files": ("files", "List what a submission would upload."),
         "inspect": ("inspect", "Open a job or a model file in Model Explorer."),
         "analyze": ("analyze", "Decode a capture that was made by hand."),
     },

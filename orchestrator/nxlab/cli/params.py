@@ -1,4 +1,4 @@
-"""--param NAME=VALUE."""
+"""The options that say how a model is built: --param, --requirements and --calibration."""
 
 import json
 import tomllib
@@ -7,11 +7,22 @@ from typing import Any
 
 import click
 
-from nxlab.cli.common import pairs
+from nxlab.cli.common import pairs, together
 
 param_option = click.option(
     "--param", "params", metavar="NAME=VALUE", multiple=True, help="Pass this keyword to the model's build()."
 )
+model_options = together(
+    param_option,
+    click.option("--requirements", metavar="FILE", help="Add these pip packages to the toolchain."),
+    click.option("--calibration", metavar="PATH", help="Quantise on these samples, laid out as a data set."),
+)
+
+
+def take_model_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Takes them out of `given`, as arguments of `Client.subject`."""
+    files = {key: given.pop(key) for key in ("requirements", "calibration")}
+    return {"params": read_params(given.pop("params")), **files}
 
 
 def param_value(text: str) -> Any:

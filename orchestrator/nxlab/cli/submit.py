@@ -9,7 +9,7 @@ import click
 
 from nxlab.cli.common import PATH, Duration, connect, json_option, pairs, together
 from nxlab.cli.following import Keep, detach_option, keep_options, see_through
-from nxlab.cli.params import param_option, read_params
+from nxlab.cli.params import model_options, take_model_options
 from nxlab.cli.quality_options import quality_options
 from nxlab.client import Client
 from nxlab.client.jobs import needs_export
@@ -17,6 +17,7 @@ from nxlab.documents.requests import MAX_VIRTUAL_DEVICES, Subject
 from nxlab.errors import InputError
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
 from nxlab.workloads.formats import MODEL_SUFFIXES
+from nxlab.workloads.sources import is_model
 
 _PRECISION = click.Choice(["fp32", "int8", "int16"], case_sensitive=False)
 _POSITIVE = click.FloatRange(0, min_open=True)
@@ -51,7 +52,7 @@ _job_options = together(
     click.option(
         "--toolchain", metavar="NAME", multiple=True, help="Export with this image; see `nxlab images`."
     ),
-    param_option,
+    model_options,
     click.option("--runner", metavar="NAME", multiple=True, help="Use this runner, for this job only."),
     click.option(
         "--shape", "shapes", metavar="[INPUT=]DIMS", multiple=True, help="Fix a dynamic input: 1,64,64,12."
@@ -161,10 +162,11 @@ def compare(a: str, b: str | None, **given: Any) -> int:
 @click.option(
     "--validate", is_flag=True, help="Run the .pte on ExecuTorch's VGF runtime and check it against PyTorch."
 )
-@param_option
+@model_options
+@click.option("--shape", "shapes", metavar="[INPUT=]DIMS", multiple=True, help="Fix an open dimension.")
 @json_option
 def export(model: str, out: Path, validate: bool, as_json: bool, **variation: Any) -> int:
-    variation["params"] = read_params(variation["params"])
+    variation.update(take_model_options(variation))
     keep, client = Keep(as_json, out), connect()
     return see_through(client, client.export(client.subject(model, **variation), validate=validate), keep)
 
@@ -188,10 +190,9 @@ def subjects_of(client: Client, sources: list[str], given: dict[str, Any]) -> li
         "dataset": given.pop("dataset"),
         "feed": given.pop("feed"),
     }
-    subjects = [client.subject(source, **shared) for source in sources]
-    if params := read_params(given.pop("params")):
-        for subject in [subject for subject in subjects if needs_export(subject)] or subjects:
-            subject["params"] = params
+    building = take_model_options(given)
+    models = [source for source in sources if is_model(Path(source))] or sources
+    subjects = [client.subject(one, **shared, **(building if one in models else {})) for one in sources]
     for option, values in per_side.items():
         takers = subjects
         if len(values) == 1 and option != "runner":

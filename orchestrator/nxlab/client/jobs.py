@@ -51,12 +51,15 @@ class JobCalls(Connection):
         params: Mapping[str, object] | None = None,
         dataset: StrPath | None = None,
         feed: Sequence[str] = (),
+        calibration: StrPath | None = None,
+        requirements: StrPath | None = None,
     ) -> Subject:
         """Uploads what is to be run: a path, a published NAME@TAG or a job's id. A path that exists wins.
 
         `inputs` and `replace` are keyed by uid; "" stands for the only input. Each of `feed` is "OUTPUT=INPUT".
         """
         from nxlab.client import git
+        from nxlab.workloads.requirements import read as read_requirements
         from nxlab.workloads.sources import gather
 
         text = os.fspath(source)
@@ -66,7 +69,11 @@ class JobCalls(Connection):
         elif not os.path.lexists(text) and re.fullmatch(r"[0-9a-f]{4,8}", text):
             subject["job"] = text
         else:
-            found = gather(Path(text))
+            found = gather(Path(text), params)
+            for name, why in found.left_out.items():
+                if self._progress:
+                    self._progress(f"{name} is not uploaded, as {why}")
+            subject |= {"function": found.function} if found.function else {}
             upload = {"name": found.name, "entry": found.entry, "files": self._upload(found.files)}
             origin = git.origin(found.files[found.entry], found.files.values())
             subject["upload"] = upload | ({"origin": origin} if origin else {})
@@ -79,6 +86,8 @@ class JobCalls(Connection):
             "inputs": {uid: self._upload_one(path) for uid, path in (inputs or {}).items()},
             "replace": {uid: self._upload_one(path) for uid, path in (replace or {}).items()},
             "dataset": None if dataset is None else self._upload_dataset(Path(dataset)),
+            "calibration": None if calibration is None else self._upload_dataset(Path(calibration)),
+            "requirements": None if requirements is None else read_requirements(Path(requirements)),
             "feed": [feed] if isinstance(feed, str) else list(feed),
         }
         return cast("Subject", subject | {key: value for key, value in more.items() if value})

@@ -84,6 +84,8 @@ class _Workload(_Table):
     published: Reference | None = None
     inputs: dict[str, FileName] = {}
     replace: dict[str, FileName] = {}
+    calibration: FileName | None = Field(None, exclude=True)
+    requirements: FileName | None = Field(None, exclude=True)
     params: dict[Text, Any] = Field({}, exclude=True)
     dataset: FileName | None = None
     feed: Several[Text] = []
@@ -161,6 +163,8 @@ def _workload(suite: _Suite, workload: _Workload, folder: Path, client: JobCalls
         dataset=place(workload.dataset) if workload.dataset else None,
         feed=workload.feed,
         params=workload.params,
+        calibration=place(workload.calibration) if workload.calibration else None,
+        requirements=place(workload.requirements) if workload.requirements else None,
     )
     # Suite-wide precision and toolchains apply only to models that need exporting.
     exported = needs_export(subject)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nxlab.client import export_files
 from nxlab.client.transport import SEND_PATIENCE_S, Progress, Transport, route
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.limits import MAX_FILE_BYTES, MAX_FILES, MIB, in_units
@@ -65,6 +66,7 @@ def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
         offered = transport.call("GET", route("jobs", job["id"], "files"))["files"]
         if written[0].is_file():
             _remove_earlier(job, folder)
+            export_files.remove_earlier(job, written[0])
             written[0].unlink()
         for file in offered:
             if not is_confined(file["path"]):

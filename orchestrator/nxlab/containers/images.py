@@ -76,6 +76,10 @@ class Images:
         """From now on, `ensure` neither builds nor gives this image."""
         self._switched_off[name] = why
 
+    def define(self, name: str, folder: Path) -> None:
+        """Adds an image, or gives one another folder."""
+        self._folders = {**self._folders, name: folder}
+
     def tag(self, name: str) -> str:
         tag = ""
         for link in self._lineage(name):

@@ -61,7 +61,10 @@ class Lab:
 
         folders = image_folders(settings.toolchains, home.root / "toolchains", relative_to=home.root)
         self.images = Images(settings.build, home.root / "image-logs", folders)
-        self.exporter = Exporter(self.images, settings.toolchains, settings.export, artifacts.exports)
+        limits = settings.export.in_lab(private=private)
+        self.exporter = Exporter(
+            self.images, settings.toolchains, limits, artifacts.exports, home.root / "toolchains"
+        )
         self.mlia = Mlia(self.images, enabled=settings.mlia)
         self.explorers = ExplorerSessions(self.images)
 

@@ -1,6 +1,6 @@
 """What an export made: export.json."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -28,6 +28,15 @@ class OutputDifference(TypedDict):
     max_error: float | None  # null where it is not finite
 
 
+class LayerLoss(TypedDict):
+    """What quantising one layer alone does to the model's outputs."""
+
+    layer: str  # its module and line
+    share: float  # of the error of all layers, from 0 to 1
+    sqnr_db: float | None  # of the layer's own output, or weights if they are worse
+    clipped: float  # the share of its values outside its calibrated range
+
+
 class Validation(TypedDict):
     """The .pte on ExecuTorch's VGF runtime and lavapipe, against PyTorch, in each output's own units."""
 
@@ -45,6 +54,7 @@ class ExportToolchain(TypedDict):
     name: str
     tag: str
     packages: list[str]
+    added: NotRequired[list[str]]  # the lock of `packages` and --requirements, as pip reads it
 
 
 class ExportReport(TypedDict):
@@ -57,6 +67,8 @@ class ExportReport(TypedDict):
     outputs: list[ExportedTensor]
     expected_by: str | None  # what computed expected/; null where nothing could
     calibration_samples: int | None  # null where this export did not quantise
+    calibrated_on: NotRequired[str | None]
+    lost_in: NotRequired[list[LayerLoss] | None]  # the worst first
     against_float: list[OutputDifference] | None  # the int8 model against the float one, in real units
     against_tosa: list[OutputDifference] | None  # the TOSA reference model against expected/, in its units
     validation: Validation | None

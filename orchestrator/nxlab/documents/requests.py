@@ -64,6 +64,9 @@ class Subject(Variation, total=False):
     runner_of: Text  # a job, whose runner is used in place of `runner`, even if it has been removed
     inputs: dict[str, UploadedFile]
     replace: dict[str, UploadedFile]
+    function: Text  # of a Python model, in place of build()
+    requirements: Annotated[list[Text], MaxLen(500)]  # pip packages to add to the toolchain
+    calibration: Upload  # as `dataset`
     dataset: Upload  # its entry is an .npz, a Python file with dataset(), or "." for a folder
     feed: Annotated[list[Text], MaxLen(64)]  # OUTPUT=INPUT
 

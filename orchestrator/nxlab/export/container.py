@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import tempfile
 import threading
 from pathlib import Path
 from typing import Literal
@@ -14,15 +15,18 @@ from nxlab.bundled import bundled
 from nxlab.containers import sandbox
 from nxlab.containers.image_folders import context_files
 from nxlab.containers.images import Image, Progress
-from nxlab.documents.export import ExportWarning, OutputDifference, Validation
+from nxlab.documents.export import ExportWarning, LayerLoss, OutputDifference, Validation
 from nxlab.errors import Fault
 from nxlab.export.request import ExportError, ExportRequest
+from nxlab.export.samples import MAX_FROM_DATASET
 from nxlab.export.settings import ExportLimits
 from nxlab.limits import MAX_JSON_BYTES, MIB
+from nxlab.workloads.folders import suffix
 from nxlab.workloads.info import Tolerance
 
 LOG = "export.log"
 _ANSWER = "answer.json"
+_MAX_CALIBRATION_SAMPLES = 10_000
 _STAGE = "nxlab: "
 _USER_FRAME = re.compile(rf'File "{sandbox.IN}/model/(.+?)", line (\d+)')
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "HF_HUB_OFFLINE": "1"}
@@ -47,6 +51,8 @@ class Made(BaseModel):
     outputs: list[Tensor]
     expected_by: str | None
     calibration_samples: int | None
+    calibrated_on: str | None
+    lost_in: list[LayerLoss] | None
     against_float: list[OutputDifference] | None
     against_tosa: list[OutputDifference] | None
     validation: Validation | None
@@ -67,20 +73,13 @@ def code_folder() -> Path:
 def run(
     client: docker.DockerClient,
     image: Image,
+    toolchain: str,
     request: ExportRequest,
     limits: ExportLimits,
     out: Path,
     progress: Progress,
     cancel: threading.Event,
 ) -> Made:
-    options = {"entry": request.entry, "precision": request.precision, "validate": request.validate}
-    inputs: dict[str, Path | bytes] = {
-        **context_files(code_folder()),
-        **{f"model/{name}": file.path for name, file in request.files.items()},
-        "request.json": json.dumps(
-            {**options, "params": request.params, "timeout_s": limits.timeout_s}
-        ).encode(),
-    }
     lines: list[str] = []
 
     def heard(line: str) -> None:
@@ -88,17 +87,22 @@ def run(
         if line.startswith(_STAGE):
             progress(line.removeprefix(_STAGE))
 
-    outcome = sandbox.run(
-        client,
-        image.id,
-        ["sh", "-c", _EMULATE + _EXPORT if request.validate else _EXPORT],
-        inputs=inputs,
-        out=out,
-        limits=sandbox.Limits(memory_bytes=limits.memory_mb * MIB, timeout_s=limits.timeout_s),
-        environment=_ENVIRONMENT,
-        progress=heard,
-        cancel=cancel,
-    )
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        outcome = sandbox.run(
+            client,
+            image.id,
+            [
+                "sh",
+                "-c",
+                _EMULATE + _EXPORT if request.validate or suffix(request.entry) == ".pte" else _EXPORT,
+            ],
+            inputs=_inputs(request, limits, Path(scratch)),
+            out=out,
+            limits=sandbox.Limits(memory_bytes=limits.memory_mb * MIB, timeout_s=limits.timeout_s),
+            environment=_ENVIRONMENT,
+            progress=heard,
+            cancel=cancel,
+        )
     (out / LOG).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     answer = _take_answer(out / _ANSWER)
     if outcome.ok and isinstance(answer, Made):
@@ -111,8 +115,22 @@ def run(
     else:
         kind, code, message = _explain(outcome, lines, request.entry, limits)
     if kind != Fault.INPUT:
-        message += f"\nToolchain: {image.name} ({image.tag}). To repeat it: {request.command(image.name)}"
+        message += f"\nToolchain: {image.name} ({image.tag}). To repeat it: {request.command(toolchain)}"
     raise ExportError(kind, code, message, out)
+
+
+def _inputs(request: ExportRequest, limits: ExportLimits, scratch: Path) -> dict[str, Path | bytes]:
+    inputs: dict[str, Path | bytes] = {
+        **context_files(code_folder()),
+        **{f"model/{name}": file.path for name, file in request.files.items()},
+    }
+    described = {}
+    for role, samples in request.samples.items():
+        most = MAX_FROM_DATASET if role == "dataset" else _MAX_CALIBRATION_SAMPLES
+        described[role], files = samples.for_container(scratch / role, most, in_order=bool(request.feed))
+        inputs |= {f"{role}/{name}": path for name, path in files.items()}
+    told = {**request.options, "samples": described, "timeout_s": limits.timeout_s}
+    return inputs | {"request.json": json.dumps(told).encode()}
 
 
 def _take_answer(path: Path) -> Made | _Refusal | None:

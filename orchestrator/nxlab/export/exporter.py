@@ -11,22 +11,27 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import filelock
 
 from nxlab import __version__
 from nxlab.containers.image_folders import content_hash
-from nxlab.containers.images import Image, Images, Progress
-from nxlab.documents.export import ExportReport, ExportToolchain
-from nxlab.errors import CancelledError, Fault, LabError
-from nxlab.export import container, workload
+from nxlab.containers.images import Images, Progress
+from nxlab.documents.export import ExportReport, ExportToolchain, ExportWarning
+from nxlab.errors import CancelledError, Fault, InputError, LabError
+from nxlab.export import container, packages, workload
+from nxlab.export.progress import with_time
 from nxlab.export.request import ExportError, ExportRequest, choose_toolchain
 from nxlab.export.settings import ExportLimits, ToolchainSettings
 from nxlab.userfiles import read_start
+
+T = TypeVar("T")
 
 _FAILURE = "failure.json"
 _POLL_S = 0.2
@@ -44,22 +49,62 @@ class Exporter:
     """Safe to share between threads; several processes may share one cache."""
 
     def __init__(
-        self, images: Images, toolchains: Mapping[str, ToolchainSettings], limits: ExportLimits, cache: Path
+        self,
+        images: Images,
+        toolchains: Mapping[str, ToolchainSettings],
+        limits: ExportLimits,
+        cache: Path,
+        folders: Path,
     ) -> None:
+        """`folders` keeps the image folders and locks of toolchains with more packages."""
+        self._folders = folders
         self._images = images
         self._toolchains = toolchains
         self._limits = limits
         self._cache = cache
+        self._locking: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def resolve(self, request: ExportRequest) -> str:
         """The toolchain's name. Raises InputError for a request that cannot work, and needs no Docker."""
+        if request.requirements and not self._limits.allow_requirements:
+            raise InputError(
+                "This lab does not take --requirements. Ask its admin for `allow_requirements = true` under"
+                " [export] in lab.toml, or for a toolchain with these `packages`.",
+                "requirements-not-allowed",
+            )
         return choose_toolchain(request, self._toolchains)
+
+    def lock_packages(self, toolchain: str, progress: Progress) -> str:
+        """The lock of a toolchain's `packages`, resolved now if they never were; "" if it has none."""
+        own = self._toolchains.get(toolchain)
+        if own is None or own.parent is None:
+            return ""
+        additions = packages.Additions(own.parent, own.packages)
+        with self._locking[toolchain]:
+            return packages.lock(additions, toolchain, self._images, self._folders, progress)
+
+    def _locked_image(self, request: ExportRequest, toolchain: str, progress: Progress) -> tuple[str, str]:
+        """The name of the image that exports it, and the locks of what that adds."""
+        lock = self.lock_packages(toolchain, progress)
+        if not request.requirements:
+            return toolchain, lock
+        additions = packages.Additions(toolchain, request.requirements, wheels_only=True)
+        name = f"{toolchain}-with-{additions.resolving_folder(self._folders).name[:8]}"
+        with self._locking[name]:
+            return name, lock + packages.lock(additions, name, self._images, self._folders, progress)
 
     def export(self, request: ExportRequest, progress: Progress, cancel: threading.Event) -> Exported:
         """Raises ExportError if the toolchain ran and failed, else InputError, CancelledError or LabError."""
         toolchain = self.resolve(request)
-        key = self._key(request, toolchain)
+        with with_time(progress) as timed:
+            return self._export(request, toolchain, timed, cancel)
+
+    def _export(
+        self, request: ExportRequest, toolchain: str, progress: Progress, cancel: threading.Event
+    ) -> Exported:
         try:
+            image, lock = _aside(lambda say: self._locked_image(request, toolchain, say), progress, cancel)
+            key = self._key(request, image)
             self._cache.mkdir(parents=True, exist_ok=True)
             if found := self._cached(key):
                 return found
@@ -70,15 +115,23 @@ class Exporter:
                 # Only a failure that this caller waited for is shared: a later request tries again.
                 if failures := self._failures(key) - earlier_failures:
                     raise _recorded_failure(min(failures))
-                return self._make(request, toolchain, key, progress, cancel)
+                return self._make(request, toolchain, image, lock, key, progress, cancel)
         except OSError as error:
             message = f"Cannot keep the export in {self._cache}: {error}. Check its free space and owner."
             raise LabError(Fault.LAB, "export-cache", message) from error
 
+    def run(self, request: ExportRequest, out: Path, progress: Progress, cancel: threading.Event) -> None:
+        """Starts the exporter for work other than an export. Nothing is cached."""
+        toolchain = self.resolve(request)
+        name, _ = _aside(lambda say: self._locked_image(request, toolchain, say), progress, cancel)
+        image = _aside(lambda say: self._images.ensure(name, say), progress, cancel)
+        container.run(self._images.client, image, toolchain, request, self._limits, out, progress, cancel)
+
     def _key(self, request: ExportRequest, toolchain: str) -> str:
         inputs = [
             {name: file.sha256 for name, file in request.files.items()},
-            [request.entry, request.precision, request.validate, request.params],
+            request.options,
+            {role: samples.identity for role, samples in request.samples.items()},
             [self._images.tag(toolchain), content_hash(container.code_folder()), __version__],
         ]
         return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
@@ -112,38 +165,34 @@ class Exporter:
         finally:
             lock.release()
 
-    def _image(self, name: str, progress: Progress, cancel: threading.Event) -> Image:
-        """A cancel returns at once and leaves the build running, since others may be waiting for it."""
-        image: Future[Image] = Future()
-
-        def build() -> None:
-            try:
-                image.set_result(
-                    self._images.ensure(name, lambda line: None if cancel.is_set() else progress(line))
-                )
-            except BaseException as error:
-                image.set_exception(error)
-
-        threading.Thread(target=build, daemon=True).start()
-        while not wait([image], _POLL_S).done:
-            if cancel.is_set():
-                raise CancelledError
-        return image.result()
-
     def _make(
-        self, request: ExportRequest, toolchain: str, key: str, progress: Progress, cancel: threading.Event
+        self,
+        request: ExportRequest,
+        toolchain: str,
+        name: str,
+        lock: str,
+        key: str,
+        progress: Progress,
+        cancel: threading.Event,
     ) -> Exported:
         read_start(request.files[request.entry].path, 0, request.entry)
-        image = self._image(toolchain, progress, cancel)
-        used = ExportToolchain(name=toolchain, tag=image.tag, packages=self._images.packages(toolchain))
+        image = _aside(lambda say: self._images.ensure(name, say), progress, cancel)
+        used = ExportToolchain(name=toolchain, tag=image.tag, packages=self._images.packages(name))
+        if lock:
+            used["added"] = [line for line in lock.splitlines() if not line.startswith("#")]
         for remains in [self._cache / key, *self._cache.glob(f"{key}.draft-*")]:
             shutil.rmtree(remains, ignore_errors=True)
         draft = Path(tempfile.mkdtemp(prefix=f"{key}.draft-", dir=self._cache))
         try:
             draft.chmod(0o755)
             progress(f"Exporting {request.entry} with {toolchain}")
-            made = container.run(self._images.client, image, request, self._limits, draft, progress, cancel)
-            report = workload.write(draft, request.entry, made, used)
+            made = container.run(
+                self._images.client, image, toolchain, request, self._limits, draft, progress, cancel
+            )
+            made.warnings += [
+                ExportWarning(code="held-back", message=why) for why in packages.held_back(lock)
+            ]
+            report = workload.write(draft, request, made, used)
             return Exported(draft.rename(self._cache / key), key, False, report)
         except ExportError as error:
             failure = {"kind": error.kind, "code": error.code, "message": error.message}
@@ -152,6 +201,23 @@ class Exporter:
             raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+
+def _aside(work: Callable[[Progress], T], progress: Progress, cancel: threading.Event) -> T:
+    """A cancel returns at once and leaves a build running, since others may be waiting for it."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work(lambda line: None if cancel.is_set() else progress(line)))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([result], _POLL_S).done:
+        if cancel.is_set():
+            raise CancelledError
+    return result.result()
 
 
 def _recorded_failure(folder: Path) -> ExportError:

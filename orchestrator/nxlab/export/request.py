@@ -2,15 +2,18 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nxlab.documents.export import Precision
 from nxlab.errors import Fault, InputError, LabError
+from nxlab.export.samples import Samples
 from nxlab.export.settings import BUNDLED, ToolchainSettings
 from nxlab.userfiles import did_you_mean
 from nxlab.workloads.formats import FORMATS, MODEL_SUFFIXES, format_of, in_words
+from nxlab.workloads.options import parse_shape
+from nxlab.workloads.requirements import is_plain
 from nxlab_agent.contract import File
 
 
@@ -22,10 +25,43 @@ class ExportRequest:
     toolchain: str | None = None
     validate: bool = False
     params: Mapping[str, object] = field(default_factory=dict)
+    function: str | None = None
+    shapes: Sequence[str] = ()
+    requirements: Sequence[str] = ()
+    calibration: Samples | None = None
+    dataset: Samples | None = None  # calibrates where nothing else does, and shows what calibration missed
+    feed: Sequence[str] = ()
+
+    @property
+    def options(self) -> dict[str, object]:
+        """What the exporter is told, apart from files."""
+        return {
+            "entry": self.entry,
+            "precision": self.precision,
+            "validate": self.validate,
+            "params": self.params,
+            "function": self.function or "build",
+            "shapes": [parse_shape(shape) for shape in self.shapes],
+            "feed": list(self.feed) if self.samples else [],
+        }
+
+    @property
+    def samples(self) -> dict[str, Samples]:
+        """By role, those that the export may use. Only a Python file can ask for integers by itself."""
+        model = format_of(self.entry)
+        usual = "int8" if self.calibration or (model and model.suffix == ".py") else "fp32"
+        if not model or not model.takes_precision or (self.precision or usual) == "fp32":
+            return {}
+        given = {"calibration": self.calibration, "dataset": self.dataset}
+        return {role: samples for role, samples in given.items() if samples}
 
     def command(self, toolchain: str) -> str:
         """The command line that repeats this export."""
         words = ["nxlab", "export", f"./{self.entry}" if self.entry.startswith("-") else self.entry]
+        words[-1] += f":{self.function}" if self.function else ""
+        words += [word for shape in self.shapes for word in ("--shape", shape)]
+        words += ["--requirements", "requirements.txt"] if self.requirements else []
+        words += [word for one in self.samples.values() for word in ("--calibration", one.name)][:2]
         words += ["--precision", self.precision] if self.precision else []
         for name, value in self.params.items():
             words += ["--param", f"{name}={json.dumps(value)}"]
@@ -51,12 +87,23 @@ def choose_toolchain(request: ExportRequest, toolchains: Mapping[str, ToolchainS
         raise InputError(
             f"{entry} has its precision already, as every {model.suffix} does. Leave out --precision."
         )
-    if request.params and model.suffix != ".py":
+    if request.calibration and not model.takes_precision:
+        able = in_words(one for one in FORMATS if one.takes_precision)
+        raise InputError(f"--calibration quantises a {able} model, which {entry} is not. Leave it out.")
+    if request.shapes and not model.takes_shapes:
+        cure = " Let build() take the size, and give it with --param." if model.suffix == ".py" else ""
+        raise InputError(f"--shape cannot change {entry}: its shapes are fixed in it.{cure}")
+    for shape in request.shapes:
+        parse_shape(shape)
+    for requirement in request.requirements:
+        if not is_plain(requirement):
+            raise InputError(f"{requirement[:200]!r} is not a package such as 'timm' or 'timm==1.0.22'.")
+    if (request.params or request.function) and model.suffix != ".py":
         raise InputError(f"--param is for build() in a .py model, which {entry} is not. Leave it out.")
     if request.validate and not model.takes_validate:
         able = in_words(one for one in FORMATS if one.takes_validate)
         raise InputError(
-            f"--validate runs a .pte, which only a {able} model gives. To check {entry}, submit it."
+            f"--validate runs a .pte that it has just made, from a {able} model. To check {entry}, submit it."
         )
 
     usual = model.toolchains[0]

@@ -1,11 +1,5 @@
 """lab.toml's [export] and [toolchains.NAME]."""
 
-import hashlib
-import json
-import os
-import re
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self, get_args
@@ -13,21 +7,12 @@ from typing import Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from nxlab.errors import InputError
+from nxlab.export.packages import Additions
 from nxlab.limits import MAX_TIMEOUT_S
 from nxlab.workloads.formats import DEFAULT, Bundled
+from nxlab.workloads.requirements import is_plain
 
 BUNDLED: tuple[str, ...] = get_args(Bundled)
-
-_REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w., -]+\])? *([<>=!~]=?=? *[\w.*+!]+ *,? *)*", re.ASCII)
-_DOCKERFILE = """\
-ARG PARENT
-FROM ${PARENT}
-COPY packages.txt /usr/local/share/toolchain/
-# The parent's versions are constraints, so that a package cannot swap PyTorch or the converter.
-RUN python -m pip list --format=freeze >/tmp/pins.txt \\
-    && python -m pip install --quiet -c /tmp/pins.txt -r /usr/local/share/toolchain/packages.txt \\
-    && rm /tmp/pins.txt
-"""
 
 
 class ExportLimits(BaseModel):
@@ -35,6 +20,11 @@ class ExportLimits(BaseModel):
 
     timeout_s: float = Field(1800, ge=1, le=MAX_TIMEOUT_S)
     memory_mb: int = Field(8192, ge=64)
+    allow_requirements: bool | None = None  # unset: on for a private lab, off under `nxlab serve`
+
+    def in_lab(self, *, private: bool) -> Self:
+        allowed = private if self.allow_requirements is None else self.allow_requirements
+        return self.model_copy(update={"allow_requirements": allowed})
 
 
 class ToolchainSettings(BaseModel):
@@ -50,7 +40,7 @@ class ToolchainSettings(BaseModel):
     @classmethod
     def _plain_requirements(cls, packages: list[str]) -> list[str]:
         for package in packages:
-            if len(package) > 200 or not _REQUIREMENT.fullmatch(package):
+            if not is_plain(package):
                 raise ValueError(
                     f"{package[:200]!r} is not a package such as 'timm' or 'timm==1.0.22'."
                     " For an address or a pip option, give the toolchain a `folder` with a Dockerfile"
@@ -82,28 +72,5 @@ def image_folders(
         if settings.folder:
             folders[name] = relative_to / settings.folder.expanduser()
         else:
-            folders[name] = _with_packages(settings, scratch)
+            folders[name] = Additions(settings.base or DEFAULT, settings.packages).folder(scratch)
     return folders
-
-
-def _with_packages(settings: ToolchainSettings, scratch: Path) -> Path:
-    """Named by its content and never rewritten, since another worker may be building from it."""
-    description = json.dumps(f"{settings.parent} with {', '.join(settings.packages)}")
-    files = {
-        "Dockerfile": _DOCKERFILE,
-        "packages.txt": "".join(f"{package}\n" for package in settings.packages),
-        "image.toml": f'parent = "{settings.parent}"\ndescription = {description}\n',
-    }
-    folder = scratch / hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16]
-    if not folder.is_dir():
-        scratch.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=scratch))
-        for name, text in files.items():
-            (draft / name).write_text(text)
-        try:
-            os.rename(draft, folder)
-        except OSError:
-            shutil.rmtree(draft)
-            if not folder.is_dir():
-                raise
-    return folder

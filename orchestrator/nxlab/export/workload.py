@@ -10,7 +10,7 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.export import ExportedTensor, ExportReport, ExportToolchain
 from nxlab.errors import Fault, InputError
 from nxlab.export.container import Made, Tensor
-from nxlab.export.request import ExportError
+from nxlab.export.request import ExportError, ExportRequest
 from nxlab.measurements.cycles import placement
 from nxlab.workloads import arrays, graphs, vgf
 from nxlab.workloads.info import Settings
@@ -20,7 +20,8 @@ from nxlab_agent.contract import File
 _VGF = "model.vgf"
 
 
-def write(folder: Path, entry: str, made: Made, toolchain: ExportToolchain) -> ExportReport:
+def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToolchain) -> ExportReport:
+    entry = request.entry
     try:
         graph = vgf.read(folder / _VGF, _VGF)
         scenario = graphs.scenario_for(graph, _VGF)
@@ -42,6 +43,8 @@ def write(folder: Path, entry: str, made: Made, toolchain: ExportToolchain) -> E
         outputs=outputs,
         expected_by=made.expected_by,
         calibration_samples=made.calibration_samples,
+        calibrated_on=made.calibrated_on,
+        lost_in=made.lost_in,
         against_float=made.against_float,
         against_tosa=made.against_tosa,
         validation=made.validation,
@@ -50,7 +53,7 @@ def write(folder: Path, entry: str, made: Made, toolchain: ExportToolchain) -> E
     if floats := placement.float_warning([folder / _VGF]):
         report["warnings"].append({"code": "float-operators", "message": floats})
     (folder / SCENARIO).write_bytes(scenario.canonical())
-    (folder / SETTINGS).write_text(_settings(entry, made.outputs).canonical(), encoding="utf-8")
+    (folder / SETTINGS).write_text(_settings(request, made.outputs).canonical(), encoding="utf-8")
     (folder / EXPORT_RECORD).write_text(json.dumps(report, indent=2) + "\n")
     return report
 
@@ -119,8 +122,9 @@ def _bind(scenario: Scenario, inputs: list[ExportedTensor], outputs: list[Export
         binding["resource_ref"] = uids[binding["resource_ref"]]
 
 
-def _settings(entry: str, outputs: list[Tensor]) -> Settings:
-    name = "".join(filter(str.isprintable, PurePosixPath(entry).stem)).strip()[:200] or "model"
+def _settings(request: ExportRequest, outputs: list[Tensor]) -> Settings:
+    stem = PurePosixPath(request.entry).stem + (f"-{request.function}" if request.function else "")
+    name = "".join(filter(str.isprintable, stem)).strip()[:200] or "model"
     tolerances = {
         f"{tensor.uid}.npy": tensor.tolerance.model_dump() for tensor in outputs if tensor.tolerance
     }

@@ -58,6 +58,7 @@ def needed_files(connection: Connection) -> Iterator[str]:
     """The uploads that gc must spare."""
     for subject in _subjects(connection):
         yield from subject["upload"]["files"].values() if "upload" in subject else ()
+        yield from subject["calibration"]["files"].values() if "calibration" in subject else ()
         yield from subject["dataset"]["files"].values() if "dataset" in subject else ()
         for file in (*subject.get("inputs", {}).values(), *subject.get("replace", {}).values()):
             yield file["sha256"]

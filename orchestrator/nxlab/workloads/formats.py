@@ -9,25 +9,29 @@ from typing import Literal
 
 from nxlab.workloads.folders import suffix
 
-Bundled = Literal["executorch-1.5.1", "executorch-1.6.0", "litert"]
+Bundled = Literal["executorch-1.5.1", "executorch-1.6.0", "litert", "onnx"]
 DEFAULT: Bundled = "executorch-1.5.1"
 EXECUTORCH: tuple[Bundled, ...] = (DEFAULT, "executorch-1.6.0")
 LITERT: Bundled = "litert"
+ONNX: Bundled = "onnx"
 
 
 @dataclass(frozen=True)
 class ModelFormat:
     suffix: str
     toolchains: tuple[Bundled, ...]  # those that can export it; the first is the default
-    takes_precision: bool = False  # --precision
+    takes_precision: bool = False  # --precision and --calibration
+    takes_shapes: bool = False  # --shape, for open dimensions
     takes_validate: bool = False  # --validate, which needs the export to make a .pte
 
 
 FORMATS = (
     ModelFormat(".py", EXECUTORCH, takes_precision=True, takes_validate=True),
-    ModelFormat(".pt2", EXECUTORCH, takes_precision=True, takes_validate=True),
+    ModelFormat(".pt2", EXECUTORCH, takes_precision=True, takes_shapes=True, takes_validate=True),
+    ModelFormat(".onnx", (ONNX,), takes_precision=True, takes_shapes=True, takes_validate=True),
+    ModelFormat(".pte", EXECUTORCH),
     ModelFormat(".tosa", (*EXECUTORCH, LITERT)),
-    ModelFormat(".tflite", (LITERT,)),
+    ModelFormat(".tflite", (LITERT,), takes_shapes=True),
 )
 
 

@@ -1,101 +1,277 @@
-"""The files that a Python model needs, found by reading its code and never by running it. Standard library only."""
+"""The files that a Python model needs, found by reading its code and never by running it. Standard library only.
 
-import ast
+The exporter's `user_code` looks for modules in the same folders.
+"""
+
+import contextlib
 import fnmatch
-import json
+import os
 import posixpath
-import warnings
-from collections.abc import Iterator
-from pathlib import Path
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import read_start
-from nxlab.workloads.folders import Folder, clean, fold, is_stray, suffix
+from nxlab.workloads.folders import Disk, clean, fold, is_stray, suffix
+from nxlab.workloads.python_mentions import UNKNOWN, Mentions, scan
+from nxlab.workloads.secret_files import line_of_secret, why_secret
 
 _WEIGHTS = {".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".npy", ".npz"}
-_DATA = _WEIGHTS | {".bin", ".pkl", ".json", ".yaml", ".yml", ".toml", ".txt", ".csv"}
-_DATA |= {".png", ".jpg", ".jpeg", ".bmp", ".exr", ".dds", ".wav"}
+_SETTINGS = {".json", ".yaml", ".yml", ".toml"}
+_BINARY = _WEIGHTS | {".bin", ".pkl", ".png", ".jpg", ".jpeg", ".bmp", ".exr", ".dds", ".wav"}
+_DATA = _BINARY | _SETTINGS | {".txt", ".csv"}
+_SOURCE_FOLDERS = ("src", "lib", "python")
+# The strongest first: a repository may hold several projects, and each of those several requirements files.
+_ROOT_MARKS = ((".git", ".hg"), ("pyproject.toml", "setup.py", "setup.cfg"), ("requirements.txt",))
+_NAMED_IN_SETTINGS = re.compile(r"(?<![\w./-])[\w./-]{1,500}\.(?:pt|pth|ckpt|safetensors|npy|npz|ya?ml)\b")
 
 
-def files_of_model(path: Path, entry: str, folder: Folder) -> set[str]:
-    """The local modules that it imports, the weights beside it, and the files and folders that its code names."""
-    beside = [name for name in folder.names_in("") if not is_stray(name) and folder.is_file(name)]
-    keys = {entry} | {name for name in beside if suffix(name) in _WEIGHTS or name == "config.json"}
-    unread = [entry]
-    while unread and len(keys) <= limits.MAX_FILES:
-        key = unread.pop()
-        found: set[str] = set()
-        modules, texts = _mentions(path if key == entry else folder.path(key), key)
-        for base in {"", posixpath.dirname(key)}:
-            for module in modules:
-                found.update(_module_files(posixpath.join(base, module), folder))
-            for text in texts:
-                found.update(_named_files(posixpath.join(base, text), folder))
-        unread += [name for name in found - keys if suffix(name) == ".py"]
-        keys |= found
-    for key in keys - {entry}:
-        read_start(folder.path(key), 0, key)  # refuses a Git LFS pointer in place of weights
-    return keys
+@dataclass(frozen=True)
+class ModelFiles:
+    entry: str
+    files: dict[str, Path]  # by path from the lowest folder that holds all that is needed
+    left_out: dict[str, str]  # and why
 
 
-def _mentions(path: Path, key: str) -> tuple[set[str], set[str]]:
-    """The modules that a file imports, and its strings, with * for the variable parts of an f-string."""
-    raw = read_start(path, limits.MAX_JSON_BYTES, key)
-    source = raw.decode(
-        json.detect_encoding(raw), errors="replace"
-    )  # only scanned; the file is sent as it is
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return set(), {"*.py"}  # the toolchain's Python may be newer; if not, it reports the error
-    modules: set[str] = set()
-    texts: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            modules.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            modules.update([node.module] if node.module else [alias.name for alias in node.names])
-        elif isinstance(node, ast.Call) and _called(node) in ("import_module", "__import__") and node.args:
-            modules.add(_as_pattern(node.args[0]))
-        elif isinstance(node, ast.Constant | ast.JoinedStr):
-            texts.add(_as_pattern(node))
-    return {module.partition(".")[0] for module in modules} - {""}, texts - {"*"}
+def files_of_model(path: Path, texts: Iterable[str] = ()) -> ModelFiles:
+    """The local modules that it imports, and the files and folders that its code or `texts` name."""
+    if line := line_of_secret(path, path.name):
+        raise InputError(
+            f"{path.name}, line {line}, holds a key or a token, and secrets are never uploaded."
+            " Remove it: an export has no network to use it on."
+        )
+    return _Search(path, set(texts)).result()
 
 
-def _called(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+def _project_of(folder: Path) -> Path:
+    """Never a home folder or above, which may be a repository of dotfiles, and never above a hidden folder."""
+    above = []
+    for place in [folder, *folder.parents][: limits.MAX_PATH_DEPTH // 2]:
+        if place in (place.parent, Path(os.path.realpath(os.path.expanduser("~")))):
+            break
+        above.append(place)
+        if place.name.startswith("."):
+            break
+    marked = (
+        place for marks in _ROOT_MARKS for place in above for mark in marks if os.path.exists(place / mark)
+    )
+    return next(marked, folder)
 
 
-def _as_pattern(node: ast.expr) -> str:
-    if isinstance(node, ast.JoinedStr):
-        return "".join(map(_as_pattern, node.values)).removeprefix("*/")
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else "*"
+class _Search:
+    def __init__(self, path: Path, given: set[str]) -> None:
+        mentions = scan(read_start(path, limits.MAX_JSON_BYTES, path.name))
+        project, top = _project_of(path.parent), path.parent
+        dots = max((level for level, _ in mentions.modules), default=0)
+        while (dots > 0 or os.path.isfile(top / "__init__.py")) and top.name[:1] not in ("", "."):
+            top, dots = top.parent, dots - 1
+        root = min(project, top, key=lambda place: len(place.parts))
+        self._path, self._given, self._disk = path, given, Disk(root)
+        self._entry = path.relative_to(root).as_posix()
+        self._project = _key(project.relative_to(root))
+        self._home = posixpath.dirname(self._entry)
+        self._import_from = [
+            posixpath.join(base, below).rstrip("/")
+            for base in _upwards(self._home)
+            for below in ("", *_SOURCE_FOLDERS)
+        ]
+        self._keys = {self._entry}
+        self._unread: list[str] = []
+        self._left_out: dict[str, str] = {}
+        self._tops = {self._home}  # folders that the upload must start at or above
+        self._read = {self._entry: mentions}
+        self._follow(self._entry, mentions)
+        for text in given:
+            self._named(text, self._home, mentions, is_path=True)
+        while self._unread and len(self._keys) <= limits.MAX_FILES:
+            self._open(self._unread.pop())
+
+    def _open(self, key: str) -> None:
+        raw = read_start(self._disk.path(key), limits.MAX_JSON_BYTES, key)
+        if suffix(key) == ".py":
+            self._read[key] = scan(raw)
+            self._follow(key, self._read[key])
+        else:
+            for text in set(
+                _NAMED_IN_SETTINGS.findall(raw[: limits.MAX_TEXT_BYTES].decode(errors="replace"))
+            ):
+                self._named(text, posixpath.dirname(key), Mentions(), is_path=False)
+
+    def result(self) -> ModelFiles:
+        top = posixpath.commonpath([*self._tops, *map(posixpath.dirname, self._keys)])
+
+        def short(key: str) -> str:
+            return posixpath.relpath(f"/{key}", f"/{top}")
+
+        others = {short(key): self._disk.path(key) for key in sorted(self._keys - {self._entry})}
+        left_out = {short(key): why for key, why in sorted(self._left_out.items())}
+        return ModelFiles(short(self._entry), {short(self._entry): self._path} | others, left_out)
+
+    def _take(self, keys: Iterable[str]) -> None:
+        for key in [key for key in keys if key not in self._keys and key not in self._left_out]:
+            path = self._disk.path(key)
+            read_start(path, 0, key)  # refuses a Git LFS pointer in place of weights
+            if suffix(key) not in _BINARY and (why := why_secret(path, key)):
+                self._left_out[key] = why
+                continue
+            self._keys.add(key)
+            self._unread += [key] if suffix(key) in _SETTINGS | {".py"} else []
+
+    def _follow(self, key: str, mentions: Mentions) -> None:
+        here = posixpath.dirname(key)
+        if not mentions.readable:
+            self._take(one for one in self._files_in(here) if suffix(one) == ".py")
+        found = {
+            text: self._named(text, here, mentions, is_path=text in mentions.paths)
+            for text in sorted(mentions.texts)
+        }
+        for level, module in sorted(mentions.modules):
+            self._import(level, module.split("."), here, whole=mentions.unpickles)
+        if not mentions.readable or not all(any(map(found.get, texts)) for texts in mentions.loads):
+            # It loads from a path that cannot be read here.
+            beside = [one for place in {here, self._home} for one in self._files_in(place)]
+            self._take(one for one in beside if suffix(one) in _WEIGHTS or one.endswith("config.json"))
+
+    def _import(self, level: int, parts: list[str], here: str, *, whole: bool) -> None:
+        if level:
+            above = _upwards(here)
+            if level < len(above):
+                self._take(self._module_files(above[level - 1], parts, whole=whole))
+                package = above[level - 1]
+                self._take(self._initialisers(here))
+                while package and self._disk.is_file(f"{posixpath.dirname(package)}/__init__.py".lstrip("/")):
+                    package = posixpath.dirname(package)
+                self._tops.add(posixpath.dirname(package))
+            return
+        is_local_only = "*" in parts[0] or parts[0] in sys.stdlib_module_names
+        for base in dict.fromkeys([self._home, here] if is_local_only else [*self._import_from, here]):
+            with (
+                contextlib.suppress(InputError) if base not in (self._home, here) else contextlib.ExitStack()
+            ):
+                if keys := list(self._module_files(base, parts, whole=whole)):
+                    self._take(keys)
+                    self._tops.add(base)
+                    if not is_local_only:
+                        return
+
+    def _initialisers(self, package: str) -> Iterator[str]:
+        started = False
+        for place in _upwards(package)[:-1]:
+            if self._disk.is_file(key := f"{place}/__init__.py"):
+                started = True
+                yield key
+            elif started:
+                return
+
+    def _module_files(self, base: str, parts: list[str], *, whole: bool) -> Iterator[str]:
+        """Those that importing base/parts runs. The last part may be a name inside a module."""
+        for index, part in enumerate(parts):
+            if "*" in part and (index or part != "*" or len(parts) == 1):
+                is_star_import = part == "*" and index and self._disk.is_file(f"{base}/__init__.py")
+                below = self._disk.walk(base) if index and not is_star_import else self._files_in(base)
+                names = {key: key.removeprefix(f"{base}/") for key in below}
+                yield from (key for key, name in names.items() if fnmatch.fnmatchcase(name, f"{part}.py"))
+                return
+            names_here = set(self._disk.names_in(base))
+            key = posixpath.join(base, part)
+            if f"{part}.py" in names_here and not self._disk.is_file(f"{key}/__init__.py"):
+                yield f"{key}.py"
+                return
+            if part not in names_here or is_stray(part):
+                return
+            base = key
+            if whole:
+                yield from (one for one in self._disk.walk(base) if suffix(one) == ".py")
+            elif self._disk.is_file(f"{base}/__init__.py"):
+                yield f"{base}/__init__.py"
+
+    def _named(self, text: str, here: str, mentions: Mentions, *, is_path: bool) -> bool:
+        """Takes what a text names, from the nearest folder that has it. True if that is no guess or folder."""
+        text = re.sub(f"^({UNKNOWN}+/)+", "", text.replace("\\", "/"))  # HERE / "weights.pt"
+        if len(text) > limits.MAX_PATH_CHARS or text.startswith("/"):
+            return False
+        guesses = [text]
+        if text.count(UNKNOWN) == 1:
+            words = (word for word in sorted(mentions.words | self._given) if re.fullmatch(r"[\w.-]+", word))
+            guesses = [text.replace(UNKNOWN, word) for word in words]
+        near = [here, self._home]
+        far = [one for place in near for one in _upwards(place) if f"{one}/".startswith(self._project)]
+        for base in dict.fromkeys([*near, *far]):
+            keys = [key for guess in guesses if (key := self._locate(base, guess, strict=base in near))]
+            if files := [key for key in keys if self._disk.is_file(key) and (suffix(key) or base in near)]:
+                self._take(files)
+                self._tops.add(base)
+                if base not in near or here == self._home:
+                    return True
+            elif base in near or is_path:
+                below = [one for key in keys for one in self._folder(key, base in near)]
+                if taken := below or self._matches(base, text):
+                    self._take(taken)
+                    self._tops.add(base)
+                    return False
+        return any(
+            self._locate(base, guess, strict=False) in self._keys for base in near for guess in guesses
+        )
+
+    def _locate(self, base: str, text: str, *, strict: bool) -> str | None:
+        try:
+            path = clean(posixpath.join(base, text), "")
+        except InputError:
+            return None  # most strings are not paths
+        if any(map(is_stray, path.split("/"))) or not f"{path}/".startswith(self._project):
+            return None
+        with contextlib.ExitStack() if strict else contextlib.suppress(InputError):
+            return self._disk.locate(path)
+        return None
+
+    def _folder(self, key: str, is_near: bool) -> list[str]:
+        """It may be read as data, or added to sys.path, after which its modules are found by their imports."""
+        if self._disk.is_file(key) or f"{self._home}/".startswith(f"{key}/"):
+            return []
+        try:
+            below = list(self._disk.walk(key))
+        except InputError as error:
+            if is_near:
+                raise
+            self._left_out[key] = error.message
+            return []
+        self._import_from.append(key)
+        is_code = any(suffix(one) == ".py" for one in below)
+        wanted = _DATA | {".py"} if is_near else set() if is_code else _DATA
+        return [one for one in below if suffix(one) in wanted]
+
+    def _matches(self, base: str, text: str) -> list[str]:
+        """For a glob, or a name with a computed part. Only a kind of data is taken by pattern."""
+        pattern = text.replace(UNKNOWN, "*").replace("**/", "*")
+        fixed = posixpath.dirname(pattern.partition("*")[0])
+        is_open_ended = bool(fixed) and pattern.endswith("*")
+        if "*" not in pattern or not (suffix(pattern) in _DATA | {".py"} or is_open_ended):
+            return []
+        top = self._locate(base, fixed, strict=False) if fixed else base
+        if top is None or self._disk.is_file(top) or (not fixed and base != self._home and pattern[0] == "*"):
+            return []
+        rest = fold(pattern.removeprefix(f"{fixed}/"))
+        keys = self._disk.walk(top) if fixed else self._files_in(top)
+        return [
+            key
+            for key in keys
+            if suffix(key) in _DATA | {".py"} and fnmatch.fnmatchcase(fold(key.removeprefix(f"{top}/")), rest)
+        ]
+
+    def _files_in(self, folder: str) -> list[str]:
+        keys = (posixpath.join(folder, name) for name in self._disk.names_in(folder) if not is_stray(name))
+        return sorted(filter(self._disk.is_file, keys))
 
 
-def _module_files(module: str, folder: Folder) -> Iterator[str]:
-    yield from _named_files(f"{module}.py", folder)
-    base, name = posixpath.split(module)
-    if name in folder.names_in(base):
-        yield from (key for key in folder.walk(module) if suffix(key) in _WEIGHTS | {".py"})
+def _key(folder: Path) -> str:
+    """A prefix of the keys below it."""
+    return "".join(f"{part}/" for part in folder.parts)
 
 
-def _named_files(text: str, folder: Folder) -> Iterator[str]:
-    try:
-        path = clean(text, "")
-    except InputError:
-        return  # most strings are not paths
-    if any(map(is_stray, path.split("/"))):
-        return
-    base, name = posixpath.split(path)
-    if "*" in name:
-        if suffix(name) in _DATA | {".py"} and (above := folder.locate(base) if base else "") is not None:
-            keys = (posixpath.join(above, one) for one in folder.names_in(above) if not is_stray(one))
-            yield from (key for key in keys if fnmatch.fnmatch(fold(key), fold(path)) and folder.is_file(key))
-    elif (key := folder.locate(path)) and folder.is_file(key):
-        yield key
-    elif key:
-        below = list(folder.walk(key))
-        # A named folder may be added to sys.path or read as data, so take both kinds of file.
-        yield from (one for one in below if suffix(one) in _DATA | {".py"})
+def _upwards(folder: str) -> list[str]:
+    """The folder, and each above it up to ""."""
+    return ["/".join(place.parts) for place in (PurePosixPath(folder), *PurePosixPath(folder).parents)]

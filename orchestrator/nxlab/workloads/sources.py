@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, read_start, read_text
 from nxlab.workloads.folders import Disk, check_sizes, fold, is_stray, suffix
 from nxlab.workloads.formats import FORMATS
+from nxlab.workloads.onnx_sources import files_of_onnx
 from nxlab.workloads.python_sources import files_of_model
 from nxlab.workloads.scenario import SCENARIO
 from nxlab.workloads.scenario_sources import files_of_scenario
@@ -29,6 +31,8 @@ class Source:
     entry: str  # the key of the file to start from
     name: str  # the job's default name
     files: dict[str, Path]  # by relative POSIX path
+    function: str | None = None  # of a Python model, in place of build()
+    left_out: dict[str, str] = field(default_factory=dict)  # files that its code names, and why
 
 
 def kind_of(entry: str) -> Kind:
@@ -45,8 +49,23 @@ def kind_of(entry: str) -> Kind:
     )
 
 
-def gather(path: Path) -> Source:
+def split_function(path: Path) -> tuple[Path, str | None]:
+    """Of `file.py:function`."""
+    name, _, function = path.name.rpartition(":")
+    is_split = suffix(name) == ".py" and function.isidentifier() and not os.path.lexists(path)
+    return (path.with_name(name), function) if is_split else (path, None)
+
+
+def is_model(path: Path) -> bool:
+    """Whether it is exported first. A folder is, if it has no scenario and one model."""
+    path = split_function(path)[0]
+    name = _entry_of(Disk(path), path) if os.path.isdir(path) else path.name
+    return os.path.exists(path) and _KINDS.get(suffix(name)) == "model"
+
+
+def gather(path: Path, params: Mapping[str, object] | None = None) -> Source:
     """A file that the scenario names but that is missing is left for the lab to report: an option may supply it."""
+    path, function = split_function(path)
     is_folder = os.path.isdir(path)
     if not is_folder and not os.path.isfile(path):
         near = os.listdir(path.parent) if os.access(f"{path.parent}/.", os.R_OK) else []
@@ -60,7 +79,16 @@ def gather(path: Path) -> Source:
     start = folder.path(entry) if is_folder else root / entry
     if not read_start(start, 1, entry):
         raise InputError(f"{entry} is empty.")
-    keys = files_of_model(start, entry, folder) if suffix(entry) == ".py" else set()
+    keys: set[str] = set()
+    if suffix(entry) == ".py":
+        found = files_of_model(start, (one for one in (params or {}).values() if isinstance(one, str)))
+        check_sizes(found.files)
+        name = f"{path.stem}-{function}" if function else root.name if is_folder else path.stem
+        return Source(kind, found.entry, name or "workload", found.files, function, found.left_out)
+    if suffix(entry) == ".onnx":
+        keys = files_of_onnx(start, entry, folder)
+    elif suffix(entry) == ".pte":
+        keys = {key for name in (f"{Path(entry).stem}.etrecord",) if (key := folder.find(name))}
     files = {entry: start} | {key: folder.path(key) for key in sorted(keys - {entry})}
     if kind == "scenario":
         files = files_of_scenario(start, entry, root)

@@ -25,6 +25,7 @@ def build(name: str, lab: TheLab, caller: Admin) -> Lines:
     """Streams; does nothing if the image is built."""
 
     def work(progress: Progress, abandoned: threading.Event) -> Images:
+        lab.exporter.lock_packages(name, progress)
         lab.images.ensure(name, progress)
         return list_images(lab, caller)
 

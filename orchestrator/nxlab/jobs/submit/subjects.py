@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nxlab.documents.requests import Subject
+from nxlab.documents.requests import Subject, Upload
 from nxlab.errors import InputError
 from nxlab.export import Exporter, ExportRequest
+from nxlab.export.samples import Samples
 from nxlab.jobs import lookup, publishing
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import cache
@@ -59,10 +60,6 @@ class Subjects:
         if kind_of(upload["entry"]) != "model":
             _refuse_export_options(subject, upload["entry"])
             return self._with_workload(side, upload["files"], upload["entry"])
-        if subject.get("shapes"):
-            raise InputError(
-                f"--shape cannot change {upload['entry']}: a model's shapes are its example inputs'."
-            )
         self.exporter.resolve(self._export_request(subject, validate=False))
         return side
 
@@ -79,7 +76,8 @@ class Subjects:
         )
 
     def adopt_export(self, side: Side) -> Side:
-        return self._with_workload(side, side.export_files, _SCENARIO)
+        shaped = replace(side, subject={**side.subject, "shapes": []})  # the export has fixed them
+        return replace(self._with_workload(shaped, side.export_files, _SCENARIO), subject=side.subject)
 
     def _export_request(self, subject: Subject, validate: bool) -> ExportRequest:
         upload = subject["upload"]
@@ -91,7 +89,22 @@ class Subjects:
             subject.get("toolchain"),
             validate,
             subject.get("params", {}),
+            subject.get("function"),
+            subject.get("shapes", ()),
+            subject.get("requirements", ()),
+            self._samples(subject.get("calibration")),
+            self._samples(subject.get("dataset")),
+            subject.get("feed", ()),
         )
+
+    def _samples(self, upload: Upload | None) -> Samples | None:
+        if upload is None:
+            return None
+        is_code = suffix(upload["entry"]) == ".py"
+        if is_code and upload["entry"] not in upload["files"]:
+            raise InputError(f"{upload['entry']} is not among the uploaded files.")
+        files = upload["files"] if is_code else cache.unpacked(self.library.artifacts, upload)
+        return Samples(upload["name"], upload["entry"], self.blobs.files(files))
 
     def _with_workload(self, side: Side, manifest: Mapping[str, str], entry: str) -> Side:
         workload = self.library.add(manifest, entry, side.subject)
@@ -132,11 +145,12 @@ def _float_notes(side: Side, workload: StoredWorkload) -> list[str]:
 
 def _source(origin: object, subject: Subject) -> str:
     changes = [subject.get(key) for key in ("shapes", "inputs", "replace")]
-    changes += [subject["params"]] if subject.get("params") else []
+    changes += [{key: subject.get(key)} for key in ("params", "function", "calibration") if subject.get(key)]
     return hashlib.sha256(json.dumps([origin, changes], sort_keys=True).encode()).hexdigest()
 
 
 def _refuse_export_options(subject: Subject, name: str) -> None:
-    for key, option in {"precision": "precision", "toolchain": "toolchain", "params": "param"}.items():
+    for key in ("precision", "toolchain", "params", "requirements", "calibration"):
         if subject.get(key):
+            option = "param" if key == "params" else key
             raise InputError(f"--{option} has no effect on {name}, which is already exported. Leave it out.")

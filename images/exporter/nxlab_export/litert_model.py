@@ -1,0 +1,130 @@
+"""Reads a .tflite, and rewrites it as the static float or integer graph that TOSA can hold."""
+
+import struct
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from nxlab_export.answer import Made, Request
+from nxlab_export.failures import RefusalError, bad_model
+
+Op, Type = schema.BuiltinOperator, schema.TensorType
+_NAMES = {number: name for name, number in vars(Op).items() if name.isupper()}
+_WEIGHTED = {Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED, Op.TRANSPOSE_CONV, Op.BATCH_MATMUL}
+_WEIGHTED |= {Op.EMBEDDING_LOOKUP}
+
+
+def read(request: Request) -> Any:
+    content = request.path.read_bytes()
+    if content[4:8] != b"TFL3":
+        raise bad_model(f"{request.entry} is not a LiteRT model.")
+    try:
+        model = schema.ModelT.InitFromPackedBuf(content)
+        for buffer in model.buffers:  # a large model keeps its weights after the flatbuffer
+            if buffer.offset > 1:
+                buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
+        _refuse_unfit(model, request.entry)
+    except (struct.error, IndexError, TypeError, ValueError) as error:
+        raise bad_model(f"{request.entry} is damaged or cut short.") from error
+    return model
+
+
+def write(model: Any, path: Path) -> None:
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    path.write_bytes(builder.Output())
+
+
+def name_of(tensor: Any) -> str:
+    return str((tensor.name or b"").decode(errors="replace"))
+
+
+def kind_of(model: Any, operator: Any) -> int:
+    code = model.operatorCodes[operator.opcodeIndex]
+    return int(max(code.builtinCode, code.deprecatedBuiltinCode))
+
+
+def dims_of(tensor: Any) -> list[int | str]:
+    dims = (
+        tensor.shape
+        if tensor.shapeSignature is None or not len(tensor.shapeSignature)
+        else tensor.shapeSignature
+    )
+    return ["?" if dim < 0 else int(dim) for dim in (() if dims is None else dims)]
+
+
+def located(model: Any, kinds: set[str]) -> list[str]:
+    """Each kind, such as `cumsum`, with the first tensor that it writes."""
+    found: dict[str, str] = {}
+    for graph in model.subgraphs:
+        for operator in graph.operators or ():
+            kind = _NAMES.get(kind_of(model, operator), "").lower()
+            found.setdefault(
+                kind, name_of(graph.tensors[operator.outputs[0]]) if len(operator.outputs) else ""
+            )
+    return [f"{kind.upper()} at {found[kind]}" if found.get(kind) else kind.upper() for kind in sorted(kinds)]
+
+
+def dequantise_weights(model: Any, entry: str, made: Made) -> None:
+    """For dynamic-range quantisation LiteRT rounds each input as it runs, but TOSA computes in float."""
+    changed = False
+    for graph in model.subgraphs:
+        for operator in graph.operators or ():
+            if (
+                kind_of(model, operator) in _WEIGHTED
+                and graph.tensors[operator.outputs[0]].type == Type.FLOAT32
+            ):
+                for tensor in (graph.tensors[index] for index in operator.inputs if index >= 0):
+                    changed |= _dequantise(model, tensor)
+    if changed:
+        made.warn(
+            "dynamic-range",
+            f"{entry} has int8 weights but float activations, so it is exported, timed and checked as float."
+            " For integer arithmetic, convert it with a representative data set.",
+        )
+
+
+def _dequantise(model: Any, tensor: Any) -> bool:
+    scaling, data = tensor.quantization, model.buffers[tensor.buffer].data
+    if tensor.type not in (Type.INT8, Type.UINT8) or data is None or scaling is None or scaling.scale is None:
+        return False
+    # Old converters wrote signed weights as UINT8, and LiteRT reads them as signed.
+    integers = np.asarray(data, np.uint8).view(np.int8).reshape(tensor.shape)
+    along = [-1 if axis == scaling.quantizedDimension else 1 for axis in range(integers.ndim)]
+    real = integers * np.reshape(scaling.scale, along).astype(np.float32)
+    tensor.type, tensor.quantization, tensor.buffer = Type.FLOAT32, None, len(model.buffers)
+    model.buffers.append(schema.BufferT())
+    model.buffers[-1].data = np.frombuffer(real.tobytes(), np.uint8)
+    return True
+
+
+def _refuse_unfit(model: Any, entry: str) -> None:
+    custom: dict[str, str] = {}
+    state = []
+    for graph in model.subgraphs:
+        state += [name_of(tensor) for tensor in graph.tensors if tensor.isVariable]
+        for operator in graph.operators or ():
+            where = name_of(graph.tensors[operator.outputs[0]]) if len(operator.outputs) else ""
+            if kind_of(model, operator) == Op.CUSTOM:
+                name = (model.operatorCodes[operator.opcodeIndex].customCode or b"").decode(errors="replace")
+                custom.setdefault(name, where)
+            elif kind_of(model, operator) == Op.VAR_HANDLE:
+                shared = getattr(operator.builtinOptions, "sharedName", None)
+                state.append(shared.decode(errors="replace") if shared else where)
+    if custom:
+        named = ", ".join(f"{name} at {where}" for name, where in list(custom.items())[:12])
+        message = (
+            f"{entry} has custom operators, which cannot be lowered to TOSA: {named}. Convert the model with"
+            " built-in operators alone, and do their work outside it."
+        )
+        raise RefusalError("workload", "partial-delegation", message)
+    if state:
+        message = (
+            f"{entry} keeps state between runs, in the variable {', '.join(list(dict.fromkeys(state))[:12])},"
+            " which a VGF cannot. Make the state an input and an output of the model, and unroll any LSTM."
+        )
+        raise RefusalError("workload", "unsupported-boundary", message)
