@@ -11,7 +11,7 @@ Dims = Sequence[int | str]  # a text is open: the dimension's name, or "?"
 def fix(request: Request, inputs: Sequence[tuple[str, Dims]], made: Made) -> list[list[int]]:
     """An open batch is 1 unless it is given. Any other must be, since its size decides the time."""
     chosen = given(request, inputs)
-    sizes: dict[int | str, int] = {
+    sizes: dict[int | str, int | str] = {
         dim: size
         for index, shape in chosen.items()
         for dim, size in zip(inputs[index][1], shape, strict=True)
