@@ -33,7 +33,7 @@ from nxlab.workloads import vgf
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
-from nxlab_agent.android import readings, records
+from nxlab_agent.android import exits, readings, records
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples/sharpen"
@@ -259,6 +259,10 @@ TARGETS = {
             readings.parse_clocks_khz,
             readings.has_screen_lock,
         ),
+    ),
+    "exit-info": Target(
+        lambda: {"input": b"ApplicationExitInfo #0:\n pid=7 realUid=1\n reason=3 (LOW_MEMORY) status=0\n"},
+        _on_text(exits.parse_exits),
     ),
     "vkjson": Target(lambda: {"input": _VKJSON}, _on_text(readings.parse_vkjson)),
     "records": Target(

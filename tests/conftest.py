@@ -29,6 +29,7 @@ def pytest_addoption(parser):
     parser.addoption("--phone", metavar="SERIAL", help="run the driver's tests on this real phone")
     parser.addoption("--phone-apk", metavar="FILE", help="the runner for --phone, if it is not installed")
     parser.addoption("--phone-layer", metavar="FILE", help="the capture layer (.so) for --phone")
+    parser.addoption("--phone-executable", metavar="FILE", help="the plain executable for --phone")
     parser.addoption("--long", action="store_true", help="also run the tests that are too long for CI")
 
 

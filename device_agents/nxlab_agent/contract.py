@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,6 +20,8 @@ PERF_COUNTERS = "perf-counters.json"
 DEVICE_LOG = "device.log"
 OUTPUTS = "outputs"
 CAPTURE = "capture"
+# Beside the launches' folders: the unfiltered log, the exit reasons and the raw report.
+EVIDENCE = "evidence"
 
 _WARM_CHIP_C, _WARM_SKIN_C = 55, 37
 
@@ -35,12 +38,22 @@ class File:
             return cls(path, hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell())
 
 
+class RunnerKind(StrEnum):
+    APK = "apk"
+    EXECUTABLE = "executable"  # run by the shell, where the capture layer cannot load
+
+
 @dataclass(frozen=True)
 class Runner:
-    """A part that is None is not installed: the phone's own is used."""
+    """A part that is None is not installed: the phone's own is used. An executable stands alone."""
 
     apk: File | None = None
     layer: File | None = None
+    executable: File | None = None
+
+    @property
+    def kind(self) -> RunnerKind:
+        return RunnerKind.EXECUTABLE if self.executable else RunnerKind.APK
 
 
 @dataclass(frozen=True)
@@ -151,7 +164,7 @@ class LaunchResult:
 @dataclass(frozen=True)
 class BatchResult:
     launches: tuple[LaunchResult, ...]  # in order, ending at the first error, or where a sustained run ends
-    apk_sha256: str | None
+    apk_sha256: str | None  # or the executable's
     layer_sha256: str | None
     firmware: str | None  # as it was during the batch
     conditions: Conditions
@@ -181,6 +194,7 @@ class Health:
     lock_epoch: str | None = None  # of the lab whose script is alive on the device
     dirty: bool = False  # a dead attempt left an undo record, a lock or files: `recover` is due
     heat: Heat | None = None
+    boot_id: str | None = None  # tells one phone on two routes from two phones with one serial number
 
     @classmethod
     def from_stored(cls, fields: Mapping[str, Any]) -> "Health":
@@ -218,6 +232,8 @@ class Driver(Protocol):
         self, batch: Batch, destination: Path, cancel: threading.Event, progress: Progress
     ) -> BatchResult:
         """Runs the batch, or attaches to it if it is in progress, and leaves the device as it found it.
+
+        Whatever it could learn of the batch is in `destination`, even if it raises.
 
         Raises CancelledError once the device is restored; code `busy` if another lab holds the device; code
         `stale-fence` if a later attempt has been there.

@@ -94,14 +94,14 @@ class Rig:
             batch, self.folder, threading.Event(), progress or self.lines.append
         )
 
-    def start(self, batch, driver=None):
+    def start(self, batch, driver=None, until=None):
         """Runs a batch in the background until its first launch. Gives its future and its cancel."""
         cancel, lines = threading.Event(), []
         self._cancels.append(cancel)
         future = self._threads.submit((driver or self.driver).run, batch, self.folder, cancel, lines.append)
         wait_until(lambda: future.done() or any(line.startswith("launch") for line in lines))
         assert not future.done(), future.result()
-        wait_until(self.runner_is_up)
+        wait_until(until or self.runner_is_up)
         return future, cancel
 
     def runner_is_up(self):

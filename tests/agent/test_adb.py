@@ -69,6 +69,18 @@ def test_an_unauthorised_phone_needs_a_person():
     assert "Allow USB debugging" in error.message
 
 
+def test_a_serial_that_is_listed_twice_is_named_as_a_clash():
+    def answer(request):
+        twice = LISTING + "R5CT1234 device usb:1-4 transport_id:9\n"
+        return b"OKAY" + framed(twice) if "devices" in request else b"FAIL" + framed("more than one device")
+
+    with scripted_server(answer) as server:
+        assert [one.state for one in server.devices() if one.serial == "R5CT1234"] == ["duplicate"]
+        error = error_of(AndroidDriver(server, "R5CT1234").probe)
+    assert (*verdict(error), error.needs_person) == ("device", "duplicate", True)
+    assert "more than one device with this serial" in error.message
+
+
 def test_output_without_an_exit_packet_is_never_a_success():
     def answer(request):
         if "devices" in request:

@@ -8,7 +8,7 @@ import pytest
 from agent.rig import LAYER_ON, PATIENT, WARM, Relay, error_of, payload_of, verdict
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.android.script import PACKAGE
-from nxlab_agent.contract import CAPTURE, DEVICE_LOG, File, Runner
+from nxlab_agent.contract import CAPTURE, DEVICE_LOG, EVIDENCE, File, Runner
 from nxlab_agent.transport.adb import AdbServer
 from support.virtual import wait_until, write_apk
 
@@ -165,7 +165,7 @@ def test_a_cut_transfer_is_fetched_again_and_a_lasting_one_leaves_no_half_file(r
     before = len(faults.launches())
     faults.fault("cut-transfer")
     assert verdict(error_of(rig.run)) == ("device", "cut-transfer")
-    assert os.listdir(rig.folder) == []
+    assert os.listdir(rig.folder) == [EVIDENCE]
     faults.fault("clear", "cut-transfer=1")
     assert rig.run().launches[0].error is None
     assert len(faults.launches()) == before + 2

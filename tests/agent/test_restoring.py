@@ -156,17 +156,18 @@ def test_timings_are_taken_with_the_layer_off_though_the_owner_left_it_on(rig):
     assert rig.driver.snapshot() == untouched and rig.state() != by_hand
 
 
-def test_a_dropped_connection_resumes_the_batch(rig, owner):
+@pytest.mark.parametrize("count", [4, 18])  # the script tidies up after every eighth launch
+def test_a_dropped_connection_resumes_the_batch(rig, owner, count):
     def drop(line):
         rig.lines.append(line)
-        if line == "launch 2 of 4":
+        if line == f"launch 2 of {count}":
             relay.drop()
 
     with Relay(rig.port) as relay:
         driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, PATIENT)
-        result = rig.run(rig.batch(*(rig.launch(f"t{n}") for n in range(4))), driver, drop)
-    assert [each.error for each in result.launches] == [None] * 4
-    assert "connection lost; resuming" in rig.lines and starts(rig) == 4
+        result = rig.run(rig.batch(*(rig.launch(f"t{n}") for n in range(count))), driver, drop)
+    assert [each.error for each in result.launches] == [None] * count
+    assert "connection lost; resuming" in rig.lines and starts(rig) == count
     rig.assert_state(owner)
 
 

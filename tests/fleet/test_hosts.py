@@ -210,3 +210,19 @@ def test_two_hosts_emulators_of_one_name_are_two_devices(lab, phones, tiny):
         jobs = [lab.json("submit", tiny, "--device", f"id={device}", *FLAGS) for device in ids]
     assert [job["runs"][0]["device"]["id"] for job in jobs] == ids
     assert [[len(launches_of(phone, job)) for phone in phones] for job in jobs] == [[3, 0], [0, 3]]
+
+
+def test_two_phones_with_one_serial_number_are_not_taken_for_one(lab, phones):
+    first, twin = phones
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(lab.east.plugged(first, "first"))
+        until(lab, first.device.hardware_id, state="idle")
+        stack.callback(twin.set_serial, twin.device.hardware_id)
+        twin.set_serial(first.device.hardware_id)
+        stack.enter_context(lab.west.plugged(twin, "twin"))
+        until(lab, "west-twin", state="needs-attention")
+        assert (
+            f"same serial number (ro.serialno) as another phone, {first.device.hardware_id}"
+            in (lab.device("west-twin")["reason"])
+        )
+        assert lab.device(first.device.hardware_id)["host"] == "east"

@@ -64,6 +64,11 @@ class Phone:
         assert status == 0, output
         return output.decode().rstrip("\n")
 
+    def copy_runner(self, path):
+        """Saves the real Linux build of Scenario Runner, which the device's image holds."""
+        self.adb("pull", "/opt/runner/scenario_runner/binaries/bin/scenario-runner", path).check_returncode()
+        return path
+
     def fault(self, *kinds):
         for kind in kinds:
             self.pool.fault(self.device.name, kind)

@@ -4,10 +4,10 @@ import hashlib
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nxlab_agent.android import readings, script, transfer
+from nxlab_agent.android import evidence, readings, script, transfer
 from nxlab_agent.android.faults import problem_error
 from nxlab_agent.android.records import parse_records, read_records
 from nxlab_agent.android.report import has_files, read_report
@@ -46,6 +46,7 @@ class _Run:
     resumes: int = 0
     interrupted: bool = False
     verdict: bool = False  # the script itself reported the error, so a retry will not help
+    said: dict[str, bytes] = field(default_factory=dict)  # over all its connections
 
 
 class AndroidDriver:
@@ -84,8 +85,11 @@ class AndroidDriver:
             lock_epoch=answer.get("holder"),
             dirty="dirty" in answer,
             heat=thermal,
+            boot_id=answer["boot"] or None,
         )
         identity = readings.identity_of(properties, self._gpu)
+        # People know a device by its id, and adb's serial may be only an address.
+        self._name = f"{identity.hardware_id or self._serial} on host {self._server.name}"
         return Probe(identity, health)
 
     def snapshot(self) -> dict[str, str | None]:
@@ -129,13 +133,15 @@ class AndroidDriver:
             if isinstance(error, CancelledError) or (run.reached and not run.verdict):
                 self._release(run, after=error)
             raise
+        finally:
+            evidence.keep(destination, run.said)
         self._release(run, after=None)
         return self._blame_the_interruption(result) if run.interrupted else result
 
     def _blame_the_interruption(self, result: BatchResult) -> BatchResult:
         """What broke the connection may have killed the runner too. A real crash shows again in the retry."""
         last = result.launches[-1] if result.launches else None
-        if last is None or last.error is None or last.error.code != "crash":
+        if last is None or last.error is None or last.error.code not in ("crash", "killed"):
             return result
         message = (
             f"Scenario Runner died in {last.name} on {self._name}, in a batch that also lost its connection."
@@ -198,7 +204,7 @@ class AndroidDriver:
             shell.write(plan.text)
             shell.silence_s = preparing_s
             for name, body in read_records(shell):
-                said[name] = body
+                said[name] = run.said[name] = body
                 shell.silence_s = self._deadlines.silence_s
                 match name:
                     case "need":
@@ -233,7 +239,7 @@ class AndroidDriver:
             files = {name: run.plan.files[name] for name in names}
             size = sum(file.size for file in files.values())
             run.progress(f"sending {size / 1e6:.1f} MB" if size >= 1e6 else f"sending {size // 1000 + 1} kB")
-            transfer.send_tar(shell, files)
+            transfer.send_tar(shell, files, run.batch.runner.executable)
 
     def _collect(self, shell: Shell, run: _Run, said: Mapping[str, bytes]) -> BatchResult:
         data = said.get("report", b"") + b"\n"
@@ -251,7 +257,7 @@ class AndroidDriver:
                 # If the phone itself froze, the wait to reconnect reports that instead.
                 message = f"The results from {self._name} stopped arriving. Check the link to that host."
                 raise LabError(Fault.HOST, "stalled-transfer", message) from error
-            return read_report(report, hashes, run.batch, folder, self._name)
+        return read_report(report, hashes, run.batch, run.destination, self._name)
 
     def _release(self, run: _Run, after: LabError | None) -> None:
         """Ends the batch on the phone. What this cannot clear, `recover` or the next batch will."""

@@ -2,6 +2,7 @@
 
 import re
 
+from nxlab_agent.android.exits import parse_exits
 from nxlab_agent.android.readings import LogLine, parse_free_kib, parse_log, parse_thermal
 from nxlab_agent.android.script import PACKAGE
 from nxlab_agent.contract import Launch, Policy
@@ -12,6 +13,11 @@ _NO_SPACE = re.compile(r"No space left|not enough space|INSUFFICIENT_STORAGE|quo
 _BAD_STORAGE = re.compile(r"Input/output error|I/O error|Read-only file system")
 _EXIT_LINE = "native exit code="
 _ADD_RUNNER = "`nxlab runner add APK --layer FILE --name NAME`"
+
+SETTINGS_CURE = (
+    "In Developer options, turn on 'USB debugging (Security settings)' or its equivalent; "
+    "Xiaomi may want an account and a SIM for it."
+)
 
 # By the script's error keyword: the fault, the code, and the message that follows the phone's name.
 _PROBLEMS = {
@@ -46,7 +52,7 @@ _PROBLEMS = {
 def problem_error(device: str, problem: str, df: str = "") -> LabError:
     """`problem` is the script's error keyword, then any detail."""
     word, _, detail = problem.partition(" ")
-    detail = _brief(detail)
+    detail = brief(detail)
     kind, code, sentence = _PROBLEMS.get(word, (Fault.DEVICE, "script-failed", "failed: {detail}"))
     if kind is Fault.DEVICE and word != "locked" and _is_full(problem, df):
         return _disk_full(device)
@@ -59,7 +65,9 @@ def problem_error(device: str, problem: str, df: str = "") -> LabError:
         cure = f"Run `adb uninstall {PACKAGE}`, and register a debug build with {_ADD_RUNNER}."
         return _person(device, "not-debuggable", f"has a runner that is not debuggable. {cure}")
     if word == "settings" and "SecurityException" in detail:
-        cure = "In Developer options, turn on 'USB debugging (Security settings)' or its equivalent."
+        cure = (
+            f"{SETTINGS_CURE} Until then, submit with --no-capture, or use a plain executable as the runner."
+        )
         return _person(device, "settings-blocked", f"does not let adb change settings. {cure}")
     if word == "install" and (error := _install_error(device, detail)):
         return error
@@ -67,21 +75,43 @@ def problem_error(device: str, problem: str, df: str = "") -> LabError:
 
 
 def launch_error(
-    device: str, launch: Launch, policy: Policy, outcome: str, log: str, thermal: str, df: str
+    device: str,
+    launch: Launch,
+    policy: Policy,
+    outcome: str,
+    log: str,
+    thermal: str,
+    df: str,
+    *,
+    ending: str = "",
+    finished: bool = False,
 ) -> LabError | None:
-    """None only if the script saw a clean end and the log confirms it."""
+    """For the APK. None only if the script saw a clean end and the log confirms it.
+
+    `ending` is Android's account of the app's exits, and `finished` whether the runner wrote its last file.
+    """
     everything = parse_log(log)
     own = own_lines(everything, launch.name)
     where = f"in {launch.name} on {device}"
     exits = [line.text for line in own if line.tag == "ScenarioService" and line.text.startswith(_EXIT_LINE)]
     if outcome == "ok" and exits == [f"{_EXIT_LINE}0"]:
         return None
-    if outcome in ("failed", "crash") and _is_full(log, df):
-        return _disk_full(device)
-    if outcome in ("failed", "crash") and _BAD_STORAGE.search(cause := _cause(own)):
-        return LabError(Fault.DEVICE, "storage", f"The phone's storage failed {where}: {cause}")
-    heat = parse_thermal(thermal)
+    if outcome == "exit-lost" and not finished and _cause(own):
+        outcome = "failed"  # its own error is proof enough
+    if outcome in ("failed", "crash") and (error := storage_error(device, where, log, _cause(own), df)):
+        return error
+    death = parse_exits(ending).get(own[0].pid) if own else None
     match outcome:
+        case "crash" if death and death.is_kill:
+            return killed(where, death.name)
+        case "exit-lost" | "hang" if outcome == "exit-lost" or finished:
+            message = (
+                f"The runner ended {where}, but Android's log lost its exit line, so the launch cannot count. "
+                "Raise 'Logger buffer sizes' in Developer options, or use a plain executable as the runner."
+            )
+            return LabError(Fault.DEVICE, "exit-line-lost", message)
+        case "hang" | "too-hot" | "throttled":
+            return script_error(device, launch, policy, outcome, thermal)
         case "failed":
             cause = _cause(own) or f"{exits[0] if exits else 'it threw an exception'}."
             return LabError(Fault.WORKLOAD, "runner-failed", f"Scenario Runner failed {where}: {cause}")
@@ -89,19 +119,40 @@ def launch_error(
             cause = _cause([line for line in everything if line in own or line.tag == "DEBUG"])
             message = f"Scenario Runner crashed {where}, with no exit line. {cause}"
             return LabError(Fault.WORKLOAD, "crash", message.strip())
+        case "broken-runner":
+            message = f"The runner app crashed as it started {where}: {_cause(everything)} Check the APK."
+            return LabError(Fault.LAB, "broken-runner", message)
+        case "refused":
+            cure = "Let the app run in the background in the phone's battery or auto-start settings."
+            message = f"Android would not start the runner {where}: {brief(log)} {cure}"
+            return LabError(Fault.DEVICE, "start-refused", message)
+        case "layer-on":
+            message = (
+                f"The capture layer was loaded {where}, so its timings are void. Something else on the phone "
+                "switches it on: look in `adb shell getprop` for debug.vulkan."
+            )
+            return LabError(Fault.DEVICE, "layer-on", message)
+        case "disturbed":
+            return LabError(Fault.DEVICE, "disturbed", f"Someone else started the runner {where}.")
+        case "log-lost":
+            return LabError(Fault.DEVICE, "log-lost", f"logcat ended {where}: {brief(log[-300:])}")
+    if any(line.text.startswith(_EXIT_LINE) for line in everything):
+        message = f"The only exit line {where} belongs to another run; this one never started."
+        return LabError(Fault.DEVICE, "stale-exit", message)
+    message = f"The runner logged nothing {where}. Check that logging is on in Developer options."
+    return LabError(Fault.DEVICE, "no-start", message)
+
+
+def script_error(device: str, launch: Launch, policy: Policy, outcome: str, thermal: str) -> LabError:
+    """For the outcomes that the script decides alike for every kind of runner."""
+    where, heat = f"in {launch.name} on {device}", parse_thermal(thermal)
+    match outcome:
         case "hang":
             message = (
                 f"Scenario Runner was stopped after {launch.timeout_s:g} s {where}. "
                 "If the workload is only slow, raise --timeout or lower --repeat."
             )
             return LabError(Fault.WORKLOAD, "hang", message)
-        case "broken-runner":
-            message = f"The runner app crashed as it started {where}: {_cause(everything)} Check the APK."
-            return LabError(Fault.LAB, "broken-runner", message)
-        case "refused":
-            cure = "Let the app run in the background in the phone's battery or auto-start settings."
-            message = f"Android would not start the runner {where}: {_brief(log)} {cure}"
-            return LabError(Fault.DEVICE, "start-refused", message)
         case "too-hot":
             message = (
                 f"{device} did not cool within {policy.cooling_deadline_s} s ({heat}) "
@@ -114,21 +165,24 @@ def launch_error(
                 "Give it more air, or lower --repeat."
             )
             return LabError(Fault.DEVICE, "throttled", message)
-        case "layer-on":
-            message = (
-                f"The capture layer was loaded {where}, so its timings are void. Something else on the phone "
-                "switches it on: look in `adb shell getprop` for debug.vulkan."
-            )
-            return LabError(Fault.DEVICE, "layer-on", message)
-        case "disturbed":
-            return LabError(Fault.DEVICE, "disturbed", f"Someone else started the runner {where}.")
-        case "log-lost":
-            return LabError(Fault.DEVICE, "log-lost", f"logcat ended {where}: {_brief(log[-300:])}")
-    if any(line.text.startswith(_EXIT_LINE) for line in everything):
-        message = f"The only exit line {where} belongs to another run; this one never started."
-        return LabError(Fault.DEVICE, "stale-exit", message)
-    message = f"The runner logged nothing {where}. Check that logging is on in Developer options."
-    return LabError(Fault.DEVICE, "no-start", message)
+    return problem_error(device, f"script {launch.name} ended as {outcome}")
+
+
+def storage_error(device: str, where: str, log: str, cause: str, df: str) -> LabError | None:
+    """For a runner that failed or crashed."""
+    if _is_full(log, df):
+        return _disk_full(device)
+    if _BAD_STORAGE.search(cause):
+        return LabError(Fault.DEVICE, "storage", f"The phone's storage failed {where}: {cause}")
+    return None
+
+
+def killed(where: str, reason: str) -> LabError:
+    message = (
+        f"Android killed the runner {where} ({reason}). Close other apps, and lift the runner's battery "
+        "restrictions. If it happens on every phone, the workload may need more memory than they have."
+    )
+    return LabError(Fault.DEVICE, "killed", message)
 
 
 def own_lines(lines: list[LogLine], launch_name: str) -> list[LogLine]:
@@ -151,7 +205,8 @@ def _install_error(device: str, detail: str) -> LabError | None:
         return _person(device, "newer-runner", f"has a newer runner. {uninstall}")
     if re.search(r"USER_RESTRICTED|VERIFICATION_|ABORTED|SecurityException|no answer in time", detail):
         cure = (
-            "Confirm the prompt on its screen; allow 'Install via USB' and turn off 'Verify apps over USB'."
+            "Confirm the prompt on its screen. In Developer options, allow 'Install via USB', for which Xiaomi "
+            "may want an account and a SIM, and turn off 'Verify apps over USB'. A plain executable needs no install."
         )
         return _person(device, "install-blocked", f"blocked the runner's install ({detail}). {cure}")
     if re.search(r"INSTALL_PARSE_FAILED|INVALID_APK|NO_MATCHING_ABIS|OLDER_SDK|Failed to parse", detail):
@@ -162,10 +217,10 @@ def _install_error(device: str, detail: str) -> LabError | None:
 
 def _cause(lines: list[LogLine]) -> str:
     errors = [line.text for line in lines if line.level in "EF" or "ERROR: " in line.text]
-    return _brief(" ".join(text.split("ERROR: ", 1)[-1] for text in errors[:4]))
+    return brief(" ".join(text.split("ERROR: ", 1)[-1] for text in errors[:4]))
 
 
-def _brief(text: str) -> str:
+def brief(text: str) -> str:
     return " ".join(text.split())[:600]
 
 

@@ -1,11 +1,23 @@
 """Reads the report that the script wrote during a batch."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from nxlab_agent.android import faults, readings
-from nxlab_agent.android.transfer import output_hashes
-from nxlab_agent.contract import DEVICE_LOG, Batch, BatchResult, Conditions, Launch, LaunchResult
+from nxlab_agent.android import executable, faults, readings, transfer
+from nxlab_agent.contract import (
+    DEVICE_LOG,
+    PERF_COUNTERS,
+    Batch,
+    BatchResult,
+    Conditions,
+    Launch,
+    LaunchResult,
+    RunnerKind,
+)
+
+_JUDGES = {RunnerKind.APK: faults.launch_error, RunnerKind.EXECUTABLE: executable.launch_error}
+_EMPTY = hashlib.sha256().hexdigest()
 
 
 def has_files(report: Mapping[str, str]) -> bool:
@@ -20,8 +32,9 @@ def read_report(
     for launch in batch.launches:
         if f"{launch.name}/outcome" not in report:
             break
-        (folder / launch.name).mkdir(exist_ok=True)
-        (folder / launch.name / DEVICE_LOG).write_text(report[f"{launch.name}/log"], encoding="utf-8")
+        with transfer.storing(folder):
+            (folder / launch.name).mkdir(exist_ok=True)
+            (folder / launch.name / DEVICE_LOG).write_text(report[f"{launch.name}/log"], encoding="utf-8")
         launches.append(_launch_result(report, hashes, batch, launch, device))
         if launches[-1].error:
             break
@@ -34,7 +47,7 @@ def read_report(
         apk_sha256=report.get("apk") or None,
         layer_sha256=report.get("layer") or None,
         firmware=report.get("firmware") or None,
-        conditions=_batch_conditions(report),
+        conditions=_batch_conditions(report) | _departures(report, batch),
     )
 
 
@@ -59,13 +72,32 @@ def _launch_result(
     thermal_text = part("before" if outcome == "too-hot" else "after")
     return LaunchResult(
         name=launch.name,
-        error=faults.launch_error(
-            device, launch, batch.policy, outcome, part("log"), thermal_text, report.get("df", "")
+        error=_JUDGES[batch.runner.kind](
+            device,
+            launch,
+            batch.policy,
+            outcome,
+            part("log"),
+            thermal_text,
+            report.get("df", ""),
+            ending=part("exit"),
+            # The runner writes this file last.
+            finished=hashes.get(f"{launch.name}/{PERF_COUNTERS}", _EMPTY) != _EMPTY,
         ),
         conditions=conditions,
         redos=int(part("redos") or 0),
-        output_hashes=output_hashes(hashes, launch),
+        output_hashes=transfer.output_hashes(hashes, launch),
     )
+
+
+def _departures(report: Mapping[str, str], batch: Batch) -> Conditions:
+    """From the usual way of running. Each key is there only if it applies."""
+    conditions: Conditions = {}
+    if batch.runner.kind != RunnerKind.APK:
+        conditions["runner_kind"] = batch.runner.kind.value
+    if refused := sorted(name.removeprefix("refused/") for name in report if name.startswith("refused/")):
+        conditions["settings_refused"] = " ".join(refused)
+    return conditions
 
 
 def _batch_conditions(report: Mapping[str, str]) -> Conditions:

@@ -16,6 +16,7 @@ from nxlab_agent.errors import Fault, InputError, LabError
 
 PACKAGE = "com.arm.ai_ml_sdk_scenario_runner"
 ROOT = "/data/local/tmp/nxlab"
+SHELL_FILES = "/data/local/tmp/nxlab-cache"  # what stays of a plain executable's batches
 
 _INT_MAX = 2**31 - 1024  # mksh counts in 32 bits, and the script adds a little
 _SETTLE_EVERY = 8  # launches between removals of unwanted outputs
@@ -51,7 +52,7 @@ def upkeep_command(*call: str, fence: Fence | None = None, batch: Batch | None =
 
 
 def session_command(batch: Batch, plan: Plan, *, resuming: bool) -> str:
-    library = _head(batch.fence, batch) + source("common", "settings", "lock")
+    library = _head(batch.fence, batch) + source("common", "settings", "lock", batch.runner.kind)
     worker = source("heat", "worker") + 'work "$@"'
     return (
         _assign(library=library)
@@ -103,8 +104,13 @@ def make_plan(batch: Batch) -> Plan:
             links += [_word(file.sha256, "hash"), f"in/{index}/{PurePosixPath(name)}"]
     blobs = {file.sha256: file for payload in payloads for file in payload.files.values()}
     runner, policy = batch.runner, batch.policy
+    if runner.executable:
+        if runner.apk or runner.layer or any(launch.capture for launch in batch.launches):
+            raise LabError(Fault.LAB, "bad-batch", "A plain executable takes no APK, layer or capture.")
+        blobs[runner.executable.sha256] = runner.executable
     text = _assign(
         apk=runner.apk.sha256 if runner.apk else "",
+        executable=runner.executable.sha256 if runner.executable else "",
         layer=runner.layer.sha256 if runner.layer else "",
         blobs=" ".join(blobs),
         blobs_kib=min(sum(4 * math.ceil(file.size / 4096) for file in blobs.values()), _INT_MAX),
@@ -135,6 +141,7 @@ def _head(fence: Fence | None, batch: Batch | None) -> str:
     return _assign(
         PKG=PACKAGE,
         ROOT=ROOT,
+        SHELL_FILES=SHELL_FILES,
         epoch=epoch,
         number=f"{fence.number:020d}" if fence else "",
         key=f"{epoch}.{_word(batch.attempt, 'attempt')}.{batch.index}" if batch else "",

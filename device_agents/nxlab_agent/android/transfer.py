@@ -27,11 +27,11 @@ def send_apk(shell: Shell, apk: File) -> int:
     return allowed_s
 
 
-def send_tar(shell: Shell, files: Mapping[str, File]) -> None:
+def send_tar(shell: Shell, files: Mapping[str, File], executable: File | None = None) -> None:
     headers = {}
     for name, file in files.items():
         member = tarfile.TarInfo(name)
-        member.size, member.mode = file.size, 0o600
+        member.size, member.mode = file.size, 0o700 if file == executable else 0o600
         headers[name] = member.tobuf(tarfile.GNU_FORMAT)
     end = bytes(2 * tarfile.BLOCKSIZE)
     sizes = (len(headers[name]) + file.size + _padding(file) for name, file in files.items())
@@ -44,18 +44,24 @@ def send_tar(shell: Shell, files: Mapping[str, File]) -> None:
 
 
 @contextmanager
+def storing(destination: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Results could not be written to {destination}: {error}."
+        raise LabError(Fault.LAB, "lab-storage", message) from error
+
+
+@contextmanager
 def staging(destination: Path) -> Iterator[Path]:
     """A folder whose contents move into `destination` only if the block succeeds."""
-    try:
+    with storing(destination):
         destination.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".incoming-", dir=destination) as folder:
             yield Path(folder)
             for each in Path(folder).iterdir():
                 shutil.rmtree(destination / each.name, ignore_errors=True)
                 each.rename(destination / each.name)
-    except OSError as error:
-        message = f"Results could not be written to {destination}: {error}."
-        raise LabError(Fault.LAB, "lab-storage", message) from error
 
 
 def receive(shell: Shell, folder: Path, batch: Batch, device: str, *, expected: bool) -> dict[str, str]:

@@ -29,6 +29,9 @@ _CURES = {
         "Let the adb server's user open the USB device: add a udev rule for the phone, join the plugdev "
         "group, and plug the phone in again."
     ),
+    "duplicate": (
+        "adb lists more than one device with this serial, and cannot tell them apart. Disconnect all but one."
+    ),
     "recovery": _REBOOT_CURE,
     "rescue": _REBOOT_CURE,
     "sideload": _REBOOT_CURE,
@@ -149,7 +152,11 @@ class AdbServer:
         self._connector.close()
 
     def devices(self) -> list[Listing]:
-        return parse_listing(self._query("host:devices-l", self._timeout_s))
+        """A serial that is listed twice is given once, with the state `duplicate`."""
+        found: dict[str, Listing] = {}
+        for one in parse_listing(self._query("host:devices-l", self._timeout_s)):
+            found[one.serial] = Listing(one.serial, "duplicate", None) if one.serial in found else one
+        return list(found.values())
 
     def connect(self, address: str) -> None:
         """Connects a device on the network, as `adb connect` does."""

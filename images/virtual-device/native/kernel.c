@@ -1,5 +1,6 @@
 /* Preloaded into every process, to stand in for what only a kernel of the device's own could do: a boot id,
- * cpusets, SELinux's ban on hard links and FIFOs, and storage faults. It is a model, not a boundary. */
+ * cpusets, SELinux's ban on hard links and FIFOs, storage faults, and a GPU for the shell's own programs.
+ * It is a model, not a boundary. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -7,6 +8,7 @@
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -16,6 +18,21 @@
 
 #define STATE "/dev/virtual/"
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+/* A Scenario Runner that the shell starts is handed to the system server once it has loaded. The server runs
+ * the same file with the emulation layer, which VK_LAYER_PATH shows, and plays the device's faults on it. */
+__attribute__((constructor)) static void give_gpu(int count, char **words) {
+    int has_scenario = 0;
+    for (int i = 1; i < count; i++) has_scenario |= strcmp(words[i], "--scenario") == 0;
+    if (!has_scenario || getenv("VK_LAYER_PATH")) return;
+    char program[4096] = "", *handed[count + 2];
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) return;
+    if (strncmp(program, "/data/local/tmp/", strlen("/data/local/tmp/")) != 0) return;
+    handed[0] = "scenario-runner";
+    handed[1] = program;
+    memcpy(handed + 2, words + 1, count * sizeof *words);
+    execv("/system/bin/cmd", handed);
+}
 
 static int has_fault(const char *flag) { return getuid() != 0 && access(flag, F_OK) == 0; }
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from virtual_device import server
 from virtual_device.app import service
-from virtual_device.layout import APP_UID, PACKAGE
+from virtual_device.layout import APP_UID, PACKAGE, SHELL_UID
 
 _ARG_START_FIELD = 45  # in /proc/self/stat, counted from the state
 
@@ -26,17 +26,18 @@ def _rename(name: str) -> None:
     Path("/proc/self/comm").write_text(name[-15:])
 
 
-def _become_app(channel: socket.socket) -> NoReturn:
+def _become_runner(channel: socket.socket, *, is_app: bool) -> NoReturn:
+    uid = APP_UID if is_app else SHELL_UID
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.setsid()
-        _rename(PACKAGE)
+        _rename(PACKAGE if is_app else "scenario-runner")
         os.setgroups([])
-        os.setgid(APP_UID)
-        os.setuid(APP_UID)
+        os.setgid(uid)
+        os.setuid(uid)
         os.umask(0o077)
-        service.serve(channel)
+        (service.serve if is_app else service.run_program)(channel)
     except BaseException:
         traceback.print_exc()
     os._exit(1)
@@ -53,11 +54,11 @@ def main() -> None:
     _rename("zygote64")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # reaps orphans
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    while fds := socket.recv_fds(requests, 1, 1)[1]:
-        with socket.socket(fileno=fds[0]) as channel:
+    while (request := socket.recv_fds(requests, 1, 1))[1]:
+        with socket.socket(fileno=request[1][0]) as channel:
             if (pid := os.fork()) == 0:
                 requests.close()
-                _become_app(channel)
+                _become_runner(channel, is_app=request[0] == b"+")
         requests.send(str(pid).encode())
     sys.exit("The system server has died.")
 

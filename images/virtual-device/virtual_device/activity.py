@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from virtual_device import processes
 from virtual_device.app.order import Order
@@ -18,6 +18,15 @@ from virtual_device.logs import Log
 
 _JOURNAL_LAUNCHES = 20_000
 _DEATH_DEADLINE_S = 20
+_EXITS_KEPT = 16
+
+
+@dataclass(frozen=True)
+class Exit:
+    pid: int
+    at_s: float
+    cause: str  # "died", unless the system stopped it
+    signal: int
 
 
 class Activity:
@@ -25,6 +34,7 @@ class Activity:
         self.pid: int | None = None
         self.launch_count = 0
         self.journal: deque[dict[str, object]] = deque(maxlen=_JOURNAL_LAUNCHES)
+        self.exits: deque[Exit] = deque(maxlen=_EXITS_KEPT)  # the latest first
         self._zygote, self._log, self._launch_ended = zygote, log, launch_ended
         self._running: dict[int, dict[str, object]] = {}
         self._cause_of_death = "died"
@@ -35,24 +45,35 @@ class Activity:
         with self._changed:
             if not self.pid:
                 self._fork()
-            self.launch_count = order.number
-            entry: dict[str, object] = {
-                "number": order.number,
-                "pid": self.pid,
-                "arguments": order.arguments,
-                "layer": False,
-                "overlapped": bool(self._running),
-                "started_s": time.time(),
-                "ended_s": None,
-                "outcome": "running",
-                **conditions,
-            }
-            for other in self._running.values():
-                other["overlapped"] = True
-            self._running[order.number] = entry
-            self.journal.append(entry)
+            self._begin(order, self.pid, conditions)
             with contextlib.suppress(ConnectionError):  # it has just died, which `_listen` will record
                 self._channel.sendall(json.dumps(asdict(order)).encode() + b"\n")
+
+    def start_program(self, channel: socket.socket, order: Order, conditions: Mapping[str, object]) -> int:
+        """A process of the shell's, which the caller follows, and reports to `end`."""
+        with self._changed, channel:
+            socket.send_fds(self._zygote, [b"s"], [channel.fileno()])
+            pid = int(self._zygote.recv(16))
+            self._begin(order, pid, conditions)
+            return pid
+
+    def _begin(self, order: Order, pid: int | None, conditions: Mapping[str, object]) -> None:
+        self.launch_count = order.number
+        entry: dict[str, object] = {
+            "number": order.number,
+            "pid": pid,
+            "arguments": order.arguments,
+            "layer": False,
+            "overlapped": bool(self._running),
+            "started_s": time.time(),
+            "ended_s": None,
+            "outcome": "running",
+            **conditions,
+        }
+        for other in self._running.values():
+            other["overlapped"] = True
+        self._running[order.number] = entry
+        self.journal.append(entry)
 
     def kill(self, cause: str) -> None:
         with self._changed:
@@ -72,6 +93,7 @@ class Activity:
         threading.Thread(target=self._listen, args=(self._channel, self.pid), daemon=True).start()
 
     def _listen(self, channel: socket.socket, pid: int) -> None:
+        fatal = 0
         with contextlib.suppress(ConnectionError, ValueError), channel.makefile("rb") as lines:
             for line in lines:
                 match json.loads(line):
@@ -82,11 +104,14 @@ class Activity:
                     case ["layer", number]:
                         self._running[number]["layer"] = True
                     case ["end", number, outcome]:
-                        self._end(number, outcome)
+                        self.end(number, outcome)
+                    case ["signal", fatal]:
+                        pass
         processes.kill(lambda process: process.session == pid)
         with self._changed:
-            for number in list(self._running):
-                self._end(number, self._cause_of_death)
+            for number in [number for number, entry in self._running.items() if entry["pid"] == pid]:
+                self.end(number, self._cause_of_death)
+            self.exits.appendleft(Exit(pid, time.time(), self._cause_of_death, fatal))
             if self._cause_of_death == "died":
                 self._log.system(f"Process {PACKAGE} (pid {pid}) has died: prcp FGS")
             else:
@@ -95,7 +120,7 @@ class Activity:
             self.pid = None
             self._changed.notify_all()
 
-    def _end(self, number: int, outcome: str) -> None:
+    def end(self, number: int, outcome: str) -> None:
         with self._changed:
             self._running.pop(number).update(ended_s=time.time(), outcome=outcome)
             self._launch_ended()

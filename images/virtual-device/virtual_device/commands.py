@@ -3,7 +3,7 @@
 import re
 import time
 
-from virtual_device import control, dumpsys, logcat, pm
+from virtual_device import control, dumpsys, logcat, pm, programs
 from virtual_device.call import Call, CommandError
 from virtual_device.device import Device
 from virtual_device.layout import APP_UID, PACKAGE
@@ -25,6 +25,8 @@ def run(device: Device, call: Call, words: list[str]) -> None:
     match words:
         case ["devicectl", *rest] if call.uid == 0:
             control.run(device, call, rest)
+        case ["scenario-runner", program, *rest]:
+            programs.run(device, call, program, rest)
         case ["logcat", *rest]:
             logcat.logcat(device.log, call, rest)
         case ["log", *rest]:
@@ -52,6 +54,8 @@ def _run_briefly(device: Device, call: Call, words: list[str]) -> None:
             raise CommandError("usage: setprop NAME VALUE\n\nSets an Android system property.", 1)
         case ["cmd" | "dumpsys", "battery", action, *rest]:
             _battery(device, action, rest)
+        case ["dumpsys", "activity", "exit-info", *package] if device.booted:
+            call.print("\n".join(dumpsys.exit_info(device, package in ([], [PACKAGE]))))
         case ["dumpsys", service, *_] if service in dumpsys.SERVICES and device.booted:
             call.print("\n".join(dumpsys.SERVICES[service](device)))
         case ["dumpsys", service, *_]:
@@ -66,6 +70,11 @@ def _run_briefly(device: Device, call: Call, words: list[str]) -> None:
         case ["cmd", "gpu", "vkjson"]:
             call.print(dumpsys.vkjson(device))
         case ["cmd", "power", "set-fixed-performance-mode-enabled", value]:
+            if "power-denied" in device.faults:
+                raise _denied(
+                    "set-fixed-performance-mode-enabled",
+                    "Neither user 2000 nor current process has android.permission.DEVICE_POWER.",
+                )
             if "no-fixed-performance" in device.faults:
                 raise CommandError("Failed to set FIXED_PERFORMANCE mode")
             device.hardware.fixed_performance = value.lower() == "true"
@@ -75,6 +84,8 @@ def _run_briefly(device: Device, call: Call, words: list[str]) -> None:
         case ["cmd", "thermalservice", "reset"]:
             device.hardware.thermal_override = None
         case ["cmd", "input", "keyevent", *keys]:
+            if "settings-blocked" in device.faults:  # Xiaomi's one switch covers both
+                raise _denied("keyevent", "Injecting input events requires the INJECT_EVENTS permission.")
             for key in keys:
                 _press(device, key.removeprefix("KEYCODE_"))
         case ["svc", "power", "stayon", when] if when in _STAY_ON:
@@ -83,6 +94,12 @@ def _run_briefly(device: Device, call: Call, words: list[str]) -> None:
             device.change_setting("global", "stay_on_while_plugged_in", str(_STAY_ON[when]))
         case _:
             raise CommandError(f"Unknown command: {' '.join(words)}")
+
+
+def _denied(command: str, reason: str) -> CommandError:
+    return CommandError(
+        f"\nException occurred while executing '{command}':\njava.lang.SecurityException: {reason}"
+    )
 
 
 def _set_property(device: Device, key: str, value: str) -> None:
@@ -101,6 +118,9 @@ def _settings(device: Device, call: Call, words: list[str]) -> None:
             call.print("\n".join(sorted(f"{k}={v}" for k, v in device.settings.table(namespace).items())))
         case ["get", namespace, key]:
             call.print(device.settings.table(namespace).get(key, "null"))
+        case ["put" | "delete" as action, *_] if "settings-blocked" in device.faults:
+            needed = "android.permission.WRITE_SECURE_SETTINGS"
+            raise _denied(action, f"Permission denial: writing to settings requires:{needed}")
         case ["put", namespace, key, value]:
             device.change_setting(namespace, key, value)
         case ["delete", namespace, key]:

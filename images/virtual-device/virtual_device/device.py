@@ -13,17 +13,17 @@ from virtual_device.app.order import Order, Script
 from virtual_device.hardware import Hardware
 from virtual_device.layout import (
     APP_UID,
-    GPU_CACHE,
     LAYER,
     PACKAGE,
     SHELL_TMP,
     SHELL_UID,
     STATE,
     SYSTEM,
+    gpu_cache,
     make_folder,
 )
 from virtual_device.logs import Log
-from virtual_device.packages import Packages
+from virtual_device.packages import App, Packages
 from virtual_device.processes import Adbd
 
 _POWERED_OFF_S = 0.5
@@ -113,36 +113,43 @@ class Device:
         self._script = text
 
     def start_service(self, arguments: list[str]) -> None:
+        self.activity.start(*self.order(arguments, self.packages.app))
+
+    def order(self, arguments: list[str], app: App | None) -> tuple[Order, dict[str, object]]:
+        """A launch of the app or, with none, of a plain executable; and its conditions, for the journal."""
         if (left := self.faults.get("hot-after")) == "1":
             del self.faults["hot-after"]
             self.hardware.heat_up()
             self.publish_clock()
         elif left:
             self.faults["hot-after"] = str(int(left) - 1)
-        app, settings, found = self.packages.app, self.settings.table("global"), self.properties()
-        assert app
+        settings, found = self.settings.table("global"), self.properties()
         chosen = self.settings.number("global", "enable_gpu_debug_layers", 0) != 0
         chosen = chosen and settings.get("gpu_debug_app") == PACKAGE
-        slowdown = app.slowdown * float(self.faults.get("slow", 1)) * (_HOT_SLOWDOWN if self.is_hot() else 1)
+        slowdown = (
+            (app.slowdown if app else 1)
+            * float(self.faults.get("slow", 1))
+            * (_HOT_SLOWDOWN if self.is_hot() else 1)
+        )
         order = Order(
             number=self.activity.launch_count + 1,
             arguments=arguments,
             device=self.name,
             gpu=self.gpu,
-            debuggable=app.debuggable,
+            debuggable=bool(app and app.debuggable),
             layers=settings.get("gpu_debug_layers", "") if chosen else "",
             properties={key: value for key, value in found.items() if key.startswith("debug.vulkan.")},
             faults=list(self.faults),
             slowdown=slowdown,
             script=self._script,
         )
-        conditions = {
+        conditions: dict[str, object] = {
             "awake": self.is_awake(),
             "fixed_performance": self.hardware.fixed_performance,
             "hot": self.is_hot(),
-            "apk_sha256": app.sha256,
+            "apk_sha256": app.sha256 if app else None,
         }
-        self.activity.start(order, conditions)
+        return order, conditions
 
     def _launch_ended(self) -> None:
         self.hardware.start_cooling()
@@ -157,6 +164,7 @@ def _lay_out_storage() -> None:
         os.makedirs(name, exist_ok=True)
         os.chmod(name, 0o711)
     make_folder(SHELL_TMP, SHELL_UID, 0o771)
-    make_folder(GPU_CACHE, APP_UID, 0o700)
+    for uid in (APP_UID, SHELL_UID):
+        make_folder(gpu_cache(uid), uid, 0o700)
     if not os.path.islink("/data/user/0"):
         os.symlink("/data/data", "/data/user/0")

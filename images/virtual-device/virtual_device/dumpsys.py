@@ -1,9 +1,12 @@
 """`dumpsys` and `cmd gpu vkjson`, laid out as Android does."""
 
 import json
+import signal
+import time
 
 from virtual_device.device import Device
 from virtual_device.hardware import SEVERE
+from virtual_device.layout import APP_UID, PACKAGE
 
 _ARM_VENDOR_ID = 0x13B5
 _EXTENSIONS = ("VK_ARM_data_graph", "VK_ARM_data_graph_neural_accelerator_statistics", "VK_ARM_tensors")
@@ -109,6 +112,29 @@ def lock_settings(device: Device) -> list[str]:
         f"    CredentialType: {'PIN' if has_pin else 'NONE'}",
         "    SeparateChallenge: true",
     ]
+
+
+def exit_info(device: Device, ours: bool) -> list[str]:
+    lines = ["ACTIVITY MANAGER PROCESS EXIT INFO (dumpsys activity exit-info)"]
+    exits = list(device.activity.exits) if ours else []
+    lines += [f"  package: {PACKAGE}", f"    Historical Process Exit for uid={APP_UID}"] if exits else []
+    for number, one in enumerate(exits):
+        if one.cause != "died":
+            reason = "10 (USER REQUESTED) subreason=21 (FORCE STOP) status=0"
+        elif one.signal == signal.SIGKILL:
+            reason = "3 (LOW_MEMORY) subreason=0 (UNKNOWN) status=0"
+        elif one.signal:
+            reason = f"5 (APP CRASH(NATIVE)) subreason=0 (UNKNOWN) status={one.signal}"
+        else:
+            reason = "2 (SIGNALED) subreason=0 (UNKNOWN) status=9"
+        at = time.strftime("%Y-%m-%d %H:%M:%S.000", time.localtime(one.at_s))
+        lines += [
+            f"        ApplicationExitInfo #{number}:",
+            f"          timestamp={at} pid={one.pid} realUid={APP_UID} packageUid={APP_UID} user=0",
+            f"          process={PACKAGE} reason={reason}",
+            "          importance=125 pss=0.00 rss=0.00 description=null state=empty trace=null",
+        ]
+    return lines
 
 
 def surface_flinger(device: Device) -> list[str]:

@@ -12,7 +12,11 @@ STATE = Path("/dev/virtual")  # what native/ reads
 SYSTEM = Path("/data/system")
 SHELL_TMP = Path("/data/local/tmp")
 APP_DATA = Path("/data/data") / PACKAGE
-GPU_CACHE = Path("/data/misc/gpu")  # the app's, but out of sight, as a driver's cache is
+
+
+def gpu_cache(uid: int) -> Path:
+    """That user's, but out of sight, as a driver's cache is."""
+    return Path(f"/data/misc/gpu-{uid}")
 
 
 def make_folder(path: Path, uid: int, mode: int) -> None:

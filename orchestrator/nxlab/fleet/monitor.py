@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from nxlab.errors import LabError
-from nxlab.fleet import records
+from nxlab.fleet import clashes, records
 from nxlab.fleet.hosts import Host
 from nxlab.settings import HealthPolicy
 from nxlab.store import devices, lab
@@ -164,6 +164,8 @@ class Monitor:
         driver = self.host.driver(serial)
         probe = driver.probe()
         with self._database.write() as connection:
+            if clashes.set_apart(connection, self.host, serial, probe):
+                return False
             device = records.probed(connection, self.host, serial, probe, self._policy)
             if device is None:
                 self._aliases[serial] = records.device_id(self.host, serial, probe.identity)

@@ -11,7 +11,7 @@ from nxlab.jobs.library import Library
 from nxlab.store import attempts, checksums
 from nxlab.store.artifacts import files_under
 from nxlab.store.records import JobRecord, Side
-from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS
+from nxlab_agent.contract import CAPTURE, DEVICE_LOG, EVIDENCE, OUTPUTS
 
 # Each name stands for its parts, joined in order; only the device log has more than one.
 Files = dict[str, list[Path]]
@@ -38,6 +38,8 @@ def of_job(library: Library, job: JobRecord) -> Files:
         launches = sorted(
             filter(Path.is_dir, attempt_folder(library.artifacts, attempt).glob("batch-*/*")), key=_in_order
         )
+        evidence = files_under(attempt_folder(library.artifacts, attempt) / EVIDENCE)
+        files |= {f"{base}{EVIDENCE}/{name}": [path] for name, path in evidence.items()}
         for prefix in prefixes:
             own = [folder for folder in launches if folder.name.startswith(prefix.replace("/", "-"))]
             files |= {base + prefix + name: parts for name, parts in _of_launches(own).items()}

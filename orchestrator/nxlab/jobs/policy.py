@@ -14,7 +14,18 @@ CANCELLED = "cancelled"
 BUSY = "busy"  # another lab has the device
 UNFIT = "unfit"  # the probe before the run held the device back
 # Probes report these, and return the phone as soon as a person has cured them.
-_SEEN_BY_PROBES = ("locked", "unauthorized", "no-permissions", "recovery", "rescue", "sideload", "bootloader")
+_SEEN_BY_PROBES = (
+    "locked",
+    "unauthorized",
+    "no-permissions",
+    "recovery",
+    "rescue",
+    "sideload",
+    "bootloader",
+    "duplicate",
+)
+# A phone that blocks settings can still be timed, and a kill may come from the workload's appetite for memory.
+_SPARING_THE_PHONE = ("settings-blocked", "killed")
 # The lab has none to install, but another phone may have its own.
 _LACKING_ON_ONE_PHONE = ("no-runner", "no-layer")
 # The same driver would count nothing again.
@@ -69,7 +80,7 @@ def device_action(error: LabError | None) -> DeviceAction:
         return DeviceAction.NONE
     if error.code == BUSY:
         return DeviceAction.MARK_IN_USE
-    if error.kind == Fault.WORKLOAD:
+    if error.kind == Fault.WORKLOAD or error.code in _SPARING_THE_PHONE:
         return DeviceAction.PROBE
     if error.kind != Fault.DEVICE or error.code in _SEEN_BY_PROBES:
         return DeviceAction.HOLD

@@ -1,8 +1,10 @@
-# Runs as the runner's user, through run-as, in its data folder. The arguments are the command to run.
+# Keeps a runner's files. For the app it runs through run-as, in the app's data folder; for a plain executable
+# it runs as the shell, with BASE and RUNS set. The arguments are the command to run.
 
 set +U -f -o pipefail
 umask 077
-BASE=$PWD/files/nxlab
+BASE=${BASE:-$PWD/files/nxlab}
+RUNS=${RUNS:-$BASE/runs}
 CACHE=$BASE/cache
 LAYER=$PWD/libVkLayerNeuralStatistics.so
 AT_ONCE=8
@@ -67,7 +69,7 @@ trim() {
 
 # KEY ROOM_KIB LAYER_HASH HASH...: a tar on stdin. Only a file that matches its hash enters the cache.
 store() {
-  local incoming=$BASE/runs/$1/incoming room_kib=$2 layer=$3 names sums good=
+  local incoming=$RUNS/$1/incoming room_kib=$2 layer=$3 names sums good=
   shift 3
   trim $room_kib "$@" && mkdir -p $incoming && cd $incoming && tar -xf - || return
   names=$(ls) && sums=$(sha256sum $names </dev/null) || return
@@ -89,7 +91,7 @@ store() {
 
 # RUN FOLDER... -- (HASH PATH)...
 stage() {
-  local run=$BASE/runs/$1 folders
+  local run=$RUNS/$1 folders
   shift
   while [[ $1 != -- ]]; do
     folders+=("$run/$1")
@@ -109,7 +111,7 @@ stage() {
 
 # RUN LAUNCH: empties a launch's folder for a redo.
 clear() {
-  cd $BASE/runs/$1/out/$2 && rm -rf capture && find . -type f -delete
+  cd $RUNS/$1/out/$2 && rm -rf capture && find . -type f -delete
 }
 
 # Whether a launch's outputs equal those of an earlier one that was kept. Needs $sums and $run.
@@ -125,7 +127,7 @@ is_repeat() {
 
 # RUN CAP_KIB (LAUNCH:KEEP)...
 settle() {
-  local run=$BASE/runs/$1 cap_kib=$2 each names= unwanted= sums
+  local run=$RUNS/$1 cap_kib=$2 each names= unwanted= sums
   shift 2
   [[ ! $cap_kib ]] || { trim $cap_kib & started+=($!); }
   if (($#)); then
@@ -143,18 +145,18 @@ settle() {
 # KEY: prints nothing if no launch was reached.
 collect() {
   set +f
-  set -- $BASE/runs/$1/*/out
+  set -- $RUNS/$1/*/out
   [[ ! -f $1/SHA256SUMS ]] || { cd $1 && tar -cf - .; }
 }
 
 # CAP_KIB KEY...: removes the files of every batch but those named; with a cap, trims the cache.
 drop() {
-  local cap_kib=$1 each unwanted=$BASE/runs
+  local cap_kib=$1 each unwanted=$RUNS
   shift
   if (($#)); then
     unwanted=
     set +f
-    for each in $BASE/runs/*; do [[ " $* " == *" ${each##*/} "* ]] || unwanted+=" $each"; done
+    for each in $RUNS/*; do [[ " $* " == *" ${each##*/} "* ]] || unwanted+=" $each"; done
     set -f
   fi
   [[ ! $unwanted ]] || rm -rf $unwanted || return

@@ -1,4 +1,4 @@
-# Shared by every call. The host sets PKG, ROOT and, where needed, key, epoch, number and APP (app.sh).
+# Shared by every call. The host sets PKG, ROOT, SHELL_FILES and, where needed, key, epoch, number and APP (app.sh).
 # For mksh and toybox on an unrooted phone: see "Limits of a phone" in docs/phone-protocol.md.
 
 # Bytes rather than characters, and no globbing of what the phone prints.
@@ -15,6 +15,12 @@ read -r boot </proc/sys/kernel/random/boot_id
 # One record: name, length, text.
 say() {
   print -r -- "$1 ${#2}$nl$2"
+}
+
+# For the worker, which carries on when nobody listens.
+notify() {
+  say "$@" 2>/dev/null
+  return 0
 }
 
 # Output in $out. Always pipes: neither system_server nor the app may use the shell's files.

@@ -40,7 +40,7 @@ wait_while() {
   local since=$now
   while eval "$1"; do
     ((now - since < cooling_s)) || return
-    say tick
+    notify tick
     sleep 1
     read_thermal
     read_clock

@@ -39,15 +39,32 @@ app_if_usable() {
   app "$@" || [[ $out == *@(unknown package|not debuggable)* ]] || problem app "$out"
 }
 
-# Stores our fence number beside the cache, unless a higher one is there.
+# The fence beside a plain executable's cache, if this lab has one there.
+raise_shell_fence() {
+  local seen file=$SHELL_FILES/fences/$epoch
+  read -r seen 2>/dev/null <$file || return 0
+  [[ ! $seen > $number ]] || problem stale-fence || return
+  print -r -- $number 1<>$file
+}
+
+# Stores our fence number beside each cache, unless a higher one is there.
 raise_fence() {
+  raise_shell_fence || return
   app_if_usable fence $epoch $number || return
   [[ $out != stale ]] || problem stale-fence
 }
 
+# KEY: ends a batch's plain executable. Fails if the batch is the app's.
+stop_executable() {
+  local its_boot pid its_start
+  read -r its_boot pid its_start 2>/dev/null <$ROOT/$1/plain || return
+  [[ $its_boot == "$boot" ]] && is_running $pid && [[ $started == "$its_start" ]] && kill -KILL $pid
+  return 0
+}
+
 # Undoes a dead lock holder's changes, and removes abandoned batches and the one named.
 tidy() {
-  local each kept= dropped= cap_kib=
+  local each kept= dropped= in_app= cap_kib=
   if ! find_holder && [[ -s $ROOT/lock || -s $ROOT/undo ]]; then
     stop_runner && undo || return
     : >$ROOT/lock
@@ -58,11 +75,13 @@ tidy() {
       kept+=" $each"
     else
       dropped+=" $ROOT/$each"
+      stop_executable $each && continue
+      in_app=1
       # A batch that did not finish has not trimmed the cache either.
       [[ $holder || -s $ROOT/$each/done ]] || { read_claim $each && cap_kib=$its_cap_kib; }
     fi
   done
-  [[ ! $dropped ]] || app_if_usable drop "$cap_kib" $kept || return
+  [[ ! $in_app ]] || app_if_usable drop "$cap_kib" $kept || return
   [[ $kept || ! -d $ROOT ]] || dropped=$ROOT
   [[ ! $dropped ]] || ask rm -rf $dropped || problem write "$ROOT $out"
 }

@@ -1,5 +1,7 @@
 # The attached half of a batch: takes the lock, receives what is missing, starts or finds the worker, and
-# sends the results. The host's plan sets apk, layer, blobs, blobs_kib, cap_kib, allow_uninstall, has_capture.
+# sends the results. The host's plan sets apk, executable, layer, blobs, blobs_kib, cap_kib, allow_uninstall, has_capture.
+
+MAX_LOG_BYTES=4000000
 
 read_properties() {
   local line IFS=$nl
@@ -15,6 +17,22 @@ read_properties() {
     '[debug.vulkan.lgl_neural_statistics.'*) masking=$line ;;
     esac
   done
+}
+
+# Sends the end of $out.
+say_log() {
+  ((${#out} <= MAX_LOG_BYTES)) || out=${out:${#out}-MAX_LOG_BYTES}
+  say logcat "$out"
+}
+
+# For a batch that will send no results. It must come before the batch's folder is cleared.
+say_evidence() {
+  local out
+  [[ ! -s $dir/report ]] || say report "$(<$dir/report)"
+  ask timeout 10 logcat -d -v threadtime -t 2000
+  say_log
+  ask dumpsys activity exit-info $PKG
+  say exit "$out"
 }
 
 # Sets $mode to attach or start, or fails with the reason.
@@ -34,11 +52,13 @@ claim() {
     [[ $holder == "$key" ]] || is_below_fence $holder || problem busy "${holder%%.*}" || return
     kill_holder
   fi
+  [[ ! $resuming ]] || say_evidence
   tidy || return
   [[ $unlocked ]] || problem locked || return
   [[ ! $resuming ]] || { raise_fence && problem interrupted; } || return
   mode=start
-  ask mkdir -p $dir && print -r -- "$number $cap_kib" >$dir/claim && take_lock session && return
+  ask mkdir -p $dir && print -r -- "$number $cap_kib" >$dir/claim && { [[ ! $plain ]] || print >$dir/plain; } &&
+    take_lock session && return
   problem write "$dir $out"
   tidy $key
   return 1
@@ -47,6 +67,7 @@ claim() {
 # Clears up our own batch, and reports the problem that ended it.
 give_up() {
   problem "$@"
+  say_evidence
   guarded abandon
   fail
 }
@@ -73,45 +94,13 @@ request() {
 
 # Feeds the requested bytes to a command. All are consumed, so a refusal still reaches the host.
 receive() {
-  out=$(timeout --foreground $seconds head -c $bytes | { "$@" 2>&1; status=$?; cat >/dev/null; exit $status; })
+  out=$(timeout --foreground $seconds head -c $bytes | { ("$@") 2>&1; status=$?; cat >/dev/null; exit $status; })
 }
 
-hash_apk() {
-  apk_now=
-  ask cmd package path $PKG
-  [[ $out != *@(find service|Failure calling)* ]] || give_up packages "$out"
-  [[ $out == *package:* ]] || return 0
-  out=${out#*package:}
-  ask sha256sum "${out%%$nl*}" || give_up packages "$out"
-  apk_now=${out%% *}
-}
-
-install_apk() {
-  request apk
-  # A prompt on the screen would hold the install for ever.
-  receive timeout --foreground $seconds cmd package install -r -d -t -S $bytes
-  (($? != 124)) || out="${out:-no answer in time}"
-  # An install with warnings is done all the same, although it exits with 1.
-  [[ $out == *Success* || $out == *'Completed with warning'* ]]
-}
-
-prepare_runner() {
-  hash_apk
-  [[ $apk_now || $apk ]] || give_up no-runner
-  [[ $apk && $apk != "$apk_now" ]] || return 0
-  [[ ! $apk_now ]] || raise_fence || give_up
-  if ! install_apk; then
-    [[ $allow_uninstall && $out == *@(UPDATE_INCOMPATIBLE|VERSION_DOWNGRADE)* ]] || give_up install "$out"
-    ask cmd package uninstall $PKG
-    install_apk || give_up install "$out"
-  fi
-  hash_apk
-  [[ $apk_now == "$apk" ]] || give_up cut "the installed APK has another hash"
-}
-
+# HASH...: those to look for.
 prepare_files() {
   local missing
-  app survey $epoch $number $blobs || give_up app "$out"
+  ask files survey $epoch $number "$@" || give_up app "$out"
   [[ $out != stale ]] || give_up stale-fence
   set -- $out
   layer_now=${1#layer=}
@@ -121,17 +110,15 @@ prepare_files() {
   [[ ! $has_capture || $layer || $layer_now ]] || give_up no-layer
   [[ $missing ]] || return 0
   request "$missing"
-  receive run-as $PKG sh -c "$APP" sh store $key $((cap_kib - blobs_kib)) "$layer" $blobs || give_up store "$out"
+  receive files store $key $((cap_kib - blobs_kib)) "$layer" $blobs || give_up store "$out"
   layer_now=${layer:-$layer_now}
 }
 
 start_worker() {
   # Until the lock was ours, the properties may have been another batch's, not the owner's.
   read_properties
-  [[ ! $has_capture || ! $masking ]] || give_up masked "$masking"
-  prepare_runner
-  prepare_files
-  { say apk "$apk_now" && say layer "$layer_now" && say firmware "$firmware"; } >$dir/report &&
+  install_runner
+  { say apk "$runner_now" && say layer "$layer_now" && say firmware "$firmware"; } >$dir/report &&
     print -r -- "$plan" >$dir/plan || give_up write $dir/plan
   # The pipe buffers output, so that a stalled connection does not block the worker.
   setsid sh -c "$WORKER" sh $$ </dev/null 2>$dir/errors | cat
@@ -152,13 +139,14 @@ follow_worker() {
 send_results() {
   ! is_above_fence $key || fail stale-fence
   [[ -s $dir/done ]] || give_up interrupted "$(cat $dir/errors 2>/dev/null)"
-  run-as $PKG sh -c "$APP" sh collect $key </dev/null 2>/dev/null | send_report
+  files collect $key </dev/null 2>/dev/null | send_report
 }
 
 # The archive follows it.
 send_report() {
   say report "$(<$dir/report)"
   say sha256 "$(sha256sum <$dir/report)"
+  [[ ! -s $dir/logcat ]] || { out=$(<$dir/logcat); say_log; }
   say files
   cat
 }

@@ -46,14 +46,14 @@ stop_runner() {
 }
 
 load_for() {
-  load global $GLOBALS && { [[ $1 != *screen_off_timeout* ]] || load system screen_off_timeout; }
+  { [[ $1 != *global* ]] || load global $GLOBALS; } && { [[ $1 != *screen_off_timeout* ]] || load system screen_off_timeout; }
 }
 
-# RECORD: a phone whose power HAL lacks the mode refuses to switch it off, just as it refuses to switch it on.
-# So a refusal is an error only if the mode was granted.
+# RECORD: a mode that was never granted needs no undoing. Where that is not known, a refusal in any words means
+# that the phone lacks the mode, and only a service that cannot be reached is an error.
 release_performance() {
-  ask cmd power set-fixed-performance-mode-enabled false ||
-    [[ $1 != *"${nl}granted performance$nl"* && $out == *@(Failed to set FIXED_PERFORMANCE|Unknown command)* ]] ||
+  [[ $1 == *"${nl}refused performance$nl"* ]] || ask cmd power set-fixed-performance-mode-enabled false ||
+    [[ $1 != *"${nl}granted performance$nl"* && $out != *@(find service|Failure calling)* ]] ||
     problem settings "$out"
 }
 

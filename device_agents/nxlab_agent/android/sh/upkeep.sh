@@ -9,7 +9,7 @@ release() {
 
 recover() {
   find_holder && is_below_fence $holder && kill_holder
-  tidy && app_if_usable fence $epoch $number
+  tidy && { raise_shell_fence || why=; } && app_if_usable fence $epoch $number
 }
 
 restore() {
@@ -18,7 +18,7 @@ restore() {
 }
 
 snapshot() {
-  load_for screen_off_timeout || return
+  load_for 'global screen_off_timeout' || return
   local name
   for name in $GLOBALS; do eval "say global/$name \"\$now_$name\""; done
   say system/screen_off_timeout "$now_screen_off_timeout"

@@ -42,10 +42,12 @@ class Order:
     faults: list[str]
     slowdown: float
     script: str  # JSON; empty for the real runner's own times
+    program: str = ""  # the shell's own copy of the runner; empty for the app
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, program: str = "") -> None:
+        self.program = program
         self._connection = connection
         self._lock = threading.Lock()
 

@@ -15,6 +15,7 @@ from virtual_device.app.workload import Workload
 from virtual_device.layout import PACKAGE
 
 _LAYER_SLOWDOWN = 1.5
+_MAX_ORDER_BYTES = 128 * 1024
 
 
 def serve(connection: socket.socket) -> None:
@@ -24,6 +25,13 @@ def serve(connection: socket.socket) -> None:
         order = Order(**json.loads(line))
         layers = order.layers if layers is None else layers  # Android reads them when the process starts
         threading.Thread(target=_start, args=(channel, replace(order, layers=layers)), daemon=True).start()
+
+
+def run_program(connection: socket.socket) -> None:
+    """The plain executable: one launch, and no service around it."""
+    order = Order(**json.loads(connection.recv(_MAX_ORDER_BYTES)))
+    channel = Channel(connection, order.program)
+    channel.send("end", order.number, "failed" if _run(channel, order) else "passed")
 
 
 def _start(channel: Channel, order: Order) -> None:
@@ -38,7 +46,8 @@ def _start(channel: Channel, order: Order) -> None:
         channel.log("E", "ScenarioService", f"runScenarioRunner failed\n{traceback.format_exc()}")
     else:
         channel.send("end", order.number, "failed" if code else "passed")
-        channel.log("I", "ScenarioService", f"native exit code={code}")
+        if "lose-exit-line" not in order.faults:  # liblog drops a line when logd is busy
+            channel.log("I", "ScenarioService", f"native exit code={code}")
     channel.log("I", "ScenarioService", "stopping service")
 
 
@@ -52,6 +61,8 @@ def _run(channel: Channel, order: Order) -> int:
             capture = layer.begin_capture(channel, order)
         if "hang" in order.faults:
             threading.Event().wait()
+        if "killed" in order.faults:
+            raise runner.CrashError(signal.SIGKILL)
         if "crash" in order.faults:
             raise runner.CrashError(signal.SIGSEGV)
         _execute(channel, order, workload, order.slowdown * (_LAYER_SLOWDOWN if loaded else 1))
@@ -81,7 +92,10 @@ def _execute(channel: Channel, order: Order, workload: Workload, slowdown: float
 
 
 def _die(channel: Channel, number: signal.Signals) -> None:
-    """A native crash: no exit line, only the crash buffer's."""
+    """A native crash: no exit line, only the crash buffer's. A kill leaves not even those."""
+    channel.send("signal", number.value)
+    if number == signal.SIGKILL:
+        os.kill(os.getpid(), number)
     pid, tid, what = os.getpid(), threading.get_native_id(), f"signal {number.value} ({number.name})"
     channel.log(
         "F", "libc", f"Fatal {what}, code 1 in tid {tid} (Thread-2), pid {pid} ({PACKAGE[-15:]})", "crash"

@@ -8,10 +8,10 @@ from nxlab.documents.convert import error_document, error_from
 from nxlab.errors import Fault, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.selectors import Target
-from nxlab.jobs import faults, policy
+from nxlab.jobs import evidence, faults, policy
 from nxlab.jobs.attempt import standing
 from nxlab.jobs.kinds.measurement import Outcome
-from nxlab.jobs.kinds.session import Sessions
+from nxlab.jobs.kinds.session import Sessions, attempt_folder
 from nxlab.jobs.kinds.table import KINDS
 from nxlab.jobs.policy import Retry
 from nxlab.jobs.states import Transitions
@@ -46,6 +46,8 @@ class Settler:
                 error = raised
             if error and (cause := self.sessions.library.true_cause(job.sides, error)) is not error:
                 outcome, error = None, cause
+        if error is None:
+            evidence.discard(attempt_folder(self.sessions.artifacts, attempt))
         with self.database.write() as connection:
             self.conclude(connection, attempt, outcome, error)
         self.rematch.set()

@@ -17,6 +17,7 @@ from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.convert import error_document, error_from
 from nxlab.documents.jobs import Conditions
 from nxlab.errors import CancelledError, Fault, LabError
+from nxlab.jobs import evidence
 from nxlab.jobs.journal import Journal
 from nxlab.jobs.kinds.mlia_check import MliaChecker
 from nxlab.jobs.library import Library
@@ -145,7 +146,11 @@ class Session:
         )
         with self.artifacts.scratch() as scratch:
             (fetched := scratch / "batch").mkdir()
-            result = self._lease.driver.run(batch, fetched, self._lease.cancel, self.progress)
+            result = None
+            try:
+                result = self._lease.driver.run(batch, fetched, self._lease.cancel, self.progress)
+            finally:
+                evidence.set_aside(fetched, folder, finished=result is not None)
             (fetched / _RECORD).write_text(json.dumps(_record(result)))
             checksums.write(fetched, fetched / checksums.LIST)
             folder.parent.mkdir(parents=True, exist_ok=True)
