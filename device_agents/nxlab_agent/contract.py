@@ -137,6 +137,7 @@ class Policy:
     max_redos: int = 2  # per launch
     allow_uninstall: bool = False
     heat: HeatLimits = HeatLimits()
+    trace: bool = False  # the evidence also holds each command and its output
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,16 @@ import pytest
 
 from agent.rig import WARM, error_of, payload_of, verdict
 from nxlab_agent.android.script import PACKAGE
-from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS, PERF_COUNTERS, PROFILING, File, Runner
+from nxlab_agent.contract import (
+    CAPTURE,
+    DEVICE_LOG,
+    EVIDENCE,
+    OUTPUTS,
+    PERF_COUNTERS,
+    PROFILING,
+    File,
+    Runner,
+)
 from support.virtual import write_apk, write_layer
 
 CACHE = "files/nxlab/cache"
@@ -35,6 +44,7 @@ def test_a_batch_brings_timings_outputs_and_a_capture(rig, owner):
     common = {PROFILING, PERF_COUNTERS, DEVICE_LOG}
     delivered = {folder.name: set(os.listdir(folder)) for folder in rig.folder.iterdir()}
     # t3's outputs equal t2's, so only their hashes come.
+    assert delivered.pop(EVIDENCE) == {"exit-reason.txt", "logcat.txt", "report.txt"}
     assert delivered == {"t1": common, "c1": common | {CAPTURE}, "t2": common | {OUTPUTS}, "t3": common}
     hashes = {name: File.of(rig.folder / "t2" / OUTPUTS / name).sha256 for name in rig.payload.outputs}
     assert hashes and all(each.output_hashes == hashes for each in result.launches)

@@ -215,14 +215,14 @@ def test_two_hosts_emulators_of_one_name_are_two_devices(lab, phones, tiny):
 def test_two_phones_with_one_serial_number_are_not_taken_for_one(lab, phones):
     first, twin = phones
     with contextlib.ExitStack() as stack:
-        stack.enter_context(lab.east.plugged(first, "first"))
+        stack.enter_context(lab.east.plugged(first, "emulator-5580"))
         until(lab, first.device.hardware_id, state="idle")
         stack.callback(twin.set_serial, twin.device.hardware_id)
         twin.set_serial(first.device.hardware_id)
-        stack.enter_context(lab.west.plugged(twin, "twin"))
-        until(lab, "west-twin", state="needs-attention")
+        stack.enter_context(lab.west.plugged(twin, "emulator-5582"))
+        until(lab, "west-emulator-5582", state="needs-attention")
         assert (
             f"same serial number (ro.serialno) as another phone, {first.device.hardware_id}"
-            in (lab.device("west-twin")["reason"])
+            in (lab.device("west-emulator-5582")["reason"])
         )
         assert lab.device(first.device.hardware_id)["host"] == "east"

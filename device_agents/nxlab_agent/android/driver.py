@@ -13,7 +13,7 @@ from nxlab_agent.android.records import parse_records, read_records
 from nxlab_agent.android.report import has_files, read_report
 from nxlab_agent.contract import Batch, BatchResult, Fence, Health, Probe, Progress
 from nxlab_agent.errors import CancelledError, Fault, LabError
-from nxlab_agent.transport.adb import AdbServer
+from nxlab_agent.transport.adb import AdbServer, Completed
 from nxlab_agent.transport.adb_wire import Shell
 
 _PASSING = {"device-lost", "cut-transfer", "stalled-transfer", "host-down", "host-silent"}
@@ -58,6 +58,18 @@ class AndroidDriver:
         self._gpu = readings.Gpu()
         self._gpu_boot = ""
         self._gpu_expires = 0.0
+
+    def called(self, name: str) -> "AndroidDriver":
+        """A driver of the same phone whose errors use this name, until it probes."""
+        driver = AndroidDriver(self._server, self._serial, self._deadlines)
+        driver._name = name
+        return driver
+
+    def command(self, text: str) -> Completed:
+        return self._server.run(self._serial, text, timeout_s=self._deadlines.upkeep_s)
+
+    def is_dirty(self) -> bool:
+        return "dirty" in self._ask(script.probe_command(""), self._deadlines.upkeep_s)
 
     def probe(self) -> Probe:
         known_boot = self._gpu_boot if time.monotonic() < self._gpu_expires else ""

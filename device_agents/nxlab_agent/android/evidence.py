@@ -9,6 +9,7 @@ from nxlab_agent.contract import EVIDENCE
 from nxlab_agent.errors import LabError
 
 REPORT, LOG, EXIT_REASON = "report.txt", "logcat.txt", "exit-reason.txt"
+COMMANDS = "commands.txt"  # of a traced batch
 
 
 def keep(destination: Path, said: Mapping[str, bytes]) -> None:
@@ -21,6 +22,7 @@ def keep(destination: Path, said: Mapping[str, bytes]) -> None:
                 reasons += [f"{name}: {text}"] if text else []
     reasons += [said["exit"].decode(errors="replace")] if "exit" in said else []
     files = {REPORT: report, LOG: said.get("logcat", b""), EXIT_REASON: "\n".join(reasons).encode()}
+    files[COMMANDS] = said.get("trace", b"")
     with suppress(OSError):  # a full disk must not hide the batch's own result
         for name, content in files.items():
             if content:

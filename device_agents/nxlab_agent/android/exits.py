@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 _ENTRY = re.compile(r"\bpid=(\d{1,9})\b.*?\breason=(\d{1,3}) \((.*?)\)(?=\s).*?\bstatus=(-?\d{1,9})", re.S)
 SIGKILL = 9  # Android's, whatever this machine has
-_SIGNALED, _LOW_MEMORY = 2, 3
+_SIGNALED, _LOW_MEMORY, _USER_REQUESTED = 2, 3, 10
 _FIRST_OTHER_KILL = 8  # ApplicationExitInfo's reasons from here on are all the system's or a person's doing
 
 
@@ -14,6 +14,10 @@ class Exit:
     reason: int
     name: str
     status: int
+
+    @property
+    def is_force_stop(self) -> bool:
+        return self.reason == _USER_REQUESTED
 
     @property
     def is_kill(self) -> bool:

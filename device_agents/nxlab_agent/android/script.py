@@ -130,6 +130,7 @@ def make_plan(batch: Batch) -> Plan:
             safe_chip_c=policy.heat.safe_chip_c,
             safe_skin_c=policy.heat.safe_skin_c,
         )
+    text += source("trace") if policy.trace else ""
     text += f"stage_files() {{\n{_call('stage', *(folders or ['out']), '--', *links)}\n}}\n"
     text += "launches() {\n" + " &&\n".join(launches or [":"]) + "\n}"
     parts = {name: file for name, file in (("apk", runner.apk), ("layer", runner.layer)) if file}

@@ -20,6 +20,7 @@ from nxlab.store import devices
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab.store.records import DeviceRecord
+from nxlab_agent.contract import RunnerKind
 
 _CURES = {
     DeviceState.OFFLINE: "Check its cable and its host. If it has left the lab, run `nxlab devices remove {id}`.",
@@ -101,6 +102,10 @@ def _fleet(database: Database) -> Iterator[Check]:
             yield _check(f"adb on {host['name']}", host["state"] != "down", detail, cure)
     if default is None:
         yield _check("runner", None, "none is registered, so each phone's own app is used", _ADD_RUNNER)
+    elif default["kind"] == RunnerKind.EXECUTABLE:
+        yield _check(
+            "runner", None, f"{default['name']} is a plain executable, so there are no NX cycles", _ADD_RUNNER
+        )
     elif default["layer_sha256"] is None:
         yield _check(
             "runner",

@@ -2,13 +2,15 @@
 
 import os
 import sys
+from pathlib import Path
 
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import connect, json_option
+from nxlab.cli.common import PATH, connect, json_option
 from nxlab.cli.refusals import LAB_FAILED, PASSED
 from nxlab.documents import SCHEMA_VERSION, wording
+from nxlab.documents.checkups import Checkup
 from nxlab.documents.lab import Collected, Diagnosis
 from nxlab.limits import in_units
 
@@ -35,12 +37,29 @@ def stop(as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--phone", metavar="DEVICE", help="Try each step of a run on this phone instead.")
+@click.option("--bundle", type=PATH, metavar="FILE", help="With --phone: save all that it showed, as a zip.")
 @json_option
-def doctor(as_json: bool) -> int:
+def doctor(phone: str | None, bundle: Path | None, as_json: bool) -> int:
     """Check Docker, adb, images, the runner and each device, and give the cure for each failure."""
+    if phone is not None:
+        checkup = connect().check_phone(phone, bundle)
+        output.report(checkup, as_json, lambda _: _show_checkup(checkup, bundle))
+        return PASSED if checkup["ok"] else LAB_FAILED
+    if bundle:
+        raise click.UsageError("--bundle needs --phone DEVICE. `nxlab devices` lists them.")
     diagnosis = connect().doctor()
     output.report(diagnosis, as_json, _show_checks)
     return PASSED if diagnosis["ok"] else LAB_FAILED
+
+
+def _show_checkup(checkup: Checkup, path: Path | None) -> None:
+    _show_checks(checkup)
+    if bundle := checkup["bundle"]:
+        output.line(f"Saved {wording.count(len(bundle['files']), 'file')} in {path}. It holds:")
+        for part in bundle["holds"]:
+            output.line(f"  - {part}")
+        output.line(f"{bundle['masked']} Look through it before you share it.")
 
 
 def _show_checks(diagnosis: Diagnosis) -> None:

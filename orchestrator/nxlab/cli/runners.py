@@ -19,7 +19,8 @@ def _show(document: Runners) -> None:
     rows = [
         [
             runner["name"] + (" (default)" if runner["default"] else ""),
-            runner["file"] + ("" if runner["installable"] else " (not an APK)"),
+            runner["file"] + ("" if runner["installable"] else " (not for Android)"),
+            runner.get("kind"),
             runner["sha256"][:12],
             (runner["layer_sha256"] or "-")[:12],
             runner["revision"],
@@ -27,26 +28,26 @@ def _show(document: Runners) -> None:
         ]
         for runner in document["runners"]
     ]
-    output.table(["runner", "file", "hash", "layer", "revision", "built in"], rows)
+    output.table(["runner", "file", "kind", "hash", "layer", "revision", "built in"], rows)
 
 
 @click.group()
 def runner() -> None:
-    """Runners: a Scenario Runner APK with the capture layer. A phone gets them only when its own differ."""
+    """Runners: Scenario Runner as an APK with the capture layer, or as a plain executable."""
 
 
 runner.add_command(build)
 
 
 @runner.command()
-@click.argument("apk", type=PATH)
+@click.argument("apk", type=PATH, metavar="FILE")
 @click.option(
     "--layer", type=PATH, metavar="FILE", help="The capture layer: a .so, or Arm's release archive."
 )
 @click.option("--name", help="What --runner calls it.  [default: from its hash]")
 @json_option
 def add(apk: Path, layer: Path | None, name: str | None, as_json: bool) -> None:
-    """Register APK. Only the lab's first runner becomes the default by itself."""
+    """Register an APK or a plain executable. Only the lab's first runner becomes the default by itself."""
     output.report(connect().add_runner(apk, layer, name), as_json, _show)
 
 

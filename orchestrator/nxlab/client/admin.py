@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import base64
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from nxlab.client import private
 from nxlab.client.base import Connection
 from nxlab.client.transport import route
+from nxlab.errors import InputError
 
 if TYPE_CHECKING:
+    from nxlab.documents.checkups import Checkup
     from nxlab.documents.lab import Collected, Diagnosis, LabInfo, NewToken, Role, Tokens
     from nxlab.documents.team import Audit, CancelledNights, Revoked, TagHistory, Verified
 
@@ -19,6 +24,20 @@ class AdminCalls(Connection):
 
     def doctor(self) -> Diagnosis:
         return cast("Diagnosis", self._transport.call("GET", "/doctor"))
+
+    def check_phone(self, device: str, bundle: str | PathLike[str] | None = None) -> Checkup:
+        """Tries each step of a run on one phone. `bundle` names a zip file for all that the phone showed."""
+        if bundle and (Path(bundle).is_dir() or not Path(bundle).parent.is_dir()):
+            raise InputError(f"Cannot write {bundle}. Name a file in a folder that exists.")
+        path = route("devices", device, "checkup") + ("?bundle=true" if bundle else "")
+        checkup = cast("Checkup", self._transport.call_streaming(path, {}, self._progress))
+        if bundle and (packed := checkup["bundle"]):
+            try:
+                Path(bundle).write_bytes(base64.b64decode(packed["zip_base64"]))
+            except OSError as error:
+                raise InputError(f"Cannot write {bundle}: {error.strerror}. Name another file.") from error
+            packed["zip_base64"] = ""
+        return checkup
 
     def gc(
         self, keep_days: float | None = None, *, dry_run: bool = False, max_gb: float | None = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nxlab import settings as lab_toml
 from nxlab.admin.doctor import Doctor
+from nxlab.admin.phone_doctor import PhoneDoctor
 from nxlab.admin.retention import Retention
 from nxlab.admin.verify import Verifier
 from nxlab.containers.images import Images
@@ -98,3 +99,4 @@ class Lab:
         self.retention = Retention(database, artifacts, self.images, settings.storage)
         self.verifier = Verifier(database, artifacts)
         self.doctor = Doctor(database, artifacts, self.images, fleet)
+        self.phone_doctor = PhoneDoctor(self.library, fleet)

@@ -93,7 +93,8 @@ class Runner(TypedDict):
     file: str
     sha256: str
     layer_sha256: str | None
-    installable: bool  # an APK, not some other product of a build
+    installable: bool  # a device can run it, unlike some other product of a build
+    kind: str | None  # "apk" or "executable"; null if it is not installable
     revision: str | None
     image: str | None
     created_at: str

@@ -72,6 +72,8 @@ def _series(
     plan: Plan, side: Side, device: RunDevice, observed: Conditions, feed: Feed, latest: Latest
 ) -> SeriesRecord:
     """A change to what is hashed here would cut every stored series off from its new points."""
+    if runner_kind := observed.get("runner_kind"):  # absent for the APK
+        observed = {**observed, "screen_on": None}  # an executable leaves the screen as it finds it
     given: dict[str, str | int | None] = {
         "precision": side.export["precision"] if side.export else None,
         "toolchain": feed.cell.toolchain if feed.cell else None,
@@ -79,6 +81,7 @@ def _series(
         "warmup": plan["warmup"],
         "statistics_mode": plan["statistics_mode"],
         "sustain_s": round(plan["sustain_s"]) if "sustain_s" in plan else None,
+        "runner_kind": str(runner_kind) if runner_kind else None,
     }
     options = {key: value for key, value in given.items() if value is not None}
     conditions: Conditions = {key: value for key in _CONDITIONS if (value := observed.get(key)) is not None}

@@ -8,12 +8,14 @@ from nxlab.documents.lab import Runner
 from nxlab.documents.requests import UploadedFile
 from nxlab.errors import InputError
 from nxlab.names import check_name
-from nxlab.runners.files import check_apk, store_layer
+from nxlab.runners.files import is_for_android, kind_of, store_layer
 from nxlab.store import runners
 from nxlab.store.blobs import Blobs
 from nxlab.store.database import Connection, Database
 from nxlab.store.records import RunnerPin, RunnerRecord
 from nxlab.userfiles import did_you_mean
+from nxlab_agent import contract
+from nxlab_agent.contract import RunnerKind
 
 
 def add(
@@ -29,9 +31,13 @@ def add(
     """The first runner becomes the default. No later one does, until somebody says so."""
     sha256, file = product["sha256"], PurePosixPath(product["name"]).name
     path = blobs.file(sha256, product["name"]).path
-    installable = image is None or file.lower().endswith(".apk")
-    if installable:
-        check_apk(path, product["name"])
+    installable = image is None or is_for_android(path, file)
+    kind = kind_of(path, product["name"]) if installable else RunnerKind.APK
+    if layer and kind == RunnerKind.EXECUTABLE:
+        raise InputError(
+            f"{file} is a plain executable, which cannot load the capture layer on an unrooted phone. "
+            "Leave out --layer, or give the APK for NX cycles."
+        )
     layer_sha256 = store_layer(blobs, layer) if layer else None
     name = check_name("runner name", name) if name else f"runner-{sha256[:8]}"
     with database.write() as connection:
@@ -43,7 +49,7 @@ def add(
         first = not _any_installable(connection)
         runners.insert(
             connection,
-            RunnerRecord(name, file, sha256, layer_sha256, installable, revision, image, time.time()),
+            RunnerRecord(name, file, sha256, layer_sha256, installable, revision, image, time.time(), kind),
         )
         if first and installable:
             set_default(connection, name)
@@ -68,7 +74,23 @@ def pin(connection: Connection, name: str | None) -> RunnerPin | None:
     if (name := name or runners.default(connection)) is None:
         return None
     runner = _installable(connection, name)
-    return RunnerPin(runner.name, runner.sha256, runner.layer_sha256)
+    return RunnerPin(runner.name, runner.sha256, runner.layer_sha256, runner.kind)
+
+
+def of_kind(connection: Connection, kind: RunnerKind) -> RunnerPin | None:
+    """The default if it is of that kind, or else the latest that is."""
+    names = [one.name for one in runners.everything(connection) if one.installable and one.kind == kind]
+    default = runners.default(connection)
+    return pin(connection, default if default in names else names[-1]) if names else None
+
+
+def files(blobs: Blobs, pinned: RunnerPin | None) -> contract.Runner:
+    if pinned is None:
+        return contract.Runner()
+    product = blobs.kept(pinned.apk, pinned.name)
+    if pinned.kind == RunnerKind.EXECUTABLE:
+        return contract.Runner(executable=product)
+    return contract.Runner(product, blobs.kept(pinned.layer, pinned.name) if pinned.layer else None)
 
 
 def documents(connection: Connection) -> list[Runner]:
@@ -81,6 +103,7 @@ def documents(connection: Connection) -> list[Runner]:
             "sha256": runner.sha256,
             "layer_sha256": runner.layer_sha256,
             "installable": runner.installable,
+            "kind": runner.kind if runner.installable else None,
             "revision": runner.revision,
             "image": runner.image,
             "created_at": iso(runner.created_at),
@@ -100,7 +123,7 @@ def _installable(connection: Connection, name: str) -> RunnerRecord:
     runner = get(connection, name)
     if not runner.installable:
         raise InputError(
-            f"The runner {name} is {runner.file}, which is not an APK, so no phone can install it."
+            f"The runner {name} is {runner.file}, which is not an APK or an Android executable, so no phone can run it."
         )
     return runner
 

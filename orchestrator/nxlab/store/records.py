@@ -9,14 +9,15 @@ from nxlab.documents.jobs import Comparison, Error, JobKind, Measurement, Plan, 
 from nxlab.documents.requests import Options, Subject
 from nxlab.store.enums import UNFINISHED_JOBS, AttemptState, Condition, JobState, RunState
 from nxlab.workloads.info import WorkloadInfo
-from nxlab_agent.contract import Health
+from nxlab_agent.contract import Health, RunnerKind
 
 
 @dataclass(frozen=True)
 class RunnerPin:
     name: str
-    apk: str
+    apk: str  # or the executable
     layer: str | None
+    kind: str = RunnerKind.APK
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,7 @@ class RunnerRecord:
     revision: str | None
     image: str | None
     created_at: float
+    kind: str = RunnerKind.APK
 
 
 @dataclass(frozen=True)

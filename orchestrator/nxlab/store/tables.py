@@ -111,6 +111,7 @@ runners = sa.Table(
     column("sha256"),
     column("layer_sha256", null=True),
     column("installable", sa.Boolean),
+    column("kind"),
     column("revision", null=True),
     column("image", null=True),
     column("created_at", sa.Double),

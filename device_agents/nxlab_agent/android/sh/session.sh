@@ -29,6 +29,7 @@ say_log() {
 say_evidence() {
   local out
   [[ ! -s $dir/report ]] || say report "$(<$dir/report)"
+  [[ ! -s $dir/trace ]] || say trace "$(<$dir/trace)"
   ask timeout 10 logcat -d -v threadtime -t 2000
   say_log
   ask dumpsys activity exit-info $PKG
@@ -147,6 +148,7 @@ send_report() {
   say report "$(<$dir/report)"
   say sha256 "$(sha256sum <$dir/report)"
   [[ ! -s $dir/logcat ]] || { out=$(<$dir/logcat); say_log; }
+  [[ ! -s $dir/trace ]] || say trace "$(<$dir/trace)"
   say files
   cat
 }

@@ -64,6 +64,14 @@ def resume(device: str, lab: TheLab, _: Admin) -> Devices:
     return _change(lab, device, control.resume)
 
 
+@router.post("/devices/{device}/checkup", response_class=Lines)
+def check_up(device: str, lab: TheLab, caller: Admin, bundle: bool = False) -> Lines:
+    """Streams; the result is a diagnosis of each step of a run. It waits for a run in progress to end."""
+    return stream(
+        lambda progress, gone: lab.phone_doctor.examine(device, caller.name, progress, gone, bundle=bundle)
+    )
+
+
 @router.delete("/devices/{device}")
 def retire(device: str, lab: TheLab, _: Admin) -> Devices:
     """Forgets an offline device. Its results are kept."""

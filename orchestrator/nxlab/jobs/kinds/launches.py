@@ -1,5 +1,6 @@
 """The launches that a job's plan calls for."""
 
+from nxlab.jobs.kinds import ways
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.library import StoredWorkload
 from nxlab_agent.contract import CaptureRequest, Launch
@@ -18,7 +19,8 @@ def timed(session: Session, workload: StoredWorkload, name: str, *, first: bool)
 
 
 def can_capture(session: Session, workload: StoredWorkload) -> bool:
-    return session.plan["capture"] and workload.info.graph_dispatches > 0 and session.device["kind"] != "host"
+    has_layer = session.device["kind"] != "host" and not ways.has_executable(session)
+    return session.plan["capture"] and workload.info.graph_dispatches > 0 and has_layer
 
 
 def capturing(session: Session, workload: StoredWorkload, name: str) -> Launch:

@@ -11,7 +11,7 @@ from nxlab.documents.placement import OffNx, no_nx_work
 from nxlab.documents.requests import Options
 from nxlab.documents.results import Cycles, Latency, Outputs
 from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import sustained
+from nxlab.jobs.kinds import sustained, ways
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.library import StoredWorkload
 from nxlab.measurements import outputs
@@ -75,7 +75,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     worst = timed[timing["latency_ms"]["samples"].index(timing["latency_ms"]["max"])]
     launched = [window for one in launched for window in one.windows or [one]]
     checked = _check_outputs(workload, launched)
-    notes = _steadiness(timing["latency_ms"], session.warmup)
+    notes = _steadiness(timing["latency_ms"], session.warmup) + ways.notes(launched[-1].conditions)
     if redos := sum(one.redos for one in launched):
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     if len({tuple(sorted(one.output_hashes.items())) for one in launched}) > 1:
@@ -134,10 +134,7 @@ def _cycles(
         )
         return replace(median, cycles=cycles)
     if session.plan["capture"] and not captured:
-        host = session.device["kind"] == "host"
-        notes.append(
-            "No NX cycles: " + ("the host device has no NX." if host else "the workload dispatches no graph.")
-        )
+        notes.append(f"No NX cycles: {ways.why_no_capture(session)}")
     return Captured()
 
 

@@ -21,10 +21,11 @@ from nxlab.jobs import evidence
 from nxlab.jobs.journal import Journal
 from nxlab.jobs.kinds.mlia_check import MliaChecker
 from nxlab.jobs.library import Library
+from nxlab.runners import registry
 from nxlab.store import checksums
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.records import AttemptRecord, JobRecord, RunnerPin
-from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Policy, Runner, Sustain
+from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Policy, Sustain
 
 _RECORD = "batch.json"
 
@@ -136,11 +137,7 @@ class Session:
             with contextlib.suppress(LabError):  # a worker before us may have left this batch running
                 self._lease.driver.recover(self._lease.fence)
             raise CancelledError
-        blobs, runner = self.artifacts.blobs, Runner()
-        if pin is not None:
-            runner = Runner(
-                blobs.kept(pin.apk, pin.name), blobs.kept(pin.layer, pin.name) if pin.layer else None
-            )
+        runner = registry.files(self.artifacts.blobs, pin)
         batch = Batch(
             self.attempt_id, index, self._lease.fence, runner, tuple(launches), self._policy, sustain
         )
