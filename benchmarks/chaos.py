@@ -23,16 +23,12 @@ from typing import Any
 
 import click
 import httpx
-import numpy as np
 from chaos_checks import Evidence, violations
+from chaos_jobs import Work
 from chaos_lab import DEVICE_FAULTS, LAB_FAULTS, ChaosLab, Fault
 
 from nxlab.client import Client
-from support.workloads import DATA
 
-_OPTIONS: dict[str, Any] = {"device": "kind=virtual", "launches": 2, "repeat": 3, "warmup": 1, "mlia": False}
-_LAUNCH_TIMEOUT_S = 20
-_WRONG_EVERY = 12
 _STALL_S = 300
 
 
@@ -51,8 +47,11 @@ def run(folder: Path, database: str, jobs: int, devices: int, faults: int, seed:
     with contextlib.ExitStack() as stack:
         lab = ChaosLab(stack, folder, database, devices, seed)
         before = {name: phone.snapshot() for name, phone in lab.phones.items()}
-        subjects = _subjects(lab, DATA / "tiny", folder)
-        submitted = _warm_up(lab, subjects[True], jobs=devices)
+        _comes_true(lambda: sum(device["state"] == "idle" for device in lab.devices().values()) == devices)
+        work = Work(lab, folder, chance)
+        work.warm_up()
+        _comes_true(lambda: _is_at_rest(lab))
+        first = len(work.submitted)
         planned = plan_faults(lab, faults, chance)
         coming, busy = list(planned), dict[str, Future[None]]()
 
@@ -60,13 +59,12 @@ def run(folder: Path, database: str, jobs: int, devices: int, faults: int, seed:
             return len(lab.ask(lambda client: client.jobs(devices, state="queued"))["jobs"]) < devices // 2
 
         with ThreadPoolExecutor(len(lab.phones) + len(LAB_FAULTS)) as threads:
-            for number in range(devices, jobs):
+            for number in range(first, jobs):
                 if not _comes_true(has_room):
                     break
-                submitted[name := f"job-{number}"] = right = number % _WRONG_EVERY != _WRONG_EVERY - 1
-                _submit(lab, name, subjects[right], chance)
+                work.submit_next()
                 # Paced by the jobs, so that faults land on a busy lab however fast this machine is.
-                while len(planned) - len(coming) < (number + 1 - devices) * faults / (jobs - devices):
+                while len(planned) - len(coming) < (number + 1 - first) * faults / (jobs - first):
                     fault = coming.pop(0)
                     if fault.target in busy:
                         busy[fault.target].result()
@@ -74,37 +72,10 @@ def run(folder: Path, database: str, jobs: int, devices: int, faults: int, seed:
                     busy[fault.target] = threads.submit(lab.suffer, fault)
             for future in busy.values():
                 future.result()
-        _comes_true(lambda: _is_at_rest(lab))
-        return _gather(lab, submitted, planned, before)
-
-
-def _subjects(lab: ChaosLab, right: Path, folder: Path) -> dict[bool, Any]:
-    """The workload, and a copy of it that expects wrong values."""
-    wrong = shutil.copytree(right, folder / "wrong")
-    # Not the bit that the wrong-output fault flips, or the two together would be right.
-    np.save(expected := wrong / "expected/output.npy", np.load(expected) ^ 0x20)
-    return {path == right: lab.ask(lambda client, path=path: client.subject(path)) for path in (right, wrong)}
-
-
-def _warm_up(lab: ChaosLab, subject: Any, jobs: int) -> dict[str, bool]:
-    """A device's first launch runs the real emulation, which may outlast the later jobs' short timeout."""
-    _comes_true(lambda: sum(device["state"] == "idle" for device in lab.devices().values()) == jobs)
-    names = {f"job-{number}": device for number, device in enumerate(lab.phones)}
-    for name, device in names.items():
-        options = _OPTIONS | {"device": f"id={device}", "name": name}
-        lab.ask(lambda client, options=options: client.submit(subject, **options))
-    _comes_true(lambda: _is_at_rest(lab))
-    return dict.fromkeys(names, True)
-
-
-def _submit(lab: ChaosLab, name: str, subject: Any, chance: random.Random) -> None:
-    subject = {
-        **subject,
-        "runner": "other" if chance.random() < 0.2 else "usual",
-    }  # so that there are installs
-    options = _OPTIONS | {"name": name, "capture": chance.random() < 0.6, "timeout_s": _LAUNCH_TIMEOUT_S}
-    for _ in range(2 if chance.random() < 0.1 else 1):
-        lab.ask(lambda client: client.submit(subject, request_id=name, **options))
+        _comes_true(
+            lambda: _is_at_rest(lab) and all(night["finished_at"] for night in work.night_documents())
+        )
+        return _gather(lab, work, planned, before)
 
 
 def _is_at_rest(lab: ChaosLab) -> bool:
@@ -120,19 +91,18 @@ def _comes_true(condition: Callable[[], bool]) -> bool:
     return true
 
 
-def _gather(
-    lab: ChaosLab, submitted: dict[str, bool], faults: list[Fault], before: dict[str, Any]
-) -> Evidence:
+def _gather(lab: ChaosLab, work: Work, faults: list[Fault], before: dict[str, Any]) -> Evidence:
     listed = lab.ask(lambda client: client.jobs(10_000))["jobs"]
     headers = {"Authorization": f"Bearer {lab.token}"}
     metrics = httpx.get(f"{lab.workers['worker-1'].url}/metrics", headers=headers, timeout=_STALL_S).text
     devices = lab.devices()
     jobs = [lab.ask(lambda client, job=job: client.job(job["id"])) for job in listed]
+    nights = work.night_documents()
     for worker in lab.workers.values():
         worker.client.stop()  # or a probe might be among a device's processes
     return Evidence(
         script=lab.script,
-        submitted=submitted,
+        submitted=work.submitted,
         faults=[fault for fault in faults if fault.ended_s],
         notices=lab.webhook.bodies,
         names={name: phone.device.name for name, phone in lab.phones.items()},
@@ -140,6 +110,7 @@ def _gather(
         before=before,
         after={name: _settled_snapshot(phone) for name, phone in lab.phones.items()},
         jobs=jobs,
+        nights=nights,
         jobs_counted=sum(map(float, re.findall(r"^nxlab_jobs_finished_total\S* (\S+)$", metrics, re.M))),
         devices=devices,
     )
@@ -160,11 +131,13 @@ def summary(seen: Evidence) -> str:
     attempts = [attempt for job in seen.jobs for one in job["runs"] for attempt in one["attempts"]]
     lines = [
         f"jobs: {counted(job['state'] for job in seen.jobs)}",
+        f"their kinds: {counted(job['kind'] for job in seen.jobs)}; {len(seen.nights)} nights",
         f"meant to fail: {list(seen.submitted.values()).count(False)}",
         f"faults: {len(seen.faults)} of {len({fault.kind for fault in seen.faults})} kinds",
         f"attempts: {counted(attempt['state'] for attempt in attempts)}",
         f"their errors: {counted(attempt['error']['code'] for attempt in attempts if attempt['error'])}",
         f"launches: {counted(one['outcome'] for each in seen.launches.values() for one in each)}",
+        f"of the executable: {sum(not one['apk_sha256'] for each in seen.launches.values() for one in each)}",
         f"notices: {counted(notice['event'] for notice in seen.notices)}",
     ]
     for invariant, broken in violations(seen).items():

@@ -10,12 +10,16 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from chaos_jobs import JOBS_A_NIGHT
 from chaos_lab import SLOW_FACTOR, Fault, Script
 
 Document = dict[str, Any]
 
 _SPOILS_A_LAUNCH = ("wrong-output", "crash", "hang")
 _SPOILS_A_CAPTURE = ("no-layer", "empty-capture", "zero-capture", "incomplete-capture")
+_CHANGES_CYCLES = ("no-statistics", "shader-fallback")
+_SLOWS = {"slow": SLOW_FACTOR, "ramp": 2}  # in ways that no sensor shows
+_CACHE = "/data/local/tmp/nxlab-cache"
 
 
 @dataclass
@@ -31,7 +35,8 @@ class Evidence:
     before: dict[str, Document]
     after: dict[str, Document]
     # nxlab's account.
-    jobs: list[Document]
+    jobs: list[Document]  # with those that the lab made itself, for nights and reruns
+    nights: list[Document]
     jobs_counted: float
     devices: dict[str, Document]
 
@@ -43,18 +48,20 @@ def no_job_is_lost(seen: Evidence) -> Iterator[str]:
     for job in seen.jobs:
         if job["state"] not in ("passed", "failed"):
             yield f"{job['name']} ({job['id']}) is {job['state']}: {job['error']}"
-        elif job["state"] == "failed" and seen.submitted[job["name"]]:
+        elif job["state"] == "failed" and seen.submitted.get(job["name"], True):
             device, launches = _last_attempt(seen, job)
-            causes = [
-                fault for fault in seen.faults if fault.kind in _SPOILS_A_LAUNCH and fault.target == device
-            ]
-            if not any(f.began_s <= one["started_s"] <= f.ended_s for f in causes for one in launches):
+            causes = (*_SLOWS, *_CHANGES_CYCLES) if job["error"]["code"] == "regressed" else _SPOILS_A_LAUNCH
+            if not any(_may_have_met(seen, device, one) & set(causes) for one in launches):
                 yield f"{job['name']} ({job['id']}) failed with no fault to explain it: {job['error']}"
+    known = {job["id"] for job in seen.jobs}
+    for night in seen.nights:
+        if not night["finished_at"] or len(known.intersection(night["jobs"])) < JOBS_A_NIGHT:
+            yield f"night {night['id']} is {night['state']}, with the jobs {night['jobs']}"
 
 
 def no_job_is_counted_twice(seen: Evidence) -> Iterator[str]:
     for name, count in Counter(job["name"] for job in seen.jobs).items():
-        if count > 1:
+        if count > 1 and name in seen.submitted:
             yield f"{name} became {count} jobs"
     for job in seen.jobs:
         judged = [
@@ -62,8 +69,13 @@ def no_job_is_counted_twice(seen: Evidence) -> Iterator[str]:
         ]
         if len(judged) > 1:
             yield f"{job['name']} has {len(judged)} results"
-    if seen.jobs_counted != len(seen.submitted):
-        yield f"/metrics counts {seen.jobs_counted:g} jobs of {len(seen.submitted)}"
+    for night in seen.nights:
+        if len(night["jobs"]) > JOBS_A_NIGHT:
+            yield f"night {night['id']} has {len(night['jobs'])} jobs"
+    of_nights = {job for night in seen.nights for job in night["jobs"]}
+    others = sum(job["name"] not in seen.submitted and job["id"] not in of_nights for job in seen.jobs)
+    if seen.jobs_counted != (expected := len(seen.submitted) + len(of_nights) + others):
+        yield f"/metrics counts {seen.jobs_counted:g} jobs of {expected}"
 
 
 def no_phone_runs_two_things_at_once(seen: Evidence) -> Iterator[str]:
@@ -80,27 +92,39 @@ def no_phone_runs_two_things_at_once(seen: Evidence) -> Iterator[str]:
 def no_bad_result_passes(seen: Evidence) -> Iterator[str]:
     """Every sample is the scripted time of a sound launch of that very attempt, on that very device."""
     totals = defaultdict(list)
-    for job in (job for job in seen.jobs if job["state"] == "passed"):
+    for job in seen.jobs:
+        if job["state"] != "passed" and not (
+            job["state"] == "failed" and job["error"]["code"] == "regressed"
+        ):
+            continue
         (run,), plan, name = job["runs"], job["plan"], f"{job['name']} ({job['id']})"
         device, launches = _last_attempt(seen, job)
         last = {_launch_name(launch): launch for launch in launches}  # a throttled launch is redone
-        if not seen.submitted[job["name"]] or run["outputs"]["passed"] is not True:
-            yield f"{name} passed with a wrong or unchecked output"
-        if (
-            len(last) != plan["launches"] + plan["capture"]
-            or len(run["latency_ms"]["samples"]) != plan["launches"]
-        ):
-            yield f"{name} passed, but {device} ran only {sorted(last)}"
-            continue
-        for launch_name, launch in last.items():
-            if flaw := _flaw(seen, device, launch, run, capturing=launch_name == "capture"):
-                yield f"{name} passed, though its {launch_name} {flaw}"
-        for number, sample in enumerate(run["latency_ms"]["samples"], 1):
-            true_ms = _scripted_ms(seen, device, last[f"launch-{number}"], plan)
-            if not any(math.isclose(sample, true_ms * factor, rel_tol=1e-5) for factor in (1, SLOW_FACTOR)):
-                yield f"{name} shows {sample} ms where {device} played {true_ms} ms"
-        if plan["capture"]:
-            totals[run["cycles"] and run["cycles"]["total"]].append(name)
+        sides = {f"{side}-": run["comparison"][side] for side in "ab"} if run["comparison"] else {"": run}
+        capturing = plan["capture"] and all(subject["runner"] != "plain" for subject in job["subjects"])
+        for (prefix, result), subject in zip(sides.items(), job["subjects"], strict=True):
+            if not seen.submitted.get(job["name"], True) or result["outputs"]["passed"] is not True:
+                yield f"{name} passed with a wrong or unchecked output"
+            timed, captures = (
+                [launch for its_name, launch in last.items() if its_name.startswith(prefix + kind)]
+                for kind in ("launch-", "capture")
+            )
+            samples = result["latency_ms"]["samples"]
+            wanted = len(samples) if prefix else plan["launches"]
+            if not len(timed) == len(samples) == wanted or bool(captures) != capturing:
+                yield f"{name} passed, but {device} ran only {sorted(last)}"
+                continue
+            for launch, claimed in itertools.zip_longest(timed + captures, result["launch_conditions"]):
+                if flaw := _flaw(seen, device, launch, claimed, plain=subject["runner"] == "plain"):
+                    yield f"{name} passed, though its {_launch_name(launch)} {flaw}"
+            for sample, launch in zip(samples, timed, strict=True):
+                true_ms = _scripted_ms(seen, device, launch, plan)
+                factors = (1, *(_SLOWS.get(kind, 1) for kind in _may_have_met(seen, device, launch)))
+                if not any(math.isclose(sample, true_ms * factor, rel_tol=1e-5) for factor in factors):
+                    yield f"{name} shows {sample} ms where {device} played {true_ms} ms"
+            met = {kind for launch in captures for kind in _may_have_met(seen, device, launch)}
+            if capturing and met.isdisjoint(_CHANGES_CYCLES):
+                totals[result["cycles"] and result["cycles"]["total"]].append(name)
     if len(totals) > 1 or not all(totals):
         yield f"one graph gave the cycle totals { ({total: names[0] for total, names in totals.items()}) }"
 
@@ -111,7 +135,9 @@ def no_setting_stays_changed(seen: Evidence) -> Iterator[str]:
             if after[part] != seen.before[device][part]:
                 yield f"{device}: {part} went from {seen.before[device][part]} to {after[part]}"
         if left := [
-            path for path in after["files"] if path.startswith("/data/local/tmp") or "/runs/" in path
+            path
+            for path in after["files"]
+            if "/runs/" in path or (path.startswith("/data/local/tmp") and not path.startswith(_CACHE))
         ]:
             yield f"{device}: {left[0]} was left behind"
 
@@ -141,7 +167,7 @@ def violations(seen: Evidence) -> dict[str, list[str]]:
 
 
 def _attempt(launch: Document) -> str:
-    return re.findall(r"/runs/[^./]+\.([^./]+)\.", launch["scenario"])[0]
+    return re.findall(r"/[^./]+\.([^./]+)\.\d+/", launch["scenario"])[0]
 
 
 def _launch_name(launch: Document) -> str:
@@ -154,12 +180,30 @@ def _last_attempt(seen: Evidence, job: Document) -> tuple[str, list[Document]]:
     return device, [launch for launch in seen.launches[device] if _attempt(launch) == attempt]
 
 
-def _flaw(seen: Evidence, device: str, launch: Document, run: Document, *, capturing: bool) -> str | None:
-    sound = {"outcome": "passed", "layer": capturing, "hot": False, "awake": True}
-    sound["fixed_performance"] = run["conditions"]["fixed_performance"]  # a phone may refuse it
+def _may_have_met(seen: Evidence, device: str, launch: Document) -> set[str]:
+    return {
+        fault.kind.partition("=")[0]
+        for fault in seen.faults
+        if fault.target == device and fault.began_s <= launch["started_s"] <= fault.ended_s
+    }
+
+
+def _flaw(
+    seen: Evidence, device: str, launch: Document, claimed: Document | None, *, plain: bool
+) -> str | None:
+    """`claimed` is the result's conditions for a timed launch, and None for a capture."""
+    capturing = claimed is None
+    sound = {"outcome": "passed", "layer": capturing, "hot": False}
+    if claimed:
+        sound["fixed_performance"] = claimed["fixed_performance"]  # a phone may refuse it
+    blocked = any(f.kind == "settings-blocked" and f.target == device for f in seen.faults)
+    if not plain and (not blocked or (claimed and claimed["screen_on"])):
+        sound["awake"] = True
+    if plain != (launch["apk_sha256"] is None):
+        return "ran on the other kind of runner"
     if wrong := {key: launch[key] for key, value in sound.items() if launch[key] != value}:
         return f"had {wrong}"
-    spoilers = _SPOILS_A_LAUNCH + (_SPOILS_A_CAPTURE if capturing else ())
+    spoilers = (*_SPOILS_A_LAUNCH, "killed", *(_SPOILS_A_CAPTURE if capturing else ()))
     for fault in seen.faults:
         if (
             fault.target == device

@@ -29,6 +29,7 @@ DEVICE_FAULTS = tuple(
     kind.replace("[=N]", "")
     .replace("=NAME", "=update-2")
     .replace("=N", "=1")
+    .replace("=SECONDS", "=1")
     .replace("FACTOR", str(SLOW_FACTOR))
     for kind in fault_kinds()
     if kind != "clear"
@@ -68,7 +69,7 @@ class ChaosLab:
     def __init__(
         self, stack: contextlib.ExitStack, folder: Path, database: str, devices: int, seed: int
     ) -> None:
-        self.script = Script(seed=seed, latency_ms=5, launch_noise=0.05, wall_s=0.3)
+        self.script = Script(seed=seed, latency_ms=5, launch_noise=0.05, wall_s=0.15)
         self.racks = {
             name: stack.enter_context(rack(folder / name, name, devices // 2, self.script))
             for name in ("north", "south")
@@ -99,6 +100,9 @@ class ChaosLab:
         for name in ("usual", "other"):
             apk = write_apk(folder / f"{name}.apk", variant="" if name == "usual" else name)
             owner.add_runner(apk, write_layer(folder / "layer.so"), name)
+        owner.add_runner(
+            next(iter(self.phones.values())).copy_runner(folder / "scenario-runner"), name="plain"
+        )
 
     def ask(self, question: Callable[[Client], T]) -> T:
         """As a load balancer would: whichever worker answers."""

@@ -25,19 +25,23 @@ def seen(request, chaos, tmp_path_factory):
 
 def test_every_invariant_holds(chaos, seen):
     assert not any(chaos.violations(seen).values()), chaos.summary(seen)
-    assert len(seen.jobs) == 30 and {fault.kind for fault in seen.faults} >= set(chaos.LAB_FAULTS)
+    assert len(seen.submitted) == 30 and {fault.kind for fault in seen.faults} >= set(chaos.LAB_FAULTS)
+    assert seen.nights and {job["kind"] for job in seen.jobs} == {"run", "compare"}
+    assert {job["plan"]["launches"] for job in seen.jobs} >= {1, 9, 40}
+    assert {subject["runner"] for job in seen.jobs for subject in job["subjects"]} >= {"usual", "plain"}
 
 
 def test_every_invariant_can_be_broken(chaos, seen):
     def broken_by(change):
         doctored = copy.deepcopy(seen)
-        job = next(job for job in doctored.jobs if job["state"] == "passed")
+        job = next(job for job in doctored.jobs if job["state"] == "passed" and job["name"] == "job-0")
         change(doctored, job, job["runs"][0]["device"]["id"])
         return {name for name, found in chaos.violations(doctored).items() if found}
 
     for change, invariant in [
         (lambda it, job, _: it.jobs.remove(job), "no_job_is_lost"),
         (lambda it, job, _: job.update(state="running"), "no_job_is_lost"),
+        (lambda it, job, _: it.nights[0].update(finished_at=None), "no_job_is_lost"),
         (lambda it, job, _: it.jobs.append(job), "no_job_is_counted_twice"),
         (
             lambda it, _, device: it.launches[device][0].update(overlapped=True),
