@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any, cast
 
 import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from paramiko.pkey import UnknownKeyType
 
 from nxlab_agent.errors import Fault, LabError
 from nxlab_agent.transport.adb import SERVER_TIMEOUT_S, AdbServer
 from nxlab_agent.transport.adb_wire import Socket
-from nxlab_agent.transport.ssh_files import Hop, load_host_keys, read_config, route
+from nxlab_agent.transport.ssh_files import Hop, host_keys, route
 
 _KEEPALIVE_S = 30  # keeps NAT entries open; it does not detect a dead host
 
@@ -42,9 +44,24 @@ class _UnknownKeyError(Exception):
     """`args[0]` is the unknown host key."""
 
 
-class _RefuseUnknown(paramiko.MissingHostKeyPolicy):
+class _Trust(paramiko.MissingHostKeyPolicy):
+    """paramiko's own store holds one key of each type for a host, and a host may have several. So it stays empty."""
+
+    def __init__(self, keys: list[paramiko.PKey]) -> None:
+        self.keys = keys
+
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        raise _UnknownKeyError(key)
+        if key not in self.keys:
+            raise _UnknownKeyError(key)
+
+    def transport(self, *arguments: Any, **options: Any) -> paramiko.Transport:
+        """One that asks first for the types of key that are known."""
+        transport = paramiko.Transport(*arguments, **options)
+        known, security = {key.get_name() for key in self.keys}, transport.get_security_options()
+        security.key_types = sorted(
+            security.key_types, key=lambda name: ("ssh-rsa" if name.startswith("rsa-") else name) not in known
+        )
+        return transport
 
 
 class _Carrier:
@@ -139,49 +156,41 @@ class _Tunnel:
             self._lock.release()
 
     def _hops(self) -> list[Hop]:
-        path = Path(self._host.ssh_config or "~/.ssh/config").expanduser()
+        config = Path(self._host.ssh_config).expanduser() if self._host.ssh_config else None
         try:
-            text = read_config(path) if self._host.ssh_config or path.is_file() else ""
-            return route(self._host.ssh, text)
-        except (OSError, ValueError, paramiko.SSHException) as error:
-            message = f"its SSH settings cannot be used ({error}). Correct lab.toml or {path}."
+            return route(self._host.ssh, config)
+        except (OSError, ValueError) as error:
+            message = (
+                f"its SSH settings cannot be used ({error}). Correct lab.toml or {config or '~/.ssh/config'}."
+            )
             raise self._error("ssh-config", message, person=True) from error
 
     def _log_in(self, hop: Hop, through: paramiko.Transport | None) -> paramiko.Transport:
         client = paramiko.SSHClient()
         self._clients.append(client)
-        client.set_missing_host_key_policy(_RefuseUnknown())
-        known, identities, timeout_s = self._known_hosts(hop), self._identities(hop), self._timeout_s
-        alias = hop.options.get("hostkeyalias")
+        known = [Path(self._host.known_hosts).expanduser()] if self._host.known_hosts else [*hop.known_hosts]
+        identities, timeout_s = self._identities(hop), self._timeout_s
+        readable = [str(path) for path in identities if _is_readable_key(path)]
         try:
-            load_host_keys(client.get_host_keys(), known)
+            trust = _Trust(host_keys(hop.key_name, known))
+            client.set_missing_host_key_policy(trust)
             client.connect(
-                alias or hop.hostname,
-                22 if alias else hop.port,
+                hop.hostname,
+                hop.port,
                 hop.user,
                 sock=cast(socket.socket, _Carrier(self._dial(hop, through), timeout_s)),
-                key_filename=identities,  # type: ignore[arg-type]  # it takes a list too
-                look_for_keys=not identities,
-                allow_agent=not (identities and hop.options.get("identitiesonly", "").lower() == "yes"),
+                key_filename=readable,  # type: ignore[arg-type]  # it takes a list too
+                look_for_keys=False,
+                # A key that has a passphrase can only come from the agent.
+                allow_agent=not (hop.identities_only and readable and len(readable) == len(identities)),
                 timeout=timeout_s,
                 banner_timeout=timeout_s,
                 auth_timeout=timeout_s,
+                transport_factory=trust.transport,
             )
         except _UnknownKeyError as error:
-            raise self._error(
-                "host-key",
-                f"the host key of {hop} ({error.args[0].fingerprint}) is not in {known[0]}. Check that "
-                f"fingerprint, then add it: `ssh-keyscan -p {hop.port} {hop.hostname} >> {known[0]}`.",
-                person=True,
-            ) from error
-        except paramiko.BadHostKeyException as error:
-            name = alias or (hop.hostname if hop.port == 22 else f"[{hop.hostname}]:{hop.port}")
-            raise self._error(
-                "host-key",
-                f"the host key of {hop} has changed to {error.key.fingerprint}. If you expected that, "
-                f"remove the old one with `ssh-keygen -R '{name}' -f {known[0]}` and add the new one.",
-                person=True,
-            ) from error
+            message = _untrusted(hop, error.args[0], trust.keys, known[0] if known else Path("known_hosts"))
+            raise self._error("host-key", message, person=True) from error
         except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
             transport = client.get_transport()
             greeted = transport and transport.is_active() and transport.initial_kex_done
@@ -206,7 +215,7 @@ class _Tunnel:
         address = (hop.hostname, hop.port)
         if through:
             return through.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=self._timeout_s)
-        if command := hop.options.get("proxycommand"):
+        if command := hop.proxy_command:
             # paramiko's own ProxyCommand spins once the command has ended, and loses short reads.
             ours, theirs = socket.socketpair()
             with theirs:
@@ -220,19 +229,13 @@ class _Tunnel:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return link
 
-    def _known_hosts(self, hop: Hop) -> list[Path]:
-        if self._host.known_hosts:
-            return [Path(self._host.known_hosts).expanduser()]
-        names = hop.options.get("userknownhostsfile", "~/.ssh/known_hosts").split()
-        return [*(Path(name).expanduser() for name in names), Path("/etc/ssh/ssh_known_hosts")]
-
-    def _identities(self, hop: Hop) -> list[str]:
-        paths = [Path(name).expanduser() for name in hop.options.get("identityfile", [])]
+    def _identities(self, hop: Hop) -> list[Path]:
+        paths = list(hop.identities)
         if self._host.identity_file:
             paths.insert(0, Path(self._host.identity_file).expanduser())
             if not paths[0].is_file():
                 raise self._error("ssh-config", f"its identity_file {paths[0]} does not exist.", person=True)
-        return [str(path) for path in paths if path.is_file()]
+        return [path for path in paths if path.is_file()]
 
     def _no_server(self) -> LabError:
         port = self._host.adb_port
@@ -242,3 +245,24 @@ class _Tunnel:
 
     def _error(self, code: str, message: str, *, person: bool = False) -> LabError:
         return LabError(Fault.HOST, code, f"Host {self._host.name}: {message}", needs_person=person)
+
+
+def _is_readable_key(path: Path) -> bool:
+    """Not one that has a passphrase, or is of a type that paramiko lacks."""
+    try:
+        paramiko.PKey.from_path(path)
+    except (OSError, ValueError, TypeError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType):
+        return False
+    return True
+
+
+def _untrusted(hop: Hop, key: paramiko.PKey, trusted: list[paramiko.PKey], file: Path) -> str:
+    if trusted:
+        return (
+            f"the host key of {hop} has changed to {key.fingerprint}. If you expected that, "
+            f"remove the old one with `ssh-keygen -R '{hop.key_name}' -f {file}` and add the new one."
+        )
+    return (
+        f"the host key of {hop} ({key.fingerprint}) is not in {file}. Check that "
+        f"fingerprint, then add it: `ssh-keyscan -p {hop.port} {hop.hostname} >> {file}`."
+    )

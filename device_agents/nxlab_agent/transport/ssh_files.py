@@ -1,16 +1,26 @@
-"""Reads OpenSSH's config and known_hosts files as ssh does, where paramiko alone would not."""
+"""OpenSSH's settings and known hosts. OpenSSH reads them where it is installed, and paramiko a plain subset elsewhere."""
 
 import getpass
 import glob
+import os
+import re
+import shutil
+import socket
+import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 _MAX_DEPTH = 8  # of jump hosts, and of included files
+_DEADLINE_S = 30
+_ADDRESS = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?P<host>\[[^\]]+\]|[^:@\s/]+)(?::(?P<port>\d{1,5}))?/?")
+_USER_FILES = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
+_SYSTEM_FILES = "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"
+
+Options = dict[str, list[str]]  # by lower-case keyword
 
 
 @dataclass(frozen=True)
@@ -18,64 +28,167 @@ class Hop:
     hostname: str
     port: int
     user: str
-    options: paramiko.SSHConfigDict
+    key_name: str  # in known_hosts
+    known_hosts: tuple[Path, ...]
+    identities: tuple[Path, ...]
+    identities_only: bool
+    proxy_command: str | None
 
     def __str__(self) -> str:
         return f"{self.user}@{self.hostname}:{self.port}"
 
 
-def read_config(path: Path, depth: int = 0) -> str:
-    """The file with its Include lines expanded, which paramiko does not do."""
-    lines = []
-    for line in path.read_text(errors="replace").splitlines():
-        words = line.replace("=", " ", 1).split()
-        if len(words) < 2 or words[0].lower() != "include" or depth > _MAX_DEPTH:
-            lines.append(line)
-            continue
-        for pattern in words[1:]:
-            names = glob.glob(str(Path.home() / ".ssh" / Path(pattern.strip('"')).expanduser()))
-            lines += [read_config(Path(name), depth + 1) for name in sorted(names)]
-        # An included file's Host blocks end with it.
-        blocks = [
-            each for each in lines if each.lower().split()[:1] in (["host"], ["match"]) and "\n" not in each
-        ]
-        lines.append(blocks[-1] if blocks else "Host *")
-    return "\n".join(lines) + "\n"
+def route(target: str, config: Path | None, depth: int = 0) -> list[Hop]:
+    """The jump hosts in order, then the target. `config` is in place of the user's and the system's.
 
-
-def route(target: str, config: str, depth: int = 0) -> list[Hop]:
-    """The jump hosts in order, then the target."""
-    address = urlsplit("ssh://" + target.removeprefix("ssh://"))
-    if not address.hostname or depth > _MAX_DEPTH:
+    Raises ValueError or OSError.
+    """
+    address = _ADDRESS.fullmatch(target)
+    if not address or depth > _MAX_DEPTH:
         raise ValueError(f"{target!r} is not user@host:port, or its ProxyJump loops")
-    # urlsplit lowers the host, but aliases keep their case.
-    start = address.netloc.lower().rindex(address.hostname.lower())
-    # ssh_config takes the first value, and %p and %r expand to it.
-    given = "".join(f"{k} {v}\n" for k, v in (("Port", address.port), ("User", address.username)) if v)
-    options = paramiko.SSHConfig.from_text(given + config).lookup(
-        address.netloc[start:][: len(address.hostname)]
-    )
-    hop = Hop(
-        options["hostname"], int(options.get("port", 22)), options.get("user") or getpass.getuser(), options
-    )
-    if (jumps := options.get("proxyjump", "none")).lower() == "none":
+    alias = address["host"].strip("[]")
+    given = {key: address[key] for key in ("user", "port") if address[key]}
+    program = shutil.which("ssh")
+    options = _ask_ssh(program, alias, given, config) if program else _ask_paramiko(alias, given, config)
+    hop = _hop(alias, options)
+    if (jumps := options.get("proxyjump", ["none"])[0]).lower() == "none":
         return [hop]
     first, *others = (each.strip() for each in jumps.split(","))
     return [*route(first, config, depth + 1), *(route(each, config, depth + 1)[-1] for each in others), hop]
 
 
-def load_host_keys(keys: paramiko.HostKeys, files: list[Path]) -> None:
-    """Skips the lines that paramiko's own loader fails on, and honours @revoked."""
+def _hop(alias: str, options: Options) -> Hop:
+    def first(key: str, default: str = "") -> str:
+        return options.get(key, [default])[0]
+
+    hostname, port, user = first("hostname"), int(first("port", "22")), first("user") or getpass.getuser()
+    key_alias = first("hostkeyalias")
+    # `ssh -G` leaves these tokens as they are written.
+    tokens = {"%": "%", "h": hostname, "p": str(port), "r": user, "n": alias, "k": key_alias or alias}
+    tokens |= {
+        "d": str(Path.home()),
+        "u": getpass.getuser(),
+        "i": str(os.getuid()),
+        "l": socket.gethostname(),
+    }
+    tokens["L"] = tokens["l"].partition(".")[0]
+
+    def expanded(text: str) -> str:
+        return re.sub(r"%(.)", lambda found: tokens.get(found[1], found[0]), text)
+
+    def paths(names: list[str]) -> tuple[Path, ...]:
+        return tuple(Path(os.path.expanduser(os.path.expandvars(expanded(name)))) for name in names)
+
+    files = f"{first('userknownhostsfile', _USER_FILES)} {first('globalknownhostsfile', _SYSTEM_FILES)}"
+    command = first("proxycommand", "none")
+    return Hop(
+        hostname,
+        port,
+        user,
+        key_name=key_alias or (hostname if port == 22 else f"[{hostname}]:{port}"),
+        known_hosts=paths([name for name in re.split(r" (?=[/~]|none\b)", files) if name != "none"]),
+        identities=paths(
+            options.get("identityfile", [f"~/.ssh/id_{k}" for k in ("rsa", "ecdsa", "ed25519")])
+        ),
+        identities_only=first("identitiesonly").lower() == "yes",
+        proxy_command=None if command.lower() == "none" else expanded(command),
+    )
+
+
+def _run(*command: str | Path) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="surrogateescape",
+            timeout=_DEADLINE_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise ValueError(f"{command[0]} did not answer in {_DEADLINE_S} s") from None
+
+
+def _ask_ssh(program: str, alias: str, given: dict[str, str], config: Path | None) -> Options:
+    # ssh takes the home folder from the password file. nxlab goes by $HOME, which a service may have moved.
+    own, usual = Path.home() / ".ssh", Path(os.path.expanduser(f"~{getpass.getuser()}/.ssh"))
+    if config is None and own != usual:
+        config = own / "config" if (own / "config").is_file() else Path(os.devnull)
+    flags = {"-F": config, "-l": given.get("user"), "-p": given.get("port")}
+    done = _run(
+        program,
+        "-G",
+        "-T",
+        *(word for pair in flags.items() if pair[1] for word in map(str, pair)),
+        "--",
+        alias,
+    )
+    if done.returncode:
+        raise ValueError("ssh says: " + " ".join(done.stderr.split())[:400])
+    options: Options = {}
+    for line in done.stdout.splitlines():
+        key, _, value = line.partition(" ")
+        options.setdefault(key, []).append(value)
+    if options.get("userknownhostsfile") == [_USER_FILES.replace("~/.ssh", str(usual))]:
+        del options["userknownhostsfile"]
+    return options
+
+
+def _ask_paramiko(alias: str, given: dict[str, str], config: Path | None) -> Options:
+    path = config or Path.home() / ".ssh/config"
+    lines = _plain_lines(path) if config or path.is_file() else []
+    try:
+        # The first value of a keyword holds.
+        text = "\n".join([*(f"{key} {value}" for key, value in given.items()), *lines])
+        found = paramiko.SSHConfig.from_text(text).lookup(alias)
+    except paramiko.SSHException as error:
+        raise ValueError(str(error)) from error
+    return {key: value if isinstance(value, list) else [value] for key, value in found.items() if value}
+
+
+def _plain_lines(path: Path, depth: int = 0) -> list[str]:
+    """Without comments, and with each Include expanded. What paramiko would read wrongly is refused."""
+    lines, is_for_all = [], True
+    for number, line in enumerate(path.read_text(errors="replace").splitlines(), 1):
+        line = line if re.match(r"(?i)\s*proxycommand", line) else re.sub(r"(^|\s)#.*", "", line)
+        keyword, *words = line.replace("=", " ", 1).split() or [""]
+        keyword = keyword.lower()
+        if keyword == "match" or (keyword == "include" and (not is_for_all or depth > _MAX_DEPTH)):
+            raise ValueError(f"only OpenSSH can read line {number} of {path}: install its client, `ssh`")
+        if keyword == "host":
+            is_for_all = words == ["*"]
+        if keyword != "include":
+            lines.append(line)
+            continue
+        for pattern in words:
+            for name in sorted(glob.glob(str(Path.home() / ".ssh" / Path(pattern.strip('"')).expanduser()))):
+                lines += [*_plain_lines(Path(name), depth + 1), "Host *"]  # a file's Host blocks end with it
+    return lines
+
+
+def host_keys(name: str, files: list[Path]) -> list[paramiko.PKey]:
+    """The keys that are trusted for a name, and not revoked."""
     trusted, revoked = [], []
+    program = shutil.which("ssh-keygen")
     for file in filter(Path.is_file, files):
-        for line in map(str.strip, file.read_text(errors="replace").splitlines()):
+        text = _run(program, "-F", name, "-f", file).stdout if program else file.read_text(errors="replace")
+        for line in map(str.strip, text.splitlines()):
             with suppress(InvalidHostKey, paramiko.SSHException, ValueError):
+                entry = (
+                    None
+                    if line.startswith("#")
+                    else HostKeyEntry.from_line(line.removeprefix("@revoked").strip())
+                )
+                if not (entry and entry.key):
+                    continue
                 if line.startswith("@revoked"):
-                    revoked.append(HostKeyEntry.from_line(line.removeprefix("@revoked").strip()))
-                elif not line.startswith(("#", "@")):
-                    trusted.append(HostKeyEntry.from_line(line))
-    refused = [entry.key for entry in revoked if entry]
-    for entry in trusted:
-        if entry and entry.key and entry.key not in refused:
-            for name in entry.hostnames:
-                keys.add(name, entry.key.get_name(), entry.key)
+                    revoked.append(entry.key)
+                elif not line.startswith("@") and (program or _names(entry, name)):
+                    trusted.append(entry.key)
+    return [key for key in trusted if key not in revoked]
+
+
+def _names(entry: HostKeyEntry, name: str) -> bool:
+    return any(
+        written == (paramiko.HostKeys.hash_host(name, written) if written.startswith("|1|") else name)
+        for written in entry.hostnames
+    )
