@@ -61,6 +61,9 @@ def test_a_wrong_output_fails_everywhere_it_is_shown(lab, pool, tmp_path):
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
     assert suite.find("testcase").get("classname") == name
     assert suite.find("testcase/failure").get("type") == "workload.wrong-output"
+    assert suite.find("testcase/failure").text == job["runs"][0]["error"]["message"]
+    assert [case.get("name") for case in suite.iter("testcase")] == ["Virtual-G2", "Virtual-G2 #2"]
+    assert pool.ids[0] in suite.find("testcase/system-out").text
     markdown = (tmp_path / "report.md").read_text()
     assert "WRONG" in markdown
     assert "times are emulated" in markdown

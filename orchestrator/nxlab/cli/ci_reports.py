@@ -1,6 +1,7 @@
 """A finished job as JUnit and as Markdown."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
@@ -19,13 +20,13 @@ def junit(job: Job) -> str:
     properties = ElementTree.SubElement(suite, "properties")
     for name, value in {**job["labels"], "virtual": str(job["virtual"]).lower()}.items():
         ElementTree.SubElement(properties, "property", name=_xml(name), value=_xml(value))
-    for run in job["runs"]:
-        case = _case(suite, job, wording.run_name(run), run["state"], run["error"])
+    for run, case_name in zip(job["runs"], _case_names(job["runs"]), strict=True):
+        case = _case(suite, job, case_name, run["state"], run["error"])
         verdicts = [result["verdict"] for result in run["comparison"]["results"]] if run["comparison"] else []
         if run["state"] == "passed" and "inconclusive" in verdicts:
             ElementTree.SubElement(case, "skipped", message="inconclusive")
         ElementTree.SubElement(case, "system-out").text = _xml(
-            "\n".join([*_summary(run), *wording.notices([run])])
+            "\n".join([f"device: {wording.run_name(run)}", *_summary(run), *wording.notices([run])])
         )
     if not job["runs"]:
         _case(suite, job, "export", job["state"], job["error"])
@@ -42,6 +43,17 @@ def junit(job: Job) -> str:
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
+def _case_names(runs: Sequence[Run]) -> Iterator[str]:
+    """CI follows a case from build to build by its name, so that says what was asked for, not which phone ran it."""
+    seen: Counter[str] = Counter()
+    for run in runs:
+        name = run["target"] or "any device"
+        if name.startswith("id=") and run["device"]:
+            name = run["device"]["model"] or "unknown model"
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} #{seen[name]}"
+
+
 def _case(
     suite: ElementTree.Element, job: Job, name: str, state: str, error: Error | None
 ) -> ElementTree.Element:
@@ -50,7 +62,7 @@ def _case(
         kind, message = (f"{error['kind']}.{error['code']}", error["message"]) if error else (state, state)
         ElementTree.SubElement(
             case, "failure" if state == "failed" else "error", type=kind, message=_xml(message)
-        )
+        ).text = _xml(message)  # GitLab shows only the text
     return case
 
 
