@@ -1,6 +1,7 @@
 """gc, a full disk, and the Slack form of the webhook."""
 
 import contextlib
+import itertools
 import os
 import sqlite3
 import subprocess
@@ -156,10 +157,12 @@ def test_gc_works_on_a_disk_with_no_byte_free(lab, small_disk, phone, tiny):
     assert job["id"] not in {one["id"] for one in lab.client.jobs()["jobs"]}
 
 
-def test_slack_gets_plain_text(tmp_path):
-    host = f'[hosts.shelf]\nssh = "<!channel>@127.0.0.1:{free_port()}"\n'
-    with Receiver() as webhook, LabFolder(tmp_path, webhook.section("slack") + host) as lab:
+def test_slack_gets_plain_text_once_a_second(tmp_path):
+    hosts = "".join(f'[hosts.shelf{n}]\nssh = "<!channel>@127.0.0.1:{free_port()}"\n' for n in range(3))
+    with Receiver() as webhook, LabFolder(tmp_path, webhook.section("slack") + hosts) as lab:
         lab.client.hosts(refresh=True)
-        (body,) = wait_until(lambda: webhook.bodies)
+        wait_until(lambda: len(webhook.bodies) == 3)
+    assert all(later - earlier >= 1 for earlier, later in itertools.pairwise(webhook.times))
+    body = min(webhook.bodies, key=lambda body: body["text"])
     assert set(body) == {"text", "mrkdwn"}
-    assert body["text"].startswith("shelf is down") and "&lt;!channel&gt;" in body["text"]
+    assert body["text"].startswith("shelf0 is down") and "&lt;!channel&gt;" in body["text"]

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -9,7 +10,7 @@ class Receiver:
     """`bodies` are the notices that it took. It first refuses `refusals` of them."""
 
     def __init__(self, refusals=0):
-        self.bodies, self.refusals = [], refusals
+        self.bodies, self.times, self.refusals = [], [], refusals
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -18,6 +19,7 @@ class Receiver:
                 if refused := receiver.refusals > 0:
                     receiver.refusals -= 1
                 else:
+                    receiver.times.append(time.monotonic())
                     receiver.bodies.append(body)
                 self.send_response(503 if refused else 200)
                 self.end_headers()

@@ -21,7 +21,8 @@ _MAX_TRIES = 17  # with doubling waits, about a day and a half
 def deliver(database: Database, webhook: WebhookSettings | None) -> None:
     with database.read() as connection:
         due = notices.due(connection, time.time())
-    for notice in due:
+    # Slack takes one message a second, and the worker waits that long between calls.
+    for notice in due[:1] if webhook and webhook.format == "slack" else due:
         tries = notice.tries + 1
         retry_at = time.time() + _TIMEOUT_S * (tries > 1) + 2**tries if tries < _MAX_TRIES else None
         with database.write() as connection:
@@ -48,7 +49,7 @@ def _send(webhook: WebhookSettings | None, notice: NoticeRecord) -> bool:
         body = {**notice.details, **head, "text": notice.text}
     try:
         httpx.post(webhook.url, json=body, timeout=_TIMEOUT_S).raise_for_status()
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, ValueError) as error:  # the latter for an unknown kind of proxy
         # Only the type, as the text holds the URL, which is a secret.
         _log.warning("The webhook did not take notice %s (%s)", notice.id, type(error).__name__)
         return False
