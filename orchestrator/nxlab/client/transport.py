@@ -65,6 +65,11 @@ class Transport:
             self._http = httpx.Client(base_url=url.rstrip("/") + "/api/v1", headers=headers, timeout=_TIMEOUT)
         except httpx.InvalidURL as error:
             raise InputError(f"NXLAB_URL is {url!r}: {error}. Write it as https://HOST:PORT.") from error
+        except ValueError:
+            raise InputError(
+                "ALL_PROXY, HTTPS_PROXY or HTTP_PROXY names a kind of proxy that nxlab cannot use."
+                " Write it with http://, https:// or socks5://, or unset it."
+            ) from None
 
     def close(self) -> None:
         self._http.close()

@@ -145,7 +145,13 @@ def _program() -> Path:
         program = Path(folder, "binaries", "bin", "vgf_dump.exe" if sys.platform == "win32" else "vgf_dump")
         if program.is_file():
             return program
-    raise LabError(Fault.LAB, "no-vgf-dump", "vgf_dump is missing. Reinstall ai-ml-sdk-vgf-library.")
+    raise LabError(
+        Fault.LAB,
+        "no-vgf-dump",
+        "This lab cannot read VGFs: it lacks vgf_dump. Run `pip install ai-ml-sdk-vgf-library==0.11.0`. That needs"
+        " Python 3.14 or earlier, on Linux or on macOS 15 or later with Apple silicon. Elsewhere, set NXLAB_URL"
+        " to a lab on such a machine, or start one with compose/up.",
+    )
 
 
 def _dump(path: Path, name: str, *options: str) -> bytes:
