@@ -119,6 +119,10 @@ services:
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fleet.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_PLUGINS_PREINSTALL_AUTO_UPDATE: "false"  # or each start may bring another Prometheus plugin
+      # Docker passes on the proxy of its config.json, which cannot reach Prometheus.
+      NO_PROXY: &no-proxy prometheus,localhost,127.0.0.1
+      no_proxy: *no-proxy
     volumes:
       - grafana:/var/lib/grafana
       - ./dashboards/grafana/datasources:/etc/grafana/provisioning/datasources:ro
@@ -129,7 +133,8 @@ services:
       prometheus: {condition: service_healthy}
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      # BusyBox's wget knows no no_proxy, so -Y turns the proxy off.
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:3000/api/health"]
 
   # Names under .invalid can never lead to another machine once the demo is gone.
   demo-1:

@@ -3,7 +3,7 @@ ARG PARENT=debian:13.6-slim
 FROM ${PARENT}
 COPY compose/requirements.txt /opt/nxlab/
 RUN apt-get -q update \
- && DEBIAN_FRONTEND=noninteractive apt-get -q install --yes --no-install-recommends adb ca-certificates python3-venv \
+ && DEBIAN_FRONTEND=noninteractive apt-get -q install --yes --no-install-recommends adb ca-certificates openssh-client python3-venv \
  && apt-get clean && rm -rf /var/lib/apt/lists/* \
  && python3 -m venv /opt/nxlab \
  && /opt/nxlab/bin/pip install --quiet --no-cache-dir --no-compile --no-deps --require-hashes -r /opt/nxlab/requirements.txt \

@@ -48,7 +48,7 @@ def test_an_alias_leads_where_ssh_would_go(config, no_openssh, text, reached):
     if (text, reached) in PLAIN:
         assert [str(hop) for hop in route("rack", None)] == [reached]
     else:
-        with pytest.raises(ValueError, match="only OpenSSH can read line [23] of"):
+        with pytest.raises(ValueError, match=r"only OpenSSH can read line [23] of"):
             route("rack", None)
 
 

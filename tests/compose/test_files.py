@@ -1,7 +1,10 @@
 """What docker-compose.yml promises, as Compose itself reads it."""
 
 import json
+import os
+import platform
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -9,6 +12,10 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from support.http import serving
+from support.needs import program
+from support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 SECRETS = {"NXLAB_DATABASE_PASSWORD": "one", "NXLAB_GRAFANA_PASSWORD": "two", "DOCKER_GID": "999"}
@@ -58,6 +65,41 @@ def test_grafana_is_given_its_files_where_they_say(config):
     assert len(list(mounts[providers["providers"][0]["options"]["path"]].glob("*.json"))) == 4
     home = Path(grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"])
     assert (mounts[str(home.parent)] / home.name).is_file()
+
+
+def test_grafana_is_pinned_and_healthy_behind_a_proxy(config):
+    grafana = config["services"]["grafana"]
+    assert grafana["environment"]["GF_PLUGINS_PREINSTALL_AUTO_UPDATE"] == "false"
+    assert "prometheus" in grafana["environment"]["NO_PROXY"].split(",")
+    proxy = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": "127.0.0.1"}
+    with serving(lambda request: (200, b"{}")) as address:
+        check = [word.replace("127.0.0.1:3000", address) for word in grafana["healthcheck"]["test"][1:]]
+        subprocess.run([program("busybox"), *check], env=proxy, check=True, timeout=60)
+
+
+_DOCKER = """#!/bin/sh
+case "$*" in
+"context inspect"*) echo unix:///run/user/1000/docker.sock ;;
+"info --format"*) echo "$ENGINE_MACHINE" ;;
+"compose run"*) echo 4242 ;;
+esac
+"""
+
+
+@pytest.mark.parametrize(
+    ("machine", "socket"),
+    [(platform.node(), "/run/user/1000/docker.sock"), ("a-vm", "/var/run/docker.sock")],
+    ids=["here", "vm"],
+)
+def test_up_mounts_the_socket_of_the_current_context(checkout, machine, socket):
+    (stub := checkout.folder / "docker").write_text(_DOCKER)
+    stub.chmod(0o755)
+    checkout.environment |= {"PATH": f"{checkout.folder}:{os.environ['PATH']}", "ENGINE_MACHINE": machine}
+    checkout.environment.pop("DOCKER_SOCKET", None)
+    checkout.run("compose/up")
+    assert {f"DOCKER_SOCKET={socket}", "DOCKER_GID=4242"} < set(
+        (checkout.folder / ".env").read_text().split()
+    )
 
 
 def test_the_images_lock_meets_the_projects_requirements():

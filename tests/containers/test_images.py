@@ -1,5 +1,4 @@
 import base64
-import contextlib
 import datetime
 import hashlib
 import io
@@ -13,7 +12,6 @@ import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from cryptography import x509
@@ -25,37 +23,11 @@ from nxlab.bundled import bundled
 from nxlab.containers import engine
 from nxlab.containers.images import BuildSettings, Images
 from nxlab.errors import CancelledError, InputError, LabError
+from support.http import serving
 from support.images import built, lab_images
 
 PASSWORD = "correct-horse-battery"
 LOGIN = "Basic " + base64.b64encode(f"builder:{PASSWORD}".encode()).decode()
-
-
-@contextlib.contextmanager
-def serving(answer, tls=None):
-    """`answer(request)` gives a status and a body. Yields the server's address."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, body = answer(self)
-            self.send_response(status)
-            self.send_header("Content-Type", "text/html")
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("WWW-Authenticate", 'Basic realm="test"')
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        try:
-            yield f"localhost:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def private_authority(folder):

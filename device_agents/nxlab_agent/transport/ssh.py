@@ -160,9 +160,8 @@ class _Tunnel:
         try:
             return route(self._host.ssh, config)
         except (OSError, ValueError) as error:
-            message = (
-                f"its SSH settings cannot be used ({error}). Correct lab.toml or {config or '~/.ssh/config'}."
-            )
+            cure = f"Correct lab.toml or {config or '~/.ssh/config'}."
+            message = f"the SSH settings for {self._host.ssh} cannot be used ({error}). {cure}"
             raise self._error("ssh-config", message, person=True) from error
 
     def _log_in(self, hop: Hop, through: paramiko.Transport | None) -> paramiko.Transport:

@@ -1,4 +1,4 @@
-"""OpenSSH's settings and known hosts. OpenSSH reads them where it is installed, and paramiko a plain subset elsewhere."""
+"""OpenSSH's settings and known hosts. Where it is not installed, paramiko reads a plain subset of them."""
 
 import getpass
 import glob

@@ -108,7 +108,12 @@ def _client(settings: BuildSettings, mirror: str) -> httpx.Client:
         proxy = None
     elif "://" not in proxy:
         proxy = f"http://{proxy}"
-    return httpx.Client(verify=trust, proxy=proxy, trust_env=False, timeout=_TIMEOUT_S, follow_redirects=True)
+    try:
+        return httpx.Client(
+            verify=trust, proxy=proxy, trust_env=False, timeout=_TIMEOUT_S, follow_redirects=True
+        )
+    except (ValueError, httpx.InvalidURL):
+        raise _failure("the proxy is not an http://, https:// or socks5:// address") from None
 
 
 def _fetch(client: httpx.Client, url: str, sha256: str | None) -> bytes:

@@ -99,9 +99,13 @@ class BuildSettings(BaseModel):
         return arguments | self.proxy_variables()
 
     def proxy_variables(self) -> dict[str, str]:
+        """An empty one is kept, or Docker would put the proxy of its own config.json there."""
         given = {"http_proxy": self.http_proxy, "https_proxy": self.https_proxy, "no_proxy": self.no_proxy}
         return {
-            spelling: value for name, value in given.items() if value for spelling in (name, name.upper())
+            spelling: value
+            for name, value in given.items()
+            if value is not None
+            for spelling in (name, name.upper())
         }
 
     def redact(self, text: str) -> str:

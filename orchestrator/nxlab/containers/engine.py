@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import docker
 import requests
@@ -15,6 +16,9 @@ CONNECT_TIMEOUT_S = 20
 CALL_TIMEOUT_S = 300
 # What a call can raise when the engine refuses, stalls or goes away.
 ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError)
+# In place of the user's registry logins. Every build would run all their credential helpers, and fail with any one.
+# It has an entry because docker-py goes back to the user's file if there is none.
+_NO_LOGINS = Path(__file__).with_name("no-logins.json")
 
 
 def connect() -> docker.DockerClient:
@@ -25,9 +29,10 @@ def connect() -> docker.DockerClient:
         cure = (
             "Add this user to the `docker` group and log in again."
             if caused_by(error, PermissionError)
-            else "Install and start Docker, or set DOCKER_HOST to an engine that is running."
+            else "Install and start Docker, or choose a running engine by DOCKER_HOST or `docker context use`."
         )
         raise LabError(Fault.LAB, "no-docker", f"No Docker engine answers ({error}). {cure}") from error
+    client.api.reload_config(str(_NO_LOGINS))
     client.api.timeout = CALL_TIMEOUT_S
     return client
 

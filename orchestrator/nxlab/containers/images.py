@@ -202,7 +202,9 @@ class Images:
         if self._find(tag):
             return tag
         # Not with a custom mirror: it may lack the security updates that the official image has installed.
-        if not self.settings.debian_mirror and self._registry_answers():
+        # Nor for an emulated platform: the classic builder loses the platform of an image that it pulled.
+        is_native = self.client.version().get("Arch") == architecture
+        if is_native and not self.settings.debian_mirror and self._registry_answers():
             report(f"Pulling {_OFFICIAL_DEBIAN}")
             with contextlib.suppress(*engine.ENGINE_ERRORS):
                 pulled = self.client.images.pull(_OFFICIAL_DEBIAN, platform=platform)

@@ -10,12 +10,14 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
+from docker.errors import APIError
 from docker.types import Mount
 
 from nxlab.containers import sandbox
@@ -161,8 +163,13 @@ def _sdk_errors(sdk: Path | str | None) -> Iterator[None]:
     try:
         yield
     except LabError as error:
-        if sdk and "bind source path does not exist" in error.message:
-            raise InputError(f"The Docker engine's machine has no Android SDK at {sdk}.") from error
+        # Docker has no code for a missing path. Its status says that the request was wrong, and its words say how.
+        refusal = error.__cause__
+        if sdk and isinstance(refusal, APIError) and refusal.status_code == HTTPStatus.BAD_REQUEST:
+            raise InputError(
+                f"Docker refused the build's container ({refusal.explanation}). If its machine has no Android SDK"
+                f" at {sdk}, give the path that the SDK has there."
+            ) from error
         raise
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import docker
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
 from nxlab.errors import Fault, LabError
@@ -20,6 +20,10 @@ _NO_WAY_OUT = {
     "com.docker.network.bridge.enable_ip_masquerade": "false",
     "com.docker.network.bridge.host_binding_ipv4": "127.0.0.1",
 }
+_NETFILTER_CURE = (
+    "If it cannot restrict inter-container communication, as is usual with rootless Docker,"
+    " run `sudo modprobe br_netfilter` on its machine and restart it."
+)
 # The system server owns the app's and the shell's files, and starts and ends their processes.
 CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 
@@ -62,8 +66,26 @@ class Containers:
         return sorted(devices, key=lambda device: (len(device.name), device.name))
 
     def make_network(self) -> None:
+        """Refuses an engine that does not isolate it: a virtual device's adbd asks nobody for a key."""
         if not self._api.networks(filters={"label": f"{_POOL}={self._pool}"}):
-            self._api.create_network(self._network, "bridge", _NO_WAY_OUT, labels={_POOL: self._pool})
+            try:
+                self._api.create_network(self._network, "bridge", _NO_WAY_OUT, labels={_POOL: self._pool})
+            except APIError as error:
+                message = (
+                    f"Docker cannot make the virtual devices' network: {error.explanation}. {_NETFILTER_CURE}"
+                )
+                raise LabError(Fault.LAB, "docker-failed", message) from error
+        # Podman makes the network without the options that it does not know, and only warns.
+        kept = self._api.inspect_network(self._network).get("Options") or {}
+        if dropped := [name for name, value in _NO_WAY_OUT.items() if kept.get(name) != value]:
+            with contextlib.suppress(APIError):  # it may be in use
+                self.remove_network()
+            raise LabError(
+                Fault.LAB,
+                "no-isolation",
+                f"This container engine ignores {dropped[0]}, as Podman does, so virtual devices would not be"
+                " isolated. Use Docker Engine for them, or use `--device host`.",
+            )
 
     def create(self, image: str, name: str, hardware_id: str, model: str, script: str) -> None:
         limits = self._api.create_host_config(
