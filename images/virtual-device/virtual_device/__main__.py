@@ -18,7 +18,8 @@ _ARG_START_FIELD = 45  # in /proc/self/stat, counted from the state
 
 def _rename(name: str) -> None:
     """So that `pidof` and `ps` show what they would on Android."""
-    fields = Path("/proc/self/stat").read_text().rpartition(") ")[2].split()
+    # The thread's file, because QEMU makes up /proc/self/stat and leaves these fields out.
+    fields = Path("/proc/thread-self/stat").read_text().rpartition(") ")[2].split()
     start, end = map(int, fields[_ARG_START_FIELD : _ARG_START_FIELD + 2])
     with open("/proc/self/mem", "r+b", buffering=0) as memory:
         memory.seek(start)

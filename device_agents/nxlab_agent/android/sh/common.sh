@@ -65,7 +65,8 @@ fail() {
 # Sets $started for a process that is alive.
 is_running() {
   local stat
-  read -r stat 2>/dev/null </proc/$1/stat || return
+  # The thread's file: under QEMU, a process reads a made-up start time in its own /proc/PID/stat.
+  read -r stat 2>/dev/null </proc/$1/task/$1/stat || return
   set -- ${stat##*\) }
   started=${20}
   [[ $1 != [ZX] ]]
