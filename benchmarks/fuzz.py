@@ -29,6 +29,7 @@ from nxlab.errors import LabError
 from nxlab.fleet import selectors
 from nxlab.measurements import latency, outputs
 from nxlab.measurements.cycles import capture, spirv
+from nxlab.measurements.graph import explain, operators, shapes
 from nxlab.workloads import vgf
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.prepare import prepare
@@ -36,6 +37,7 @@ from nxlab.workloads.sources import gather
 from nxlab_agent.android import exits, readings, records
 
 ROOT = Path(__file__).parents[1]
+_GRAPH = Path(__file__).parents[1] / "tests/data/advice/varied-dynamic.vgf"
 EXAMPLE = ROOT / "examples/sharpen"
 SLOW_CPU_S = 2
 
@@ -222,6 +224,12 @@ def _run_spirv(folder: Path) -> object:
     return [spirv.location(label) for label in spirv.read((folder / "input").read_bytes()).labels.values()]
 
 
+def _run_graph(folder: Path) -> object:
+    graph = operators.read((folder / "input").read_bytes())
+    bound = {place: (1, 17, 25, 3) for place in graph.inputs.values() if place}
+    return explain.explain({0: shapes.inferred(graph, bound)}, None)
+
+
 def _on_text(*parsers: Callable[[str], object]) -> Callable[[Path], object]:
     return lambda folder: [repr(parse((folder / "input").read_text(errors="replace"))) for parse in parsers]
 
@@ -243,6 +251,7 @@ TARGETS = {
     "resources": Target(_example, _run_workload, r"\.(npy|png|comp|glsl)$"),
     "vgf": Target(_example, lambda folder: _run_workload(folder / "sharpen.vgf"), r"\.vgf$"),
     "spirv": Target(lambda: {"input": vgf.spirv(EXAMPLE / "sharpen.vgf", "sharpen.vgf", 0)}, _run_spirv),
+    "graph": Target(lambda: {"input": vgf.spirv(_GRAPH, _GRAPH.name, 0)}, _run_graph),
     "capture": Target(_capture_files, _run_capture),
     "profile": Target(
         _profile_files, lambda folder: latency.summarise([latency.read_launch(folder, 1, 1)], False)

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 TOSA_NAMES = {1: "AvgPool", 2: "Conv2D", 4: "DepthwiseConv2D", 10: "Clamp", 14: "Add", 65: "Rescale"}
+TOSA_NAMES |= {30: "Table", 60: "Transpose"}
 FIRST_CHAIN = 700
 
 

@@ -1,6 +1,7 @@
 """What every command needs."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import click
 
 from nxlab.cli import output
 from nxlab.client import Client
+from nxlab.documents.images import BUILD_OUTPUT
 from nxlab.errors import InputError
 from nxlab.userfiles import in_seconds
 
@@ -19,9 +21,15 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 def connect() -> Client:
-    client = click.get_current_context().with_resource(Client(progress=output.note))
+    client = click.get_current_context().with_resource(Client(progress=_progress))
     output.note(f"lab: {client.location}")
     return client
+
+
+def _progress(line: str) -> None:
+    """A build's own output is shown only at a terminal. It has a log, and a failure quotes its end."""
+    if sys.stderr.isatty() or not line.startswith(BUILD_OUTPUT):
+        output.note(line)
 
 
 def runs_alone(context: click.Context, as_json: bool) -> bool:

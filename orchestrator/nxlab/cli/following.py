@@ -13,7 +13,8 @@ from nxlab.cli import ci_reports, job_view, output
 from nxlab.cli.common import PATH, json_option, together, write_text
 from nxlab.cli.refusals import exit_code
 from nxlab.client import Client
-from nxlab.documents import wording
+from nxlab.documents import outcome_wording, wording
+from nxlab.documents.images import BUILD_OUTPUT
 from nxlab.documents.jobs import UNFINISHED, Events, Job
 from nxlab.errors import InputError
 
@@ -110,7 +111,7 @@ def finish(client: Client, job: Job, keep: Keep) -> int:
     if keep.out:
         output.note(f"Saved {len(client.fetch(job['id'], keep.out))} files in {keep.out}")
     if keep.as_json:
-        for warning in wording.warnings(job):
+        for warning in outcome_wording.warnings(job):
             output.warn(warning)
         output.print_json(job)
     return exit_code(job)
@@ -121,7 +122,8 @@ def _plain() -> Callable[[Events], None]:
 
     def show(page: Events) -> None:
         for event in page["events"]:
-            output.note(wording.event_line(event))
+            if not event["text"].startswith(BUILD_OUTPUT):
+                output.note(wording.event_line(event))
         for reason in page["waiting"]:
             if reason not in told:
                 output.note(f"waiting: {reason}")

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from nxlab.cli import output
+from nxlab.cli import layer_view, output
 from nxlab.cli.output import Cell
-from nxlab.documents import condition_wording, wording
+from nxlab.documents import condition_wording, layer_wording, outcome_wording, wording
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
-from nxlab.documents.results import Cycles
+from nxlab.documents.results import Advice, Cycles
 
 _TOP = 5
+_TOP_ADVICE = 3
 _INDENT = 2
 
 
@@ -16,37 +17,47 @@ def show(job: Job) -> None:
     for label, subject in zip(
         ("A ", "B ") if job["kind"] == "compare" else ("",), job["subjects"], strict=True
     ):
-        _subject(label, subject)
+        _subject(label, subject, job)
+    advised: set[tuple[str, str]] = set()
     for run in job["runs"]:
-        _run(run)
+        _run(run, job, advised)
     for notice in wording.notices(job["runs"]):
         output.line((notice, "yellow"))
-    for warning in wording.warnings(job):
+    for warning in outcome_wording.warnings(job):
         output.line(("warning: ", "bold yellow"), warning)
-    verdict: list[Cell] = ["; verdict: ", output.state(job["verdict"])] if job["verdict"] else []
+    outcome = outcome_wording.of_job(job)
+    verdict: list[Cell] = []
+    if job["verdict"] not in (None, outcome):
+        verdict = ["; verdict: ", output.state(str(job["verdict"]))]
     published = f"; published as {job['published']}" if job["published"] else ""
-    output.line(f"Job {job['id']} ({job['name']}) ", output.state(job["state"]), *verdict, published)
+    judged = ": " if outcome == job["verdict"] else " "
+    output.line(f"Job {job['id']} ({job['name']}){judged}", output.state(outcome), *verdict, published)
+    if job["over_budget"]:
+        output.line(job["over_budget"])
     if job["error"] and not job["runs"]:
-        output.line((f"{job['error']['kind']} fault: ", "red"), job["error"]["message"])
+        output.line((f"{outcome_wording.fault(job['error'])}: ", "red"), job["error"]["message"])
     if job["verdict"] == "inconclusive" and job["state"] == "passed":
         output.line("The launches ran out first. Raise --max-launches, or --min-effect.")
 
 
-def _subject(label: str, subject: JobSubject) -> None:
-    rows = [
+def _subject(label: str, subject: JobSubject, job: Job) -> None:
+    rows: list[tuple[str, Cell]] = [
         *(wording.export_facts(subject["export"]) if subject["export"] else ()),
         *(("note", note) for note in subject["notes"]),
     ]
+    if job["kind"] == "export" and subject["export"]:
+        rows += _advice(subject["export"].get("advice", []), None, job)
     if rows or label:
         output.line(
-            (label + subject["name"], "bold"), f"  runner {subject['runner']}" if subject["runner"] else ""
+            (label + subject["title"], "bold"), f"  runner {subject['runner']}" if subject["runner"] else ""
         )
         _facts(rows)
         output.line()
 
 
-def _run(run: Run) -> None:
-    output.line((wording.run_name(run), "bold"), "  ", output.state(run["state"]))
+def _run(run: Run, job: Job, advised: set[tuple[str, str]]) -> None:
+    """`advised` is what was said for the devices above, and is not said again."""
+    output.line((wording.run_name(run), "bold"), "  ", output.state(outcome_wording.of_run(run)))
     rows: list[tuple[str, Cell]] = []
     if run["waiting"]:
         rows.append(("waiting", run["waiting"]))
@@ -56,7 +67,7 @@ def _run(run: Run) -> None:
                 (f"attempt {attempt['number']}", (f"on {attempt['device']}: {error['message']}", "dim"))
             )
     if run["error"]:
-        rows.append((f"{run['error']['kind']} fault", (run["error"]["message"], "red")))
+        rows.append((outcome_wording.fault(run["error"]), (run["error"]["message"], "red")))
     if run["comparison"]:
         _facts(rows)
         _comparison(run["comparison"])
@@ -64,14 +75,26 @@ def _run(run: Run) -> None:
         _facts([*rows, *_measurement(run)])
         if run["cycles"]:
             layers(run["cycles"])
+        if not advised.issuperset(
+            top := {(one["rule"], one["layer"]) for one in run["advice"][:_TOP_ADVICE]}
+        ):
+            advised |= top
+            _facts(_advice(run["advice"], run["cycles"], job))
     output.line()
+
+
+def _advice(advice: list[Advice], cycles: Cycles | None, job: Job) -> list[tuple[str, Cell]]:
+    rows = layer_view.advice(advice[:_TOP_ADVICE], cycles)
+    if rest := advice[_TOP_ADVICE:]:
+        rows.append(("", (layer_wording.more_advice(len(rest), job["id"]), "dim")))
+    return rows
 
 
 def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
     if result["latency_ms"] is None:
         return
     yield "latency", (wording.latency(result["latency_ms"]), "bold")
-    for n, dispatch in enumerate(result["dispatches"]):
+    for n, dispatch in enumerate(result["dispatches"] if result["dispatches"][1:] else ()):
         yield "" if n else "dispatches", f"{wording.ms(dispatch['median_ms']):>10}  {dispatch['name']}"
     if start_up := wording.start_up(result):
         yield "start-up", start_up
@@ -79,7 +102,7 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
     yield from condition_wording.facts(result)
     if result["conditions"]:
         yield "conditions", (wording.main_conditions(result["conditions"]), "dim")
-    yield from (("note", note) for note in wording.notes(result))
+    yield from (("note", note) for note in outcome_wording.notes([result]))
     if result["cycles"]:
         yield "NX cycles", (wording.cycles(result["cycles"]), "bold")
 
@@ -92,20 +115,11 @@ def _outputs(label: str, result: Measurement) -> Iterator[tuple[str, Cell]]:
         yield label, (f"{state}: put the right values in the workload's expected/ folder", "yellow")
     else:
         yield label, (state, "green" if passed else "bold red")
-    yield from (("", wording.output_check(check)) for check in result["outputs"]["checks"])
+    yield from (("", line) for line in outcome_wording.output_checks(result))
 
 
 def layers(cycles: Cycles) -> None:
-    rows = [
-        [f"{layer['cycles']:,.0f}", f"{100 * layer['cycles'] / cycles['total']:.1f} %", layer["name"]]
-        for layer in cycles["layers"][:_TOP]
-    ]
-    if rest := cycles["layers"][_TOP:]:
-        remaining = sum(layer["cycles"] for layer in rest)
-        rows.append(
-            [f"{remaining:,.0f}", f"{100 * remaining / cycles['total']:.1f} %", f"({len(rest)} more)"]
-        )
-    output.table([">cycles", ">share", "costliest layers"], rows, indent=2 * _INDENT)
+    layer_view.costliest(cycles, _TOP, indent=2 * _INDENT)
 
 
 def _comparison(comparison: Comparison) -> None:
@@ -121,7 +135,7 @@ def _comparison(comparison: Comparison) -> None:
     output.line()
     a, b = comparison["a"], comparison["b"]
     conditions = ("conditions", (wording.main_conditions(b["conditions"]), "dim"))
-    notes = [("note", note) for note in dict.fromkeys(wording.notes(a) + wording.notes(b))]
+    notes = [("note", note) for note in outcome_wording.notes([a, b])]
     sides = [
         (f"{label} of {name}" if label else "", text)
         for name, side in (("A", a), ("B", b))

@@ -7,10 +7,10 @@ from typing import Any, get_args
 import click
 
 from nxlab.cli import following, output
-from nxlab.cli.common import PATH, connect, json_option, write_text
+from nxlab.cli.common import PATH, Duration, connect, json_option, pairs, write_text
 from nxlab.cli.following import Keep
-from nxlab.documents import SCHEMA_VERSION, wording
-from nxlab.documents.jobs import Event, Events, JobList, JobState
+from nxlab.documents import SCHEMA_VERSION, list_wording, outcome_wording, wording
+from nxlab.documents.jobs import Event, Events, JobKind, JobList, JobState
 
 
 def _local(moment: str, form: str) -> str:
@@ -21,29 +21,41 @@ def _local(moment: str, form: str) -> str:
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True)
 @click.option("--state", type=click.Choice(get_args(JobState)))
 @click.option("--user")
-@click.option("--name")
+@click.option("--name", help="The whole name.")
+@click.option("--search", metavar="TEXT", help="A part of the name.")
+@click.option("--kind", type=click.Choice(get_args(JobKind)))
+@click.option("--commit", metavar="HASH", help="A commit, or its start.")
+@click.option("--label", "labels", metavar="K=V", multiple=True)
+@click.option("--since", "within_s", type=Duration(), metavar="TIME", help="Submitted in the last 2h, say.")
 @json_option
 def jobs(as_json: bool, **filters: Any) -> None:
     """List recent jobs, the newest first."""
-    output.report(connect().jobs(**filters), as_json, _show_jobs)
+    filters["labels"] = pairs("--label", "KEY=VALUE", filters["labels"])
+    filtered = any(value for key, value in filters.items() if key != "limit")
+    output.report(connect().jobs(**filters), as_json, lambda found: _show_jobs(found, filtered))
 
 
-def _show_jobs(document: JobList) -> None:
+def _show_jobs(document: JobList, filtered: bool) -> None:
     if not document["jobs"]:
-        output.line("No jobs. Start one with `nxlab submit PATH`.")
+        output.line("No job matches." if filtered else "No jobs. Start one with `nxlab submit PATH`.")
         return
     rows: list[list[output.Cell]] = [
         [
             job["id"],
-            output.state(job["state"]),
-            job["kind"] + (f": {job['verdict']}" if job["verdict"] else ""),
-            job["name"] + (" (virtual)" if job["virtual"] else ""),
+            output.state(outcome_wording.of_job(job)),
+            job["name"]
+            + (" (export)" if job["kind"] == "export" else " (virtual)" if job["virtual"] else ""),
+            list_wording.latency(job),
+            list_wording.cycles(job),
+            list_wording.commit(job),
             job["user"],
             _local(job["created_at"], "%Y-%m-%d %H:%M"),
         ]
         for job in document["jobs"]
     ]
-    output.table(["job", "state", "kind", "name", "user", "submitted"], rows)
+    output.table(["job", "outcome", "name", ">latency", ">NX cycles", "commit", "user", "submitted"], rows)
+    if any(job["virtual"] and job["figures"] for job in document["jobs"]):
+        output.line(("A virtual job's times are emulated and its cycles are synthetic.", "yellow"))
 
 
 @click.command()

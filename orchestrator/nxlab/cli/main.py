@@ -24,6 +24,7 @@ _COMMANDS = {
     "Jobs": {
         "jobs": ("jobs", "List recent jobs."),
         "status": ("jobs", "Show a job's state and results."),
+        "layers": ("layers", "List a job's layers, and what to change."),
         "logs": ("jobs", "Show a job's log."),
         "fetch": ("jobs", "Save a job's results and files."),
         "report": ("jobs", "Write a job's page as one HTML file."),

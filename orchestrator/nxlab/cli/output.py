@@ -22,7 +22,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNWRAPPED = 10_000
 _STYLES = {
     "green": ("passed", "idle", "up", "ok", "same", "improved"),
-    "red": ("failed", "error", "regressed", "down", "needs-attention", "quarantined", "FAIL"),
+    "red": ("failed", "error", "regressed", "down", "needs-attention", "quarantined", "FAIL", "over budget"),
     "cyan": ("queued", "running", "busy", "reserved"),
 }
 

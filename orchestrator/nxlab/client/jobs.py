@@ -15,7 +15,7 @@ from nxlab.client.transport import FOLLOW_PATIENCE_S, route
 from nxlab.errors import InputError
 
 if TYPE_CHECKING:
-    from nxlab.documents.jobs import Events, Job, JobList, JobState
+    from nxlab.documents.jobs import Events, Job, JobKind, JobList, JobState
     from nxlab.documents.lab import PublishedList
     from nxlab.documents.requests import Options, Subject, Upload
 
@@ -144,11 +144,19 @@ class JobCalls(Connection):
         state: JobState | None = None,
         user: str | None = None,
         name: str | None = None,
+        search: str | None = None,
+        kind: JobKind | None = None,
+        commit: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        within_s: float | None = None,
     ) -> JobList:
-        """The newest first."""
-        return cast(
-            "JobList", self._transport.call("GET", "/jobs", limit=limit, state=state, user=user, name=name)
+        """The newest first. `search` is a part of the name, and `commit` the start of that label."""
+        label = [f"{key}={value}" for key, value in (labels or {}).items()] or None
+        texts = {"state": state, "user": user, "name": name, "search": search, "kind": kind, "commit": commit}
+        found = self._transport.call(
+            "GET", "/jobs", None, limit=limit, label=label, within_s=within_s, **texts
         )
+        return cast("JobList", found)
 
     def events(self, job_id: str, after: int = 0, wait_s: float = 0) -> Events:
         return cast(

@@ -79,7 +79,11 @@ class Transport:
         self._checked = True
 
     def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
-        params = {key: str(value) for key, value in query.items() if value is not None}
+        params = {
+            key: value if isinstance(value, list) else str(value)
+            for key, value in query.items()
+            if value is not None
+        }
         with self.open(method, path, params=params, **_json(body)) as response:
             return self._parsed(response.read())
 

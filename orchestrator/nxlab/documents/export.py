@@ -4,6 +4,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from nxlab.documents.results import Advice
+
 Precision = Literal["fp32", "int8", "int16"]
 
 
@@ -73,3 +75,4 @@ class ExportReport(TypedDict):
     against_tosa: list[OutputDifference] | None  # the TOSA reference model against expected/, in its units
     validation: Validation | None
     warnings: list[ExportWarning]
+    advice: NotRequired[list[Advice]]  # in an export job's result, and not in export.json

@@ -2,6 +2,9 @@
 
 from typing_extensions import TypedDict
 
+# Starts a progress line that is a build step's own output, which is for the log.
+BUILD_OUTPUT = "| "
+
 
 class ImageInfo(TypedDict):
     name: str

@@ -9,7 +9,7 @@ from nxlab.documents.export import ExportReport
 from nxlab.documents.metrics import MetricName
 from nxlab.documents.placement import OffNx
 from nxlab.documents.quality import Against, Quality, ScoreName
-from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
+from nxlab.documents.results import Advice, Cycles, DispatchTime, Latency, Outputs
 
 JobKind = Literal["run", "compare", "export"]
 JobState = Literal["queued", "running", "passed", "partial", "failed", "error", "cancelled"]
@@ -72,6 +72,7 @@ class Measurement(TypedDict):
     launch_conditions: list[Conditions]
     provenance: Provenance
     notes: list[str]
+    advice: NotRequired[list[Advice]]  # the most at stake first; a run always has it
 
 
 class LayerMove(TypedDict):
@@ -121,6 +122,7 @@ class Run(Measurement):
 
 class JobSubject(TypedDict):
     name: str
+    title: str  # its name, with what sets it apart where both sides have the same
     workload: str | None
     input_shapes: dict[str, list[int]]
     runner: str | None
@@ -151,6 +153,7 @@ class JobSummary(TypedDict):
     state: JobState
     error: Error | None
     verdict: Verdict | None
+    over_budget: str | None  # how it broke a budget of its suite, which its state does not show
     virtual: bool
     labels: dict[str, str]
     created_at: str
@@ -167,9 +170,20 @@ class Job(JobSummary):
     results: list[MetricVerdict]
 
 
+class Figures(TypedDict):
+    device: str
+    device_model: str | None
+    latency_ms: float
+    cycles: float | None
+
+
+class ListedJob(JobSummary):
+    figures: list[Figures]  # of each run that has any; in a comparison, side B's
+
+
 class JobList(TypedDict):
     schema_version: int
-    jobs: list[JobSummary]
+    jobs: list[ListedJob]
 
 
 class Event(TypedDict):

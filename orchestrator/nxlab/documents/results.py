@@ -42,11 +42,30 @@ class Layer(TypedDict):
 
     id: str  # MLIA's entity id; compiler-assigned
     key: str  # from source location or structure; stable across compilations and unique in a run
-    name: str
+    name: str  # unique in a run: namesakes are numbered in the model's order, as in `Conv2D #2`
     segment: int
     operators: list[Operator]
     cycles: float
     counters: dict[str, float]
+    # From the graph, in its layout. Absent where the layer cannot be found there; null where dynamic or unused.
+    input_shape: NotRequired[list[int] | None]
+    output_shape: NotRequired[list[int] | None]
+    dtype: NotRequired[str | None]  # the output's
+    kernel: NotRequired[list[int] | None]
+    macs: NotRequired[int | None]  # multiply-accumulates
+
+
+AdviceRule = Literal[
+    "layout-transpose", "channel-count", "narrow-depthwise", "large-skip", "float-operator", "off-nx"
+]
+
+
+class Advice(TypedDict):
+    rule: AdviceRule
+    layer: str  # a layer's name; of several that are concerned, the costliest
+    source: str | None  # FILE:LINE, where the VGF has debug information
+    cycles: float | None  # what the layers concerned cost now, not a saving; null where not measured
+    message: str
 
 
 class DispatchCycles(TypedDict):

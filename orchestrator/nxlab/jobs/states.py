@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from nxlab.documents.jobs import Error, JobKind, Plan, RunDevice, Verdict
 from nxlab.documents.requests import Options
 from nxlab.fleet.selectors import Target
-from nxlab.jobs import publishing
+from nxlab.jobs import naming, publishing
 from nxlab.jobs.journal import Journal
 from nxlab.settings import SchedulingSettings
 from nxlab.stats.sequential import worst
@@ -47,7 +47,7 @@ class Transitions:
             JobState.QUEUED,
             request_key=request_key,
             kind=kind,
-            name=options.get("name") or " vs ".join(side.name for side in sides),
+            name=options.get("name") or " vs ".join(naming.titles(sides)),
             user=user,
             options=options,
             sides=sides,
@@ -185,7 +185,7 @@ class Transitions:
         if state == JobState.PASSED and (tag := job.options.get("publish")):
             self.journal.record(connection, job_id, publishing.publish(connection, job, tag))
         counters.add(connection, "jobs", state=state)
-        self.journal.record(connection, job_id, f"job {state}")
+        self.journal.record(connection, job_id, f"job ended: {verdict}" if verdict else f"job {state}")
         self.record_results(connection, job)
 
     def queue_timeout_s(self, job: JobHead) -> float:

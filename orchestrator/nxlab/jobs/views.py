@@ -1,5 +1,6 @@
 """Jobs as the API shows them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -7,17 +8,18 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso, iso_or_none
 from nxlab.documents.jobs import Attempt, Events, Job, JobSubject, JobSummary, Run
 from nxlab.fleet.selectors import Target
+from nxlab.jobs import naming
 from nxlab.jobs.kinds import measurement
 from nxlab.jobs.queue import waiting
-from nxlab.store import attempts, devices, events, published, runs
+from nxlab.store import attempts, devices, events, job_lists, published, runs
 from nxlab.store.database import Connection
-from nxlab.store.enums import RunState
+from nxlab.store.enums import JobState, RunState
 from nxlab.store.records import AttemptRecord, JobHead, JobRecord, RunRecord, RunResult, Side
 
 _EVENTS_AT_ONCE = 2000
 
 
-def summary(job: JobHead) -> JobSummary:
+def summary(job: JobHead, over_budget: str | None = None) -> JobSummary:
     return {
         "id": job.id,
         "kind": job.kind,
@@ -26,10 +28,23 @@ def summary(job: JobHead) -> JobSummary:
         "state": job.state.value,
         "error": job.error,
         "verdict": job.verdict,
+        "over_budget": over_budget,
         "virtual": job.virtual,
         "labels": job.options.get("labels", {}),
         "created_at": iso(job.created_at),
         "finished_at": iso_or_none(job.finished_at),
+    }
+
+
+def broken_budgets(connection: Connection, jobs: Sequence[JobHead]) -> dict[str, str]:
+    """By job. A suite judges its budgets as a night ends, after the job itself has passed."""
+    passed = {job.id: job.request_key for job in jobs if job.state == JobState.PASSED}
+    requests = [json.loads(key)[1] for key in passed.values() if key]
+    return {
+        failure["job"]: failure["message"]
+        for report in (job_lists.night_reports(connection, requests) if requests else ())
+        for failure in report["failed"]
+        if failure["job"] is not None and failure["job"] in passed
     }
 
 
@@ -51,10 +66,10 @@ def document(connection: Connection, job: JobRecord) -> Job:
     holds = published.held_by(connection, job.id)
     return {
         "schema_version": SCHEMA_VERSION,
-        **summary(job),
+        **summary(job, broken_budgets(connection, [job]).get(job.id)),
         "priority": job.options.get("priority", 0),
         "published": f"{holds.name}@{holds.tag}" if holds else None,
-        "subjects": [_subject(side) for side in job.sides],
+        "subjects": list(map(_subject, job.sides, naming.titles(job.sides))),
         "plan": job.plan,
         "runs": shown,
         "results": [result for run in shown if run["comparison"] for result in run["comparison"]["results"]],
@@ -94,6 +109,7 @@ def _run(run: RunRecord, side: Side, tried: list[Attempt], why_waiting: str | No
         "waiting": why_waiting,
         "error": run.error,
         "attempts": tried,
+        "advice": [],
         **unmeasured,
         **(run.result or unmeasured),
     }
@@ -112,9 +128,10 @@ def _attempt(attempt: AttemptRecord) -> Attempt:
     }
 
 
-def _subject(side: Side) -> JobSubject:
+def _subject(side: Side, title: str) -> JobSubject:
     return {
         "name": side.name,
+        "title": title,
         "workload": side.workload,
         "input_shapes": side.input_shapes,
         "runner": side.runner.name if side.runner else None,

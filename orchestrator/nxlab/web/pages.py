@@ -5,19 +5,31 @@ from typing import Any
 import jinja2
 
 from nxlab import __version__
-from nxlab.documents import NO_SUITE, condition_wording, nightly_wording, wording
+from nxlab.documents import (
+    NO_SUITE,
+    condition_wording,
+    layer_wording,
+    layers,
+    list_wording,
+    nightly_wording,
+    outcome_wording,
+    wording,
+)
+from nxlab.documents.jobs import Measurement
 from nxlab.fleet import views as fleet
-from nxlab.jobs import lookup
+from nxlab.jobs import listing, lookup
 from nxlab.jobs import views as job_views
 from nxlab.regressions import views as regression_views
-from nxlab.store import devices, events, jobs
+from nxlab.store import devices, events, job_lists, jobs
+from nxlab.store.blobs import Blobs
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
 from nxlab.suites import views as suite_views
-from nxlab.web import charts
+from nxlab.web import charts, source_lines
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 _ROWS = 30
+_LISTED = 200
 _LOG_LINES = 500
 _POINTS = 400
 
@@ -31,7 +43,14 @@ _templates = jinja2.Environment(
 _templates.globals.update(
     words=wording, nightly_words=nightly_wording, charts=charts, version=__version__, policy=POLICY
 )
-_templates.globals.update(condition_words=condition_wording)
+_templates.globals.update(
+    condition_words=condition_wording,
+    outcomes=outcome_wording,
+    layer_words=layer_wording,
+    layer_facts=layers,
+    source_lines=source_lines,
+    list_words=list_wording,
+)
 _templates.filters["when"] = lambda moment: moment[:16].replace("T", " ") + " UTC"
 _templates.filters["whole"] = lambda number: f"{number:,.0f}"
 
@@ -51,18 +70,36 @@ def overview(connection: Connection) -> str:
         hosts=fleet.host_documents(connection),
         active=[job_views.document(connection, jobs.get(connection, job.id)) for job in active],
         counts={state: jobs.count(connection, state) for state in UNFINISHED_JOBS},
-        finished=[job_views.summary(job) for job in jobs.last_finished(connection, _ROWS)],
+        finished=listing.listed(connection, jobs.last_finished(connection, _ROWS)),
         regressions=[one for one in regression_views.newest(connection) if one["direction"] == "regressed"],
     )
 
 
-def job(connection: Connection, name: str, *, as_file: bool = False) -> str:
+def job_list(connection: Connection, wanted: job_lists.Filter) -> str:
+    named = {key: getattr(wanted, key) for key in ("state", "user", "name", "kind", "search", "commit")}
+    return _render(
+        "jobs.html",
+        "./",
+        jobs=listing.listed(connection, job_lists.newest(connection, _LISTED, wanted)),
+        filters={key: value for key, value in named.items() if value} | dict(wanted.labels),
+        most=_LISTED,
+    )
+
+
+def job(connection: Connection, blobs: Blobs, name: str, *, as_file: bool = False) -> str:
     record = lookup.job(connection, name)
     left_out_up_to = events.id_before_last(connection, record.id, _LOG_LINES)
+    document = job_views.document(connection, record)
+    compared = [run["comparison"] for run in document["runs"] if run["comparison"]]
+    results: list[list[Measurement]] = [[one["a"] for one in compared], list(document["runs"])]
     return _render(
         "job.html",
         None if as_file else "../",
-        job=job_views.document(connection, record),
+        job=document,
+        sources=[
+            source_lines.read(blobs, side, own)
+            for side, own in zip(record.sides, results[-len(record.sides) :], strict=True)
+        ],
         log=job_views.log(connection, record, left_out_up_to)["events"],
         log_is_cut=bool(left_out_up_to),
         fed=regression_views.series_of_job(connection, record.id),

@@ -11,13 +11,14 @@ from starlette.concurrency import run_in_threadpool
 from nxlab.api import downloads
 from nxlab.api.access import Submitter, TheLab, Viewer
 from nxlab.api.gate import Caller
+from nxlab.api.job_filter import JobFilter
 from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.jobs import Events, Job, JobFiles, JobList, JobState
+from nxlab.documents.jobs import Events, Job, JobFiles, JobList
 from nxlab.documents.requests import JobRequest, RerunRequest
 from nxlab.errors import InputError
-from nxlab.jobs import files, lookup, people, views
-from nxlab.store import enums, jobs
+from nxlab.jobs import files, listing, lookup, people, views
+from nxlab.store import job_lists
 from nxlab.store.records import JobRecord
 
 router = APIRouter(tags=["jobs"])
@@ -53,15 +54,12 @@ def recent(
     lab: TheLab,
     _: Viewer,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 20,
-    state: JobState | None = None,
-    user: str | None = None,
-    name: str | None = None,
+    *,
+    wanted: JobFilter,
 ) -> JobList:
     with lab.database.read() as connection:
-        found = jobs.newest(
-            connection, limit, state=enums.JobState(state) if state else None, user=user, name=name
-        )
-    return {"schema_version": SCHEMA_VERSION, "jobs": [views.summary(job) for job in found]}
+        found = listing.listed(connection, job_lists.newest(connection, limit, wanted))
+    return {"schema_version": SCHEMA_VERSION, "jobs": found}
 
 
 @router.get("/jobs/{job}")

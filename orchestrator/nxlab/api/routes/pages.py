@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from nxlab.api.access import TheLab, Viewer
+from nxlab.api.job_filter import JobFilter
 from nxlab.coordinator.lab import Lab
 from nxlab.errors import InputError
 from nxlab.store.database import Connection
@@ -28,9 +29,14 @@ def overview_page(lab: TheLab, _: Viewer) -> HTMLResponse:
     return _page(lab, pages.overview)
 
 
+@router.get("/jobs")
+def jobs_page(lab: TheLab, _: Viewer, wanted: JobFilter) -> HTMLResponse:
+    return _page(lab, lambda connection: pages.job_list(connection, wanted))
+
+
 @router.get("/jobs/{job}")
 def job_page(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
-    return _page(lab, lambda connection: pages.job(connection, job))
+    return _page(lab, lambda connection: pages.job(connection, lab.blobs, job))
 
 
 @router.get("/series")
@@ -58,4 +64,4 @@ def regression_page(regression: int, lab: TheLab, _: Viewer) -> HTMLResponse:
 def report(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
     """The job's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
-        return HTMLResponse(pages.job(connection, job, as_file=True), headers=_HEADERS)
+        return HTMLResponse(pages.job(connection, lab.blobs, job, as_file=True), headers=_HEADERS)

@@ -10,6 +10,7 @@ from nxlab.fleet import records, views
 from nxlab.fleet.selectors import Target
 from nxlab.jobs import evidence, faults, policy
 from nxlab.jobs.attempt import standing
+from nxlab.jobs.kinds import advice
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Sessions, attempt_folder
 from nxlab.jobs.kinds.table import KINDS
@@ -40,7 +41,8 @@ class Settler:
         if error is None:
             try:
                 with faults.owned():
-                    outcome = KINDS[job.kind].judge(self.sessions.open(job, attempt))
+                    outcome = KINDS[job.kind].judge(session := self.sessions.open(job, attempt))
+                    advice.add(session, outcome)
                 error = outcome.failure
             except LabError as raised:
                 error = raised

@@ -94,6 +94,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
         "launch_conditions": [one.conditions for one in timed],
         "provenance": provenance(side, workload, launched[-1]),
         "notes": notes,
+        "advice": [],
     }
 
 

@@ -91,5 +91,8 @@ def _no_match(connection: Connection, selector: str, known: Sequence[DeviceRecor
     cure = "Connect a phone with USB debugging on, or try a virtual device with --virtual 1."
     if selector:
         cure = "`nxlab devices` lists what the lab has."
+        for kind in ("host", "virtual"):
+            if views.matching(known, Target(f"kind={kind},{selector}")):
+                cure = f"A selector means phones unless it names a kind: write kind={kind},{selector}."
     message = f"No device matches {target}" + (f" ({views.listed(reasons)})." if reasons else ".")
     return LabError(Fault.INPUT if selector else Fault.LAB, "no-match", f"{message}{''.join(hints)} {cure}")

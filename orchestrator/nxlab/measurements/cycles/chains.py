@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,8 +71,11 @@ def name_of(operators: list[Operator]) -> str:
     return _shortened(f"{', '.join(places)}: {types}" if places else types)
 
 
-def assign_keys(layers: Iterable[Layer]) -> None:
-    """A layer's key is its source locations, else its operators; duplicates are numbered in the model's order."""
+def assign_keys(layers: Sequence[Layer]) -> None:
+    """A layer's key is its source locations, else its operators.
+
+    Keys and names that occur twice are numbered in the model's order.
+    """
     seen: dict[str, int] = {}
     for layer in layers:
         # Of "body.0 (model.py:11)" only the module counts, as any edit above it moves the line.
@@ -83,6 +86,12 @@ def assign_keys(layers: Iterable[Layer]) -> None:
             key = f"{base}#{seen[base]}"
         seen[key] = 1
         layer["key"] = key
+    namesakes: dict[str, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        namesakes[layer["name"]].append(layer)
+    for name, group in namesakes.items():
+        for number, layer in enumerate(group if group[1:] else (), 1):
+            layer["name"] = f"{name} #{number}"
 
 
 def _locations(operators: list[Operator]) -> list[str]:

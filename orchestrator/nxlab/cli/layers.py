@@ -1,0 +1,57 @@
+"""layers."""
+
+from typing import get_args
+
+import click
+
+from nxlab.cli import layer_view, output
+from nxlab.cli.common import connect, json_option
+from nxlab.client.rows import chosen_run
+from nxlab.documents import SCHEMA_VERSION, wording
+from nxlab.documents import layers as layer_facts
+from nxlab.documents.layers import Grouping
+
+
+@click.command()
+@click.argument("job")
+@click.option("--by", type=click.Choice(get_args(Grouping)), help="Give totals in place of single layers.")
+@click.option("--device", metavar="ID", help="Whose cycles to show.  [default: the first that has any]")
+@json_option
+def layers(job: str, by: Grouping | None, device: str | None, as_json: bool) -> None:
+    """List JOB's layers with their cycles, shapes and multiply-accumulates, and all of its advice.
+
+    Of a comparison it shows side B.
+    """
+    found = connect().job(job)
+    if found["kind"] == "export" and (report := found["subjects"][0]["export"]):
+        run, cycles, advice = None, None, report.get("advice", [])
+    else:
+        run = chosen_run(found, device)
+        cycles, advice = run["cycles"], run["advice"]
+    if as_json:
+        output.print_json(
+            {
+                "schema_version": SCHEMA_VERSION,
+                "device": run["device"] if run else None,
+                "source": cycles["source"] if cycles else None,
+                "layers": layer_facts.rows(cycles) if cycles else [],
+                **({"totals": layer_facts.totals(cycles, by) if cycles else []} if by else {}),
+                "advice": advice,
+            }
+        )
+        return
+    if run and cycles:
+        output.line((wording.run_name(run), "bold"), f"  NX cycles {wording.cycles(cycles)}")
+        if by:
+            layer_view.totals(cycles, by)
+        else:
+            layer_view.costliest(cycles)
+    else:
+        output.line(f"Job {found['id']} has no NX cycles, and so no layers.")
+    if advice and not by:
+        output.line()
+        output.table(
+            ["", ""], [[(label, "dim"), words] for label, words in layer_view.advice(advice, cycles)]
+        )
+    for notice in wording.notices([run] if run else []):
+        output.line((notice, "yellow"))

@@ -1,0 +1,125 @@
+"""A run's layers as flat rows, and their totals by module, operator type and source line."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from typing_extensions import TypedDict
+
+from nxlab.documents.results import Cycles, Layer
+
+Grouping = Literal["module", "type", "line"]
+UNPLACED = "(unknown)"
+
+_LOCATION = re.compile(r"(?:(?P<module>.+) \()?(?P<file>[^()]+\.\w{1,10}):(?P<line>\d{1,9})\)?")
+_NUMBERED = re.compile(r" #\d+$")
+# A layer has the type and place of the operator that does its work, not of those fused around it.
+_FUSED = ("rescale", "reshape", "cast", "clamp")
+
+
+class Place(NamedTuple):
+    module: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+    @property
+    def source(self) -> str | None:
+        return f"{self.file}:{self.line}" if self.file else None
+
+
+class LayerRow(TypedDict):
+    """What is unknown is None, as shapes are in a result that nxlab 0.1.0 stored."""
+
+    name: str
+    key: str
+    type: str
+    module: str | None
+    file: str | None
+    line: int | None
+    input_shape: list[int] | None
+    output_shape: list[int] | None
+    dtype: str | None
+    kernel: list[int] | None
+    macs: int | None
+    cycles: float
+    share: float  # of the run's cycles, from 0 to 1
+
+
+class Total(TypedDict):
+    name: str
+    layers: int
+    macs: int | None
+    cycles: float
+    share: float
+
+
+def place(location: str | None) -> Place:
+    """Splits `body.0 (model.py:11)`, either half of which may stand alone."""
+    if found := _LOCATION.fullmatch(location or ""):
+        return Place(found["module"], found["file"], int(found["line"]))
+    return Place(location)
+
+
+def unnumbered(layer: Layer) -> str:
+    """Its name without the number that tells it from its namesakes."""
+    return _NUMBERED.sub("", layer["name"])
+
+
+def rows(cycles: Cycles) -> list[LayerRow]:
+    """Costliest first."""
+    return [_row(layer, cycles["total"]) for layer in cycles["layers"]]
+
+
+def totals(cycles: Cycles, by: Grouping) -> list[Total]:
+    """Each layer counts once, so the totals add up to the run's. A module's includes those inside it."""
+    listed = rows(cycles)
+    depth = _branching_depth({row["module"] for row in listed if row["module"]})
+    groups: dict[str, list[LayerRow]] = defaultdict(list)
+    for row in listed:
+        name = {
+            "type": row["type"],
+            "line": Place(None, row["file"], row["line"]).source,
+            "module": ".".join(row["module"].split(".")[:depth]) if row["module"] else None,
+        }[by]
+        groups[name or UNPLACED].append(row)
+    return sorted((_total(*group) for group in groups.items()), key=lambda total: -total["cycles"])
+
+
+def _branching_depth(modules: set[str]) -> int:
+    """How many parts of a dotted name it takes to get past a wrapper that holds the whole model."""
+    paths = [module.split(".") for module in modules]
+    shared = next((n for n, parts in enumerate(zip(*paths, strict=False)) if len(set(parts)) > 1), None)
+    return 1 + (min(map(len, paths), default=0) if shared is None else shared)
+
+
+def _total(name: str, members: Iterable[LayerRow]) -> Total:
+    listed = list(members)
+    macs = [row["macs"] for row in listed]
+    return {
+        "name": name,
+        "layers": len(listed),
+        "macs": None if None in macs else sum(filter(None, macs)),
+        "cycles": sum(row["cycles"] for row in listed),
+        "share": sum(row["share"] for row in listed),
+    }
+
+
+def _row(layer: Layer, total: float) -> LayerRow:
+    operators = sorted(layer["operators"], key=lambda operator: operator["type"].lower() in _FUSED)
+    where = place(next((operator["location"] for operator in operators if operator["location"]), None))
+    return {
+        "name": layer["name"],
+        "key": layer["key"],
+        "type": operators[0]["type"] if operators else UNPLACED,
+        "module": where.module,
+        "file": where.file,
+        "line": where.line,
+        "input_shape": layer.get("input_shape"),
+        "output_shape": layer.get("output_shape"),
+        "dtype": layer.get("dtype"),
+        "kernel": layer.get("kernel"),
+        "macs": layer.get("macs"),
+        "cycles": layer["cycles"],
+        "share": layer["cycles"] / total if total else 0.0,
+    }
