@@ -21,7 +21,8 @@ class Scripted:
 
     def script(self, **timings):
         if timings != self._script:
-            self.lab.client.virtual_up(self._count, script={"latency_ms": 2, **timings})
+            given = {key: value for key, value in {"latency_ms": 2, **timings}.items() if value is not None}
+            self.lab.client.virtual_up(self._count, script=given)
             self._script = timings
 
     def fault(self, device, *kinds):

@@ -23,6 +23,7 @@ from nxlab.api.routes import (
     runners,
     series,
     suites,
+    sweeps,
     tokens,
     tools,
     virtual,
@@ -49,7 +50,7 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
     app.state.stop = stop
     for module in (lab_routes, blobs, jobs, devices, virtual, runners, builds, inspections, tools, tokens):
         app.include_router(module.router, prefix=_PREFIX)
-    for module in (published, suites, regressions, series):
+    for module in (published, sweeps, suites, regressions, series):
         app.include_router(module.router, prefix=_PREFIX)
     app.include_router(metrics.router)
     app.include_router(pages.router)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from nxlab.cli import ci_reports, job_view, output
+from nxlab.cli import ci_reports, job_view, markdown, output
 from nxlab.cli.common import PATH, json_option, together, write_text
 from nxlab.cli.refusals import exit_code
 from nxlab.client import Client
@@ -18,7 +18,7 @@ from nxlab.documents.images import BUILD_OUTPUT
 from nxlab.documents.jobs import UNFINISHED, Events, Job
 from nxlab.errors import InputError
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 keep_options = together(
     click.option(
@@ -49,12 +49,16 @@ class Keep:
                 "With --detach there is nothing to save yet. Use `nxlab status JOB --wait --out DIR` later."
             )
         for path in places:
-            existing = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
-            folder_wanted = existing != path or path is self.out
-            if existing.is_dir() != folder_wanted or not os.access(existing, os.W_OK):
-                raise InputError(
-                    f"Cannot write {path}: {existing} is not a writable {'folder' if folder_wanted else 'file'}."
-                )
+            require_writable(path, is_folder=path is self.out)
+
+
+def require_writable(path: Path, *, is_folder: bool) -> None:
+    existing = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
+    folder_wanted = existing != path or is_folder
+    if existing.is_dir() != folder_wanted or not os.access(existing, os.W_OK):
+        raise InputError(
+            f"Cannot write {path}: {existing} is not a writable {'folder' if folder_wanted else 'file'}."
+        )
 
 
 def see_through(client: Client, job: Job, keep: Keep) -> int:
@@ -77,7 +81,7 @@ def see_through(client: Client, job: Job, keep: Keep) -> int:
             output.note(f"\nJob {job['id']} may still be ending. See `nxlab status {job['id']}`.")
         if keep.as_json:
             output.print_json(job)
-        return _INTERRUPTED
+        return INTERRUPTED
 
 
 def after_cancel(job: Job) -> str:
@@ -107,7 +111,7 @@ def finish(client: Client, job: Job, keep: Keep) -> int:
     if keep.junit:
         write_text(keep.junit, ci_reports.junit(job))
     if keep.markdown:
-        write_text(keep.markdown, ci_reports.markdown(job))
+        write_text(keep.markdown, markdown.of_job(job))
     if keep.out:
         output.note(f"Saved {len(client.fetch(job['id'], keep.out))} files in {keep.out}")
     if keep.as_json:

@@ -34,7 +34,7 @@ def as_csv(histories: list[History]) -> str:
     for one in histories:
         for point in one["points"]:
             values = _values(one["series"], point)
-            writer.writerow(_cell(values[column]) for column in _COLUMNS)
+            writer.writerow(spreadsheet_cell(values[column]) for column in _COLUMNS)
     return stream.getvalue()
 
 
@@ -50,7 +50,7 @@ def _values(series: Series, point: Point) -> dict[str, object]:
     }
 
 
-def _cell(value: object) -> object:
+def spreadsheet_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     return "'" + output.clean(value) if _MISREAD.match(value) else output.clean(value)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from nxlab.cli import layer_view, output
 from nxlab.cli.output import Cell
 from nxlab.documents import condition_wording, layer_wording, outcome_wording, wording
+from nxlab.documents.advice import Advice
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
-from nxlab.documents.results import Advice, Cycles
+from nxlab.documents.results import Cycles
 
 _TOP = 5
 _TOP_ADVICE = 3

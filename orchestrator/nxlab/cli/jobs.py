@@ -6,11 +6,12 @@ from typing import Any, get_args
 
 import click
 
-from nxlab.cli import following, output
+from nxlab.cli import following, output, sweep_view
 from nxlab.cli.common import PATH, Duration, connect, json_option, pairs, write_text
 from nxlab.cli.following import Keep
 from nxlab.documents import SCHEMA_VERSION, list_wording, outcome_wording, wording
 from nxlab.documents.jobs import Event, Events, JobKind, JobList, JobState
+from nxlab.documents.sweeps import SWEEP_PREFIX
 
 
 def _local(moment: str, form: str) -> str:
@@ -63,8 +64,14 @@ def _show_jobs(document: JobList, filtered: bool) -> None:
 @click.option("--wait", is_flag=True, help="Follow it until it ends.")
 @following.keep_options
 def status(job: str, wait: bool, **keeping: Any) -> int:
-    """Show JOB's state and results. For a job that has ended, the exit code is the job's."""
+    """Show JOB's state and results. For a job that has ended, the exit code is the job's.
+
+    Here and in fetch, report and cancel, JOB may be a sweep.
+    """
     keep, client = Keep(**keeping), connect()
+    if job.startswith(SWEEP_PREFIX):
+        sweep = client.sweep_status(job)
+        return sweep_view.finish(client, sweep_view.follow(client, sweep) if wait else sweep, keep)
     return following.finish(client, following.watch(client, job) if wait else client.job(job), keep)
 
 
@@ -97,8 +104,9 @@ def logs(job: str, follow: bool, as_json: bool) -> None:
 def fetch(job: str, out: Path, as_json: bool) -> None:
     """Save JOB's result.json, VGF, outputs, captures, profiles and device logs."""
     client = connect()
-    written = client.fetch(job, out)
-    document = {**client.job(job), "files": [str(path) for path in written]}
+    sweep = client.sweep_status(job) if job.startswith(SWEEP_PREFIX) else None
+    written = sweep_view.save(client, sweep, out) if sweep else client.fetch(job, out)
+    document = {**(sweep or client.job(job)), "files": [str(path) for path in written]}
     output.report(document, as_json, lambda _: output.line(f"Saved {len(written)} files in {out}"))
 
 
@@ -108,6 +116,9 @@ def fetch(job: str, out: Path, as_json: bool) -> None:
 def cancel(job: str, as_json: bool) -> None:
     """Stop JOB, and wait until its devices have been restored."""
     client = connect()
+    if job.startswith(SWEEP_PREFIX):
+        sweep_view.cancel(client, job, as_json)
+        return
     ended = client.wait(client.cancel(job)["id"])
     output.report(ended, as_json, lambda job: output.line(following.after_cancel(job)))
 
@@ -129,6 +140,7 @@ def rerun(job: str, missing: bool, **keeping: Any) -> int:
 @json_option
 def report(job: str, out: Path, as_json: bool) -> None:
     """Write JOB's page as one HTML file that needs no lab and no network."""
-    write_text(out, connect().report(job))
+    client = connect()
+    write_text(out, client.sweep_report(job) if job.startswith(SWEEP_PREFIX) else client.report(job))
     document = {"schema_version": SCHEMA_VERSION, "file": str(out)}
     output.report(document, as_json, lambda _: output.line(f"Wrote {out}"))

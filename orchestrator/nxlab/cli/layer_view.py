@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nxlab.cli import output
 from nxlab.documents import layer_wording, layers
-from nxlab.documents.results import Advice, Cycles
+from nxlab.documents.advice import Advice
+from nxlab.documents.results import Cycles
 
 
 def costliest(cycles: Cycles, most: int | None = None, *, indent: int = 0) -> None:

@@ -6,7 +6,7 @@ import click
 
 from nxlab.cli import layer_view, output
 from nxlab.cli.common import connect, json_option
-from nxlab.client.rows import chosen_run
+from nxlab.client.results import chosen_run
 from nxlab.documents import SCHEMA_VERSION, wording
 from nxlab.documents import layers as layer_facts
 from nxlab.documents.layers import Grouping

@@ -16,6 +16,7 @@ _COMMANDS = {
         "submit": ("submit", "Run a model or workload on devices."),
         "compare": ("submit", "Say whether B is slower than A."),
         "bisect": ("bisect", "Find the commit that made a model worse."),
+        "sweep": ("sweep", "Run a model's variants, and mark the best trade-offs."),
         "export": ("submit", "Turn a model into a ready workload."),
         "files": ("files", "List what a submission would upload."),
         "inspect": ("inspect", "Open a job or a model file in Model Explorer."),

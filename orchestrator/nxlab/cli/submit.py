@@ -120,7 +120,7 @@ _job_options = together(
     "--publish", metavar="TAG", help="If it passes, publish the workload as NAME@TAG and track its results."
 )
 def submit(path: str, **given: Any) -> int:
-    keep, client = _keep(given), connect()
+    keep, client = keep_of(given), connect()
     (subject,) = subjects_of(client, [path], given)
     return see_through(client, client.submit(subject, **job_options(given)), keep)
 
@@ -149,7 +149,7 @@ def compare(a: str, b: str | None, **given: Any) -> int:
         raise InputError(
             "Give B too, or give --toolchain, --runner or --precision twice to compare A with itself."
         )
-    keep, client = _keep(given), connect()
+    keep, client = keep_of(given), connect()
     first, second = subjects_of(client, [a, b or a], given)
     return see_through(client, client.compare(first, second, **job_options(given)), keep)
 
@@ -171,7 +171,7 @@ def export(model: str, out: Path, validate: bool, as_json: bool, **variation: An
     return see_through(client, client.export(client.subject(model, **variation), validate=validate), keep)
 
 
-def _keep(given: dict[str, Any]) -> Keep:
+def keep_of(given: dict[str, Any]) -> Keep:
     return Keep(**{key: given.pop(key) for key in ("as_json", "out", "junit", "markdown", "detach")})
 
 

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from nxlab.client import notebook
 from nxlab.client.transport import Progress, Transport
 from nxlab.home import Home
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from nxlab.documents.requests import UploadedFile
+
+    PathOrArray = str | os.PathLike[str] | ArrayLike
 
 StrPath = str | os.PathLike[str]
 
@@ -32,8 +39,9 @@ class Connection:
         url = url or (None if home else os.environ.get("NXLAB_URL"))
         self._progress = progress
         self._transport = Transport(
-            url, token or os.environ.get("NXLAB_TOKEN"), place, progress or (lambda _: None)
+            url, token := token or os.environ.get("NXLAB_TOKEN"), place, progress or (lambda _: None)
         )
+        notebook.register(self.location, lambda: Transport(url, token, place, lambda _: None))
 
     @property
     def location(self) -> str:
@@ -54,6 +62,18 @@ class Connection:
 
         return upload(self._transport, files, self._progress)
 
-    def _upload_one(self, path: StrPath) -> UploadedFile:
-        name = Path(path).name or str(path)
-        return {"name": name, "sha256": self._upload({name: Path(path)})[name]}
+    def _upload_one(self, source: PathOrArray) -> UploadedFile:
+        with as_file(source) as path:
+            name = path.name or str(path)
+            return {"name": name, "sha256": self._upload({name: path})[name]}
+
+
+@contextlib.contextmanager
+def as_file(source: PathOrArray | Mapping[str, ArrayLike]) -> Iterator[Path]:
+    if isinstance(source, str | os.PathLike):
+        yield Path(source)
+        return
+    from nxlab.client import arrays
+
+    with tempfile.TemporaryDirectory(prefix="nxlab-") as folder:
+        yield arrays.save(source, Path(folder))

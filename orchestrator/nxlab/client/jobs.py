@@ -10,11 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack, cast
 
-from nxlab.client.base import Connection, StrPath
-from nxlab.client.transport import FOLLOW_PATIENCE_S, route
+from nxlab.client.base import Connection, StrPath, as_file
+from nxlab.client.transport import FOLLOW_PATIENCE_S, route, unboxed
 from nxlab.errors import InputError
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from nxlab.client.base import PathOrArray
     from nxlab.documents.jobs import Events, Job, JobKind, JobList, JobState
     from nxlab.documents.lab import PublishedList
     from nxlab.documents.requests import Options, Subject, Upload
@@ -30,7 +33,7 @@ def needs_export(subject: Subject) -> bool:
 
 def _plain(params: Mapping[str, object]) -> object:
     try:
-        return json.loads(json.dumps(dict(params), allow_nan=False))
+        return json.loads(json.dumps(dict(params), allow_nan=False, default=unboxed))
     except (TypeError, ValueError) as error:
         raise InputError(
             f"`params` holds finite numbers, text, booleans, lists and tables: {error}."
@@ -46,22 +49,27 @@ class JobCalls(Connection):
         toolchain: str | None = None,
         runner: str | None = None,
         shapes: Sequence[str] = (),
-        inputs: Mapping[str, StrPath] | None = None,
-        replace: Mapping[str, StrPath] | None = None,
+        inputs: Mapping[str, PathOrArray] | PathOrArray | None = None,
+        replace: Mapping[str, PathOrArray] | None = None,
         params: Mapping[str, object] | None = None,
-        dataset: StrPath | None = None,
+        dataset: PathOrArray | Mapping[str, ArrayLike] | None = None,
         feed: Sequence[str] = (),
-        calibration: StrPath | None = None,
+        calibration: PathOrArray | Mapping[str, ArrayLike] | None = None,
         requirements: StrPath | None = None,
     ) -> Subject:
         """Uploads what is to be run: a path, a published NAME@TAG or a job's id. A path that exists wins.
 
         `inputs` and `replace` are keyed by uid; "" stands for the only input. Each of `feed` is "OUTPUT=INPUT".
+        An array may stand for an .npy file, and arrays by name for an .npz.
         """
         from nxlab.client import git
         from nxlab.workloads.requirements import read as read_requirements
         from nxlab.workloads.sources import gather
 
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(f"What is run is a path, NAME@TAG or a job's id, not a {type(source).__name__}.")
+        if not (inputs is None or isinstance(inputs, Mapping)):
+            inputs = {"": inputs}
         text = os.fspath(source)
         subject: dict[str, object] = {}
         if not os.path.lexists(text) and PUBLISHED.fullmatch(text):
@@ -85,22 +93,20 @@ class JobCalls(Connection):
             "params": _plain(params or {}),
             "inputs": {uid: self._upload_one(path) for uid, path in (inputs or {}).items()},
             "replace": {uid: self._upload_one(path) for uid, path in (replace or {}).items()},
-            "dataset": None if dataset is None else self._upload_dataset(Path(dataset)),
-            "calibration": None if calibration is None else self._upload_dataset(Path(calibration)),
+            "dataset": None if dataset is None else self._upload_dataset(dataset),
+            "calibration": None if calibration is None else self._upload_dataset(calibration),
             "requirements": None if requirements is None else read_requirements(Path(requirements)),
             "feed": [feed] if isinstance(feed, str) else list(feed),
         }
         return cast("Subject", subject | {key: value for key, value in more.items() if value})
 
-    def _upload_dataset(self, path: Path) -> Upload:
+    def _upload_dataset(self, source: PathOrArray | Mapping[str, ArrayLike]) -> Upload:
         from nxlab.workloads.dataset_sources import gather_dataset
 
-        entry, files = gather_dataset(path)
-        return {
-            "name": Path(os.path.abspath(path)).name or entry,
-            "entry": entry,
-            "files": self._upload(files),
-        }
+        with as_file(source) as path:
+            entry, files = gather_dataset(path)
+            name = Path(os.path.abspath(path)).name or entry
+            return {"name": name, "entry": entry, "files": self._upload(files)}
 
     def submit(
         self, source: StrPath | Subject, *, request_id: str | None = None, **options: Unpack[Options]

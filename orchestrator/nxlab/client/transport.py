@@ -177,11 +177,22 @@ class Transport:
         return LabError(Fault.LAB, "unreachable", f"Cannot reach the lab at {self.location}: {why}. {cure}")
 
 
+def unboxed(value: Any) -> object:
+    """A NumPy number as Python's own, for JSON."""
+    if getattr(value, "ndim", None) != 0:
+        raise TypeError(f"An argument is of the type {type(value).__name__}")
+    return value.item()
+
+
 def _json(body: object) -> dict[str, Any]:
     if body is None:
         return {}
     try:
-        content = json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
+        content = json.dumps(body, ensure_ascii=False, allow_nan=False, default=unboxed).encode()
+    except TypeError as error:
+        raise InputError(
+            f"{error}. Give files and arrays to `subject`, and submit what it returns."
+        ) from error
     except ValueError as error:
         raise InputError("An argument is not valid text, or not a finite number. Type it again.") from error
     return {"content": content, "headers": {"Content-Type": "application/json"}}

@@ -4,12 +4,13 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from nxlab.documents.advice import Advice
 from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.export import ExportReport
 from nxlab.documents.metrics import MetricName
 from nxlab.documents.placement import OffNx
 from nxlab.documents.quality import Against, Quality, ScoreName
-from nxlab.documents.results import Advice, Cycles, DispatchTime, Latency, Outputs
+from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
 
 JobKind = Literal["run", "compare", "export"]
 JobState = Literal["queued", "running", "passed", "partial", "failed", "error", "cancelled"]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from nxlab.documents.advice import Advice
 from nxlab.documents.layers import LayerRow, Total
-from nxlab.documents.results import Advice, Cycles
+from nxlab.documents.results import Cycles
 from nxlab.documents.wording import count
 
 LAYER_HEADERS = [">cycles", ">share", ">MACs", "layer", "shape"]

@@ -94,6 +94,10 @@ def id_of_request(connection: Connection, request_key: str) -> str | None:
     return found
 
 
+def of_requests(connection: Connection, request_keys: Collection[str]) -> list[JobRecord]:
+    return load_all(connection, JobRecord, sa.select(jobs).where(jobs.c.request_key.in_(request_keys)))
+
+
 def newest(
     connection: Connection,
     limit: int,

@@ -13,11 +13,12 @@ from nxlab.documents import (
     list_wording,
     nightly_wording,
     outcome_wording,
+    sweep_table,
     wording,
 )
 from nxlab.documents.jobs import Measurement
 from nxlab.fleet import views as fleet
-from nxlab.jobs import listing, lookup
+from nxlab.jobs import listing, lookup, sweeps
 from nxlab.jobs import views as job_views
 from nxlab.regressions import views as regression_views
 from nxlab.store import devices, events, job_lists, jobs
@@ -25,7 +26,7 @@ from nxlab.store.blobs import Blobs
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
 from nxlab.suites import views as suite_views
-from nxlab.web import charts, source_lines
+from nxlab.web import charts, source_lines, trade_offs
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 _ROWS = 30
@@ -103,6 +104,18 @@ def job(connection: Connection, blobs: Blobs, name: str, *, as_file: bool = Fals
         log=job_views.log(connection, record, left_out_up_to)["events"],
         log_is_cut=bool(left_out_up_to),
         fed=regression_views.series_of_job(connection, record.id),
+    )
+
+
+def sweep(connection: Connection, sweep_id: str, *, as_file: bool = False) -> str:
+    found = sweeps.document(connection, sweep_id)
+    return _render(
+        "sweep.html",
+        None if as_file else "../",
+        sweep=found,
+        warnings=sweep_table.warnings(found),
+        sweep_words=sweep_table,
+        trade_offs=trade_offs,
     )
 
 

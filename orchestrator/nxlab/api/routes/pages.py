@@ -65,3 +65,15 @@ def report(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
     """The job's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
         return HTMLResponse(pages.job(connection, lab.blobs, job, as_file=True), headers=_HEADERS)
+
+
+@router.get("/sweeps/{sweep}")
+def sweep_page(sweep: str, lab: TheLab, _: Viewer) -> HTMLResponse:
+    return _page(lab, lambda connection: pages.sweep(connection, sweep))
+
+
+@router.get("/api/v1/sweeps/{sweep}/report")
+def sweep_report(sweep: str, lab: TheLab, _: Viewer) -> HTMLResponse:
+    """The sweep's page as one file, with no links to the lab."""
+    with lab.database.read() as connection:
+        return HTMLResponse(pages.sweep(connection, sweep, as_file=True), headers=_HEADERS)

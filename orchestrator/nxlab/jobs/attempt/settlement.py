@@ -67,7 +67,8 @@ class Settler:
         counters.add(connection, "attempts", outcome=state, fault=fault)
         counters.observe(connection, "analysis", time.time() - (attempt.released_at or attempt.started_at))
         journal = self.transitions.journal
-        journal.record(connection, job.id, f"{state}: {document['message']}" if document else state, device)
+        word = "compared" if outcome and outcome.comparison else state
+        journal.record(connection, job.id, f"{word}: {document['message']}" if document else word, device)
         self._update_standing(connection, job, attempt, outcome, error)
 
         avoid = run.avoid if deferred else [*run.avoid, device]

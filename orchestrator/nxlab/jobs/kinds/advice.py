@@ -1,17 +1,11 @@
 """Adds to a result what its graph says: each layer's shapes, and the advice."""
 
 from nxlab.documents.jobs import Measurement
-from nxlab.documents.results import Advice
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.library import StoredWorkload
 from nxlab.measurements.graph import explain
 from nxlab_agent.contract import CAPTURE
-
-
-def of_workload(workload: StoredWorkload) -> list[Advice]:
-    """What needs no device."""
-    return explain.explain(_graphs(workload), None)
 
 
 def add(session: Session, outcome: Outcome) -> None:
@@ -20,9 +14,9 @@ def add(session: Session, outcome: Outcome) -> None:
         results = [(0, "a-", comparison["a"]), (1, "b-", comparison["b"]), (1, "b-", outcome.measurement)]
     for position, prefix, result in results:
         capture = next(session.folder.glob(f"batch-*/{prefix}*/{CAPTURE}"), None)
-        graphs = _graphs(session.workloads[position])
+        graphs = graphs_of(session.workloads[position])
         result["advice"] = explain.explain(graphs, result["cycles"], capture, result["off_nx"] or ())
 
 
-def _graphs(workload: StoredWorkload) -> explain.Graphs:
+def graphs_of(workload: StoredWorkload) -> explain.Graphs:
     return explain.graphs_of(workload.vgfs, workload.files["scenario.json"].path)

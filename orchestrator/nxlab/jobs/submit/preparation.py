@@ -2,7 +2,7 @@
 
 import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nxlab.documents.convert import error_document
 from nxlab.errors import Fault, LabError
@@ -10,9 +10,8 @@ from nxlab.export import ExportError
 from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.jobs import faults
 from nxlab.jobs.cancels import Cancels
-from nxlab.jobs.kinds import advice
 from nxlab.jobs.states import Transitions
-from nxlab.jobs.submit import planning
+from nxlab.jobs.submit import export_advice, planning
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.store import counters, jobs
 from nxlab.store.database import Connection, Database
@@ -39,12 +38,11 @@ class Preparer:
             with faults.owned():
                 self._export(job, sides)
                 _require_valid(sides[0])
-                if job.kind == "export" and (report := sides[0].export):
-                    (workload,) = self.subjects.library.of_sides(sides)
-                    sides[0] = replace(sides[0], export={**report, "advice": advice.of_workload(workload)})
                 if count := job.options.get("virtual"):
                     self.virtual.up(count, self.transitions.journal.progress(job_id))
                 plan = planning.plan(job.options, self.subjects.library.of_sides(sides))
+                if job.kind == "export":
+                    sides[0] = export_advice.added(self.subjects.library, sides[0])
                 with self.database.write() as connection:
                     if not self._save(connection, job_id, sides):
                         return

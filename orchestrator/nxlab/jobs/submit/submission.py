@@ -48,9 +48,9 @@ class Submissions:
     rematch: threading.Event
     allowances: Allowances
 
-    def submit(self, request: JobRequest, user: str) -> str:
+    def submit(self, request: JobRequest, user: str, key: str | None = None) -> str:
         """Returns the job's id. Bad input is refused here, before there is a job."""
-        key = _request_key(user, request.get("request_id"))
+        key = key or _request_key(user, request.get("request_id"))
         with self.database.read() as connection:
             if key and (earlier := jobs.id_of_request(connection, key)):
                 return earlier

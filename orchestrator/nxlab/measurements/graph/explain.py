@@ -8,15 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nxlab.documents import layers as layer_facts
+from nxlab.documents.advice import Advice
 from nxlab.documents.placement import OffNx
-from nxlab.documents.results import Advice, Cycles, Layer
+from nxlab.documents.results import Cycles, Layer
 from nxlab.errors import InputError
 from nxlab.measurements.cycles import placement
 from nxlab.measurements.cycles.chains import name_of
 from nxlab.measurements.graph import operators, rules, shapes
 from nxlab.measurements.graph.operators import Graph, Node, Place, Shape
 from nxlab.workloads import graphs
-from nxlab.workloads.scenario import VGF_COMMANDS, Scenario
+from nxlab.workloads.keys import VGF_COMMANDS
+from nxlab.workloads.scenario import Scenario
 
 Graphs = Mapping[int, Graph]  # by segment, numbered as a capture's layers are
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nxlab.documents import layer_wording, wording
-from nxlab.documents.results import AdviceRule
+from nxlab.documents.advice import AdviceRule
 from nxlab.limits import in_units
 from nxlab.measurements.graph.operators import CONVOLUTIONS, ELEMENT_WISE, Graph, Node
 

@@ -1,0 +1,124 @@
+"""Follows a sweep to its end, then shows and saves it."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import click
+
+from nxlab.cli import ci_reports, markdown, output
+from nxlab.cli.common import write_text
+from nxlab.cli.following import Keep
+from nxlab.cli.history_csv import spreadsheet_cell
+from nxlab.cli.refusals import FAILED, PASSED, UNDECIDED, exit_code
+from nxlab.client import Client
+from nxlab.documents import sweep_table, wording
+from nxlab.documents.jobs import UNFINISHED
+from nxlab.documents.sweeps import Sweep, SweepRow
+from nxlab.errors import InputError
+
+STDOUT = Path("-")
+
+
+def follow(client: Client, sweep: Sweep) -> Sweep:
+    total, ended = len(sweep["rows"]), []
+    output.note(f"{sweep['id']}: {wording.count(total, 'variant')} of {sweep['name']}")
+
+    def tell(row: SweepRow) -> None:
+        ended.append(row)
+        name, job = sweep_table.variant_name(row["variant"]), row["job"]
+        output.note(f"[{len(ended)}/{total}] {name}: job {job['id']} {job['state']}")
+
+    return client.wait_sweep(sweep["id"], tell)
+
+
+def cancel(client: Client, sweep_id: str, as_json: bool) -> None:
+    output.report(client.wait_sweep(client.cancel_sweep(sweep_id)["id"]), as_json, show)
+
+
+def finish(
+    client: Client, sweep: Sweep, keep: Keep, table: Path | None = None, report: Path | None = None
+) -> int:
+    jobs = [row["job"] for row in sweep["rows"]]
+    if sweep["state"] in UNFINISHED and (keep.out or keep.junit or keep.markdown):
+        raise InputError(f"{sweep['id']} is still {sweep['state']}, so there is nothing to save. Add --wait.")
+    if table == STDOUT:
+        click.echo(as_csv(sweep).encode(), nl=False)
+    else:
+        output.report(sweep, keep.as_json, show)
+        if table:
+            _write_csv(table, sweep)
+    if report:
+        write_text(report, client.sweep_report(sweep["id"]))
+    if keep.junit:
+        write_text(keep.junit, _junit(sweep))
+    if keep.markdown:
+        write_text(keep.markdown, markdown.of_sweep(sweep))
+    if keep.out:
+        output.note(f"Saved {len(save(client, sweep, keep.out))} files in {keep.out}")
+    if sweep["state"] == "error":
+        return max(map(exit_code, jobs))
+    return {"failed": FAILED, "partial": UNDECIDED, "cancelled": UNDECIDED}.get(sweep["state"], PASSED)
+
+
+def save(client: Client, sweep: Sweep, folder: Path) -> list[Path]:
+    written = [
+        path for row in sweep["rows"] for path in client.fetch(row["job"]["id"], folder / row["job"]["id"])
+    ]
+    document, table, report = (folder / name for name in ("result.json", "sweep.csv", "report.html"))
+    write_text(document, json.dumps(sweep, indent=2, ensure_ascii=False) + "\n")
+    _write_csv(table, sweep)
+    write_text(report, client.sweep_report(sweep["id"]))
+    return [document, table, report, *written]
+
+
+def show(sweep: Sweep) -> None:
+    legends = []
+    for title, group in sweep_table.by_model(sweep["results"]).items():
+        output.line((title, "bold"))
+        rows: list[list[output.Cell]] = []
+        for result in group:
+            *figures, state, job = sweep_table.cells(result, group)
+            rows.append(
+                [*((cell, "bold" if result["best"] else "") for cell in figures), output.state(state), job]
+            )
+        output.table(sweep_table.headers(group), rows)
+        output.line()
+        legends.append(sweep_table.legend(group))
+    for legend in dict.fromkeys(filter(None, legends)):
+        output.line(legend)
+    for names, error in sweep_table.failures(sweep):
+        output.line((f"{names}: ", "red"), error)
+    for notice in sweep_table.notices(sweep):
+        output.line((notice, "yellow"))
+    for warning in sweep_table.warnings(sweep):
+        output.line(("warning: ", "bold yellow"), warning)
+    passed = sum(row["job"]["state"] == "passed" for row in sweep["rows"])
+    tally = f": {passed} of {wording.count(len(sweep['rows']), 'variant')} passed"
+    output.line(f"{sweep['id']} ({sweep['name']}) ", output.state(sweep["state"]), tally)
+
+
+def as_csv(sweep: Sweep) -> str:
+    def cell(value: object) -> object:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return spreadsheet_cell(sweep_table.spelt(value) if isinstance(value, list | dict) else value)
+
+    rows, stream = sweep_table.flat(sweep), io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(cell, rows[0]))
+    writer.writerows(map(cell, row.values()) for row in rows)
+    return stream.getvalue()
+
+
+def _junit(sweep: Sweep) -> str:
+    root = ElementTree.Element("testsuites")
+    for row in sweep["rows"]:
+        root.extend(ElementTree.fromstring(ci_reports.junit(row["job"])))
+    return ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _write_csv(path: Path, sweep: Sweep) -> None:
+    write_text(path, "\ufeff" + as_csv(sweep))  # the mark makes Excel read it as UTF-8

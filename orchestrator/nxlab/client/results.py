@@ -1,0 +1,63 @@
+"""A job's results as arrays, and as flat rows that `pandas.DataFrame` takes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from nxlab.client.jobs import JobCalls
+from nxlab.client.transport import route
+from nxlab.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from nxlab.documents.jobs import Job, Run
+    from nxlab.documents.layers import LayerRow
+
+
+def chosen_run(job: Job, device: str | None) -> Run:
+    """That of `device`, or else the first with cycles, or else the first with any result."""
+    measured = {run["device"]["id"]: run for run in job["runs"] if run["device"] and run["latency_ms"]}
+    if not measured:
+        raise InputError(f"Job {job['id']} has no result ({job['state']}). See `nxlab status {job['id']}`.")
+    if device is not None and device not in measured:
+        raise InputError(f"Job {job['id']} has no result from {device!r}. It has: {', '.join(measured)}.")
+    return measured[device] if device else max(measured.values(), key=lambda run: bool(run["cycles"]))
+
+
+class ResultCalls(JobCalls):
+    """Of a comparison these give side B. `device` chooses among a job's runs."""
+
+    def layers(self, job_id: str, device: str | None = None) -> list[LayerRow]:
+        """Costliest first. A run with no NX cycles has none."""
+        from nxlab.documents.layers import rows
+
+        cycles = chosen_run(self.job(job_id), device)["cycles"]
+        return rows(cycles) if cycles else []
+
+    def outputs(
+        self, job_id: str, device: str | None = None, *, real: bool = False
+    ) -> dict[str, NDArray[Any]]:
+        """The device's .npy and .png outputs by file name, in the VGF's layout.
+
+        With `real`, those of a model that the lab exported are dequantised.
+        """
+        from nxlab.client import arrays
+
+        job = self.job(job_id)
+        ran_on, report = chosen_run(job, device)["device"], job["subjects"][-1]["export"]
+        if real and report is None:
+            raise InputError(
+                f"Job {job['id']} exported no model, so its scales are unknown. Leave out `real`."
+            )
+        tensors = {tensor["file"]: tensor for tensor in report["outputs"]} if real and report else {}
+        folder = f"{ran_on and ran_on['id']}/{'b/' if job['kind'] == 'compare' else ''}outputs/"
+        found = {}
+        for file in self._transport.call("GET", route("jobs", job["id"], "files"))["files"]:
+            name = file["path"].removeprefix(folder)
+            if name != file["path"] and name.lower().endswith((".npy", *arrays.IMAGES)):
+                path = route("jobs", job["id"], "files", *file["path"].split("/"))
+                with self._transport.open("GET", path) as response:
+                    array = arrays.load(name, response.read())
+                found[name] = arrays.real(array, tensors[name]) if name in tensors else array
+        return found

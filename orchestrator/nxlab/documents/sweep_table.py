@@ -1,0 +1,172 @@
+"""A sweep's results as tables, with the best trade-offs marked."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from nxlab.documents import outcome_wording, quality_wording, wording
+from nxlab.documents.jobs import Run
+from nxlab.documents.quality import LOWER_IS_BETTER, Score
+from nxlab.documents.sweeps import PARAM_PREFIX, Sweep, SweepResult, SweepRow, Variant
+from nxlab.limits import in_units
+
+BEST = "★"
+_FLOAT = "@float"
+
+
+def spelt(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def variant_name(variant: Variant) -> str:
+    return " ".join(
+        spelt(value) if key == "precision" else f"{key.removeprefix(PARAM_PREFIX)}={spelt(value)}"
+        for key, value in variant.items()
+    )
+
+
+def results(rows: Sequence[SweepRow]) -> list[SweepResult]:
+    listed = [_result(row, run) for row in rows for run in _runs(row)]
+    for group in by_model(listed).values():
+        _mark_best(group)
+    return listed
+
+
+def _runs(row: SweepRow) -> Sequence[Run | None]:
+    return [*row["job"]["runs"]] or [None]
+
+
+def by_model(listed: Sequence[SweepResult]) -> dict[str, list[SweepResult]]:
+    """By a table's title. A variant that reached no device is in every table."""
+    groups: dict[str, list[SweepResult]] = defaultdict(list)
+    titles = list(dict.fromkeys(_title(one) for one in listed if one["device"])) or ["No device"]
+    for one in listed:
+        for title in [_title(one)] if one["device"] else titles:
+            groups[title].append(one)
+    return groups
+
+
+def _title(result: SweepResult) -> str:
+    return f"{result['device_model'] or result['device']}{' (virtual)' if result['virtual'] else ''}"
+
+
+def judged_scores(group: Sequence[SweepResult]) -> list[str]:
+    """Those against the targets, if there are any: each variant has a float model of its own."""
+    keys = list(dict.fromkeys(key for one in group for key in one["scores"]))
+    return [key for key in keys if not key.endswith(_FLOAT)] or keys
+
+
+def score_name(key: str) -> str:
+    return key.removesuffix(_FLOAT).partition(":")[0]
+
+
+def _mark_best(group: Sequence[SweepResult]) -> None:
+    keys = judged_scores(group)
+    signs = {key: 1 if score_name(key) in LOWER_IS_BETTER else -1 for key in keys}
+    costs = [
+        (one, [one["latency_ms"], *(signs[key] * one["scores"][key] for key in keys)])
+        for one in group
+        if one["state"] == "passed" and one["latency_ms"] is not None and one["scores"].keys() >= signs.keys()
+    ]
+    for one, own in costs:
+        one["best"] = not any(
+            other != own and all(theirs <= ours for theirs, ours in zip(other, own, strict=True))
+            for _, other in costs
+        )
+
+
+def _result(row: SweepRow, run: Run | None) -> SweepResult:
+    job = row["job"]
+    device, latency, cycles = (run["device"], run["latency_ms"], run["cycles"]) if run else (None, None, None)
+    error = run["error"] if run else job["error"]
+    scores = run["quality"]["scores"] if run and run["quality"] else []
+    return {
+        "variant": row["variant"],
+        "job": job["id"],
+        "state": run["state"] if run else job["state"],
+        "error": error["message"] if error else None,
+        "device": device["id"] if device else None,
+        "device_model": device["model"] if device else None,
+        "virtual": device["virtual"] if device else False,
+        "latency_ms": latency["median"] if latency else None,
+        "spread_percent": latency["spread_percent"] if latency else None,
+        "cycles": cycles["total"] if cycles else None,
+        "session_memory_bytes": run["session_memory_bytes"] if run else None,
+        "scores": {_key(score): score["value"] for score in scores},
+        "best": False,
+    }
+
+
+def _key(score: Score) -> str:
+    output = f":{score['output']}" if score["output"] else ""
+    return f"{score['name']}{output}{_FLOAT if score['against'] == 'float' else ''}"
+
+
+def headers(group: Sequence[SweepResult]) -> list[str]:
+    scores = [f">{key}" for key in judged_scores(group)]
+    return ["", "variant", ">latency", ">±", ">NX cycles", ">memory", *scores, "outcome", "job"]
+
+
+def cells(result: SweepResult, group: Sequence[SweepResult]) -> list[str]:
+    """Under `headers`."""
+    latency, spread, memory = result["latency_ms"], result["spread_percent"], result["session_memory_bytes"]
+    repeated = sum(one["job"] == result["job"] for one in group) > 1
+    return [
+        BEST if result["best"] else "",
+        variant_name(result["variant"]) + (f" on {result['device']}" if repeated else ""),
+        "-" if latency is None else wording.ms(latency),
+        "" if spread is None else f"{spread:.1f} %",
+        "-" if result["cycles"] is None else f"{result['cycles']:,.0f}",
+        "-" if memory is None else in_units(memory),
+        *(quality_wording.number(score_name(key), result["scores"].get(key)) for key in judged_scores(group)),
+        result["state"],
+        result["job"],
+    ]
+
+
+def legend(group: Sequence[SweepResult]) -> str:
+    keys = judged_scores(group)
+    if not any(one["best"] for one in group):
+        return ""
+    if not keys:
+        return f"{BEST} The fastest. With --dataset, a sweep also weighs quality."
+    own = " @float is against each variant's own float model, so it shows only what quantising costs."
+    return f"{BEST} No other variant is both faster and as good." + (own if keys[0].endswith(_FLOAT) else "")
+
+
+def failures(sweep: Sweep) -> Iterator[tuple[str, str]]:
+    """The variants that share each error, and that error."""
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for one in sweep["results"]:
+        if one["error"]:
+            names[one["error"]][variant_name(one["variant"])] = None
+    yield from ((", ".join(variants), error) for error, variants in names.items())
+
+
+def notices(sweep: Sweep) -> list[str]:
+    return wording.notices([run for row in sweep["rows"] for run in row["job"]["runs"]])
+
+
+def warnings(sweep: Sweep) -> list[str]:
+    """Each once, and with its variants unless it is true of all that were exported."""
+    exported = [row for row in sweep["rows"] if row["job"]["subjects"][0]["export"]]
+    names: dict[str, list[str]] = defaultdict(list)
+    for row in exported:
+        for warning in outcome_wording.warnings(row["job"]):
+            names[warning].append(variant_name(row["variant"]))
+    return [text if len(own) == len(exported) else f"{', '.join(own)}: {text}" for text, own in names.items()]
+
+
+def flat(sweep: Sweep) -> list[dict[str, object]]:
+    """A column for each varied key, figure and score."""
+    scores = dict.fromkeys(key for one in sweep["results"] for key in one["scores"])
+    return [
+        {
+            **one["variant"],
+            **{key: value for key, value in one.items() if key not in ("variant", "scores", "error")},
+            **scores,
+            **one["scores"],
+            "error": one["error"],
+        }
+        for one in sweep["results"]
+    ]

@@ -1,0 +1,62 @@
+"""Sweeps: the variants of one model, a job for each."""
+
+from typing import Annotated, Any, NotRequired
+
+from annotated_types import MaxLen, MinLen
+from typing_extensions import TypedDict
+
+from nxlab.documents.jobs import Job, JobState
+from nxlab.documents.requests import Options, Subject, Text
+
+SWEEP_PREFIX = "sweep-"  # of a sweep's id; a job's is all hexadecimal
+MAX_VARIANTS = 64
+PLAIN_KEYS = ("precision", "shape", "toolchain", "runner")
+PARAM_PREFIX = "param."
+
+Variant = dict[str, Any]  # a value for each varied key
+
+
+class SweepRequest(TypedDict):
+    subject: Subject
+    # By one of PLAIN_KEYS or param.NAME. Values of one key are alternatives, and keys multiply.
+    vary: Annotated[dict[Text, Annotated[list[Any], MinLen(1)]], MinLen(1), MaxLen(16)]
+    options: NotRequired[Options]
+    request_id: NotRequired[Text]  # the same id from the same user gives the same sweep
+
+
+SweepRequest.__pydantic_config__ = {"extra": "forbid"}  # type: ignore[attr-defined]
+
+
+class SweepRow(TypedDict):
+    variant: Variant
+    job: Job
+
+
+class SweepResult(TypedDict):
+    """One variant on one device. A variant that reached no device has one of these too."""
+
+    variant: Variant
+    job: str
+    state: str  # the run's, or else the job's
+    error: str | None
+    device: str | None
+    device_model: str | None
+    virtual: bool
+    latency_ms: float | None
+    spread_percent: float | None
+    cycles: float | None
+    session_memory_bytes: int | None
+    scores: dict[str, float]  # by NAME[:OUTPUT][@float]
+    best: (
+        bool  # it passed, and no other that passed on this model of phone is as fast and as good, and more so
+    )
+
+
+class Sweep(TypedDict):
+    schema_version: int
+    id: str
+    name: str
+    user: str
+    state: JobState  # as a job's follows from its runs, this follows from its jobs
+    rows: list[SweepRow]
+    results: list[SweepResult]

@@ -1,0 +1,166 @@
+"""Sweeps. One is nothing but its jobs, which are found again by their request keys."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, cast, get_args
+
+from nxlab.documents import SCHEMA_VERSION, sweep_table
+from nxlab.documents.convert import error_document
+from nxlab.documents.export import Precision
+from nxlab.documents.jobs import UNFINISHED, JobState
+from nxlab.documents.requests import Options, Subject
+from nxlab.documents.sweeps import (
+    MAX_VARIANTS,
+    PARAM_PREFIX,
+    PLAIN_KEYS,
+    SWEEP_PREFIX,
+    Sweep,
+    SweepRequest,
+    SweepRow,
+    Variant,
+)
+from nxlab.errors import InputError, LabError
+from nxlab.jobs import views
+from nxlab.jobs.submit.submission import Submissions
+from nxlab.store import enums, jobs
+from nxlab.store.database import Connection
+from nxlab.store.records import JobRecord, Side
+from nxlab.userfiles import did_you_mean
+
+_ID = re.compile(SWEEP_PREFIX + "[0-9a-f]{10}")
+_MAX_NAME_CHARS = 1000
+
+
+def submit(submissions: Submissions, request: SweepRequest, user: str) -> str:
+    """Returns its id. A variant that is refused becomes a job in error; if all are, the sweep is refused."""
+    given = request.get("options", {})
+    variants = _variants(request["vary"], request["subject"])
+    if "publish" in given:
+        raise InputError("A sweep publishes nothing. Submit the variant that you choose, with --publish.")
+    seed = json.dumps([user, request.get("request_id") or secrets.token_hex(16)])
+    sweep_id = SWEEP_PREFIX + hashlib.sha256(seed.encode()).hexdigest()[:10]
+    name = given.get("name") or _name(request["subject"])
+    labels = {**given.get("labels", {}), "sweep": sweep_id, "varies": json.dumps(list(request["vary"]))}
+    refused: list[tuple[str, Subject, Options, LabError]] = []
+    for number, variant in enumerate(variants):
+        subject, key = _varied(request["subject"], variant), _key(sweep_id, number)
+        options: Options = {**given, "name": (name + _suffix(variant))[:_MAX_NAME_CHARS], "labels": labels}
+        options.setdefault("each", "model")
+        try:
+            submissions.submit({"subjects": [subject], "options": options}, user, key)
+        except LabError as error:
+            refused.append((key, subject, options, error))
+    if len(refused) == len(variants):
+        raise refused[0][-1]
+    with submissions.database.write() as connection:
+        for key, subject, options, why in refused:
+            if not jobs.id_of_request(connection, key):
+                transitions = submissions.transitions
+                job = transitions.create(connection, "run", [Side(name, subject, None)], options, user, key)
+                transitions.end_job(connection, job.id, enums.JobState.ERROR, error_document(why))
+    return sweep_id
+
+
+def document(connection: Connection, sweep_id: str) -> Sweep:
+    found = _jobs(connection, sweep_id)
+    rows: list[SweepRow] = [
+        {"variant": _variant(job), "job": views.document(connection, job)} for job in found
+    ]
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "id": sweep_id,
+        "name": found[0].name.removesuffix(_suffix(rows[0]["variant"])),
+        "user": found[0].user,
+        "state": _state({row["job"]["state"] for row in rows}),
+        "rows": rows,
+        "results": sweep_table.results(rows),
+    }
+
+
+def _jobs(connection: Connection, sweep_id: str) -> list[JobRecord]:
+    keys = [_key(sweep_id, number) for number in range(MAX_VARIANTS)] if _ID.fullmatch(sweep_id) else []
+    if not (found := jobs.of_requests(connection, keys)):
+        raise InputError(f"There is no sweep {sweep_id!r}. A job's label `sweep` names its own.", "not-found")
+    return sorted(found, key=lambda job: keys.index(job.request_key or ""))
+
+
+def _key(sweep_id: str, number: int) -> str:
+    """Shaped as a user's and a request's id are. No user's name holds a slash."""
+    return json.dumps(["/sweeps", f"{sweep_id}/{number}"])
+
+
+def _state(states: set[JobState]) -> JobState:
+    if not states.isdisjoint(UNFINISHED):
+        return "queued" if states == {"queued"} else "running"
+    if "failed" in states:
+        return "failed"
+    if "cancelled" in states:
+        return "cancelled"
+    return "passed" if states == {"passed"} else "error" if states == {"error"} else "partial"
+
+
+def _name(subject: Subject) -> str:
+    if "upload" in subject:
+        return subject["upload"]["name"]
+    return subject.get("published") or f"job {subject.get('job')}"
+
+
+def _suffix(variant: Variant) -> str:
+    return f" ({sweep_table.variant_name(variant)})"
+
+
+def _variants(vary: Mapping[str, Sequence[Any]], subject: Subject) -> list[Variant]:
+    for key, values in vary.items():
+        _check(key, values, subject)
+    if (count := math.prod(map(len, vary.values()))) > MAX_VARIANTS:
+        raise InputError(f"That is {count:,} variants, and the limit is {MAX_VARIANTS}. Vary less at once.")
+    return [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
+
+
+def _check(key: str, values: Sequence[Any], subject: Subject) -> None:
+    param = key.removeprefix(PARAM_PREFIX) if key.startswith(PARAM_PREFIX) else None
+    if not param and key not in PLAIN_KEYS:
+        hint = (
+            did_you_mean(key, PLAIN_KEYS)
+            or f" For a keyword of build(), write {PARAM_PREFIX}{key or 'NAME'}."
+        )
+        raise InputError(
+            f"--vary cannot vary {key!r}.{hint} The keys are {', '.join(PLAIN_KEYS)} and param.NAME."
+        )
+    if param in subject.get("params", {}) or key in subject:
+        raise InputError(f"{key} is both given and varied. Leave out --{f'param {param}' if param else key}.")
+    if len({json.dumps(value) for value in values}) < len(values):
+        raise InputError(f"--vary gives {key} the same value twice. Keep one.")
+    for value in () if param else values:
+        if not (isinstance(value, str) and value.isprintable() and 0 < len(value) <= _MAX_NAME_CHARS):
+            raise InputError(f"--vary {key} takes one line of text for a value, not {value!r:.80}.")
+        if key == "precision" and value not in get_args(Precision):
+            raise InputError(
+                f"--vary precision={value} is not one of {', '.join(get_args(Precision))}."
+                " Give --vary once for each value."
+            )
+
+
+def _varied(subject: Subject, variant: Variant) -> Subject:
+    result: dict[str, Any] = dict(subject)
+    for key, value in variant.items():
+        if key == "shape":
+            result["shapes"] = [*subject.get("shapes", []), value]
+        elif key in PLAIN_KEYS:
+            result[key] = value
+        else:
+            result["params"] = {**result.get("params", {}), key.removeprefix(PARAM_PREFIX): value}
+    return cast(Subject, result)
+
+
+def _variant(job: JobRecord) -> Variant:
+    """The reverse of `_varied`."""
+    subject: dict[str, Any] = dict(job.sides[0].subject)
+    values = subject | {PARAM_PREFIX + name: value for name, value in subject.get("params", {}).items()}
+    values["shape"] = (subject.get("shapes") or [None])[-1]
+    return {key: values[key] for key in json.loads(job.options["labels"]["varies"])}
