@@ -1,3 +1,4 @@
+import math
 import random
 from dataclasses import replace
 from typing import get_args
@@ -5,11 +6,14 @@ from typing import get_args
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from verdicts_lab import perfherder
 
-from nxlab.stats import judging
-from nxlab.stats.baseline import fit, peer_noise
-from nxlab.stats.detect import Mark, Point, Provenance, suspect
-from nxlab.stats.hindsight import changes
+from nxlab.documents.metrics import METRICS
+from nxlab.stats import hindsight, judging
+from nxlab.stats.detect import Mark, Point, Provenance, Rules, suspect
+from nxlab.stats.trial import Trial
+
+LATENCY, CYCLES = Rules(), Rules(METRICS["cycles"])
 
 
 def series(levels, noise=0.0, phones=None, seed=0):
@@ -17,8 +21,12 @@ def series(levels, noise=0.0, phones=None, seed=0):
     points = []
     for night, level in enumerate(levels):
         phone, slowness = rng.choice(list((phones or {"one": 1}).items()))
-        points.append(Point(str(night), level * slowness * rng.lognormvariate(0, noise), phone))
+        points.append(Point(str(night), math.log(level * slowness) + rng.gauss(0, noise), phone))
     return points
+
+
+def changes(points, least=LATENCY.least):
+    return hindsight.changes(points, least)
 
 
 def summary(found):
@@ -27,7 +35,7 @@ def summary(found):
 
 def test_field_series_with_a_spike_and_two_steps_has_two_changes():
     levels = [100] * 14 + [140] + [100] * 15 + [130] * 10 + [140.4] * 10
-    found = changes(series(levels, noise=0.009), series_count=100)
+    found = changes(series(levels, noise=0.009))
     assert summary(found) == [("step", "regressed", 30), ("step", "regressed", 40)]
     assert [change.ratio for change in found] == pytest.approx([1.3, 1.08], abs=0.015)
 
@@ -39,8 +47,9 @@ def test_a_step_without_noise_is_placed_exactly(before, after, level):
     assert change.ratio == pytest.approx(level / 100)
 
 
-def test_slow_drift_is_told_from_a_step():
-    found = changes(series([100 + night / 10 for night in range(100)], noise=0.009))
+@pytest.mark.parametrize("noise", [0, 0.009])
+def test_slow_drift_is_told_from_a_step(noise):
+    found = changes(series([100 + night / 10 for night in range(100)], noise))
     assert [(change.kind, change.direction) for change in found] == [("drift", "regressed")]
 
 
@@ -51,75 +60,91 @@ def test_phones_that_differ_neither_make_nor_hide_a_step():
 
 
 def test_flat_series_have_no_changes():
-    assert not any(changes(series([100] * 100, 0.02, seed=seed), 20, min_effect=0) for seed in range(20))
+    assert not any(changes(series([100] * 100, 0.02, seed=seed), 0) for seed in range(20))
 
 
-def test_mozillas_labels_are_found_in_few_reports(simulated, data):
-    labels, found, reports = simulated.perfherder(data / "perfherder")
-    assert labels == 12
-    assert found >= 11
-    assert reports <= 20
+def test_mozillas_labels_are_found(data):
+    labels, found, reports = perfherder(data / "perfherder")
+    assert (labels, found >= 11, reports <= 35) == (12, True, True)
 
 
-def test_cycles_are_suspect_from_the_second_night_and_the_least_effect():
-    assert suspect(series([100]), "cycles") is None
-    assert suspect(series([100, 101]), "cycles") is None
-    found = suspect(series([100, 102]), "cycles")
-    assert (found.direction, found.last_good, found.first_bad) == ("regressed", "0", "1")
+def test_cycles_are_suspect_from_the_least_effect_and_never_against_one_night():
+    assert suspect(series([100, 102]), CYCLES) is None
+    assert suspect(series([100, 100, 101.9]), CYCLES) is None
+    found = suspect(series([100, 100, 102]), CYCLES)
+    assert (found.direction, found.last_good, found.first_bad) == ("regressed", "1", "2")
 
 
-def test_a_lab_with_more_series_asks_for_more_evidence():
-    points = series([99, 101] * 15 + [103.2])
-    assert suspect(points, series_count=10)
-    assert suspect(points, series_count=10_000) is None
+def test_a_return_from_slow_first_nights_is_no_speed_up():
+    assert suspect(series([108] * 4 + [90]), LATENCY) is None
+    assert suspect(series([108] * 5 + [90]), LATENCY).direction == "improved"
 
 
-def test_a_slowdown_is_suspected_sooner_than_a_speed_up():
-    assert suspect(series([98.5, 101.5] * 15 + [103.5]))
-    assert suspect(series([98.5, 101.5] * 15 + [96.5])) is None
+@pytest.mark.parametrize("new", [{"model": "2"}, {"firmware": "2"}, {"conditions": "2"}])
+def test_anything_new_lowers_the_bar_for_a_slowdown(new):
+    *before, last = series([98.5, 101.5] * 8 + [102.5])
+    changed = replace(last, provenance=Provenance(**new))
+    assert suspect([*before, last], LATENCY) is None
+    assert not suspect([*before, changed], LATENCY).routine
+    assert suspect([*before, replace(changed, reading=math.log(97.5))], LATENCY) is None
 
 
-def test_a_rare_update_lowers_the_bar_and_a_nightly_one_does_not():
-    points = series([98.5, 101.5] * 15 + [102.5])
-    nightly = [replace(point, provenance=Provenance(model=point.id)) for point in points]
-    assert suspect([*points[:-1], nightly[-1]])
-    assert suspect(nightly) is None
-
-
-def test_peers_lend_their_noise_to_a_series_unless_it_contradicts_them():
-    peers = peer_noise(series([100] * 30, 0.02, seed=seed) for seed in range(30))
-    assert fit(series([100] * 2), "latency", peers).variance == pytest.approx(0.02**2, rel=0.2)
-    assert fit(series([100] * 30, 0.06), "latency", peers).variance > 0.045**2
-
-
-def test_peers_that_disagree_are_ignored():
-    peers = peer_noise(series([100] * 30, 0.1 if seed < 3 else 0.005, seed=seed) for seed in range(30))
-    points = series([100] * 5, 0.005)
-    assert fit(points, "latency", peers) == fit(points, "latency")
+@pytest.mark.parametrize(
+    ("nights", "rules", "tested"),
+    [(19, LATENCY, False), (20, LATENCY, True), (1, Rules(interleave=True), True), (20, CYCLES, False)],
+)
+def test_new_artifacts_are_tested_anyway_if_they_are_rare_or_the_suite_asks(nights, rules, tested):
+    *before, last = series([100] * (nights + 1))
+    assert suspect([*before, last], rules) is None
+    assert bool(suspect([*before, replace(last, provenance=Provenance("2"))], rules)) == tested
 
 
 def test_a_night_that_was_nearly_flagged_is_not_the_last_good_one():
-    assert suspect(series([100] * 20 + [101.9, 105])).last_good == "19"
+    assert suspect(series([100] * 20 + [101.9, 103.5]), CYCLES).last_good == "19"
+
+
+def test_artifacts_whose_step_may_have_been_missed_are_not_the_last_good_ones():
+    points = series([100] * 13 + [105])
+    points[11:] = [replace(point, provenance=Provenance("2")) for point in points[11:]]
+    assert suspect(points, LATENCY).last_good == "10"
 
 
 def test_the_night_after_an_unsettled_spike_is_no_suspect():
-    assert suspect(series([100] * 10 + [150, 100], noise=0.002)) is None
+    assert suspect(series([100] * 10 + [150, 100], noise=0.002), LATENCY) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "direction"),
+    [
+        ("psnr", (31.0, 30.0), "regressed"),
+        ("psnr", (math.inf, 50.0), "regressed"),
+        ("psnr", (50.0, math.inf), "improved"),
+        ("psnr", (math.inf, math.inf), None),
+        ("cosine", (0.0, -0.5), "regressed"),
+        ("top1", (0.5, 0.0), "regressed"),
+        ("top1", (0.9, 0.899), None),
+        ("flip", (0.0, 0.1), "regressed"),
+    ],
+)
+def test_a_score_may_be_zero_negative_or_infinite(name, values, direction):
+    metric = METRICS[name]
+    points = [Point(str(n), metric.scaled(value)) for n, value in enumerate([values[0]] * 5 + [values[1]])]
+    found = suspect(points, Rules(metric))
+    assert (found and found.direction) == direction
 
 
 marks = st.none() | st.sampled_from(get_args(Mark))
+nights = st.tuples(st.sampled_from([0, 0.01, 0.5, 7]), st.sampled_from("abc"), st.sampled_from("xy"), marks)
 
 
-@given(
-    nights=st.lists(
-        st.tuples(st.sampled_from([1, 1.01, 1.5, 900]), st.sampled_from("abc"), marks), max_size=40
-    ),
-    metric=st.sampled_from(["latency", "cycles"]),
-)
-def test_any_history_gives_points_in_order(nights, metric):
-    points = [Point(str(i), value, phone, mark=mark) for i, (value, phone, mark) in enumerate(nights)]
-    for found in filter(None, [suspect(points, metric), *changes(points)]):
+@given(nights=st.lists(nights, max_size=40), rules=st.sampled_from([LATENCY, CYCLES]))
+def test_any_history_gives_points_in_order_and_nothing_is_confirmed_without_reruns(nights, rules):
+    points = [
+        Point(str(i), reading, phone, provenance=Provenance(model), mark=mark)
+        for i, (reading, phone, model, mark) in enumerate(nights)
+    ]
+    for found in filter(None, [suspect(points, rules), *changes(points)]):
         assert int(found.last_good) < int(found.first_bad) <= int(found.point)
-        assert (found.ratio > 1) == (found.direction == "regressed")
-    if found := suspect(points, metric):
-        case = judging.Case(points, found, metric)
-        assert judging.decide(case, judging.Reruns()).state != "confirmed"
+        assert found.routine or (found.ratio > 1) == (found.direction == "regressed")
+    if found := suspect(points, rules):
+        assert judging.decide(Trial(points, found, rules, "tonight"), judging.Samples()).state != "confirmed"

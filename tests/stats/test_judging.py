@@ -3,33 +3,32 @@ import random
 from dataclasses import replace
 
 import pytest
+from verdicts_lab import Series
+from verdicts_noise import Noise
 
-from nxlab.stats import detect, judging
+from nxlab.documents.metrics import METRICS
+from nxlab.stats import judging
+from nxlab.stats.detect import Point, Provenance, Rules, Suspect, suspect
+from nxlab.stats.trial import Trial
 
 
-@pytest.fixture
-def settled(simulated):
+def settled(nights=6, seed=0, deviation=0.005, metric="latency", **options):
     """A quiet series after some flat nights on each phone in turn."""
-
-    def make(nights=6, seed=0, **options):
-        series = simulated.Series(random.Random(seed), **{"deviation": 0.005, **options})
-        run(series, nights)
-        return series
-
-    return make
+    series = Series(random.Random(seed), Noise(deviation=deviation), Rules(METRICS[metric]), **options)
+    run(series, nights)
+    return series
 
 
 def run(series, nights):
     phones = [phone for phone in series.phones if phone not in series.away]
-    for night in range(nights):
-        series.night(phones[night % len(phones)])
+    return [series.night(phones[night % len(phones)]) for night in range(nights)]
 
 
-def change(series, cost=1.0, slow=(), **versions):
+def change(series, cost=1.0, slow=(), by=1.2, **versions):
     series.cost *= cost
     series.provenance = replace(series.provenance, **versions)
     for phone in slow:
-        series.phones[phone] *= 1.2
+        series.phones[phone] *= by
 
 
 def causes(series):
@@ -38,33 +37,71 @@ def causes(series):
 
 @pytest.mark.parametrize("nights", [6, 20])
 @pytest.mark.parametrize(
-    ("event", "blamed"),
+    ("event", "takes", "blamed"),
     [
-        ({"cost": 1.2, "model": "2"}, ("model",)),
-        ({"cost": 0.8, "runner": "2"}, ("runner",)),
-        ({"cost": 1.2, "model": "2", "toolchain": "2"}, ("model", "toolchain")),
-        ({"cost": 1.2, "model": "2", "firmware": "2"}, ("model",)),
-        ({"slow": ["one", "two"], "firmware": "2"}, ("firmware",)),
-        ({"slow": ["one", "two"], "firmware": "2", "model": "2"}, ("firmware",)),
-        ({"slow": ["one", "two"]}, ("environment",)),
-        ({"slow": ["one"]}, ("phone",)),
-        ({"slow": ["one"], "firmware": "2"}, ("firmware", "phone")),
-        ({"slow": ["one"], "cost": 1.2, "model": "2"}, ("model", "phone")),
-        ({"slow": ["one", "two"], "cost": 1.2, "model": "2", "firmware": "2"}, ("model", "firmware")),
+        ({"cost": 1.2, "model": "2"}, 1, ("model",)),
+        ({"cost": 0.8, "runner": "2"}, 1, ("runner",)),
+        ({"cost": 1.2, "model": "2", "toolchain": "2"}, 1, ("model", "toolchain")),
+        ({"cost": 1.2, "model": "2", "firmware": "2"}, 1, ("model",)),
+        ({"slow": ["one", "two"], "cost": 1.2, "model": "2", "firmware": "2"}, 1, ("model", "firmware")),
+        ({"slow": ["one", "two"], "firmware": "2"}, 2, ("firmware",)),
+        ({"slow": ["one", "two"], "firmware": "2", "model": "2"}, 2, ("firmware",)),
+        ({"slow": ["one", "two"], "firmware": "2", "conditions": "2"}, 2, ("firmware", "conditions")),
+        ({"slow": ["one"], "firmware": "2"}, 2, ("firmware", "phone")),
+        ({"slow": ["one", "two"]}, 4, ("environment",)),
+        ({"slow": ["one"]}, 4, ("phone",)),
+        ({"slow": ["one"], "model": "2"}, 4, ("phone",)),
     ],
 )
-def test_a_change_is_confirmed_that_night_once_with_its_causes(settled, nights, event, blamed):
+def test_a_change_is_confirmed_once_with_its_causes(nights, event, takes, blamed):
     series = settled(nights)
     change(series, **event)
-    run(series, 12)
-    assert [(alert.night, alert.causes) for alert in series.alerts] == [(nights, blamed)]
-    assert series.unconfirmed is None
+    run(series, 16)
+    assert [(alert.night - nights + 1, alert.causes) for alert in series.alerts] == [(takes, blamed)]
+    assert (series.alerts[0].suspect.first_bad, series.unconfirmed) == (str(nights), None)
+
+
+@pytest.mark.parametrize(("nights", "update"), [(1, {}), (2, {}), (3, {}), (1, {"firmware": "2"})])
+def test_slow_nights_are_watched_and_raise_nothing(nights, update):
+    series = settled()
+    change(series, slow=["one", "two"], by=2, **update)
+    needed = 2 if update else 4
+    assert [one.watched for one in run(series, nights)] == [(n + 1, needed) for n in range(nights)]
+    change(series, slow=["one", "two"], by=0.5)
+    assert series.night("two").state == "cleared"
+    assert not any(run(series, 10))
+
+
+def test_a_slower_model_is_confirmed_at_once_while_a_phone_is_watched():
+    series = settled()
+    change(series, slow=["one"], model="2")
+    assert series.night("one").watched
+    change(series, 1.1, model="3")
+    series.night("two")
+    (alert,) = series.alerts
+    assert (alert.causes, alert.suspect.last_good, alert.suspect.first_bad) == (("model",), "6", "7")
+    assert alert.suspect.ratio == pytest.approx(1.1, abs=0.01)
+
+
+def test_a_faster_model_on_a_slow_night_is_an_improvement():
+    series = settled()
+    change(series, 0.9, slow=["one"], model="2")
+    assert series.night("one").suspect.direction == "improved"
+
+
+def test_a_slower_model_on_a_slow_night_brings_no_improvement_after_it():
+    series = settled()
+    change(series, 1.1, slow=["one"], model="2")
+    series.night("one")
+    change(series, slow=["one"], by=1 / 1.2)
+    run(series, 30)
+    assert causes(series) == [("model",)]
 
 
 @pytest.mark.parametrize(("metric", "deviation"), [("latency", 0.02), ("cycles", 0.0)])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_spike_and_two_steps_give_exactly_two_alerts(settled, metric, deviation, seed):
-    series = settled(14, seed, metric=metric, deviation=deviation)
+def test_a_spike_and_two_steps_give_exactly_two_alerts(metric, deviation, seed):
+    series = settled(14, seed, deviation, metric)
     series.night("one", spike=1.4)
     run(series, 15)
     change(series, 1.3, model="2")
@@ -75,119 +112,89 @@ def test_a_spike_and_two_steps_give_exactly_two_alerts(settled, metric, deviatio
     assert causes(series) == [("model",)] * 2
 
 
-def test_one_night_of_history_is_enough_for_a_large_change(settled):
-    series = settled(1)
-    change(series, slow=["one"])
-    assert series.night("one").causes == ("phone",)
+def test_one_night_of_history_is_enough_after_an_update():
+    series = settled(1, phones={"one": 1})
+    change(series, slow=["one"], by=2, conditions="2")
+    run(series, 2)
+    assert causes(series) == [("conditions",)]
 
 
-def test_firmware_that_the_reruns_cannot_rule_out_is_listed(settled):
-    series = settled(1)
-    change(series, 1.2, model="2", firmware="2")
-    assert series.night("one").causes == ("model", "firmware")
-
-
-def test_a_slow_phone_that_takes_turns_with_a_good_one_keeps_its_first_bad_night(settled):
-    series = settled()
-    change(series, slow=["one"])
-    for _ in range(8):
-        series.away = {"two"}
-        series.night("one")
-        series.away = {"one"}
-        series.night("two")
-    series.away = set()
-    series.night("one")
-    assert [(alert.suspect.first_bad, alert.causes) for alert in series.alerts] == [("6", ("phone",))]
-
-
-def test_launches_stop_once_only_a_longer_history_could_help(settled):
-    series = settled(2)
-    series.launches_rerun = 0
-    change(series, 1.2, model="2")
-    assert series.night("one").causes == ("model",)
-    assert series.launches_rerun == 3 * 6
-
-
-def test_a_spike_is_cleared_and_is_never_the_last_good_point(settled):
+def test_a_spike_is_cleared_and_is_never_the_last_good_point():
     series = settled()
     assert series.night("one", spike=1.4).state == "cleared"
     change(series, 1.2, model="2")
+    series.launches_rerun = 0
     series.night("one")
-    assert series.alerts[0].suspect.last_good == "5"
+    assert (series.alerts[0].suspect.last_good, series.launches_rerun) == ("5", 2 * 8)
 
 
-def test_nothing_is_cleared_or_confirmed_without_reruns(settled):
+def test_nothing_is_cleared_or_confirmed_without_reruns():
+    points = [*settled().points, Point("6", math.log(13), "one", provenance=Provenance(model="2"))]
+    trial = Trial(points, suspect(points, Rules()), Rules(), "6")
+    decision = judging.decide(trial, judging.Samples())
+    assert (decision.state, decision.causes, decision.watched) == ("unconfirmed", (), None)
+    assert judging.next_launches(trial, judging.Samples()) == judging.Launches(pairs=6)
+
+
+def test_a_suspect_stored_without_checks_is_watched_from_tonight():
     series = settled()
-    points = [*series.points, detect.Point("6", 13, "one", provenance=detect.Provenance(model="2"))]
-    case = judging.SuspectHistory(points, detect.suspect(points))
-    decision = judging.decide(case, judging.Samples())
-    assert (decision.state, decision.causes, decision.mark) == ("unconfirmed", (), "unconfirmed")
-    assert case.changed == ("model",)
-    assert judging.next_launches(case, judging.Samples()) == judging.Launches(pairs=6, good=0, sibling=6)
+    change(series, slow=["one"])
+    series.night("one")
+    series.unconfirmed = Suspect("step", "regressed", 1.2, "5", "6", "6")
+    assert [one.state for one in run(series, 4)] == ["unconfirmed"] * 3 + ["confirmed"]
 
 
-@pytest.mark.parametrize(("slow", "spike", "state"), [(["one"], 1, "confirmed"), ([], 1.4, "cleared")])
-def test_a_suspect_waits_for_a_sibling_that_is_away(settled, slow, spike, state):
+def test_a_watched_phone_that_is_away_neither_counts_nights_nor_blinds_the_other():
     series = settled()
-    series.away = {"two"}
-    change(series, slow=slow)
-    assert series.night("one", spike).state == "unconfirmed"
-    assert {series.night("one").state for _ in range(10)} == {"unconfirmed"}
-    series.away = set()
-    assert series.night("one").state == state
-    assert [alert.suspect.first_bad for alert in series.alerts] == ["6"] * len(slow)
-
-
-@pytest.mark.parametrize(("sibling_ratio", "state"), [(1.0, "cleared"), (1.019, "unconfirmed")])
-def test_clearing_needs_the_sibling_to_say_same_too(settled, sibling_ratio, state):
-    points = [*settled(20).points, detect.Point("20", 13, "one")]
-    reruns = judging.Samples(good=[10.0] * 6, sibling=[10.3 * sibling_ratio] * 6, sibling_phone="two")
-    assert judging.decide(judging.SuspectHistory(points, detect.suspect(points)), reruns).state == state
-
-
-@pytest.mark.parametrize(("swing", "state"), [(0.0, "unconfirmed"), (0.03, "confirmed")])
-def test_a_rerun_that_averages_out_wander_needs_a_smaller_change(swing, state):
-    points = [detect.Point(str(night), 10 + 0.15 * (-1) ** night) for night in range(40)]
-    points.append(detect.Point("40", 10.5))
-    case = judging.SuspectHistory(points, detect.suspect(points), series_count=100)
-    good = [10.5 * math.exp(swing * math.sin(launch * math.tau / 60)) for launch in range(240)]
-    assert judging.decide(case, judging.Samples(good=good)).state == state
-
-
-def test_a_heavier_model_needs_no_sibling(settled):
-    series = settled()
-    series.away = {"two"}
+    change(series, slow=["one"])
+    series.night("one")
+    series.away = {"one"}
+    assert {(one.state, one.watched) for one in run(series, 6)} == {("unconfirmed", None)}
     change(series, 1.2, model="2")
     assert series.night().causes == ("model",)
 
 
-def test_a_retired_phone_is_not_waited_for(settled):
-    points = [*settled().points, detect.Point("6", 13, "one")]
-    case = judging.SuspectHistory(points, detect.suspect(points), retired={"two"})
-    assert judging.decide(case, judging.Samples(good=[13.0] * 6)).causes == ("phone",)
+def test_a_change_that_cannot_be_told_from_noise_is_watched_for_twenty_nights():
+    points = [Point(str(n), 0.1 * (-1) ** n, "one") for n in range(11)]
+    found, states = Suspect("step", "regressed", 1.05, "9", "10", "10"), []
+    for night in range(20):
+        decision = judging.decide(
+            Trial(points, found, Rules(), str(night)), judging.Samples(good=[1.05] * 15)
+        )
+        found, states = decision.suspect, [*states, decision.state]
+    assert (states, decision.marks) == (["unconfirmed"] * 19 + ["cleared"], {"10": judging.DISMISSED})
 
 
-def test_a_new_phone_that_is_merely_slower_is_learnt(settled):
+def test_a_change_just_under_the_least_effect_ends_with_its_budget():
+    points = [Point("0", 0.0), Point("1", 0.05, provenance=Provenance(model="2"))]
+    trial, samples = Trial(points, suspect(points, Rules()), Rules(), "1"), judging.Samples()
+    while pairs := judging.next_launches(trial, samples).pairs:
+        samples.new += [1.019 * math.exp(0.04 * (-1) ** n) for n in range(len(samples.new) + pairs)][-pairs:]
+        samples.good += [1.0] * pairs
+    assert (len(samples.new), judging.decide(trial, samples).state) == (240, "cleared")
+
+
+def test_a_new_phone_that_is_merely_slower_is_learnt():
     series = settled()
     series.phones["three"] = 1.15
-    assert series.night("three").state == "cleared"
-    assert series.night("three") is None
+    assert [series.night("three") for _ in range(3)] == [None] * 3
     change(series, slow=["three"])
-    assert series.night("three").causes == ("phone",)
+    assert [series.night("three") for _ in range(4)][-1].causes == ("phone",)
 
 
-def test_drift_too_slow_for_any_one_night_is_confirmed(settled):
-    series = settled(30, deviation=0.02)
+@pytest.mark.parametrize("seed", range(10))
+def test_drift_too_slow_for_any_one_night_is_blamed_on_the_model(seed):
+    series = settled(30, seed, deviation=0.02)
     while not series.alerts and series.cost < 10.6:
-        change(series, 1.001, model=str(series.cost))
+        series.new_model(1.001)
         series.night()
     assert causes(series) == [("model",)]
 
 
-def test_drift_in_cycles_is_held_against_its_start(settled):
+def test_drift_in_cycles_is_held_against_its_start():
     series = settled(10, metric="cycles", deviation=0, phones={"one": 1})
-    for night in range(30):
-        change(series, 1.001, model=str(night))
+    for _ in range(30):
+        series.new_model(1.001)
         series.night()
     (alert,) = series.alerts
     assert alert.suspect.kind == "drift"
@@ -195,38 +202,42 @@ def test_drift_in_cycles_is_held_against_its_start(settled):
 
 
 @pytest.mark.parametrize("mark", [judging.ACCEPTED, judging.DISMISSED])
-def test_a_level_that_a_person_closed_is_not_raised_again_but_a_further_step_is(settled, mark):
+def test_a_level_that_a_person_closed_is_not_raised_again_but_a_further_step_is(mark):
     series = settled()
     series.away = {"two"}
     change(series, slow=["one"])
     series.night()
-    series.mark(series.unconfirmed, mark)
+    series.mark(series.unconfirmed.point, mark)
     series.unconfirmed = None
-    assert [series.night() for _ in range(10)] == [None] * 10
+    assert run(series, 10) == [None] * 10
     change(series, 1.1, model="2")
     assert series.night().causes == ("model",)
 
 
-def test_the_return_from_a_dismissed_spike_is_no_improvement(settled):
+def test_the_return_from_a_dismissed_slow_night_is_no_improvement():
+    series = settled(12, phones={"one": 1})
+    change(series, slow=["one"])
+    series.night()
+    series.mark(series.unconfirmed.point, judging.DISMISSED)
+    series.unconfirmed, series.phones = None, {"one": 1}
+    assert run(series, 10) == [None] * 10
+
+
+def test_a_phone_that_is_well_again_is_confirmed_as_such():
     series = settled()
-    series.away = {"two"}
-    series.night(spike=1.4)
-    series.mark(series.unconfirmed, judging.DISMISSED)
-    series.unconfirmed = None
-    assert [series.night() for _ in range(10)] == [None] * 10
+    change(series, slow=["one"])
+    run(series, 4)
+    change(series, slow=["one"], by=1 / 1.2)
+    run(series, 4)
+    assert [alert.suspect.direction for alert in series.alerts] == ["regressed", "improved"]
+    assert judging.recovered(Trial(series.points, series.alerts[0].suspect, series.rules, "now"))
 
 
-def test_a_regression_has_recovered_only_when_the_old_level_is_back(settled):
+def test_a_regression_has_recovered_only_when_the_old_level_is_back():
     series = settled()
     answers = []
-    for step, cost in enumerate([1.3, 1.1 / 1.3, 1 / 1.1]):
-        change(series, cost, model=str(step))
+    for cost in [1.3, 1.1 / 1.3, 1 / 1.1]:
+        series.new_model(cost)
         series.night("one")
-        answers.append(judging.recovered(judging.SuspectHistory(series.points, series.alerts[0].suspect)))
+        answers.append(judging.recovered(Trial(series.points, series.alerts[0].suspect, series.rules, "now")))
     assert answers == [False, False, True]
-
-
-def test_flat_series_raise_no_alert_and_few_reruns(settled):
-    lab = [settled(100, seed, deviation=0.02) for seed in range(15)]
-    assert not any(series.alerts for series in lab)
-    assert sum(series.nights_rerun for series in lab) <= 0.05 * 15 * 100

@@ -3,10 +3,13 @@ import random
 from statistics import median
 
 import pytest
+import verdicts_lab as simulated
 from hypothesis import given
 from hypothesis import strategies as st
+from verdicts_noise import noise
 
 from nxlab.errors import InputError
+from nxlab.stats import budget
 from nxlab.stats.sequential import (
     ALPHA,
     Judgement,
@@ -82,22 +85,56 @@ def test_looking_after_every_pair_keeps_the_error_rate():
     assert missed <= 3
 
 
-def test_launches_that_differ_while_their_iterations_agree_raise_few_false_alarms(simulated):
+def test_launches_that_differ_while_their_iterations_agree_raise_few_false_alarms():
     rng = random.Random(10)
 
     def launch():
         level = rng.lognormvariate(0, 0.05)
         return median(level * rng.gauss(1, 0.005) for _ in range(3))
 
-    verdicts = [simulated.compare(1, launch, rng)[0].verdict for _ in range(500)]
-    assert verdicts.count("regressed") + verdicts.count("improved") <= 5
+    verdicts = [simulated.compare(1, launch, rng)[0].verdict for _ in range(200)]
+    assert verdicts.count("regressed") + verdicts.count("improved") <= 2
 
 
-def test_a_slowdown_is_found_in_few_pairs(simulated):
+def test_a_slowdown_is_found_in_few_pairs():
     rng = random.Random(2)
-    results = [simulated.compare(1.05, simulated.noise("gaussian", 0.02, rng), rng) for _ in range(200)]
+    results = [simulated.compare(1.05, noise("gaussian", 0.02, rng), rng) for _ in range(200)]
     assert sum(judgement.verdict == "regressed" for judgement, _ in results) >= 190
     assert median(count for _, count in results) <= 10
+
+
+def noisy(deviation, pairs, ratio=1.0):
+    """Pairs whose log ratios have exactly this mean and standard deviation."""
+    return [1.0] * pairs, [ratio * math.exp(deviation * (-1) ** n) for n in range(pairs)]
+
+
+@pytest.mark.parametrize(
+    ("deviation", "pairs", "spent_s", "low", "high"),
+    [
+        (0.005, 60, 60, 60, 60),  # quiet
+        (0.047, 60, 60, 300, 400),  # as long as the noise asks
+        (0.047, 60, 900, 120, 120),  # as long as the time allows
+        (0.1, 60, 60, 1000, 1000),  # the limit on launches
+        (0.047, 60, 1500, 60, 60),  # no answer could come in time
+        (0.5, 60, 60, 60, 60),
+        (0.047, 10, 900, 20, 20),  # slow launches
+        (0.047, 6, 9000, 6, 6),
+    ],
+)
+def test_a_budget_follows_the_noise_within_the_time(deviation, pairs, spent_s, low, high):
+    assert low <= budget.sized(*noisy(deviation, pairs), 0.02, 1, spent_s, 1800) <= high
+
+
+@pytest.mark.parametrize(("ratio", "verdict"), [(1.0, "same"), (1.01, "same"), (1.022, "regressed")])
+def test_the_launches_foretold_are_those_that_give_an_answer(ratio, verdict):
+    needed = budget.launches_to_answer(*noisy(0.05, 20, ratio), 0.02, 1)
+    assert judge(*noisy(0.05, needed + needed % 2, ratio)).verdict == verdict
+    assert judge(*noisy(0.05, needed - 2 - needed % 2, ratio)).verdict == "inconclusive"
+
+
+def test_nothing_is_foretold_from_too_little_or_at_the_least_effect():
+    assert budget.launches_to_answer(*noisy(0.05, 4), 0.02, 1) is None
+    assert budget.launches_to_answer(*noisy(0.05, 20, 1.01999), 0.02, 1) is None
 
 
 def test_what_a_block_shares_is_not_taken_for_evidence():
@@ -115,13 +152,13 @@ def test_slightly_noisy_cycles_are_judged_from_three_captures():
     assert judge_cycles(a, [95_000, 104_000, 112_000]).verdict == "inconclusive"
 
 
-@given(budget=st.integers(0, 500), block=st.integers(1, 5))
-def test_batches_spend_the_budget_in_whole_blocks_and_no_more(budget, block):
+@given(most=st.integers(0, 500), block=st.integers(1, 5))
+def test_batches_spend_the_budget_in_whole_blocks_and_no_more(most, block):
     done = batches = 0
-    while count := next_pairs(done, budget, block):
+    while count := next_pairs(done, most, block):
         assert count % block == 0
         done, batches = done + count, batches + 1
-    assert budget - block < done <= budget
+    assert most - block < done <= most
     assert batches <= 20
 
 

@@ -34,6 +34,10 @@ def as_far_as(then, now):
     return now
 
 
+def places(changes):
+    return {(one["metric"], one["kind"], one["first_bad"]["id"], round(one["ratio"], 2)) for one in changes}
+
+
 def test_this_release_has_stored_a_lab():
     assert (LABS / f"{__version__}.tar.gz").exists(), "run tests/fixtures/stored_lab.py"
     assert (HISTORIES / f"{__version__}.tar.gz").exists(), "run tests/fixtures/stored_history.py"
@@ -50,6 +54,8 @@ def test_series_points_and_regressions_are_whole(stored, tmp_path):
     for part, documents in then.items():
         assert now[part].keys() == documents.keys()
         for key, document in documents.items():
+            # Hindsight is worked out anew, and a later release may see more.
+            assert places(document.pop("changes", [])) <= places(now[part][key].get("changes", []))
             assert as_far_as(document, now[part][key]) == document
     points = [point for history in then["series"].values() for point in history["points"]]
     assert points and [(row["job"], float(row["latency_ms"])) for row in table] == [

@@ -127,8 +127,8 @@ def _show_changes(changes: list[Change]) -> None:
     output.line("  In hindsight, unchecked by reruns:")
     rows = [
         [
-            f"{one['metric']} {one['kind']}",
-            wording.change(one["ratio"]),
+            f"{nightly_wording.what_moved(one)} {one['kind']}",
+            nightly_wording.how_far(one),
             nightly_wording.minute(one["first_bad"]["measured_at"]),
             one["last_good"]["job"],
             one["first_bad"]["job"],

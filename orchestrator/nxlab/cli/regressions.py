@@ -62,7 +62,7 @@ def _show_list(document: Findings) -> None:
         [
             str(one["id"]),
             output.state(one["direction"]),
-            one["state"],
+            "watched" if one.get("watched") else one["state"],
             nightly_wording.minute(one["first_bad_at"]),
             one["summary"],
         ]
@@ -101,13 +101,12 @@ def _show(found: Finding) -> None:
 
 def _show_evidence(evidence: Evidence) -> None:
     def told(point: Point) -> str:
-        latency = evidence["metric"] == "latency"
-        value = wording.ms(point["latency_ms"]) if latency else nightly_wording.cycles(point["cycles"])
+        value = nightly_wording.value_at(evidence, point)
         when = nightly_wording.minute(point["measured_at"])
         labels = [f"{key}={text}" for key, text in point["labels"].items()]
         return ", ".join([f"{value} on {point['device']}", f"job {point['job']}", when, *labels])
 
-    head = f"{evidence['metric']} {wording.change(evidence['ratio'])}"
+    head = f"{nightly_wording.what_moved(evidence)} {nightly_wording.how_far(evidence)}"
     output.line((head, "bold"), f" ({evidence['kind']}), {evidence['state']}")
     facts = [
         ("last good", told(evidence["last_good"])),
@@ -118,6 +117,5 @@ def _show_evidence(evidence: Evidence) -> None:
     ]
     output.table(["", ""], [[(label, "dim"), value] for label, value in facts], indent=_INDENT)
     if evidence["tests"]:
-        output.table(
-            nightly_wording.TEST_HEADERS, map(nightly_wording.test_row, evidence["tests"]), indent=_INDENT
-        )
+        rows = [nightly_wording.test_row(test, evidence["metric"]) for test in evidence["tests"]]
+        output.table(nightly_wording.TEST_HEADERS, rows, indent=_INDENT)

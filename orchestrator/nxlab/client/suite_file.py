@@ -120,6 +120,7 @@ class _Suite(_Table):
     priority: int | None = Field(None, ge=-100, le=100)
     queue_timeout_s: Seconds | None = Field(None, gt=0, le=YEAR_S, alias="queue_timeout")
     min_effect_percent: Percent | None = None
+    interleave: bool | None = None
     labels: dict[Text, str] = {}
     options: _Options = _Options()
     workloads: Several[_Workload] = Field(min_length=1)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
+
+from nxlab.documents.quality import IN_DECIBELS, LOWER_IS_BETTER, Against, ScoreName
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Measurement
 
-MetricName = Literal["latency", "cycles"]
+MetricName = Literal["latency", "cycles", ScoreName]
+# What a series keeps its readings under: a metric's name or, for a score, its `ScoreKey`.
+MetricKey = str
 
 
 @dataclass(frozen=True)
@@ -24,28 +28,89 @@ class Reading:
 @dataclass(frozen=True)
 class Metric:
     name: MetricName
-    unit: Literal["ms", "cycles"]
+    unit: Literal["ms", "cycles", "dB", ""]
     on_virtual: str  # what a virtual device's figure is called
-    # Sampled by timing launches, which are noisy and compared in pairs. Otherwise by captures, which repeat.
-    timed: bool
-    read: Callable[[Measurement], Reading | None]
+    # Timing launches are noisy, and compared in pairs. Captures and data sets repeat, or nearly.
+    sampled_by: Literal["timing", "capture", "data set"]
+    higher_is_worse: bool = True
+    least_effect: float | None = None  # in its own units. None: it changes by ratios, and a percentage is set
+
+    @property
+    def timed(self) -> bool:
+        return self.sampled_by == "timing"
+
+    def can_scale(self, value: float) -> bool:
+        return not math.isnan(value) and (self.least_effect is not None or 0 < value < math.inf)
+
+    def scaled(self, value: float) -> float:
+        """On a scale where up is worse, and equal changes are equal steps."""
+        level = math.log(value) if self.least_effect is None else max(-_PERFECT, min(value, _PERFECT))
+        return level if self.higher_is_worse else -level
+
+    def ratio(self, shift: float) -> float | None:
+        """What a shift on that scale is as a ratio. A score has none: it can be zero or negative."""
+        return math.exp(shift if self.higher_is_worse else -shift) if self.least_effect is None else None
+
+    def difference(self, shift: float) -> float | None:
+        """What it is in a score's own units."""
+        return None if self.least_effect is None else shift if self.higher_is_worse else -shift
 
 
-def _latency(result: Measurement) -> Reading | None:
-    latency = result["latency_ms"]
-    return Reading(latency["median"], tuple(latency["samples"])) if latency else None
+_PERFECT = 200.0  # stands for an infinite score
 
 
-def _cycles(result: Measurement) -> Reading | None:
-    if not (cycles := result["cycles"]):
-        return None
-    return Reading(cycles["total"], (cycles["total"],), disputed=cycles["confirmation"] == "disagreed")
+def _score(name: ScoreName, least_effect: float) -> Metric:
+    unit: Literal["dB", ""] = "dB" if name in IN_DECIBELS else ""
+    return Metric(name, unit, "real", "data set", name in LOWER_IS_BETTER, least_effect)
 
 
 METRICS: dict[MetricName, Metric] = {
     metric.name: metric
     for metric in (
-        Metric("latency", "ms", on_virtual="emulated", timed=True, read=_latency),
-        Metric("cycles", "cycles", on_virtual="synthetic", timed=False, read=_cycles),
+        Metric("latency", "ms", "emulated", "timing"),
+        Metric("cycles", "cycles", "synthetic", "capture"),
+        _score("top1", 0.01),
+        _score("top5", 0.01),
+        _score("cosine", 0.005),
+        _score("psnr", 0.2),
+        _score("ssim", 0.005),
+        _score("flip", 0.005),
+        _score("tpsnr", 0.2),
     )
 }
+
+
+def readings(result: Measurement, dataset: str = "") -> dict[MetricKey, Reading]:
+    """All that a run measured. `dataset` stands for all that its scores depend on but the model and the phone."""
+    found: dict[MetricKey, Reading] = {}
+    if latency := result["latency_ms"]:
+        found["latency"] = Reading(latency["median"], tuple(latency["samples"]))
+    if cycles := result["cycles"]:
+        found["cycles"] = Reading(cycles["total"], (cycles["total"],), cycles["confirmation"] == "disagreed")
+    for score in quality["scores"] if (quality := result.get("quality")) else ():
+        key = ScoreKey(score["name"], score["output"], score["against"], dataset)
+        found[str(key)] = Reading(score["value"], (score["value"],))
+    return found
+
+
+@dataclass(frozen=True)
+class ScoreKey:
+    name: ScoreName
+    output: int
+    against: Against
+    dataset: str
+
+    def __str__(self) -> MetricKey:
+        """Stored, so it never changes."""
+        return f"{self.name}:{self.output}:{self.against}:{self.dataset}"
+
+
+def score_key(key: MetricKey) -> ScoreKey | None:
+    if ":" not in key:
+        return None
+    name, output, against, dataset = key.split(":")
+    return ScoreKey(cast(ScoreName, name), int(output), cast(Against, against), dataset)
+
+
+def metric_of(key: MetricKey) -> Metric:
+    return METRICS[cast(MetricName, key.partition(":")[0])]

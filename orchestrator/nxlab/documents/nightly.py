@@ -8,11 +8,12 @@ from typing_extensions import TypedDict
 from nxlab.documents.jobs import Conditions, LayerMove, Verdict
 from nxlab.documents.lab import Document
 from nxlab.documents.metrics import MetricName
+from nxlab.documents.quality import Against, ScoreName
 from nxlab.documents.requests import LaunchOptions, Seconds, Subject, Text, _Request
 
 Metric = MetricName
 Direction = Literal["regressed", "improved"]
-Cause = Literal["model", "toolchain", "runner", "firmware", "phone", "environment"]
+Cause = Literal["model", "toolchain", "runner", "firmware", "conditions", "phone", "environment"]
 FindingState = Literal["unconfirmed", "confirmed", "accepted", "dismissed", "recovered", "cleared", "retired"]
 NightState = Literal["running", "passed", "partial", "failed", "error"]
 Percent = Annotated[float, Gt(0), Le(50)]
@@ -46,6 +47,7 @@ class SuiteRequest(_Request):
     priority: NotRequired[Annotated[int, Ge(-100), Le(100)]]
     queue_timeout_s: NotRequired[Seconds]
     min_effect_percent: NotRequired[Percent]
+    interleave: NotRequired[bool]  # test all new artifacts side by side with the last ones
     labels: NotRequired[Annotated[dict[Text, Annotated[str, MaxLen(1000)]], MaxLen(40)]]
 
 
@@ -62,6 +64,14 @@ class TopLayer(TypedDict):
     cycles: float
 
 
+class TrackedScore(TypedDict):
+    name: ScoreName
+    output: int
+    against: Against
+    dataset: str  # a hash; only scores of one data set are compared
+    value: float
+
+
 class Latest(TypedDict):
     job: str
     device: str
@@ -76,6 +86,7 @@ class Latest(TypedDict):
     output_cosine: float | None
     counters: dict[str, float]
     layers: list[TopLayer]  # the ten costliest
+    scores: NotRequired[list[TrackedScore]]
 
 
 class SeriesName(TypedDict):
@@ -128,6 +139,7 @@ class Point(TypedDict):
     late: bool  # older artifacts that ended after newer ones, and so were not judged
     latency_mark: str | None  # what was decided about it, as in stats.baseline.Mark
     cycles_mark: str | None
+    scores: NotRequired[list[TrackedScore]]
 
 
 class Rerun(TypedDict):
@@ -138,14 +150,32 @@ class Rerun(TypedDict):
     verdict: Verdict
     ratio: float | None
     interval: list[float | None]
-    launches: int
+    launches: int  # on the last night
+    nights: NotRequired[int]  # against history: on how many it was rerun
+    difference: NotRequired[float | None]  # a score's, which has no ratio
+
+
+class ScoreMove(TypedDict):
+    output: int
+    against: Against
+    dataset: str
+    difference: float  # the new level less the old, in the score's own units
+
+
+class Watch(TypedDict):
+    """A change that shows against history alone must last before it is confirmed."""
+
+    nights: int
+    needed: int  # at least
 
 
 class Evidence(TypedDict):
     metric: Metric
     state: Literal["confirmed", "cleared", "unconfirmed"]
     kind: Literal["step", "drift"]
-    ratio: float  # the new level over the old
+    ratio: float | None  # the new level over the old; null for a score
+    score: NotRequired[ScoreMove | None]
+    watch: NotRequired[Watch | None]
     causes: list[Cause]  # empty unless confirmed
     changed: list[Cause]  # since the last good point, whether to blame or not
     device: str
@@ -166,8 +196,9 @@ class FindingSummary(TypedDict):
     direction: Direction
     state: FindingState
     open: bool  # a confirmed improvement never is
+    watched: NotRequired[bool]  # unconfirmed only because it has yet to last
     metric: Metric
-    ratio: float
+    ratio: float | None  # null for a score
     causes: list[Cause]
     device: str
     summary: str
@@ -195,7 +226,8 @@ class Change(TypedDict):
     metric: Metric
     kind: Literal["step", "drift"]
     direction: Direction
-    ratio: float
+    ratio: float | None  # null for a score
+    score: NotRequired[ScoreMove | None]
     last_good: Point
     first_bad: Point
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nxlab.documents.wording import change
+from nxlab.documents import quality_wording
+from nxlab.documents.wording import change, count, ms
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import Evidence, Rerun, SeriesName
+    from nxlab.documents.nightly import Change, Evidence, Point, Rerun, ScoreMove, SeriesName, TrackedScore
 
 TEST_HEADERS = ["test", "device", "verdict", ">change", "interval", ">launches"]
 _TESTS = {
@@ -31,10 +32,44 @@ def series_name(series: SeriesName) -> str:
     return f"{name} on {series['model']}{' (virtual)' if series['virtual'] else ''}"
 
 
+def score_name(name: str, score: TrackedScore | ScoreMove) -> str:
+    output = f" of output {score['output']}" if score["output"] else ""
+    return f"{name}{output} against {score['against']}"
+
+
+def score_value(score: TrackedScore) -> str:
+    return quality_wording.number(score["name"], score["value"])
+
+
+def scores(tracked: Sequence[TrackedScore]) -> str:
+    return ", ".join(f"{score_name(one['name'], one)} {score_value(one)}" for one in tracked)
+
+
+def what_moved(found: Evidence | Change) -> str:
+    score = found.get("score")
+    return score_name(found["metric"], score) if score else found["metric"]
+
+
+def how_far(found: Evidence | Change) -> str:
+    score = found.get("score")
+    return (
+        quality_wording.number(found["metric"], score["difference"], "+") if score else change(found["ratio"])
+    )
+
+
+def value_at(evidence: Evidence, point: Point) -> str:
+    """The point's figure for the metric that moved."""
+    if not (moved := evidence.get("score")):
+        return ms(point["latency_ms"]) if evidence["metric"] == "latency" else cycles(point["cycles"])
+    wanted = evidence["metric"], moved["output"], moved["against"]
+    alike = (one for one in point["scores"] if (one["name"], one["output"], one["against"]) == wanted)
+    return score_value(next(alike))
+
+
 def summary(series: SeriesName, evidence: Sequence[Evidence]) -> str:
     confirmed = [one for one in evidence if one["state"] == "confirmed"]
     moves = ", ".join(
-        f"{one['metric']} {change(one['ratio'])}{' by drift' if one['kind'] == 'drift' else ''}"
+        f"{what_moved(one)} {how_far(one)}{' by drift' if one['kind'] == 'drift' else ''}"
         for one in confirmed or evidence
     )
     causes = {
@@ -42,17 +77,26 @@ def summary(series: SeriesName, evidence: Sequence[Evidence]) -> str:
         for one in confirmed
         for cause in one["causes"]
     }
-    return f"{series_name(series)}: {moves}" + (f"; cause: {', '.join(causes)}" if causes else "")
+    text = f"{series_name(series)}: {moves}"
+    if causes:
+        return f"{text}; cause: {', '.join(causes)}"
+    if watch := evidence[0].get("watch"):
+        return (
+            f"{text}; watching {evidence[0]['device']}: night {watch['nights']} of at least {watch['needed']}"
+        )
+    return text
 
 
-def test_row(test: Rerun) -> list[str]:
+def test_row(test: Rerun, metric: str = "") -> list[str]:
     """Under TEST_HEADERS."""
-    low, high = test["interval"]
+    (low, high), nights, difference = test["interval"], test.get("nights"), test.get("difference")
+    ran = test["launches"] or nights
+    moved = change(test["ratio"]) if difference is None else quality_wording.number(metric, difference, "+")
     return [
-        _TESTS[test["test"]],
+        _TESTS[test["test"]] + (f", {count(nights, 'night')}" if nights else ""),
         test["device"] or "-",
-        test["verdict"] if test["launches"] else "not run",
-        change(test["ratio"]) if test["launches"] else "-",
+        test["verdict"] if ran else "not run",
+        moved if ran else "-",
         "-" if low is None or high is None else f"{change(low)} to {change(high)}",
         str(test["launches"]),
     ]

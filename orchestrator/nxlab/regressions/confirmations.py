@@ -4,16 +4,19 @@ Every step reads rows, works outside any transaction, and writes only if the row
 submitted under ids that follow from the rows. So a step may be cut short, or be taken by two workers at once.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from nxlab.documents.metrics import MetricKey, score_key
 from nxlab.fleet import views as device_views
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.regressions import decisions, evidence
 from nxlab.regressions.history import SeriesHistory, unconfirmed
 from nxlab.regressions.reruns import FIT, Reruns
+from nxlab.stats.detect import Suspect
 from nxlab.store import devices, jobs, regressions, series
 from nxlab.store.database import Connection, Database
-from nxlab.store.nightly_records import ConfirmationRecord
+from nxlab.store.nightly_records import ConfirmationRecord, Rerun
 
 USER = "nxlab:confirm"  # no token can have this name
 _MAX_RETAKES = 3  # between two points, so that a phone that comes and goes is not kept busy
@@ -50,17 +53,23 @@ class Confirmations:
 
     def _start(self, series_id: str) -> bool:
         with self.database.read() as connection:
-            pending = series.first_pending_id(connection, series_id)
+            kin = series.kin(connection, series_id)
+            pending = series.first_pending_id(connection, *kin)
+            # Kin take turns, in the order of their points.
+            if regressions.find_confirmation(connection, *kin):
+                return False
+            if pending != series.first_pending_id(connection, series_id):
+                return False
             if pending is None and series_id not in _to_retake(connection):
                 return False
-            point_id = pending or series.last_point_id(connection, series_id)
+            point_id = pending or series.last_point_id(connection, *kin)
             history = SeriesHistory(connection, series_id, point_id)
         suspects = history.suspects() if pending else unconfirmed(history.regressions)
         with self.database.write() as connection:
             now = (
-                regressions.find_confirmation(connection, series_id),
-                series.first_pending_id(connection, series_id),
-                regressions.open_of(connection, series_id),
+                regressions.find_confirmation(connection, *kin),
+                series.first_pending_id(connection, *kin),
+                regressions.open_of(connection, *kin),
             )
             if now != (None, pending, history.regressions):
                 return True
@@ -82,27 +91,51 @@ class Confirmations:
             if jobs.unfinished_among(connection, [rerun["job"] for rerun in done]):
                 return False
             history = SeriesHistory(connection, series_id, confirmation.point_id)
+            suspects = confirmation.suspects
             each = [
-                Reruns(connection, history, metric, one, done)
-                for metric, one in confirmation.suspects.items()
+                Reruns(connection, history, key, one, done, _filed_under(key, suspects))
+                for key, one in suspects.items()
             ]
-            wanted = [(reruns, rerun) for reruns in each for rerun in reruns.wanted()]
-            gathered = [] if wanted else [evidence.gather(connection, reruns) for reruns in each]
-        for reruns, rerun in wanted:
             # Stored labs hold jobs under ids of this form.
-            request_id = f"inquiry-{confirmation.id}-{len(done)}-{rerun['metric']}-{rerun['device']}"
+            wanted = {
+                f"inquiry-{confirmation.id}-{len(done)}-{rerun['metric']}-{rerun['device']}": (reruns, rerun)
+                for reruns in each
+                for rerun in reruns.wanted()
+            }
+            gathered = [] if wanted else [evidence.gather(connection, reruns) for reruns in each]
+        for request_id, (reruns, rerun) in wanted.items():
             submitted = self.submissions.submit_unattended(reruns.request(rerun, request_id), USER)
             rerun["job"], rerun["error"] = submitted["job"], submitted["error"]
         with self.database.write() as connection:
             if regressions.find_confirmation(connection, series_id) != confirmation:
                 return True
             if wanted:
-                regressions.set_reruns(connection, confirmation.id, done + [rerun for _, rerun in wanted])
+                regressions.set_reruns(
+                    connection, confirmation.id, done + [one for _, one in wanted.values()]
+                )
+                for reruns, rerun in wanted.values():
+                    self._announce(connection, reruns, rerun)
             else:
                 decisions.settle(connection, series_id, confirmation.point_id, gathered, self.public_url)
                 regressions.end_confirmation(connection, series_id)
                 series.set_judged(connection, confirmation.point_id)
         return True
+
+    def _announce(self, connection: Connection, reruns: Reruns, rerun: Rerun) -> None:
+        """In the log of the job that caused it."""
+        if rerun["job"] and jobs.existing_among(connection, [reruns.cause]):
+            line = f"{reruns.trial.rules.metric.name} is being checked by rerun {rerun['job']}"
+            self.submissions.transitions.journal.record(connection, reruns.cause, line, rerun["device"])
+
+
+def _filed_under(key: MetricKey, suspects: Mapping[MetricKey, Suspect]) -> MetricKey:
+    """One run of a data set gives all its scores, so those that are suspect for the same points share reruns."""
+
+    def need(key: MetricKey) -> object:
+        score, suspect = score_key(key), suspects[key]
+        return (score.dataset, suspect.last_good, suspect.point, suspect.newer) if score else key
+
+    return min(other for other in suspects if need(other) == need(key))
 
 
 def _to_retake(connection: Connection) -> list[str]:

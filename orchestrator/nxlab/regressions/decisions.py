@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
-from nxlab.documents.metrics import MetricName
+from nxlab.documents.metrics import MetricKey
 from nxlab.documents.nightly import Evidence
 from nxlab.errors import InputError
 from nxlab.regressions import views
@@ -30,8 +30,9 @@ def settle(
 ) -> None:
     away: dict[int, list[str]] = {}
     for one in gathered:
-        series.mark(connection, int(one.suspect.point), one.evidence["metric"], one.mark)
-        for regression_id in _attach(connection, series_id, point_id, one.suspect, one.evidence):
+        for point, mark in one.marks.items():
+            series.mark(connection, int(point), one.key, mark)
+        for regression_id in _attach(connection, series_id, point_id, one):
             away.setdefault(regression_id, []).extend(one.away)
     for regression_id, phones in away.items():
         _conclude(connection, regressions.get(connection, regression_id), point_id, phones, public_url)
@@ -59,7 +60,7 @@ def close(
                 connection, int(suspect.point), metric, judging.ACCEPTED if accepted else judging.DISMISSED
             )
         # Reruns under way would overrule the person. A point that they were for is judged afresh.
-        regressions.end_confirmation(connection, regression.series_id)
+        regressions.end_confirmation(connection, *series.kin(connection, regression.series_id))
     regressions.update(connection, regression.id, closed_by=user, reason=reason)
     _close(connection, regression.id, state)
 
@@ -83,33 +84,48 @@ def needed_jobs(connection: Connection) -> Iterator[str]:
     for confirmation in regressions.all_confirmations(connection):
         suspects += confirmation.suspects.values()
         yield from (rerun["job"] for rerun in confirmation.reruns if rerun["job"])
-    named = {int(point) for one in suspects for point in (one.last_good, one.first_bad, one.point)}
+    ends = (
+        point
+        for one in suspects
+        for point in (one.last_good, one.first_bad, one.point, one.newer, one.early, one.same)
+    )
+    named = {int(point) for point in ends if point}
     yield from series.jobs_of_points(connection, named)
 
 
 def _attach(
-    connection: Connection, series_id: str, point_id: int, suspect: Suspect, evidence: Evidence
+    connection: Connection, series_id: str, point_id: int, gathered: SuspectEvidence
 ) -> Iterator[int]:
     """Puts the evidence with its regression, and gives the regressions that changed."""
-    metric, still_open = evidence["metric"], regressions.open_of(connection, series_id)
+    metric, suspect, evidence = gathered.key, gathered.suspect, gathered.evidence
+    still_open = regressions.open_of(connection, *series.kin(connection, series_id))
     holder = next((one for one in still_open if metric in unconfirmed([one])), None)
     if holder is not None and holder.direction != suspect.direction:
         notes = ["The series has since moved the other way."]
-        cleared: Evidence = {**holder.evidence[metric], "state": "cleared", "notes": notes}
+        cleared: Evidence = {**holder.evidence[metric], "state": "cleared", "watch": None, "notes": notes}
         regressions.update(connection, holder.id, evidence=holder.evidence | {metric: cleared})
         yield holder.id
         holder = None
     if holder is None and evidence["state"] == "cleared":
         return
+    if holder is not None:
+        evidence = _continued(holder.evidence[metric], evidence)
     if holder := holder or next((one for one in still_open if _same_change(one, metric, suspect)), None):
         suspects, all_evidence = holder.suspects | {metric: suspect}, holder.evidence | {metric: evidence}
         regressions.update(connection, holder.id, suspects=suspects, evidence=all_evidence)
         yield holder.id
     else:
-        yield regressions.insert(connection, series_id, point_id, suspect, evidence)
+        yield regressions.insert(connection, series_id, point_id, metric, suspect, evidence)
 
 
-def _same_change(regression: RegressionRecord, metric: MetricName, suspect: Suspect) -> bool:
+def _continued(earlier: Evidence, tonight: Evidence) -> Evidence:
+    """With the reruns of earlier nights, and a test side by side that did not need repeating."""
+    repeated = any(test["test"] == "artifacts" for test in tonight["tests"])
+    kept = [] if repeated else [test for test in earlier["tests"] if test["test"] == "artifacts"]
+    return {**tonight, "tests": kept + tonight["tests"], "jobs": earlier["jobs"] + tonight["jobs"]}
+
+
+def _same_change(regression: RegressionRecord, metric: MetricKey, suspect: Suspect) -> bool:
     return (
         regression.direction == suspect.direction
         and metric not in regression.suspects
@@ -158,8 +174,7 @@ def _close_recovered(connection: Connection, history: SeriesHistory, just_judged
         if regression.state == RegressionState.CONFIRMED and regression.id not in just_judged:
             confirmed = [metric for metric, one in regression.evidence.items() if one["state"] == "confirmed"]
             if all(
-                judging.recovered(history.of_suspect(metric, regression.suspects[metric]))
-                for metric in confirmed
+                judging.recovered(history.trial(metric, regression.suspects[metric])) for metric in confirmed
             ):
                 _close(connection, regression.id, RegressionState.RECOVERED)
 

@@ -1,17 +1,20 @@
 """What a suspect's finished reruns show."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from nxlab.documents import wording
 from nxlab.documents.jobs import LayerMove
+from nxlab.documents.metrics import MetricKey
 from nxlab.documents.nightly import Evidence, Rerun
 from nxlab.measurements.cycles import layer_moves
 from nxlab.regressions import views
 from nxlab.regressions.reruns import Reruns
 from nxlab.stats import judging
 from nxlab.stats.detect import Mark, Suspect
-from nxlab.stats.sequential import Judgement
+from nxlab.stats.trial import Finding
 from nxlab.store import jobs, runs
 from nxlab.store.database import Connection
 from nxlab.store.nightly_records import PointRecord, SeriesRecord
@@ -21,59 +24,80 @@ _LAYERS_KEPT = 20
 
 @dataclass(frozen=True)
 class SuspectEvidence:
+    key: MetricKey
     suspect: Suspect
-    mark: Mark
+    marks: dict[str, Mark]
     evidence: Evidence
     away: list[str]
 
 
 def gather(connection: Connection, reruns: Reruns) -> SuspectEvidence:
-    past, history, suspect = reruns.past, reruns.history, reruns.suspect
-    decision = judging.decide(past, reruns.samples)
+    trial, history, metric = reruns.trial, reruns.history, reruns.trial.rules.metric
+    decision = judging.decide(trial, reruns.samples)
+    suspect, watched = decision.suspect, decision.watched
     good, first_bad, new = (
-        history.points[at] for at in (suspect.last_good, suspect.first_bad, suspect.point)
+        history.points[at] for at in (suspect.last_good, suspect.first_bad, suspect.newer or suspect.point)
     )
     evidence: Evidence = {
-        "metric": reruns.metric,
+        "metric": metric.name,
         "state": decision.state,
         "kind": suspect.kind,
-        "ratio": suspect.ratio,
-        "causes": history.named(past, decision.causes),
-        "changed": history.named(past, past.changed),
-        "device": reruns.phone,
+        "ratio": metric.ratio(suspect.shift),
+        "score": views.score_move(reruns.key, suspect.shift),
+        "watch": {"nights": watched[0], "needed": watched[1]} if watched else None,
+        "causes": history.named(trial, decision.causes),
+        "changed": history.named(trial, trial.changed),
+        "device": trial.phone,
         "last_good": views.point(good),
         "first_bad": views.point(first_bad),
         "tests": _tests(reruns, decision),
         "jobs": reruns.jobs,
-        "notes": reruns.notes(),
-        "layers": _layers(connection, good, new, past.min_effect),
+        "notes": [*_notes(reruns, decision), *reruns.notes()],
+        "layers": _layers(connection, good, new, trial.rules.min_effect),
         "compare": _compare_line(connection, history.series, good, new),
     }
     away = reruns.away() if decision.state == "unconfirmed" else []
-    return SuspectEvidence(suspect, decision.mark, evidence, away)
+    return SuspectEvidence(reruns.key, suspect, decision.marks, evidence, away)
 
 
 def _tests(reruns: Reruns, decision: judging.Decision) -> list[Rerun]:
-    samples = reruns.samples
-    tests: list[
-        tuple[Literal["artifacts", "phone", "sibling"], Judgement | None, str | None, list[float]]
-    ] = [
-        ("artifacts", decision.artifacts, reruns.phone, samples.new),
-        ("phone", decision.phone, reruns.phone, samples.good),
-        ("sibling", decision.sibling, samples.sibling_phone, samples.sibling),
-    ]
-    return [
-        {
+    samples, phone, metric = reruns.samples, reruns.trial.phone, reruns.trial.rules.metric
+
+    def test(
+        name: Literal["artifacts", "phone", "sibling"], found: Finding, device: str | None, launches: int
+    ) -> Rerun:
+        shift, radius = found.shift, found.radius
+        ends = [None, None] if shift is None or radius is None else [shift - radius, shift + radius]
+        return {
             "test": name,
             "device": device,
-            "verdict": judgement.verdict,
-            "ratio": judgement.ratio,
-            "interval": [judgement.low, judgement.high],
-            "launches": len(launches),
+            "verdict": found.verdict,
+            "ratio": None if shift is None else metric.ratio(shift),
+            "difference": None if shift is None else metric.difference(shift),
+            "interval": [None if end is None else metric.ratio(end) for end in ends],
+            "launches": launches,
+            "nights": 0 if name == "artifacts" else found.count,
         }
-        for name, judgement, device, launches in tests
-        if judgement is not None
-    ]
+
+    tests = []
+    if decision.artifacts:
+        tests.append(test("artifacts", decision.artifacts, phone, len(samples.new)))
+    if decision.phone:
+        tests.append(test("phone", decision.phone, phone, len(samples.good)))
+    if decision.sibling:
+        tests.append(test("sibling", decision.sibling, samples.sibling_phone, len(samples.sibling)))
+    return tests
+
+
+def _notes(reruns: Reruns, decision: judging.Decision) -> Iterator[str]:
+    before, now = reruns.history.conditions(reruns.trial)
+    if changed := [key for key in before | now if before.get(key) != now.get(key)]:
+        was, became = (wording.conditions({key: one.get(key) for key in changed}) for one in (before, now))
+        yield f"The conditions changed from {was} to {became}."
+    if reruns.trial.suspect.routine:
+        yield "The point did not stand out. Its artifacts were tested for being new."
+    if "phone" in decision.causes and decision.sibling is None:
+        yield "No other phone of this model could be rerun, so the change may not be this phone's alone."
 
 
 def _layers(

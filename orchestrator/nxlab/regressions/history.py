@@ -1,50 +1,59 @@
 """Loads a series' points for the detector."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable
 from dataclasses import replace
 
-from nxlab.documents.metrics import METRICS, MetricName
+from nxlab.documents.jobs import Conditions
+from nxlab.documents.metrics import MetricKey, metric_of
 from nxlab.documents.nightly import Cause, PointProvenance
-from nxlab.stats import detect, hindsight
-from nxlab.stats.baseline import PEER_POINTS, PEERS, peer_noise
-from nxlab.stats.detect import Point, Provenance, Suspect
-from nxlab.stats.judging import SuspectHistory, worth_retrying
-from nxlab.store import devices, jobs, regressions, series
+from nxlab.jobs.people import SUITE_PREFIX
+from nxlab.jobs.submit.submission import request_id
+from nxlab.stats import hindsight, judging
+from nxlab.stats.baseline import reading_of
+from nxlab.stats.detect import Point, Provenance, Rules, Suspect
+from nxlab.stats.trial import Trial
+from nxlab.store import devices, jobs, regressions, series, suites
 from nxlab.store.database import Connection
-from nxlab.store.nightly_records import PointRecord, RegressionRecord, SeriesRecord
+from nxlab.store.nightly_records import EntryRecord, PointRecord, RegressionRecord
 
 _WINDOW_POINTS = 1000
 
 
 class SeriesHistory:
-    """A series up to one of its points, and its open regressions."""
+    """A series up to one of its points, and its open regressions.
 
-    def __init__(self, connection: Connection, series_id: str, point_id: int) -> None:
+    Changed conditions start a new series, but must not hide a slowdown. So its kin are judged with it, as one.
+    """
+
+    def __init__(self, connection: Connection, series_id: str, point_id: int, *, alone: bool = False) -> None:
         self.series = series.get(connection, series_id)
-        self.regressions = regressions.open_of(connection, series_id)
-        named = [int(one.last_good) for found in self.regressions for one in found.suspects.values()]
-        window = series.timely_window(connection, series_id, point_id, _WINDOW_POINTS, named)
+        self._kin = {series_id: self.series} if alone else series.kin(connection, series_id)
+        self.regressions = regressions.open_of(connection, *self._kin)
+        named = [
+            int(one.early or one.last_good) for found in self.regressions for one in found.suspects.values()
+        ]
+        window = series.timely_window(connection, self._kin, point_id, _WINDOW_POINTS, named)
         self.points = {str(point.id): point for point in window}
         self._kept_jobs = jobs.existing_among(connection, {point.job_id for point in window})
-        self._last = str(point_id)
-        self._min_effect = self.series.min_effect_percent / 100
-        self._series_count = len(series.live_ids(connection))
-        self._peers = peer_noise(_peer_histories(connection, self.series))
         self._retired = {point.device for point in window} - devices.ids(connection)
+        self.last = window[-1]
+        # For a published name, each job counts as a night.
+        entry = _entry(connection, self.last.job_id)
+        self._night = f"night {entry.night_id}" if entry else f"job {self.last.job_id}"
+        self._interleave = bool(entry and entry.cell.interleave)
 
-    def suspects(self) -> dict[MetricName, Suspect]:
-        """The last point's suspects, and the unconfirmed ones that are worth another try."""
-        found = {metric: suspect for metric in METRICS if (suspect := self._suspect(metric))}
-        earlier = unconfirmed(self.regressions).items()
-        return {
-            metric: one for metric, one in earlier if worth_retrying(self.of_suspect(metric, one))
-        } | found
+    def suspects(self) -> dict[MetricKey, Suspect]:
+        """What to rerun for the last point."""
+        earlier = unconfirmed(self.regressions)
+        keys = dict.fromkeys([*self.last.readings, *earlier])
+        return {key: found for key in keys if (found := self._due(key, earlier.get(key)))}
 
-    def _suspect(self, metric: MetricName) -> Suspect | None:
-        history = self._points(metric)
-        if not history or history[-1].id != self._last:
-            return None
-        found = detect.suspect(history, metric, self._series_count, self._min_effect, self._peers)
+    def _due(self, key: MetricKey, earlier: Suspect | None) -> Suspect | None:
+        history = self._points(key, like=earlier.point if earlier else str(self.last.id))
+        if not history or history[-1].id != str(self.last.id):
+            return earlier if earlier and earlier.tried != self._night else None
+        found = judging.due(history, self.rules(key), self._night, earlier)
         if found is None:
             return None
         # Where gc has taken the last good job, an earlier one stands in.
@@ -52,75 +61,87 @@ class SeriesHistory:
         kept = [point for point in good if self.points[point].job_id in self._kept_jobs]
         return replace(found, last_good=kept[-1]) if kept else found
 
-    def changes(self) -> list[tuple[MetricName, Suspect]]:
+    def changes(self) -> list[tuple[MetricKey, Suspect]]:
         """What the points show in hindsight, whatever the reruns made of them."""
+        keys = dict.fromkeys(key for point in self.points.values() for key in point.readings)
         return [
-            (metric, change)
-            for metric in METRICS
-            for change in hindsight.changes(self._points(metric), self._series_count, self._min_effect)
+            (key, change)
+            for key in sorted(keys, key=lambda key: key != "latency")
+            for change in hindsight.changes(self._points(key), self.rules(key).least)
         ]
 
-    def of_suspect(self, metric: MetricName, suspect: Suspect) -> SuspectHistory:
-        history = self._points(metric, like=suspect.point, own_app=self.own_app(suspect))
-        return SuspectHistory(
-            history, suspect, metric, self._series_count, self._min_effect, self._peers, self._retired
-        )
+    def rules(self, key: MetricKey) -> Rules:
+        return Rules(metric_of(key), self.series.min_effect_percent / 100, self._interleave)
+
+    def trial(self, key: MetricKey, suspect: Suspect) -> Trial:
+        history = self._points(key, like=suspect.point, own_app=self.own_app(suspect))
+        return Trial(history, suspect, self.rules(key), self._night, self._retired)
 
     def own_app(self, suspect: Suspect) -> bool:
         """A phone's own app cannot be put back for a rerun, so it is tested as part of the firmware."""
-        return any(
-            self.points[at].provenance["runner_name"] is None for at in (suspect.last_good, suspect.point)
-        )
+        ends = suspect.early or suspect.last_good, suspect.newer or suspect.point
+        return any(self.points[at].provenance["runner_name"] is None for at in ends)
 
-    def named(self, past: SuspectHistory, causes: Iterable[Cause]) -> list[Cause]:
+    def named(self, trial: Trial, causes: Iterable[Cause]) -> list[Cause]:
         """The causes, with the phone's own app told apart from its firmware again."""
-        own = [point for point in past.good_points if point.phone == past.newest.phone]
-        if not own or not self.own_app(past.suspect):
+        if not (before := self._own_last_good(trial)) or not self.own_app(trial.suspect):
             return list(causes)
-        old, new = self.points[own[-1].id].provenance, self.points[past.newest.id].provenance
+        old, new = before.provenance, self.points[trial.suspect.point].provenance
         parts: list[Cause] = ["runner"] if _runner(old) != _runner(new) else []
         if old["firmware"] != new["firmware"]:
             parts.append("firmware")
         return [name for cause in causes for name in (parts if cause == "firmware" else [cause])]
 
-    def _points(self, metric: MetricName, *, like: str = "", own_app: bool = False) -> list[Point]:
+    def conditions(self, trial: Trial) -> tuple[Conditions, Conditions]:
+        """Of the suspect's phone, at its last good point and at the suspect one."""
+        now = self.points[trial.suspect.point]
+        before = self._own_last_good(trial) or now
+        return self._kin[before.series_id].conditions, self._kin[now.series_id].conditions
+
+    def _own_last_good(self, trial: Trial) -> PointRecord | None:
+        own = [point for point in trial.good_points if point.phone == trial.phone]
+        return self.points[own[-1].id] if own else None
+
+    def _points(self, key: MetricKey, *, like: str = "", own_app: bool = False) -> list[Point]:
         """Cycles are comparable only among points with the same operators off NX as `like`, or as the last."""
-        points = list(self.points.values())
-        if metric == "cycles" and (counted := [point for point in points if metric in point.readings]):
-            off_nx = self.points.get(like, counted[-1]).provenance.get("off_nx")
-            points = [point for point in counted if point.provenance.get("off_nx") == off_nx]
-        return _for_detector(points, metric, own_app=own_app)
+        metric, result = metric_of(key), []
+        points = [point for point in self.points.values() if key in point.readings]
+        if key == "cycles" and points:
+            off_nx = self.points.get(like, points[-1]).provenance.get("off_nx")
+            points = [point for point in points if point.provenance.get("off_nx") == off_nx]
+        conditions = {one.id: json.dumps(one.conditions, sort_keys=True) for one in self._kin.values()}
+        for point in points:
+            reading, stored = point.readings[key], point.provenance
+            if not reading.disputed and all(map(metric.can_scale, reading.samples)):
+                runner, firmware = _runner(stored), stored["firmware"]
+                provenance = Provenance(
+                    stored["model"],
+                    stored["toolchain"],
+                    None if own_app else runner,
+                    f"{firmware} {runner}" if own_app else firmware,
+                    conditions[point.series_id],
+                )
+                level, variance = reading_of(metric, reading.samples)
+                result.append(
+                    Point(str(point.id), level, point.device, variance, provenance, point.marks.get(key))
+                )
+        return result
 
 
-def unconfirmed(open_regressions: Iterable[RegressionRecord]) -> dict[MetricName, Suspect]:
+def unconfirmed(open_regressions: Iterable[RegressionRecord]) -> dict[MetricKey, Suspect]:
     return {
-        metric: regression.suspects[metric]
+        key: regression.suspects[key]
         for regression in open_regressions
-        for metric, evidence in regression.evidence.items()
+        for key, evidence in regression.evidence.items()
         if evidence["state"] == "unconfirmed"
     }
 
 
-def _for_detector(points: Iterable[PointRecord], metric: MetricName, *, own_app: bool = False) -> list[Point]:
-    result = []
-    for point in points:
-        reading = point.readings.get(metric)
-        if reading and not reading.disputed and reading.value and all(reading.samples):
-            stored = point.provenance
-            runner, firmware = _runner(stored), stored["firmware"]
-            versions = (None, f"{firmware} {runner}") if own_app else (runner, firmware)
-            provenance = Provenance(stored["model"], stored["toolchain"], *versions)
-            mark = point.marks.get(metric)
-            result.append(
-                Point(str(point.id), reading.value, point.device, reading.samples, provenance, mark)
-            )
-    return result
-
-
-def _peer_histories(connection: Connection, like: SeriesRecord) -> Iterator[list[Point]]:
-    for peer in series.peers(connection, like, PEERS):
-        # A point that is still to be judged may be a step, which is no noise.
-        yield _for_detector(series.last_timely_points(connection, peer, PEER_POINTS, judged=True), "latency")
+def _entry(connection: Connection, job_id: str) -> EntryRecord | None:
+    job = jobs.find(connection, job_id)
+    if not (job and job.user.startswith(SUITE_PREFIX) and job.request_key):
+        return None
+    return suites.entry_of_request(connection, request_id(job.request_key))
 
 
 def _runner(provenance: PointProvenance) -> str:

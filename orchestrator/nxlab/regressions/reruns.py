@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, cast
 
-from nxlab.documents.metrics import METRICS, MetricName
+from nxlab.documents.jobs import Measurement
+from nxlab.documents.metrics import MetricKey, readings, score_key
 from nxlab.documents.requests import JobRequest, Options, Subject
 from nxlab.fleet import views as device_views
 from nxlab.fleet.views import DeviceState
@@ -19,81 +20,87 @@ from nxlab.store.records import RunRecord, RunResult
 # For the jobs that the lab submits for itself. People's have priority 0.
 BACKGROUND_PRIORITY = -10
 BACKGROUND_QUEUE_TIMEOUT_S = 4 * 3600.0
+_MAX_JOB_PAIRS = 18  # a job keeps its phone to the end, and people may be waiting
 
 FIT = (DeviceState.IDLE, DeviceState.BUSY)
 _WORTH_WAITING_FOR = (*FIT, DeviceState.HELD)  # cooling or charging ends by itself
 
 
 class Reruns:
-    """All of `done` must have ended."""
+    """All of `done` must have ended. `filed_under` is the metric whose reruns this one shares, or its own."""
 
     def __init__(
         self,
         connection: Connection,
         history: SeriesHistory,
-        metric: MetricName,
+        key: MetricKey,
         suspect: Suspect,
         done: Sequence[Rerun],
+        filed_under: MetricKey,
     ) -> None:
-        self.history, self.metric, self.suspect = history, metric, suspect
-        self.past = history.of_suspect(metric, suspect)
-        self.phone = self.past.newest.phone
-        self.jobs = [one["job"] for one in done if one["job"] and one["metric"] == metric]
+        self.history, self.key, self._filed_under = history, key, filed_under
+        self.trial = history.trial(key, suspect)
+        self.phone = self.trial.phone
+        self._metric = self.trial.rules.metric
+        done = [one for one in done if one["metric"] == filed_under]
+        self.jobs = [one["job"] for one in done if one["job"]]
         self._devices = {device.id: device for device in devices.everything(connection)}
-        self._newest_job = jobs.find(connection, history.points[suspect.point].job_id)
+        self.cause = history.points[self.trial.newest.id].job_id
+        self._newest_job = jobs.find(connection, self.cause)
         self._failures: dict[str, str] = {}
         self.samples = judging.Samples()
         good: dict[str, list[float]] = {}
         for rerun in done:
-            if rerun["metric"] == metric:
-                old, new = self._samples(connection, rerun)
-                good.setdefault(rerun["device"], []).extend(old)
-                self.samples.new += new
+            old, new = self._samples(connection, rerun)
+            good.setdefault(rerun["device"], []).extend(old)
+            self.samples.new += new
         self.samples.good = good.get(self.phone, [])
         # One that has given samples stays the sibling.
-        siblings = [phone for phone in self.past.siblings if good.get(phone) or self._can_run(phone)]
+        siblings = [phone for phone in self.trial.siblings if good.get(phone) or self._can_run(phone)]
         if siblings:
             self.samples.sibling_phone = sibling = max(siblings, key=lambda phone: len(good.get(phone, [])))
             self.samples.sibling = good.get(sibling, [])
 
     def wanted(self) -> list[Rerun]:
         """Empty when it is time to decide."""
-        asked = judging.next_launches(self.past, self.samples)
+        asked = judging.next_launches(self.trial, self.samples)
         steps = [
-            (self.phone, True, asked.pairs),
+            (self.phone, True, min(asked.pairs, _MAX_JOB_PAIRS)),
             (self.phone, False, asked.good),
             (self.samples.sibling_phone or "", False, asked.sibling),
         ]
         return [
-            Rerun(metric=self.metric, device=device, paired=paired, launches=count, job=None, error=None)
+            Rerun(
+                metric=self._filed_under, device=device, paired=paired, launches=count, job=None, error=None
+            )
             for device, paired, count in steps
             if count and self._can_run(device)
         ]
 
     def request(self, rerun: Rerun, request_id: str) -> JobRequest:
-        good, new = (self.history.points[at].job_id for at in (self.suspect.last_good, self.suspect.point))
+        good, new = self.history.points[self.trial.reference.id].job_id, self.cause
         subjects: list[Subject] = [
-            {"job": good, "runner_of": new if self.history.own_app(self.suspect) else good}
+            {"job": good, "runner_of": new if self.history.own_app(self.trial.suspect) else good}
         ]
-        series, job, timed = self.history.series, self._newest_job, METRICS[self.metric].timed
+        series, job = self.history.series, self._newest_job
         asked = job.options if job and series.suite else {}
         options: Options = {
-            "name": f"confirming {series.name}: {self.metric}"[:1000],
+            "name": f"confirming {series.name}: {self._metric.name}"[:1000],
+            "labels": {"rerun_of": new, **({"rerun_for": job.user} if job else {})},
             "device": f"id={rerun['device']}",
-            "priority": asked.get("priority", BACKGROUND_PRIORITY),
+            "priority": min(asked.get("priority", 0), BACKGROUND_PRIORITY),
             "queue_timeout_s": asked.get("queue_timeout_s", BACKGROUND_QUEUE_TIMEOUT_S),
             "repeat": int(series.options["repeat"]),
             "warmup": int(series.options["warmup"]),
             "statistics_mode": cast(Literal[0, 1], series.options["statistics_mode"]),
-            "capture": not timed,
+            "capture": self._metric.sampled_by == "capture",
             "mlia": False,
-            # A plain job captures once, so its cycles come one job at a time.
-            "launches": rerun["launches"] if rerun["paired"] or timed else 1,
+            "launches": rerun["launches"],
         }
         if job and job.plan:
             options["timeout_s"] = job.plan["timeout_s"]
             options["settle"] = job.plan.get("settle", False)
-        if timed and "sustain_s" in series.options:
+        if self._metric.timed and "sustain_s" in series.options:
             options["sustain_s"] = int(series.options["sustain_s"])
         if rerun["paired"]:
             subjects.append({"job": new, "runner_of": new})
@@ -104,8 +111,7 @@ class Reruns:
 
     def away(self) -> list[str]:
         """The phones whose return is a reason to try again."""
-        needed = [self.phone, *(() if self.samples.sibling else self.past.siblings)]
-        return [phone for phone in needed if phone in self._devices and self._state(phone) not in FIT]
+        return [self.phone] if self._state(self.phone) not in (*FIT, None) else []
 
     def notes(self) -> list[str]:
         return [
@@ -123,12 +129,12 @@ class Reruns:
     def _samples(self, connection: Connection, rerun: Rerun) -> Sequence[list[float]]:
         """Of the last good artifacts, and of the new. A phone that gives none is not asked again."""
         run = next(iter(runs.of_job(connection, rerun["job"])), None)
-        samples = _samples_of(result, self.metric) if run and (result := answer(run)) else None
-        if samples and samples[0] and all(map(all, samples)):
+        samples = _samples_of(result, self.key) if run and (result := answer(run)) else None
+        if samples and samples[0] and all(self._metric.can_scale(one) for side in samples for one in side):
             return samples
         error = run.error if run else rerun["error"]
         cancelled = run is not None and run.state == RunState.CANCELLED
-        ended = "it was cancelled." if cancelled else f"it measured no {self.metric}."
+        ended = "it was cancelled." if cancelled else f"it measured no {self._metric.name}."
         self._failures[rerun["device"]] = error["message"] if error else ended
         return [], []
 
@@ -139,8 +145,14 @@ def answer(run: RunRecord) -> RunResult | None:
     return run.result if answered else None
 
 
-def _samples_of(result: RunResult, metric: MetricName) -> Sequence[list[float]] | None:
-    if comparison := result["comparison"]:
-        return next((one["samples"] for one in comparison["results"] if one["metric"] == metric), None)
-    reading = METRICS[metric].read(result)
-    return (list(reading.samples), []) if reading else None
+def _samples_of(result: RunResult, key: MetricKey) -> Sequence[list[float]] | None:
+    def of(measured: Measurement) -> list[float]:
+        reading = readings(measured, score.dataset if score else "").get(key)
+        return list(reading.samples) if reading else []
+
+    score, comparison = score_key(key), result["comparison"]
+    if comparison is None:
+        return of(result), []
+    if score:
+        return both if all(both := [of(comparison["a"]), of(comparison["b"])]) else None
+    return next((one["samples"] for one in comparison["results"] if one["metric"] == key), None)

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
-from nxlab.documents.metrics import METRICS
+from nxlab.documents.metrics import metric_of, readings
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer
 from nxlab.documents.placement import signature
 from nxlab.documents.results import Layer
+from nxlab.regressions import views
+from nxlab.regressions.history import SeriesHistory
 from nxlab.stats.detect import Mark
 from nxlab.store import jobs, runs, series
 from nxlab.store.database import Connection
@@ -50,7 +52,9 @@ def record(connection: Connection, job_id: str, feed: Feed) -> None:
 def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Feed) -> None:
     assert job.plan and run.result and run.device and run.finished_at  # as the run has passed
     (side,), device = job.sides, run.device["id"]
+    measured = readings(run.result, _dataset(job))
     latest = _latest(job.id, device, run.finished_at, run.result)
+    latest["scores"] = views.scores(measured)
     continued = _series(job.plan, side, run.device, run.result["conditions"], feed, latest)
     provenance = _provenance(side, run.result)
     late = any(
@@ -62,10 +66,29 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
         # The same request on the same phone now lands here, so those series' shapes or conditions are gone.
         others = series.live_of_same_cell(connection, continued)
         series.retire(connection, [one.id for one in others if one.latest["device"] == device], time.time())
-    measured = {name: reading for name, metric in METRICS.items() if (reading := metric.read(run.result))}
     series.add_point(
         connection, continued.id, job, run, device=device, provenance=provenance, measured=measured, late=late
     )
+    if feed.suite is None and not late:
+        _announce_reruns(connection, run, continued.id)
+
+
+def _announce_reruns(connection: Connection, run: RunRecord, series_id: str) -> None:
+    """In the run's notes, as whoever published it will be gone by the time that they start."""
+    history = SeriesHistory(connection, series_id, series.last_point_id(connection, series_id))
+    if run.result and (names := dict.fromkeys(metric_of(key).name for key in history.suspects())):
+        note = (
+            f"nxlab will now check {' and '.join(names)} against earlier results of {history.series.name}, with "
+            "reruns that give way to other jobs. `nxlab regressions` shows what they find."
+        )
+        runs.update(connection, run.id, result={**run.result, "notes": [*run.result["notes"], note]})
+
+
+def _dataset(job: JobRecord) -> str:
+    """Stands for what scores depend on besides the model. Stored in their keys, so it never changes."""
+    (side,) = job.sides
+    given = [side.dataset_files, side.subject.get("feed"), job.options.get("score_range")]
+    return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _series(
@@ -164,7 +187,11 @@ def needed_jobs(connection: Connection) -> Iterator[str]:
     """Those whose artifacts a confirmation may have to run again."""
     yield from series.jobs_of_pending_points(connection)
     for series_id in series.live_ids(connection):
-        for metric in METRICS:
+        for metric in {
+            key
+            for last in series.last_points(connection, series_id, _LAST_POINTS_KEPT)
+            for key in last.readings
+        }:
             yield from series.jobs_at_ends_of_level(
                 connection, series_id, metric, _NEW_LEVELS, _FIRST_POINTS_KEPT, _LAST_POINTS_KEPT
             )

@@ -1,11 +1,12 @@
 """Series and regressions as the API, the metrics and the pages show them."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from nxlab.documents import SCHEMA_VERSION, nightly_wording
 from nxlab.documents.convert import iso, iso_or_none
-from nxlab.documents.metrics import METRICS
+from nxlab.documents.metrics import METRICS, MetricKey, Reading, metric_of, score_key
 from nxlab.documents.nightly import (
     Change,
     Evidence,
@@ -13,8 +14,10 @@ from nxlab.documents.nightly import (
     FindingSummary,
     History,
     Point,
+    ScoreMove,
     Series,
     SeriesName,
+    TrackedScore,
 )
 from nxlab.errors import InputError
 from nxlab.regressions.history import SeriesHistory
@@ -45,17 +48,44 @@ def history(connection: Connection, series_id: str, limit: int | None = None) ->
 
 
 def changes(connection: Connection, series_id: str) -> list[Change]:
-    loaded = SeriesHistory(connection, series_id, series.last_point_id(connection, series_id))
+    loaded = SeriesHistory(connection, series_id, series.last_point_id(connection, series_id), alone=True)
     return [
         {
-            "metric": metric,
+            "metric": metric_of(key).name,
             "kind": found.kind,
             "direction": found.direction,
-            "ratio": found.ratio,
+            "ratio": metric_of(key).ratio(found.shift),
+            "score": score_move(key, found.shift),
             "last_good": point(loaded.points[found.last_good]),
             "first_bad": point(loaded.points[found.first_bad]),
         }
-        for metric, found in loaded.changes()
+        for key, found in loaded.changes()
+    ]
+
+
+def score_move(key: MetricKey, shift: float) -> ScoreMove | None:
+    score, difference = score_key(key), metric_of(key).difference(shift)
+    if score is None or difference is None:
+        return None
+    return {
+        "output": score.output,
+        "against": score.against,
+        "dataset": score.dataset,
+        "difference": difference,
+    }
+
+
+def scores(readings: Mapping[MetricKey, Reading]) -> list[TrackedScore]:
+    return [
+        {
+            "name": one.name,
+            "output": one.output,
+            "against": one.against,
+            "dataset": one.dataset,
+            "value": value,
+        }
+        for key, reading in readings.items()
+        if (one := score_key(key)) and math.isfinite(value := reading.value)
     ]
 
 
@@ -78,6 +108,7 @@ def point(record: PointRecord) -> Point:
         "late": record.late,
         "latency_mark": record.marks.get("latency"),
         "cycles_mark": record.marks.get("cycles"),
+        "scores": scores(record.readings),
     }
 
 
@@ -148,6 +179,8 @@ def _summary(record: RegressionRecord, name: SeriesName) -> FindingSummary:
         "direction": record.direction,
         "state": record.state.value,
         "open": record.closed_at is None,
+        "watched": record.state == RegressionState.UNCONFIRMED
+        and all(one.get("watch") for one in evidence if one["state"] == "unconfirmed"),
         "metric": evidence[0]["metric"],
         "ratio": evidence[0]["ratio"],
         "causes": list(dict.fromkeys(cause for one in evidence for cause in one["causes"])),

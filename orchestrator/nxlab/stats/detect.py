@@ -6,135 +6,169 @@ is simply absent.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import median
-from typing import Literal
 
 import numpy as np
-from scipy.special import ndtri
 
-from nxlab.stats.baseline import (
-    LEVEL_STARTS,
-    Baseline,
-    Mark,
-    Metric,
-    PeerNoise,
-    Point,
-    Provenance,
-    fit,
-)
+from nxlab.documents.metrics import METRICS, Metric
+from nxlab.stats.baseline import LEVEL_STARTS, Baseline, Mark, Point, Provenance, fit
 from nxlab.stats.sequential import DEFAULT_MIN_EFFECT
-from nxlab.stats.shifts import Suspect, as_suspect, best_split, despiked, is_drift, stands_out
+from nxlab.stats.shifts import (
+    LEVEL_POINTS,
+    Kind,
+    Suspect,
+    as_suspect,
+    best_split,
+    despiked,
+    is_drift,
+    radius,
+    reaches,
+)
 
-__all__ = ["Mark", "Metric", "Point", "Provenance", "Suspect", "suspect"]
+__all__ = ["Mark", "Point", "Provenance", "Rules", "Suspect", "suspect"]
 
-_BUDGET_SERIES = 100  # a larger lab gets no more false suspects a night than one of this size
-# The chances, in each direction, that a point of a flat series is a suspect.
-_FALSE_JUMP_RATE = 0.001
-_FALSE_SHIFT_RATE = 0.0005  # one chance excursion stays in the recent points for several nights
-_FALSE_SLOWDOWN_RATE = 0.04  # for a slowdown of _CLEAR_EFFECTS least effects or more
-_FALSE_RATE_AFTER_UPDATE = 0.1  # a rare update is the likeliest time for a change
-_CLEAR_EFFECTS = 1.5
-_RARE_UPDATE_POINTS = 20
-_NEW_PHONE_DEVIATION = 0.03
-_RECENT_POINTS = 5
-_ANCHOR_POINTS = 20
-_MIN_ANCHOR_POINTS = 3
+# The chances that a point of a flat series is a suspect: each way, and as slower where something is new.
+_FALSE_SUSPECT_RATE = 0.003
+_FALSE_SUSPECT_RATE_IF_NEW = 0.15
+STRETCH_POINTS = 20  # a long time, for a series
+
+_UNTESTED: tuple[Mark | None, ...] = (None, "unconfirmed")
 
 
-def suspect(
-    points: Sequence[Point],
-    metric: Metric = "latency",
-    series_count: int = 1,
-    min_effect: float = DEFAULT_MIN_EFFECT,
-    peers: PeerNoise | None = None,
-) -> Suspect | None:
-    """Has the series left its level, as of its last point? `series_count` is how many the lab watches."""
+@dataclass(frozen=True)
+class Rules:
+    """How one metric of one series is judged."""
+
+    metric: Metric = METRICS["latency"]
+    min_effect: float = DEFAULT_MIN_EFFECT
+    interleave: bool = False  # test all new artifacts side by side, whatever their point shows
+
+    @property
+    def least(self) -> float:
+        """The least effect, on the metric's scale."""
+        return self.metric.least_effect or math.log1p(self.min_effect)
+
+
+def suspect(points: Sequence[Point], rules: Rules) -> Suspect | None:
+    """Has the series left its level, as of its last point?"""
     if len(points) < 2:
         return None
     starts = [point for point in points if point.mark in LEVEL_STARTS]
     if starts and starts[-1].mark == "dismissed":
         # Nobody knows whether that was a new level or a spike, so neither level is news.
         undismissed = [replace(point, mark=None) if point.mark == "dismissed" else point for point in points]
-        if not _suspect(undismissed, metric, series_count, min_effect, peers):
-            return None
-    return _suspect(points, metric, series_count, min_effect, peers)
+        if not _suspect(undismissed, rules):
+            return _routine(points, rules)
+    return _suspect(points, rules) or _routine(points, rules)
 
 
-def _suspect(
-    points: Sequence[Point], metric: Metric, series_count: int, min_effect: float, peers: PeerNoise | None
-) -> Suspect | None:
-    baseline, newest = fit(points[:-1], metric, peers), points[-1]
-    # A phone with no history is held to the last phone's. If it merely differs, the reruns clear it.
+def has_history(before: Sequence[Point], baseline: Baseline, point: Point, sign: int) -> bool:
+    """Can a move of `point`'s phone be held against the points `before` it?
+
+    Never against one night, which may have been the odd one. Odd nights are mostly slow, so a speed-up needs more.
+    """
+    own = [one for one in before if one.phone == point.phone]
+    if not own or point.phone not in baseline.expected:
+        return False
+    if sign > 0:
+        return len(own) > 1 or bool(point.provenance.updates(own[-1].provenance))
+    level = [one for one in baseline.level if one.phone == point.phone]
+    # A level that was confirmed without new artifacts has lasted several nights, whatever its points.
+    lasted = any(
+        one.mark in ("new-level", "new-phone-level") and not one.provenance.new_artifacts(last.provenance)
+        for last, one in pairwise(before)
+        if one is baseline.level[0] or one in level[:1]
+    )
+    return len(level) >= LEVEL_POINTS or lasted
+
+
+def _suspect(points: Sequence[Point], rules: Rules) -> Suspect | None:
+    before, newest = points[:-1], points[-1]
+    baseline = fit(before, timed=rules.metric.timed)
     level = [*(point for point in baseline.level if point.phone in baseline.expected), newest]
+    # A phone with no history is held to the last phone's, to see whether new artifacts are worth a test.
     expected = baseline.expected.get(newest.phone) or baseline.expected[level[-2].phone]
     residuals = [point.reading - baseline.expected.get(point.phone, expected).reading for point in level]
-    budget = _BUDGET_SERIES / max(series_count, _BUDGET_SERIES)
-    variance = baseline.variance * (1 + expected.uncertainty)
-    if newest.phone not in baseline.expected and newest.provenance == level[-2].provenance:
-        variance += _NEW_PHONE_DEVIATION**2  # the phone is all that changed
 
-    kind: Literal["step", "drift"] = "step"
-    shift, old, first_bad = residuals[-1], 0.0, len(residuals) - 1
-    jumped = _jumped(shift, variance, budget, min_effect, updated=_updated(points))
-    lasting = _lasting_shift(residuals, baseline, budget * _FALSE_SHIFT_RATE, min_effect)
+    kind: Kind = "step"
+    shift, old, first_bad = residuals[-1], 0.0, len(level) - 1
+    variance = baseline.variance * (1 + expected.uncertainty)
+    bar = max(radius(variance, baseline.freedom, _FALSE_SUSPECT_RATE), rules.least)
+    if shift > 0 and _is_new(before, newest):
+        lenient = radius(variance, baseline.freedom, _FALSE_SUSPECT_RATE_IF_NEW)
+        bar = max(lenient, rules.least - lenient)
+    jumped = reaches(abs(shift), bar)
+    # Once cleared, a lasting shift waits for fresh points, unless there are reruns anyway.
+    fresh = not any(point.mark for point in level[-LEVEL_POINTS:])
+    lasting = _lasting_shift(residuals, baseline, rules) if jumped or fresh else None
+    if not (jumped or lasting):
+        return None
     if lasting:
         anchor, old, shift = lasting
         smooth = despiked(np.array(residuals))
         first_bad = best_split(smooth)
-        if is_drift(smooth, first_bad):
-            kind, first_bad = "drift", min(anchor, len(residuals) // 3)
-    elif not jumped:
-        return None
+        if is_drift(smooth, [first_bad]):
+            kind, first_bad = "drift", min(anchor, len(level) // 3)
     # A last good point that is already bad would put the blame on the phone; one too early costs little.
-    while first_bad > 1 and (residuals[first_bad - 1] - old) / shift > 0.25:
+    while (
+        first_bad > 1
+        and (residuals[first_bad - 1] - old) / shift > 0.5
+        and level[first_bad - 1].mark in _UNTESTED
+    ):
         first_bad -= 1
-    # Other phones' good nights do not interrupt this phone's run of bad ones.
-    for at in reversed(range(1, first_bad)):
-        if level[at].phone == newest.phone:
-            if level[at].mark != "unconfirmed" or (residuals[at] - old) / shift <= 0:
-                break
-            first_bad = at
-    return as_suspect(kind, shift, level[first_bad - 1], level[first_bad], newest)
+    last_good = _last_good(level[:first_bad], newest)
+    testable = newest.provenance.new_artifacts(last_good.provenance) or has_history(
+        before, baseline, newest, 1 if shift > 0 else -1
+    )
+    return as_suspect(kind, shift, last_good, level[first_bad], newest) if testable else None
 
 
-def _jumped(shift: float, variance: float, budget: float, min_effect: float, *, updated: bool) -> bool:
-    """Most reruns go to slowdowns: a speed-up can wait until it has lasted."""
-    radius = _radius(variance, _FALSE_RATE_AFTER_UPDATE if updated else budget * _FALSE_JUMP_RATE)
-    if shift >= math.log1p(_CLEAR_EFFECTS * min_effect):
-        radius = min(radius, _radius(variance, budget * _FALSE_SLOWDOWN_RATE))
-    return stands_out(shift, radius, min_effect)
+def _is_new(before: Sequence[Point], newest: Point) -> bool:
+    own = next((point for point in reversed(before) if point.phone == newest.phone), newest)
+    now = newest.provenance
+    return bool(now.new_artifacts(before[-1].provenance) or now.updates(own.provenance))
 
 
-def _updated(points: Sequence[Point]) -> bool:
-    """Is the last point its phone's first with new firmware, or the first with anything new in a long time?"""
-    newest = points[-1]
-    own = [point for point in points if point.phone == newest.phone][-2:]
-    if own[0].provenance.firmware != newest.provenance.firmware:
-        return True
-    before = {replace(point.provenance, firmware=None) for point in points[-1 - _RARE_UPDATE_POINTS : -1]}
-    steady = len(points) > _RARE_UPDATE_POINTS and len(before) == 1
-    return steady and replace(newest.provenance, firmware=None) not in before
+def _last_good(earlier: Sequence[Point], newest: Point) -> Point:
+    """Artifacts that are only a few points old and untested do not count as good: their step may have been missed."""
+    for at in reversed(range(len(earlier))[-LEVEL_POINTS:]):
+        if newest.provenance.new_artifacts(earlier[at].provenance):
+            earlier = earlier[: at + 1]
+            break
+        if earlier[at].mark not in _UNTESTED:
+            break
+    return next(
+        (point for point in reversed(earlier) if point.mark not in ("cleared", "unconfirmed")), earlier[-1]
+    )
 
 
 def _lasting_shift(
-    residuals: list[float], baseline: Baseline, rate: float, min_effect: float
+    residuals: list[float], baseline: Baseline, rules: Rules
 ) -> tuple[int, float, float] | None:
     """Recent points against the level's first ones, which drift cannot drag along.
 
     Gives how many first ones, their level and the shift.
     """
-    anchor = min(_ANCHOR_POINTS, len(residuals) - _RECENT_POINTS)
-    if anchor < _MIN_ANCHOR_POINTS:
+    anchor = min(STRETCH_POINTS, len(residuals) - LEVEL_POINTS)
+    if anchor < LEVEL_POINTS:
         return None
     old = median(residuals[:anchor])
-    shift = median(residuals[-_RECENT_POINTS:]) - old
-    variance = baseline.variance * math.pi / 2 * (1 / anchor + 1 / _RECENT_POINTS)
-    if stands_out(shift, _radius(variance, rate), min_effect) and (residuals[-1] - old) / shift > 0.5:
-        return anchor, old, shift
-    return None
+    shift = median(residuals[-LEVEL_POINTS:]) - old
+    variance = baseline.variance * math.pi / 2 * (1 / anchor + 1 / LEVEL_POINTS)
+    bar = max(radius(variance, baseline.freedom, _FALSE_SUSPECT_RATE), rules.least)
+    return (anchor, old, shift) if reaches(abs(shift), bar) and (residuals[-1] - old) / shift > 0.5 else None
 
 
-def _radius(variance: float, rate: float) -> float:
-    """Chance exceeds it at this `rate` in each direction."""
-    return -float(ndtri(rate)) * math.sqrt(variance)
+def _routine(points: Sequence[Point], rules: Rules) -> Suspect | None:
+    """New artifacts are tested anyway if the suite asks for it, or if they are rare enough to cost little."""
+    last, newest = points[-2:]
+    if not (rules.metric.timed and newest.provenance.new_artifacts(last.provenance)):
+        return None
+    rare = len(points) > STRETCH_POINTS and not any(
+        last.provenance.new_artifacts(point.provenance) for point in points[-1 - STRETCH_POINTS : -1]
+    )
+    if not (rare or rules.interleave):
+        return None
+    return Suspect("step", "regressed", 1.0, last.id, newest.id, newest.id, routine=True)

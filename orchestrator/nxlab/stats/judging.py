@@ -1,141 +1,39 @@
-"""Confirm or clear a suspect. Pure: the coordinator stores points and runs the launches that this asks for.
+"""Confirm, watch or clear a suspect. Pure: the coordinator stores points and runs the launches that this asks for.
 
-Per series and metric, store the points (with their marks) and the regressions. Give this module new points
-one at a time, and settle each before the next:
+Only launches side by side can prove a change in one night. What shows against history alone is watched: the last
+good artifacts are rerun each night, until the change has lasted or gone.
 
-1. `found = detect.suspect(points, metric, series_count, min_effect, peers)`. If the series has an
-   unconfirmed regression, `found` replaces that regression's suspect; if `found` is None, try its stored suspect
-   again once it is `worth_retrying`. With neither, stop.
-2. `past = SuspectHistory(points, found, metric, series_count, min_effect, peers)`. It names `last_good`, `newest`
-   (whose phone is "this phone"), what `changed`, and the `siblings` to choose one from. Pass `retired`
-   phones so that none is waited for.
-3. From `Samples()`, run what `next_launches(past, samples)` asks for and add the samples, until it asks for
-   nothing that can be run. Samples are those of sequential.py: timing launches for latency, capture
-   launches for cycles. Leave out whatever a phone that is away cannot give. Reruns are not points, and
-   each night's start empty.
-4. `decide(past, samples)`. Store its `mark` on the point `found.point`. Then:
+Per series and metric, store the points with their marks, and the unconfirmed suspect. Settle each point before
+the next:
+
+1. `found = due(points, rules, night, unconfirmed)`. If it is None, stop.
+2. From `Samples()`, run what `next_launches(trial, samples)` asks for and add the samples, until it asks for
+   nothing that can be run. Leave out whatever a phone that is away cannot give. Reruns are not points.
+3. `decide(trial, samples)`. Store its marks. Then:
    - confirmed: one regression and one alert. The mark starts a new level, so it is never raised again and a
      further change is a regression of its own. Close the open regressions for which `recovered` is true.
    - cleared: no regression; close the unconfirmed one, if any.
-   - unconfirmed: keep one open regression, and try again at a later point.
+   - unconfirmed: keep its `suspect` for the next point.
 
 Accepting or dismissing a confirmed regression changes no point. For an unconfirmed one, store the mark
 ACCEPTED or DISMISSED on its `suspect.point`.
 """
 
-import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from statistics import fmean
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from nxlab.documents.metrics import METRICS
-from nxlab.stats import sequential
-from nxlab.stats.against_history import HistoryTest
-from nxlab.stats.baseline import Baseline, Mark, Metric, PeerNoise, Point, fit
-from nxlab.stats.detect import Suspect
-from nxlab.stats.sequential import Judgement
+from nxlab.documents.nightly import Cause
+from nxlab.stats import detect, side_by_side, watch
+from nxlab.stats.baseline import Mark, Point, fit
+from nxlab.stats.detect import Rules
+from nxlab.stats.shifts import Suspect, ratio_of
+from nxlab.stats.trial import Finding, Trial
 
-# `environment`: several phones changed together on the same firmware, as in a warmer room.
-Cause = Literal["model", "toolchain", "runner", "firmware", "phone", "environment"]
 State = Literal["confirmed", "cleared", "unconfirmed"]
 
 ACCEPTED: Mark = "new-level"
 DISMISSED: Mark = "dismissed"
-
-_ARTIFACTS: tuple[Cause, ...] = ("model", "toolchain", "runner")
-_FALSE_BLAME_PER_NIGHT = {"regressed": 0.0025, "improved": 0.0005}  # in the whole lab
-_FALSE_BLAME_AFTER_UPDATE = 0.005  # few nights follow one, so they need no allowance for being one of many
-_ARTIFACTS_CHANGE_ALPHA = 0.002  # a lab tests hundreds of false suspects a year
-_SAME_LEVEL_ERRORS = 3.0
-_MAX_WAIT_POINTS = 20
-
-
-@dataclass(frozen=True)
-class SuspectHistory:
-    points: Sequence[Point]
-    suspect: Suspect
-    metric: Metric = "latency"
-    series_count: int = 1
-    min_effect: float = sequential.DEFAULT_MIN_EFFECT
-    peers: PeerNoise | None = None
-    retired: Collection[str] = ()
-    max_launches: int = sequential.DEFAULT_MAX_PAIRS  # per side and phone
-
-    @property
-    def last_good(self) -> Point:
-        return self.points[self._index(self.suspect.last_good)]
-
-    @property
-    def newest(self) -> Point:
-        return self.points[self._index(self.suspect.point)]
-
-    @cached_property
-    def changed(self) -> tuple[Cause, ...]:
-        """Artifacts since the last good point, and this phone's firmware since its own last good point."""
-        old, new = self.last_good.provenance, self.newest.provenance
-        changed = [name for name in _ARTIFACTS if getattr(old, name) != getattr(new, name)]
-        own = [point for point in self.good_points if point.phone == self.newest.phone]
-        if own and own[-1].provenance.firmware != new.firmware:
-            changed.append("firmware")
-        return tuple(changed)
-
-    @property
-    def changed_artifacts(self) -> tuple[Cause, ...]:
-        return tuple(name for name in self.changed if name in _ARTIFACTS)
-
-    @property
-    def block(self) -> int:
-        """For `pair_order`."""
-        return sequential.RUNNER_BLOCK if "runner" in self.changed and METRICS[self.metric].timed else 1
-
-    @property
-    def siblings(self) -> list[str]:
-        """The other phones that have a history, best known first."""
-        expected = self.history.expected
-        phones = [phone for phone in expected if phone != self.newest.phone and phone not in self.retired]
-        return sorted(phones, key=lambda phone: (expected[phone].uncertainty, phone))
-
-    @cached_property
-    def history(self) -> Baseline:
-        """The level up to the last good point.
-
-        On a later try it includes the points since, if they agree with it. Otherwise a suspect raised
-        against a short, noisy history could never be cleared.
-        """
-        before = fit(self.good_points, self.metric, self.peers)
-        later = [point for point in self.later_points if point.phone in before.expected and not point.mark]
-        if not later:
-            return before
-        expected = [before.expected[point.phone] for point in later]
-        shift = fmean(point.reading for point in later) - fmean(each.reading for each in expected)
-        variance = before.variance * (1 / len(later) + fmean(each.uncertainty for each in expected))
-        if abs(shift) >= max(_SAME_LEVEL_ERRORS * math.sqrt(variance), math.log1p(self.min_effect)):
-            return before
-        return fit([*self.good_points, *later], self.metric, self.peers)
-
-    def history_test(self, phone: str) -> HistoryTest:
-        rate = _FALSE_BLAME_PER_NIGHT[self.suspect.direction] / max(self.series_count, 1)
-        updated = "firmware" in self.changed
-        return HistoryTest(
-            self.history, phone, self.min_effect, _FALSE_BLAME_AFTER_UPDATE if updated else rate
-        )
-
-    @property
-    def later_points(self) -> Sequence[Point]:
-        return self.points[self._index(self.suspect.point) + 1 :]
-
-    @property
-    def bad_points(self) -> Sequence[Point]:
-        return self.points[self._index(self.suspect.first_bad) :]
-
-    @property
-    def good_points(self) -> Sequence[Point]:
-        return self.points[: self._index(self.suspect.last_good) + 1]
-
-    def _index(self, point_id: str) -> int:
-        return [point.id for point in self.points].index(point_id)
 
 
 @dataclass
@@ -145,140 +43,133 @@ class Samples:
     good: list[float] = field(default_factory=list)  # last good artifacts, this phone
     new: list[float] = field(default_factory=list)  # newest artifacts, this phone
     sibling: list[float] = field(default_factory=list)  # last good artifacts, `sibling_phone`
-    sibling_phone: str | None = None  # one of `past.siblings`
+    sibling_phone: str | None = None  # one of `trial.siblings`
 
 
 @dataclass(frozen=True)
 class Launches:
-    """All zero when there is nothing left to learn. The two phones need not be held at the same time."""
+    """At most one is above zero, and none when there is nothing left to learn tonight."""
 
-    pairs: int  # this phone: `pair_order(pairs, rng, past.block)`, with "a" to `good` and "b" to `new`
-    good: int  # this phone, last good artifacts alone; never together with pairs
-    sibling: int
+    pairs: int = 0  # this phone: `pair_order(pairs, rng, trial.block)`, with "a" to `good` and "b" to `new`
+    good: int = 0  # this phone, last good artifacts alone
+    sibling: int = 0
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A test is None where it does not apply: no artifact changed, or there is no history to test against."""
+    """A test is None where it does not apply."""
 
     state: State
-    causes: tuple[Cause, ...]  # empty unless confirmed; `past.changed` has what might be to blame
-    artifacts: Judgement | None  # newest / last good, interleaved
-    phone: Judgement | None  # last good artifacts tonight / their history
-    sibling: Judgement | None
-    mark: Mark
+    suspect: Suspect  # with all that is now known
+    marks: dict[str, Mark]  # by point
+    causes: tuple[Cause, ...]  # empty unless confirmed; `trial.changed` has what might be to blame
+    artifacts: Finding | None  # newest against last good, side by side
+    phone: Finding | None  # last good artifacts against their history
+    sibling: Finding | None
+    watched: tuple[int, int] | None  # the nights that it has lasted and needs, if nothing else is wanting
 
 
-def worth_retrying(past: SuspectHistory) -> bool:
-    """For an unconfirmed suspect, at a point that is no suspect itself. A short history cannot clear it."""
-    phones = [phone for phone in (past.newest.phone, *past.siblings[:1]) if phone in past.history.expected]
-    clearable = all(past.history_test(phone).can_say_same for phone in phones)
-    return clearable or len(past.later_points) >= _MAX_WAIT_POINTS
+def due(points: Sequence[Point], rules: Rules, night: str, unconfirmed: Suspect | None) -> Suspect | None:
+    """What to rerun for the last point. A series has one suspect at a time, rerun once a night."""
+    found = detect.suspect(points, rules)
+    if unconfirmed is None:
+        return found
+    trial = Trial(points, unconfirmed, rules, night)
+    stalled = unconfirmed.tried not in unconfirmed.checks.get(trial.phone, {})
+    if found and stalled and points[-1].phone != trial.phone:
+        return found  # a phone that is away must not blind the others
+    if found and points[-1].provenance.new_artifacts(trial.newest.provenance):
+        return replace(unconfirmed, newer=found.point)
+    return unconfirmed if unconfirmed.tried != night else None
 
 
-def next_launches(past: SuspectHistory, samples: Samples) -> Launches:
-    def more(done: int, budget: int, block: int = 1) -> int:
-        if not METRICS[past.metric].timed:
-            return sequential.next_captures(done, budget)
-        return sequential.next_pairs(done, budget, block)
+def next_launches(trial: Trial, samples: Samples) -> Launches:
+    artifacts = side_by_side.judge(trial, samples.good, samples.new)
+    if artifacts and artifacts.verdict == "inconclusive":
+        if pairs := side_by_side.next_pairs(trial, len(samples.new)):
+            return Launches(pairs=pairs)
+    elif artifacts and artifacts.moved:
+        return Launches()
+    if not trial.watchable:
+        return Launches()
+    if count := watch.launches_left(trial, trial.phone, samples.good):
+        return Launches(good=count)
+    # Most watches end on their second night, so until then the sibling is left alone.
+    nights = watch.nights(trial, trial.phone, samples.good)
+    if samples.sibling_phone and len(nights) > 1 and watch.holds(trial, nights):
+        return Launches(sibling=watch.launches_left(trial, samples.sibling_phone, samples.sibling))
+    return Launches()
 
-    def alone(test: Judgement | None, phone: str | None, samples: Sequence[float]) -> int:
-        if not _undecided(test):
-            return 0
-        budget = past.max_launches
-        return more(
-            len(samples), budget if phone is None else past.history_test(phone).budget(samples, budget)
-        )
 
-    artifacts, phone, sibling = _tests(past, samples)
-    pairs = more(len(samples.new), past.max_launches, past.block) if _undecided(artifacts) else 0
-    return Launches(
-        pairs,
-        0 if pairs else alone(phone, past.newest.phone, samples.good),
-        alone(sibling, samples.sibling_phone, samples.sibling),
+def decide(trial: Trial, samples: Samples) -> Decision:
+    artifacts = side_by_side.judge(trial, samples.good, samples.new)
+    checks, phone, sibling = dict(trial.suspect.checks), None, None
+    if trial.watchable:
+        checks[trial.phone] = watch.nights(trial, trial.phone, samples.good)
+        phone = watch.judge(trial, checks[trial.phone])
+        if other := samples.sibling_phone:
+            checks[other] = watch.nights(trial, other, samples.sibling)
+            sibling = watch.judge_sibling(trial, other, checks[other], phone)
+    suspect = replace(trial.suspect, checks=checks, tried=trial.night)
+
+    def decision(
+        state: State, mark: Mark, causes: Sequence[Cause] = (), *, watched: bool = False
+    ) -> Decision:
+        marks: dict[str, Mark] = {trial.suspect.point: "cleared", suspect.point: mark}
+        if suspect.routine and state == "cleared" and not trial.suspect.tried:
+            marks = {}
+        nights = (len(checks[trial.phone]), watch.nights_needed(trial)) if watched else None
+        return Decision(state, suspect, marks, tuple(causes), artifacts, phone, sibling, nights)
+
+    if artifacts and artifacts.moved:
+        suspect = _blaming_artifacts(suspect, artifacts)
+        # The new level would hide an update's share for good, so it is named unless tonight rules it out.
+        updates = () if phone and phone.verdict == "same" else trial.updates
+        return decision("confirmed", "new-level", [*trial.untested, *updates])
+    if artifacts and not side_by_side.clears(trial, artifacts):
+        return decision("unconfirmed", "unconfirmed")
+    if artifacts:
+        suspect = replace(suspect, same=trial.newest.id)
+    if phone is None or phone.verdict == "same":
+        return decision("cleared", "cleared")
+    if phone.shift:
+        suspect = replace(suspect, ratio=ratio_of(phone.shift))
+    if phone.moved:
+        if sibling and sibling.moved:
+            return decision("confirmed", "new-level", trial.updates or ["environment"])
+        # A sibling that is unchanged may only be waiting for the same update.
+        alone = not trial.updates or (sibling is not None and sibling.verdict == "same")
+        causes: list[Cause] = [*trial.updates, "phone"] if alone else [*trial.updates]
+        return decision("confirmed", "new-phone-level", causes)
+    if len(checks[trial.phone]) >= detect.STRETCH_POINTS:
+        return decision("cleared", DISMISSED)
+    # The last good artifacts may have crept up from their history. Before the phone is blamed, go further back.
+    early = trial.history.level[: detect.STRETCH_POINTS // 2][-1]
+    crept = early.provenance.new_artifacts(trial.last_good.provenance)
+    if crept and len(checks[trial.phone]) > 1 and not suspect.early:
+        suspect = replace(suspect, early=early.id, same=None)
+    return decision("unconfirmed", "unconfirmed", watched=trial.night in checks[trial.phone])
+
+
+def _blaming_artifacts(suspect: Suspect, artifacts: Finding) -> Suspect:
+    """The launches side by side know the size and the direction better than the point did."""
+    assert artifacts.shift
+    point = suspect.newer or suspect.point
+    return Suspect(
+        "drift" if suspect.early and not suspect.same else suspect.kind,
+        "regressed" if artifacts.shift > 0 else "improved",
+        ratio_of(artifacts.shift),
+        suspect.same or suspect.early or suspect.last_good,
+        point if suspect.same or (suspect.newer and suspect.checks) else suspect.first_bad,
+        point,
     )
 
 
-def decide(past: SuspectHistory, samples: Samples) -> Decision:
-    artifacts, phone, sibling = tests = _tests(past, samples)
-    if all(test is None or test.verdict == "same" for test in tests):
-        return Decision("cleared", (), *tests, mark="cleared")
-
-    def moved(test: Judgement | None) -> bool:
-        return test is not None and test.verdict == past.suspect.direction
-
-    causes = list(past.changed_artifacts) if moved(artifacts) else []
-    firmware = "firmware" in past.changed
-    whole_series, this_phone = moved(artifacts), False
-    if moved(phone or sibling):
-        shared = _shared(phone, sibling, past) if phone and sibling else None
-        if shared or not phone:
-            causes.append("firmware" if firmware else "environment")
-            whole_series = True
-        elif not sibling:
-            causes.append("firmware" if firmware else "phone")
-            this_phone = True
-        elif firmware or causes or shared is False:
-            # A sibling that is unchanged may only be waiting for the same update.
-            causes += ["firmware"] * firmware
-            causes += ["phone"] * (shared is False or not firmware)
-            this_phone = True
-    elif causes and firmware and _undecided(phone):
-        causes.append("firmware")  # It changed too, and nothing rules it out.
-    if not causes:
-        return Decision("unconfirmed", (), *tests, mark="unconfirmed")
-    mark: Mark = "new-level"
-    if this_phone:
-        mark = "new-level-and-phone" if whole_series else "new-phone-level"
-    return Decision("confirmed", tuple(causes), *tests, mark=mark)
-
-
-def recovered(past: SuspectHistory) -> bool:
-    """Is a confirmed regression undone? `past` holds its suspect and all the points up to now."""
-    then = fit(past.good_points, past.metric)
-    now = fit(past.points, past.metric)
-    phone = past.newest.phone if past.newest.phone in then.expected else past.last_good.phone
+def recovered(trial: Trial) -> bool:
+    """Is a confirmed regression undone? `trial` holds its suspect and all the points up to now."""
+    then, now = trial.history, fit(trial.points, timed=trial.rules.metric.timed)
+    phone = trial.phone if trial.phone in then.expected else trial.last_good.phone
     if phone not in then.expected or phone not in now.expected:
         return False
     remaining = now.expected[phone].reading - then.expected[phone].reading
-    return remaining < min(math.log1p(past.min_effect), math.log(past.suspect.ratio) / 2)
-
-
-def _tests(
-    past: SuspectHistory, samples: Samples
-) -> tuple[Judgement | None, Judgement | None, Judgement | None]:
-    artifacts = _interleaved(past, samples) if past.changed_artifacts else None
-    phone = sibling = None
-    nights = past.bad_points if artifacts is None or artifacts.verdict == "same" else ()
-    if past.newest.phone in past.history.expected:
-        phone = past.history_test(past.newest.phone).judge(samples.good, nights)
-    if samples.sibling_phone in past.siblings:
-        sibling = past.history_test(samples.sibling_phone).judge(samples.sibling, nights)
-    elif past.siblings:
-        sibling = sequential.NO_DATA
-    return artifacts, phone, sibling
-
-
-def _interleaved(past: SuspectHistory, samples: Samples) -> Judgement:
-    if not METRICS[past.metric].timed:
-        return sequential.judge_cycles(samples.good, samples.new, past.min_effect)
-    usual = sequential.judge(samples.good, samples.new, past.min_effect, past.block)
-    if usual.verdict in ("same", "inconclusive"):
-        return usual
-    return sequential.judge(samples.good, samples.new, past.min_effect, past.block, _ARTIFACTS_CHANGE_ALPHA)
-
-
-def _undecided(test: Judgement | None) -> bool:
-    return test is not None and test.verdict == "inconclusive"
-
-
-def _shared(phone: Judgement, sibling: Judgement, past: SuspectHistory) -> bool | None:
-    """Did the sibling move as this phone did? None if its launches cannot tell."""
-    if sibling.verdict != "inconclusive":
-        return sibling.verdict == past.suspect.direction
-    if sibling.low is None or sibling.high is None or sibling.ratio is None or phone.ratio is None:
-        return None
-    # Whichever it is nearer to, no move or this phone's, if its interval rules out the other.
-    followed = math.log(sibling.ratio) / math.log(phone.ratio) > 0.5
-    other = 1 if followed else phone.ratio
-    return None if sibling.low <= other <= sibling.high else followed
+    return remaining < min(trial.rules.least, trial.suspect.shift / 2)

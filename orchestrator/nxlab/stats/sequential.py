@@ -63,16 +63,27 @@ def judge(
 
     Launches of one block share an install and a stretch of time, so two blocks count as one pair.
     """
-    count = min(len(a), len(b)) // block
-    if not count:
+    pairs = differences(a, b, block)
+    if not len(pairs):
         return NO_DATA
+    width = half_width(len(pairs), alpha)
+    radius = float(pairs.std()) * width if width < math.inf else None
+    return from_interval(float(pairs.mean()), radius, min_effect)
+
+
+def differences(a: Sequence[float], b: Sequence[float], block: int = 1) -> NDArray[np.float64]:
+    """The log ratio of each whole pair of blocks."""
+    count = min(len(a), len(b)) // block
     used = count * block
-    differences = (logs(b[:used]) - logs(a[:used])).reshape(count, block).mean(axis=1)
-    # The Gaussian-mixture t-martingale reaches 1 / alpha at this distance from the mean.
-    share = _PRIOR_PRECISION / (count + _PRIOR_PRECISION)
-    bound = (alpha**2 * share) ** (1 / count)
-    radius = float(differences.std()) * math.sqrt((1 - bound) / (bound - share)) if bound > share else None
-    return from_interval(float(differences.mean()), radius, min_effect)
+    ratios: NDArray[np.float64] = (logs(b[:used]) - logs(a[:used])).reshape(count, block).mean(axis=1)
+    return ratios
+
+
+def half_width(pairs: int, alpha: float = ALPHA) -> float:
+    """In standard deviations of a pair: where the Gaussian-mixture t-martingale reaches 1 / alpha."""
+    share = _PRIOR_PRECISION / (pairs + _PRIOR_PRECISION)
+    bound = (alpha**2 * share) ** (1 / pairs)
+    return math.sqrt((1 - bound) / (bound - share)) if bound > share else math.inf
 
 
 def judge_cycles(a: Sequence[float], b: Sequence[float], min_effect: float = DEFAULT_MIN_EFFECT) -> Judgement:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, Error
-from nxlab.documents.metrics import MetricName, Reading
+from nxlab.documents.metrics import MetricKey, Reading
 from nxlab.documents.nightly import Direction, Evidence, Latest, PointProvenance, Report, SuiteRequest
 from nxlab.documents.requests import Options, Subject
 from nxlab.stats.detect import Mark, Suspect
@@ -52,6 +52,7 @@ class Cell:
     max_latency_ms: float | None
     baseline: str | None
     max_slowdown_percent: float
+    interleave: bool = False
 
 
 class Submitted(TypedDict):
@@ -108,12 +109,12 @@ class PointRecord:
     labels: dict[str, str]
     late: bool  # older artifacts that ended after newer ones: kept, but never judged
     pending: bool  # still to be judged
-    readings: Mapping[MetricName, Reading]
-    marks: Mapping[MetricName, Mark]
+    readings: Mapping[MetricKey, Reading]
+    marks: Mapping[MetricKey, Mark]
 
 
 class Rerun(Submitted):
-    metric: MetricName
+    metric: MetricKey
     device: str
     paired: bool  # new against last good; otherwise the last good artifacts alone
     launches: int
@@ -126,7 +127,7 @@ class ConfirmationRecord:
     id: int
     series_id: str
     point_id: int  # the last point that it takes into account
-    suspects: dict[MetricName, Suspect]
+    suspects: dict[MetricKey, Suspect]
     reruns: list[Rerun]
 
 
@@ -139,8 +140,8 @@ class RegressionRecord:
     direction: Direction
     state: RegressionState
     point_id: int  # where it was last tried, or first confirmed
-    suspects: dict[MetricName, Suspect]
-    evidence: dict[MetricName, Evidence]
+    suspects: dict[MetricKey, Suspect]
+    evidence: dict[MetricKey, Evidence]
     waiting_for: list[str] | None  # phones that were away
     retakes: int  # since the last point
     raised_at: float

@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 
 import sqlalchemy as sa
 
-from nxlab.documents.metrics import MetricName
+from nxlab.documents.metrics import MetricKey
 from nxlab.documents.nightly import Evidence
 from nxlab.stats.detect import Suspect
 from nxlab.store.columns import load_all, load_first, load_one
@@ -23,8 +23,8 @@ _MAX_ID = 2**62
 class Changes(TypedDict, total=False):
     state: RegressionState
     point_id: int
-    suspects: Mapping[MetricName, Suspect]
-    evidence: Mapping[MetricName, Evidence]
+    suspects: Mapping[MetricKey, Suspect]
+    evidence: Mapping[MetricKey, Evidence]
     waiting_for: list[str] | None
     retakes: int
     confirmed_at: float
@@ -34,15 +34,20 @@ class Changes(TypedDict, total=False):
 
 
 def insert(
-    connection: Connection, series_id: str, point_id: int, suspect: Suspect, evidence: Evidence
+    connection: Connection,
+    series_id: str,
+    point_id: int,
+    key: MetricKey,
+    suspect: Suspect,
+    evidence: Evidence,
 ) -> int:
     new = regressions.insert().values(
         series_id=series_id,
         direction=suspect.direction,
         state=RegressionState.UNCONFIRMED,
         point_id=point_id,
-        suspects={evidence["metric"]: suspect},
-        evidence={evidence["metric"]: evidence},
+        suspects={key: suspect},
+        evidence={key: evidence},
         raised_at=time.time(),
     )
     return int(connection.execute(new.returning(regressions.c.id)).scalar_one())
@@ -84,9 +89,10 @@ def newest(
     return load_all(connection, RegressionRecord, query)
 
 
-def open_of(connection: Connection, series_id: str) -> list[RegressionRecord]:
+def open_of(connection: Connection, *series_ids: str) -> list[RegressionRecord]:
     """The oldest first."""
-    return newest(connection, series_id=series_id)[::-1]
+    query = sa.select(regressions).where(_OPEN, regressions.c.series_id.in_(series_ids))
+    return load_all(connection, RegressionRecord, query.order_by(regressions.c.id))
 
 
 def open_counts(connection: Connection) -> Counter[tuple[str, RegressionState]]:
@@ -101,7 +107,7 @@ def waiting_for_phones(connection: Connection, max_retakes: int) -> list[Regress
 
 
 def start_confirmation(
-    connection: Connection, series_id: str, point_id: int, suspects: Mapping[MetricName, Suspect]
+    connection: Connection, series_id: str, point_id: int, suspects: Mapping[MetricKey, Suspect]
 ) -> None:
     connection.execute(
         confirmations.insert().values(series_id=series_id, point_id=point_id, suspects=suspects)
@@ -112,12 +118,13 @@ def set_reruns(connection: Connection, confirmation_id: int, reruns: Sequence[Re
     connection.execute(confirmations.update().filter_by(id=confirmation_id).values(reruns=reruns))
 
 
-def end_confirmation(connection: Connection, series_id: str) -> None:
-    connection.execute(confirmations.delete().filter_by(series_id=series_id))
+def end_confirmation(connection: Connection, *series_ids: str) -> None:
+    connection.execute(confirmations.delete().where(confirmations.c.series_id.in_(series_ids)))
 
 
-def find_confirmation(connection: Connection, series_id: str) -> ConfirmationRecord | None:
-    return load_first(connection, ConfirmationRecord, sa.select(confirmations).filter_by(series_id=series_id))
+def find_confirmation(connection: Connection, *series_ids: str) -> ConfirmationRecord | None:
+    query = sa.select(confirmations).where(confirmations.c.series_id.in_(series_ids))
+    return load_first(connection, ConfirmationRecord, query)
 
 
 def all_confirmations(connection: Connection) -> list[ConfirmationRecord]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
-from nxlab.documents.metrics import MetricName, Reading
+from nxlab.documents.metrics import MetricKey, Reading
 from nxlab.documents.nightly import PointProvenance
 from nxlab.stats.detect import Mark
 from nxlab.store.columns import load_all, load_first, load_one
@@ -57,14 +57,20 @@ def live_of_same_cell(connection: Connection, like: SeriesRecord) -> list[Series
     return load_all(connection, SeriesRecord, query)
 
 
+def kin(connection: Connection, series_id: str) -> dict[str, SeriesRecord]:
+    """By id: the series, and those that differ from it only in their conditions."""
+    like = get(connection, series_id)
+    alike = {key: getattr(like, key) for key in ("suite", "name", "cell", "model", "kind")}
+    found = load_all(connection, SeriesRecord, sa.select(series).filter_by(**alike))
+    return {
+        one.id: one
+        for one in found
+        if one.options == like.options and list(one.shapes.values()) == list(like.shapes.values())
+    }
+
+
 def live_ids(connection: Connection) -> list[str]:
     return list(connection.scalars(sa.select(series.c.id).where(_LIVE)))
-
-
-def peers(connection: Connection, like: SeriesRecord, limit: int) -> list[str]:
-    """Live series of the same phone model. Ids are hashes, so the first ones are a fair sample."""
-    query = sa.select(series.c.id).filter_by(model=like.model, kind=like.kind).where(_LIVE)
-    return list(connection.scalars(query.order_by(series.c.id).limit(limit)))
 
 
 def fed_by(connection: Connection, job_ids: Collection[str], *, pending: bool = False) -> list[SeriesRecord]:
@@ -80,7 +86,7 @@ def add_point(
     *,
     device: str,
     provenance: PointProvenance,
-    measured: Mapping[MetricName, Reading],
+    measured: Mapping[MetricKey, Reading],
     late: bool,
 ) -> None:
     values = {
@@ -100,7 +106,7 @@ def add_point(
     connection.execute(readings.insert(), rows)
 
 
-def mark(connection: Connection, point_id: int, metric: MetricName, decided: Mark) -> None:
+def mark(connection: Connection, point_id: int, metric: MetricKey, decided: Mark) -> None:
     connection.execute(readings.update().filter_by(point_id=point_id, metric=metric).values(mark=decided))
 
 
@@ -123,26 +129,24 @@ def last_points(connection: Connection, series_id: str, limit: int | None) -> li
     return _points(connection, points.c.series_id == series_id, limit=limit)
 
 
-def last_timely_points(
-    connection: Connection, series_id: str, limit: int, *, judged: bool = False
-) -> list[PointRecord]:
-    only = [~points.c.pending] if judged else []
-    return _points(connection, points.c.series_id == series_id, ~points.c.late, *only, limit=limit)
+def last_timely_points(connection: Connection, series_id: str, limit: int) -> list[PointRecord]:
+    return _points(connection, points.c.series_id == series_id, ~points.c.late, limit=limit)
 
 
 def timely_window(
-    connection: Connection, series_id: str, last_id: int, size: int, reaching: Collection[int]
+    connection: Connection, series_ids: Collection[str], last_id: int, size: int, reaching: Collection[int]
 ) -> list[PointRecord]:
     """The point `last_id` and `size` before it, or as many more as it takes to hold all of `reaching`."""
-    timely = points.c.series_id == series_id, points.c.id <= last_id, ~points.c.late
+    timely = points.c.series_id.in_(series_ids), points.c.id <= last_id, ~points.c.late
     first = connection.scalar(
         sa.select(points.c.id).where(*timely).order_by(_NEWEST_FIRST).offset(size).limit(1)
     )
     return _points(connection, *timely, points.c.id >= min([first or 0, *reaching]))
 
 
-def last_point_id(connection: Connection, series_id: str) -> int:
-    return connection.scalar(sa.select(sa.func.max(points.c.id)).where(points.c.series_id == series_id)) or 0
+def last_point_id(connection: Connection, *series_ids: str) -> int:
+    query = sa.select(sa.func.max(points.c.id)).where(points.c.series_id.in_(series_ids))
+    return connection.scalar(query) or 0
 
 
 def is_first(connection: Connection, point: PointRecord) -> bool:
@@ -150,8 +154,8 @@ def is_first(connection: Connection, point: PointRecord) -> bool:
     return connection.scalar(earlier.limit(1)) is None
 
 
-def first_pending_id(connection: Connection, series_id: str) -> int | None:
-    query = sa.select(sa.func.min(points.c.id)).where(points.c.series_id == series_id, points.c.pending)
+def first_pending_id(connection: Connection, *series_ids: str) -> int | None:
+    query = sa.select(sa.func.min(points.c.id)).where(points.c.series_id.in_(series_ids), points.c.pending)
     found: int | None = connection.scalar(query)
     return found
 
@@ -175,7 +179,7 @@ def jobs_of_pending_points(connection: Connection) -> set[str]:
 def jobs_at_ends_of_level(
     connection: Connection,
     series_id: str,
-    metric: MetricName,
+    metric: MetricKey,
     starts: Collection[Mark],
     first: int,
     last: int,
@@ -195,8 +199,8 @@ def _points(
     connection: Connection, *where: sa.ColumnElement[bool], limit: int | None = None
 ) -> list[PointRecord]:
     chosen = sa.select(points).where(*where).order_by(_NEWEST_FIRST).limit(limit)
-    measured: defaultdict[int, dict[MetricName, Reading]] = defaultdict(dict)
-    marks: defaultdict[int, dict[MetricName, Mark]] = defaultdict(dict)
+    measured: defaultdict[int, dict[MetricKey, Reading]] = defaultdict(dict)
+    marks: defaultdict[int, dict[MetricKey, Mark]] = defaultdict(dict)
     theirs = readings.c.point_id.in_(chosen.with_only_columns(points.c.id))
     for row in connection.execute(sa.select(readings).where(theirs)):
         measured[row.point_id][row.metric] = Reading(

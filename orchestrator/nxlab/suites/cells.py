@@ -79,4 +79,5 @@ def _cell(
         max_latency_ms=workload.get("max_latency_ms"),
         baseline=workload.get("baseline"),
         max_slowdown_percent=workload.get("max_slowdown_percent", min_effect),
+        interleave=suite.get("interleave", False),
     )

@@ -88,7 +88,9 @@ def _night_state(report: Report | None) -> NightState:
         return "failed"
     if not report["measured"]:
         return "error"
-    unconfirmed = [one for one in report["unconfirmed"] if one["direction"] == "regressed"]
+    unconfirmed = [
+        one for one in report["unconfirmed"] if one["direction"] == "regressed" and not one.get("watched")
+    ]
     return "partial" if report["not_run"] or unconfirmed else "passed"
 
 
