@@ -170,7 +170,7 @@ def test_a_step_that_prints_waits_and_fails(own_image, tmp_path):
 
     def progress(line):
         lines.append(line)
-        if line == "working":
+        if line == "| working":
             seen.set()
 
     with serving(gate) as address:
@@ -199,7 +199,7 @@ def test_a_cancelled_build_stops_its_step(own_image):
         return [one for one in images.client.api.containers() if name in one["Command"]]
 
     def progress(line):
-        if line == "started":
+        if line == "| started":
             assert steps()
             raise CancelledError
 
@@ -263,7 +263,7 @@ def test_a_private_index_is_used_and_its_password_and_authority_are_kept_nowhere
         )
         image = images.ensure(name, lines.append)
     assert "pip inhouse==1.0" in images.packages(name)
-    assert f"https://***@{address}/simple" in lines
+    assert f"| https://***@{address}/simple" in lines
 
     api = images.client.api
     kept = [*lines, *(log.read_text() for log in (tmp_path / "logs").iterdir())]

@@ -153,3 +153,17 @@ def test_damaged_spirv_never_stops_a_result(words, changes):
     graph = shapes.inferred(graph, dict.fromkeys(graph.inputs.values(), (1, 17, 25, 3)))
     assert all(one["message"] for one in explain.explain({0: graph}, None))
     assert all((graph.macs(node) or 0) >= 0 for node in graph.nodes.values())
+
+
+def test_namesakes_are_numbered_and_keep_their_keys(tmp_path):
+    cycles, _ = measured(path_of("inner-transpose-edited"), tmp_path)
+    named = sorted((layer["name"], layer["key"], layers.unnumbered(layer)) for layer in cycles["layers"])
+    plain = "Conv2D+Rescale"
+    assert named == [(f"{plain} #1", plain, plain), (f"{plain} #2", f"{plain}#2", plain)]
+
+
+def test_a_layer_that_0_1_0_stored_has_a_row_without_shapes(tmp_path):
+    measured(path_of("large-skip"), tmp_path)
+    stored = decode(tmp_path)
+    assert {tuple(layer_wording.layer_row(row)[2::2]) for row in layers.rows(stored)} == {("?", "")}
+    assert {total["macs"] for total in layers.totals(stored, "type")} == {None}

@@ -212,7 +212,7 @@ def test_segments_are_numbered_as_in_the_vgf(tmp_path):
 
 def test_a_stored_vgf_is_read_once_although_its_date_changes(tmp_path):
     (tmp_path / "scratch").mkdir()
-    blobs = Blobs(tmp_path / "blobs", tmp_path / "scratch")
+    blobs = Blobs(tmp_path / "blobs", tmp_path / "scratch", tmp_path / "aside")
     stored = blobs.path(blobs.put(SHARPEN / "sharpen.vgf"))
     root = captures.write(tmp_path / "capture", segments(code=code_of(stored))).root
     first = decode(root, vgfs=[stored])

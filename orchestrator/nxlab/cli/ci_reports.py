@@ -1,15 +1,13 @@
-"""A finished job as JUnit and as Markdown."""
+"""A finished job as JUnit."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from nxlab.cli.output import clean
 from nxlab.documents import wording
 from nxlab.documents.jobs import Error, Job, Run
-
-_TOP = 10
 
 
 def junit(job: Job) -> str:
@@ -82,61 +80,3 @@ def _summary(run: Run) -> Iterator[str]:
             yield f"NX cycles: {wording.cycles(run['cycles'])}"
     if run["latency_ms"]:
         yield f"output: {wording.output_state(run)}"
-
-
-def markdown(job: Job) -> str:
-    verdict = f", {job['verdict']}" if job["verdict"] else ""
-    blocks = [f"### nxlab: {_text(job['name'])}: **{job['state']}**{verdict}"]
-    blocks += [f"> {_text(notice)}" for notice in (*wording.notices(job["runs"]), *wording.warnings(job))]
-    if job["kind"] == "run" and job["runs"]:
-        blocks.append(
-            _table(["device", "state", "latency", "NX cycles", "output"], map(_run_row, job["runs"]))
-        )
-    for run in job["runs"]:
-        blocks += _details(run)
-    if job["error"] and not job["runs"]:
-        blocks.append(_text(job["error"]["message"]))
-    labels = "".join(f", {key}={value}" for key, value in job["labels"].items())
-    return "\n\n".join([*blocks, _text(f"Job {job['id']}{labels}")]) + "\n"
-
-
-def _run_row(run: Run) -> list[str]:
-    latency, cycles = run["latency_ms"], run["cycles"]
-    return [
-        wording.run_name(run),
-        run["state"],
-        wording.latency(latency) if latency else "-",
-        wording.cycles(cycles) if cycles else "-",
-        wording.output_state(run) if latency else "-",
-    ]
-
-
-def _details(run: Run) -> list[str]:
-    blocks = [_text(run["error"]["message"])] if run["error"] else []
-    if comparison := run["comparison"]:
-        blocks.append(_table(wording.VERDICT_HEADERS, map(wording.verdict_row, comparison["results"])))
-        if comparison["layers"]:
-            blocks.append(_table(wording.MOVE_HEADERS, map(wording.move_row, comparison["layers"][:_TOP])))
-        blocks.append(
-            f"Output of A: {wording.output_state(comparison['a'])}. Output of B: {wording.output_state(run)}."
-        )
-    elif cycles := run["cycles"]:
-        rows = [[f"{layer['cycles']:,.0f}", layer["name"]] for layer in cycles["layers"][:_TOP]]
-        blocks.append(_table([f">cycles ({cycles['source']})", "costliest layers"], rows))
-    return [f"#### {_text(wording.run_name(run))}: {run['state']}", *blocks] if blocks else []
-
-
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    rule = ["---:" if header.startswith(">") else "---" for header in headers]
-    lines = [
-        [header.removeprefix(">") for header in headers],
-        rule,
-        *([_text(cell) for cell in row] for row in rows),
-    ]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def _text(text: str) -> str:
-    """Escapes text so that it cannot form markup, HTML, a table cell or a mention."""
-    flat = " ".join(clean(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"([\\`*_\[\]|~#$])", r"\\\1", flat).replace("@", "@&#8203;")

@@ -24,6 +24,7 @@ import httpx
 import pysequoia
 
 from nxlab.containers.build_settings import DEBIAN_MIRROR, DEBIAN_SUITE, BuildSettings
+from nxlab.documents.images import BUILD_OUTPUT
 from nxlab.errors import Fault, LabError
 
 # "Debian Stable Release Key (13/trixie)", fingerprint 4158 7F7D B8C7 74BC CF13 1416 762F 67A0 B2C3 9DE4.
@@ -78,7 +79,7 @@ def write_context(
         with ThreadPoolExecutor(4) as pool, tarfile.open(folder / "unpacked.tar", "w") as unpacked:
             debs = pool.map(lambda package: fetch(package["Filename"], package["SHA256"]), packages)
             for package, deb in zip(packages, debs, strict=True):
-                progress(f"Fetched {package['Package']} {package['Version']}")
+                progress(f"{BUILD_OUTPUT}Fetched {package['Package']} {package['Version']}")
                 (folder / "debs" / f"{package['Package']}.deb").write_bytes(deb)
                 _copy_files(deb, unpacked)
     (folder / "Dockerfile").write_text(_DOCKERFILE)

@@ -19,7 +19,7 @@ from docker.errors import ImageNotFound
 from nxlab.bundled import bundled
 from nxlab.containers import bootstrap, engine, image_folders, sandbox
 from nxlab.containers.build_settings import BuildSettings
-from nxlab.documents.images import ImageInfo
+from nxlab.documents.images import BUILD_OUTPUT, ImageInfo
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 
 __all__ = ["BuildSettings", "Image", "Images", "Progress"]
@@ -182,7 +182,7 @@ class Images:
 
             def report(line: str) -> None:
                 line = settings.redact(line)
-                log.write(line + "\n")
+                log.write(line.removeprefix(BUILD_OUTPUT) + "\n")
                 progress(line)
 
             try:
@@ -249,7 +249,7 @@ class Images:
                     text = "\n"  # ends a step's unfinished last line
                 *lines, pending = re.split(r"[\r\n]", pending + text)
                 for line in filter(str.strip, lines):
-                    report(line)
+                    report(BUILD_OUTPUT + line)
                     tail.append(line)
                     if re.match(r"Step \d+/\d+ : ", line):
                         step = " ".join(line.split())

@@ -13,6 +13,7 @@ _FINDINGS = {
     "too-slow": "over budget",
     "wrong-output": "wrong output",
     "unchecked": "unchecked",
+    "low-score": "low score",
 }
 _VERDICTS = ("regressed", "inconclusive", "improved", "same")  # worst first
 _OUTPUT = re.compile(r"\boutput_\d+\b(?![.\w]\w)")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
+from nxlab.documents.layers import unnumbered
 from nxlab.documents.metrics import metric_of, readings
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer
 from nxlab.documents.placement import signature
@@ -179,7 +180,7 @@ def _latest(job_id: str, device: str, measured_at: float, result: Measurement) -
 def _top_layers(layers: Sequence[Layer]) -> Iterator[TopLayer]:
     seen: Counter[str] = Counter()
     for layer in layers[:_TOP_LAYERS]:
-        seen[name := layer["name"]] += 1
+        seen[name := unnumbered(layer)] += 1
         yield {"name": name if seen[name] == 1 else f"{name} ({seen[name]})", "cycles": layer["cycles"]}
 
 

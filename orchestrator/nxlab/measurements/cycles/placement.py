@@ -1,28 +1,18 @@
 """Which of a graph's operators NX can run, and which of them it did. NX has only TOSA's integer profile."""
 
 import functools
-import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nxlab.documents.placement import OffNx, listed
 from nxlab.documents.results import Operator
-from nxlab.measurements.cycles import spirv
+from nxlab.measurements.graph.operators import Graph
+from nxlab.measurements.graph.operators import read as read_graph
 from nxlab.workloads import vgf
 
 _MAGIC = b"\x03\x02\x23\x07"
-_OP_EXT_INST, _OP_TYPE_FLOAT, _OP_TYPE_TENSOR = 12, 22, 4163
-# Those that give a tensor its type: OpExtInst, three kinds of constant, an extract, a graph's constant and input.
-_TYPED = {_OP_EXT_INST, 44, 46, 4461, 81, 4181, 4184}
-# In the order of their numbers in the TOSA instruction set.
-_TYPES = """ArgMax AvgPool Conv2D Conv3D DepthwiseConv2D FFT2D MatMul MaxPool RFFT2D TransposeConv2D Clamp Erf
-Sigmoid Tanh Add ArithmeticRightShift BitwiseAnd BitwiseOr BitwiseXor IntDiv LogicalAnd LogicalLeftShift
-LogicalRightShift LogicalOr LogicalXor Maximum Minimum Mul Pow Sub Table Abs BitwiseNot Ceil Clz Cos Exp Floor
-Log LogicalNot Negate Reciprocal Rsqrt Sin Select Equal Greater GreaterEqual ReduceAll ReduceAny ReduceMax
-ReduceMin ReduceProduct ReduceSum Concat Pad Reshape Reverse Slice Tile Transpose Gather Scatter Resize Cast
-Rescale""".split()  # noqa: SIM905
 _NO_WORK = "Reshape"  # it moves no data, so a compiler may drop it
 
 
@@ -42,27 +32,12 @@ class Segment:
 
 def operators_of(code: bytes) -> list[GraphOperator]:
     """Those that do work. Damaged SPIR-V gives as many as can be read."""
-    graph = spirv.read(code)
-    floats: set[int] = set()  # types and values
-    found = []
-    for opcode, words in _instructions(code) if graph.positions else ():
-        if opcode == _OP_TYPE_FLOAT or (opcode == _OP_TYPE_TENSOR and words[1] in floats):
-            floats.add(words[0])
-        elif opcode in _TYPED and words[0] in floats:
-            floats.add(words[1])
-        if opcode == _OP_EXT_INST and len(words) > 3 and (result := words[1]) in graph.positions:
-            kind = _TYPES[words[3]] if words[3] < len(_TYPES) else f"Op{words[3]}"
-            place = spirv.location(graph.labels.get(result, ""))
-            found.append(GraphOperator(result, kind, place, not floats.isdisjoint([result, *words[4:]])))
-    return [operator for operator in found if operator.type != _NO_WORK]
-
-
-def _instructions(code: bytes) -> Iterator[tuple[int, Sequence[int]]]:
-    words, at = struct.unpack_from(f"<{len(code) // 4}I", code), 5
-    while at < len(words) and 0 < (count := words[at] >> 16) <= len(words) - at:
-        if count > 2:
-            yield words[at] & 0xFFFF, words[at + 1 : at + count]
-        at += count
+    graph = read_graph(code) if is_spirv(code) else Graph()
+    return [
+        GraphOperator(node.id, node.kind, node.location, graph.is_float(node))
+        for node in graph.nodes.values()
+        if node.kind != _NO_WORK
+    ]
 
 
 def is_spirv(code: bytes) -> bool:

@@ -13,7 +13,7 @@ Place = tuple[int, int]  # a descriptor set and a binding
 
 _IMPORT, _EXT_INST, _BOOL, _INT, _FLOAT, _CONSTANT, _COMPOSITE, _NULL = 11, 12, 20, 21, 22, 43, 44, 46
 _DECORATE, _TENSOR, _GRAPH_CONSTANT, _ENTRY, _INPUT, _OUTPUT = 71, 4163, 4181, 4182, 4184, 4185
-_REPLICATE = 4461
+_EXTRACT, _REPLICATE = 81, 4461
 _BINDING, _SET = 33, 34
 _MAX_RANK = 16
 # By instruction number in the TOSA extended instruction set.
@@ -68,6 +68,9 @@ class Graph:
 
     def attribute(self, node: Node, operand: int) -> Shape:
         return self.numbers.get(node.operands[operand], ()) if operand < len(node.operands) else ()
+
+    def is_float(self, node: Node) -> bool:
+        return any(self.tensor(value).dtype.startswith("float") for value in (node.id, *node.operands))
 
     def weights(self, node: Node) -> Shape | None:
         """A convolution's operands end with its weights, its bias and two zero points."""
@@ -142,6 +145,8 @@ class _Reader:
             graph.tensors[words[1]], graph.inputs[words[1]] = self._types[words[0]], None
             variable = self._interface[graph.numbers[words[2]][0]]
             graph.inputs[words[1]] = self._decorations[variable, _SET], self._decorations[variable, _BINDING]
+        elif opcode == _EXTRACT and words[2] in graph.nodes:  # one of an FFT's two results
+            graph.tensors[words[1]] = self._types[words[0]]
         elif opcode == _OUTPUT:
             graph.outputs.append(words[0])
         elif opcode == _EXT_INST and words[2] == self._tosa:
@@ -162,6 +167,6 @@ class _Reader:
         if result in graph.tensors:  # only damage repeats an id, and it could make a cycle
             return
         inputs = tuple(one for one in operands if one in graph.nodes or one in graph.inputs)
-        kind = _KINDS[number] if number < len(_KINDS) else f"Operator{number}"
+        kind = _KINDS[number] if number < len(_KINDS) else f"Op{number}"
         location = spirv.location(self._labels.get(result, ""))
         graph.nodes[result], graph.tensors[result] = Node(result, kind, operands, inputs, location), tensor

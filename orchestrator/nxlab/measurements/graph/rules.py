@@ -49,12 +49,9 @@ def _listed(nodes: Sequence[Node]) -> str:
 
 
 def _floats(graph: Graph) -> Iterator[Finding]:
-    def is_float(node: Node) -> bool:
-        return any(graph.tensor(value).dtype.startswith("float") for value in (node.id, *node.inputs))
-
-    if not (floats := list(filter(is_float, graph.nodes.values()))):
+    if not (floats := list(filter(graph.is_float, graph.nodes.values()))):
         return
-    partly = any(not is_float(node) for node in graph.nodes.values() if node.kind in _WEIGHTED)
+    partly = any(not graph.is_float(node) for node in graph.nodes.values() if node.kind in _WEIGHTED)
     edit = (
         "Try operators here that can be quantised."
         if partly
