@@ -156,7 +156,7 @@ def test_damaged_spirv_never_stops_a_result(words, changes):
 
 
 def test_namesakes_are_numbered_and_keep_their_keys(tmp_path):
-    cycles, _ = measured(path_of("inner-transpose-edited"), tmp_path)
+    cycles, _ = measured(DATA / "tiny" / "model.vgf", tmp_path)
     named = sorted((layer["name"], layer["key"], layers.unnumbered(layer)) for layer in cycles["layers"])
     plain = "Conv2D+Rescale"
     assert named == [(f"{plain} #1", plain, plain), (f"{plain} #2", f"{plain}#2", plain)]
