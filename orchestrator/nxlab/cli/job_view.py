@@ -38,7 +38,7 @@ def show(job: Job) -> None:
     if job["error"] and not job["runs"]:
         output.line((f"{outcome_wording.fault(job['error'])}: ", "red"), job["error"]["message"])
     if job["verdict"] == "inconclusive" and job["state"] == "passed":
-        output.line("The launches ran out first. Raise --max-launches, or --min-effect.")
+        output.line("The budget ran out first. Raise --max-time, --max-launches or --min-effect.")
 
 
 def _subject(label: str, subject: JobSubject, job: Job) -> None:

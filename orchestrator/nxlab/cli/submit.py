@@ -137,7 +137,13 @@ def submit(path: str, **given: Any) -> int:
     help="The least change that matters.  [default: 2]",
 )
 @click.option(
-    "--max-launches", type=click.IntRange(1, MAX_LAUNCHES), metavar="N", help="Per side.  [default: 60]"
+    "--max-launches",
+    type=click.IntRange(1, MAX_LAUNCHES),
+    metavar="N",
+    help="Per side.  [default: as many as the noise needs]",
+)
+@click.option(
+    "--max-time", "max_time_s", type=Duration(), metavar="TIME", help="On each phone.  [default: 30m]"
 )
 def compare(a: str, b: str | None, **given: Any) -> int:
     """Run A and B interleaved on one phone of each model, and give a verdict on latency and cycles.

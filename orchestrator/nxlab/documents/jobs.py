@@ -83,6 +83,13 @@ class LayerMove(TypedDict):
     change: float  # cycles in B minus cycles in A; a layer that is not there costs none
 
 
+class Outlook(TypedDict):
+    """What an answer would take, if the estimate and the noise stay as they are."""
+
+    launches: int  # per side, in all
+    more_s: float | None  # of device time
+
+
 class MetricVerdict(TypedDict):
     device_model: str | None
     virtual: bool
@@ -94,6 +101,7 @@ class MetricVerdict(TypedDict):
     b: float | None
     launches: int  # per side
     samples: list[list[float]]  # A's and B's, in launch order
+    outlook: NotRequired[Outlook | None]  # of an inconclusive latency; null where it cannot be told
     # A score's row has these too. Its `a` and `b` are means, `launches` counts its samples, and `samples` is empty.
     output: NotRequired[int]
     against: NotRequired[Against]
@@ -144,6 +152,7 @@ class Plan(TypedDict):
     statistics_mode: int
     min_effect_percent: float
     max_launches: int
+    max_time_s: NotRequired[float]  # within these two, a comparison sizes its own budget
 
 
 class JobSummary(TypedDict):

@@ -101,6 +101,7 @@ class Options(LaunchOptions, total=False):
     labels: Annotated[dict[Text, Annotated[str, MaxLen(1000)]], MaxLen(50)]
     min_effect_percent: Annotated[float, Gt(0), Le(50)]  # compare
     max_launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]  # compare, per side
+    max_time_s: Seconds  # compare
     validate: bool  # export
 
 

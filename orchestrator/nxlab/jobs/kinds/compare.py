@@ -7,15 +7,15 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nxlab.documents import placement
-from nxlab.documents.jobs import Comparison, MetricVerdict
+from nxlab.documents import placement, verdict_wording
+from nxlab.documents.jobs import Comparison, MetricVerdict, Outlook
 from nxlab.documents.metrics import MetricName
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import first_iteration, launches, measurement, sustained, warm_up
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.measurements.cycles import layer_moves
-from nxlab.stats import sequential
+from nxlab.stats import budget, sequential
 from nxlab.stats.sequential import Judgement
 from nxlab_agent.contract import OUTPUTS, Launch
 
@@ -58,13 +58,33 @@ class _Interleaving:
             if self.capturing:
                 self.cycles = sequential.judge_cycles(a.cycles, b.cycles, self._min_effect)
             if not self.session.replaying:
-                self.session.progress(f"after {len(a.latencies)} pairs, latency is {self.latency.verdict}")
+                self.session.progress(self._so_far())
+
+    def outlook(self) -> Outlook | None:
+        a, b = (side.latencies for side in self.sides)
+        if not (needed := budget.launches_to_answer(a, b, self._min_effect, self._block)):
+            return None
+        return {"launches": needed, "more_s": self.session.spent_s * (needed / len(a) - 1) or None}
+
+    def _so_far(self) -> str:
+        found = self.latency
+        line = f"after {len(self.sides[0].latencies)} pairs, latency is {found.verdict}"
+        if found.verdict != "inconclusive" or found.low is None or found.high is None:
+            return line
+        return f"{line}: {verdict_wording.undecided(found.low, found.high, self.outlook())}"
+
+    def _most_pairs(self) -> int:
+        if (max_time_s := self.session.plan.get("max_time_s")) is None:
+            return self._budget
+        a, b = (side.latencies for side in self.sides)
+        sized = budget.sized(a, b, self._min_effect, self._block, self.session.spent_s, max_time_s)
+        return min(max(sized, self.session.options.get("launches", 0)), self._budget)
 
     def _timed(self) -> list[tuple[int, Launch]]:
         done = len(self.sides[0].latencies)
         if self.latency.verdict != "inconclusive" and done >= self.session.options.get("launches", 0):
             return []
-        positions = self._positions(sequential.next_pairs(done, self._budget, self._block))
+        positions = self._positions(sequential.next_pairs(done, self._most_pairs(), self._block))
         planned = []
         for n, position in enumerate(positions):
             first = not done and position not in positions[:n]
@@ -134,6 +154,12 @@ def judge(session: Session) -> Outcome:
     results = [
         _verdict(session, "latency", interleaved.latency, [side.latencies for side in interleaved.sides])
     ]
+    if (found := interleaved.latency).verdict == "inconclusive":
+        results[0]["outlook"] = outlook = interleaved.outlook()
+        if found.low is not None and found.high is not None:
+            b["notes"].append(
+                f"Latency is undecided: {verdict_wording.undecided(found.low, found.high, outlook)}."
+            )
     moves = []
     if unlike := placement.why_unlike(a["off_nx"], b["off_nx"]):
         b["notes"].append(unlike)

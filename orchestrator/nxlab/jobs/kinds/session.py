@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import json
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,6 +88,7 @@ class Session:
         self.replaying = lease is None
         self._lease = lease
         self._batches = 0
+        self.spent_s = 0.0  # on the device; as recorded, so that a replay sees the same
 
     def run(
         self, runner: RunnerPin | None, launches: Sequence[Launch], sustain: Sustain | None = None
@@ -97,6 +99,7 @@ class Session:
         if not folder.exists():
             self._run_on_device(index, runner, launches, sustain, folder)
         record = json.loads((folder / _RECORD).read_text())
+        self.spent_s += record.get("duration_s", 0.0)
         for result in record["launches"]:
             if result["error"]:
                 error = error_from(result["error"])
@@ -143,12 +146,14 @@ class Session:
         )
         with self.artifacts.scratch() as scratch:
             (fetched := scratch / "batch").mkdir()
-            result = None
+            result, started = None, time.monotonic()
             try:
                 result = self._lease.driver.run(batch, fetched, self._lease.cancel, self.progress)
             finally:
                 evidence.set_aside(fetched, folder, finished=result is not None)
-            (fetched / _RECORD).write_text(json.dumps(_record(result)))
+            (fetched / _RECORD).write_text(
+                json.dumps(_record(result) | {"duration_s": time.monotonic() - started})
+            )
             checksums.write(fetched, fetched / checksums.LIST)
             folder.parent.mkdir(parents=True, exist_ok=True)
             try:

@@ -9,8 +9,9 @@ from nxlab.fleet import views
 from nxlab.fleet.selectors import Target, parse
 from nxlab.fleet.views import DeviceState
 from nxlab.jobs.library import StoredWorkload
-from nxlab.limits import MAX_ITERATIONS
+from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
 from nxlab.settings import VIRTUAL_HOST
+from nxlab.stats.budget import DEFAULT_MAX_TIME_S
 from nxlab.stats.sequential import DEFAULT_MAX_PAIRS
 from nxlab.store import devices
 from nxlab.store.database import Connection
@@ -44,6 +45,11 @@ def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
     if "sustain_s" in options:  # each launch is then a whole sustained run
         result["sustain_s"], result["launches"] = options["sustain_s"], options.get("launches", 1)
         result["max_launches"] = options.get("max_launches", max(_SUSTAINED_PAIRS, least))
+    if len(workloads) == 2 and (
+        "max_time_s" in options or not {"max_launches", "sustain_s"} & options.keys()
+    ):
+        result["max_time_s"] = options.get("max_time_s", DEFAULT_MAX_TIME_S)
+        result["max_launches"] = options.get("max_launches", MAX_LAUNCHES)
     if least > result["max_launches"]:
         raise InputError("--launches is the least for each side, so it cannot be above --max-launches.")
     if result["repeat"] + result["warmup"] > MAX_ITERATIONS:

@@ -32,6 +32,7 @@ _ONLY_FOR = {
     "publish": "run",
     "min_effect_percent": "compare",
     "max_launches": "compare",
+    "max_time_s": "compare",
     "validate": "export",
 }
 
@@ -170,7 +171,7 @@ def _check(kind: str, options: Options, subject_count: int) -> None:
     for option, owner in _ONLY_FOR.items():
         if option in options and kind != owner:
             raise InputError(
-                f"--{option.replace('_', '-')} does not apply to a job of kind {kind}. Leave it out."
+                f"--{option.removesuffix('_s').replace('_', '-')} does not apply to a job of kind {kind}. Leave it out."
             )
     if "virtual" in options and "device" in options:
         raise InputError(
