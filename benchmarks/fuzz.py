@@ -30,7 +30,7 @@ from nxlab.fleet import selectors
 from nxlab.measurements import latency, outputs
 from nxlab.measurements.cycles import capture, spirv
 from nxlab.measurements.graph import explain, operators, shapes
-from nxlab.workloads import vgf
+from nxlab.workloads import requirements, vgf
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
@@ -241,6 +241,16 @@ class Target:
     mutable: str = ""  # a pattern for the names of the files to change
 
 
+_MODEL_FILES = {
+    "net.py": b"from pkg.a import *\nHERE = Path(__file__).parent / 'w'\n"
+    b"load(HERE / f'{x}.pt', 'c.json', '%s.png' % y)\n",
+    "pkg/a.py": b"from . import b\nimport_module(f'{__name__}.{x}')\n__all__ = ['b']\n",
+    "c.json": b'{"weights": "w/1.pt"}',
+    "w/1.pt": b"0",
+    "setup.py": b"pass",
+}
+
+
 def _example() -> Files:
     return _read_folder(EXAMPLE) | {"workload.toml": _SETTINGS}
 
@@ -257,6 +267,18 @@ TARGETS = {
         _profile_files, lambda folder: latency.summarise([latency.read_launch(folder, 1, 1)], False)
     ),
     "outputs": Target(_output_files, _run_outputs),
+    "python": Target(lambda: _MODEL_FILES, lambda folder: list(gather(folder / "net.py").files)),
+    "requirements": Target(
+        lambda: {
+            "input": b"-r more\ntimm[x]>=1,<2 ; os_name == 'posix' \\\n --hash=sha256:0 # why\n",
+            "more": b"a",
+        },
+        lambda folder: requirements.read(folder / "input"),
+    ),
+    "onnx": Target(
+        lambda: {"net.onnx": b"\x08\x08\x0a\x08location\x12\x06w.data", "w.data": b"0"},
+        lambda folder: list(gather(folder / "net.onnx").files),
+    ),
     "logcat": Target(lambda: {"input": _LOGCAT}, _on_text(readings.parse_log)),
     "dumpsys": Target(
         lambda: {"input": _DUMPSYS},

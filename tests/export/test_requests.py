@@ -50,7 +50,7 @@ def test_the_toolchain_follows_the_file(lab, entry, asked, chosen):
         ("a.py", {"toolchain": "base"}, "The toolchains are: executorch-1.5.1"),
         ("a.py", {"toolchain": "lite"}, "cannot export a.py"),
         ("a.tflite", {"toolchain": "vision"}, "to use litert"),
-        ("a.tflite", {"precision": "int8"}, "Leave out --precision"),
+        ("a.tosa", {"precision": "int8"}, "Leave out --precision"),
         ("a.tosa", {"validate": True}, "runs a .pte"),
         ("a.h5", {}, "Give a .py"),
     ],

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from nxlab.bundled import bundled
 from nxlab.containers import sandbox
+from nxlab.containers.image_folders import context_files
 from nxlab.containers.images import BuildSettings, Images
 from nxlab.export import Exporter, ExportLimits, ExportRequest, image_folders
+from nxlab.export.container import code_folder
 from nxlab.measurements import outputs
 from nxlab.workloads.prepare import prepare
 from nxlab_agent.contract import File
@@ -48,7 +50,8 @@ def run_in(toolchain, script, out):
     """Runs a script that makes a model file."""
     image = built(toolchain).id
     command = ["python", script.name, sandbox.OUT]
-    outcome = sandbox.run(lab_images().client, image, command, inputs={script.name: script}, out=out)
+    inputs = {script.name: script, **context_files(code_folder())}
+    outcome = sandbox.run(lab_images().client, image, command, inputs=inputs, out=out)
     assert outcome.ok, outcome.tail
 
 

@@ -1,9 +1,9 @@
 """The inputs that set a model's ranges, and those that the ranges are then held against."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from nxlab_export import samples, user_code
 from nxlab_export.answer import MODEL, Request
 from nxlab_export.failures import bad_model, users_fault
+from nxlab_export.pytorch_source import Source
 from nxlab_export.torch_inputs import Inputs, outline
 
 MAX_SAMPLES = 10_000
@@ -38,53 +39,60 @@ def of_function(function: Callable[[], Iterable[Any]], name: str, example: Input
     return Samples(name, each)
 
 
-def of_upload(request: Request, role: str, example: Inputs, module: Any, names: list[str]) -> Samples | None:
-    """From --calibration or --dataset. `module` is the float model, which gives a sequence its state."""
+def of_upload(request: Request, role: str, source: Source) -> Samples | None:
+    """From --calibration or --dataset. Nothing is read until it is needed."""
     if (told := request.samples.get(role)) is None:
         return None
-    name, leaves = told["name"], example.leaves
-    blanks = [leaf.numpy() if isinstance(leaf, torch.Tensor) else None for leaf in leaves]
-    rows: Callable[[], Iterable[Mapping[int, Any]]] = lambda: samples.rows(role, told)  # noqa: E731
-    if "entry" in told:
-        file = _file(role, told["entry"])
-        if role == "calibration" and callable(function := getattr(file, "calibration", None)):
-            return of_function(function, f"calibration() in {name}", example)
-        if not callable(function := getattr(file, "dataset", None)):
-            raise bad_model(f"{name} has no dataset(). Add one that yields samples.")
-        rows = lambda: _yielded(function, told, len(leaves))  # noqa: E731
-    fed = samples.feeds(request.feed, names)
+    name, fed = told["name"], samples.feeds(request.feed, (source.input_names, source.output_names))
 
     def each() -> Iterator[Inputs]:
-        state = {
-            position: np.zeros_like(blanks[position]) for position in fed if blanks[position] is not None
-        }
-        for number, row in enumerate(rows()):
-            values = {**state, **row} if number == 0 else {**row, **state}
-            arrays = samples.fitted(values, blanks, f"sample {number} of {name}", told.get("images", ()))
-            like = [
-                leaf if array is None else torch.empty_like(leaf).copy_(torch.from_numpy(array))
-                for leaf, array in zip(leaves, arrays, strict=True)
-            ]
-            yield (sample := example.with_leaves(like))
-            outputs = sample.through(module) if state else []
-            state |= {to: outputs[at].numpy() for to, at in fed.items() if at is not None and outputs[at:]}
+        if "entry" not in told:
+            yield from _as_inputs(samples.rows(role, told), told, fed, source)
+            return
+        top = MODEL.with_name(role)
+        with users_fault(f"{name} could not be imported"), contextlib.chdir((top / told["entry"]).parent):
+            file = user_code.load_another(top / told["entry"], top)
+            if role == "calibration" and callable(function := getattr(file, "calibration", None)):
+                yield from of_function(function, f"calibration() in {name}", source.example).each()
+            elif callable(function := getattr(file, "dataset", None)):
+                yield from _as_inputs(
+                    _yielded(function, told, len(source.example.leaves), fed), told, fed, source
+                )
+            else:
+                raise bad_model(f"{name} has no dataset(). Add one that yields samples.")
 
     return Samples(name, each)
 
 
-def _file(role: str, entry: str) -> Any:
-    top = MODEL.with_name(role)
-    with users_fault(f"{entry} could not be imported"):
-        file = user_code.load(Path(top, entry), top)
-    user_code.step_back()
-    return file
+def _as_inputs(
+    rows: Iterable[dict[int, Any]], told: Mapping[str, Any], fed: Mapping[int, int], source: Source
+) -> Iterator[Inputs]:
+    """A sequence gets the state that the float model carries."""
+    leaves, module = source.example.leaves, source.program.module(check_guards=False) if fed else None
+    blanks = [leaf.numpy() if isinstance(leaf, torch.Tensor) else None for leaf in leaves]
+    state = {position: np.zeros_like(blanks[position]) for position in fed}
+    for number, row in enumerate(rows):
+        values = {**row, **state} if number else {**state, **row}
+        arrays = samples.fitted(values, blanks, f"sample {number} of {told['name']}", told.get("images", ()))
+        like = [
+            leaf if array is None else torch.empty_like(leaf).copy_(torch.from_numpy(array))
+            for leaf, array in zip(leaves, arrays, strict=True)
+        ]
+        yield (sample := source.example.with_leaves(like))
+        outputs = sample.through(module) if fed else []
+        state = {sink: outputs[origin].numpy() for sink, origin in fed.items()}
 
 
-def _yielded(function: Callable[[], Any], told: Mapping[str, Any], count: int) -> Iterator[dict[int, Any]]:
-    with users_fault(f"dataset() in {told['name']} failed"):
+def _yielded(
+    function: Callable[[], Any], told: Mapping[str, Any], count: int, fed: Mapping[int, int]
+) -> Iterator[dict[int, Any]]:
+    where = f"dataset() in {told['name']}"
+    with users_fault(f"{where} failed"):
         for sample in itertools.islice(function(), told["most"]):
             if isinstance(sample, Mapping):
                 yield {n: np.asarray(sample[f"input_{n}"]) for n in range(count) if f"input_{n}" in sample}
                 continue
-            inputs = sample[0] if isinstance(sample, tuple | list) else sample
-            yield dict(enumerate(map(np.asarray, inputs if isinstance(inputs, tuple | list) else [inputs])))
+            parts = list(sample) if isinstance(sample, tuple | list) else [sample]
+            inputs = parts[0] if isinstance(parts[0], tuple | list) else parts[: count - len(fed)]
+            positions = [n for n in range(count) if len(inputs) == count or n not in fed]
+            yield dict(zip(positions, map(np.asarray, inputs), strict=True))

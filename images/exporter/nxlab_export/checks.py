@@ -10,6 +10,7 @@ from nxlab_export.answer import OUT, TOSA, Array, Difference, Made, Tensor, save
 _FLOAT_ERROR = {"float32": 1e-3, "float16": 2e-2}  # of the largest expected magnitude
 _WIDEST_SHARE = 0.1  # of an integer type's range: a larger gap is a fault, not rounding
 _UNMEASURED_SHARE = 0.03
+_POOR_COSINE = 0.95
 _REFERENCE_CPU_S = 120
 
 
@@ -72,6 +73,28 @@ def warn_of_weak_checks(made: Made, expected: list[Array]) -> None:
                 f"{tensor.uid} is {array.flat[0]} everywhere for this input, so its check proves little."
             )
             made.warn("constant-output", message)
+
+
+def compare_with_float(made: Made, exact: list[Array], rounded: list[Array]) -> None:
+    """Both in real units, by position."""
+    made.against_float, tensors = [], made.outputs
+    save(OUT / "float", tensors, [exact[tensor.position] for tensor in tensors])
+    for tensor in tensors:
+        gap = difference(tensor.uid, exact[tensor.position], rounded[tensor.position])
+        made.against_float.append(gap)
+        if gap.cosine is not None and gap.cosine < _POOR_COSINE:
+            message = (
+                f"In {made.precision}, {tensor.uid} is far from the float model's (cosine {gap.cosine:.3f})."
+            )
+            made.warn("poor-quantisation", f"{message} {_cause(made)}")
+
+
+def _cause(made: Made) -> str:
+    if any(warning["code"] == "calibration-misfit" for warning in made.warnings):
+        return f"The cause is its calibration: {made.calibrated_on} does not fit the data."
+    worst = f"Most is lost in {made.lost_in[0]['layer']}. " if made.lost_in else ""
+    wider = ", or try --precision int16" if made.precision == "int8" else ""
+    return f"{worst}Check that the calibration covers the example input{wider}."
 
 
 def plain_tolerance(expected: Array) -> dict[str, float]:

@@ -47,7 +47,7 @@ class Port:
 def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]]:
     """In the VGF's order. `traced` is the program before it was lowered."""
     call = _only_delegate(lowered, entry)
-    takes, gives = user_inputs(lowered), _user_outputs(lowered)
+    takes, gives = user_inputs(lowered), user_outputs(lowered)
     if lowered.graph_signature.buffers_to_mutate or lowered.graph_signature.user_inputs_to_mutate:
         raise _unfit(
             f"{entry} writes to its input or a buffer. Work on a clone(), and pass state in and out."
@@ -73,8 +73,14 @@ def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]
         if item.target is not operator.getitem:
             raise _unfit(f"{entry}: output {position} is an input or a constant. Remove it from the result.")
         tensor = Tensor(position, output_name(traced, position), item.args[1], f"output_{position}")
-        outputs.setdefault(item.args[1], _port(tensor, item, quantiser, [_user_outputs(traced)[position]]))
+        outputs.setdefault(item.args[1], _port(tensor, item, quantiser, [user_outputs(traced)[position]]))
     return inputs, [outputs[index] for index in sorted(outputs)]
+
+
+def shader_operators(program: Any) -> list[str]:
+    """Those for which TOSA has nothing, so that ExecuTorch writes a shader."""
+    nodes = [node for node in program.graph.nodes if _name(node).startswith("grid_sampler")]
+    return list(dict.fromkeys(f"grid_sample at {place(node) or node.name}" for node in nodes))
 
 
 def refuse_writes(program: Any, entry: str) -> None:
@@ -87,7 +93,7 @@ def refuse_writes(program: Any, entry: str) -> None:
         target = node.args[0]
         while isinstance(target, torch.fx.Node) and _is_alias(target):
             target = target.args[0]
-        where = f"{_name(node)} at {place(node) or node.name}"
+        where = f"{node.target} at {place(node) or node.name}"
         if target in takes:
             name = input_name(program, takes.index(target))
             cure = "Use inplace=False or the operator without an underscore, or work on a clone()."
@@ -189,7 +195,7 @@ def user_inputs(program: Any) -> list[Any]:
     return [node for node, spec in zip(nodes, specs, strict=True) if spec.kind.name == "USER_INPUT"]
 
 
-def _user_outputs(program: Any) -> list[Any]:
+def user_outputs(program: Any) -> list[Any]:
     nodes = program.graph.output_node().args[0]
     specs = program.graph_signature.output_specs
     return [node for node, spec in zip(nodes, specs, strict=True) if spec.kind.name == "USER_OUTPUT"]
@@ -206,7 +212,15 @@ def output_name(program: Any, position: int) -> str:
     from torch.utils import _pytree as pytree
 
     spec = program.call_spec.out_spec
-    paths, _ = pytree.tree_flatten_with_path(pytree.tree_unflatten(list(range(spec.num_leaves)), spec))
+    try:
+        paths, _ = pytree.tree_flatten_with_path(pytree.tree_unflatten(list(range(spec.num_leaves)), spec))
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+    ):  # a library's own class, such as transformers' ModelOutput
+        is_keyed = isinstance(spec.context, list) and len(spec.context) == spec.num_leaves
+        return f"output[{spec.context[position] if is_keyed else position!r}]"
     return f"output{pytree.keystr(paths[position][0])}"
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from nxlab_export import checks, litert_model, programs, shapes, tosa_graph
+from nxlab_export import checks, litert_model, litert_quantisation, programs, samples, shapes, tosa_graph
 from nxlab_export.answer import OUT, TOSA, Array, Made, Request, Tensor, precision_of, stage
-from nxlab_export.failures import RefusalError, users_fault
+from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
 
 _MLIR = OUT / "model.mlir"
@@ -30,28 +30,58 @@ def export(request: Request) -> Made:
     for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
         tensor.shapeSignature = None
     litert_model.write(model, _STATIC)
+    precision = request.precision or ("int8" if "calibration" in request.samples else "fp32")
+    is_quantised, exact = litert_model.is_quantised(model), None
+    if is_quantised and (request.precision not in (None, "int8") or "calibration" in request.samples):
+        raise bad_model(f"{request.entry} is already quantised. Leave out --precision and --calibration.")
+    random = np.random.default_rng(0)
+    inputs = [
+        noise(np.zeros(shape, litert_model.dtype_of(one)), random)
+        for one, shape in zip(tensors, chosen, strict=True)
+    ]
+    if precision != "fp32" and not is_quantised:
+        inputs = samples.first(request, inputs)
+        *_, exact = _run(request.entry, inputs)
+        litert_quantisation.quantise(_STATIC, precision, inputs, request, made)
+        model = schema.ModelT.InitFromPackedBuf(_STATIC.read_bytes())
     _convert(model, request.entry)
 
     stage("Computing expected outputs with LiteRT")
-    random = np.random.default_rng(0)
-    with users_fault(f"LiteRT cannot run {request.entry}"):
-        # The optimised kernels round in ways of their own.
-        runtime = Interpreter(str(_STATIC), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-        runtime.allocate_tensors()
-        takes, gives = runtime.get_input_details(), runtime.get_output_details()
-        inputs = [noise(np.zeros(details["shape"], details["dtype"]), random) for details in takes]
-        for details, array in zip(takes, inputs, strict=True):
-            runtime.set_tensor(details["index"], array)
-        runtime.invoke()
-        expected = [runtime.get_tensor(details["index"]) for details in gives]
-
+    takes, gives, inputs, expected = _run(request.entry, inputs)
     inputs, expected = map(_as_lowered, (inputs, expected), tosa_graph.boundary(TOSA))
     made.inputs = [_tensor("input", index, details) for index, details in enumerate(takes)]
     made.outputs = [_tensor("output", index, details) for index, details in enumerate(gives)]
     steps = [_dequantised_step(model, details["index"]) for details in gives]
     made.precision = "int8" if any(steps) else precision_of([*inputs, *expected])
+    if exact is not None:
+        real = [
+            (array.astype(np.float32) - (one.zero_point or 0)) * (one.scale or 1)
+            for one, array in zip(made.outputs, expected, strict=True)
+        ]
+        checks.compare_with_float(made, exact, real)
     checks.expect(made, "LiteRT", inputs, expected, steps)
     return made
+
+
+def _run(entry: str, inputs: list[Array]) -> tuple[list[Any], list[Any], list[Array], list[Array]]:
+    """The details of its inputs and outputs, and their values. A float is quantised for an integer input."""
+    with users_fault(f"LiteRT cannot run {entry}"):
+        # The optimised kernels round in ways of their own.
+        runtime = Interpreter(str(_STATIC), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        runtime.allocate_tensors()
+        takes, gives = runtime.get_input_details(), runtime.get_output_details()
+        inputs = list(map(_stored, inputs, takes))
+        for details, array in zip(takes, inputs, strict=True):
+            runtime.set_tensor(details["index"], array)
+        runtime.invoke()
+        return takes, gives, inputs, [runtime.get_tensor(details["index"]) for details in gives]
+
+
+def _stored(array: Array, details: dict[str, Any]) -> Array:
+    if array.dtype == details["dtype"]:
+        return array
+    (scale, zero_point), limits = details["quantization"], np.iinfo(details["dtype"])
+    return np.asarray(np.clip(np.round(array / scale) + zero_point, limits.min, limits.max), details["dtype"])
 
 
 def _fix_shapes(model: Any, chosen: list[list[int]], entry: str) -> None:

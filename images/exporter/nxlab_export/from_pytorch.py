@@ -4,16 +4,15 @@ import importlib
 import traceback
 from typing import Any
 
+import numpy as np
 import torch
 
-from nxlab_export import checks, delegation, locations, pytorch_source, quantisation
-from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, Validation, precision_of, stage
+from nxlab_export import checks, delegation, locations, pytorch_source, quantisation, runtime_checks
+from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, precision_of, stage
 from nxlab_export.failures import RefusalError
 
 _SPECS = {"fp32": "TOSA-1.0+FP", "int8": "TOSA-1.0+INT", "int16": "TOSA-1.0+INT+int16"}
 _MIXED = "TOSA-1.0+FP+INT+int16"
-_PTE = OUT / "model.pte"
-_ETDUMP = OUT / "model.etdp"
 _GRAPH = OUT / "graph.txt"
 
 
@@ -21,7 +20,8 @@ def export(request: Request) -> Made:
     _share_node_histories()
     made = Made()
     source = pytorch_source.load(request, made)
-    spec = _compile_spec(_SPECS[source.precision])
+    shaders = delegation.shader_operators(source.program)
+    spec = _compile_spec(_MIXED if shaders and source.precision != "fp32" else _SPECS[source.precision])
     program, outputs = source.program, source.outputs
     quantising = source.precision != "fp32" and not source.quantised
     if quantising:
@@ -32,12 +32,17 @@ def export(request: Request) -> Made:
     try:
         edge, takes, gives = _delegated(program, spec, request.entry)
     except RefusalError as error:
-        if source.precision == "fp32" or error.code not in ("partial-delegation", "no-delegation"):
+        if source.precision == "fp32" or not error.operators or shaders:
             raise
         edge, takes, gives = _with_floats(program, error, request.entry, made)
+    except Exception as error:
+        if not shaders:
+            raise
+        traceback.print_exc()
+        raise runtime_checks.bad_shaders(request.entry, shaders, "cannot be lowered") from error
     stage("Writing the .pte and the ETRecord")
     executorch = edge.to_executorch()
-    _PTE.write_bytes(executorch.buffer)
+    runtime_checks.PTE.write_bytes(executorch.buffer)
     executorch.get_etrecord().save(str(OUT / "model.etrecord"))
 
     made.inputs, made.outputs = [port.tensor for port in takes], [port.tensor for port in gives]
@@ -51,12 +56,15 @@ def export(request: Request) -> Made:
     _warn_of_absentees(made, "input", takes, source.example.leaves)
     _warn_of_absentees(made, "output", gives, outputs)
     if quantising:
-        quantisation.compare_with_float(made, made.outputs, source.outputs, outputs)
-    checks.expect(
-        made, "PyTorch" if quantising else source.framework, inputs, expected, steps=[None] * len(expected)
-    )
+        checks.compare_with_float(
+            made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
+        )
+    steps = _steps(program, gives, expected, is_integer=source.precision != "fp32")
+    checks.expect(made, "PyTorch" if quantising else source.framework, inputs, expected, steps)
+    if shaders:
+        runtime_checks.check_shaders(made, source.example.leaves, gives, expected, shaders, request.entry)
     if request.validate:
-        _validate(made, source.example.leaves, gives, expected)
+        runtime_checks.validate(made, source.example.leaves, gives, expected)
     return made
 
 
@@ -144,24 +152,17 @@ def _warn_of_absentees(made: Made, role: str, ports: list[delegation.Port], valu
             made.warn(f"absent-{role}", f"The model's {role} {position} {why}, so the VGF does not have it.")
 
 
-def _validate(made: Made, example: list[Any], gives: list[delegation.Port], expected: list[Array]) -> None:
-    from executorch.runtime import Runtime
-
-    stage("Validating the .pte on ExecuTorch's VGF runtime")
-    runtime = Runtime.get()
-    if not runtime.backend_registry.is_available("VgfBackend"):
-        message = "This toolchain cannot validate: it lacks a Vulkan driver or Arm's emulation layer."
-        raise RefusalError("input", "wrong-toolchain", message)
-    try:
-        program = runtime.load_program(_PTE, enable_etdump=True, debug_buffer_size=0)
-        actual = _stored(gives, list(program.load_method("forward").execute(example)))
-    except RuntimeError as error:
-        message = f"ExecuTorch's runtime could not run the .pte: {error}. Its own lines are in export.log."
-        raise RefusalError("workload", "validation-failed", message) from error
-    program.write_etdump_result_to_file(str(_ETDUMP), "/tmp/etdump-buffer")
-    pairs = list(zip(made.outputs, expected, actual, strict=True))
-    made.validation = Validation(
-        passed=all(checks.holds(tensor, right, got) for tensor, right, got in pairs),
-        outputs=[checks.difference(tensor.uid, right, got) for tensor, right, got in pairs],
-        etdump=_ETDUMP.name,
-    )
+def _steps(
+    program: Any, gives: list[delegation.Port], expected: list[Array], *, is_integer: bool
+) -> list[float | None]:
+    """For each float output of an integer graph, the size of one step of the integers behind it."""
+    steps: list[float | None] = []
+    for port, array in zip(gives, expected, strict=True):
+        node = delegation.user_outputs(program)[port.tensor.position]
+        if array.dtype.kind != "f" or not is_integer:
+            steps.append(None)
+        elif "dequantize_per_tensor" in str(node.target) and node.args[5] == torch.int8:
+            steps.append(float(node.args[1]))
+        else:
+            steps.append(float(np.ptp(np.append(array[np.isfinite(array)], 0))) / 255 or None)
+    return steps

@@ -57,6 +57,27 @@ def dims_of(tensor: Any) -> list[int | str]:
     return ["?" if dim < 0 else int(dim) for dim in (() if dims is None else dims)]
 
 
+def dtype_of(tensor: Any) -> str:
+    name = next(
+        name.lower() for name, number in vars(Type).items() if name.isupper() and number == tensor.type
+    )
+    if name not in np.sctypeDict or np.dtype(name).kind not in "biuf":
+        raise bad_model(
+            f"The input {name_of(tensor)} is {name}, which a VGF cannot take. Give the model numbers."
+        )
+    return str(name)
+
+
+def is_quantised(model: Any) -> bool:
+    """Whether any activation is."""
+    return any(
+        tensor.type in (Type.INT8, Type.UINT8, Type.INT16)
+        and model.buffers[tensor.buffer].data is None
+        and getattr(tensor.quantization, "scale", None) is not None
+        for tensor in model.subgraphs[0].tensors
+    )
+
+
 def located(model: Any, kinds: set[str]) -> list[str]:
     """Each kind, such as `cumsum`, with the first tensor that it writes."""
     found: dict[str, str] = {}
@@ -83,8 +104,8 @@ def dequantise_weights(model: Any, entry: str, made: Made) -> None:
     if changed:
         made.warn(
             "dynamic-range",
-            f"{entry} has int8 weights but float activations, so it is exported, timed and checked as float."
-            " For integer arithmetic, convert it with a representative data set.",
+            f"{entry} has int8 weights but float activations, so it is taken as a float model."
+            " --precision int8 gives integer arithmetic.",
         )
 
 

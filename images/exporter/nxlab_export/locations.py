@@ -28,7 +28,7 @@ def location(node: Any) -> str | None:
 def place(node: Any) -> str | None:
     """For a message. A module that only a library calls, as in a Sequential, has the line that made it."""
     path = next(reversed(_modules(node)), "")
-    return f"{path} ({_MADE_AT[path]})" if path in _MADE_AT and not _frames(node) else location(node)
+    return f"{path} ({_MADE_AT[path]})" if path and path in _MADE_AT and not _frames(node) else location(node)
 
 
 @contextlib.contextmanager

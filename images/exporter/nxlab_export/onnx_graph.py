@@ -79,9 +79,23 @@ class Node(torch.nn.Module):  # type: ignore[misc]
     def tensors(self) -> list[Any]:
         return [self.tensor(index) for index in range(len(self._given))]
 
-    def moved(self, *moves: Callable[[Any], Any]) -> Any:
-        """The first input after steps that only move values, each of which keeps its scale."""
-        value, tensor = self.raw(0), self.tensor(0)
+    def is_quantised(self, index: int) -> bool:
+        return isinstance(self.raw(index), Scaled)
+
+    def bias(self) -> Any:
+        """The third input. An integer layer needs integers here, which some quantisers leave for later."""
+        x, weight, bias = self.raw(0), self.raw(1), self.raw(2)
+        if isinstance(x, Scaled) and isinstance(weight, Scaled) and isinstance(bias, np.ndarray):
+            scale = x.scale * weight.scale
+            if bias.ndim == 1 and scale.size in (1, bias.size):
+                bias = Scaled(
+                    np.round(bias / scale).astype(np.int32), scale, np.zeros(scale.shape, np.int32), 0
+                )
+        return self.as_tensor(bias, "input_2")
+
+    def moved(self, *moves: Callable[[Any], Any], index: int = 0) -> Any:
+        """An input after steps that only move values, each of which keeps its scale."""
+        value, tensor = self.raw(index), self.tensor(index)
         for move in moves:
             tensor = move(tensor)
             if isinstance(value, Scaled):

@@ -1,6 +1,7 @@
 """Each ONNX operator in the PyTorch operators that Arm's backend lowers best. `n` is an onnx_graph.Node."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +60,7 @@ def _conv(n: Any) -> Any:
     kernel = list(n.raw(1).shape[2:])
     x, *window = _window(n, kernel, 0)
     return getattr(functional, f"conv{len(kernel)}d")(
-        x, n.tensor(1), n.tensor(2), *window, n.setting("group", default=1)
+        x, n.tensor(1), n.bias(), *window, n.setting("group", default=1)
     )
 
 
@@ -70,7 +71,7 @@ def _conv_transpose(n: Any) -> Any:
         raise UnsupportedError("give it `pads` that are equal on both sides")
     settings = [n.setting("strides", default=1), pads[:rank], n.setting("output_padding", default=0)]
     settings += [n.setting("group", default=1), n.setting("dilations", default=1)]
-    return getattr(functional, f"conv_transpose{rank}d")(n.tensor(0), n.tensor(1), n.tensor(2), *settings)
+    return getattr(functional, f"conv_transpose{rank}d")(n.tensor(0), n.tensor(1), n.bias(), *settings)
 
 
 def _max_pool(n: Any) -> Any:
@@ -93,7 +94,7 @@ def _gemm(n: Any) -> Any:
     a = a.t() if n.setting("transA") else a
     b = n.tensor(1) if n.setting("transB") else n.as_tensor(n.raw(1).T, "weight")
     if alpha == beta == 1 and (n.raw(2) is None or n.raw(2).shape == b.shape[:1]):
-        return functional.linear(a, b, n.tensor(2))
+        return functional.linear(a, b, n.bias())
     product = functional.linear(a, b) if alpha == 1 else functional.linear(a, b) * alpha
     return product if n.raw(2) is None else product + n.tensor(2) * beta
 
@@ -101,6 +102,12 @@ def _gemm(n: Any) -> Any:
 def _matmul(n: Any) -> Any:
     if n.is_constant(1) and len(n.raw(1).shape) == 2:
         return functional.linear(n.tensor(0), n.as_tensor(n.raw(1).T, "weight"))
+    a, b = n.raw(0).shape, n.raw(1).shape
+    if (
+        n.is_quantised(0) and len(a) == len(b) >= 2 and a[:-2] == b[:-2]
+    ):  # the backend's integer product is 3D
+        product = torch.bmm(*(n.moved(lambda x: x.reshape(-1, *x.shape[-2:]), index=at) for at in (0, 1)))
+        return product if len(a) == 3 else product.reshape(*a[:-1], b[-1])
     return torch.matmul(*n.tensors())
 
 
@@ -158,6 +165,15 @@ def _reduce(function: Callable[..., Any]) -> Operator:
         return function(x, axes or list(range(x.ndim)), bool(n.setting("keepdims", default=1)))
 
     return apply
+
+
+def _mean(n: Any) -> Any:
+    shape, is_global = n.raw(0).shape, n.kind == "GlobalAveragePool"
+    axes = range(2, len(shape)) if is_global else n.setting("axes", 1, [])
+    is_spatial = len(shape) == 4 and sorted(axis % 4 for axis in axes) == [2, 3]
+    if n.is_quantised(0) and is_spatial and n.setting("keepdims", default=1):  # a mean has inner steps
+        return functional.avg_pool2d(n.tensor(0), shape[2:])
+    return (_spatial if is_global else _reduce)(torch.mean)(n)
 
 
 def _spatial(function: Callable[..., Any]) -> Operator:
@@ -226,7 +242,9 @@ def _slice(n: Any) -> Any:
 
 def _split(n: Any) -> Any:
     x, axis = n.tensor(0), n.setting("axis", default=0)
-    return torch.split(x, n.setting("split", 1) or math.ceil(x.shape[axis] / len(n.gives)), axis)
+    sizes = n.setting("split", 1) or [math.ceil(x.shape[axis] / len(n.gives))] * len(n.gives)
+    ends = [min(end, x.shape[axis]) for end in itertools.accumulate(sizes)]
+    return [torch.ops.aten.slice(n.tensor(0), axis, *span) for span in itertools.pairwise([0, *ends])]
 
 
 def _gather(n: Any) -> Any:
@@ -350,7 +368,7 @@ OPERATORS: dict[str, Operator] = {
     "Elu": lambda n: functional.elu(n.tensor(0), n.setting("alpha", default=1.0)),
     "Gelu": lambda n: functional.gelu(n.tensor(0), approximate=n.setting("approximate", default="none")),
     "Gemm": _gemm,
-    "GlobalAveragePool": _spatial(torch.mean),
+    "GlobalAveragePool": _mean,
     "GlobalMaxPool": _spatial(torch.amax),
     "GridSample": _grid_sample,
     "GroupNormalization": _group_norm,
@@ -367,7 +385,7 @@ OPERATORS: dict[str, Operator] = {
     "PRelu": _prelu,
     "ReduceL2": _reduce(lambda x, *axes: torch.sqrt(torch.sum(x * x, *axes))),
     "ReduceMax": _reduce(torch.amax),
-    "ReduceMean": _reduce(torch.mean),
+    "ReduceMean": _mean,
     "ReduceMin": _reduce(torch.amin),
     "ReduceSum": _reduce(torch.sum),
     "Resize": _resize,

@@ -8,7 +8,7 @@ import onnx.inliner
 import onnxruntime
 import torch
 
-from nxlab_export import checks, samples, shapes
+from nxlab_export import checks, onnx_quantised, samples, shapes
 from nxlab_export.answer import Array, Made, Request, stage
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
@@ -50,7 +50,9 @@ def load(request: Request, made: Made) -> Source:
         torch.from_numpy(np.asarray(one, np.int32 if one.dtype == np.int64 else None)) for one in expected
     ]
     precision = request.precision or ("int8" if "calibration" in request.samples else "fp32")
-    return Source(example.trace(module), example, outputs, precision, names=names, framework="ONNX Runtime")
+    program = example.trace(module)
+    program = onnx_quantised.fitted(program, example) if is_quantised else program
+    return Source(program, example, outputs, precision, names=names, framework="ONNX Runtime")
 
 
 def _read(request: Request) -> Any:

@@ -33,6 +33,11 @@ class Source:
         positions = range(len(self.example.leaves))
         return self.names[0] if self.names else [delegation.input_name(self.program, at) for at in positions]
 
+    @property
+    def output_names(self) -> list[str]:
+        positions = range(len(self.outputs))
+        return self.names[1] if self.names else [delegation.output_name(self.program, at) for at in positions]
+
 
 def load(request: Request, made: Made) -> Source:
     random.seed(0)

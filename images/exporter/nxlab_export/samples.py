@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nxlab_export.answer import MODEL, Array, Request
+from nxlab_export.answer import MODEL, Array, Made, Request
 from nxlab_export.failures import bad_model
 
 
@@ -40,10 +40,15 @@ def fitted(
 def _fit(array: Array, blank: Array, shown: str, is_image: bool) -> Array:
     forms = [array]
     if is_image:
-        real = array / np.iinfo(array.dtype).max if blank.dtype.kind == "f" else array
-        forms = [real.transpose(2, 0, 1), real, *([real[..., 0]] if real.shape[2] == 1 else [])]
+        peak, (height, width, held) = np.iinfo(array.dtype).max, array.shape
+        colours = np.broadcast_to(array[..., :3], (height, width, 3))
+        opaque = array if held == 4 else np.dstack([colours, np.full((height, width), peak, array.dtype)])
+        real = opaque / peak if blank.dtype.kind == "f" else opaque
+        counts = (3, 4, 1) if (colours == colours[..., :1]).all() else (3, 4)
+        forms = [form for n in counts for form in (real[..., :n].transpose(2, 0, 1), real[..., :n])]
+        forms += [real[..., 0]] if 1 in counts else []
     for form in forms:
-        if blank.shape in (form.shape, (1, *form.shape)):
+        if blank.shape in (form.shape, (1, *form.shape)) or blank.size == form.size == 1:
             return np.array(form, blank.dtype, order="C").reshape(blank.shape)
         if form.shape == blank.shape[1:]:  # one sample, for a model that takes a batch
             return np.array(np.broadcast_to(form, blank.shape), blank.dtype, order="C")
@@ -52,19 +57,24 @@ def _fit(array: Array, blank: Array, shown: str, is_image: bool) -> Array:
     )
 
 
-def feeds(written: Sequence[str], names: Sequence[str]) -> dict[int, int | None]:
-    """For each input that --feed fills, its output's position. One that is named otherwise stays zeros."""
-    found: dict[int, int | None] = {}
+def feeds(written: Sequence[str], names: tuple[list[str], list[str]]) -> dict[int, int]:
+    """For each input that --feed fills, its output's position."""
+    found: dict[int, int] = {}
     for output, _, to in (one.partition("=") for one in written):
-        position = names.index(to.strip()) if to.strip() in names else _position(to)
-        if position is not None and position < len(names):
-            found[position] = _position(output)
+        source, sink = _position(output.strip(), names[1]), _position(to.strip(), names[0])
+        if source is None or sink is None:
+            raise bad_model(
+                f"--feed {output}={to} should name one of the outputs {names[1]}, and of the inputs {names[0]}."
+            )
+        found[sink] = source
     return found
 
 
-def _position(word: str) -> int | None:
-    found = re.fullmatch(r"(?:(?:in|out)put[_\[])?([0-9]{1,4})\]?", word.strip())
-    return int(found[1]) if found else None
+def _position(word: str, names: list[str]) -> int | None:
+    if word in names:
+        return names.index(word)
+    found = re.fullmatch(r"(?:(?:in|out)put_)?([0-9]{1,4})(?:_[0-9]+|\.npy)?", word)
+    return int(found[1]) if found and int(found[1]) < len(names) else None
 
 
 def first(request: Request, noise: list[Array]) -> list[Array]:
@@ -75,3 +85,19 @@ def first(request: Request, noise: list[Array]) -> list[Array]:
             arrays = fitted(row, noise, f"sample 0 of {told['name']}", told["images"])
             return [array for array in arrays if array is not None]
     return noise
+
+
+def warn_of_source(made: Made, role: str | None, precision: str) -> None:
+    if role is None:
+        made.warn(
+            "calibrated-on-example",
+            f"CALIBRATED ON THE EXAMPLE INPUT ALONE: the {precision} ranges fit that one input, so this export is"
+            " good for timing and not for accuracy. Give real inputs with --calibration PATH or, in a .py model,"
+            " a calibration().",
+        )
+    elif role == "dataset":
+        made.warn(
+            "calibrated-on-dataset",
+            f"Calibrated on {made.calibrated_on}, which is also scored, so its scores may be a little high. Give"
+            " other samples with --calibration PATH.",
+        )

@@ -19,7 +19,7 @@ def fix(request: Request, inputs: Sequence[tuple[str, Dims]], made: Made) -> lis
     }
     shapes, assumed = [], False
     for index, (name, dims) in enumerate(inputs):
-        shape = chosen.get(index) or [sizes.get(dim, dim) for dim in dims]
+        shape: Dims = chosen.get(index) or [sizes.get(dim, dim) for dim in dims]
         if any(isinstance(dim, str) for dim in shape[1:]):
             example = [dim if isinstance(dim, int) else 64 if axis else 1 for axis, dim in enumerate(shape)]
             named = f"input_{index}=" if inputs[1:] else ""

@@ -41,6 +41,17 @@ def load(path: Path, top: Path = MODEL) -> ModuleType:
     return module
 
 
+def load_another(path: Path, top: Path) -> ModuleType:
+    """From a second upload, which may hold other parts of the same packages as the model's."""
+    for name, module in list(sys.modules.items()):
+        places = [vars(module).get("__file__") or "", *vars(module).get("__path__", ())] if module else []
+        if any(str(place).startswith(f"{MODEL}/") for place in places):
+            del sys.modules[name]
+    loaded = load(path, top)
+    step_back()
+    return loaded
+
+
 def step_back() -> None:
     """From here on, a file of the user's must not stand in for a module that the toolchain imports."""
     sys.path.sort(key=lambda folder: Path(folder).is_relative_to(MODEL.parent))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nxlab.documents import quality_wording
 from nxlab.documents.export import ExportedTensor, ExportReport, OutputDifference
+from nxlab.documents.export_wording import loss_facts
 from nxlab.documents.jobs import Conditions, Event, Job, LayerMove, Measurement, MetricVerdict, Run
 from nxlab.documents.metrics import METRICS
 from nxlab.documents.results import Cycles, Latency, OutputCheck
@@ -205,6 +206,7 @@ def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
     yield from ((f"output {one['position']}", tensor(one)) for one in report["outputs"])
     if report["against_float"]:
         yield "against float", differences(report["against_float"])
+    yield from loss_facts(report)
     if validation := report["validation"]:
         outcome = "passed" if validation["passed"] else "FAILED"
         yield "validation", f"{outcome} on ExecuTorch's runtime; {differences(validation['outputs'])}"

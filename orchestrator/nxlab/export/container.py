@@ -21,7 +21,6 @@ from nxlab.export.request import ExportError, ExportRequest
 from nxlab.export.samples import MAX_FROM_DATASET
 from nxlab.export.settings import ExportLimits
 from nxlab.limits import MAX_JSON_BYTES, MIB
-from nxlab.workloads.folders import suffix
 from nxlab.workloads.info import Tolerance
 
 LOG = "export.log"
@@ -30,8 +29,8 @@ _MAX_CALIBRATION_SAMPLES = 10_000
 _STAGE = "nxlab: "
 _USER_FRAME = re.compile(rf'File "{sandbox.IN}/model/(.+?)", line (\d+)')
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "HF_HUB_OFFLINE": "1"}
-_EXPORT = "exec python -m nxlab_export request.json"
-_EMULATE = 'eval "$(emulation_layer)"; '
+# Where a toolchain has the emulation layer, ExecuTorch's runtime can run what was exported.
+_EXPORT = 'eval "$(emulation_layer 2>/dev/null)"; exec python -m nxlab_export request.json'
 
 
 class Tensor(BaseModel):
@@ -94,9 +93,9 @@ def run(
             [
                 "sh",
                 "-c",
-                _EMULATE + _EXPORT if request.validate or suffix(request.entry) == ".pte" else _EXPORT,
+                _EXPORT,
             ],
-            inputs=_inputs(request, limits, Path(scratch)),
+            inputs=files_for(request, limits, Path(scratch)),
             out=out,
             limits=sandbox.Limits(memory_bytes=limits.memory_mb * MIB, timeout_s=limits.timeout_s),
             environment=_ENVIRONMENT,
@@ -119,7 +118,7 @@ def run(
     raise ExportError(kind, code, message, out)
 
 
-def _inputs(request: ExportRequest, limits: ExportLimits, scratch: Path) -> dict[str, Path | bytes]:
+def files_for(request: ExportRequest, limits: ExportLimits, scratch: Path) -> dict[str, Path | bytes]:
     inputs: dict[str, Path | bytes] = {
         **context_files(code_folder()),
         **{f"model/{name}": file.path for name, file in request.files.items()},

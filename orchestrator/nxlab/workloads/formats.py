@@ -31,7 +31,7 @@ FORMATS = (
     ModelFormat(".onnx", (ONNX,), takes_precision=True, takes_shapes=True, takes_validate=True),
     ModelFormat(".pte", EXECUTORCH),
     ModelFormat(".tosa", (*EXECUTORCH, LITERT)),
-    ModelFormat(".tflite", (LITERT,), takes_shapes=True),
+    ModelFormat(".tflite", (LITERT,), takes_precision=True, takes_shapes=True),
 )
 
 

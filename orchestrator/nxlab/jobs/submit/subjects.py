@@ -68,6 +68,8 @@ class Subjects:
         exported = self.exporter.export(self._export_request(side.subject, validate), progress, cancel)
         if exported.cached:
             progress(f"{side.name} was exported before; using that")
+        if any(warning["code"] == "calibrated-on-dataset" for warning in exported.report["warnings"]):
+            side = replace(side, source=_source([side.source, side.subject["dataset"]["files"]], {}))
         return replace(self.with_export_files(side, exported.folder), export=exported.report)
 
     def with_export_files(self, side: Side, folder: Path) -> Side:

@@ -1,0 +1,74 @@
+"""Runs an export's .pte on ExecuTorch's VGF runtime, on lavapipe."""
+
+import math
+from typing import Any
+
+from nxlab_export import checks, delegation
+from nxlab_export.answer import OUT, VGF, Array, Made, Validation, stage
+from nxlab_export.failures import RefusalError
+
+PTE = OUT / "model.pte"
+_ETDUMP = OUT / "model.etdp"
+
+
+def check_shaders(
+    made: Made,
+    example: list[Any],
+    gives: list[delegation.Port],
+    expected: list[Array],
+    shaders: list[str],
+    entry: str,
+) -> None:
+    """The TOSA reference model cannot run a shader, and ExecuTorch's are wrong for some shapes."""
+    stage("Checking its shaders on ExecuTorch's VGF runtime")
+    made.warn(
+        "stays-float",
+        f"These become GPU shaders, which take float coordinates and cannot run on NX: {'; '.join(shaders)}.",
+    )
+    try:
+        _, actual = _run(example, gives)
+    except RefusalError as error:
+        made.warn("shaders-unchecked", f"Its shaders were not checked. {error}")
+        return
+    for tensor, right, got in zip(made.outputs, expected, actual, strict=True):
+        if not checks.holds(tensor, right, got):
+            VGF.unlink()
+            gap = checks.difference(tensor.uid, right, got).max_error or math.nan
+            raise bad_shaders(entry, shaders, f"is lowered wrongly, with {tensor.uid} off by up to {gap:.3g}")
+
+
+def bad_shaders(entry: str, shaders: list[str], problem: str) -> RefusalError:
+    cure = (
+        "ExecuTorch's shader suits a batch of 1 with 3 or 4 channels: warp the frame, or 4 channels at a time."
+        " Or move the warp out of the model, into a shader of a scenario."
+    )
+    lines = [f"{entry} {problem}. These become shaders:", *(f"  {one}" for one in shaders), cure]
+    return RefusalError("workload", "unsupported-operator", "\n".join(lines))
+
+
+def validate(made: Made, example: list[Any], gives: list[delegation.Port], expected: list[Array]) -> None:
+    stage("Validating the .pte on ExecuTorch's VGF runtime")
+    program, actual = _run(example, gives)
+    program.write_etdump_result_to_file(str(_ETDUMP), "/tmp/etdump-buffer")
+    pairs = list(zip(made.outputs, expected, actual, strict=True))
+    made.validation = Validation(
+        passed=all(checks.holds(tensor, right, got) for tensor, right, got in pairs),
+        outputs=[checks.difference(tensor.uid, right, got) for tensor, right, got in pairs],
+        etdump=_ETDUMP.name,
+    )
+
+
+def _run(example: list[Any], gives: list[delegation.Port]) -> tuple[Any, list[Array]]:
+    from executorch.runtime import Runtime
+
+    runtime = Runtime.get()
+    if not runtime.backend_registry.is_available("VgfBackend"):
+        message = "This toolchain cannot validate: it lacks a Vulkan driver or Arm's emulation layer."
+        raise RefusalError("input", "wrong-toolchain", message)
+    try:
+        program = runtime.load_program(PTE, enable_etdump=True, debug_buffer_size=0)
+        actual = program.load_method("forward").execute(example)
+    except RuntimeError as error:
+        message = f"ExecuTorch's runtime could not run the .pte: {error}. Its own lines are in export.log."
+        raise RefusalError("workload", "validation-failed", message) from error
+    return program, [port.stored(actual[port.tensor.position]) for port in gives]
