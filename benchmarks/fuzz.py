@@ -30,7 +30,9 @@ from nxlab.fleet import selectors
 from nxlab.measurements import latency, outputs
 from nxlab.measurements.cycles import capture, spirv
 from nxlab.measurements.graph import explain, operators, shapes
-from nxlab.workloads import requirements, vgf
+from nxlab.workloads import dataset_files, requirements, vgf
+from nxlab.workloads.dataset_sources import gather_dataset
+from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
@@ -255,7 +257,32 @@ def _example() -> Files:
     return _read_folder(EXAMPLE) | {"workload.toml": _SETTINGS}
 
 
+def _dataset_files() -> Files:
+    values = np.arange(24, dtype="f4").reshape(2, 3, 4)
+    plain, packed, single = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    np.savez(plain, input_0=values, target_0=np.arange(2))
+    np.savez_compressed(packed, input_0=values)
+    np.save(single, values)
+    files = {"plain.npz": plain, "packed.npz": packed, "folder/target_0.npy": single}
+    picture = (EXAMPLE / "blurred.png").read_bytes()
+    return {name: file.getvalue() for name, file in files.items()} | {
+        f"folder/input_0/{n}.png": picture for n in (0, 1)
+    }
+
+
+def _run_datasets(folder: Path) -> object:
+    counts = []
+    for name in ("plain.npz", "packed.npz", "folder"):
+        with tempfile.TemporaryDirectory() as out:
+            dataset = Dataset.open(
+                name, dataset_files.unpack(name, *gather_dataset(folder / name), Path(out))
+            )
+            counts += [column[len(column) - 1].size for column in dataset.inputs.values()]
+    return counts
+
+
 TARGETS = {
+    "dataset": Target(_dataset_files, _run_datasets),
     "scenario": Target(_example, _run_workload, r"scenario\.json"),
     "settings": Target(_example, _run_workload, r"workload\.toml"),
     "resources": Target(_example, _run_workload, r"\.(npy|png|comp|glsl)$"),

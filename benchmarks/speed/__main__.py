@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 import psutil
-from benchmarks.speed import busy, commands, decoding, growth, labs, overhead, traffic
+from benchmarks.speed import busy, commands, decoding, growth, labs, overhead, samples, traffic
 from benchmarks.speed.figures import HEADER
 
 ROWS = {
@@ -25,6 +25,8 @@ ROWS = {
     "export": commands.export,
     "start-up": commands.start_up,
     "memory": traffic.memory,
+    "samples": samples.device_time,
+    "samples-memory": samples.memory,
     "idle": commands.idle,
 }
 

@@ -25,6 +25,8 @@ LONG, DOCKER = pytest.mark.long, pytest.mark.docker
         pytest.param("busy-virtual", "2 devices spend running", marks=[LONG, DOCKER]),
         pytest.param("decoder", "against MLIA", marks=[LONG, DOCKER]),
         pytest.param("export", "against the first", marks=[LONG, DOCKER]),
+        pytest.param("samples", "a launch for each", marks=[LONG, DOCKER]),
+        pytest.param("samples-memory", "MB more", marks=[LONG, DOCKER]),
         pytest.param("memory", "MB more", marks=[LONG, DOCKER]),
     ],
 )

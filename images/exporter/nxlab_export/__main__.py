@@ -7,7 +7,7 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from nxlab_export import failures
+from nxlab_export import failures, tasks
 from nxlab_export.answer import MODEL, OUT, Made, Request, stage
 
 _STACK_DUMP_SHARE = 0.9  # of the time limit
@@ -15,6 +15,9 @@ _GC_THRESHOLD = 100_000  # at Python's default, importing and lowering spend muc
 
 
 def export(request: Request) -> Made:
+    if task := tasks.asked():
+        tasks.run(request, task)
+        return Made()
     # Imported late: a toolchain has only some of the frameworks, and PyTorch takes seconds to load.
     suffix = Path(request.entry).suffix.lower()
     if suffix == ".tosa":

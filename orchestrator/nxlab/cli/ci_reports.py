@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from nxlab.cli.output import clean
-from nxlab.documents import wording
+from nxlab.documents import quality_wording, wording
 from nxlab.documents.jobs import Error, Job, Run
 
 
@@ -80,3 +80,5 @@ def _summary(run: Run) -> Iterator[str]:
             yield f"NX cycles: {wording.cycles(run['cycles'])}"
     if run["latency_ms"]:
         yield f"output: {wording.output_state(run)}"
+    if quality := run.get("quality"):
+        yield from (quality_wording.score_line(score, quality) for score in quality["scores"])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nxlab.cli import layer_view, output
 from nxlab.cli.output import Cell
-from nxlab.documents import condition_wording, layer_wording, outcome_wording, wording
+from nxlab.documents import condition_wording, layer_wording, outcome_wording, quality_wording, wording
 from nxlab.documents.advice import Advice
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
 from nxlab.documents.results import Cycles
@@ -38,7 +38,11 @@ def show(job: Job) -> None:
     if job["error"] and not job["runs"]:
         output.line((f"{outcome_wording.fault(job['error'])}: ", "red"), job["error"]["message"])
     if job["verdict"] == "inconclusive" and job["state"] == "passed":
-        output.line("The budget ran out first. Raise --max-time, --max-launches or --min-effect.")
+        undecided = [result for result in job["results"] if result["verdict"] == "inconclusive"]
+        if any("against" not in result for result in undecided):
+            output.line("The budget ran out first. Raise --max-time, --max-launches or --min-effect.")
+        if any("against" in result for result in undecided):
+            output.line("The samples are too few to settle every score. Give a larger --dataset.")
 
 
 def _subject(label: str, subject: JobSubject, job: Job) -> None:
@@ -100,6 +104,7 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
     if start_up := wording.start_up(result):
         yield "start-up", start_up
     yield from _outputs("output", result)
+    yield from quality_wording.facts(result.get("quality"), result.get("frames"))
     yield from condition_wording.facts(result)
     if result["conditions"]:
         yield "conditions", (wording.main_conditions(result["conditions"]), "dim")
@@ -115,7 +120,8 @@ def _outputs(label: str, result: Measurement) -> Iterator[tuple[str, Cell]]:
     elif passed is None:
         yield label, (f"{state}: put the right values in the workload's expected/ folder", "yellow")
     else:
-        yield label, (state, "green" if passed else "bold red")
+        source = ": it matches expected/" if state == "correct" else ""
+        yield label, (state + source, "green" if passed else "bold red")
     yield from (("", line) for line in outcome_wording.output_checks(result))
 
 
@@ -128,6 +134,8 @@ def _comparison(comparison: Comparison) -> None:
     output.table(
         wording.VERDICT_HEADERS, [[row[0], output.state(row[1]), *row[2:]] for row in rows], indent=_INDENT
     )
+    if least := quality_wording.least_effects(comparison["results"]):
+        output.line(" " * _INDENT, (least, "dim"))
     if comparison["layers"]:
         output.line()
         output.table(

@@ -32,6 +32,12 @@ quality_options = together(
         help="The span of an image's real values.  [default: 1]",
     ),
     click.option(
+        "--samples-per-launch",
+        type=click.IntRange(1, 1000),
+        metavar="N",
+        help="At most.  [default: what memory and time allow, up to 128]",
+    ),
+    click.option(
         "--feed",
         metavar="OUTPUT=INPUT",
         multiple=True,

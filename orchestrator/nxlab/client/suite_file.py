@@ -75,6 +75,7 @@ class _Options(_Table):
     require_scores: Several[Text] | None = Field(
         None, validation_alias=AliasChoices("require_scores", "require_score")
     )
+    samples_per_launch: int | None = Field(None, ge=1, le=1000)
     score_range: float | None = Field(None, gt=0, le=1e12)
 
 

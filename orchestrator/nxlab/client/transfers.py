@@ -17,7 +17,7 @@ from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS, File
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Job
 
-_OF_A_DEVICE = (OUTPUTS, CAPTURE, DEVICE_LOG, "mlia-output.json", "launches", "a", "b")
+_OF_A_DEVICE = (OUTPUTS, CAPTURE, DEVICE_LOG, "mlia-output.json", "launches", "quality", "a", "b")
 
 
 def upload(

@@ -9,7 +9,7 @@ from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.export import ExportReport
 from nxlab.documents.metrics import MetricName
 from nxlab.documents.placement import OffNx
-from nxlab.documents.quality import Against, Quality, ScoreName
+from nxlab.documents.quality import Against, FrameScores, Quality, ScoreName
 from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
 
 JobKind = Literal["run", "compare", "export"]
@@ -69,6 +69,7 @@ class Measurement(TypedDict):
     off_nx: list[OffNx] | None  # null where no capture tells
     outputs: Outputs
     quality: Quality | None
+    frames: list[FrameScores] | None  # of a sequence
     conditions: Conditions  # over the timed launches; where a number varied, its highest
     launch_conditions: list[Conditions]
     provenance: Provenance

@@ -28,3 +28,40 @@ Score = TypedDict(  # noqa: UP013
 class Quality(TypedDict):
     samples: int
     scores: list[Score]  # for each output, those against the target come first
+
+
+class FrameScores(TypedDict):
+    """A score along a sequence. Each value is the mean of `step` frames, which is 1 unless there are hundreds."""
+
+    output: int
+    name: ScoreName
+    against: Against
+    first: int  # the frame of the first value
+    step: int
+    values: list[float]
+
+
+class Picture(TypedDict):
+    title: str
+    png: str  # base64
+
+
+class WorstSample(TypedDict):
+    output: int
+    name: str
+    caption: str
+    pictures: list[Picture]
+
+
+class Confusion(TypedDict):
+    output: int
+    target: str
+    device: str
+    count: int
+
+
+class Looks(TypedDict):
+    """For the job's page. It is kept with the job's files, being too large for its JSON."""
+
+    worst: list[WorstSample]
+    confusions: list[Confusion]

@@ -93,3 +93,4 @@ class OutputCheck(TypedDict):
 class Outputs(TypedDict):
     passed: bool | None  # false if any failed; true only if every output was checked and passed
     checks: list[OutputCheck]
+    against: NotRequired[str]  # what gave the expected values, where an export did

@@ -62,6 +62,8 @@ def output_state(result: Measurement) -> str:
     passed, checks = result["outputs"]["passed"], result["outputs"]["checks"]
     if passed is None:
         return "partly unchecked" if any(check["passed"] for check in checks) else "unchecked"
+    if passed and "against" in result["outputs"]:
+        return f"matches {result['outputs']['against']}"
     return "correct" if passed else "WRONG"
 
 

@@ -8,6 +8,7 @@ from nxlab.jobs.kinds.first_iteration import FIRST_ITERATION
 from nxlab.jobs.kinds.mlia_check import MLIA_REPORT
 from nxlab.jobs.kinds.session import attempt_folder
 from nxlab.jobs.library import Library
+from nxlab.jobs.quality import results
 from nxlab.store import attempts, checksums
 from nxlab.store.artifacts import files_under
 from nxlab.store.records import JobRecord, Side
@@ -41,6 +42,10 @@ def of_job(library: Library, job: JobRecord) -> Files:
         evidence = files_under(attempt_folder(library.artifacts, attempt) / EVIDENCE)
         files |= {f"{base}{EVIDENCE}/{name}": [path] for name, path in evidence.items()}
         for prefix in prefixes:
+            files |= {
+                base + prefix + name: parts
+                for name, parts in results.files(attempt_folder(library.artifacts, attempt), prefix).items()
+            }
             own = [folder for folder in launches if folder.name.startswith(prefix.replace("/", "-"))]
             files |= {base + prefix + name: parts for name, parts in _of_launches(own).items()}
     return files

@@ -14,6 +14,7 @@ from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab.store.enums import AttemptState
 from nxlab.store.records import Side, WorkloadRecord
+from nxlab.workloads import real_inputs
 from nxlab.workloads.prepare import NamedFile, WorkloadInfo, prepare
 from nxlab_agent.contract import File, Payload
 
@@ -55,12 +56,13 @@ class Library:
             }
 
         with self.artifacts.scratch() as scratch:
+            given = {name: file.path for name, file in blobs.files(manifest).items()}
             workload = prepare(
-                {name: file.path for name, file in blobs.files(manifest).items()},
+                given,
                 entry,
                 scratch,
                 shapes=subject.get("shapes", ()),
-                inputs=named(subject.get("inputs", {})),
+                inputs=real_inputs.converted(given, entry, named(subject.get("inputs", {})), scratch),
                 replace=named(subject.get("replace", {})),
             )
             files = {name: blobs.put(path) for name, path in workload.files.items()}

@@ -34,6 +34,9 @@ class Side:
     export: ExportReport | None = None
     export_files: dict[str, str] = field(default_factory=dict)
     dataset_files: dict[str, str] = field(default_factory=dict)  # blobs, as workloads.datasets opens them
+    dataset_name: str | None = None
+    float_files: dict[str, str] = field(default_factory=dict)  # the float model's outputs for the data set
+    model: Subject | None = None  # what was exported, which outlives `subject` in a job made from this one
 
 
 @dataclass(frozen=True)

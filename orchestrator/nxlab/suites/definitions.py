@@ -11,6 +11,7 @@ from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views as device_views
 from nxlab.fleet.selectors import Target, parse
 from nxlab.jobs import publishing
+from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.submit.submission import Submissions
@@ -114,7 +115,8 @@ def _checked_cells(database: Database, subjects: Subjects, request: SuiteRequest
 def _check(database: Database, subjects: Subjects, cell: Cell) -> None:
     if {"job", "runner_of"} & cell.subject.keys():
         raise InputError("A suite runs files or a published NAME@TAG, as a job does not last.")
-    if ready := subjects.library.of_sides([subjects.resolve(cell.subject)]):
+    sides = Samples(subjects, cell.options).check([subjects.resolve(cell.subject)])
+    if ready := subjects.library.of_sides(sides):
         planning.plan(cell.options, ready)
     if cell.baseline:
         with database.read() as connection:

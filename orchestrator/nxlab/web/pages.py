@@ -13,6 +13,7 @@ from nxlab.documents import (
     list_wording,
     nightly_wording,
     outcome_wording,
+    quality_wording,
     sweep_table,
     wording,
 )
@@ -20,9 +21,10 @@ from nxlab.documents.jobs import Measurement
 from nxlab.fleet import views as fleet
 from nxlab.jobs import listing, lookup, sweeps
 from nxlab.jobs import views as job_views
+from nxlab.jobs.quality.results import looks
 from nxlab.regressions import views as regression_views
 from nxlab.store import devices, events, job_lists, jobs
-from nxlab.store.blobs import Blobs
+from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
 from nxlab.suites import views as suite_views
@@ -47,6 +49,7 @@ _templates.globals.update(
 _templates.globals.update(
     condition_words=condition_wording,
     outcomes=outcome_wording,
+    quality_words=quality_wording,
     layer_words=layer_wording,
     layer_facts=layers,
     source_lines=source_lines,
@@ -87,7 +90,7 @@ def job_list(connection: Connection, wanted: job_lists.Filter) -> str:
     )
 
 
-def job(connection: Connection, blobs: Blobs, name: str, *, as_file: bool = False) -> str:
+def job(connection: Connection, artifacts: Artifacts, name: str, *, as_file: bool = False) -> str:
     record = lookup.job(connection, name)
     left_out_up_to = events.id_before_last(connection, record.id, _LOG_LINES)
     document = job_views.document(connection, record)
@@ -98,9 +101,10 @@ def job(connection: Connection, blobs: Blobs, name: str, *, as_file: bool = Fals
         None if as_file else "../",
         job=document,
         sources=[
-            source_lines.read(blobs, side, own)
+            source_lines.read(artifacts.blobs, side, own)
             for side, own in zip(record.sides, results[-len(record.sides) :], strict=True)
         ],
+        looks=lambda run, side: looks(artifacts.jobs / record.id / run["attempts"][-1]["id"], side),
         log=job_views.log(connection, record, left_out_up_to)["events"],
         log_is_cut=bool(left_out_up_to),
         fed=regression_views.series_of_job(connection, record.id),

@@ -36,7 +36,7 @@ def jobs_page(lab: TheLab, _: Viewer, wanted: JobFilter) -> HTMLResponse:
 
 @router.get("/jobs/{job}")
 def job_page(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
-    return _page(lab, lambda connection: pages.job(connection, lab.blobs, job))
+    return _page(lab, lambda connection: pages.job(connection, lab.artifacts, job))
 
 
 @router.get("/series")
@@ -64,7 +64,7 @@ def regression_page(regression: int, lab: TheLab, _: Viewer) -> HTMLResponse:
 def report(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
     """The job's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
-        return HTMLResponse(pages.job(connection, lab.blobs, job, as_file=True), headers=_HEADERS)
+        return HTMLResponse(pages.job(connection, lab.artifacts, job, as_file=True), headers=_HEADERS)
 
 
 @router.get("/sweeps/{sweep}")

@@ -89,6 +89,12 @@ class Session:
         self._lease = lease
         self._batches = 0
         self.spent_s = 0.0  # on the device; as recorded, so that a replay sees the same
+        self.run_id = attempt.run_id
+        self.launched: list[Launched] = []  # so far
+
+    def skip(self) -> None:
+        """Passes over a batch whose result is kept elsewhere, so that later ones keep their numbers."""
+        self._batches += 1
 
     def run(
         self, runner: RunnerPin | None, launches: Sequence[Launch], sustain: Sustain | None = None
@@ -110,7 +116,7 @@ class Session:
             for result in record["launches"]
             if (outputs := folder / result["name"] / OUTPUTS).is_dir()
         }
-        return [
+        launched = [
             Launched(
                 launch,
                 folder / launch.name,
@@ -124,6 +130,8 @@ class Session:
             )
             for launch, result in zip(launches, record["launches"], strict=sustain is None)
         ]
+        self.launched += launched
+        return launched
 
     def _run_on_device(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nxlab.documents.jobs import JobKind
-from nxlab.jobs.kinds import compare, run
+from nxlab.jobs.kinds import compare, quality, run
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
 
@@ -15,7 +15,15 @@ class Kind:
     judge: Callable[[Session], Outcome]
 
 
+def _scored(kind: Kind) -> Kind:
+    def launch(session: Session) -> None:
+        kind.launch(session)
+        quality.launch(session)
+
+    return Kind(launch, lambda session: quality.judge(session, kind.judge(session)))
+
+
 KINDS: dict[JobKind, Kind] = {
-    "run": Kind(run.launch, run.judge),
-    "compare": Kind(compare.launch, compare.judge),
+    "run": _scored(Kind(run.launch, run.judge)),
+    "compare": _scored(Kind(compare.launch, compare.judge)),
 }

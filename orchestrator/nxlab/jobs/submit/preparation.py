@@ -10,6 +10,7 @@ from nxlab.export import ExportError
 from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.jobs import faults
 from nxlab.jobs.cancels import Cancels
+from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import Transitions
 from nxlab.jobs.submit import export_advice, planning
 from nxlab.jobs.submit.subjects import Subjects
@@ -38,6 +39,10 @@ class Preparer:
             with faults.owned():
                 self._export(job, sides)
                 _require_valid(sides[0])
+                if job.kind != "export":
+                    with self.cancels.watch(job_id) as cancel:
+                        progress = self.transitions.journal.progress(job_id)
+                        sides = Samples(self.subjects, job.options).prepare(sides, progress, cancel)
                 if count := job.options.get("virtual"):
                     self.virtual.up(count, self.transitions.journal.progress(job_id))
                 plan = planning.plan(job.options, self.subjects.library.of_sides(sides))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from nxlab.documents.requests import Subject, Upload
 from nxlab.errors import InputError
@@ -39,7 +40,9 @@ class Subjects:
         side, dataset = self._resolve(subject), subject.get("dataset")
         is_stored = dataset and suffix(dataset["entry"]) != ".py"
         files = cache.unpacked(self.library.artifacts, dataset) if dataset and is_stored else {}
-        return replace(side, dataset_files=files)
+        return replace(
+            side, dataset_files=files, dataset_name=dataset["name"] if dataset else None, float_files={}
+        )
 
     def _resolve(self, subject: Subject) -> Side:
         if sum(key in subject for key in ("upload", "published", "job")) != 1:
@@ -60,12 +63,12 @@ class Subjects:
         if kind_of(upload["entry"]) != "model":
             _refuse_export_options(subject, upload["entry"])
             return self._with_workload(side, upload["files"], upload["entry"])
-        self.exporter.resolve(self._export_request(subject, validate=False))
-        return side
+        self.exporter.resolve(self.export_request(subject, validate=False))
+        return replace(side, model=_model_of(subject))
 
     def export(self, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool) -> Side:
         """Gives the side its export. `adopt_export` then makes a workload of that."""
-        exported = self.exporter.export(self._export_request(side.subject, validate), progress, cancel)
+        exported = self.exporter.export(self.export_request(side.subject, validate), progress, cancel)
         if exported.cached:
             progress(f"{side.name} was exported before; using that")
         if any(warning["code"] == "calibrated-on-dataset" for warning in exported.report["warnings"]):
@@ -81,7 +84,7 @@ class Subjects:
         shaped = replace(side, subject={**side.subject, "shapes": []})  # the export has fixed them
         return replace(self._with_workload(shaped, side.export_files, _SCENARIO), subject=side.subject)
 
-    def _export_request(self, subject: Subject, validate: bool) -> ExportRequest:
+    def export_request(self, subject: Subject, validate: bool) -> ExportRequest:
         upload = subject["upload"]
         files = self.blobs.files(upload["files"])
         return ExportRequest(
@@ -132,7 +135,9 @@ class Subjects:
                 f"Job {job.id} has no single workload to run: it is a comparison, or its export never ended."
             )
         files = self.library.get(side.workload).files
-        side = replace(side, subject=subject)
+        side = replace(
+            side, subject=subject, model=side.model or (_model_of(side.subject) if side.export else None)
+        )
         if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
             side = self._with_workload(side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
             side = replace(side, source=_source(side.source, subject))
@@ -143,6 +148,13 @@ def _float_notes(side: Side, workload: StoredWorkload) -> list[str]:
     said = [warning["message"] for warning in side.export.get("warnings", ())] if side.export else []
     warning = placement.float_warning(workload.vgfs)
     return [warning] if warning and warning not in said else []
+
+
+def _model_of(subject: Subject) -> Subject | None:
+    """What it takes to build the float model again."""
+    unneeded = ("inputs", "replace", "runner", "runner_of")
+    kept = {key: value for key, value in subject.items() if key not in unneeded}
+    return cast(Subject, kept) if "upload" in subject else None
 
 
 def _source(origin: object, subject: Subject) -> str:

@@ -16,6 +16,7 @@ from nxlab.fleet.selectors import Target, parse
 from nxlab.jobs import lookup, publishing
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.cancels import Cancels
+from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import RUNS_WITHOUT_RESULT, Transitions
 from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
@@ -112,6 +113,9 @@ class Submissions:
         self, kind: JobKind, sides: Sequence[Side], options: Options, user: str, key: str | None
     ) -> str:
         slow = kind == "export" or "virtual" in options or any(side.workload is None for side in sides)
+        if kind != "export":
+            samples = Samples(self.subjects, options)
+            sides, slow = samples.check(sides), slow or samples.is_slow(sides)
         placed = kind != "export" and "virtual" not in options
         ready = self.subjects.library.of_sides(sides)
         plan = planning.plan(options, ready) if ready else None

@@ -1,0 +1,122 @@
+"""Runs the float model on a data set. A sequence is fed with the float model's own outputs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nxlab_export.answer import OUT, Array, Made, Request, stage
+from nxlab_export.failures import RefusalError, users_fault
+from nxlab_export.stacks import Stack
+
+
+@dataclass(frozen=True)
+class _Model:
+    run: Callable[[dict[int, Array]], list[Any]]  # inputs by position; gives all the outputs
+    example: list[Any] | None = (
+        None  # its outputs for the example inputs, where building it again may change it
+    )
+
+
+def save(request: Request, folder: Path, samples: int, outputs: list[int], feeds: list[list[int]]) -> None:
+    """`folder` holds input_N.npy, with one row for an input that is fed."""
+    loaders = {".tflite": _litert, ".tosa": _tosa}
+    model = loaders.get(request.path.suffix.lower(), _pytorch)(request)
+    stage(f"Running the float model on {samples} sample{'s' * (samples != 1)}")
+    for position in outputs if model.example else ():
+        np.save(OUT / f"example_{position}.npy", np.atleast_1d((model.example or [])[position]))
+    files = {int(path.stem.removeprefix("input_")): path for path in folder.glob("input_*.npy")}
+    state = {sink: _row(files[sink], 0) for _, sink in feeds}
+    stacks: dict[int, Stack] = {}
+    for sample in range(samples):
+        inputs = {position: _row(path, sample) for position, path in files.items() if position not in state}
+        with users_fault(f"The float model in {request.entry} failed on sample {sample}"):
+            results = model.run(inputs | state)
+        state = {sink: results[source] for source, sink in feeds}
+        for position in outputs:
+            values = np.asarray(results[position])
+            if not np.isfinite(values).all():
+                message = f"For sample {sample}, output {position} of the float model holds NaN or infinity."
+                raise RefusalError("input", "dataset-misfit", f"{message} Correct or remove that sample.")
+            if not sample:
+                stacks[position] = Stack(f"output_{position}", values)
+            stacks[position].add(values)
+    for stack in stacks.values():
+        stack.close()
+
+
+def _row(path: Path, sample: int) -> Array:
+    return np.array(np.load(path, mmap_mode="r")[sample])
+
+
+def _pytorch(request: Request) -> _Model:
+    import torch
+
+    from nxlab_export import pytorch_source
+
+    source = pytorch_source.load(request, Made())
+    module = source.program.module(check_guards=False)
+    example = source.example.leaves
+
+    def arrays(values: list[Any]) -> list[Any]:
+        return [one.detach().numpy() if isinstance(one, torch.Tensor) else one for one in values]
+
+    def run(inputs: dict[int, Array]) -> list[Any]:
+        leaves = list(example)
+        for position, values in inputs.items():
+            like = example[position]  # for its type and memory format
+            leaves[position] = torch.empty_like(like).copy_(torch.tensor(values).reshape(like.shape))
+        return arrays(source.example.with_leaves(leaves).through(module))
+
+    return _Model(run, arrays(source.outputs))
+
+
+def _litert(request: Request) -> _Model:
+    from ai_edge_litert.interpreter import Interpreter
+
+    runtime = Interpreter(str(request.path))
+    shapes: dict[int, tuple[int, ...]] = {}
+
+    def run(inputs: dict[int, Array]) -> list[Any]:
+        takes = runtime.get_input_details()
+        if not shapes:  # the export may have fixed open dimensions
+            shapes.update({takes[position]["index"]: values.shape for position, values in inputs.items()})
+            for details in takes:
+                if math.prod(details["shape"]) != math.prod(shapes[details["index"]]):
+                    runtime.resize_tensor_input(details["index"], shapes[details["index"]])
+            runtime.allocate_tensors()
+            takes = runtime.get_input_details()
+        for position, details in enumerate(takes):
+            runtime.set_tensor(
+                details["index"], inputs[position].astype(details["dtype"]).reshape(details["shape"])
+            )
+        runtime.invoke()
+        return [runtime.get_tensor(details["index"]) for details in runtime.get_output_details()]
+
+    return _Model(run)
+
+
+def _tosa(request: Request) -> _Model:
+    import tosa_reference_model
+
+    from nxlab_export import tosa_graph
+
+    graph, (takes, gives) = request.path.read_bytes(), tosa_graph.boundary(request.path)
+
+    def run(inputs: dict[int, Array]) -> list[Any]:
+        given = [
+            np.ascontiguousarray(inputs[at], slot.dtype).reshape(slot.shape or ())
+            for at, slot in enumerate(takes)
+        ]
+        results, status = tosa_reference_model.run(graph, given, initialize_variable_tensor_from_numpy=1)
+        if status != tosa_reference_model.GraphStatus.TOSA_VALID:
+            raise RuntimeError(f"the reference model says {status}")
+        return [
+            np.frombuffer(result.tobytes(), slot.dtype).reshape(slot.shape or ())
+            for result, slot in zip(results, gives, strict=True)
+        ]
+
+    return _Model(run)

@@ -1,0 +1,22 @@
+"""What scoring left in an attempt's folder. `side` is "", or "a/" or "b/" in a comparison."""
+
+import json
+from pathlib import Path
+
+from nxlab.documents.quality import Looks
+
+FOLDER = "quality"
+FILES = "files.json"  # the names that a user fetches, each with the parts that it is joined from
+LOOKS = "looks.json"
+
+
+def files(attempt: Path, side: str) -> dict[str, list[Path]]:
+    path = attempt / FOLDER / side / FILES
+    listed = json.loads(path.read_bytes()) if path.exists() else {}
+    return {f"{FOLDER}/{name}": [attempt.parent / part for part in parts] for name, parts in listed.items()}
+
+
+def looks(attempt: Path, side: str) -> Looks:
+    path = attempt / FOLDER / side / LOOKS
+    found: Looks = json.loads(path.read_bytes()) if path.exists() else {"worst": [], "confusions": []}
+    return found

@@ -1,0 +1,89 @@
+"""Each score, for one sample."""
+
+import importlib.util
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nxlab.workloads.arrays import Values
+
+MAX_DB = 100.0  # for identical images, whose PSNR is infinite
+SSIM_WINDOW = 11
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The values that stand for black and for white."""
+
+    low: float
+    span: float
+
+    def unit(self, values: Values) -> Values:
+        scaled: Values = np.clip((values.astype("f4") - self.low) / self.span, 0, 1)
+        return scaled
+
+
+def classes(output: Values, rows: int) -> Values:
+    """Of equal logits the first wins, as in argmax. A single integer is a class already."""
+    return output.ravel() if output.size == 1 else output.reshape(rows, -1).argmax(axis=1)
+
+
+def top(k: int, output: Values, labels: Values) -> float:
+    if k == 1:
+        return float(np.mean(classes(output, len(labels)) == labels))
+    best = np.argsort(-output.reshape(len(labels), -1).astype("f8"), axis=1, kind="stable")[:, :k]
+    return float(np.mean((best == labels[:, np.newaxis]).any(axis=1)))
+
+
+def cosine(output: Values, reference: Values) -> float:
+    """1 if both are all zeros, and 0 if one is."""
+    a, b = output.astype("f8").ravel(), reference.astype("f8").ravel()
+    if np.array_equal(a, b):
+        return 1.0
+    norms = float(np.linalg.norm(a) * np.linalg.norm(b))
+    return max(-1.0, min(1.0, float(a @ b) / norms)) if norms else 0.0
+
+
+def psnr(output: Values, reference: Values, levels: Levels) -> float:
+    error = float(np.mean((output.astype("f8") - reference.astype("f8")) ** 2))
+    return min(MAX_DB, 10 * math.log10(levels.span**2 / error)) if error else MAX_DB
+
+
+def ssim(output: Values, reference: Values, levels: Levels) -> float:
+    """Of [batch, height, width, channels], with the Gaussian window of Wang et al."""
+    from skimage.metrics import structural_similarity  # slow to import, and most jobs never need it
+
+    each = [
+        structural_similarity(  # type: ignore[no-untyped-call]
+            a.astype("f8") - levels.low,
+            b.astype("f8") - levels.low,
+            data_range=levels.span,
+            channel_axis=2,
+            gaussian_weights=True,
+            sigma=1.5,
+            use_sample_covariance=False,
+        )
+        for a, b in zip(reference, output, strict=True)
+    ]
+    return float(np.mean(each))
+
+
+def has_flip() -> bool:
+    return importlib.util.find_spec("flip_evaluator") is not None
+
+
+def flip(output: Values, reference: Values, levels: Levels) -> float:
+    """LDR-FLIP of [batch, height, width, channels] in sRGB."""
+    import flip_evaluator
+
+    each = [
+        flip_evaluator.evaluate(rgb(levels.unit(a)), rgb(levels.unit(b)), "LDR", applyMagma=False)[1]
+        for a, b in zip(reference, output, strict=True)
+    ]
+    return float(np.mean(each))
+
+
+def rgb(image: Values) -> Values:
+    """From grey, or without alpha."""
+    return np.ascontiguousarray(np.broadcast_to(image[..., :3], (*image.shape[:2], 3)))

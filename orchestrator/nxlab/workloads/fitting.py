@@ -1,0 +1,214 @@
+"""Joins a data set to a workload's ports, and refuses one that does not fit."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from nxlab import limits
+from nxlab.errors import InputError
+from nxlab.workloads import arrays, graphs, ports
+from nxlab.workloads.arrays import Values
+from nxlab.workloads.datasets import Column, Dataset
+from nxlab.workloads.ports import Boundary, MisfitError, Port
+
+_NOTED_CLIPPING = 0.01
+_REFUSED_CLIPPING = 0.5
+
+
+def feeds(written: Sequence[str], boundary: Boundary) -> dict[int, Port]:
+    """The output that feeds each input, by the input's position."""
+    found: dict[int, Port] = {}
+    for text in written:
+        source, equals, sink = (part.strip() for part in text.partition("="))
+        if not (source and equals and sink):
+            raise InputError(f"--feed {text[:80]!r} should be OUTPUT=INPUT, such as 1=1.")
+        position = ports.choose(source, boundary.outputs, "--feed", "output")
+        output = next(port for port in boundary.outputs if port.position == position)
+        position = ports.choose(sink, boundary.inputs, "--feed", "input")
+        taker = next(port for port in boundary.inputs if port.position == position)
+        if position in found:
+            raise InputError(f"--feed: {taker} is fed twice. Give it one output.")
+        if not graphs.fits(output.shape, taker.shape):
+            said = arrays.describe(output.shape), arrays.describe(taker.shape)
+            raise InputError(f"--feed {text}: {output} is {said[0]}, but {taker} is {said[1]}.")
+        is_opaque = output.dtype is None or taker.dtype is None
+        if (is_opaque and (output.kind, output.format) != (taker.kind, taker.format)) or (
+            not is_opaque and output.is_plain_integer != taker.is_plain_integer
+        ):
+            raise InputError(
+                f"--feed {text}: {output} is {output.format or output.kind} and {taker} is"
+                f" {taker.format or taker.kind}, and nxlab knows no scale between them."
+            )
+        found[position] = output
+    return found
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A data set's samples as one workload's real values."""
+
+    dataset: Dataset
+    boundary: Boundary
+    feeds: dict[int, Port]
+
+    @property
+    def varying(self) -> list[Port]:
+        """The inputs that take each sample's value."""
+        given = self.dataset.inputs.keys() - self.feeds.keys()
+        return [port for port in self.boundary.inputs if port.position in given]
+
+    def input(self, port: Port, sample: int) -> Values:
+        column = self.dataset.inputs[port.position]
+        with self._blaming(column, sample):
+            return port.from_picture(column[sample]) if column.is_image else port.arranged(column[sample])
+
+    def stored_input(self, port: Port, sample: int) -> Values:
+        values = self.input(port, sample)
+        with self._blaming(self.dataset.inputs[port.position], sample):
+            return port.stored(values)
+
+    def first_state(self, port: Port) -> Values:
+        """Of an input that is fed."""
+        if port.position in self.dataset.inputs:
+            return self.input(port, 0)
+        return np.zeros([dim or 1 for dim in port.shape], "f4")
+
+    def has_labels(self, port: Port) -> bool:
+        """Whether the output's targets are class indexes: one for each row of logits, or for each index."""
+        column = self.dataset.targets.get(port.position)
+        if column is None or column.is_image or port.kind != "tensor":
+            return False
+        count, rows = math.prod(column.shape), rows_of_logits(port)
+        return count == rows or (count == port.size == 1 and port.is_plain_integer)
+
+    def target(self, port: Port, sample: int) -> Values:
+        """Class indexes, or values in the output's shape. A picture's target may lack the alpha channel."""
+        column = self.dataset.targets[port.position]
+        values = column[sample]
+        with self._blaming(column, sample):
+            if self.has_labels(port):
+                return self._labels(port, values.ravel())
+            if column.is_image:
+                return port.from_picture(values, as_target=True)
+            if port.kind == "image" and values.shape[-1:] == (3,) and port.shape[3] in (4, None):
+                port = port.with_shape_of([*(dim or 1 for dim in port.stored_shape[:3]), 3])
+            return port.arranged(values)
+
+    @staticmethod
+    def _labels(port: Port, values: Values) -> Values:
+        classes = port.size // len(values) if port.size > 1 else math.inf
+        wrong = (values != np.rint(values.astype("f8"))) | (values < 0) | (values >= classes)
+        if wrong.any():
+            known = f", from 0 to {classes - 1}" if port.size > 1 else ""
+            raise MisfitError(
+                f"is {values[wrong][0]:g}, but {port} is {arrays.describe(port.shape)}. Give a class"
+                f" index{known}, or values of that shape"
+            )
+        return values.astype("i8")
+
+    @contextmanager
+    def _blaming(self, column: Column, sample: int) -> Iterator[None]:
+        try:
+            yield
+        except MisfitError as error:
+            where = f"In {self.dataset.name}, {column.name} of {self.dataset.sample_name(sample)}"
+            raise InputError(f"{where} {error}.", "dataset-misfit") from None
+
+    def check(self) -> list[str]:
+        """Reads every sample. Returns notes."""
+        notes = self._check_columns()
+        for port in self.boundary.inputs:
+            if port.position in self.feeds and port.position in self.dataset.inputs:
+                self.stored_input(port, 0)
+        for port in self.varying:
+            notes += self._check_input(port)
+        for port in self.boundary.outputs:
+            if port.position in self.dataset.targets:
+                self._check_classes(port)
+                for sample in range(self.dataset.samples):
+                    self.target(port, sample)
+        size = 4 * self.dataset.samples * sum(port.size for port in self.boundary.outputs)
+        if size > limits.MAX_DATASET_BYTES:
+            raise InputError(
+                f"The outputs for {self.dataset.name} would be {limits.in_units(size)} as float32, and the limit"
+                f" is {limits.in_units(limits.MAX_DATASET_BYTES)}. Use fewer samples."
+            )
+        return notes
+
+    def _check_classes(self, port: Port) -> None:
+        """Named folders are numbered by their order, which is wrong if any class is missing."""
+        if (named := len(self.dataset.classes)) and port.size > 1 and named != port.size:
+            raise InputError(
+                f"{self.dataset.name} has folders for {named} classes, but {port} is"
+                f" {arrays.describe(port.shape)}. Give every class a folder, or call each by its index.",
+                "dataset-misfit",
+            )
+
+    def _check_columns(self) -> list[str]:
+        dataset, boundary, notes = self.dataset, self.boundary, []
+        for columns, known, role in (
+            (dataset.inputs, boundary.inputs, "input"),
+            (dataset.targets, boundary.outputs, "output"),
+        ):
+            for position in sorted(columns.keys() - {port.position for port in known}):
+                listed = ", ".join(f"{port.position} ({port.name})" for port in known[:20]) or "none"
+                raise InputError(
+                    f"{dataset.name} has {columns[position].name}, but there is no {role} {position}."
+                    f" The {role}s are: {listed}.",
+                    "dataset-misfit",
+                )
+        for port in boundary.inputs:
+            column, is_fed = dataset.inputs.get(port.position), port.position in self.feeds
+            if column is None and not is_fed and boundary.record:
+                raise InputError(
+                    f"{dataset.name} has no input_{port.position}, for {port}, which is"
+                    f" {arrays.describe(port.shape)}. Add it, or carry an output into it with --feed.",
+                    "dataset-misfit",
+                )
+            if column is None and not is_fed:
+                notes.append(
+                    f"{dataset.name} lacks {port}, so every sample has the workload's own value there."
+                )
+            elif column is not None and len(column) < dataset.samples and not is_fed:
+                raise InputError(
+                    f"{dataset.name} has {dataset.samples} samples, but {column.name} has 1. The first axis of"
+                    " every array counts the samples; only an input of --feed may have just its first value.",
+                    "dataset-misfit",
+                )
+        return notes
+
+    def _check_input(self, port: Port) -> list[str]:
+        column, clipped = self.dataset.inputs[port.position], 0
+        stored = column.array.dtype
+        if port.scale is not None and port.kind == "tensor" and stored == port.dtype and stored.kind == "i":
+            raise InputError(
+                f"In {self.dataset.name}, {column.name} is {stored}, as {port} is once quantised. Save real"
+                " values, as float32: nxlab quantises them.",
+                "dataset-misfit",
+            )
+        for sample in range(self.dataset.samples):
+            self.stored_input(port, sample)
+            clipped += port.clipped(self.input(port, sample))
+        share = clipped / (port.size * self.dataset.samples)
+        if share < _NOTED_CLIPPING or port.dtype is None:
+            return []
+        ends = np.iinfo(port.dtype)
+        low, high = ((end - port.zero_point) * (port.scale or 1) for end in (ends.min, ends.max))
+        said = f"{100 * share:.0f} % of the values of {column.name} lie outside {low:.3g} to {high:.3g}"
+        said = f"In {self.dataset.name}, {said}, the range of {port}"
+        if stored == np.uint8 and not column.is_image and share > _REFUSED_CLIPPING:
+            raise InputError(f"{said}. They are uint8: save real values, as float32.", "dataset-misfit")
+        return [
+            f"{said}, and are clipped. Scale the data as the model expects, or calibrate on data like it."
+        ]
+
+
+def rows_of_logits(port: Port) -> int | None:
+    """The batch size, if the output could be a classifier's: a vector, or a batch of vectors."""
+    long = [dim for dim in port.shape if dim != 1]
+    if None in long or not long:
+        return None
+    return 1 if len(long) == 1 else port.shape[0] if len(long) == 2 and port.shape[0] != 1 else None

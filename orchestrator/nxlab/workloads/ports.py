@@ -1,0 +1,288 @@
+"""A workload's inputs and outputs, and the way between real values and what the runner reads and writes."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from nxlab.errors import InputError
+from nxlab.userfiles import did_you_mean, load_json, validate
+from nxlab.workloads import arrays, graphs, options
+from nxlab.workloads.arrays import Values
+from nxlab.workloads.folders import suffix
+from nxlab.workloads.graphs import Shape
+from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, Entry, Scenario
+
+_TO_NHWC = (0, 2, 3, 1)
+_CHANNELS_LAST_FORMATS = (".tflite", ".tosa")  # their tensors are in the model as they are in the VGF
+_COLOUR_CHANNELS = (1, 3, 4)
+
+
+class MisfitError(ValueError):
+    """Values that a port cannot hold. The text ends a sentence that names them."""
+
+
+@dataclass(frozen=True)
+class Port:
+    position: int
+    name: str
+    uid: str
+    kind: str  # tensor, image or buffer
+    format: str
+    dtype: np.dtype[Any] | None  # as stored; None where nxlab cannot write the format
+    stored_shape: Shape
+    dst: str | None = None
+    is_transposed: bool = False  # NCHW in the model, and NHWC as stored
+    scale: float | None = None
+    zero_point: int = 0
+    prefers_channels_first: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        """In the model's own layout."""
+        return (
+            tuple(self.stored_shape[axis] for axis in (0, 3, 1, 2))
+            if self.is_transposed
+            else self.stored_shape
+        )
+
+    @property
+    def size(self) -> int:
+        """Elements; an open dimension counts as 1."""
+        return math.prod(dim or 1 for dim in self.stored_shape)
+
+    @property
+    def is_plain_integer(self) -> bool:
+        """Whether its stored integers are its values, with no scale to make them real."""
+        return self.dtype is not None and self.dtype.kind in "iub" and self.scale is None
+
+    @property
+    def channel_axis(self) -> int:
+        """1 or 3, in its shape padded to four dimensions."""
+        _, first, _, last = padded(self.shape)
+        if self.kind != "image" and (first in _COLOUR_CHANNELS) != (last in _COLOUR_CHANNELS):
+            return 1 if first in _COLOUR_CHANNELS else 3
+        return 1 if self.prefers_channels_first or len(self.shape) < 3 else 3
+
+    def __str__(self) -> str:
+        return f"{'output' if self.dst else 'input'} {self.position} ({self.name})"
+
+    def with_shape_of(self, stored: Sequence[int]) -> "Port":
+        return dataclasses.replace(self, stored_shape=tuple(stored))
+
+    def as_real(self) -> "Port":
+        """For a file that holds its real values already, in the model's layout."""
+        return dataclasses.replace(self, stored_shape=self.shape, is_transposed=False, scale=None)
+
+    def arranged(self, values: Values) -> Values:
+        """A sample in the port's shape. It may leave out a batch of 1, or be any shape if it has one value."""
+        shape = self.shape
+        if self.kind == "buffer" and values.nbytes == self.size:
+            return values.reshape(-1).view("u1")
+        if self.kind != "buffer" and graphs.fits(values.shape, shape):
+            return values
+        if self.kind != "buffer" and graphs.fits((1, *values.shape), shape):
+            return values[np.newaxis]
+        if values.size == self.size == 1 and None not in shape:
+            return values.reshape([1] * len(shape))
+        if self.kind == "buffer":
+            raise MisfitError(f"is {values.nbytes} bytes, but {self} is a buffer of {self.size}")
+        swapped = sorted(dim for dim in values.shape if dim > 1) == sorted(
+            dim or 0 for dim in shape if dim != 1
+        )
+        cure = "Its axes are in another order: transpose it" if swapped else "Give it the model's shape"
+        raise MisfitError(
+            f"is {arrays.describe(values.shape)}, but {self} is {arrays.describe(shape)}. {cure}"
+        )
+
+    def from_picture(self, pixels: Values, *, as_target: bool = False) -> Values:
+        """`pixels` is unsigned [height, width, channels]. Its real values run from 0 to 1."""
+        batch, *rest = padded(self.shape)
+        channels = rest.pop(self.channel_axis - 1)
+        height, width, held = pixels.shape
+        if not graphs.fits((batch, *rest), (1, height, width)) or channels not in _COLOUR_CHANNELS:
+            raise MisfitError(
+                f"is an image of {arrays.describe(pixels.shape)}, but {self} is {arrays.describe(self.shape)}."
+                " nxlab does not resize"
+            )
+        peak, colours = np.iinfo(pixels.dtype).max, pixels[..., :3]
+        if channels == 1 and (colours != colours[..., :1]).any():
+            raise MisfitError(f"is in colour, but {self} has one channel. Save it in grey")
+        if held < 4:
+            colours = np.broadcast_to(colours, (height, width, 3))
+            pixels = np.concatenate([colours, np.full((height, width, 1), peak, pixels.dtype)], axis=2)
+        pixels = pixels[np.newaxis, ..., : min(channels, 3) if as_target and held < 4 else channels]
+        if self.is_plain_integer and self.dtype != pixels.dtype:
+            raise MisfitError(
+                f"is an image, but {self} is {self.dtype} with no known scale. Save its stored values as .npy"
+            )
+        real = pixels if self.is_plain_integer else pixels.astype("f4") / np.float32(peak)
+        real = real.transpose(0, 3, 1, 2) if self.channel_axis == 1 else real
+        return real.reshape(real.shape[4 - len(self.shape) :]) if len(self.shape) < 4 else real
+
+    def stored(self, real: Values) -> Values:
+        """From values in `shape`. Those outside a quantised range are clipped, as in the model."""
+        if self.dtype is None:
+            raise MisfitError(f"is for {self}, and nxlab cannot write its format, {self.format}")
+        values = real.transpose(_TO_NHWC) if self.is_transposed else real
+        if self.scale is not None:
+            limits = np.iinfo(self.dtype)
+            values = np.clip(self._steps(values), limits.min, limits.max)
+        with np.errstate(all="ignore"):
+            result = np.ascontiguousarray(values, self.dtype)
+        is_kept = np.isfinite(result) if self.dtype.kind == "f" else result == values
+        if not is_kept.all():
+            why = " with no known scale. Give its stored values" if self.is_plain_integer else ""
+            raise MisfitError(
+                f"holds {values.flat[int(is_kept.argmin())]:g}, but {self} is {self.dtype}{why}"
+            )
+        return result
+
+    def clipped(self, real: Values) -> int:
+        """How many of the values lie outside the quantised range by more than rounding."""
+        if self.scale is None or self.dtype is None:
+            return 0
+        steps, limits = self._steps(real), np.iinfo(self.dtype)
+        return int(np.count_nonzero((steps < limits.min - 1) | (steps > limits.max + 1)))
+
+    def _steps(self, real: Values) -> Values:
+        # In float32 and by the reciprocal, as PyTorch does it, so that ties round alike.
+        with np.errstate(over="ignore"):
+            steps: Values = np.rint(real.astype("f4") * np.float32(1 / (self.scale or 1)))
+        return np.asarray(steps.astype("f8") + self.zero_point)
+
+    def real(self, stored: Values) -> Values:
+        values = stored.transpose(0, 3, 1, 2) if self.is_transposed else stored
+        if self.scale is not None:
+            values = (values.astype("f4") - np.float32(self.zero_point)) * np.float32(self.scale)
+        return np.ascontiguousarray(values)
+
+
+def padded(shape: Shape) -> Shape:
+    """Four dimensions, or the last four."""
+    return (1, 1, 1, 1, *shape)[-4:]
+
+
+class _Tensor(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+    position: int = Field(ge=0)
+    name: str
+    uid: str
+    layout: str | None
+    scale: float | None = Field(gt=1e-30)
+    zero_point: int | None = Field(ge=-(2**31), le=2**31)
+
+
+class _Difference(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+    uid: str
+    cosine: float | None
+
+
+class ExportRecord(BaseModel):
+    """What is needed of export.json, which a user may have edited."""
+
+    model: str
+    precision: str
+    inputs: list[_Tensor]
+    outputs: list[_Tensor]
+    expected_by: str | None = None
+    against_float: list[_Difference] | None = None
+
+    @property
+    def reference(self) -> str:
+        """What gave the expected outputs."""
+        if suffix(self.model) in (".tosa", ".pte") and self.expected_by:
+            return self.expected_by
+        return f"the {'float' if self.precision.startswith('fp') else 'quantised'} model"
+
+    @property
+    def has_float_model(self) -> bool:
+        return self.against_float is not None or self.precision.startswith("fp")
+
+
+@dataclass(frozen=True)
+class Boundary:
+    inputs: list[Port]  # a model's input may enter twice, quantised in two ways
+    outputs: list[Port]
+    record: ExportRecord | None  # None unless the scenario is just an exported model
+
+    @classmethod
+    def of(cls, scenario: Scenario, files: Mapping[str, Path]) -> "Boundary":
+        path = files.get(EXPORT_RECORD)
+        record = validate(load_json(path, EXPORT_RECORD), ExportRecord, EXPORT_RECORD) if path else None
+        resources = scenario.resources.values()
+        takes, gives = (
+            list(filter(options.is_input, resources)),
+            [one for one in resources if "dst" in one.fields],
+        )
+        is_model = record is not None and [{one.uid for one in takes}, {one.uid for one in gives}] == [
+            {one.uid for one in record.inputs},
+            {one.uid for one in record.outputs},
+        ]
+        inputs, outputs = (
+            sorted(_ports(entries, record, is_model), key=lambda port: port.position)
+            for entries in (takes, gives)
+        )
+        return cls(inputs, [_settled(port, files) for port in outputs], record if is_model else None)
+
+
+def _ports(entries: Sequence[Entry], record: ExportRecord | None, is_model: bool) -> Iterator[Port]:
+    tensors = {one.uid: one for one in (*record.inputs, *record.outputs)} if record else {}
+    for position, entry in enumerate(entries):
+        port, tensor = _port(position, entry), tensors.get(entry.uid)
+        if record and tensor and entry.kind == "tensor":
+            is_nchw = suffix(record.model) not in _CHANNELS_LAST_FORMATS
+            is_scaled = port.dtype is not None and port.dtype.kind in "iu"
+            port = dataclasses.replace(
+                port,
+                position=tensor.position if is_model else position,
+                name=tensor.name,
+                is_transposed=is_nchw and tensor.layout == "NHWC" and len(port.stored_shape) == 4,
+                scale=tensor.scale if is_scaled else None,
+                zero_point=tensor.zero_point or 0,
+                prefers_channels_first=is_nchw,
+            )
+        yield port
+
+
+def _port(position: int, entry: Entry) -> Port:
+    vk_format, dst = entry.fields.get("format", ""), entry.fields.get("dst")
+    if entry.kind == "buffer":
+        return Port(
+            position, entry.uid, entry.uid, "buffer", "", np.dtype("u1"), (entry.fields["size"],), dst
+        )
+    found = re.fullmatch(r"VK_FORMAT_((?:R\d+)(?:G\d+)?(?:B\d+)?(?:A\d+)?)_([A-Z]+|BOOL_ARM)", vk_format)
+    dtype = next(iter(arrays.dtypes_of(vk_format)), None) if found else None
+    shape, scale = graphs.dims_of(entry), None
+    if entry.kind == "image":
+        shape = (1, shape[2], shape[1], len(re.findall("[RGBA]", found[1])) if found else None)
+        if found and dtype is not None and found[2].endswith("NORM"):
+            scale = 1 / np.iinfo(dtype).max
+    return Port(position, entry.uid, entry.uid, entry.kind, vk_format, dtype, shape, dst, scale=scale)
+
+
+def _settled(port: Port, files: Mapping[str, Path]) -> Port:
+    """An output whose shape the runner infers has that of its expected value."""
+    path = files.get(f"{EXPECTED}/{port.dst}")
+    if port.kind == "tensor" and None in port.stored_shape and path:
+        return port.with_shape_of(arrays.open_npy(path, f"{EXPECTED}/{port.dst}").shape)
+    return port
+
+
+def choose(word: str, ports: Sequence[Port], option: str, role: str) -> int:
+    """The position meant by a position, a uid or a name."""
+    for named in (lambda port: port.uid, lambda port: port.name, lambda port: str(port.position)):
+        if found := {port.position for port in ports if named(port) in (word, f"{word}_ref")}:
+            if len(found) > 1:
+                raise InputError(f"{option}: several {role}s are called {word!r}. Give its position.")
+            return found.pop()
+    listed = ", ".join(dict.fromkeys(f"{port.position} ({port.name})" for port in ports[:20])) or "none"
+    hint = did_you_mean(word, [port.name for port in ports])
+    raise InputError(f"{option}: there is no {role} {word[:80]!r}.{hint} The {role}s are: {listed}.")

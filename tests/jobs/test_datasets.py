@@ -1,0 +1,272 @@
+"""Data sets on scenarios, whose right outputs numpy gives exactly."""
+
+import csv
+import json
+import runpy
+import shutil
+from xml.etree import ElementTree
+
+import flip_evaluator
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import data as photographs
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from nxlab.errors import LabError
+from support.quality import BRIEF, BRIEF_FLAGS, scores_of
+from support.scripted import SHARPEN
+from support.virtual import wait_until
+from support.workloads import sha256
+
+pytestmark = pytest.mark.docker
+
+_GENERATE = runpy.run_path(str(SHARPEN / "generate.py"))
+VIRTUAL = {"device": "kind=virtual", **BRIEF}
+
+
+def sharpened(rgb):
+    rgb = rgb.astype(np.int64)
+    luma = ((rgb @ np.array([77, 150, 29]) + 128) >> 8) - 128
+    return np.clip(rgb + _GENERATE["run"](_GENERATE["network"](), luma[..., np.newaxis]), 0, 255).astype("u1")
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """The folder, its blurred inputs and its targets. The names sort in another order as text."""
+    folder, whole = tmp_path_factory.mktemp("sets") / "photos", photographs.astronaut()
+    targets = [whole[30 * n : 30 * n + 64, 200:264] for n in range(11)]
+    inputs = [np.asarray(Image.fromarray(one).resize((32, 32)).resize((64, 64))) for one in targets]
+    for name, images in (("input_0", inputs), ("target_1", targets)):
+        (folder / name).mkdir(parents=True)
+        for n, image in enumerate(images):
+            Image.fromarray(image).save(folder / name / f"frame{n}.png")
+    return folder, inputs, targets
+
+
+def test_image_scores_are_the_libraries_and_a_gate_fails_the_job(lab, pool, photos, tmp_path):
+    folder, inputs, targets = photos
+    kept = ["--out", tmp_path, "--junit", tmp_path / "junit.xml", "--markdown", tmp_path / "job.md"]
+    gates = ["--require-score", "ssim>=0.5", "--require-score", "psnr>=60"]
+    command = ["submit", SHARPEN, "--dataset", folder, "--device", pool.ids[0], *BRIEF_FLAGS, *gates, *kept]
+    printed = lab.run(*command, code=1).stdout
+    job = json.loads((tmp_path / "result.json").read_text())
+    (run,) = job["runs"]
+
+    right = [sharpened(one) for one in inputs]
+    given = np.load(tmp_path / pool.ids[0] / "quality" / "output_1.npy")
+    assert np.array_equal(np.rint(255 * given[..., :3]), right)
+    pairs = [(target / 255, image / 255) for target, image in zip(targets, right, strict=True)]
+    gaussian = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+    each = {
+        "psnr": [peak_signal_noise_ratio(*pair, data_range=1) for pair in pairs],
+        "ssim": [structural_similarity(*pair, data_range=1, channel_axis=2, **gaussian) for pair in pairs],
+        "flip": [flip_evaluator.evaluate(a.astype("f4"), b.astype("f4"), "LDR")[1] for a, b in pairs],
+    }
+    assert run["quality"] == {
+        "samples": 11,
+        "scores": [
+            {
+                "output": 1,
+                "name": name,
+                "against": "target",
+                "value": pytest.approx(np.mean(values), rel=1e-5),
+                "float": None,
+                "worst_sample": (np.argmax if name == "flip" else np.argmin)(values),
+            }
+            for name, values in each.items()
+        ],
+    }
+    with (tmp_path / pool.ids[0] / "quality" / "scores.csv").open() as stream:
+        rows = list(csv.DictReader(stream))
+    assert [float(row["psnr:1@target"]) for row in rows] == pytest.approx(each["psnr"], rel=1e-5)
+
+    assert (job["state"], run["error"]["code"]) == ("failed", "low-score")
+    assert "psnr" in run["error"]["message"] and "ssim" not in run["error"]["message"]
+    assert run["latency_ms"] and run["outputs"]["passed"]
+    assert "at least 60" in ElementTree.parse(tmp_path / "junit.xml").find(".//failure").get("message")
+    said = f"{np.mean(each['ssim']):.4f}"
+    assert said in printed and said in (tmp_path / "job.md").read_text()
+    report = lab.client.report(job["id"])
+    assert f"frame{np.argmin(each['psnr'])}.png" in report
+    assert report.count('src="data:image/png;base64,') == 3 * 4
+
+
+def test_a_sequence_through_shaders_survives_a_lost_phone(lab, pool, photos, tmp_path):
+    _, inputs, targets = photos
+    frames = 30
+    target = np.stack([targets[0] / 255] * frames)
+    np.savez(tmp_path / "still.npz", input_0=inputs[0][np.newaxis] / 255, target_1=target)
+    with pytest.raises(
+        LabError, match=r"sample 0 is \[64, 64, 3\], but input 0 \(picture\) is \[1, 64, 64, 4\]"
+    ):
+        lab.client.submit(
+            lab.client.subject(SHARPEN, dataset=tmp_path / "still.npz", feed=["1=0"]), **VIRTUAL
+        )
+    first = np.dstack([inputs[0] / 255, np.ones((64, 64))])[np.newaxis]
+    np.savez(tmp_path / "still.npz", input_0=first, target_1=target)
+    subject = lab.client.subject(SHARPEN, dataset=tmp_path / "still.npz", feed=["sharpened=picture"])
+
+    pool.script(wall_s=1)
+    job_id = lab.client.submit(subject, samples_per_launch=8, scores=["psnr", "tpsnr"], **VIRTUAL)["id"]
+
+    def started():
+        return [one for one in lab.client.events(job_id)["events"] if one["text"].startswith("samples ")]
+
+    lost = wait_until(lambda: started()[2:])[0]["device"]
+    pool.fault(lost, "unplug")
+    (run,) = lab.client.wait(job_id)["runs"]
+    assert run["state"] == "passed" and run["device"]["id"] != lost
+    carried_on = [one["text"] for one in started() if one["device"] != lost]
+    assert carried_on in (["samples 17 to 24 of 30", "samples 25 to 30 of 30"], ["samples 25 to 30 of 30"])
+
+    right = [sharpened(inputs[0])]
+    while len(right) < frames:
+        right.append(sharpened(right[-1]))
+    lab.client.fetch(job_id, tmp_path / "out")
+    given = np.load(tmp_path / "out" / run["device"]["id"] / "quality" / "output_1.npy")
+    assert np.array_equal(np.rint(255 * given[..., :3]), right)
+    real = np.array(right) / 255
+    psnr, tpsnr = run["frames"]
+    assert psnr["values"] == pytest.approx(
+        [peak_signal_noise_ratio(target[0], one) for one in real], rel=1e-5
+    )
+    changes = [-10 * np.log10(np.mean(change**2)) for change in np.diff(real, axis=0)]
+    assert (tpsnr["first"], tpsnr["values"]) == (1, pytest.approx(changes, rel=1e-4))
+    assert psnr["values"][-1] < psnr["values"][0] - 3
+    assert "frame by frame" in lab.client.report(job_id)
+
+
+_MIX = """#version 460
+#extension GL_ARM_tensors : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+layout(local_size_x = 1) in;
+layout(set = 0, binding = 0) readonly uniform tensorARM<int8_t, 4> frame;
+layout(set = 0, binding = 1) readonly uniform tensorARM<int8_t, 4> state;
+layout(set = 0, binding = 2) writeonly uniform tensorARM<int16_t, 4> mixed;
+void main() {
+    uvec3 at = gl_GlobalInvocationID;
+    int8_t a, b;
+    tensorReadARM(frame, uint[](0, at.x, at.y, at.z), a);
+    tensorReadARM(state, uint[](0, at.x, at.y, at.z), b);
+    tensorWriteARM(mixed, uint[](0, at.y, at.z, at.x), int16_t(50 * int(a) + 90 * int(b)));
+}
+"""
+
+
+def test_a_state_is_requantised_and_transposed_between_frames(lab, pool, tmp_path):
+    """As an exported model's is, whose output has another scale, type and layout than its input."""
+    tensors = {
+        "input_0": ("R8", [1, 2, 3, 5], "NCHW", 0.01, -3),
+        "input_1": ("R8", [1, 2, 3, 5], "NCHW", 0.013, 7),
+        "output_0": ("R16", [1, 3, 5, 2], "NHWC", 0.0001, 0),
+    }
+    resources, record = [{"shader": {"uid": "mix", "src": "mix.comp", "type": "GLSL"}}], {"in": [], "ou": []}
+    for uid, (kind, dims, layout, scale, zero) in tensors.items():
+        access = (
+            {"shader_access": "readonly"} if "in" in uid else {"shader_access": "writeonly", "dst": "o.npy"}
+        )
+        resources.append({"tensor": {"uid": uid, "format": f"VK_FORMAT_{kind}_SINT", "dims": dims, **access}})
+        record[uid[:2]].append(
+            {
+                "position": int(uid[-1]),
+                "name": uid,
+                "uid": uid,
+                "layout": layout,
+                "scale": scale,
+                "zero_point": zero,
+            }
+        )
+    bindings = [{"set": 0, "id": n, "resource_ref": uid} for n, uid in enumerate(tensors)]
+    command = {"dispatch_compute": {"shader_ref": "mix", "rangeND": [2, 3, 5], "bindings": bindings}}
+    (folder := tmp_path / "mixer").mkdir()
+    (folder / "mix.comp").write_text(_MIX)
+    (folder / "scenario.json").write_text(json.dumps({"resources": resources, "commands": [command]}))
+    exported = {"model": "mixer.py", "precision": "int8", "inputs": record["in"], "outputs": record["ou"]}
+    (folder / "export.json").write_text(json.dumps(exported))
+
+    frames = np.random.default_rng(0).uniform(-1, 1, (9, 2, 3, 5)).astype("f4")
+    state, right = np.zeros((2, 3, 5), "f4"), []
+    for frame in frames:
+        a, b = (
+            np.clip(np.rint(values * np.float32(1 / scale)) + zero, -128, 127)
+            for values, scale, zero in ((frame, 0.01, -3), (state, 0.013, 7))
+        )
+        right.append(state := (50 * a + 90 * b).astype("f4") * np.float32(0.0001))
+    np.savez(tmp_path / "frames.npz", input_0=frames, target_0=right)
+    subject = lab.client.subject(folder, dataset=tmp_path / "frames.npz", feed=["0=1"])
+    job = lab.finish(subject, samples_per_launch=5, scores=["psnr"], **VIRTUAL)
+    assert scores_of(job["runs"][0]) == {(0, "psnr", "target"): 100}
+
+    np.save(tmp_path / "real.npy", frames[0].astype("f8"))
+    job = lab.finish(lab.client.subject(folder, inputs={"input_0": tmp_path / "real.npy"}), **VIRTUAL)
+    lab.client.fetch(job["id"], tmp_path / "out")
+    stored = np.load(next((tmp_path / "out").glob("*/outputs/o.npy")))
+    assert np.array_equal(stored[0].transpose(2, 0, 1), 50 * (np.rint(frames[0] * np.float32(100)) - 3))
+
+
+def test_a_comparison_fails_a_model_that_is_only_worse(lab, pool, photos, tmp_path):
+    worse = shutil.copytree(SHARPEN, tmp_path / "worse", ignore=shutil.ignore_patterns("expected"))
+    shader = worse / "shaders" / "add_detail.comp"
+    shader.write_text(shader.read_text().replace("int(lift)", "int(lift) + 25"))
+    flags = ["--dataset", photos[0], "--score", "psnr,flip", "--device", "kind=virtual", *BRIEF_FLAGS]
+    job = lab.json("compare", SHARPEN, worse, *flags, "--max-launches", 2, code=1)
+    rows = {row["metric"]: row for row in job["results"]}
+    assert (job["verdict"], job["runs"][0]["error"]["code"]) == ("regressed", "regressed")
+    assert [rows[name]["verdict"] for name in ("psnr", "flip")] == ["regressed"] * 2
+    assert rows["psnr"]["difference_interval"][1] < 0 < rows["flip"]["difference_interval"][0]
+    assert rows["psnr"]["a"] == scores_of(job["runs"][0]["comparison"]["a"])[1, "psnr", "target"]
+    assert rows["latency"]["verdict"] != "regressed"
+    assert "psnr of output 1 against target" in lab.client.report(job["id"])
+
+
+_GOOD = np.zeros((4, 32, 32, 3), "i1")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "said"),
+    [
+        (
+            {"input_0": _GOOD.transpose(0, 3, 1, 2)},
+            {},
+            r"input_0 of sample 0 is \[3, 32, 32\].* is \[1, 32, 32, 3\].*transpose",
+        ),
+        (
+            {"input_0": _GOOD + np.arange(4).reshape(4, 1, 1, 1) // 3 / 2},
+            {},
+            "sample 3 holds 0.5.*no known scale",
+        ),
+        ({"input_0": _GOOD.astype("u1") + 200}, {}, "holds 200.*int8"),
+        ({"input_0": _GOOD, "input_1": _GOOD}, {}, "there is no input 1"),
+        ({"input_0": _GOOD, "target_0": np.arange(4)}, {}, r"target_0 of sample 0 is \[\].*\[1, 32, 32, 8\]"),
+        ({"input_0": _GOOD}, {"scores": ["psnr"]}, "no target_0 in a data set and no float model"),
+        ({"input_0": _GOOD}, {"scores": ["top1"]}, "not a classifier's"),
+        ({"input_0": _GOOD}, {"scores": ["pnsr"]}, "Did you mean 'psnr'"),
+        ({"input_0": _GOOD}, {"require_scores": ["top1>=90"]}, "write 0.9"),
+        ({"input_0": _GOOD}, {"require_scores": ["psnr"]}, "needs its quotes"),
+        ({"input_0": _GOOD}, {"feed": ["0=0"]}, r"is \[1, 32, 32, 8\], but input 0"),
+        (None, {"feed": ["0=0"]}, "needs a --dataset"),
+        (None, {"require_scores": ["cosine>=0.9"]}, "no float model"),
+    ],
+)
+def test_what_does_not_fit_is_refused_before_there_is_a_job(lab, tiny, tmp_path, arrays, options, said):
+    if arrays:
+        np.savez(tmp_path / "set.npz", **arrays)
+    before, options = lab.client.jobs(1), dict(options)
+    subject = lab.client.subject(tiny, dataset=arrays and tmp_path / "set.npz", feed=options.pop("feed", ()))
+    with pytest.raises(LabError, match=said):
+        lab.client.submit(subject, **options)
+    assert lab.client.jobs(1) == before
+
+
+def test_a_suites_data_set_is_checked_at_once_and_outlives_gc(lab, tiny, tmp_path):
+    np.savez(tmp_path / "set.npz", input_0=_GOOD + 1, target_0=np.ones((4, 32, 32, 8), "i1"))
+    text = f'[[workloads]]\npath = "{tiny}"\ndataset = "set.npz"\nscore = "%s"\nrequire_score = "psnr>=5"\n'
+    (tmp_path / "kept.toml").write_text(text % "top5")
+    assert "not a classifier's" in " ".join(
+        lab.run("suite", "add", tmp_path / "kept.toml", code=2).stderr.split()
+    )
+    (tmp_path / "kept.toml").write_text(text % "psnr")
+    lab.run("suite", "add", tmp_path / "kept.toml")
+    lab.client.gc(0)
+    assert list(lab.home.rglob(sha256(tmp_path / "set.npz")))
