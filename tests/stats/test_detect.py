@@ -65,7 +65,7 @@ def test_flat_series_have_no_changes():
 
 def test_mozillas_labels_are_found(data):
     labels, found, reports = perfherder(data / "perfherder")
-    assert (labels, found >= 11, reports <= 35) == (12, True, True)
+    assert (labels, found >= 11, reports <= 30) == (12, True, True)
 
 
 def test_cycles_are_suspect_from_the_least_effect_and_never_against_one_night():

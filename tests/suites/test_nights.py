@@ -77,7 +77,6 @@ def test_a_heavier_model_gives_one_regression_that_a_kill_does_not_repeat(lab, p
     assert [(test["test"], test["verdict"]) for test in cycles["tests"]] == [
         ("artifacts", "regressed"),
         ("phone", "same"),
-        ("sibling", "same"),
     ]
     reruns = [job["id"] for job in lab.client.jobs(100, user="nxlab:confirm")["jobs"]]
     assert sorted(reruns) == sorted(latency["jobs"] + cycles["jobs"])
@@ -111,16 +110,26 @@ def test_new_firmware_on_all_phones_gives_one_regression(lab, pool, add, webhook
     history(lab, "update")
     for device in pool.ids:
         pool.fault(device, "firmware=next", "slow=1.2")
+    assert [one["watched"] for one in night(lab, "update")["unconfirmed"]] == [True]
     (found,) = night(lab, "update")["regressed"]
     assert (found["causes"], found["ratio"]) == (["firmware"], pytest.approx(1.2, abs=0.02))
     assert night(lab, "update")["state"] == "passed"
     assert len(wait_until(lambda: alerts(webhook))) == 1
 
 
-def test_one_slow_phone_gives_one_regression(lab, pool, add, webhook):
+def test_one_slow_night_raises_nothing_and_a_phone_that_stays_slow_gives_one_regression(
+    lab, pool, add, webhook
+):
     add("worn")
     history(lab, "worn")
     pool.fault(pool.ids[1], "slow=1.2")
+    assert "watching" in lab.run("suite", "run", "worn").stdout
+    pool.fault(pool.ids[1], "clear")
+    history(lab, "worn", 1)
+    assert (lab.client.regressions()["regressions"], alerts(webhook)) == ([], [])
+
+    pool.fault(pool.ids[1], "slow=1.2")
+    assert [night(lab, "worn")["state"] for _ in range(3)] == ["passed"] * 3
     (found,) = night(lab, "worn")["regressed"]
     assert (found["causes"], found["device"]) == (["phone"], pool.ids[1])
     assert night(lab, "worn")["state"] == "passed"

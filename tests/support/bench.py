@@ -28,7 +28,7 @@ class Bench:
     """
 
     def __init__(self, folder, database_url=None):
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         (folder / "lab.toml").write_text(NO_PHONES)
         self._home, self._url, self._labs = Home(folder), database_url, []
         self._hosts = {"android": PlayedHost("rack", "android"), "host": PlayedHost("own", "host")}

@@ -2,13 +2,16 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 
+from nxlab.bundled import bundled
 from nxlab_agent import contract
 from nxlab_agent.contract import BatchResult, Health, Identity, LaunchResult, Probe
 from nxlab_agent.transport.adb import Listing
 
+_EXAMPLE_OUTPUTS = bundled("examples") / "sharpen" / "expected"
 _SHADER = "work.comp"
 _SCENARIO = {
     "resources": [
@@ -79,7 +82,10 @@ def _cost_ms(launch):
 def _write_launch(folder, launch, time_ms):
     (folder / contract.OUTPUTS).mkdir(parents=True)
     for name in launch.payload.outputs:
-        np.save(folder / contract.OUTPUTS / name, np.ones(4, np.uint8))
+        if (known := _EXAMPLE_OUTPUTS / name).exists():  # stored labs' suites run the example
+            shutil.copy(known, folder / contract.OUTPUTS)
+        else:
+            np.save(folder / contract.OUTPUTS / name, np.ones(4, np.uint8))
     row = {"Command name": "work", "Command type": "ComputeDispatch", "Time for command [ms]": time_ms}
     row |= {"Cycle count before command": 1000, "Cycle count after command": 1900}
     rows = [row | {"Iteration": n + 1} for n in range(launch.iterations)]

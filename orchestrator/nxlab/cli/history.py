@@ -15,7 +15,7 @@ from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import Change, Histories, Series, SeriesList
+    from nxlab.documents.nightly import Change, Histories, Point, Series, SeriesList
 
 
 @click.command()
@@ -113,11 +113,32 @@ def _show_points(document: Histories) -> None:
             for point in one["points"]
         ]
         output.table(["measured", "device", ">latency", ">NX cycles", "job", "labels", ""], rows, indent=2)
+        _show_scores(one["points"])
         if "changes" in one:
             _show_changes(one["changes"])
         output.line()
     if any(one["series"]["virtual"] for one in document["histories"]):
         output.line((wording.VIRTUAL_NOTICE, "yellow"))
+
+
+def _show_scores(points: list[Point]) -> None:
+    tracks = nightly_wording.score_tracks(points)
+    if not tracks:
+        return
+    values = [
+        {point["id"]: nightly_wording.score_value(one) for point, one in track} for track in tracks.values()
+    ]
+    rows = [
+        [
+            nightly_wording.minute(point["measured_at"]),
+            point["job"],
+            *(one.get(point["id"], "-") for one in values),
+        ]
+        for point in points
+        if point.get("scores")
+    ]
+    output.line()
+    output.table(["measured", "job", *(f">{title}" for title in tracks)], rows, indent=2)
 
 
 def _show_changes(changes: list[Change]) -> None:

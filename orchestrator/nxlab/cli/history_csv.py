@@ -22,7 +22,7 @@ _MISREAD = re.compile(
 _COLUMNS = (
     *("measured_at", "suite", "name", "variant", "model", "virtual", "device"),
     *("latency_ms", "cycles", "samples_ms", "latency_mark", "cycles_mark"),
-    *("series", "job", "workload", "toolchain", "runner", "firmware", "labels"),
+    *("series", "job", "workload", "toolchain", "runner", "firmware", "labels", "scores"),
 )
 
 
@@ -46,6 +46,7 @@ def _values(series: Series, point: Point) -> dict[str, object]:
         "series": series["id"],
         "virtual": "yes" if series["virtual"] else "no",
         "samples_ms": json.dumps(point["samples"]),
+        "scores": json.dumps(point.get("scores", [])),
         "labels": json.dumps(point["labels"], ensure_ascii=False),
     }
 

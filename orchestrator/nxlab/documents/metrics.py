@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, cast
 
-from nxlab.documents.quality import IN_DECIBELS, LOWER_IS_BETTER, Against, ScoreName
+from nxlab.documents.quality import IN_DECIBELS, LOWER_IS_BETTER, SCORE_NAMES, Against, ScoreName
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Measurement
@@ -59,9 +59,35 @@ class Metric:
 _PERFECT = 200.0  # stands for an infinite score
 
 
-def _score(name: ScoreName, least_effect: float) -> Metric:
+# Against the float model they are wider, since even a good quantisation differs from it.
+LEAST_EFFECTS: dict[Against, dict[ScoreName, float]] = {
+    "target": {
+        "top1": 0.01,
+        "top5": 0.01,
+        "cosine": 0.005,
+        "psnr": 0.25,
+        "tpsnr": 0.25,
+        "ssim": 0.005,
+        "flip": 0.005,
+    },
+    "float": {
+        "top1": 0.02,
+        "top5": 0.02,
+        "cosine": 0.01,
+        "psnr": 3.0,
+        "tpsnr": 3.0,
+        "ssim": 0.01,
+        "flip": 0.02,
+    },
+}
+ONE_EXAMPLE = 5  # times the least effect, where the example input is all there is
+EXAMPLE = "example"  # what then stands for the data set
+
+
+def _score(name: ScoreName, against: Against = "target", dataset: str = "") -> Metric:
+    least = LEAST_EFFECTS[against][name] * (ONE_EXAMPLE if dataset == EXAMPLE else 1)
     unit: Literal["dB", ""] = "dB" if name in IN_DECIBELS else ""
-    return Metric(name, unit, "real", "data set", name in LOWER_IS_BETTER, least_effect)
+    return Metric(name, unit, "real", "data set", name in LOWER_IS_BETTER, least)
 
 
 METRICS: dict[MetricName, Metric] = {
@@ -69,13 +95,7 @@ METRICS: dict[MetricName, Metric] = {
     for metric in (
         Metric("latency", "ms", "emulated", "timing"),
         Metric("cycles", "cycles", "synthetic", "capture"),
-        _score("top1", 0.01),
-        _score("top5", 0.01),
-        _score("cosine", 0.005),
-        _score("psnr", 0.2),
-        _score("ssim", 0.005),
-        _score("flip", 0.005),
-        _score("tpsnr", 0.2),
+        *map(_score, SCORE_NAMES),
     )
 }
 
@@ -113,4 +133,5 @@ def score_key(key: MetricKey) -> ScoreKey | None:
 
 
 def metric_of(key: MetricKey) -> Metric:
-    return METRICS[cast(MetricName, key.partition(":")[0])]
+    score = score_key(key)
+    return _score(score.name, score.against, score.dataset) if score else METRICS[cast(MetricName, key)]

@@ -68,7 +68,7 @@ class TrackedScore(TypedDict):
     name: ScoreName
     output: int
     against: Against
-    dataset: str  # a hash; only scores of one data set are compared
+    dataset: str  # a hash, or "example"; only scores of one data set are compared
     value: float
 
 
@@ -199,6 +199,7 @@ class FindingSummary(TypedDict):
     watched: NotRequired[bool]  # unconfirmed only because it has yet to last
     metric: Metric
     ratio: float | None  # null for a score
+    score: NotRequired[ScoreMove | None]
     causes: list[Cause]
     device: str
     summary: str

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nxlab.documents import quality_wording
+from nxlab.documents.metrics import METRICS
 from nxlab.documents.wording import change, count, ms
 
 if TYPE_CHECKING:
@@ -41,8 +42,20 @@ def score_value(score: TrackedScore) -> str:
     return quality_wording.number(score["name"], score["value"])
 
 
-def scores(tracked: Sequence[TrackedScore]) -> str:
-    return ", ".join(f"{score_name(one['name'], one)} {score_value(one)}" for one in tracked)
+def better(score: TrackedScore) -> str:
+    return f"{'lower' if METRICS[score['name']].higher_is_worse else 'higher'} is better"
+
+
+def score_tracks(points: Sequence[Point]) -> dict[str, list[tuple[Point, TrackedScore]]]:
+    """Each score's points, by title. A later data set has a track of its own, since it starts afresh."""
+    tracks: dict[str, list[tuple[Point, TrackedScore]]] = {}
+    numbers: dict[str, int] = {}
+    for point in points:
+        for score in point.get("scores", ()):
+            number = numbers.setdefault(score["dataset"], len(numbers) + 1)
+            title = score_name(score["name"], score) + (f", data set {number}" if number > 1 else "")
+            tracks.setdefault(title, []).append((point, score))
+    return tracks
 
 
 def what_moved(found: Evidence | Change) -> str:

@@ -118,6 +118,9 @@ def _compare_line(connection: Connection, series: SeriesRecord, good: PointRecor
         del words[words.index("--warmup") : words.index("--warmup") + 2]
     if "sustain_s" in series.options:
         words += ["--sustain", str(series.options["sustain_s"])]
+    if job and (dataset := job.sides[0].subject.get("dataset")):
+        words += ["--dataset", dataset["name"]]
+        words += [word for feed in job.sides[0].subject.get("feed", ()) for word in ("--feed", feed)]
     runners = [one.provenance["runner_name"] for one in (good, new)]
     if all(runners):
         words += [word for name in dict.fromkeys(runners) for word in ("--runner", str(name))]

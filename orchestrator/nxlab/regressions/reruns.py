@@ -15,7 +15,7 @@ from nxlab.store import devices, jobs, runs
 from nxlab.store.database import Connection
 from nxlab.store.enums import RunState
 from nxlab.store.nightly_records import Rerun
-from nxlab.store.records import RunRecord, RunResult
+from nxlab.store.records import JobRecord, RunRecord, RunResult
 
 # For the jobs that the lab submits for itself. People's have priority 0.
 BACKGROUND_PRIORITY = -10
@@ -106,8 +106,24 @@ class Reruns:
             subjects.append({"job": new, "runner_of": new})
             options["max_launches"] = rerun["launches"]
             options["min_effect_percent"] = series.min_effect_percent
+        if job and score_key(self.key):
+            self._score(job, subjects, options)
         kind: Literal["compare", "run"] = "compare" if rerun["paired"] else "run"
         return {"kind": kind, "subjects": subjects, "options": options, "request_id": request_id}
+
+    def _score(self, job: JobRecord, subjects: list[Subject], options: Options) -> None:
+        """Asks for the job's data set, and for every score that both points have."""
+        good, new = (
+            self.history.points[one.id].readings for one in (self.trial.reference, self.trial.newest)
+        )
+        shared = filter(None, (score_key(key) for key in new if key in good))
+        if job.sides[0].dataset_files or "scores" in job.options:  # else, asking could bring in a dataset()
+            options["scores"] = sorted({f"{one.name}:{one.output}" for one in shared})
+        if "score_range" in job.options:
+            options["score_range"] = job.options["score_range"]
+        given = {key: value for key, value in job.sides[0].subject.items() if key in ("dataset", "feed")}
+        for subject in subjects:
+            subject.update(cast(Subject, given))
 
     def away(self) -> list[str]:
         """The phones whose return is a reason to try again."""

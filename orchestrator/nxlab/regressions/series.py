@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
 from nxlab.documents.layers import unnumbered
-from nxlab.documents.metrics import metric_of, readings
+from nxlab.documents.metrics import EXAMPLE, metric_of, readings
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer
 from nxlab.documents.placement import signature
 from nxlab.documents.results import Layer
@@ -88,6 +88,8 @@ def _announce_reruns(connection: Connection, run: RunRecord, series_id: str) -> 
 def _dataset(job: JobRecord) -> str:
     """Stands for what scores depend on besides the model. Stored in their keys, so it never changes."""
     (side,) = job.sides
+    if not side.dataset_files:
+        return EXAMPLE
     given = [side.dataset_files, side.subject.get("feed"), job.options.get("score_range")]
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:12]
 

@@ -84,9 +84,13 @@ def scores(readings: Mapping[MetricKey, Reading]) -> list[TrackedScore]:
             "dataset": one.dataset,
             "value": value,
         }
-        for key, reading in readings.items()
+        for key, reading in sorted(readings.items(), key=lambda item: _rank(item[0]))
         if (one := score_key(key)) and math.isfinite(value := reading.value)
     ]
+
+
+def _rank(key: MetricKey) -> tuple[int, str]:
+    return list(METRICS).index(metric_of(key).name), key
 
 
 def series_of_job(connection: Connection, job_id: str) -> list[SeriesName]:
@@ -183,6 +187,7 @@ def _summary(record: RegressionRecord, name: SeriesName) -> FindingSummary:
         and all(one.get("watch") for one in evidence if one["state"] == "unconfirmed"),
         "metric": evidence[0]["metric"],
         "ratio": evidence[0]["ratio"],
+        "score": evidence[0].get("score"),
         "causes": list(dict.fromkeys(cause for one in evidence for cause in one["causes"])),
         "device": evidence[0]["device"],
         "summary": nightly_wording.summary(name, evidence),
