@@ -6,7 +6,8 @@ import numpy as np
 
 from nxlab.documents import quality_wording
 from nxlab.documents.jobs import MetricVerdict, RunDevice
-from nxlab.documents.quality import LOWER_IS_BETTER, Against, Quality, Score, ScoreName
+from nxlab.documents.metrics import LEAST_EFFECTS, ONE_EXAMPLE
+from nxlab.documents.quality import LOWER_IS_BETTER, Quality, Score
 from nxlab.documents.requests import Options
 from nxlab.errors import Fault, LabError
 from nxlab.measurements.quality import choice
@@ -16,28 +17,6 @@ from nxlab.store.records import Side
 from nxlab.workloads.arrays import Values
 
 MIN_COSINE = 0.9
-# Against the float model they are wider, since even a good quantisation differs from it.
-LEAST_EFFECTS: dict[Against, dict[ScoreName, float]] = {
-    "target": {
-        "top1": 0.01,
-        "top5": 0.01,
-        "cosine": 0.005,
-        "psnr": 0.25,
-        "tpsnr": 0.25,
-        "ssim": 0.005,
-        "flip": 0.005,
-    },
-    "float": {
-        "top1": 0.02,
-        "top5": 0.02,
-        "cosine": 0.01,
-        "psnr": 3.0,
-        "tpsnr": 3.0,
-        "ssim": 0.01,
-        "flip": 0.02,
-    },
-}
-_ONE_EXAMPLE = 5  # times the least effect
 _CAUSES = (
     "calibration-misfit",
     "calibrated-on-example",
@@ -113,7 +92,7 @@ def compared(
     for asked in shared:
         if asked.against == "float" and Asked(asked.output, asked.name, "target") in shared:
             continue
-        least = LEAST_EFFECTS[asked.against][asked.name] * (_ONE_EXAMPLE if is_example else 1)
+        least = LEAST_EFFECTS[asked.against][asked.name] * (ONE_EXAMPLE if is_example else 1)
         difference = paired_scores.judge(
             a[asked].tolist(),
             b[asked].tolist(),
