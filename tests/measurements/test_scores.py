@@ -63,6 +63,20 @@ def test_a_classifiers_scores_are_ranks_and_angles(rows):
     assert tally.confusions.total() == np.sum(ranks(logits, labels) > 1)
 
 
+@pytest.mark.parametrize(
+    "shape", [(1, 16, 16, 3), (1, 3, 16, 16), (1, 16, 16, 4), (2, 1, 16, 16), (16, 16, 3)]
+)
+def test_images_of_any_layout_are_scored(shape):
+    port, target = output(shape), RANDOM.random(shape, "f4")
+    tally = Tally(port, choice.choose([port], {}, samples=1, is_sequence=False), None)
+    tally.add(Sample(target + np.float32(0.1), target, target))
+    scores = {
+        one["name"]: (one["value"], one["float"]) for one in tally.scores() if one["against"] == "target"
+    }
+    assert scores["psnr"] == pytest.approx((20, 100))
+    assert 0.9 < scores["ssim"][0] < scores["ssim"][1] == 1 and 1 > scores["flip"][0] > scores["flip"][1] == 0
+
+
 def test_integers_with_no_scale_take_their_types_range():
     port, asked = output((1, 4, 4, 1), scale=None), [choice.Asked(0, "psnr", "target")]
     for span, peak in ((None, 255), (100, 100)):

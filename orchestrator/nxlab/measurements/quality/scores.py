@@ -85,5 +85,5 @@ def flip(output: Values, reference: Values, levels: Levels) -> float:
 
 
 def rgb(image: Values) -> Values:
-    """From grey, or without alpha."""
-    return np.ascontiguousarray(np.broadcast_to(image[..., :3], (*image.shape[:2], 3)))
+    """From grey, or without alpha. A copy, since FLIP takes no read-only array."""
+    return np.array(np.broadcast_to(image[..., :3], (*image.shape[:2], 3)), order="C")
