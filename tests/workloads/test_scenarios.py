@@ -176,6 +176,18 @@ def test_a_shaders_file_matters_only_if_it_is_used(case, ready, refusal, src):
     assert src in refusal(folder)
 
 
+def test_a_key_of_another_kind_means_nothing(case, ready):
+    folder = case("src-and-dst")
+    clean = ready(folder)
+    set_fields(folder, "b", format="VK_FORMAT_R32_SFLOAT", dims="2x2")
+    set_fields(folder, "scale", dst="scale.spv")
+    workload = ready(folder)
+    assert (hashes(workload), workload.info.output_formats) == (hashes(clean), {"b.npy": "buffer"})
+    assert workload.info.notes[-1].endswith("may ignore: dst, format, dims.")
+    edit_scenario(folder, lambda top, _: top["commands"][0]["dispatch_compute"].update(ticket_ref="NX-12"))
+    assert "ticket_ref" in ready(folder).info.notes[-1]
+
+
 def test_a_remark_beside_a_kind_is_dropped_and_a_misplaced_key_refused(case, ready, refusal):
     folder = case("src-and-dst")
     clean = hashes(ready(folder))

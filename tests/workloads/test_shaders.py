@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -77,3 +78,28 @@ def test_includes_that_multiply_are_cut_off(sharpen, refusal):
     (sharpen / "30.h").write_text("x" * 10_000)
     set_fields(sharpen, "to_luma", src="0.h")
     assert "past the limit of 16 MiB" in refusal(sharpen)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_the_include_is_replaced(sharpen, ready, seed):
+    rng = random.Random(seed)
+    pieces = [
+        b"x",
+        b" ",
+        b"\n",
+        b"\xe9",
+        b'"',
+        b"\n#define A \\\n1\n",
+        b"/* \n#include <no> */",
+        b"// \\\n#include <no>\n",
+    ]
+    before, after, header = (
+        b"//\n" + b"".join(rng.choices(pieces, k=200)).replace(b'"', b'""') for _ in range(3)
+    )
+    (sharpen / "main.comp").write_bytes(before + b'\n#include "a.h"\n' + after)
+    (sharpen / "a.h").write_bytes(header)
+    set_fields(sharpen, "to_luma", src="main.comp")
+    resumed = b'#line %d "main.comp"' % (before.count(b"\n") + 3)
+    assert ready(sharpen).files["main.comp"].read_bytes() == b"\n".join(
+        [before, b'#line 1 "a.h"', header, resumed, after]
+    )

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nxlab import limits
@@ -187,3 +187,15 @@ class Uploaded(Folder):
 
     def path(self, key: str) -> Path:
         return self._files[key]
+
+
+def refuse_clashes(paths: Sequence[str], name: str) -> None:
+    """The paths have to fit in one folder, on Windows and macOS too."""
+    seen: set[str] = set()
+    folders = {fold(path[:at]) for path in paths for at, letter in enumerate(path) if letter == "/"}
+    for path in paths:
+        if fold(path) in seen or fold(path) in folders:
+            raise InputError(
+                f"{name} uses the name {path} for two files, or for a file and a folder. Rename one."
+            )
+        seen.add(fold(path))

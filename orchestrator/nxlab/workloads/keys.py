@@ -58,14 +58,20 @@ CHOICES = {
     "shader_access": ("readonly", "writeonly", "readwrite", "image_read"),
     "type": ("GLSL", "SPIR-V", "HLSL"),
 }
-_REMARKS = ("_", "$", "//", "comment", "description", "name", "note")
-_OTHER_NAMES = {
-    "src": ("source", "file", "path", "input"),
-    "dst": ("destination", "dest", "output", "out"),
+REFERENCES = {
+    key for some in (*COMMANDS.values(), BINDING) for key in " ".join(some).split() if key.endswith("_ref")
 }
+_READ_BY_NXLAB = {"src", "dst", "dims", "format", "shader_access", "include_dirs", "memory_group"}
+_REMARKS = ("_", "$", "//", "comment", "description", "name", "note")
+_SPELT_OUT = {"src": "source", "dst": "destination"}
 _FILE = re.compile(r".*\.(npy|png|dds|vgf|spv)", re.IGNORECASE)
 # Leaving one of these out changes no output.
 _COSMETIC = ("debug_name", "frame_id", "pipeline_identifier", "alias_target")
+
+
+def of_other_kinds(kind: str) -> set[str]:
+    """Keys that the runner ignores on this kind of resource, as it does a buffer's `format`, so nxlab must too."""
+    return _READ_BY_NXLAB - set(" ".join(RESOURCES[kind]).split()) if kind in RESOURCES else set()
 
 
 def is_remark(key: str) -> bool:
@@ -83,8 +89,8 @@ def misspelt(word: str, known: Iterable[str], likeness: float) -> str | None:
 def meant(key: str, value: object, absent: list[str]) -> str | None:
     """The absent key that an unknown one stands for. The runner would ignore it, and give another result."""
     is_file = isinstance(value, str) and _FILE.fullmatch(value)
-    for name, others in _OTHER_NAMES.items():
-        if is_file and name in absent and (key.lower() in others or misspelt(key, [name], 0.65)):
+    for name, word in _SPELT_OUT.items():
+        if is_file and name in absent and (key.lower() == word or misspelt(key, [name], 0.65)):
             return name
     close = misspelt(key, (name for name in absent if name not in _COSMETIC), 0.8)
     return None if close == "stage" and value not in ("vertex", "fragment") else close

@@ -9,17 +9,16 @@ from types import MappingProxyType
 
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean
-from nxlab.workloads import arrays, graphs, options, state, vgf
+from nxlab.workloads import arrays, expectations, graphs, options, state, vgf
 from nxlab.workloads.contents import Contents, NamedFile
-from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, suffix
-from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo, load_settings
+from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, refuse_clashes
+from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo
 from nxlab.workloads.keys import SPIRV_GRAPH_COMMANDS, VGF_COMMANDS
-from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Entry, Scenario
+from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, PLACEHOLDER, SCENARIO, SETTINGS, Entry, Scenario
 from nxlab.workloads.sources import kind_of
 
 __all__ = ["NamedFile", "Workload", "WorkloadInfo", "prepare"]
 
-_PLACEHOLDER = "TEMPLATE_PATH"
 _NONE: Mapping[str, NamedFile] = MappingProxyType({})
 
 
@@ -95,9 +94,10 @@ class _Preparation:
 
         self._ship_all()
         shipped = sorted([SCENARIO, *self._files])
-        outputs = self._outputs()
-        self._add_expected(outputs)
-        settings = self._settings(outputs)
+        outputs = expectations.outputs_of(self._scenario, self._notes)
+        for dst, file in expectations.files(outputs, self._folder, self._changed_by, self._notes).items():
+            self._files[f"{EXPECTED}/{dst}"] = self._contents.expected(outputs[dst], file)
+        settings = expectations.settings(outputs, self._folder, self._scenario.name)
         self._files[SCENARIO] = self._contents.write(self._scenario.canonical())
         if text := settings.canonical():
             self._files[SETTINGS] = self._contents.write(text.encode())
@@ -105,7 +105,7 @@ class _Preparation:
         is_as_exported = not any(self._graph_of(command).uid in self._given for command in self._dispatches)
         if is_as_exported and (record := self._folder.find(EXPORT_RECORD)):
             self._files[EXPORT_RECORD] = self._folder.path(record)
-        _refuse_clashes(list(self._files), self._scenario.name)
+        refuse_clashes(list(self._files), self._scenario.name)
         check_sizes(self._files)
         graph_dispatches = sum(
             command.kind in SPIRV_GRAPH_COMMANDS for command in self._scenario.commands
@@ -151,7 +151,7 @@ class _Preparation:
             return file
         src = resource.fields["src"]
         cure = f"or give `--{'input' if options.is_input(resource) else 'replace'} {resource.uid}=FILE`."
-        if _PLACEHOLDER in src:
+        if PLACEHOLDER in src:
             raise InputError(
                 f"{resource.where}: 'src' is still the placeholder {src}. Name a file there, {cure}"
             )
@@ -267,67 +267,6 @@ class _Preparation:
         resource.fields["src"] = key
         resource.fields.pop("include_dirs", None)
 
-    def _outputs(self) -> dict[str, Entry]:
-        outputs: list[tuple[str, Entry]] = []
-        for resource in self._resources:
-            if (dst := resource.path("dst")) is None:
-                continue
-            if _PLACEHOLDER in dst:
-                raise InputError(
-                    f"{resource.where}: 'dst' is still the placeholder {dst}. Name a file there, such as"
-                    " output.npy, or remove the key."
-                )
-            if dst == "." or resource.fields["dst"].endswith(("/", "\\")):
-                raise InputError(f"{resource.where}: 'dst' names a folder. Name a file.")
-            if resource.kind == "image" and suffix(dst) not in (".png", ".dds"):
-                raise InputError(
-                    f"{resource.where}: the runner saves an image as .png or .dds, not as {dst}."
-                )
-            resource.fields["dst"] = dst
-            outputs.append((dst, resource))
-        _refuse_clashes([dst for dst, _ in outputs], self._scenario.name)
-        if not outputs:
-            self._notes.append(
-                "The scenario saves no output, so none can be checked. To check one, give it a `dst`, and put"
-                f" its right value in {EXPECTED}/ under that name."
-            )
-        return dict(outputs)
-
-    def _add_expected(self, outputs: Mapping[str, Entry]) -> None:
-        found = {dst: key for dst in outputs if (key := self._folder.find(f"{EXPECTED}/{dst}"))}
-        if found and self._changed_by:
-            self._notes.append(
-                f"The expected outputs were dropped because {self._changed_by} changed an input."
-            )
-            return
-        for dst, key in found.items():
-            file = NamedFile(key, self._folder.path(key))
-            self._files[f"{EXPECTED}/{dst}"] = self._contents.expected(outputs[dst], file)
-        top = self._folder.locate(EXPECTED)
-        spare = sorted(set(self._folder.walk(top)) - set(found.values())) if top else []
-        if spare and (lacking := [dst for dst in outputs if dst not in found]):
-            self._notes.append(
-                f"{spare[0]} is not named after any output, and there is no {EXPECTED}/{lacking[0]}."
-                " Rename it if it is that output's right value."
-            )
-
-    def _settings(self, outputs: Mapping[str, Entry]) -> Settings:
-        key = self._folder.find(SETTINGS)
-        if not key:
-            return Settings()
-        settings = load_settings(self._folder.path(key), key)
-        by_name = {fold(dst): dst for dst in outputs}
-        tolerances = {}
-        for written, tolerance in settings.output_tolerances.items():
-            dst = by_name.get(fold(clean(written, key)))
-            if dst is None:
-                raise InputError(
-                    f'{key}: [tolerance."{written}"] names no output of {self._scenario.name}.'
-                    + did_you_mean(written, outputs)
-                )
-            tolerances[dst] = tolerance
-        return settings.model_copy(update={"output_tolerances": tolerances})
-
 
 def _is_same(one: Path, other: Path) -> bool:
     return one == other or filecmp.cmp(one, other, shallow=False)
@@ -335,15 +274,3 @@ def _is_same(one: Path, other: Path) -> bool:
 
 def _shape_of(resource: Entry) -> list[int]:
     return [resource.fields["size"]] if resource.kind == "buffer" else list(resource.fields.get("dims", ()))
-
-
-def _refuse_clashes(paths: Sequence[str], name: str) -> None:
-    """The paths have to fit in one folder, on Windows and macOS too."""
-    seen: set[str] = set()
-    folders = {fold(path[:at]) for path in paths for at, letter in enumerate(path) if letter == "/"}
-    for path in paths:
-        if fold(path) in seen or fold(path) in folders:
-            raise InputError(
-                f"{name} uses the name {path} for two files, or for a file and a folder. Rename one."
-            )
-        seen.add(fold(path))

@@ -16,6 +16,7 @@ SCENARIO = "scenario.json"
 SETTINGS = "workload.toml"
 EXPORT_RECORD = "export.json"
 EXPECTED = "expected"
+PLACEHOLDER = "TEMPLATE_PATH"  # in the paths that vgf_dump writes
 
 _MAX_ENTRIES = 5 * limits.MAX_FILES
 _MAX_UNKNOWN_NAMES = 200
@@ -150,6 +151,8 @@ class Scenario:
         if resource.kind not in keys.RESOURCES:
             self._refuse_slip(resource.kind, keys.RESOURCES, 0.8, f"{where}: unknown kind of resource")
         self._check_keys(fields, keys.RESOURCES.get(resource.kind, ("uid", "")), where)
+        for key in keys.of_other_kinds(resource.kind):
+            fields.pop(key, None)
         for key in ("uid", "src", "dst", "format"):
             if key in fields and not (isinstance(fields[key], str) and fields[key].strip()):
                 raise InputError(f"{where}: '{key}' should be text in quotes, and not empty.")
@@ -178,7 +181,7 @@ class Scenario:
             for key, uid in table.items():
                 is_unset = key == "push_data_ref" and uid == ""
                 if (
-                    key.endswith("_ref")
+                    key in keys.REFERENCES
                     and not is_unset
                     and not (isinstance(uid, str) and uid in self.resources)
                 ):
