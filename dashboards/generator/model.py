@@ -35,7 +35,7 @@ def build() -> Dashboard:
         number("NX cycles ($kind)", f"Of one inference. {series.SYNTHETIC}", "short", cycles, page),
         number(
             "Output right",
-            "Whether every output was within its tolerance; unknown if any has no expected value.",
+            "Whether every output was within its tolerance when it last ran; unknown if any has no expected value.",
             "bool_yes_no",
             value("nxlab_result_output_passed"),
             page,
@@ -53,7 +53,14 @@ def build() -> Dashboard:
         graph("Latency over time ($kind)", series.EMULATED, "s", {"median": median, "p95": p95}, page),
         graph("NX cycles over time ($kind)", series.SYNTHETIC, "short", {"cycles": cycles}, page),
     ]
-    rows: list[tuple[int, list[frame.Panel]]] = [(4, [*totals]), (9, [*trends])]
+    change = graph(
+        "Against baseline ($kind)",
+        series.CHANGE,
+        "percentunit",
+        {"{{metric}}": f"max by (metric) (nxlab_result_baseline_ratio{{{chosen}}}) - 1"},
+        page,
+    )
+    rows: list[tuple[int, list[frame.Panel]]] = [(4, [*totals]), (9, [change, *trends])]
     for label, metric, title, meaning in _BREAKDOWNS:
         legend, expression = "{{" + label + "}}", f"max by ({label}) ({metric}{{{chosen}}})"
         description = f"{meaning} {series.SYNTHETIC}"
@@ -64,7 +71,7 @@ def build() -> Dashboard:
         "model",
         "One model in depth",
         "Where one workload's cycles go on one phone model.",
-        since="7d",
+        since="30d",
         page=page,
         variables=variables,
         rows=rows,

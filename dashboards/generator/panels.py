@@ -85,6 +85,13 @@ def graph(
     )
 
 
+def logarithmic(panel: timeseries.Panel) -> timeseries.Panel:
+    """Equal changes in per cent are then equal steps, for small and large workloads alike."""
+    return panel.scale_distribution(
+        options.ScaleDistributionConfig().type(common.ScaleDistribution.LOG).log(10)
+    )
+
+
 def stacked(panel: timeseries.Panel, colours: Colours | None = None) -> timeseries.Panel:
     for name, colour in (colours or {}).items():
         panel.override_by_name(

@@ -4,14 +4,16 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.builders.timeseries import Panel
 
 from . import frame, series
-from .panels import Column, graph, listing, number
+from .panels import Column, graph, listing, logarithmic, number, timeline
 
 _FILTERS = {"suite": "Suite", "workload": "Workload", "device_model": "Phone model", "kind": "Kind"}
-_LEGEND = "{{workload}} on {{device_model}} ({{kind}}), {{variant}}"
+_CELL = ("cell", "device_model", "kind", "suite", "workload")
 
 
 def build() -> Dashboard:
-    variables, chosen = series.variables(_FILTERS, frame.any_of, "=~")
+    variables, chosen = series.variables(
+        _FILTERS, frame.any_of, "=~", f"{series.MEASURED}|nxlab_cell_outcome"
+    )
     page = frame.lab_page("All series in nxlab", "/series")
 
     def each(metric: str, *more: str) -> str:
@@ -19,7 +21,13 @@ def build() -> Dashboard:
 
     def trend(title: str, description: str, unit: str, expression: str) -> Panel:
         links = series.page("__field.labels."), series.in_depth("__field.labels.")
-        return graph(title, description, unit, {_LEGEND: expression}, *links)
+        return graph(title, description, unit, {series.LEGEND: series.named(expression)}, *links)
+
+    def change(metric: str) -> str:
+        return f'max by ({", ".join(series.LABELS)}) (nxlab_result_baseline_ratio{{{chosen}, metric="{metric}"}}) - 1'
+
+    def cells(outcomes: str) -> str:
+        return f'max by ({", ".join(_CELL)}) (nxlab_cell_outcome{{{chosen}, outcome=~"{outcomes}"}})'
 
     latency, cycles = each("nxlab_result_latency_seconds"), each("nxlab_result_cycles")
     error, age = each("nxlab_result_output_max_error"), f"time() - {each(series.MEASURED)}"
@@ -30,6 +38,22 @@ def build() -> Dashboard:
             "Confirmed by reruns, and not yet accepted, dismissed or recovered from; in the whole lab.",
             "short",
             'sum(max by (virtual) (nxlab_regressions_open{state="confirmed"}))',
+            page,
+            red_from=1,
+        ),
+        number(
+            "Cells failing",
+            "Wrong output, a failure or a broken budget on their suite's last night.",
+            "short",
+            f"count({cells(series.FAILURES)}) or 0 * count({cells('.+')})",
+            page,
+            red_from=1,
+        ),
+        number(
+            "Cells not run",
+            "They gave no result on their suite's last night, so their lines show an older one.",
+            "short",
+            f"count({cells('not-run|cancelled')}) or 0 * count({cells('.+')})",
             page,
             red_from=1,
         ),
@@ -45,9 +69,36 @@ def build() -> Dashboard:
             red_from=1,
         ),
     ]
+    outcomes = timeline(
+        "Last outcome",
+        "What its suite's last night made of each cell. Only a run that passed gives a result for the other panels.",
+        "{{cell}} on {{device_model}} ({{kind}})",
+        f"max by ({', '.join(_CELL)}) ("
+        + " or ".join(
+            f'{n} * nxlab_cell_outcome{{{chosen}, outcome="{one}"}}' for n, one in enumerate(series.OUTCOMES)
+        )
+        + ")",
+        series.OUTCOMES,
+        series.page("__field.labels."),
+    )
+    changes = [
+        trend(
+            "Latency against baseline", f"{series.CHANGE} {series.EMULATED}", "percentunit", change("latency")
+        ),
+        trend(
+            "NX cycles against baseline",
+            f"{series.CHANGE} {series.SYNTHETIC}",
+            "percentunit",
+            change("cycles"),
+        ),
+    ]
+    # Without a floor to the axis, noise of a tenth of a per cent would fill the panel.
+    changes = [panel.axis_soft_min(-0.05).axis_soft_max(0.05) for panel in changes]
     speed = [
-        trend("Latency", f"The median of each result's launches. {series.EMULATED}", "s", latency),
-        trend("NX cycles", f"Of one inference. {series.SYNTHETIC}", "short", cycles),
+        logarithmic(
+            trend("Latency", f"The median of each result's launches. {series.EMULATED}", "s", latency)
+        ),
+        logarithmic(trend("NX cycles", f"Of one inference. {series.SYNTHETIC}", "short", cycles)),
     ]
     trust = [
         trend("Output error", "The largest error of any checked output, in its own units.", "short", error),
@@ -59,8 +110,10 @@ def build() -> Dashboard:
         series.LABELS,
         [
             Column("Latency", "s", latency),
+            Column("Change", "percentunit", change("latency")),
             Column("p95", "s", each("nxlab_result_latency_p95_seconds")),
             Column("NX cycles", "short", cycles),
+            Column("Output right", "bool_yes_no", each("nxlab_result_output_passed")),
             Column("Output error", "short", error),
             Column("Age", "s", age),
         ],
@@ -85,8 +138,16 @@ def build() -> Dashboard:
         "performance",
         "Model performance",
         "The results of suites and published names over time, with regressions marked.",
-        since="7d",
+        since="30d",
         page=page,
         variables=variables,
-        rows=[(4, totals), (10, speed), (9, [latest]), (6, [regressions]), (8, trust)],
+        rows=[
+            (4, totals),
+            (10, changes),
+            (8, [outcomes]),
+            (6, [regressions]),
+            (10, speed),
+            (9, [latest]),
+            (8, trust),
+        ],
     ).annotation(series.regression_marks(chosen))

@@ -8,20 +8,45 @@ from . import frame
 
 LABELS = ("workload", "variant", "device_model", "kind", "suite")
 MEASURED = "nxlab_result_timestamp_seconds"
+OUTCOMES = {
+    "passed": "green",
+    "cancelled": "gray",
+    "not-run": "yellow",
+    "over-budget": "orange",
+    "failed": "red",
+    "wrong-output": "dark-red",
+}
+FAILURES = "wrong-output|failed|over-budget"
+CHANGE = (
+    "The latest result against the median of the level's earlier ones or, while a regression is open, of those "
+    "before it. Above zero is slower."
+)
+LEGEND = "{{line}} on {{device_model}} ({{kind}})"
 EMULATED = "Where kind is virtual or host, times are emulation times and say nothing of a phone."
 SYNTHETIC = "Where kind is virtual, counters are synthetic."
 
 
 def variables(
-    titles: Mapping[str, str], make: Callable[[str, str, str], QueryVariable], operator: str
+    titles: Mapping[str, str],
+    make: Callable[[str, str, str], QueryVariable],
+    operator: str,
+    source: str = MEASURED,
 ) -> tuple[list[QueryVariable], str]:
     """Variables that each offer only what the earlier ones leave, and the matchers of them all."""
     made: list[QueryVariable] = []
     matchers: list[str] = []
     for label, title in titles.items():
-        made.append(make(label, title, f"{MEASURED}{{{', '.join(matchers)}}}" if matchers else MEASURED))
+        selector = ", ".join([f'__name__=~"{source}"', *matchers])
+        made.append(make(label, title, f"{{{selector}}}"))
         matchers.append(f'{label}{operator}"${label}"')
     return made, ", ".join(matchers)
+
+
+def named(expression: str) -> str:
+    """Adds the label `line`, for legends: the workload, its first input's shape and its precision."""
+    for label, pattern in (("shape", "([0-9x]*).*"), ("precision", ".*precision=([a-z0-9]+).*")):
+        expression = f'label_replace({expression}, "{label}", "${{1}}", "variant", "{pattern}")'
+    return f'label_join({expression}, "line", " ", "workload", "shape", "precision")'
 
 
 def page(source: str = "") -> DashboardLink:

@@ -12,6 +12,24 @@ groups:
           summary: "{{ $labels.workload }} is {{ $value | humanizePercentage }} worse on {{ $labels.device_model }} ({{ $labels.kind }})"
           description: "Reruns confirmed it. `nxlab regressions show {{ $labels.regression }}` has the evidence."
 
+      - alert: NxlabCellFailed
+        expr: |
+          max by (suite, workload, cell, device_model, kind, virtual, outcome)
+            (last_over_time(nxlab_cell_outcome{outcome=~"wrong-output|failed|over-budget"}[5m]))
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cell }} on {{ $labels.device_model }} ({{ $labels.kind }}): {{ $labels.outcome }}"
+          description: "Its graphs show its last good result. `nxlab suite report {{ $labels.suite }}` has the failure."
+
+      - alert: NxlabNightPartial
+        expr: |
+          count by (suite) (
+            max by (suite, cell, device_model, kind) (last_over_time(nxlab_cell_outcome{outcome="not-run"}[5m])))
+        labels: {severity: warning}
+        annotations:
+          summary: "The last night of the suite {{ $labels.suite }} lacks {{ $value }} of its results"
+          description: "`nxlab suite report {{ $labels.suite }}` says why, and `nxlab rerun JOB --missing` completes a job."
+
       - alert: NxlabSuiteStale
         expr: time() - max by (suite) (last_over_time(nxlab_suite_stale_timestamp_seconds[5m])) > 0
         labels: {severity: warning}
@@ -33,6 +51,20 @@ groups:
         annotations:
           summary: "{{ $labels.device }} needs a person"
           description: "`nxlab devices` gives the cure."
+
+      - alert: NxlabDeviceHeld
+        expr: max by (device, device_model, host, kind, virtual) (last_over_time(nxlab_device_unwell_seconds{state="held"}[5m])) > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} has been held for {{ $value | humanizeDuration }}"
+          description: "It is too hot, not charging or out of space. `nxlab devices` says which."
+
+      - alert: NxlabDeviceOffline
+        expr: max by (device, device_model, host, kind, virtual) (last_over_time(nxlab_device_unwell_seconds{state="offline"}[5m])) > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} has been offline for {{ $value | humanizeDuration }}"
+          description: "Check its cable. If it has left the lab, run `nxlab devices remove {{ $labels.device }}`."
 
       - alert: NxlabHostDown
         expr: max by (host) (nxlab_host_up) == 0 unless max by (host) (nxlab_host_drained) == 1
@@ -62,6 +94,20 @@ groups:
         annotations:
           summary: "Only {{ $value | humanize1024 }}B is free for the lab's {{ $labels.folder }}"
           description: "The lab will soon refuse new work. Run `nxlab gc`, or free some space."
+
+      - alert: NxlabFilesDamaged
+        expr: max(last_over_time(nxlab_damaged_files[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Damaged files in the lab's store: {{ $value }}"
+          description: "Its disk may be failing. `nxlab verify` names them, and sending a file again mends it."
+
+      - alert: NxlabGcHeldBack
+        expr: max(last_over_time(nxlab_gc_held_back[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "gc would remove most of the lab's jobs, and has held back"
+          description: "Check the clock. `nxlab gc --dry-run` says more."
 
       # The other alerts fall silent when their metrics go.
       - alert: NxlabDown

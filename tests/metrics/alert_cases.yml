@@ -154,3 +154,83 @@ tests:
             exp_annotations:
               summary: 12 series are left out of the metrics
               description: They are past the cap. Retire the devices and suites that are no longer used.
+
+  - name: a failed cell and a partial night alert, and a passed or cancelled cell does not
+    interval: 1m
+    input_series:
+      - series: 'nxlab_cell_outcome{suite="s", workload="nss", cell="nss 1x8", device_model="P", kind="android", virtual="false", outcome="wrong-output"}'
+        values: 1x3 stale
+      - series: 'nxlab_cell_outcome{instance="a", suite="s", cell="deit", outcome="not-run"}'
+        values: 1x20
+      - series: 'nxlab_cell_outcome{instance="b", suite="s", cell="deit", outcome="not-run"}'
+        values: 1x20
+      - series: 'nxlab_cell_outcome{suite="t", cell="a", outcome="passed"}'
+        values: 1x20
+      - series: 'nxlab_cell_outcome{suite="t", cell="b", outcome="cancelled"}'
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: NxlabCellFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, suite: s, workload: nss, cell: nss 1x8, device_model: P, kind: android, virtual: "false", outcome: wrong-output}
+            exp_annotations:
+              summary: "nss 1x8 on P (android): wrong-output"
+              description: Its graphs show its last good result. `nxlab suite report s` has the failure.
+      - {eval_time: 10m, alertname: NxlabCellFailed}
+      - eval_time: 1m
+        alertname: NxlabNightPartial
+        exp_alerts:
+          - exp_labels: {severity: warning, suite: s}
+            exp_annotations:
+              summary: The last night of the suite s lacks 1 of its results
+              description: "`nxlab suite report s` says why, and `nxlab rerun JOB --missing` completes a job."
+
+  - name: a device alerts once it has been held or offline for half an hour
+    interval: 1m
+    input_series:
+      - series: 'nxlab_device_unwell_seconds{device="p1", state="held"}'
+        values: 0+60x40
+      - series: 'nxlab_device_unwell_seconds{device="p2", state="offline"}'
+        values: 0+60x40
+    alert_rule_test:
+      - {eval_time: 29m, alertname: NxlabDeviceHeld}
+      - {eval_time: 29m, alertname: NxlabDeviceOffline}
+      - eval_time: 31m
+        alertname: NxlabDeviceHeld
+        exp_alerts:
+          - exp_labels: {severity: warning, device: p1}
+            exp_annotations:
+              summary: p1 has been held for 31m 0s
+              description: It is too hot, not charging or out of space. `nxlab devices` says which.
+      - eval_time: 31m
+        alertname: NxlabDeviceOffline
+        exp_alerts:
+          - exp_labels: {severity: warning, device: p2}
+            exp_annotations:
+              summary: p2 has been offline for 31m 0s
+              description: Check its cable. If it has left the lab, run `nxlab devices remove p2`.
+
+  - name: damage and a gc that holds back
+    interval: 1m
+    input_series:
+      - series: nxlab_damaged_files
+        values: 0 0 2
+      - series: nxlab_gc_held_back
+        values: 0 0 1
+    alert_rule_test:
+      - {eval_time: 1m, alertname: NxlabFilesDamaged}
+      - {eval_time: 1m, alertname: NxlabGcHeldBack}
+      - eval_time: 2m
+        alertname: NxlabFilesDamaged
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Damaged files in the lab's store: 2"
+              description: Its disk may be failing. `nxlab verify` names them, and sending a file again mends it.
+      - eval_time: 2m
+        alertname: NxlabGcHeldBack
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: gc would remove most of the lab's jobs, and has held back
+              description: Check the clock. `nxlab gc --dry-run` says more.

@@ -150,7 +150,7 @@ def test_caps_drop_what_matters_least_and_say_so(tmp_path):
         lab.regressions("w0", 3, state="unconfirmed")
         scrape = lab.scrape()
     dropped = {one.labels["what"]: one.value for one in scrape.find("nxlab_metrics_dropped")}
-    assert dropped == {"devices": 1, "series": 2, "regressions": 3}
+    assert dropped == {"devices": 1, "series": 2, "cells": 0, "regressions": 3}
     assert not scrape.find("nxlab_regression_ratio", state="unconfirmed")
     assert scrape.value("nxlab_devices", state="offline", virtual="true") == 1
     assert not scrape.find("nxlab_device_state", device="a-gone")

@@ -12,6 +12,7 @@ from support.lab import LabFolder
 from support.postgres import Postgres
 from support.rack import rack
 from support.scripted import SETTINGS, Scripted
+from support.team import Team
 from support.virtual import wait_until
 from support.workloads import DATA
 
@@ -82,6 +83,12 @@ def bench(request, tmp_path):
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
     with Bench(tmp_path / "bench", url) as bench:
         yield bench
+
+
+@pytest.fixture
+def team(tmp_path):
+    with Bench(tmp_path / "bench") as bench, Team(bench) as team:
+        yield team
 
 
 @pytest.fixture

@@ -170,6 +170,14 @@ class AdbServer:
                 "Check the address and that wireless debugging is on.",
             )
 
+    def reconnect(self, serial: str) -> None:
+        """Drops the link to one device so that it is made anew, as `adb -s SERIAL reconnect` does."""
+        answer = self._query(f"host-serial:{serial}:reconnect", self._timeout_s)
+        if not answer.startswith("reconnecting"):
+            raise LabError(
+                Fault.DEVICE, "device-lost", f"adb on {self.name} cannot reconnect it: {answer.strip()}."
+            )
+
     def watch(self, on_change: Callable[[], None], stop: threading.Event) -> None:
         """Calls `on_change` once at the start and on each of adb's events, until `stop` is set."""
         try:

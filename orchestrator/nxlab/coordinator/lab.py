@@ -14,6 +14,7 @@ from nxlab.coordinator.durable import Durable
 from nxlab.export import Exporter, image_folders
 from nxlab.fleet import hosts
 from nxlab.fleet.fleet import Fleet
+from nxlab.fleet.recovery import Recovery
 from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.home import Home
@@ -71,7 +72,8 @@ class Lab:
 
         pool = VirtualPool(home.root / "virtual", self.images)
         members = [*hosts.configured(home, settings, pool, private=private), *more_hosts]
-        self.fleet = fleet = Fleet(members, database, settings.health, rematch.set)
+        recovery = Recovery(database, settings.health, settings.power_cycle, home.root)
+        self.fleet = fleet = Fleet(members, database, settings.health, rematch.set, recovery)
         self.virtual = VirtualDevices(pool, fleet, database)
 
         self.journal = Journal(database)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nxlab.regressions import confirmations, series
+from nxlab.regressions import changes, confirmations, series
 from nxlab.regressions.confirmations import Confirmations
 from nxlab.store import suites
 from nxlab.store.database import UNAVAILABLE, Connection, savepoint
@@ -44,6 +44,8 @@ def judge_points(judge: Confirmations, stopping: threading.Event) -> None:
         with _contained(f"Judging series {series_id}"):
             while judge.step(series_id) and not stopping.is_set():
                 pass
+            with judge.database.write() as connection:
+                changes.refresh(connection, series_id)
 
 
 @contextmanager

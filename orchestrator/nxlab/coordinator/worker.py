@@ -9,6 +9,7 @@ from nxlab.coordinator import nightly, revival, webhook, workflows
 from nxlab.coordinator.lab import Lab
 from nxlab.coordinator.membership import Membership
 from nxlab.errors import LabError
+from nxlab.fleet import outages
 from nxlab.jobs.queue import matcher, waiting
 from nxlab.regressions import confirmations
 from nxlab.store import devices, jobs, suites
@@ -52,6 +53,7 @@ class Worker:
         )
         self._every(5, lambda: lab.durable.resume_stalled(membership.id))
         self._every(2, lab.allowances.cancel_overlong, leader_only=True)
+        self._every(2, lambda: outages.watch(lab.database, lab.settings.health), leader_only=True)
         self._every(_HOUR_S, self._tidy, leader_only=True)
 
     def stop(self) -> None:

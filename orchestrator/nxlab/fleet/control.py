@@ -42,7 +42,7 @@ def retire(connection: Connection, device: DeviceRecord) -> None:
 
 def forget(connection: Connection, device_id: str) -> None:
     devices.delete(connection, device_id)
-    for cause in ("person", "attention", "quarantine"):
+    for cause in ("person", "attention", "quarantine", "unwell"):
         notices.close(connection, f"{cause}:{device_id}")
 
 

@@ -8,6 +8,7 @@ from nxlab.errors import Fault, LabError
 from nxlab.fleet import records
 from nxlab.fleet.hosts import Host
 from nxlab.fleet.monitor import Monitor
+from nxlab.fleet.recovery import Recovery
 from nxlab.settings import HealthPolicy
 from nxlab.store import devices
 from nxlab.store.database import Database
@@ -18,10 +19,16 @@ _REFRESH_DOWN_HOST_S = 2
 
 class Fleet:
     def __init__(
-        self, members: Sequence[Host], database: Database, policy: HealthPolicy, on_change: Callable[[], None]
+        self,
+        members: Sequence[Host],
+        database: Database,
+        policy: HealthPolicy,
+        on_change: Callable[[], None],
+        recovery: Recovery | None = None,
     ) -> None:
         self._database = database
-        self._monitors = {host.name: Monitor(host, database, policy, on_change) for host in members}
+        recovery = recovery or Recovery(database, policy)
+        self._monitors = {host.name: Monitor(host, database, policy, on_change, recovery) for host in members}
 
     @property
     def hosts(self) -> list[Host]:

@@ -1,6 +1,7 @@
 """The places where devices are found."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -13,6 +14,8 @@ from nxlab_agent.contract import Driver
 from nxlab_agent.host.driver import HostDriver
 from nxlab_agent.transport.adb import AdbServer, Listing, start_local_server
 from nxlab_agent.transport.ssh import SshHost, ssh_server
+
+_FORGETTING_S = 0.5
 
 
 class Host(Protocol):
@@ -52,12 +55,23 @@ class AdbHost:
         self._server.watch(on_change, stop)
 
     def reconnect(self, lost: Sequence[str], listed: Sequence[str]) -> None:
-        addresses = {serial for serial in lost if serial.rpartition(":")[2].isdecimal() and ":" in serial}
+        addresses = set(filter(_is_address, lost))
         for address in sorted(addresses.union(self._wireless).difference(listed)):
             try:
                 self._server.connect(address)
             except LabError:
                 continue  # it stays listed as offline
+
+    def kick(self, serial: str) -> None:
+        """Has adb drop its link to one device, and make it anew."""
+        self._server.reconnect(serial)
+        if _is_address(serial):  # adb forgets a wireless phone that it was told to drop
+            time.sleep(_FORGETTING_S)
+            self._server.connect(serial)
+
+
+def _is_address(serial: str) -> bool:
+    return ":" in serial and serial.rpartition(":")[2].isdecimal()
 
 
 class LocalHost(AdbHost):

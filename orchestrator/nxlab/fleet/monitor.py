@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from nxlab.errors import LabError
 from nxlab.fleet import clashes, records
 from nxlab.fleet.hosts import Host
+from nxlab.fleet.recovery import Recovery
 from nxlab.settings import HealthPolicy
 from nxlab.store import devices, lab
 from nxlab.store.database import UNAVAILABLE, Database
@@ -28,7 +29,12 @@ _PROBES_AT_ONCE = 8
 
 class Monitor:
     def __init__(
-        self, host: Host, database: Database, policy: HealthPolicy, on_change: Callable[[], None]
+        self,
+        host: Host,
+        database: Database,
+        policy: HealthPolicy,
+        on_change: Callable[[], None],
+        recovery: Recovery,
     ) -> None:
         self.host = host
         self.problem: str | None = None
@@ -36,6 +42,7 @@ class Monitor:
         self._database = database
         self._policy = policy
         self._on_change = on_change
+        self._recovery = recovery
         self._sweeping = threading.Lock()
         self._pool = ThreadPoolExecutor(_PROBES_AT_ONCE, thread_name_prefix=f"probe-{host.name}")
         self._pending: dict[str, Future[None]] = {}
@@ -96,6 +103,9 @@ class Monitor:
             self._pending = {serial: probe for serial, probe in self._pending.items() if not probe.done()}
             by_serial = {device.serial: device for device in recorded}
             by_serial |= self._by_second_route(listings.keys() - by_serial.keys())
+            for device in recorded if self.problem is None else ():
+                if device.serial not in self._pending and self._recovery.is_due(self.host, device):
+                    self._pending[device.serial] = self._pool.submit(self._recover, device)
             for serial, listing in listings.items():
                 if serial not in self._pending and self._is_due(listing, by_serial.get(serial)):
                     self._seen[serial] = listing, time.monotonic()
@@ -134,6 +144,16 @@ class Monitor:
         if idle and time.monotonic() - self._reconnected_at >= _RECONNECT_S:
             self._reconnected_at = time.monotonic()
             self._reconnecting = self._pool.submit(self.host.reconnect, lost, listed)
+
+    def _recover(self, device: DeviceRecord) -> None:
+        try:
+            self._recovery.apply(self.host, device.id)
+        except UNAVAILABLE:
+            return  # the worker says so
+        except Exception:
+            _log.exception("Could not recover %s", device.id)
+            return
+        self.wake.set()
 
     def _look(self, listing: Listing) -> None:
         try:

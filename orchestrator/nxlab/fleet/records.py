@@ -119,7 +119,7 @@ def probed(
 
 
 def worked(connection: Connection, device: str) -> None:
-    devices.update(connection, device, strikes=[], quarantines=0)
+    devices.update(connection, device, strikes=[], quarantines=0, remedies=0)
     notices.close(connection, f"attention:{device}")
     notices.close(connection, f"quarantine:{device}")
 

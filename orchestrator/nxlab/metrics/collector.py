@@ -2,23 +2,29 @@
 
 import contextlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from nxlab import __version__
+from nxlab.admin.retention import HELD_BACK
 from nxlab.coordinator.lab import Lab
 from nxlab.fleet import views as fleet_views
-from nxlab.metrics import fleet, results, work
+from nxlab.metrics import fleet, nights, results, work
 from nxlab.metrics.families import gauge
 from nxlab.regressions import views as regression_views
-from nxlab.store import devices
+from nxlab.store import devices, latest, notices
+from nxlab.store.database import Connection
+from nxlab.store.enums import CellOutcome
+from nxlab.store.series import of_suite
 from nxlab.suites import views as suite_views
 
 MAX_DEVICES = 2000
 MAX_SERIES = 500
 MAX_REGRESSIONS = 500
+MAX_CELLS = 2000
+_WORST_FIRST = list(CellOutcome)
 _DEFAULT_URL = "http://127.0.0.1:8470"
 
 
@@ -43,6 +49,11 @@ class LabCollector(Collector):
             series = regression_views.all_series(connection)
             changes = regression_views.newest(connection)
             suites = suite_views.all_suites(connection)
+            outcomes = sorted(
+                latest.all_outcomes(connection), key=lambda one: _WORST_FIRST.index(one.outcome)
+            )
+            wrong, ratios = _with_wrong_output(connection, outcomes), latest.all_changes(connection)
+            gc_is_held = notices.find(connection, HELD_BACK) is not None
         series.sort(key=lambda one: (not one["virtual"], one["latest"]["measured_at"]), reverse=True)
         live = {one["id"] for one in series}
         regressions = [
@@ -54,20 +65,31 @@ class LabCollector(Collector):
         yield fleet.totals(known)
         yield from families
         yield from _disks(lab)
+        yield gauge(
+            "nxlab_gc_held_back", "1 while gc is keeping jobs that are past their time.", [({}, gc_is_held)]
+        )
         yield from results.per_suite(suites)
-        yield from results.per_series(series[:MAX_SERIES])
+        yield from results.per_series(series[:MAX_SERIES], wrong, ratios)
+        yield from nights.per_cell(outcomes[:MAX_CELLS])
         yield results.regression_totals(regressions)
         yield from results.per_regression(regressions[:MAX_REGRESSIONS])
         excess = {
             "devices": len(known) - MAX_DEVICES,
             "series": len(series) - MAX_SERIES,
+            "cells": len(outcomes) - MAX_CELLS,
             "regressions": len(regressions) - MAX_REGRESSIONS,
         }
         yield gauge(
             "nxlab_metrics_dropped",
-            "Devices, result series or regressions that a cap keeps out of these metrics.",
+            "Devices, result series, cells or regressions that a cap keeps out of these metrics.",
             (({"what": what}, max(count, 0)) for what, count in excess.items()),
         )
+
+
+def _with_wrong_output(connection: Connection, outcomes: Sequence[latest.OutcomeRecord]) -> set[str]:
+    places = {(one.suite, one.cell, one.model, one.kind) for one in outcomes if one.output_wrong}
+    records = (record for suite in {place[0] for place in places} for record in of_suite(connection, suite))
+    return {one.id for one in records if (one.suite, one.cell, one.model, one.kind) in places}
 
 
 def _identity(lab: Lab) -> Metric:
@@ -94,6 +116,12 @@ def _disks(lab: Lab) -> Iterator[Metric]:
         "The size of the file system of the lab's home and of its artifacts.",
         ((labels, disk.total) for labels, disk in usage),
     )
+    with contextlib.suppress(OSError):
+        yield gauge(
+            "nxlab_damaged_files",
+            "Stored files that were found damaged, and have not been sent again.",
+            [({}, len(lab.blobs.set_aside()))],
+        )
     yield gauge(
         "nxlab_disk_min_free_bytes",
         "The free space below which the lab refuses new work.",

@@ -55,6 +55,15 @@ def per_device(connection: Connection, records: Sequence[DeviceRecord]) -> Itera
         ((labels, scaled(device["free_kib"], times=1024)) for labels, device in devices),
     )
     now = time.time()
+    yield gauge(
+        "nxlab_device_unwell_seconds",
+        "How long a device has been held or offline. Absent if it is drained, or its host is down.",
+        (
+            ({**labels, "state": device["state"]}, max(now - record.unwell_since, 0))
+            for (labels, device), record in zip(devices, records, strict=True)
+            if record.unwell_since is not None
+        ),
+    )
     held_s = {
         lease: max(now - at - _LEASE_LAG_S, 0) for lease, at in attempts.lease_starts(connection).items()
     }

@@ -1,7 +1,7 @@
 """Metrics of suites and published names: each series' latest result, and the open regressions."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from prometheus_client import Metric
@@ -14,7 +14,10 @@ TOP_LAYERS = 10
 TOP_STALLS = 6
 
 
-def per_series(shown: Sequence[Series]) -> Iterator[Metric]:
+def per_series(
+    shown: Sequence[Series], wrong: Collection[str], changes: Mapping[str, Mapping[str, float]]
+) -> Iterator[Metric]:
+    """`wrong` has the series whose last output was wrong. Only a run that passed gives a result."""
     results = [(_labels(one), one["latest"]) for one in shown]
     yield gauge(
         "nxlab_result_timestamp_seconds",
@@ -39,12 +42,21 @@ def per_series(shown: Sequence[Series]) -> Iterator[Metric]:
     yield gauge(
         "nxlab_result_output_passed",
         "1 if every output was checked and right, 0 if one was wrong. Absent if any was unchecked.",
-        ((labels, latest["output_passed"]) for labels, latest in results),
+        ((_labels(one), one["id"] not in wrong and one["latest"]["output_passed"]) for one in shown),
+    )
+    yield gauge(
+        "nxlab_result_baseline_ratio",
+        "The latest latency or cycles over the series' baseline.",
+        (
+            ({**_labels(one), "metric": metric}, ratio)
+            for one in shown
+            for metric, ratio in changes.get(one["id"], {}).items()
+        ),
     )
     yield gauge(
         "nxlab_result_output_max_error",
         "The largest error of any checked output, in that output's own units.",
-        ((labels, latest["output_max_error"]) for labels, latest in results),
+        ((_labels(one), one["latest"]["output_max_error"]) for one in shown if one["id"] not in wrong),
     )
     yield from _breakdowns(results)
 

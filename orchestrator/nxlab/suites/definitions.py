@@ -20,7 +20,7 @@ from nxlab.regressions import decisions
 from nxlab.store import devices, notices, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Cell, SeriesRecord
-from nxlab.suites import calendar, cells, nights, views
+from nxlab.suites import calendar, cells, nights, outcomes, views
 from nxlab.suites.schedule import Schedule
 
 MAX_JOBS_PER_NIGHT = 1000
@@ -48,6 +48,7 @@ def remove(database: Database, submissions: Submissions, name: str, user: str) -
         suites.delete(connection, views.named(connection, name).name)
         _retire_unwanted(connection, name, [])
         notices.close(connection, calendar.stale_key(name))
+        outcomes.forget(connection, name)
         started = nights.abandon(
             connection, [one for one in suites.running_nights(connection) if one.suite == name]
         )

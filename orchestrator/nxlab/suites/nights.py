@@ -15,7 +15,7 @@ from nxlab.store import jobs, runs, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import NightRecord
 from nxlab.store.records import JobHead
-from nxlab.suites import calendar, cells, reports
+from nxlab.suites import calendar, cells, outcomes, reports
 
 _KEEP_S = 400 * 86400
 
@@ -145,6 +145,9 @@ def _finish(connection: Connection, night: NightRecord) -> None:
     now, report = time.time(), reports.conclude(connection, night)
     suites.finish_night(connection, night.id, report, now)
     suites.delete_nights_before(connection, now - _KEEP_S)
-    if report["measured"] and (suite := suites.find(connection, night.suite)):
+    if (suite := suites.find(connection, night.suite)) is None:
+        return
+    outcomes.record(connection, night, report, now)
+    if report["measured"]:
         suites.update(connection, suite.name, measured_at=now)
         calendar.expect_results(connection, suite, now)

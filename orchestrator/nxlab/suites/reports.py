@@ -79,8 +79,12 @@ def _place(entry: EntryRecord, target: Target, run: RunRecord | None) -> Outcome
 def _of_error(error: Error | None) -> _Problems:
     if error is None:
         return _Problems([], ["It was cancelled."])
-    at_fault = error["kind"] == "workload" or (error["kind"] == "input" and error["code"] != "no-match")
-    return _Problems([error["message"]], []) if at_fault else _Problems([], [error["message"]])
+    return _Problems([error["message"]], []) if is_failure(error) else _Problems([], [error["message"]])
+
+
+def is_failure(error: Error) -> bool:
+    """Whether the workload is at fault. Otherwise its result is only missing."""
+    return error["kind"] == "workload" or (error["kind"] == "input" and error["code"] != "no-match")
 
 
 def _measured(

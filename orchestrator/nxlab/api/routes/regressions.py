@@ -7,7 +7,8 @@ from fastapi import APIRouter, Query
 from nxlab.api.access import Submitter, TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import CloseRequest, Finding, Findings
-from nxlab.regressions import decisions, views
+from nxlab.regressions import changes, decisions, views
+from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState
 
 router = APIRouter(prefix="/regressions", tags=["regressions"])
@@ -34,11 +35,17 @@ def accept(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) 
     """The new level is the baseline. It needs a reason."""
     with lab.database.write() as connection:
         decisions.close(connection, regression, RegressionState.ACCEPTED, caller.name, body.get("reason"))
-        return views.regression(connection, regression)
+        return _closed(connection, regression)
 
 
 @router.post("/{regression}/dismiss")
 def dismiss(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
     with lab.database.write() as connection:
         decisions.close(connection, regression, RegressionState.DISMISSED, caller.name, body.get("reason"))
-        return views.regression(connection, regression)
+        return _closed(connection, regression)
+
+
+def _closed(connection: Connection, regression: int) -> Finding:
+    found = views.regression(connection, regression)
+    changes.refresh(connection, found["series"]["id"])  # its baseline has moved
+    return found

@@ -1,0 +1,103 @@
+"""Brings a phone back without a person: by adb's reconnect, and then by the operator's power-cycle command."""
+
+import logging
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nxlab.errors import LabError
+from nxlab.fleet.hosts import AdbHost, Host
+from nxlab.settings import HealthPolicy
+from nxlab.store import audit, devices
+from nxlab.store.database import Database
+from nxlab.store.enums import Condition
+from nxlab.store.records import DeviceRecord
+
+USER = "nxlab:recovery"  # in the audit trail; no token can have this name
+_log = logging.getLogger(__name__)
+_POWER_CYCLE_S = 60
+_RETURN_S = 10  # what a phone is given to be listed again, before it is probed
+_POLL_S = 0.25
+_OUTPUT_CHARS = 500
+
+
+@dataclass(frozen=True)
+class Recovery:
+    database: Database
+    policy: HealthPolicy
+    commands: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by device
+    folder: Path | None = None  # in which they run
+
+    def is_due(self, host: Host, device: DeviceRecord) -> bool:
+        """Each remedy is tried once, until the phone has had a good run or, if it had no faults, is well again."""
+        left = (2 if device.id in self.commands else 1) - device.remedies
+        in_use = device.attempt_id or device.reservation or device.drained or device.host_drained
+        if left <= 0 or in_use or not isinstance(host, AdbHost):
+            return False
+        if device.condition == Condition.OFFLINE:
+            since = device.unwell_since and max(device.unwell_since, device.remedied_at or 0)
+            return since is not None and time.time() - since >= self.policy.recover_after_s
+        # Held after a fault and not yet probed. The last remedy comes one fault before quarantine.
+        just_failed = device.condition == Condition.HELD and device.probed_at is None and bool(device.strikes)
+        return just_failed and len(device.strikes) >= self.policy.quarantine_after - left
+
+    def apply(self, host: Host, device_id: str) -> None:
+        with self.database.write() as connection:
+            device = devices.find(connection, device_id)
+            if device is None or not self.is_due(host, device):
+                return
+            # Counted first, so that a crash never repeats it.
+            devices.update(connection, device.id, remedies=device.remedies + 1, remedied_at=time.time())
+        assert isinstance(host, AdbHost)
+        remedy = "power_cycle" if device.remedies else "reconnect"
+        problem = self._power_cycle(device) if device.remedies else _reconnect(host, device)
+        _log.log(
+            logging.WARNING if problem else logging.INFO, "%s of %s: %s", remedy, device.id, problem or "done"
+        )
+        with self.database.write() as connection:
+            audit.add(
+                connection, USER, f"devices.{remedy}", device.id, {"problem": problem} if problem else {}
+            )
+        if problem is None:
+            _await_listing(host, device.serial)
+
+    def _power_cycle(self, device: DeviceRecord) -> str | None:
+        command = self.commands[device.id]
+        try:
+            done = subprocess.run(
+                command,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=_POWER_CYCLE_S,
+                text=True,
+                errors="replace",
+            )
+        except OSError as error:
+            return f"cannot run {command[0]}: {error.strerror}. Correct [power_cycle] in lab.toml."
+        except subprocess.TimeoutExpired:
+            return f"{command[0]} was stopped after {_POWER_CYCLE_S} s"
+        said = done.stdout.strip()[-_OUTPUT_CHARS:]
+        return f"{command[0]} exited with {done.returncode}: {said}" if done.returncode else None
+
+
+def _reconnect(host: AdbHost, device: DeviceRecord) -> str | None:
+    try:
+        host.kick(device.serial)
+    except LabError as error:
+        return error.message
+    return None
+
+
+def _await_listing(host: AdbHost, serial: str) -> None:
+    deadline = time.monotonic() + _RETURN_S
+    while time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+        try:
+            if any((one.serial, one.state) == (serial, "device") for one in host.listings(wanted=False)):
+                return
+        except LabError:
+            return  # the monitor reports its host

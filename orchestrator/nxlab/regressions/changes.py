@@ -1,0 +1,50 @@
+"""How far each series' latest point is from its baseline. It is for dashboards, and is no verdict."""
+
+import statistics
+from typing import Literal
+
+from nxlab.stats.baseline import LEVEL_STARTS
+from nxlab.store import latest, regressions, series
+from nxlab.store.database import Connection
+from nxlab.store.nightly_records import PointRecord
+
+_Metric = Literal["latency", "cycles"]
+_METRICS: tuple[_Metric, ...] = ("latency", "cycles")
+_BASELINE_POINTS = 20
+
+
+def refresh(connection: Connection, series_id: str) -> None:
+    ratios: dict[str, float] = {}
+    for point in series.last_timely_points(connection, series_id, 1):
+        for metric in _METRICS:
+            if (value := _value(point, metric)) and (baseline := _baseline(connection, point, metric)):
+                ratios[metric] = value / baseline
+    latest.set_changes(connection, series_id, ratios)
+
+
+def _baseline(connection: Connection, point: PointRecord, metric: _Metric) -> float | None:
+    """The median of the level's earlier points or, while a regression is open, of those before it."""
+    last_good = [
+        evidence["last_good"]["id"]
+        for one in regressions.open_of(connection, point.series_id)
+        if one.direction == "regressed"
+        and (evidence := one.evidence.get(metric))
+        and evidence["state"] != "cleared"
+    ]
+    window = series.timely_window(
+        connection, point.series_id, min(last_good, default=point.id), _BASELINE_POINTS, []
+    )
+    start = max((n for n, one in enumerate(window) if one.marks.get(metric) in LEVEL_STARTS), default=0)
+    level = [one for one in window[start:] if _value(one, metric)]
+    earlier = [one for one in level if one.id != point.id] or level
+    # Phones of one model differ by a few per cent, which is no change.
+    values = [
+        _value(one, metric) for one in [one for one in earlier if one.device == point.device] or earlier
+    ]
+    return statistics.median(values) if values else None
+
+
+def _value(point: PointRecord, metric: _Metric) -> float:
+    """0 if it has none to go by."""
+    reading = point.readings.get(metric)
+    return reading.value if reading and not reading.disputed else 0
