@@ -40,7 +40,8 @@ def send(lab, head):
 
 def upload_head(lab, content, token=None):
     path, token = f"/api/v1/blobs/{hashlib.sha256(content).hexdigest()}", token or lab.token
-    return f"PUT {path} HTTP/1.1\r\nHost: lab\r\nAuthorization: Bearer {token}\r\nContent-Length: {len(content)}\r\n\r\n"
+    headers = f"Host: lab\r\nAuthorization: Bearer {token}\r\nContent-Length: {len(content)}"
+    return f"PUT {path} HTTP/1.1\r\n{headers}\r\n\r\n"
 
 
 def test_silent_dripping_and_stalled_connections_are_closed(lab):

@@ -31,6 +31,11 @@ def test_a_repeated_export_needs_no_engine(tosa, tmp_path, monkeypatch):
     for beside, options in (([tmp_path / "weights.bin"], {}), ([], {"toolchain": "executorch-1.6.0"})):
         with pytest.raises(LabError, match="Docker"):
             export(offline, tosa, *beside, **options)
+    content = (vgf := next(first.folder.glob("*.vgf"))).read_bytes()
+    vgf.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    with pytest.raises(LabError, match="Docker"):
+        export(offline, tosa)
+    vgf.write_bytes(content)
     shutil.rmtree(first.folder / "expected")
     with pytest.raises(LabError, match="Docker"):
         export(offline, tosa)

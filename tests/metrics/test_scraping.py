@@ -71,6 +71,8 @@ def test_every_query_of_every_dashboard_finds_data(tmp_path):
                 check_dashboard(prometheus, board)
             rules = prometheus.get("rules")["groups"][0]["rules"]
             assert {rule["health"] for rule in rules} == {"ok"}
+            lab.client.virtual_fault(run["device"]["id"], "unplug")  # which the alerts of outages need
+            wait_until(lambda: prometheus.now("nxlab_device_unwell_seconds"))
             for name in {name for rule in rules for name in re.findall(r"nxlab_\w+", rule["query"])}:
                 assert prometheus.now(name), name
 

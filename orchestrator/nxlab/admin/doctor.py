@@ -4,6 +4,7 @@ import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nxlab.admin.verify import quick_check
 from nxlab.containers.engine import connect
 from nxlab.containers.images import Images
 from nxlab.documents import SCHEMA_VERSION, wording
@@ -45,6 +46,7 @@ class Doctor:
         self.fleet.refresh()
         checks = [
             _disk(self.artifacts),
+            quick_check(self.artifacts),
             *_docker(self.images),
             *_fleet(self.database),
             *_own_machine(self.fleet),

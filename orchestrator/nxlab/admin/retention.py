@@ -19,7 +19,7 @@ from nxlab.limits import in_units
 from nxlab.regressions import decisions, series
 from nxlab.runners import builds
 from nxlab.settings import StorageSettings
-from nxlab.store import jobs, notices, published, workloads
+from nxlab.store import checksums, jobs, notices, published, workloads
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.blobs import last_used
 from nxlab.store.database import UNAVAILABLE, Connection, Database, is_disk_full
@@ -166,8 +166,10 @@ class Retention:
         blobs = [
             path for path in artifacts.blobs if path.name not in hashes and last_used(path) < unused_since
         ]
+        expired = [path for path in exports if _older(path, unused_since)]
         others = [
-            *(path for path in exports if _older(path, unused_since)),
+            *expired,
+            *(path.with_name(f"{path.name}.{checksums.LIST}") for path in expired),
             *(path for path in artifacts.blobs.aside.glob("*") if path.name not in hashes),
             *(path for path in artifacts.jobs.iterdir() if path.name not in remaining and _older(path, now)),
             *(path for path in artifacts.scratch_root.iterdir() if _older(path, now - 2 * _DAY_S)),

@@ -29,6 +29,7 @@ from nxlab.export import container, packages, workload
 from nxlab.export.progress import with_time
 from nxlab.export.request import ExportError, ExportRequest, choose_toolchain
 from nxlab.export.settings import ExportLimits, ToolchainSettings
+from nxlab.store import checksums
 from nxlab.userfiles import read_start
 
 T = TypeVar("T")
@@ -141,7 +142,8 @@ class Exporter:
         with contextlib.suppress(FileNotFoundError):
             os.utime(folder)
         report = workload.read(folder)
-        return Exported(folder, key, True, report) if report else None
+        sound = report and not checksums.check(folder, self._cache / f"{key}.{checksums.LIST}")[1]
+        return Exported(folder, key, True, report) if report and sound else None
 
     def _failures(self, key: str) -> set[Path]:
         return set(self._cache.glob(f"{key}.failed-*"))
@@ -193,6 +195,7 @@ class Exporter:
                 ExportWarning(code="held-back", message=why) for why in packages.held_back(lock)
             ]
             report = workload.write(draft, request, made, used)
+            checksums.write(draft, self._cache / f"{key}.{checksums.LIST}")
             return Exported(draft.rename(self._cache / key), key, False, report)
         except ExportError as error:
             failure = {"kind": error.kind, "code": error.code, "message": error.message}

@@ -1,0 +1,52 @@
+"""Which buttons a page offers its reader. The routes that they post to check it all again."""
+
+from dataclasses import dataclass
+
+from nxlab.documents.jobs import Job
+from nxlab.documents.lab import Device, Role
+from nxlab.documents.nightly import Finding
+from nxlab.jobs.states import RUNS_WITHOUT_RESULT
+
+
+@dataclass(frozen=True)
+class Button:
+    label: str
+    path: str  # under actions/
+    flag: str | None = None  # a field that is sent with it
+
+
+@dataclass(frozen=True)
+class Reader:
+    role: Role = "viewer"
+    users: tuple[str, ...] = ()  # themselves, and their suites
+    form_key: str = ""
+
+    def of_job(self, job: Job) -> list[Button]:
+        if self.role == "viewer":
+            return []
+        path, own = f"jobs/{job['id']}", self.role == "admin" or job["user"] in self.users
+        if job["finished_at"] is None:
+            return [Button("Cancel", f"{path}/cancel")] if own else []
+        again = [Button("Run again", f"{path}/rerun")]
+        if own and any(run["state"] in RUNS_WITHOUT_RESULT for run in job["runs"]):
+            again.append(Button("Run what is missing", f"{path}/rerun", "missing"))
+        return again
+
+    def of_device(self, device: Device) -> list[Button]:
+        if self.role != "admin":
+            return []
+        out = device["state"] in ("drained", "quarantined", "needs-attention")
+        return [
+            Button("Resume" if out else "Drain", f"devices/{device['id']}/{'resume' if out else 'drain'}")
+        ]
+
+    def of_regression(self, regression: Finding) -> list[Button]:
+        if self.role == "viewer" or not regression["open"]:
+            return []
+        return [
+            Button(verb.capitalize(), f"regressions/{regression['id']}/{verb}")
+            for verb in ("accept", "dismiss")
+        ]
+
+
+NOBODY = Reader()
