@@ -2,13 +2,14 @@
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 from starlette.exceptions import HTTPException
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import error_document
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.jobs.faults import as_lab_error
+from nxlab.web import pages
 
 _STATUS_BY_CODE = {
     "unauthenticated": 401,
@@ -34,7 +35,7 @@ def response(error: LabError) -> JSONResponse:
     return JSONResponse({"schema_version": SCHEMA_VERSION, "error": document}, status, headers)
 
 
-async def handle(request: Request, error: Exception) -> JSONResponse:
+async def handle(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
         where = ".".join(str(part) for part in problem["loc"][1:]) or "the body"
@@ -43,4 +44,8 @@ async def handle(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         code = {404: "not-found", 405: "wrong-method", 413: "too-large"}.get(error.status_code, "bad-input")
         return response(InputError(f"{request.method} {request.url.path}: {error.detail}.", code))
-    return response(as_lab_error(error))
+    refusal = as_lab_error(error)
+    answer = response(refusal)
+    if request.method == "POST" and "text/html" in request.headers.get("accept", ""):  # a page's button
+        return HTMLResponse(pages.refusal(refusal.message, "Not done", "../../../"), answer.status_code)
+    return answer

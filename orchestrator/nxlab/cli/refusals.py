@@ -28,6 +28,7 @@ def exit_code(job: JobSummary) -> int:
 
 def refuse(error: Exception, *, as_json: bool) -> int:
     if isinstance(error, click.ClickException):
+        error.message = output.clean(error.message)  # it may quote an argument
         error.show()
         refusal: LabError = InputError(error.format_message(), "usage")
     elif isinstance(error, LabError):

@@ -29,8 +29,9 @@ from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
 from nxlab.suites import views as suite_views
 from nxlab.web import charts, source_lines, trade_offs
+from nxlab.web.buttons import NOBODY, Reader
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
 _ROWS = 30
 _LISTED = 200
 _LOG_LINES = 500
@@ -59,17 +60,18 @@ _templates.filters["when"] = lambda moment: moment[:16].replace("T", " ") + " UT
 _templates.filters["whole"] = lambda number: f"{number:,.0f}"
 
 
-def _render(template: str, root: str | None, **values: Any) -> str:
+def _render(template: str, root: str | None, reader: Reader = NOBODY, **values: Any) -> str:
     """`root` leads from the page to the lab's front page, so links work behind a proxy's prefix. A file has none."""
-    return _templates.get_template(template).render(root=root, **values)
+    return _templates.get_template(template).render(root=root, reader=reader, **values)
 
 
-def overview(connection: Connection) -> str:
+def overview(connection: Connection, reader: Reader = NOBODY) -> str:
     queued = jobs.newest(connection, _ROWS, state=JobState.QUEUED)
     active = [*jobs.newest(connection, _ROWS, state=JobState.RUNNING), *reversed(queued)]
     return _render(
         "overview.html",
         "./",
+        reader,
         devices=[fleet.document(device) for device in devices.everything(connection)],
         hosts=fleet.host_documents(connection),
         active=[job_views.document(connection, jobs.get(connection, job.id)) for job in active],
@@ -90,7 +92,9 @@ def job_list(connection: Connection, wanted: job_lists.Filter) -> str:
     )
 
 
-def job(connection: Connection, artifacts: Artifacts, name: str, *, as_file: bool = False) -> str:
+def job(
+    connection: Connection, artifacts: Artifacts, name: str, reader: Reader = NOBODY, *, as_file: bool = False
+) -> str:
     record = lookup.job(connection, name)
     left_out_up_to = events.id_before_last(connection, record.id, _LOG_LINES)
     document = job_views.document(connection, record)
@@ -99,6 +103,7 @@ def job(connection: Connection, artifacts: Artifacts, name: str, *, as_file: boo
     return _render(
         "job.html",
         None if as_file else "../",
+        reader,
         job=document,
         sources=[
             source_lines.read(artifacts.blobs, side, own)
@@ -142,15 +147,16 @@ def series(connection: Connection, series_id: str) -> str:
     return _render("series.html", "../", **regression_views.history(connection, series_id, _POINTS))
 
 
-def regression(connection: Connection, regression_id: int) -> str:
+def regression(connection: Connection, regression_id: int, reader: Reader = NOBODY) -> str:
     found = regression_views.regression(connection, regression_id)
     return _render(
         "regression.html",
         "../",
+        reader,
         regression=found,
         **regression_views.history(connection, found["series"]["id"], _POINTS),
     )
 
 
-def refusal(message: str) -> str:
-    return _render("refusal.html", "../", message=message)
+def refusal(message: str, heading: str = "Not found", root: str = "../") -> str:
+    return _render("refusal.html", root, message=message, heading=heading)

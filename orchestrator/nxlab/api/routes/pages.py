@@ -6,11 +6,14 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from nxlab.api.access import TheLab, Viewer
+from nxlab.api.gate import Caller
 from nxlab.api.job_filter import JobFilter
 from nxlab.coordinator.lab import Lab
 from nxlab.errors import InputError
+from nxlab.jobs import people
 from nxlab.store.database import Connection
 from nxlab.web import pages
+from nxlab.web.buttons import Reader
 
 router = APIRouter(default_response_class=HTMLResponse, tags=["pages"])
 _HEADERS = {"Content-Security-Policy": f"{pages.POLICY}; frame-ancestors 'none'", "Cache-Control": "no-store"}
@@ -24,9 +27,13 @@ def _page(lab: Lab, render: Callable[[Connection], str]) -> HTMLResponse:
         return HTMLResponse(pages.refusal(error.message), 404, _HEADERS)
 
 
+def _reader(connection: Connection, caller: Caller) -> Reader:
+    return Reader(caller.role, tuple(people.with_suites(connection, caller.name)), caller.form_key or "")
+
+
 @router.get("/")
-def overview_page(lab: TheLab, _: Viewer) -> HTMLResponse:
-    return _page(lab, pages.overview)
+def overview_page(lab: TheLab, caller: Viewer) -> HTMLResponse:
+    return _page(lab, lambda connection: pages.overview(connection, _reader(connection, caller)))
 
 
 @router.get("/jobs")
@@ -35,8 +42,10 @@ def jobs_page(lab: TheLab, _: Viewer, wanted: JobFilter) -> HTMLResponse:
 
 
 @router.get("/jobs/{job}")
-def job_page(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
-    return _page(lab, lambda connection: pages.job(connection, lab.artifacts, job))
+def job_page(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
+    return _page(
+        lab, lambda connection: pages.job(connection, lab.artifacts, job, _reader(connection, caller))
+    )
 
 
 @router.get("/series")
@@ -56,8 +65,10 @@ def series_page(series: str, lab: TheLab, _: Viewer) -> HTMLResponse:
 
 
 @router.get("/regressions/{regression}")
-def regression_page(regression: int, lab: TheLab, _: Viewer) -> HTMLResponse:
-    return _page(lab, lambda connection: pages.regression(connection, regression))
+def regression_page(regression: int, lab: TheLab, caller: Viewer) -> HTMLResponse:
+    return _page(
+        lab, lambda connection: pages.regression(connection, regression, _reader(connection, caller))
+    )
 
 
 @router.get("/api/v1/jobs/{job}/report")
