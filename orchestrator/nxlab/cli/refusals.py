@@ -1,5 +1,7 @@
 """Exit codes, and how a refused command says so."""
 
+import io
+
 import click
 
 from nxlab.cli import output
@@ -28,8 +30,8 @@ def exit_code(job: JobSummary) -> int:
 
 def refuse(error: Exception, *, as_json: bool) -> int:
     if isinstance(error, click.ClickException):
-        error.message = output.clean(error.message)  # it may quote an argument
-        error.show()
+        error.show(usage := io.StringIO())
+        output.note(usage.getvalue().rstrip())  # cleaned, as it may quote an argument
         refusal: LabError = InputError(error.format_message(), "usage")
     elif isinstance(error, LabError):
         output.warn(error.message, "error")

@@ -32,7 +32,7 @@ def _baseline(connection: Connection, point: PointRecord, metric: _Metric) -> fl
         and evidence["state"] != "cleared"
     ]
     window = series.timely_window(
-        connection, point.series_id, min(last_good, default=point.id), _BASELINE_POINTS, []
+        connection, [point.series_id], min(last_good, default=point.id), _BASELINE_POINTS, []
     )
     start = max((n for n, one in enumerate(window) if one.marks.get(metric) in LEVEL_STARTS), default=0)
     level = [one for one in window[start:] if _value(one, metric)]
