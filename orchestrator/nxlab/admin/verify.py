@@ -9,6 +9,7 @@ from nxlab.documents import SCHEMA_VERSION, wording
 from nxlab.documents.lab import Check, DamagedFile
 from nxlab.documents.team import Verified
 from nxlab.store import checksums, copying, runners, workloads
+from nxlab.store import jobs as stored_jobs
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.blobs import last_used
 from nxlab.store.database import Database
@@ -62,6 +63,10 @@ class Verifier:
             with self.database.read(slow=True) as connection:
                 used = references.load(connection)
                 names = workloads.file_names(connection, used.all_hashes())
+                for job in filter(None, (stored_jobs.find(connection, one) for one in used.by_job)):
+                    for side in job.sides:
+                        for files in (side.export_files, side.float_files, side.dataset_files):
+                            names |= {sha256: name for name, sha256 in files.items() if sha256 not in names}
                 for runner in runners.everything(connection):
                     names[runner.sha256] = runner.file
                     if runner.layer_sha256:
