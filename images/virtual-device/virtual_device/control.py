@@ -54,6 +54,8 @@ def _inject(device: Device, kind: str, argument: str) -> None:
     if kind in ("clear", "adbd-restart"):
         on.pop("unplug", None)
         device.adbd.start()
+    if kind == "heats":
+        device.hardware.forget_work()
     if kind == "freeze":
         device.adbd.freeze()
     if kind == "locked":

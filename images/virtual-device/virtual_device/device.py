@@ -28,7 +28,7 @@ from virtual_device.processes import Adbd
 
 _POWERED_OFF_S = 0.5
 _BOOT_S = 1.0
-_HOT_SLOWDOWN = 1.6
+_HOT_SLOWDOWN, _WARM_SLOWDOWN = 1.6, 1.3
 
 
 class Device:
@@ -91,7 +91,11 @@ class Device:
         return dict(sorted(found.items()))
 
     def is_hot(self) -> bool:
-        return "hot" in self.faults or self.hardware.is_hot()
+        return "hot" in self.faults or self.hardware.is_hot() or self.warming() >= 1
+
+    def warming(self) -> float:
+        """How far its work has brought it towards throttling."""
+        return self.hardware.worked_s() / float(self.faults.get("heats", "inf"))
 
     def is_awake(self) -> bool:
         held = self.settings.number("global", "stay_on_while_plugged_in", 0) != 0
@@ -117,19 +121,20 @@ class Device:
 
     def order(self, arguments: list[str], app: App | None) -> tuple[Order, dict[str, object]]:
         """A launch of the app or, with none, of a plain executable; and its conditions, for the journal."""
+        self.hardware.begin_work()
         if (left := self.faults.get("hot-after")) == "1":
             del self.faults["hot-after"]
             self.hardware.heat_up()
-            self.publish_clock()
         elif left:
             self.faults["hot-after"] = str(int(left) - 1)
+        self.publish_clock()
         settings, found = self.settings.table("global"), self.properties()
         chosen = self.settings.number("global", "enable_gpu_debug_layers", 0) != 0
         chosen = chosen and settings.get("gpu_debug_app") == PACKAGE
         slowdown = (
             (app.slowdown if app else 1)
             * float(self.faults.get("slow", 1))
-            * (_HOT_SLOWDOWN if self.is_hot() else 1)
+            * (_HOT_SLOWDOWN if self.is_hot() else _WARM_SLOWDOWN if "warm" in self.faults else 1)
         )
         order = Order(
             number=self.activity.launch_count + 1,
@@ -153,6 +158,8 @@ class Device:
 
     def _launch_ended(self) -> None:
         self.hardware.start_cooling()
+        self.hardware.end_work()
+        self.publish_clock()
 
     def stick_layer(self, on: bool) -> None:
         stuck = {"enable_gpu_debug_layers": "1", "gpu_debug_app": PACKAGE, "gpu_debug_layers": LAYER}

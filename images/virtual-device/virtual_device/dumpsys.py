@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from collections.abc import Collection
 
 from virtual_device.device import Device
 from virtual_device.hardware import SEVERE
@@ -47,12 +48,13 @@ def battery(device: Device) -> list[str]:
     ]
 
 
-def _temperatures(rise: float, status: int, hot_gpu: bool = False) -> list[str]:
-    sensors = (
-        ("CPU", 0, 35.0 + 2 * rise, status),
-        ("GPU", 1, *((95.0, SEVERE) if hot_gpu else (34.0 + 2 * rise, status))),
-        ("skin", 3, 30.0 + rise, status),
-    )
+def _temperatures(rise: float, status: int, faults: Collection[str] = ()) -> list[str]:
+    gpu, skin = (34.0 + 2 * rise, status), 30.0 + rise
+    if "hot-gpu" in faults:
+        gpu = 95.0, SEVERE
+    elif "warm" in faults:  # as in a published dump of a phone whose first skin threshold is 50 °C
+        gpu, skin = (84.0, status), 48.5
+    sensors = (("CPU", 0, 35.0 + 2 * rise, status), ("GPU", 1, *gpu), ("skin", 3, skin, status))
     return [
         f"\tTemperature{{mValue={value}, mType={kind}, mName={name}, mStatus={level}}}"
         for name, kind, value, level in sensors
@@ -69,8 +71,9 @@ def thermal(device: Device) -> list[str]:
         "HAL connection:",
         "\tThermalHAL AIDL 2  connected: yes",
         "Current temperatures from HAL:",
-        *_temperatures(19.0 if status else 0.0, status, "hot-gpu" in device.faults),
+        *_temperatures(19.0 if status else round(12 * min(device.warming(), 1), 1), status, device.faults),
         "Current cooling devices from HAL:",
+        f"\tCoolingDevice{{mValue={2 if status else 0}, mType=3, mName=gpu-devfreq}}",
         "Temperature static thresholds from HAL:",
     ]
     return [

@@ -3,6 +3,7 @@
 import re
 
 _COUNT = r"=[1-9]\d{0,5}"
+_AMOUNT = r"=(?=.*[1-9])(\d{1,3}|\d{0,3}\.\d{1,9})"
 # How each kind is written, and the pattern of its argument.
 KINDS = {
     "unplug": "",
@@ -12,6 +13,9 @@ KINDS = {
     "hot": "",
     "hot-after=N": _COUNT,
     "hot-gpu": "",
+    "warm": "",
+    "heats=SECONDS": _AMOUNT,
+    "ramp": "",
     "no-sensor": "",
     "no-fixed-performance": "",
     "power-denied": "",
@@ -33,8 +37,10 @@ KINDS = {
     "stuck-layer": "",
     "empty-capture": "",
     "zero-capture": "",
+    "no-statistics": "",
+    "shader-fallback": "",
     "incomplete-capture": "",
-    "slow=FACTOR": r"=(?=.*[1-9])(\d{1,3}|\d{0,3}\.\d{1,9})",
+    "slow=FACTOR": _AMOUNT,
     "firmware=NAME": r"=[\w.-]{1,40}",
     "clear": "",
 }
@@ -47,6 +53,6 @@ def parse(text: str) -> tuple[str, str]:
         if re.fullmatch(re.split(r"[=\[]", usage)[0] + pattern, text, re.ASCII):
             return kind, argument
     raise ValueError(
-        f"{text!r} is not a fault. The kinds are: {', '.join(KINDS)}. N and FACTOR are numbers above 0; "
+        f"{text!r} is not a fault. The kinds are: {', '.join(KINDS)}. N, SECONDS and FACTOR are numbers above 0; "
         "NAME is letters, digits, . _ and -."
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 _TIME = "Time for command [ms]"
+_RAMP_MS, _RAMP_SLOWDOWN = 300, 2
 _TOTAL = "Total execution time [ms]"
 
 
@@ -26,6 +27,17 @@ def stretch(path: Path, factor: float) -> float:
         return 0
     _write(path, document, [time_ms * factor for time_ms in times_ms])
     return float(sum(times_ms)) * (factor - 1) / 1000
+
+
+def ramp(path: Path) -> None:
+    """Slows the first moments of a launch, as a governor does that has yet to raise the clock."""
+    document, elapsed_ms = json.loads(path.read_text() or "{}"), 0.0
+    times_ms = []
+    for row in document.get("Timestamps", ()):
+        times_ms.append(row[_TIME] * (_RAMP_SLOWDOWN if elapsed_ms < _RAMP_MS else 1))
+        elapsed_ms += times_ms[-1]
+    if times_ms:
+        _write(path, document, times_ms)
 
 
 def write_profiling(path: Path, once: dict[str, Any], times_ms: list[list[float]]) -> None:

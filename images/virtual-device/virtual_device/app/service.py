@@ -86,6 +86,8 @@ def _execute(channel: Channel, order: Order, workload: Workload, slowdown: float
         runner.run(channel, order.arguments)
         if slowdown != 1 and workload.profiling:
             time.sleep(max(0.0, profiles.stretch(workload.profiling, slowdown)))
+    if "ramp" in order.faults and workload.profiling:
+        profiles.ramp(workload.profiling)
     if "wrong-output" in order.faults:
         for name in workload.outputs():
             spoil.in_place(workload.output_folder / name)
