@@ -5,11 +5,13 @@ Outputs are real, times are emulation times, and there are no NX cycles.
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -139,12 +141,20 @@ class HostDriver:
         with self._local_errors(), self._held(batch.fence, check):
             setup = self._setup = self._setup or self._tools.prepare(progress, check)
             self._write("gpu.json", json.dumps(asdict(setup.gpu)))
+            conditions: contract.Conditions = {"gpu": setup.gpu.name}
+            deadline = time.monotonic() + batch.sustain.seconds if batch.sustain else math.inf
             for number, launch in enumerate(batch.launches, 1):
-                progress(f"Launch {number} of {len(batch.launches)}")
+                progress(f"Window {number}" if batch.sustain else f"Launch {number} of {len(batch.launches)}")
+                from_s = time.monotonic()
                 results.append(self._launch(setup, launch, (destination / launch.name).resolve(), check))
+                if batch.sustain:
+                    results[-1].conditions.update(from_uptime_s=from_s, to_uptime_s=time.monotonic())
                 if results[-1].error:
                     break
-        return BatchResult(tuple(results), None, None, _firmware(setup.gpu), {"gpu": setup.gpu.name})
+                if time.monotonic() >= deadline:
+                    conditions["ended"] = "time"
+                    break
+        return BatchResult(tuple(results), None, None, _firmware(setup.gpu), conditions)
 
     def _launch(self, setup: Setup, launch: Launch, folder: Path, check: Callable[[], None]) -> LaunchResult:
         work, outputs, log = self._cache / "workload", folder / contract.OUTPUTS, folder / contract.DEVICE_LOG

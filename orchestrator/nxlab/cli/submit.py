@@ -15,13 +15,20 @@ from nxlab.client import Client
 from nxlab.client.jobs import needs_export
 from nxlab.documents.requests import MAX_VIRTUAL_DEVICES, Subject
 from nxlab.errors import InputError
-from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
+from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S
 from nxlab.workloads.formats import MODEL_SUFFIXES
 from nxlab.workloads.sources import is_model
 
 _PRECISION = click.Choice(["fp32", "int8", "int16"], case_sensitive=False)
 _POSITIVE = click.FloatRange(0, min_open=True)
 _PER_SIDE = ("precision", "toolchain", "runner")
+
+
+def _sustain(_context: click.Context, _option: click.Parameter, seconds: float | None) -> float | None:
+    if seconds is not None and not 1 <= seconds <= MAX_SUSTAIN_S:
+        raise click.BadParameter(f"It should be from 1s to {MAX_SUSTAIN_S // 3600}h.")
+    return seconds
+
 
 _job_options = together(
     click.option(
@@ -82,6 +89,7 @@ _job_options = together(
         "--sustain",
         "sustain_s",
         type=Duration(),
+        callback=_sustain,
         metavar="TIME",
         help="Run this long with no cooling, such as 20m; latency is then the worst window's.",
     ),

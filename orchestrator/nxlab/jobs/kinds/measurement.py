@@ -75,7 +75,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     worst = timed[timing["latency_ms"]["samples"].index(timing["latency_ms"]["max"])]
     launched = [window for one in launched for window in one.windows or [one]]
     checked = _check_outputs(workload, launched)
-    notes = _steadiness(timing["latency_ms"], session.warmup) + ways.notes(launched[-1].conditions)
+    notes = [] if worst.sustained else _steadiness(timing["latency_ms"], session.warmup) + ways.notes(launched[-1].conditions)
     if redos := sum(one.redos for one in launched):
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     if len({tuple(sorted(one.output_hashes.items())) for one in launched}) > 1:
@@ -106,10 +106,10 @@ def _steadiness(latency: Latency, warmup: Warmup) -> list[str]:
     if drift <= -_NOTED_DRIFT_PERCENT:
         cure = "Give a longer --warmup." if warmup["settled"] else "Leave out --warmup, or raise it."
         return [
-            f"Times fell by {-drift:.0f} % within each launch, so the latency is not the settled one. {cure}"
+            f"Times fell by {-drift:.0f} % within a launch, so the latency is not the settled one. {cure}"
         ]
     if drift >= _NOTED_DRIFT_PERCENT:
-        return [f"Times rose by {drift:.0f} % within each launch. --sustain shows where that ends."]
+        return [f"Times rose by {drift:.0f} % within a launch. --sustain shows where that ends."]
     return []
 
 

@@ -1,0 +1,86 @@
+"""Sustained runs and settling in suites: their series, reruns and baselines, on played phones."""
+
+import dataclasses
+import itertools
+
+import pytest
+
+from nxlab.store import series
+from support.bench import Bench
+
+_WINDOW_S = 4
+
+
+@pytest.fixture
+def bench(tmp_path):
+    with Bench(tmp_path / "lab") as bench:
+        bench.batches = []
+        for phone in bench.phones.values():
+            phone.run = sustaining(phone.run, bench.batches)
+        yield bench
+
+
+def sustaining(run, batches, most=2):
+    """A batch has room for `most` windows, so a run of 12 s takes a second one."""
+    clock = itertools.count(0, _WINDOW_S)
+
+    def sustained(batch, *more):
+        batches.append(batch)
+        if batch.sustain is None:
+            return run(batch, *more)
+        needed = max(1, -int(-batch.sustain.seconds // _WINDOW_S))
+        result = run(dataclasses.replace(batch, launches=batch.launches[: min(needed, most)]), *more)
+        spans = [
+            {"from_uptime_s": at, "to_uptime_s": at + _WINDOW_S}
+            for _, at in zip(result.launches, clock, strict=False)
+        ]
+        return dataclasses.replace(
+            result,
+            launches=tuple(
+                dataclasses.replace(one, conditions=span)
+                for one, span in zip(result.launches, spans, strict=True)
+            ),
+            conditions=result.conditions | ({"ended": "time"} if needed <= most else {}),
+        )
+
+    return sustained
+
+
+def live_series(bench):
+    return [bench.read(series.get, one) for one in bench.read(series.live_ids)]
+
+
+def test_a_sustained_cell_has_its_own_series_and_goes_on_over_batches(bench):
+    bench.add_suite(workload={"options": [{}, {"sustain_s": 12}], "devices": ["id=a"]})
+    assert bench.night()["state"] == "passed"
+    assert {one.options.get("sustain_s") for one in live_series(bench)} == {None, 12}
+    first, second = (batch.sustain for batch in bench.batches if batch.sustain)
+    assert (first.seconds, first.continues, second.seconds, second.continues) == (12, False, 4, True)
+
+
+def test_settling_keeps_the_series_of_ten_warm_up_iterations(bench):
+    bench.publish(warmup=10)
+    bench.publish()
+    assert [job.plan.get("settle") for job in bench.jobs()] == [None, True]
+    assert len(live_series(bench)) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"warmup": 10}, {"sustain_s": 4}], ids=str)
+def test_reruns_measure_as_the_series_does(bench, options):
+    for cost_ms in (10, 10, 10, 10, 15):
+        bench.publish(cost_ms, **options)
+    (regression,) = bench.regressions()
+    assert regression["state"] == "confirmed"
+    jobs = bench.jobs()
+    assert any(job.kind == "compare" for job in jobs)
+    assert len({tuple(job.plan.get(key) for key in ("warmup", "settle", "sustain_s")) for job in jobs}) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"warmup": 3}, {"sustain_s": 4}], ids=str)
+def test_a_baseline_is_measured_as_its_cell_is(bench, options):
+    bench.publish(10)
+    bench.add_suite(15, workload={"options": [options], "devices": ["id=a"], "baseline": "net@main"})
+    assert bench.night()["state"] == "failed"
+    _, cell, budget = bench.jobs()
+    assert (budget.kind, budget.verdict) == ("compare", "regressed")
+    assert all(budget.plan.get(key) == cell.plan.get(key) for key in ("warmup", "settle", "sustain_s"))
