@@ -149,6 +149,7 @@ class Batch:
     launches: tuple[Launch, ...]
     policy: Policy = Policy()
     sustain: Sustain | None = None
+    keep_hot: bool = False  # its times are no result, so a launch that ends too hot is not redone
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,11 @@ find_clocks() {
 window() {
   local from to tenths
   [[ ! $ended ]] || return 0
-  [[ $began ]] || cool "$2" || { launch_too_hot $1; return; }
+  if [[ ! $began ]]; then
+    read_thermal
+    cool_down
+    [[ ! $hot ]] || { launch_too_hot $1; return; }
+  fi
   began=1
   read -r from _ </proc/uptime
   first=${first:-$from}
@@ -99,11 +103,16 @@ launch_too_hot() {
   return 1
 }
 
+# As far as it will go in the time allowed.
+cool_down() {
+  [[ ! $hot$warm ]] || progress "cooling down"
+  wait_while '[[ $hot$warm ]]'
+}
+
 # After a sustained batch: the next job must not start on a phone that is only just under the limits.
 rest() {
   [[ $ended ]] || return 0
   record ended $ended || return
-  [[ ! $hot$warm ]] || progress "cooling down"
-  wait_while '[[ $hot$warm ]]'
+  cool_down
   record rested "$thermal"
 }

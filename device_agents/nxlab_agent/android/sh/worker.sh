@@ -108,7 +108,7 @@ launch() {
       stopped=
       join && stopped=1
     fi
-    [[ $outcome == ok && $hot && ! $sustain_s ]] || break
+    [[ $outcome == ok && $hot && ! $keep_hot ]] || break
     outcome=throttled
     ((redos < max_redos)) || break
     ((++redos))

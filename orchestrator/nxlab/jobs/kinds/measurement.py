@@ -75,7 +75,8 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     worst = timed[timing["latency_ms"]["samples"].index(timing["latency_ms"]["max"])]
     launched = [window for one in launched for window in one.windows or [one]]
     checked = _check_outputs(workload, launched)
-    notes = [] if worst.sustained else _steadiness(timing["latency_ms"], session.warmup) + ways.notes(launched[-1].conditions)
+    notes = [] if worst.sustained else _steadiness(timing["latency_ms"], session.warmup)
+    notes += ways.notes(launched[-1].conditions)
     if redos := sum(one.redos for one in launched):
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     if len({tuple(sorted(one.output_hashes.items())) for one in launched}) > 1:

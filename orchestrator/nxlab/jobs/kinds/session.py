@@ -97,13 +97,18 @@ class Session:
         self._batches += 1
 
     def run(
-        self, runner: RunnerPin | None, launches: Sequence[Launch], sustain: Sustain | None = None
+        self,
+        runner: RunnerPin | None,
+        launches: Sequence[Launch],
+        sustain: Sustain | None = None,
+        *,
+        keep_hot: bool = False,
     ) -> list[Launched]:
         """Raises the error of the first launch that has one."""
         index, self._batches = self._batches, self._batches + 1
         folder = self.folder / f"batch-{index}"
         if not folder.exists():
-            self._run_on_device(index, runner, launches, sustain, folder)
+            self._run_on_device(index, runner, launches, sustain, keep_hot, folder)
         record = json.loads((folder / _RECORD).read_text())
         self.spent_s += record.get("duration_s", 0.0)
         for result in record["launches"]:
@@ -139,6 +144,7 @@ class Session:
         pin: RunnerPin | None,
         launches: Sequence[Launch],
         sustain: Sustain | None,
+        keep_hot: bool,
         folder: Path,
     ) -> None:
         if self._lease is None:
@@ -150,7 +156,14 @@ class Session:
             raise CancelledError
         runner = registry.files(self.artifacts.blobs, pin)
         batch = Batch(
-            self.attempt_id, index, self._lease.fence, runner, tuple(launches), self._policy, sustain
+            self.attempt_id,
+            index,
+            self._lease.fence,
+            runner,
+            tuple(launches),
+            self._policy,
+            sustain,
+            keep_hot,
         )
         with self.artifacts.scratch() as scratch:
             (fetched := scratch / "batch").mkdir()

@@ -31,7 +31,7 @@ def run(session: Session, runner: RunnerPin | None, launches: Sequence[Launch]) 
         return session.run(runner, launches)
     # Captures go first, while the phone is cool.
     captures = [launch for launch in launches if launch.capture]
-    done = {one.launch.name: one for one in session.run(runner, captures)} if captures else {}
+    done = {one.launch.name: one for one in session.run(runner, captures, keep_hot=True)} if captures else {}
     for launch in (launch for launch in launches if not launch.capture):
         worst = done[launch.name] = _worst(session, _chain(session, runner, launch))
         if error := failure(worst.sustained):

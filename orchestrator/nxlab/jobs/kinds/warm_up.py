@@ -47,7 +47,7 @@ def _try(session: Session, position: int, settling: bool) -> tuple[int, bool]:
         if not session.replaying:
             session.progress(f"trial launch of {iterations} iterations, to find the warm-up")
         trial = Launch(f"{prefix}trial-{number}", workload.payload, iterations, session.plan["timeout_s"])
-        (launched,) = session.run(side.runner, [trial])
+        (launched,) = session.run(side.runner, [trial], keep_hot=True)
         times_ms = read_launch(launched.folder, 0, iterations).iterations_ms
         pace_ms = session.pace_ms[workload.hash] = statistics.median(times_ms[-(iterations // 4) :])
         warming = trends.warming_iterations(times_ms)
