@@ -116,9 +116,15 @@ def _off_nx(codes: Mapping[int, bytes], layers: Sequence[Layer]) -> list[OffNx] 
     for number, code in sorted(codes.items()):
         own = [layer for layer in layers if layer["segment"] == number]
         owned = [operator for layer in own for operator in layer["operators"]]
-        if not placement.is_spirv(code) or not all(layer["operators"] for layer in own):
+        operators = placement.operators_of(code)
+        left = placement.unowned(number, operators, owned)
+        # Layers that match no operator have labels that nxlab cannot read.
+        is_readable = all(layer["operators"] for layer in own) and not (
+            own and 0 < len(left) == len(operators)
+        )
+        if not (placement.is_spirv(code) and is_readable):
             return None
-        found += placement.unowned(number, placement.operators_of(code), owned)
+        found += left
     return found
 
 

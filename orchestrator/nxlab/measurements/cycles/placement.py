@@ -1,7 +1,6 @@
 """Which of a graph's operators NX can run, and which of them it did. NX has only TOSA's integer profile."""
 
 import functools
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,19 +68,12 @@ def unowned(segment: int, operators: Sequence[GraphOperator], owned: Sequence[Op
     """The operators that no chain of the capture holds. `owned` are those that the chains do hold."""
     ids = {one["spirv_id"] for one in owned}
     left = [operator for operator in operators if operator.id not in ids]
-    # A debug name that several operators share does not say which is meant. The type then has to.
-    for same_type in (True, False):
-        vague = [one for one in owned if one["spirv_id"] is None]
-        spare = Counter((one["location"], same_type and one["type"].lower()) for one in vague)
-        kept = []
-        for operator in left:
-            key = operator.location, same_type and operator.type.lower()
-            if spare[key]:
-                spare[key] -= 1
-            else:
-                kept.append(operator)
-        left = kept
-        owned = [{"type": str(kind), "location": place, "spirv_id": None} for place, kind in spare.elements()]
+    # A debug name that several operators share does not say which is meant. Those of its type go first.
+    vague = [one for one in owned if one["spirv_id"] is None]
+    types = {(operator.location, operator.type.lower()) for operator in left}
+    for one in sorted(vague, key=lambda one: (one["location"], one["type"].lower()) not in types):
+        if there := [operator for operator in left if operator.location == one["location"]]:
+            left.remove(max(there, key=lambda operator: operator.type.lower() == one["type"].lower()))
     return [
         {
             "type": one.type,
