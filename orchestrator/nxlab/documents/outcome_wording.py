@@ -11,6 +11,7 @@ from nxlab.documents.jobs import Error, Job, JobSummary, Measurement, Run
 _FINDINGS = {
     "regressed": "regressed",
     "too-slow": "over budget",
+    "overheated": "overheated",
     "wrong-output": "wrong output",
     "unchecked": "unchecked",
     "low-score": "low score",
