@@ -98,8 +98,9 @@ def watch(client: Client, job_id: str) -> Job:
         raise
 
 
-def follow(client: Client, job_id: str) -> Job:
-    with _live() if sys.stderr.isatty() else contextlib.nullcontext(_plain()) as show:
+def follow(client: Client, job_id: str, *, brief: bool = False) -> Job:
+    """`brief`: when piped, say only why it waits."""
+    with _live() if sys.stderr.isatty() else contextlib.nullcontext(_plain(brief)) as show:
         return client.wait(job_id, show)
 
 
@@ -121,12 +122,12 @@ def finish(client: Client, job: Job, keep: Keep) -> int:
     return exit_code(job)
 
 
-def _plain() -> Callable[[Events], None]:
+def _plain(brief: bool) -> Callable[[Events], None]:
     told: set[str] = set()
 
     def show(page: Events) -> None:
         for event in page["events"]:
-            if not event["text"].startswith(BUILD_OUTPUT):
+            if not (brief or event["text"].startswith(BUILD_OUTPUT)):
                 output.note(wording.event_line(event))
         for reason in page["waiting"]:
             if reason not in told:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import click
 
-from nxlab.cli import ci_reports, markdown, output
+from nxlab.cli import ci_reports, following, markdown, output
 from nxlab.cli.common import write_text
 from nxlab.cli.following import Keep
 from nxlab.cli.history_csv import spreadsheet_cell
@@ -16,22 +16,21 @@ from nxlab.cli.refusals import FAILED, PASSED, UNDECIDED, exit_code
 from nxlab.client import Client
 from nxlab.documents import sweep_table, wording
 from nxlab.documents.jobs import UNFINISHED
-from nxlab.documents.sweeps import Sweep, SweepRow
+from nxlab.documents.sweeps import Sweep
 from nxlab.errors import InputError
 
 STDOUT = Path("-")
 
 
 def follow(client: Client, sweep: Sweep) -> Sweep:
-    total, ended = len(sweep["rows"]), []
+    total = len(sweep["rows"])
     output.note(f"{sweep['id']}: {wording.count(total, 'variant')} of {sweep['name']}")
-
-    def tell(row: SweepRow) -> None:
-        ended.append(row)
-        name, job = sweep_table.variant_name(row["variant"]), row["job"]
-        output.note(f"[{len(ended)}/{total}] {name}: job {job['id']} {job['state']}")
-
-    return client.wait_sweep(sweep["id"], tell)
+    for number, row in enumerate(sweep["rows"], 1):
+        job = following.follow(client, row["job"]["id"], brief=True)
+        output.note(
+            f"[{number}/{total}] {sweep_table.variant_name(row['variant'])}: job {job['id']} {job['state']}"
+        )
+    return client.wait_sweep(sweep["id"])
 
 
 def cancel(client: Client, sweep_id: str, as_json: bool) -> None:

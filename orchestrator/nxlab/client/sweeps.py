@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Unpack, cast
 
 from nxlab.client.base import StrPath
@@ -12,7 +12,7 @@ from nxlab.errors import InputError
 
 if TYPE_CHECKING:
     from nxlab.documents.requests import Options, Subject
-    from nxlab.documents.sweeps import Sweep, SweepRow
+    from nxlab.documents.sweeps import Sweep
 
 
 class SweepCalls(JobCalls):
@@ -41,12 +41,11 @@ class SweepCalls(JobCalls):
     def sweep_status(self, sweep_id: str) -> Sweep:
         return cast("Sweep", self._transport.call("GET", route("sweeps", sweep_id)))
 
-    def wait_sweep(self, sweep_id: str, on_end: Callable[[SweepRow], None] | None = None) -> Sweep:
-        """Returns it once every job has ended. `on_end` is told of each, in the order of the variants."""
+    def wait_sweep(self, sweep_id: str) -> Sweep:
+        """Returns it once every job has ended."""
         for row in self.sweep_status(sweep_id)["rows"]:
-            job = self.wait(row["job"]["id"])
-            if on_end:
-                on_end({"variant": row["variant"], "job": job})
+            if row["job"]["finished_at"] is None:
+                self.wait(row["job"]["id"])
         return self._transport.patiently(lambda: self.sweep_status(sweep_id), FOLLOW_PATIENCE_S)
 
     def cancel_sweep(self, sweep_id: str) -> Sweep:
