@@ -12,6 +12,7 @@ from nxlab.documents.results import Cycles
 _TOP = 5
 _TOP_ADVICE = 3
 _INDENT = 2
+_LABEL_CHARS = len("conditions")  # at least, so that the blocks of one run line up
 
 
 def show(job: Job) -> None:
@@ -156,4 +157,5 @@ def _comparison(comparison: Comparison) -> None:
 
 def _facts(rows: list[tuple[str, Cell]]) -> None:
     if rows:
-        output.table(["", ""], [[(label, "dim"), value] for label, value in rows], indent=_INDENT)
+        cells = [[(label.ljust(_LABEL_CHARS), "dim"), value] for label, value in rows]
+        output.table(["", ""], cells, indent=_INDENT)
