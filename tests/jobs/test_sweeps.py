@@ -95,7 +95,14 @@ def test_a_bad_sweep_makes_no_job(lab, words, said):
 def row_of(number, latency, scores, state="passed", model="Phone"):
     device = {"id": model, "model": model, "virtual": False}
     quality = {"scores": [{"output": 0, "name": n, "against": a, "value": value} for n, a, value in scores]}
-    run = {"state": state, "device": device, "error": None, "cycles": None, "quality": quality}
+    run = {
+        "state": state,
+        "device": device,
+        "error": None,
+        "cycles": None,
+        "off_nx": None,
+        "quality": quality,
+    }
     run |= {"latency_ms": {"median": latency, "spread_percent": None}, "session_memory_bytes": None}
     return {"variant": {"param.n": number}, "job": {"id": str(number), "runs": [run]}}
 

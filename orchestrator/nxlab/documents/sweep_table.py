@@ -91,6 +91,7 @@ def _result(row: SweepRow, run: Run | None) -> SweepResult:
         "latency_ms": latency["median"] if latency else None,
         "spread_percent": latency["spread_percent"] if latency else None,
         "cycles": cycles["total"] if cycles else None,
+        "operators_off_nx": None if run is None or run["off_nx"] is None else len(run["off_nx"]),
         "session_memory_bytes": run["session_memory_bytes"] if run else None,
         "scores": {_key(score): score["value"] for score in scores},
         "best": False,
@@ -116,12 +117,19 @@ def cells(result: SweepResult, group: Sequence[SweepResult]) -> list[str]:
         variant_name(result["variant"]) + (f" on {result['device']}" if repeated else ""),
         "-" if latency is None else wording.ms(latency),
         "" if spread is None else f"{spread:.1f} %",
-        "-" if result["cycles"] is None else f"{result['cycles']:,.0f}",
+        _cycles(result),
         "-" if memory is None else in_units(memory),
         *(quality_wording.number(score_name(key), result["scores"].get(key)) for key in judged_scores(group)),
         result["state"],
         result["job"],
     ]
+
+
+def _cycles(result: SweepResult) -> str:
+    off_nx = result["operators_off_nx"]
+    if result["cycles"] is None:
+        return "off NX" if off_nx else "-"
+    return f"{result['cycles']:,.0f}" + (f" + {off_nx} off NX" if off_nx else "")
 
 
 def legend(group: Sequence[SweepResult]) -> str:

@@ -45,6 +45,7 @@ class SweepResult(TypedDict):
     latency_ms: float | None
     spread_percent: float | None
     cycles: float | None
+    operators_off_nx: int | None  # their time is in the latency, and not in the cycles
     session_memory_bytes: int | None
     scores: dict[str, float]  # by NAME[:OUTPUT][@float]
     best: (
