@@ -48,7 +48,17 @@ def test_image_scores_are_the_libraries_and_a_gate_fails_the_job(lab, pool, phot
     folder, inputs, targets = photos
     kept = ["--out", tmp_path, "--junit", tmp_path / "junit.xml", "--markdown", tmp_path / "job.md"]
     gates = ["--require-score", "ssim>=0.5", "--require-score", "psnr>=60"]
-    command = ["submit", SHARPEN, "--dataset", folder, "--device", pool.ids[0], *BRIEF_FLAGS, *gates, *kept]
+    command = [
+        "submit",
+        SHARPEN,
+        "--dataset",
+        folder,
+        "--device",
+        f"id={pool.ids[0]}",
+        *BRIEF_FLAGS,
+        *gates,
+        *kept,
+    ]
     printed = lab.run(*command, code=1).stdout
     job = json.loads((tmp_path / "result.json").read_text())
     (run,) = job["runs"]
