@@ -1,8 +1,9 @@
 """Doubles the size of noisy frames, with a history that it carries from each to the next.
 
-    nxlab submit examples/models/temporal_upscaler.py --feed 1=history --require-score 'psnr>=22' --virtual 1
+    nxlab submit examples/models/temporal_upscaler.py --feed 1=history --require-score 'psnr>=23' --virtual 1
 
-It trains for some seconds on drawn scenes, and is scored on 30 frames of one that it never saw.
+It trains for some seconds on drawn clips of 6 frames, and is scored on one of 30. So it fails that bound: it passes
+the output check and starts well, but error builds up in its history.
 """
 
 from collections.abc import Iterator
@@ -12,19 +13,20 @@ from torch import nn
 
 PRECISION = "int8"
 HEIGHT, WIDTH = 32, 48
-HISTORY = 4  # channels
+HISTORY = 8  # channels
 NOISE = 0.1
 
 
 class TemporalUpscaler(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.see = nn.Conv2d(3, HISTORY, kernel_size=1)
-        self.draw = nn.Sequential(nn.Conv2d(3 + HISTORY, 3 * 4, kernel_size=3, padding=1), nn.PixelShuffle(2))
+        self.see = nn.Conv2d(3, HISTORY, kernel_size=3, padding=1)
+        self.recall = nn.Conv2d(HISTORY, HISTORY, kernel_size=3, padding=1)
+        self.draw = nn.Sequential(nn.Conv2d(HISTORY, 3 * 4, kernel_size=3, padding=1), nn.PixelShuffle(2))
 
     def forward(self, frame: torch.Tensor, history: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        history = 0.7 * history + self.see(frame)
-        return self.draw(torch.cat([frame, history], dim=1)), history
+        history = torch.tanh(self.see(frame) + self.recall(history))
+        return self.draw(history), history
 
 
 def clip(frames: int, height: int = HEIGHT, width: int = WIDTH) -> tuple[torch.Tensor, torch.Tensor]:
@@ -43,17 +45,17 @@ def clip(frames: int, height: int = HEIGHT, width: int = WIDTH) -> tuple[torch.T
 
 def trained() -> TemporalUpscaler:
     torch.manual_seed(0)
-    model, steps = TemporalUpscaler(), 300
+    model, steps = TemporalUpscaler(), 250
     noisy, clean = (
-        torch.stack(part, dim=1) for part in zip(*(clip(16, 12, 12) for _ in range(96)), strict=True)
+        torch.stack(part, dim=1) for part in zip(*(clip(6, 12, 12) for _ in range(96)), strict=True)
     )
     optimiser = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, total_steps=steps)
     for _ in range(steps):
-        batch, history, loss = torch.randint(96, (4,)), torch.zeros(4, HISTORY, 12, 12), torch.zeros(())
+        batch, history, loss = torch.randint(96, (8,)), torch.zeros(8, HISTORY, 12, 12), torch.zeros(())
         for frame, target in zip(noisy[:, batch], clean[:, batch], strict=True):
             image, history = model(frame, history)
-            loss += nn.functional.l1_loss(image, target)
+            loss += nn.functional.mse_loss(image, target)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -70,9 +72,9 @@ def build() -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
 
 
 def calibration() -> Iterator[tuple[torch.Tensor, ...]]:
-    for _ in range(6):
+    for _ in range(8):
         history = torch.zeros(1, HISTORY, HEIGHT, WIDTH)
-        for frame in clip(16)[0].split(1):
+        for frame in clip(6)[0].split(1):
             yield frame, history
             history = MODEL[0](frame, history)[1].detach()
 
