@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nxlab_export import samples, user_code
+from nxlab_export import model_dataset, samples, user_code
 from nxlab_export.answer import MODEL, Request
 from nxlab_export.failures import bad_model, users_fault
 from nxlab_export.pytorch_source import Source
@@ -88,11 +88,10 @@ def _yielded(
 ) -> Iterator[dict[int, Any]]:
     where = f"dataset() in {told['name']}"
     with users_fault(f"{where} failed"):
-        for sample in itertools.islice(function(), told["most"]):
-            if isinstance(sample, Mapping):
-                yield {n: np.asarray(sample[f"input_{n}"]) for n in range(count) if f"input_{n}" in sample}
-                continue
-            parts = list(sample) if isinstance(sample, tuple | list) else [sample]
-            inputs = parts[0] if isinstance(parts[0], tuple | list) else parts[: count - len(fed)]
-            positions = [n for n in range(count) if len(inputs) == count or n not in fed]
-            yield dict(zip(positions, map(np.asarray, inputs), strict=True))
+        for sample in itertools.islice(model_dataset.items(function(), where), told["most"]):
+            named = model_dataset.named(sample, list(range(count)), list(fed), where)
+            yield {
+                n: model_dataset.array(named[key], key, where)
+                for n in range(count)
+                if (key := f"input_{n}") in named
+            }

@@ -36,9 +36,9 @@ def save(request: Request, inputs: list[int], fed: list[int]) -> None:
     torch.manual_seed(1)
     stacks: dict[str, Stack] = {}
     with users_fault(f"{where} failed"):
-        for number, given in enumerate(itertools.islice(_items(file.dataset(), where), _MAX_SAMPLES + 1)):
+        for number, given in enumerate(itertools.islice(items(file.dataset(), where), _MAX_SAMPLES + 1)):
             sample = {
-                name: _array(value, name, where) for name, value in _named(given, inputs, fed, where).items()
+                name: array(value, name, where) for name, value in named(given, inputs, fed, where).items()
             }
             if not number:
                 stacks = {name: Stack(name, values) for name, values in sample.items()}
@@ -49,7 +49,7 @@ def save(request: Request, inputs: list[int], fed: list[int]) -> None:
         stack.close()
 
 
-def _items(given: Any, where: str) -> Iterable[Any]:
+def items(given: Any, where: str) -> Iterable[Any]:
     """A dict or a tuple of arrays holds all the samples, as an .npz does."""
     if isinstance(given, Mapping):
         return _rows(dict(given), where)
@@ -65,8 +65,8 @@ def _items(given: Any, where: str) -> Iterable[Any]:
         and hasattr(given, "__len__")
     ):
         return (given[index] for index in range(len(given)))
-    items: Iterable[Any] = given
-    return items
+    samples: Iterable[Any] = given
+    return samples
 
 
 def _rows(columns: dict[Any, Any], where: str) -> Iterator[dict[Any, Any]]:
@@ -80,7 +80,7 @@ def _rows(columns: dict[Any, Any], where: str) -> Iterator[dict[Any, Any]]:
         yield {name: values[row] for name, values in columns.items() if row < len(values)}
 
 
-def _named(sample: Any, inputs: list[int], fed: list[int], where: str) -> dict[str, Any]:
+def named(sample: Any, inputs: list[int], fed: list[int], where: str) -> dict[str, Any]:
     if isinstance(sample, Mapping):
         if wrong := [name for name in sample if not _NAME.fullmatch(str(name))]:
             raise _refusal(f"{where} gave a value called {wrong[0]!r}. {_FORMS}")
@@ -95,13 +95,13 @@ def _named(sample: Any, inputs: list[int], fed: list[int], where: str) -> dict[s
         raise _refusal(f"{where} gave {len(given)} inputs for a model that takes {len(inputs)}. {_FORMS}")
     targets = list(rest[0]) if len(rest) == 1 and isinstance(rest[0], tuple | list) else rest
     positions = inputs if len(given) == len(inputs) else unfed
-    named = {f"input_{position}": value for position, value in zip(positions, given, strict=True)}
-    return named | {
+    values = {f"input_{position}": value for position, value in zip(positions, given, strict=True)}
+    return values | {
         f"target_{position}": value for position, value in enumerate(targets) if value is not None
     }
 
 
-def _array(value: Any, name: str, where: str) -> Array:
+def array(value: Any, name: str, where: str) -> Array:
     if isinstance(value, torch.Tensor):
         value = (value.float() if value.dtype == torch.bfloat16 else value).detach().numpy()
     if (
