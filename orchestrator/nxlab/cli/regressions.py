@@ -97,6 +97,8 @@ def _show(found: Finding) -> None:
     if found["waiting_for"]:
         output.line(f"It is tried again when {' or '.join(found['waiting_for'])} is back.")
     output.line(f"Check it with: {first['compare']}")
+    if (line := first.get("bisect")) and found["direction"] == "regressed":
+        output.line(f"Find the commit, from the repository's root: {line}")
 
 
 def _show_evidence(evidence: Evidence) -> None:

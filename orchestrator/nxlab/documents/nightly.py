@@ -186,6 +186,7 @@ class Evidence(TypedDict):
     notes: list[str]
     layers: list[LayerMove]  # the largest moves
     compare: str  # a command line
+    bisect: NotRequired[str | None]  # likewise; null unless the model changed between two known commits
 
 
 class FindingSummary(TypedDict):

@@ -10,7 +10,11 @@ from nxlab.store.records import JobRecord
 def between(good: PointRecord, bad: PointRecord, job: JobRecord | None) -> str | None:
     """To run from the repository's root. None unless the points name two commits. `job` is the bad point's."""
     old, new, source = good.labels.get("commit"), bad.labels.get("commit"), bad.labels.get("source")
-    if not (old and new and source and job) or old == new or good.provenance["model"] == bad.provenance["model"]:
+    if (
+        not (old and new and source and job)
+        or old == new
+        or good.provenance["model"] == bad.provenance["model"]
+    ):
         return None
     subject, options = job.sides[0].subject, job.options
     path = f"./{source}" + (f":{subject['function']}" if "function" in subject else "")

@@ -10,7 +10,7 @@ from nxlab.documents.jobs import LayerMove
 from nxlab.documents.metrics import MetricKey
 from nxlab.documents.nightly import Evidence, Rerun
 from nxlab.measurements.cycles import layer_moves
-from nxlab.regressions import views
+from nxlab.regressions import bisect_line, views
 from nxlab.regressions.reruns import Reruns
 from nxlab.stats import judging
 from nxlab.stats.detect import Mark, Suspect
@@ -55,6 +55,7 @@ def gather(connection: Connection, reruns: Reruns) -> SuspectEvidence:
         "notes": [*_notes(reruns, decision), *reruns.notes()],
         "layers": _layers(connection, good, new, trial.rules.min_effect),
         "compare": _compare_line(connection, history.series, good, new),
+        "bisect": bisect_line.between(good, new, jobs.find(connection, new.job_id)),
     }
     away = reruns.away() if decision.state == "unconfirmed" else []
     return SuspectEvidence(reruns.key, suspect, decision.marks, evidence, away)
