@@ -7,9 +7,14 @@ from dataclasses import replace
 
 import pytest
 
+import support.bench
+from nxlab.errors import Fault, LabError
 from nxlab.fleet import outages
+from nxlab.fleet.hosts import AdbHost
 from nxlab.settings import HealthPolicy
+from nxlab.store import audit, devices
 from support.lab import LabFolder
+from support.played import PlayedHost
 from support.rack import QUICK, rack, until_idle
 from support.scripted import SHARPEN
 from support.virtual import wait_until
@@ -59,6 +64,56 @@ def test_reconnect_and_a_power_cycle_come_before_quarantine_and_before_a_long_ab
             until_idle(lab.client)
             assert lab.finish(SHARPEN, **QUICK)["state"] == "passed"
             assert cycled.read_text().count("\n") == 2
+
+
+class Kicked(PlayedHost, AdbHost):
+    def kick(self, serial):
+        self.phones[serial].plugs += 1
+
+
+def test_a_power_command_that_fails_is_reported_and_is_not_repeated(tmp_path, monkeypatch):
+    command = json.dumps([sys.executable, "-c", "raise SystemExit('no such hub')"])
+    settings = f"[power_cycle]\na = {command}\nb = './no-such-stub'\n[scheduling]\nmax_attempts = 1\n"
+    monkeypatch.setattr(support.bench, "NO_PHONES", support.bench.NO_PHONES + settings)
+    monkeypatch.setattr(support.bench, "PlayedHost", Kicked)
+
+    def fail(*_):
+        raise LabError(Fault.DEVICE, "device-lost", "It stopped answering.")
+
+    def tried(device):
+        entries = bench.read(audit.newest, 10, subject=device)
+        return [(one.action, one.details.get("problem")) for one in reversed(entries)]
+
+    def sweep():
+        for _ in range(2):  # a remedy, and then the probe
+            bench.lab.fleet.refresh()
+
+    with support.bench.Bench(tmp_path / "bench") as bench:
+        bench.phones["a"].run = fail
+        for remedies_so_far in (1, 2, 2):
+            assert bench.read(devices.find, "a").quarantine is None
+            bench.submit(device="id=a")
+            bench.play()
+            sweep()
+            assert len(tried("a")) == remedies_so_far
+        assert bench.read(devices.find, "a").quarantine
+        assert tried("a") == [
+            ("devices.reconnect", None),
+            ("devices.power_cycle", f"{sys.executable} exited with 1: no such hub"),
+        ]
+
+        now = time.time
+        bench.set_away("b")
+        monkeypatch.setattr(Kicked, "kick", fail)
+        for seconds, remedies_so_far in ((0, 0), (50, 0), (61, 1), (110, 1), (125, 2), (9999, 2)):
+            monkeypatch.setattr(time, "time", lambda ahead=seconds: now() + ahead)
+            outages.watch(bench.lab.database, HealthPolicy())
+            sweep()
+            assert len(tried("b")) == remedies_so_far
+        assert "Correct [power_cycle]" in tried("b")[1][1]
+        bench.set_away("b", False)
+        outages.watch(bench.lab.database, HealthPolicy())
+        assert bench.read(devices.find, "b").remedies == 0  # so that the next outage has them again
 
 
 def test_a_phone_long_held_or_offline_is_told_once_unless_it_is_drained(team, monkeypatch):

@@ -1,5 +1,6 @@
 """What Prometheus and the webhook learn of a night that fails, is partial or regresses."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -54,6 +55,17 @@ def test_a_wrong_output_shows_in_the_panels_and_alerts(team, tmp_path):
             timeline["fieldConfig"]["defaults"]["mappings"][0]["options"][f"{state:.0f}"]["text"]
             == "wrong-output"
         )
+
+        for board in (dashboards()["performance"], dashboards()["model"]):
+            chosen = prometheus.variables(board)
+            for target in (target for one in board["panels"] for target in one["targets"]):
+                found = prometheus.now(fill(target["expr"], chosen))
+                # Played phones count no cycles, nothing has regressed, and a wrong output hides its last error.
+                assert found or re.search("cycles|regression_|max_error|score", target["expr"]), target[
+                    "expr"
+                ]
+                named = set(re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")))
+                assert all(named <= labels.keys() for labels, _ in found), target["expr"]
 
         heat(team, 3)
         team.night(team.ann)
