@@ -7,7 +7,7 @@ from nxlab.stats import sequential
 from nxlab.stats.shifts import radius, reaches
 from nxlab.stats.trial import Finding, Trial
 
-_CHANGE_ALPHA = 0.0002  # a lab tests thousands of harmless artifacts a year
+_CHANGE_ALPHA = 0.0005  # a lab tests thousands of harmless artifacts a year
 # Each way and at each look. What is cleared by mistake is a suspect again once it has lasted.
 SAME_ALPHA = 0.02
 _MAX_PAIRS = 240
