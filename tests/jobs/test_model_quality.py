@@ -85,7 +85,7 @@ def test_a_recurrent_model_equals_its_frame_by_frame_references(lab, pool, pytor
         np.abs(frames - pytorch["frames_quantised"]) / split["subjects"][0]["export"]["outputs"][0]["scale"]
     )
     print(f"steps from PyTorch's quantised model: mean {steps.mean():.3f}, most {steps.max():.1f}")
-    assert frames.shape[0] == 30 and steps[:6].mean() < 0.5 and steps[:6].max() < 6
+    assert frames.shape[0] == 30 and steps.mean() < 0.5 and steps.max() < 6
     exact = map(peak_signal_noise_ratio, pytorch["frames_target"], pytorch["frames_float"])
     assert scores_of(split["runs"][0], "float")[0, "psnr", "target"] == pytest.approx(
         np.mean(list(exact)), abs=1e-3
