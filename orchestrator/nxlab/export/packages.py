@@ -16,10 +16,11 @@ from pathlib import Path
 from nxlab.bundled import bundled
 from nxlab.containers import sandbox
 from nxlab.containers.images import Images, Progress
+from nxlab.documents.images import BUILD_OUTPUT
 from nxlab.errors import Fault, InputError, LabError
 
 _PLACE = "/usr/local/share/toolchain"
-_CONFLICT = "conflict: "
+_CONFLICT = f"{BUILD_OUTPUT}conflict: "
 _LOCKED = re.compile(r"# .*|[a-z0-9-]+==[\w.+!-]+ --hash=sha256:[0-9a-f]{64}", re.ASCII)
 _RESOLVING = f"""\
 ARG PARENT

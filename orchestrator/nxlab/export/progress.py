@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 from nxlab.containers.images import Progress
+from nxlab.documents.images import BUILD_OUTPUT
 
 _EVERY_S = 30.0
 _BUILD_STEP = re.compile(r"Step (\d+)/(\d+) : ")
@@ -21,7 +22,7 @@ def with_time(progress: Progress, every_s: float = _EVERY_S) -> Iterator[Progres
         nonlocal step, image
         if line.startswith("Building the image "):
             step = image = line
-        elif found := _BUILD_STEP.match(line):
+        elif found := _BUILD_STEP.match(line.removeprefix(BUILD_OUTPUT)):
             step = f"{image}, step {found[1]} of {found[2]}"
         elif line.startswith(("Exporting ", "Resolving ")) or not image:
             step, image = line, ""

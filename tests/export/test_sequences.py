@@ -1,0 +1,34 @@
+"""Calibration on a Python file's dataset(), as a sequence."""
+
+import pytest
+
+from support.export_batch import export_all, request_for, samples_of
+
+pytestmark = pytest.mark.docker
+
+MODEL = """
+import torch
+
+class Sum(torch.nn.Module):
+    def forward(self, frame, history):
+        return {"total": frame + history}
+
+def build():
+    return Sum(), (torch.ones(1, 4), torch.zeros(1, 4))
+
+def dataset():
+    return torch.ones(10, 4), torch.zeros(10, 4)  # all the frames, and their targets
+"""
+
+
+def requests(top):
+    (model := top / "sum.py").write_text(MODEL)
+    options = {"precision": "int8", "feed": ["output['total']=history"], "dataset": samples_of(model)}
+    return {"sum": request_for(model, **options)}
+
+
+def test_the_fed_input_is_calibrated_on_the_state_that_builds_up(tmp_path_factory):
+    report = export_all(tmp_path_factory, "sequence", "executorch-1.5.1", requests)["sum"].report
+    assert report["calibration_samples"] == 10
+    assert report["inputs"][1]["scale"] == pytest.approx(9 / 255, rel=0.05)
+    assert report["outputs"][0]["scale"] == pytest.approx(10 / 255, rel=0.05)
