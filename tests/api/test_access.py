@@ -51,6 +51,7 @@ LEAST_ROLES = {
             "DELETE /api/v1/suites/{name}",
             "POST /api/v1/suites/{name}/cancel",
             "POST /api/v1/suites/{name}/nights",
+            "POST /api/v1/sweeps",
             "POST /api/v1/virtual",
         ),
         "submitter",
