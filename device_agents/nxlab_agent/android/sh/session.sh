@@ -25,11 +25,16 @@ say_log() {
   say logcat "$out"
 }
 
-# For a batch that will send no results. It must come before the batch's folder is cleared.
+# Before the folder of a batch that will send no results is cleared.
+save_evidence() {
+  [[ ! -s $dir/report ]] || saved_report=$(<$dir/report)
+  [[ ! -s $dir/trace ]] || saved_trace=$(<$dir/trace)
+}
+
+# Only once the locks are free, as a host that has stopped reading would block it.
 say_evidence() {
-  local out
-  [[ ! -s $dir/report ]] || say report "$(<$dir/report)"
-  [[ ! -s $dir/trace ]] || say trace "$(<$dir/trace)"
+  [[ ! $saved_report ]] || say report "$saved_report"
+  [[ ! $saved_trace ]] || say trace "$saved_trace"
   ask timeout 10 logcat -d -v threadtime -t 2000
   say_log
   ask dumpsys activity exit-info $PKG
@@ -53,7 +58,7 @@ claim() {
     [[ $holder == "$key" ]] || is_below_fence $holder || problem busy "${holder%%.*}" || return
     kill_holder
   fi
-  [[ ! $resuming ]] || say_evidence
+  save_evidence
   tidy || return
   [[ $unlocked ]] || problem locked || return
   [[ ! $resuming ]] || { raise_fence && problem interrupted; } || return
@@ -68,8 +73,9 @@ claim() {
 # Clears up our own batch, and reports the problem that ended it.
 give_up() {
   problem "$@"
-  say_evidence
+  save_evidence
   guarded abandon
+  say_evidence
   fail
 }
 
@@ -160,7 +166,7 @@ session() {
   eval "$plan"
   read_properties
   [[ $booted ]] || fail booting
-  guarded claim || fail
+  guarded claim || { [[ ! $saved_report ]] || say_evidence; fail; }
   if [[ $mode == start ]]; then start_worker; else follow_worker; fi
   send_results
 }
