@@ -171,7 +171,9 @@ def stalled_job(lab, phone, tiny):
 
 def assert_no_half_file(lab, job):
     artifacts = lab.home / "artifacts"
-    assert [*artifacts.glob(f"jobs/{job['id']}/**/*"), *artifacts.glob("scratch/*")] == []
+    stored = [path for path in artifacts.glob(f"jobs/{job['id']}/**/*") if path.is_file()]
+    evidence = {"exit-reason.txt", "logcat.txt", "report.txt"}  # these arrive first, each of them whole
+    assert {path.name for path in stored} <= evidence and list(artifacts.glob("scratch/*")) == []
 
 
 def test_a_large_transfer_arrives_whole_and_an_endless_one_can_be_cancelled(lab, phones, tiny, tmp_path):

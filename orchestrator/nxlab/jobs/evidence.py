@@ -1,4 +1,4 @@
-"""What a phone said of each batch. An attempt keeps it unless it passes."""
+"""What a phone said of each batch. An attempt keeps it only if it fails or ends in an error."""
 
 import shutil
 from contextlib import suppress

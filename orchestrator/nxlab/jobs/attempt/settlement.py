@@ -48,7 +48,7 @@ class Settler:
                 error = raised
             if error and (cause := self.sessions.library.true_cause(job.sides, error)) is not error:
                 outcome, error = None, cause
-        if error is None:
+        if policy.attempt_state(error) not in (AttemptState.FAILED, AttemptState.ERROR):
             evidence.discard(attempt_folder(self.sessions.artifacts, attempt))
         with self.database.write() as connection:
             self.conclude(connection, attempt, outcome, error)
