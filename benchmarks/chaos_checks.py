@@ -99,8 +99,9 @@ def no_bad_result_passes(seen: Evidence) -> Iterator[str]:
             continue
         (run,), plan, name = job["runs"], job["plan"], f"{job['name']} ({job['id']})"
         device, launches = _last_attempt(seen, job)
-        last = {_launch_name(launch): launch for launch in launches}  # a throttled launch is redone
         sides = {f"{side}-": run["comparison"][side] for side in "ab"} if run["comparison"] else {"": run}
+        shown = [sample for result in sides.values() for sample in result["latency_ms"]["samples"]]
+        last = _counted(seen, device, launches, plan, shown)
         capturing = plan["capture"] and all(subject["runner"] != "plain" for subject in job["subjects"])
         for (prefix, result), subject in zip(sides.items(), job["subjects"], strict=True):
             if not seen.submitted.get(job["name"], True) or result["outputs"]["passed"] is not True:
@@ -118,9 +119,8 @@ def no_bad_result_passes(seen: Evidence) -> Iterator[str]:
                 if flaw := _flaw(seen, device, launch, claimed, plain=subject["runner"] == "plain"):
                     yield f"{name} passed, though its {_launch_name(launch)} {flaw}"
             for sample, launch in zip(samples, timed, strict=True):
-                true_ms = _scripted_ms(seen, device, launch, plan)
-                factors = (1, *(_SLOWS.get(kind, 1) for kind in _may_have_met(seen, device, launch)))
-                if not any(math.isclose(sample, true_ms * factor, rel_tol=1e-5) for factor in factors):
+                if not _played(seen, device, launch, plan, sample):
+                    true_ms = _scripted_ms(seen, device, launch, plan)
                     yield f"{name} shows {sample} ms where {device} played {true_ms} ms"
             met = {kind for launch in captures for kind in _may_have_met(seen, device, launch)}
             if capturing and met.isdisjoint(_CHANGES_CYCLES):
@@ -178,6 +178,31 @@ def _last_attempt(seen: Evidence, job: Document) -> tuple[str, list[Document]]:
     (run,) = job["runs"]
     device, attempt = run["device"]["id"], run["attempts"][-1]["id"]
     return device, [launch for launch in seen.launches[device] if _attempt(launch) == attempt]
+
+
+def _counted(
+    seen: Evidence, device: str, launches: list[Document], plan: Document, shown: list[float]
+) -> dict[str, Document]:
+    """By name, the launches of one whole execution of each batch.
+
+    A batch runs twice if its worker froze between collecting and storing it, and then either may be stored.
+    """
+    batches: dict[str, dict[str, dict[str, Document]]] = defaultdict(lambda: defaultdict(dict))
+    for launch in launches:
+        batch, nonce = launch["scenario"].partition("/in/")[0].rsplit("/", 1)
+        batches[batch][nonce][_launch_name(launch)] = launch  # a throttled launch is redone
+
+    def matches(execution: dict[str, Document]) -> int:
+        return sum(_played(seen, device, one, plan, sample) for one in execution.values() for sample in shown)
+
+    chosen = (max(reversed(executions.values()), key=matches) for executions in batches.values())
+    return {name: launch for execution in chosen for name, launch in execution.items()}
+
+
+def _played(seen: Evidence, device: str, launch: Document, plan: Document, sample_ms: float) -> bool:
+    true_ms = _scripted_ms(seen, device, launch, plan)
+    factors = (1, *(_SLOWS.get(kind, 1) for kind in _may_have_met(seen, device, launch)))
+    return any(math.isclose(sample_ms, true_ms * factor, rel_tol=1e-5) for factor in factors)
 
 
 def _may_have_met(seen: Evidence, device: str, launch: Document) -> set[str]:
