@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import shlex
+import shutil
 
+import numpy as np
 import pytest
 
 from support.scripted import SHARPEN, Scripted
@@ -192,3 +194,36 @@ def test_a_model_that_is_offline_gives_a_partial_report_and_no_finding(lab, pool
     points = {one["series"]["model"]: one["points"] for one in lab.json("history", "two")["histories"]}
     assert {model: len(each) for model, each in points.items()} == {"Other": 1, "Virtual-G2": 3}
     assert alerts(webhook) == []
+
+
+def test_a_fall_in_scores_is_one_regression_and_a_new_data_set_is_none(lab, pool, webhook, tmp_path):
+    shutil.copytree(SHARPEN, tmp_path / "sharpen", ignore=shutil.ignore_patterns("expected"))
+    y, x = np.mgrid[:64, :64]
+
+    def tonight(waves, network=""):
+        image = np.stack([0.5 + 0.3 * np.sin(waves * (x + n * y) / 64) for n in range(3)], axis=-1)
+        np.savez(tmp_path / "waves.npz", input_0=[image], target_1=[image])
+        (path := tmp_path / "scored.toml").write_text(
+            f"devices = 'id={pool.ids[0]}'\n"
+            "[options]\nlaunches = 1\nrepeat = 1\nwarmup = 1\ncapture = false\nscores = ['psnr', 'flip']\n"
+            f"[[workloads]]\npath = 'sharpen'\ndataset = 'waves.npz'\n{network}\n"
+        )
+        lab.client.add_suite(path)
+        return night(lab, "scored")
+
+    assert [tonight(waves)["regressed"] for waves in (2, 40)] == [[], []]
+    (found,) = tonight(40, f"replace.network = '{VGFS / 'wrong.vgf'}'")["regressed"]
+    assert (found["causes"], found["ratio"], found["metric"]) == (["model"], None, "psnr")
+    psnr, flip = lab.client.regression(found["id"])["evidence"]
+    assert (psnr["jobs"], psnr["score"]["difference"] < 0 < flip["score"]["difference"]) == (
+        flip["jobs"],
+        True,
+    )
+
+    points = lab.client.history(found["series"]["id"])["points"]
+    first, good, bad = (next(one for one in point["scores"] if one["name"] == "psnr") for point in points)
+    assert first["value"] > good["value"] + 1
+    assert psnr["score"]["difference"] == pytest.approx(bad["value"] - good["value"])
+    assert f"{bad['value']:.2f} dB" in lab.run("history", "scored").stdout
+    assert f"{good['value']:.2f} dB on" in lab.run("regressions", "show", found["id"]).stdout
+    assert "psnr of output 1 against target" in wait_until(lambda: alerts(webhook))[0]["text"]
