@@ -120,6 +120,19 @@ def build() -> Dashboard:
         series.page("__data.fields."),
         series.in_depth("__data.fields."),
     )
+
+    def scores(title: str, description: str, unit: str, names: str) -> Panel:
+        kept = ", ".join(["score", "output", "against", *series.LABELS])
+        legend = (
+            "{{workload}} on {{device_model}} ({{kind}}): {{score}} of output {{output}} against {{against}}"
+        )
+        expression = f"max by ({kept}) (nxlab_result_score{{{chosen}, {names}}})"
+        return graph(title, description, unit, {legend: expression}, series.page("__field.labels."))
+
+    quality = [
+        scores("Quality scores", "Higher is better, except for flip.", "short", 'score!~"t?psnr"'),
+        scores("PSNR", "In decibels; higher is better.", "short", 'score=~"t?psnr"'),
+    ]
     which = ("regression", "state", "metric")
     regressions = listing(
         "Regressions",
@@ -127,6 +140,7 @@ def build() -> Dashboard:
         [*which, *series.LABELS],
         [
             Column("Change", "percentunit", f"{each('nxlab_regression_ratio', *which)} - 1"),
+            Column("Score change", "short", each("nxlab_regression_score_change", *which)),
             Column(
                 "Since", "dateTimeFromNow", f"1000 * {each('nxlab_regression_timestamp_seconds', *which)}"
             ),
@@ -148,6 +162,7 @@ def build() -> Dashboard:
             (6, [regressions]),
             (10, speed),
             (9, [latest]),
+            (8, quality),
             (8, trust),
         ],
     ).annotation(series.regression_marks(chosen))

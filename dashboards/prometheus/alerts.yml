@@ -12,6 +12,15 @@ groups:
           summary: "{{ $labels.workload }} is {{ $value | humanizePercentage }} worse on {{ $labels.device_model }} ({{ $labels.kind }})"
           description: "Reruns confirmed it. `nxlab regressions show {{ $labels.regression }}` has the evidence."
 
+      - alert: NxlabScoreRegression
+        expr: |
+          max by (regression, metric, suite, workload, variant, device_model, kind, virtual)
+            (last_over_time(nxlab_regression_score_change{state="confirmed"}[5m]))
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.metric }} of {{ $labels.workload }} is worse, by {{ $value | printf "%+.3g" }}, on {{ $labels.device_model }} ({{ $labels.kind }})'
+          description: "Reruns confirmed it. `nxlab regressions show {{ $labels.regression }}` has the evidence."
+
       - alert: NxlabCellFailed
         expr: |
           max by (suite, workload, cell, device_model, kind, virtual, outcome)

@@ -23,6 +23,22 @@ tests:
       - {eval_time: 4m, alertname: NxlabRegression, exp_alerts: *regressed}
       - {eval_time: 12m, alertname: NxlabRegression}
 
+  - name: a fall in a score alerts once it is confirmed
+    interval: 1m
+    input_series:
+      - series: 'nxlab_regression_score_change{regression="8", metric="psnr", state="confirmed", suite="nightly", workload="nss", variant="default", device_model="P", kind="android", virtual="false"}'
+        values: -1.5x5
+      - series: 'nxlab_regression_score_change{regression="9", metric="psnr", state="unconfirmed"}'
+        values: -1.5x5
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NxlabScoreRegression
+        exp_alerts:
+          - exp_labels: {severity: warning, regression: "8", metric: psnr, suite: nightly, workload: nss, variant: default, device_model: P, kind: android, virtual: "false"}
+            exp_annotations:
+              summary: psnr of nss is worse, by -1.5, on P (android)
+              description: Reruns confirmed it. `nxlab regressions show 8` has the evidence.
+
   - name: a suite is stale only past its time, and until it measures again
     interval: 1m
     input_series:

@@ -116,6 +116,14 @@ def test_results(lab):
     assert not scrape.find("nxlab_result_latency_seconds", workload="retired")
 
 
+def test_scores_are_capped_and_may_be_zero(lab):
+    score = {"name": "flip", "against": "target", "dataset": "example"}
+    lab.devices(["phone"])
+    lab.series(["w"], {"scores": [{**score, "output": n, "value": n / 10} for n in range(9)]})
+    found = lab.scrape().find("nxlab_result_score", score="flip", against="target")
+    assert {one.labels["output"]: one.value for one in found} == {str(n): n / 10 for n in range(8)}
+
+
 def test_only_open_regressions_of_live_series_count(lab):
     lab.devices(["phone"])
     lab.series(["w"])

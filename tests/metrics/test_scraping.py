@@ -13,6 +13,7 @@ import pytest
 from support.lab import LabFolder
 from support.postgres import Postgres
 from support.prometheus import Prometheus, Scrape, dashboards, fill, promtool
+from support.scored_suite import scored_night
 from support.scripted import QUICK, SHARPEN
 from support.virtual import wait_until
 
@@ -51,7 +52,11 @@ def test_every_query_of_every_dashboard_finds_data(tmp_path):
             (regression,) = night(lab)["regressed"]
             job = lab.finish(SHARPEN, device="kind=virtual", name="sharpen", publish="main", **QUICK)
 
+            scored_night(lab, tmp_path, "kind=virtual")
+            (fall,) = scored_night(lab, tmp_path, "kind=virtual", worse=True)["regressed"]
+
             scrape = Scrape.of(url, token)
+            assert scrape.value("nxlab_regression_score_change") == fall["score"]["difference"]
             promtool("check", "metrics", input=scrape.text)
             (run,), published = job["runs"], {"workload": "sharpen@main", "virtual": "true"}
             assert (

@@ -4,11 +4,10 @@ import csv
 import io
 import json
 import shlex
-import shutil
 
-import numpy as np
 import pytest
 
+from support.scored_suite import scored_night
 from support.scripted import SHARPEN, Scripted
 from support.virtual import wait_until, write_apk, write_layer
 from support.workloads import VGFS
@@ -197,28 +196,12 @@ def test_a_model_that_is_offline_gives_a_partial_report_and_no_finding(lab, pool
 
 
 def test_a_fall_in_scores_is_one_regression_and_a_new_data_set_is_none(lab, pool, webhook, tmp_path):
-    shutil.copytree(SHARPEN, tmp_path / "sharpen", ignore=shutil.ignore_patterns("expected"))
-    y, x = np.mgrid[:64, :64]
-
-    def tonight(waves, network=""):
-        image = np.stack([0.5 + 0.3 * np.sin(waves * (x + n * y) / 64) for n in range(3)], axis=-1)
-        np.savez(tmp_path / "waves.npz", input_0=[image], target_1=[image])
-        (path := tmp_path / "scored.toml").write_text(
-            f"devices = 'id={pool.ids[0]}'\n"
-            "[options]\nlaunches = 1\nrepeat = 1\nwarmup = 1\ncapture = false\nscores = ['psnr', 'flip']\n"
-            f"[[workloads]]\npath = 'sharpen'\ndataset = 'waves.npz'\n{network}\n"
-        )
-        lab.client.add_suite(path)
-        return night(lab, "scored")
-
-    assert [tonight(waves)["regressed"] for waves in (2, 40)] == [[], []]
-    (found,) = tonight(40, f"replace.network = '{VGFS / 'wrong.vgf'}'")["regressed"]
+    device = f"id={pool.ids[0]}"
+    assert [scored_night(lab, tmp_path, device, waves)["regressed"] for waves in (2, 40)] == [[], []]
+    (found,) = scored_night(lab, tmp_path, device, worse=True)["regressed"]
     assert (found["causes"], found["ratio"], found["metric"]) == (["model"], None, "psnr")
-    psnr, flip = lab.client.regression(found["id"])["evidence"]
-    assert (psnr["jobs"], psnr["score"]["difference"] < 0 < flip["score"]["difference"]) == (
-        flip["jobs"],
-        True,
-    )
+    psnr, ssim = lab.client.regression(found["id"])["evidence"]
+    assert (psnr["jobs"], len(psnr["jobs"]), ssim["score"]["difference"] < 0) == (ssim["jobs"], 1, True)
 
     points = lab.client.history(found["series"]["id"])["points"]
     first, good, bad = (next(one for one in point["scores"] if one["name"] == "psnr") for point in points)

@@ -10,6 +10,7 @@ from nxlab.documents import NO_SUITE
 from nxlab.documents.nightly import FindingSummary, Latest, Series, SeriesName, Suite
 from nxlab.metrics.families import Labels, flag, gauge, scaled
 
+MAX_SCORES = 8
 TOP_LAYERS = 10
 TOP_STALLS = 6
 
@@ -62,6 +63,18 @@ def per_series(
 
 
 def _breakdowns(results: Sequence[tuple[Labels, Latest]]) -> Iterator[Metric]:
+    yield gauge(
+        "nxlab_result_score",
+        f"Each of the first {MAX_SCORES} quality scores. Higher is better, except for flip.",
+        (
+            (
+                {**labels, "score": one["name"], "output": str(one["output"]), "against": one["against"]},
+                one["value"],
+            )
+            for labels, latest in results
+            for one in latest.get("scores", [])[:MAX_SCORES]
+        ),
+    )
     yield gauge(
         "nxlab_result_active_cycles",
         "Cycles for which a unit of the accelerator was active.",
@@ -121,6 +134,11 @@ def per_regression(shown: Sequence[FindingSummary]) -> Iterator[Metric]:
         "nxlab_regression_ratio",
         "An open regression's new level over its old one.",
         ((labels, one["ratio"]) for labels, one in labelled),
+    )
+    yield gauge(
+        "nxlab_regression_score_change",
+        "An open regression's new score less its old one. A score has no ratio.",
+        ((labels, score["difference"]) for labels, one in labelled if (score := one.get("score"))),
     )
     yield gauge(
         "nxlab_regression_timestamp_seconds",
