@@ -37,7 +37,9 @@ def test_reconnect_and_a_power_cycle_come_before_quarantine_and_before_a_long_ab
             f"[power_cycle]\n{json.dumps(device)} = {json.dumps([sys.executable, '-c', STUB, 'port 2; $HOME'])}\n"
             "[scheduling]\nmax_attempts = 1\n[health]\nrecover_after_s = 3\nalert_after_s = 15\n"
         )
-        with LabFolder(tmp_path / "lab", settings + north.section() + webhook.section()) as lab:
+        with LabFolder(
+            tmp_path / "lab", "host_device = false\n" + settings + north.section() + webhook.section()
+        ) as lab:
             until_idle(lab.client)
             phone.fault("push-fails")
             ladder = [("devices.reconnect", None), ("devices.power_cycle", None)]
