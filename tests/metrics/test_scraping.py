@@ -100,8 +100,11 @@ def check_dashboard(prometheus, board):
             named += re.findall(r"__(?:field\.labels|data\.fields)\.(\w+)", json.dumps(panel))
             assert all(set(named) <= labels.keys() for labels, _ in found), where
     for marks in board["annotations"].get("list", []):
-        ((_, at_ms),) = prometheus.lately(fill(marks["expr"], variables))
-        assert 0 < time.time() - at_ms / 1000 < 3600
+        marked = prometheus.lately(fill(marks["expr"], variables))
+        assert len(marked) == (
+            2 if variables["suite"] == ".*" else 1
+        )  # the other suite's is a fall in scores
+        assert all(0 < time.time() - at_ms / 1000 < 3600 for _, at_ms in marked)
 
 
 def durable(scrape):
