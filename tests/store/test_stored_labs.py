@@ -52,13 +52,13 @@ def test_series_points_and_regressions_are_whole(stored, tmp_path):
         now = contents(lab.client)
         table = list(csv.DictReader(io.StringIO(lab.run("history", "--all", "--csv", "-").stdout)))
     for part, documents in then.items():
-        assert now[part].keys() == documents.keys()
+        assert now[part].keys() == documents.keys() or part == "audit"  # to which opening may add
         for key, document in documents.items():
             # Hindsight is worked out anew, and a later release may see more.
             assert places(document.pop("changes", [])) <= places(now[part][key].get("changes", []))
             assert as_far_as(document, now[part][key]) == document
     points = [point for history in then["series"].values() for point in history["points"]]
-    assert points and [(row["job"], float(row["latency_ms"])) for row in table] == [
+    assert points and [(row["job"].lstrip("'"), float(row["latency_ms"])) for row in table] == [
         (point["job"], point["latency_ms"]) for point in points
     ]
 
@@ -106,6 +106,9 @@ def test_a_stored_lab_opens_and_finishes(stored, phone, tmp_path):
         assert lab.client.suites()["suites"][0]["measured_at"]
         for series_id, history in recorded(stored)["series"].items():
             assert as_far_as(history, lab.client.history(series_id, changes=True)) == history
+        assert not lab.client.verify()["damaged"]
+        if scored := jobs["finished"]["runs"][0]["quality"]:  # then the night's job reads the stored data set
+            assert jobs["nightly/finished@main"]["runs"][0]["quality"]["scores"] == scored["scores"]
         assert [token["name"] for token in lab.client.tokens()["tokens"]] == ["ci"]
 
     with contextlib.closing(Database(None, home / "lab.db")) as database, database.read() as connection:
