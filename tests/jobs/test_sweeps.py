@@ -178,3 +178,13 @@ def test_a_comparison_is_worded_by_its_verdict(lab, pool, tmp_path):
     first_line, _, rest = (tmp_path / "pr.md").read_text().partition("\n")
     assert first_line.endswith("**same**: same speed, quality not scored, output unchecked")
     assert "|" not in rest, "nothing moved"
+
+
+@pytest.mark.docker
+def test_an_operator_that_left_nx_is_the_first_advice(lab, pool):
+    clean = lab.finish(DATA / "advice" / "large-skip-edited.vgf", device=f"id={pool.ids[0]}", **QUICK)
+    assert clean["runs"][0]["advice"] == [] and "advice" not in lab.run("status", clean["id"]).stdout
+    pool.fault(pool.ids[0], "shader-fallback")
+    (run,) = lab.finish(DATA / "advice" / "large-skip.vgf", device=f"id={pool.ids[0]}", **QUICK)["runs"]
+    assert [one["rule"] for one in run["advice"]] == ["off-nx", "large-skip"]
+    assert run["advice"][0]["cycles"] is None and run["off_nx"][0]["location"] in run["advice"][0]["layer"]
