@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 import psutil
-from benchmarks.speed import busy, commands, decoding, growth, labs, overhead, samples, traffic
+from benchmarks.speed import busy, commands, decoding, growth, labs, overhead, samples, traffic, waiting
 from benchmarks.speed.figures import HEADER
 
 ROWS = {
@@ -28,6 +28,7 @@ ROWS = {
     "samples": samples.device_time,
     "samples-memory": samples.memory,
     "idle": commands.idle,
+    "waiting": waiting.clients,
 }
 
 

@@ -19,6 +19,7 @@ LONG, DOCKER = pytest.mark.long, pytest.mark.docker
         pytest.param("busy-simulated", "2 devices spend running", marks=LONG),
         pytest.param("start-up", "`nxlab status`", marks=LONG),
         pytest.param("idle", "an idle lab", marks=LONG),
+        pytest.param("waiting", "3 clients waiting", marks=LONG),
         pytest.param("overhead", "against the by-hand script", marks=[LONG, DOCKER]),
         pytest.param("overhead-remote", "round trip", marks=[LONG, DOCKER]),
         pytest.param("traffic", "at most 4 | met", marks=[LONG, DOCKER]),

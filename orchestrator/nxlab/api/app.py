@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from nxlab import __version__
 from nxlab.api import description, errors
 from nxlab.api.gate import Gate
+from nxlab.api.news import News
 from nxlab.api.routes import (
     actions,
     blobs,
@@ -48,6 +49,7 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
     )
     app.state.lab = lab
     app.state.stop = stop
+    app.state.news = News(lab.database)
     for module in (lab_routes, blobs, jobs, devices, virtual, runners, builds, inspections, tools, tokens):
         app.include_router(module.router, prefix=_PREFIX)
     for module in (published, sweeps, suites, regressions, series):

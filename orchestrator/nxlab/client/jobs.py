@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from nxlab.documents.lab import PublishedList
     from nxlab.documents.requests import Options, Subject, Upload
 
+# A log line ends a wait at once. These say only how stale a queued run's reason for waiting may get.
+_FIRST_WAIT_S = 2
+_LONGEST_WAIT_S = 30
+
 PUBLISHED = re.compile(r"\w[\w.+-]*@\w[\w.+-]*")  # NAME@TAG
 
 
@@ -171,14 +175,17 @@ class JobCalls(Connection):
 
     def wait(self, job_id: str, on_events: Callable[[Events], None] | None = None) -> Job:
         """Returns the job once it has ended, riding out a restart of the lab."""
-        after, page = 0, self.events(job_id)
+        after, wait_s, page = 0, _FIRST_WAIT_S, self.events(job_id)
         while True:
             if on_events:
                 on_events(page)
             if page["finished"]:
                 return self._transport.patiently(lambda: self.job(job_id), FOLLOW_PATIENCE_S)
             after = page["events"][-1]["id"] if page["events"] else after
-            page = self._transport.patiently(partial(self.events, job_id, after, 2), FOLLOW_PATIENCE_S)
+            before = page["waiting"]
+            page = self._transport.patiently(partial(self.events, job_id, after, wait_s), FOLLOW_PATIENCE_S)
+            quiet = not page["events"] and page["waiting"] == before
+            wait_s = min(2 * wait_s, _LONGEST_WAIT_S) if quiet else _FIRST_WAIT_S
 
     def cancel(self, job_id: str) -> Job:
         """A running job ends a moment later, when its devices have been restored."""

@@ -16,6 +16,9 @@ _AFTER = (
     .order_by(events.c.id)
     .limit(sa.bindparam("count"))
 )
+_NEWER = (
+    sa.select(events.c.job_id, events.c.id).where(events.c.id > sa.bindparam("after")).order_by(events.c.id)
+)
 
 
 class Line(NamedTuple):
@@ -32,6 +35,15 @@ def append(connection: Connection, lines: Sequence[Line]) -> None:
 
 def after(connection: Connection, job_id: str, event_id: int, limit: int) -> list[EventRecord]:
     return load_all(connection, EventRecord, _AFTER, {"job": job_id, "after": event_id, "count": limit})
+
+
+def last_id(connection: Connection) -> int:
+    return connection.scalar(sa.select(sa.func.max(events.c.id))) or 0
+
+
+def last_ids_after(connection: Connection, event_id: int) -> dict[str, int]:
+    """By job. Writers take turns, so ids rise in the order of their commits."""
+    return dict(connection.execute(_NEWER, {"after": event_id}).all())
 
 
 def id_before_last(connection: Connection, job_id: str, count: int) -> int:

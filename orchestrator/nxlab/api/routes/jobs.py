@@ -1,10 +1,8 @@
 """Jobs, their logs and their files."""
 
-import asyncio
-import time
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
@@ -22,8 +20,6 @@ from nxlab.store import job_lists
 from nxlab.store.records import JobRecord
 
 router = APIRouter(tags=["jobs"])
-_FIRST_POLL_S = 0.01  # news tends to follow news
-_POLL_S = 0.1
 
 
 def _find(lab: Lab, name: str) -> JobRecord:
@@ -70,6 +66,7 @@ def status(job: str, lab: TheLab, _: Viewer) -> Job:
 @router.get("/jobs/{job}/events")
 async def log(
     job: str,
+    request: Request,
     lab: TheLab,
     _: Viewer,
     after: Annotated[int, Query(ge=0, le=2**62)] = 0,
@@ -85,10 +82,9 @@ async def log(
         with lab.database.read() as connection:
             return views.has_news(connection, lookup.job(connection, job), after)
 
-    deadline, pause_s = time.monotonic() + wait_s, _FIRST_POLL_S
-    while time.monotonic() < deadline and not await run_in_threadpool(has_news):
-        await asyncio.sleep(pause_s)
-        pause_s = min(2 * pause_s, _POLL_S)
+    if wait_s:
+        job_id = (await run_in_threadpool(_find, lab, job)).id
+        await request.app.state.news.wait(job_id, lambda: run_in_threadpool(has_news), wait_s)
     return await run_in_threadpool(read)
 
 
