@@ -26,7 +26,7 @@ exec /opt/runner/scenario_runner/binaries/bin/scenario-runner --scenario scenari
 
 
 def exporter(cache, toolchains=None, **limits):
-    scratch = cache.with_name("toolchains")
+    scratch, limits = cache.with_name("toolchains"), {"spare": False, **limits}
     if not toolchains and not limits.get("allow_requirements"):
         return Exporter(lab_images(), {}, ExportLimits(**limits), cache, scratch)
     folders = image_folders(toolchains or {}, scratch)

@@ -78,25 +78,33 @@ def run(
     labels: Mapping[str, str] = _NOTHING,
     network: str = "none",
     mounts: Sequence[Mount] = (),
+    spare: str | None = None,
 ) -> Outcome:
     """Fills `out` from /work/out whether or not the command passed. `inputs` may be a tar made by `packed`.
+    A `spare` is a container that is already running, and waiting for the inputs: it is used in place of a new one.
 
     Raises CancelledError, or LabError: `docker-failed`, or `bad-archive` if /work/out holds links or too much.
     """
     cancel = cancel or threading.Event()
-    # The container also stops itself, in case this process is killed.
-    bounded = ["timeout", "--foreground", "--signal=KILL", f"{limits.timeout_s + _GRACE_S:.0f}", *command]
     with engine.engine_errors(f"running {image}"), contextlib.ExitStack() as stack:
-        archive = stack.enter_context(packed(inputs)) if isinstance(inputs, Mapping) else inputs
-        container = create(
-            client, image, bounded, limits, environment, labels=labels, network=network, mounts=mounts
+        container = spare or create(
+            client,
+            image,
+            bounded(command, limits),
+            limits,
+            environment,
+            labels=labels,
+            network=network,
+            mounts=mounts,
         )
         stack.callback(remove, client, container)
+        archive = stack.enter_context(packed(inputs)) if isinstance(inputs, Mapping) else inputs
+        chunks = client.api.attach(container, stream=True)
         client.api.put_archive(container, "/work", archive)
         if cancel.is_set():
             raise CancelledError
-        chunks = client.api.attach(container, stream=True)
-        client.api.start(container)
+        if not spare:
+            client.api.start(container)
         tail: deque[str] = deque(maxlen=_TAIL_LINES)
         timed_out = False
         try:
@@ -117,6 +125,11 @@ def run(
                     returned, out, origin=origin, fault=Fault.WORKLOAD, max_bytes=limits.output_bytes
                 )
         return Outcome(None if timed_out else code, starved and code != 0, timed_out, "\n".join(tail))
+
+
+def bounded(command: Sequence[str], limits: Limits) -> list[str]:
+    """The container also stops itself, in case this process is killed."""
+    return ["timeout", "--foreground", "--signal=KILL", f"{limits.timeout_s + _GRACE_S:.0f}", *command]
 
 
 def create(

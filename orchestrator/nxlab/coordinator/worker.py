@@ -65,6 +65,7 @@ class Worker:
         except UNAVAILABLE:
             _log.warning("Stopped without reaching the database")
         self._lab.mlia.close()
+        self._lab.exporter.close()
         self._lab.explorers.close_all()
 
     def is_needed(self) -> bool:

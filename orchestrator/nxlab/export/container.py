@@ -12,7 +12,7 @@ import docker
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from nxlab.bundled import bundled
-from nxlab.containers import sandbox
+from nxlab.containers import sandbox, spares
 from nxlab.containers.image_folders import context_files
 from nxlab.containers.images import Image, Progress
 from nxlab.documents.export import ExportWarning, LayerLoss, OutputDifference, Validation
@@ -21,6 +21,7 @@ from nxlab.export.request import ExportError, ExportRequest
 from nxlab.export.samples import MAX_FROM_DATASET
 from nxlab.export.settings import ExportLimits
 from nxlab.limits import MAX_JSON_BYTES, MIB
+from nxlab.workloads.folders import suffix
 from nxlab.workloads.info import Tolerance
 
 LOG = "export.log"
@@ -30,7 +31,9 @@ _STAGE = "nxlab: "
 _USER_FRAME = re.compile(rf'File "{sandbox.IN}/model/(.+?)", line (\d+)')
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "HF_HUB_OFFLINE": "1"}
 # Where a toolchain has the emulation layer, ExecuTorch's runtime can run what was exported.
-_EXPORT = 'eval "$(emulation_layer 2>/dev/null)"; exec python -m nxlab_export request.json'
+_PYTHON = 'eval "$(emulation_layer 2>/dev/null)"; exec python'
+_EXPORT = f"{_PYTHON} -m nxlab_export request.json"
+_SPARE = ("sh", "-c", f"{_PYTHON} -m nxlab_export.spare request.json {spares.WAIT_S}")
 
 
 class Tensor(BaseModel):
@@ -78,6 +81,7 @@ def run(
     out: Path,
     progress: Progress,
     cancel: threading.Event,
+    spare: spares.Spare,
 ) -> Made:
     lines: list[str] = []
 
@@ -86,22 +90,25 @@ def run(
         if line.startswith(_STAGE):
             progress(line.removeprefix(_STAGE))
 
+    bounds = sandbox.Limits(memory_bytes=limits.memory_mb * MIB, timeout_s=limits.timeout_s)
+    recipe = spares.Recipe(image.id, _SPARE, context_files(code_folder()), bounds, _ENVIRONMENT)
+    # People edit these and export again, and PyTorch's imports take longer than a small model does.
+    spared = limits.spare and suffix(request.entry) in (".py", ".pt2")
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         outcome = sandbox.run(
             client,
             image.id,
-            [
-                "sh",
-                "-c",
-                _EXPORT,
-            ],
+            ["sh", "-c", _EXPORT],
             inputs=files_for(request, limits, Path(scratch)),
             out=out,
-            limits=sandbox.Limits(memory_bytes=limits.memory_mb * MIB, timeout_s=limits.timeout_s),
+            limits=bounds,
             environment=_ENVIRONMENT,
             progress=heard,
             cancel=cancel,
+            spare=spare.take(recipe) if spared else None,
         )
+    if spared:
+        spare.start(client, recipe)
     (out / LOG).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     answer = _take_answer(out / _ANSWER)
     if outcome.ok and isinstance(answer, Made):
@@ -129,7 +136,7 @@ def files_for(request: ExportRequest, limits: ExportLimits, scratch: Path) -> di
         described[role], files = samples.for_container(scratch / role, most, in_order=bool(request.feed))
         inputs |= {f"{role}/{name}": path for name, path in files.items()}
     told = {**request.options, "samples": described, "timeout_s": limits.timeout_s}
-    return inputs | {"request.json": json.dumps(told).encode()}
+    return inputs | {"request.json": json.dumps(told).encode(), "ready": b""}
 
 
 def _take_answer(path: Path) -> Made | _Refusal | None:

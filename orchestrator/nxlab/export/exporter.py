@@ -23,6 +23,7 @@ import filelock
 from nxlab import __version__
 from nxlab.containers.image_folders import content_hash
 from nxlab.containers.images import Images, Progress
+from nxlab.containers.spares import Spare
 from nxlab.documents.export import ExportReport, ExportToolchain, ExportWarning
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.export import container, packages, workload
@@ -63,6 +64,7 @@ class Exporter:
         self._toolchains = toolchains
         self._limits = limits
         self._cache = cache
+        self._spare = Spare()
         self._locking: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def resolve(self, request: ExportRequest) -> str:
@@ -126,7 +128,12 @@ class Exporter:
         toolchain = self.resolve(request)
         name, _ = _aside(lambda say: self._locked_image(request, toolchain, say), progress, cancel)
         image = _aside(lambda say: self._images.ensure(name, say), progress, cancel)
-        container.run(self._images.client, image, toolchain, request, self._limits, out, progress, cancel)
+        container.run(
+            self._images.client, image, toolchain, request, self._limits, out, progress, cancel, self._spare
+        )
+
+    def close(self) -> None:
+        self._spare.close()
 
     def _key(self, request: ExportRequest, toolchain: str) -> str:
         inputs = [
@@ -189,7 +196,15 @@ class Exporter:
             draft.chmod(0o755)
             progress(f"Exporting {request.entry} with {toolchain}")
             made = container.run(
-                self._images.client, image, toolchain, request, self._limits, draft, progress, cancel
+                self._images.client,
+                image,
+                toolchain,
+                request,
+                self._limits,
+                draft,
+                progress,
+                cancel,
+                self._spare,
             )
             made.warnings += [
                 ExportWarning(code="held-back", message=why) for why in packages.held_back(lock)

@@ -20,6 +20,7 @@ class ExportLimits(BaseModel):
 
     timeout_s: float = Field(1800, ge=1, le=MAX_TIMEOUT_S)
     memory_mb: int = Field(8192, ge=64)
+    spare: bool = True
     allow_requirements: bool | None = None  # unset: on for a private lab, off under `nxlab serve`
 
     def in_lab(self, *, private: bool) -> Self:
