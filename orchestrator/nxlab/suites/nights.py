@@ -123,6 +123,9 @@ def _budget_request(connection: Connection, entry_id: int, run_id: int) -> JobRe
     }
     options.pop("each", None)
     options.pop("require_check", None)
+    # The budget is for speed, and its subjects come without the cell's data set.
+    options.pop("scores", None)
+    options.pop("require_scores", None)
     return {
         "kind": "compare",
         "subjects": [baseline, {"job": run.job_id, "runner_of": run.job_id}],

@@ -120,6 +120,8 @@ def _of_budgets(connection: Connection, entry: EntryRecord, run_id: int, latency
         return problems
     budget = f"{cell.max_slowdown_percent:g} % of {cell.baseline}"
     for result in answer["comparison"]["results"]:
+        if "against" in result:  # a score, which the budget does not cover
+            continue
         found = (
             f"{wording.metric_name(result)} {wording.change(result['ratio'])} ({wording.interval(result)})"
         )
