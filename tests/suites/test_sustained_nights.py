@@ -2,11 +2,14 @@
 
 import dataclasses
 import itertools
+import json
 
+import numpy as np
 import pytest
 
-from nxlab.store import series
+from nxlab.store import runs, series
 from support.bench import Bench
+from support.played import write_workload
 
 _WINDOW_S = 4
 
@@ -84,3 +87,27 @@ def test_a_baseline_is_measured_as_its_cell_is(bench, options):
     _, cell, budget = bench.jobs()
     assert (budget.kind, budget.verdict) == ("compare", "regressed")
     assert all(budget.plan.get(key) == cell.plan.get(key) for key in ("warmup", "settle", "sustain_s"))
+
+
+def test_a_data_set_follows_a_sustained_run_that_slowed(bench, tmp_path):
+    folder = write_workload(tmp_path / "net", 10)
+    scenario = json.loads((folder / "scenario.json").read_text())
+    scenario["resources"].append(
+        {"buffer": {"uid": "in", "size": 4, "shader_access": "readonly", "src": "in.npy"}}
+    )
+    scenario["commands"][0]["dispatch_compute"]["bindings"].append({"set": 0, "id": 1, "resource_ref": "in"})
+    (folder / "scenario.json").write_text(json.dumps(scenario))
+    np.save(folder / "in.npy", np.ones(4, "u1"))
+    np.save(tmp_path / "set.npy", np.ones((3, 4), "u1"))
+    dataset = {
+        "name": "set",
+        "entry": "set.npy",
+        "files": {"set.npy": bench.lab.blobs.put(tmp_path / "set.npy")},
+    }
+    bench.jitter = itertools.count(1, 0.1).__next__
+    subject = bench.subject(10, folder) | {"dataset": dataset}
+    job = bench.lab.submissions.submit({"subjects": [subject], "options": {"sustain_s": 8}}, "owner")
+    bench.drain()
+    (run,) = bench.read(runs.of_job, job)
+    assert run.error is None
+    assert run.result["sustained"]["stability"] < 1 and run.result["quality"]["samples"] == 3

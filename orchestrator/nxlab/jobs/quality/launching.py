@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from nxlab.workloads.arrays import Values
 from nxlab.workloads.ports import MisfitError, Port
 from nxlab.workloads.scenario import SCENARIO
 from nxlab.workloads.unrolling import Unroller
-from nxlab_agent.contract import File, Launch, Payload, Sustain
+from nxlab_agent.contract import PROFILING, File, Launch, Payload, Sustain
 
 _MAX_SAMPLES = 128  # in a launch; more would save little, and a lost phone would lose more
 _MEMORY_BYTES = 512 * MIB
@@ -31,9 +32,13 @@ _FAILURE = "failure.json"
 
 def timed_launch(session: Session, position: int) -> Launched:
     """The side's first, whose outputs were kept."""
+    return next(_kept(session, position))
+
+
+def _kept(session: Session, position: int) -> Iterator[Launched]:
     prefix = f"{'ab'[position]}-" if len(session.sides) == 2 else ""
     own = (one for one in session.launched if one.launch.name.startswith(prefix))
-    return next(one for one in own if one.launch.keep_outputs and not one.launch.capture)
+    return (one for one in own if one.launch.keep_outputs and not one.launch.capture)
 
 
 def folder_of(session: Session, position: int) -> Path:
@@ -103,7 +108,9 @@ class Run:
         size = sum(workload.files[name].size for name in workload.info.vgfs) + self._unroller.frame_bytes
         size += sum(4 * port.size for port in boundary.outputs if None in port.shape)
         most = min(_MAX_SAMPLES, self._unroller.most_frames)
-        timing = read_launch(self._timed.folder, self._timed.launch.iterations - 1, 1)
+        # Of a sustained run's windows, only the worst keeps its profile.
+        timed = next(one for one in _kept(session, self._position) if (one.folder / PROFILING).exists())
+        timing = read_launch(timed.folder, timed.launch.iterations - 1, 1)
         size += timing.session_memory_bytes or 0
         each_s = ((timing.compile_ms or 0) + timing.sample_ms) / 1000
         return max(
