@@ -132,6 +132,12 @@ def test_the_best_are_those_that_nothing_beats(variants):
     assert [result["best"] for result in sweep_table.results(rows)] == expected
 
 
+def test_a_float_variant_with_no_score_can_be_the_fastest():
+    results = sweep_table.results([row_of(0, 1, []), row_of(1, 2, [("cosine", "float", 0.99)])])
+    assert [result["best"] for result in results] == [True, False]
+    assert "The fastest" in sweep_table.legend(results)
+
+
 @pytest.mark.docker
 def test_a_list_shows_figures_and_is_filtered(lab, pool):
     labels = {"commit": "3f9a1c2e77", "dirty": "true", 'odd."key': "50%"}

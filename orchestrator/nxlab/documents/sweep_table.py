@@ -60,8 +60,16 @@ def score_name(key: str) -> str:
     return key.removesuffix(_FLOAT).partition(":")[0]
 
 
+def _weighed_scores(group: Sequence[SweepResult]) -> list[str]:
+    """With no data set, a float variant has no score against itself, which must not rule it out."""
+    passed = [one["scores"] for one in group if one["state"] == "passed"]
+    return [
+        key for key in judged_scores(group) if not key.endswith(_FLOAT) or all(key in own for own in passed)
+    ]
+
+
 def _mark_best(group: Sequence[SweepResult]) -> None:
-    keys = judged_scores(group)
+    keys = _weighed_scores(group)
     signs = {key: 1 if score_name(key) in LOWER_IS_BETTER else -1 for key in keys}
     costs = [
         (one, [one["latency_ms"], *(signs[key] * one["scores"][key] for key in keys)])
@@ -133,7 +141,7 @@ def _cycles(result: SweepResult) -> str:
 
 
 def legend(group: Sequence[SweepResult]) -> str:
-    keys = judged_scores(group)
+    keys = _weighed_scores(group)
     if not any(one["best"] for one in group):
         return ""
     if not keys:
