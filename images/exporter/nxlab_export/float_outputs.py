@@ -12,6 +12,8 @@ from nxlab_export.answer import OUT, Array, Made, Request, stage
 from nxlab_export.failures import RefusalError, users_fault
 from nxlab_export.stacks import Stack
 
+_TFLITE = Path("/tmp/float.tflite")
+
 
 @dataclass(frozen=True)
 class _Model:
@@ -77,7 +79,13 @@ def _pytorch(request: Request) -> _Model:
 def _litert(request: Request) -> _Model:
     from ai_edge_litert.interpreter import Interpreter
 
-    runtime = Interpreter(str(request.path))
+    from nxlab_export import litert_model
+
+    # As it was exported: with int8 weights, LiteRT would round each input too.
+    model = litert_model.read(request)
+    litert_model.dequantise_weights(model, request.entry, Made())
+    litert_model.write(model, _TFLITE)
+    runtime = Interpreter(str(_TFLITE))
     shapes: dict[int, tuple[int, ...]] = {}
 
     def run(inputs: dict[int, Array]) -> list[Any]:
