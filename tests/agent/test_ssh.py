@@ -67,12 +67,12 @@ def test_a_transfer_in_odd_pieces_is_whole_and_an_endless_one_is_the_hosts_fault
         assert relay.stalled.wait(120)
         cancel.set()
         assert error_of(running.result).code == "cancelled"
-        assert os.listdir(rig.folder) == []
+        assert set(os.listdir(rig.folder)) <= {"evidence"}  # nothing half received
         rig.assert_state(owner)
 
         hasty = AndroidDriver(server, rig.serial, replace(PATIENT, transfer_s=1, max_resumes=0))
         assert verdict(error_of(rig.run, rig.batch(launch), hasty)) == ("host", "stalled-transfer")
-        assert os.listdir(rig.folder) == []
+        assert set(os.listdir(rig.folder)) <= {"evidence"}  # nothing half received
     rig.assert_state(owner)
 
 

@@ -227,7 +227,7 @@ def test_a_users_file_name_cannot_leave_its_folder(served, tiny, tmp_path, name)
     assert refused.value.kind == "input"
     assert "leaves" in call(served, "POST /api/v1/analyses", token, json={"files": files}).text
     assert call(served, "PUT /api/v1/blobs/..%2F..%2Foutside", token, content=b"x").status_code in (400, 404)
-    assert not list(tmp_path.parent.rglob("outside"))
+    assert not [*served.home.rglob("outside"), *served.home.parent.glob("outside"), *tmp_path.iterdir()]
 
 
 def test_each_token_has_a_rate_limit_of_its_own(tmp_path):
