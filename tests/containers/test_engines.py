@@ -74,7 +74,7 @@ def test_a_build_runs_no_credential_helper_and_takes_no_proxy_that_was_turned_of
     images, name = own_image('RUN echo "proxies: $http_proxy,$https_proxy,$HTTPS_PROXY."', https_proxy="")
     lines = []
     images.ensure(name, lines.append)
-    assert "proxies: http://plain.invalid,,." in lines
+    assert "| proxies: http://plain.invalid,,." in lines
     assert not (tmp_path / "asked").exists()
 
 

@@ -132,7 +132,7 @@ def test_settings_fall_back_on_the_environment_then_on_pips_file(tmp_path, monke
     monkeypatch.setenv("PIP_INDEX_URL", "https://variable.invalid")
     assert BuildSettings().resolved().pip_index == "https://variable.invalid"
     assert BuildSettings(pip_index="https://lab.invalid").resolved().pip_index == "https://lab.invalid"
-    assert "HTTPS_PROXY" not in BuildSettings(https_proxy="").resolved().build_arguments()
+    assert BuildSettings(https_proxy="").resolved().build_arguments()["HTTPS_PROXY"] == ""
 
 
 def test_bad_settings_are_refused_without_showing_a_password(tmp_path):
