@@ -42,7 +42,7 @@ def test_an_unused_pool_needs_no_docker(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "kind",
-    ["warm", "", "hot=1", "hot\n", "slow", "slow=0", "slow=nan", "slow=-2", "hot-after=0", "firmware=a b"],
+    ["tepid", "", "hot=1", "hot\n", "slow", "slow=0", "slow=nan", "slow=-2", "hot-after=0", "firmware=a b"],
 )
 def test_a_bad_fault_is_refused_with_the_list(kind):
     with pytest.raises(InputError, match=r"unplug, adbd-restart, .*slow=FACTOR"):
