@@ -50,7 +50,7 @@ def test_a_limit_on_size_takes_the_oldest_jobs_that_nothing_needs(team, monkeypa
     assert team.boss.gc(max_gb=limit_gb) == {**planned, "dry_run": False}
     assert ids(team) == [jobs[0], *jobs[3:]] and stored_mib() * MIB / 1e9 < limit_gb
 
-    vars(team.lab.settings.storage)["max_gb"] = 1e-6
+    monkeypatch.setitem(vars(team.lab.settings.storage), "max_gb", 1e-6)
     assert team.boss.gc()["jobs"] == 0  # somebody may be about to fetch them
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + 7200)

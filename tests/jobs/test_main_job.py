@@ -30,7 +30,20 @@ def assert_passed_on_two(job, out):
 
 
 def test_tiny(lab, tmp_path):
-    job = lab.json("submit", DATA / "tiny", "--virtual", 2, "--launches", 2, "--repeat", 3, "--out", tmp_path)
+    job = lab.json(
+        "submit",
+        DATA / "tiny",
+        "--virtual",
+        2,
+        "--launches",
+        2,
+        "--repeat",
+        3,
+        "--warmup",
+        10,
+        "--out",
+        tmp_path,
+    )
     assert_passed_on_two(job, tmp_path)
     assert (tmp_path / "model.vgf").read_bytes() == (DATA / "tiny" / "model.vgf").read_bytes()
     for run in job["runs"]:

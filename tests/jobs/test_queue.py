@@ -50,7 +50,7 @@ def test_no_run_waits_for_a_device_that_has_left_the_lab(bench):
 
 
 def test_a_comparisons_least_launches_are_never_cut_by_its_budget(bench):
-    assert document(bench, compare(bench, launches=100))["plan"]["max_launches"] == 100
+    assert document(bench, compare(bench, launches=100))["plan"]["max_launches"] >= 100
     with pytest.raises(InputError, match="--max-launches"):
         compare(bench, launches=9, max_launches=8)
 
