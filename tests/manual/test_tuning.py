@@ -127,7 +127,8 @@ def test_the_pages_fit_a_desk_and_a_phone(lab, steps):
         cycles, number, _ = (
             page.locator(".source tr", has_text="self.detail(").locator("td").all_inner_texts()
         )
-        spent = steps["submit"]["runs"][0]["advice"][0]["cycles"]
+        rows = lab.client.layers(steps["submit"]["id"])
+        spent = sum(row["cycles"] for row in rows if row["line"] == line_of("self.detail("))
         assert (cycles, int(number)) == (f"{spent:,.0f}", line_of("self.detail("))
         assert (page.errors, page.outside) == ([], [])
 

@@ -84,7 +84,10 @@ def test_a_night_that_measures_something_makes_a_stale_suite_fresh(bench):
     assert (bench.night()["state"], bench.read(views.all_suites)[0]["stale"]) == ("error", True)
     bench.set_away("a", False)
     assert (bench.night()["state"], bench.read(views.all_suites)[0]["stale"]) == ("passed", False)
-    assert [(alert.event, alert.key) for alert in bench.alerts()] == [("suite-stale", None)]
+    assert [(alert.event, alert.key) for alert in bench.alerts()] == [
+        ("suite-stale", None),
+        ("night-partial", None),
+    ]
 
 
 @given(

@@ -92,7 +92,12 @@ class Bench:
 
     def _export(self, request, *_):
         cost_ms = float(request.files["model.py"].path.read_text().removeprefix("# "))
-        report = {"toolchain": {"tag": self.toolchain}, "precision": "fp32", "validation": None}
+        report = {
+            "toolchain": {"tag": self.toolchain},
+            "precision": "fp32",
+            "validation": None,
+            "warnings": [],
+        }
         return Exported(
             self._workload(cost_ms * self.toolchain_slowness[self.toolchain]), self.toolchain, False, report
         )
