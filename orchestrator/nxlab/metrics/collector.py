@@ -49,8 +49,15 @@ class LabCollector(Collector):
             series = regression_views.all_series(connection)
             changes = regression_views.newest(connection)
             suites = suite_views.all_suites(connection)
+            # As with series, a phone model that has left the lab is left out until it is back.
+            present = {(one.model or one.id, one.kind) for one in known}
             outcomes = sorted(
-                latest.all_outcomes(connection), key=lambda one: _WORST_FIRST.index(one.outcome)
+                (
+                    one
+                    for one in latest.all_outcomes(connection)
+                    if not one.model or (one.model, one.kind) in present
+                ),
+                key=lambda one: _WORST_FIRST.index(one.outcome),
             )
             wrong, ratios = _with_wrong_output(connection, outcomes), latest.all_changes(connection)
             gc_is_held = notices.find(connection, HELD_BACK) is not None
