@@ -49,7 +49,10 @@ def _listed(nodes: Sequence[Node]) -> str:
 
 
 def _floats(graph: Graph) -> Iterator[Finding]:
-    if not (floats := list(filter(graph.is_float, graph.nodes.values()))):
+    # A reshape moves no data, and the list of operators off NX leaves it out too.
+    if not (
+        floats := [node for node in graph.nodes.values() if graph.is_float(node) and node.kind != "Reshape"]
+    ):
         return
     partly = any(not graph.is_float(node) for node in graph.nodes.values() if node.kind in _WEIGHTED)
     edit = (
