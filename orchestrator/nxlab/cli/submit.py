@@ -65,7 +65,7 @@ _job_options = together(
         "--shape", "shapes", metavar="[INPUT=]DIMS", multiple=True, help="Fix a dynamic input: 1,64,64,12."
     ),
     click.option(
-        "--input", "inputs", metavar="[INPUT=]FILE", multiple=True, help="Use this .npy as an input."
+        "--input", "inputs", metavar="[INPUT=]FILE", multiple=True, help="Use this .npy or image as an input."
     ),
     click.option(
         "--replace", metavar="UID=FILE", multiple=True, help="Use this file for a resource of the scenario."

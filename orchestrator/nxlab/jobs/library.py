@@ -14,7 +14,6 @@ from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab.store.enums import AttemptState
 from nxlab.store.records import Side, WorkloadRecord
-from nxlab.workloads import real_inputs
 from nxlab.workloads.prepare import NamedFile, WorkloadInfo, prepare
 from nxlab_agent.contract import File, Payload
 
@@ -62,7 +61,7 @@ class Library:
                 entry,
                 scratch,
                 shapes=subject.get("shapes", ()),
-                inputs=real_inputs.converted(given, entry, named(subject.get("inputs", {})), scratch),
+                inputs=named(subject.get("inputs", {})),
                 replace=named(subject.get("replace", {})),
             )
             files = {name: blobs.put(path) for name, path in workload.files.items()}

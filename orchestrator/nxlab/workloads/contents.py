@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import read_start
@@ -37,6 +39,12 @@ class Contents:
     def write(self, content: bytes) -> Path:
         path = self._new_path()
         path.write_bytes(content)
+        return path
+
+    def save(self, values: arrays.Values) -> Path:
+        path = self._new_path()
+        with path.open("wb") as stream:
+            np.save(stream, values)
         return path
 
     def generate(self, resource: Entry, shape: Sequence[int], seed: int) -> Path:

@@ -14,7 +14,6 @@ from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import Column, Dataset
 from nxlab.workloads.ports import Boundary, MisfitError, Port
 
-_NOTED_CLIPPING = 0.01
 _REFUSED_CLIPPING = 0.5
 
 
@@ -193,12 +192,9 @@ class Fitted:
             self.stored_input(port, sample)
             clipped += port.clipped(self.input(port, sample))
         share = clipped / (port.size * self.dataset.samples)
-        if share < _NOTED_CLIPPING or port.dtype is None:
+        if share < ports.NOTED_CLIPPING:
             return []
-        ends = np.iinfo(port.dtype)
-        low, high = ((end - port.zero_point) * (port.scale or 1) for end in (ends.min, ends.max))
-        said = f"{100 * share:.0f} % of the values of {column.name} lie outside {low:.3g} to {high:.3g}"
-        said = f"In {self.dataset.name}, {said}, the range of {port}"
+        said = f"In {self.dataset.name}, {port.clipping(share, column.name)}"
         if stored == np.uint8 and not column.is_image and share > _REFUSED_CLIPPING:
             raise InputError(f"{said}. They are uint8: save real values, as float32.", "dataset-misfit")
         return [

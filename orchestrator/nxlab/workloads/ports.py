@@ -19,6 +19,7 @@ from nxlab.workloads.folders import suffix
 from nxlab.workloads.graphs import Shape
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, Entry, Scenario
 
+NOTED_CLIPPING = 0.01  # a share of an input's values
 _TO_NHWC = (0, 2, 3, 1)
 _CHANNELS_LAST_FORMATS = (".tflite", ".tosa")  # their tensors are in the model as they are in the VGF
 _COLOUR_CHANNELS = (1, 3, 4)
@@ -150,6 +151,13 @@ class Port:
             return 0
         steps, limits = self._steps(real), np.iinfo(self.dtype)
         return int(np.count_nonzero((steps < limits.min - 1) | (steps > limits.max + 1)))
+
+    def clipping(self, share: float, name: str) -> str:
+        """Words a share that `clipped` found."""
+        assert self.dtype is not None
+        ends = np.iinfo(self.dtype)
+        low, high = ((end - self.zero_point) * (self.scale or 1) for end in (ends.min, ends.max))
+        return f"{100 * share:.0f} % of the values of {name} lie outside {low:.3g} to {high:.3g}, the range of {self}"
 
     def _steps(self, real: Values) -> Values:
         # In float32 and by the reciprocal, as PyTorch does it, so that ties round alike.

@@ -14,6 +14,8 @@ from nxlab.workloads.contents import Contents, NamedFile
 from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, refuse_clashes
 from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo
 from nxlab.workloads.keys import SPIRV_GRAPH_COMMANDS, VGF_COMMANDS
+from nxlab.workloads.ports import Boundary
+from nxlab.workloads.real_inputs import RealInputs
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, PLACEHOLDER, SCENARIO, SETTINGS, Entry, Scenario
 from nxlab.workloads.sources import kind_of
 
@@ -85,8 +87,8 @@ class _Preparation:
             for port, resource in graphs.bound(self._scenario, command, self._read_vgf(file), file.name)
         }
         aliases = {port.name: uid for uid, port in ports.items()}
-        for word, file in inputs.items():
-            self._give(options.choose(word, self._inputs, "--input", aliases), file, "--input")
+        if inputs:
+            self._give_inputs(inputs, aliases)
         self._settle_inputs(self._asked_shapes(shapes, aliases), ports)
         is_inferred = any(None in graphs.dims_of(one) for one in self._resources if one.kind == "tensor")
         for command, file in dispatched:
@@ -159,6 +161,13 @@ class _Preparation:
             f"{resource.where}: the file {src} is missing. Put it there, relative to the scenario, {cure}"
             + did_you_mean(src, self._folder.walk(""))
         )
+
+    def _give_inputs(self, inputs: Mapping[str, NamedFile], aliases: Mapping[str, str]) -> None:
+        record = self._folder.find(EXPORT_RECORD)
+        boundary = Boundary.of(self._scenario, {EXPORT_RECORD: self._folder.path(record)} if record else {})
+        real = RealInputs(self._scenario, boundary, self._contents, self._notes)
+        for resource, file in real.files(inputs, aliases):
+            self._give(resource, file, "--input")
 
     def _give(self, resource: Entry, file: NamedFile, option: str) -> None:
         if resource.uid in self._given:

@@ -1,65 +1,104 @@
 """Lets --input take images and real values, by turning them into what the runner reads."""
 
 import posixpath
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from nxlab.errors import InputError
-from nxlab.workloads import arrays, graphs, options, vgf
-from nxlab.workloads.contents import NamedFile
+from nxlab.workloads import arrays, graphs, options
+from nxlab.workloads.arrays import Values
+from nxlab.workloads.contents import Contents, NamedFile
 from nxlab.workloads.dataset_files import read_image
 from nxlab.workloads.dataset_sources import IMAGE_SUFFIXES
 from nxlab.workloads.folders import suffix
-from nxlab.workloads.ports import Boundary, MisfitError, Port
-from nxlab.workloads.scenario import Scenario
-from nxlab.workloads.sources import kind_of
+from nxlab.workloads.ports import NOTED_CLIPPING, Boundary, MisfitError, Port
+from nxlab.workloads.scenario import Entry, Scenario
 
 
-def converted(
-    files: Mapping[str, Path], entry: str, inputs: Mapping[str, NamedFile], scratch: Path
-) -> dict[str, NamedFile]:
-    """`inputs` as `prepare` takes them. What needs no change, or is wrong in another way, is left for it."""
-    if not inputs or entry not in files or kind_of(entry) == "model":
-        return dict(inputs)
-    if kind_of(entry) == "vgf":
-        scenario = graphs.scenario_for(vgf.read(files[entry], entry), entry)
-    else:
-        scenario = Scenario.load(files[entry], entry)
-    top = posixpath.dirname(entry)
-    beside = {posixpath.basename(key): path for key, path in files.items() if posixpath.dirname(key) == top}
-    ports = {port.uid: port for port in Boundary.of(scenario, beside).inputs}
-    names = {port.name: uid for uid, port in ports.items()}
-    result = {}
-    for number, (word, file) in enumerate(inputs.items()):
-        try:
-            uid = options.choose(word, [scenario.resources[uid] for uid in ports], "--input", names).uid
-        except InputError:
-            result[word] = file
-        else:
-            key = uid if word in names and uid not in inputs else word
-            result[key] = _converted(ports[uid], file, scratch / f"real-{number}.npy")
-    return result
+@dataclass(frozen=True)
+class RealInputs:
+    scenario: Scenario
+    boundary: Boundary
+    contents: Contents
+    notes: list[str]
 
+    def files(
+        self, inputs: Mapping[str, NamedFile], aliases: Mapping[str, str]
+    ) -> Iterator[tuple[Entry, NamedFile]]:
+        """Each resource that --input sets. A file that needs no change, or is wrong in another way, is as given."""
+        chosen = [(self._choose(word, aliases), file) for word, file in inputs.items()]
+        named = [port for port, _ in chosen]
+        for port, file in chosen:
+            # A model's input may enter the graph twice, quantised in two ways.
+            twins = [
+                one for one in self.boundary.inputs if one.position == port.position and one not in named
+            ]
+            try:
+                is_stored = self._is_stored(port, file)
+                if is_stored:
+                    yield self.scenario.resources[port.uid], file
+                if is_stored and not (twins and _holds(port, file)):
+                    continue
+                real = port.real(_read(file)) if is_stored else _real(port, file)
+                for one in twins if is_stored else [port, *twins]:
+                    yield self.scenario.resources[one.uid], self._stored(one, real, file)
+            except MisfitError as error:
+                raise InputError(f"--input: {file.name} {error}.") from None
 
-def _converted(port: Port, file: NamedFile, target: Path) -> NamedFile:
-    ending = suffix(file.name)
-    if port.kind == "buffer" or port.dtype is None or (port.kind == "image" and ending in (".png", ".dds")):
-        return file
-    try:
+    def _choose(self, word: str, aliases: Mapping[str, str]) -> Port:
+        """By all that a scenario calls it, or by the model's name or position for it."""
+        ports = {port.uid: port for port in self.boundary.inputs}
+        firsts = {port.position: port for port in reversed(self.boundary.inputs)}.values()
+        if not word and len(firsts) == 1:
+            return self.boundary.inputs[0]
+        names = {name: port.uid for port in firsts for name in (str(port.position), port.name)}
+        names = {**aliases, **names} if self.boundary.record else {**names, **aliases}
+        entries = [self.scenario.resources[uid] for uid in ports]
+        return ports[options.choose(word, entries, "--input", names).uid]
+
+    def _is_stored(self, port: Port, file: NamedFile) -> bool:
+        ending = suffix(file.name)
+        if (
+            port.kind == "buffer"
+            or port.dtype is None
+            or (port.kind == "image" and ending in (".png", ".dds"))
+        ):
+            return True
         if ending in IMAGE_SUFFIXES:
-            values = port.from_picture(read_image(file.path, file.name))
-        else:
-            array = arrays.open_npy(file.path, file.name)
-            is_as_stored = array.dtype == port.dtype and graphs.fits(array.shape, port.stored_shape)
-            # Only an export says what real values are. Integers are stored values, as in any scenario.
-            if array.dtype.kind != "f" or is_as_stored or not (port.scale or port.prefers_channels_first):
-                return file
-            values = port.arranged(np.concatenate(list(array.chunks())).reshape(array.shape))
-            if not np.isfinite(values).all():
-                raise MisfitError("holds NaN or infinity")
-        np.save(target, port.stored(values))
-    except MisfitError as error:
-        raise InputError(f"--input: {file.name} {error}.") from None
-    return NamedFile(f"{posixpath.splitext(file.name)[0]}.npy", target)
+            return False
+        # Only an export says what real values are. Integers are stored values, but TOSA has no int64.
+        dtype = arrays.open_npy(file.path, file.name).dtype
+        is_real = dtype.kind == "f" or (dtype == np.int64 and port.is_plain_integer)
+        is_known = self.boundary.record or port.scale or port.prefers_channels_first
+        return not (is_real and is_known) or _holds(port, file)
+
+    def _stored(self, port: Port, real: Values, file: NamedFile) -> NamedFile:
+        if (share := port.clipped(real) / real.size) >= NOTED_CLIPPING:
+            self.notes.append(
+                f"{port.clipping(share, file.name)}, and are clipped. Scale them as the model expects."
+            )
+        return NamedFile(f"{posixpath.splitext(file.name)[0]}.npy", self.contents.save(port.stored(real)))
+
+
+def _holds(port: Port, file: NamedFile) -> bool:
+    """Whether it has the tensor's own type and shape."""
+    array = arrays.open_npy(file.path, file.name)
+    return array.dtype == port.dtype and graphs.fits(array.shape, port.stored_shape)
+
+
+def _real(port: Port, file: NamedFile) -> Values:
+    if suffix(file.name) in IMAGE_SUFFIXES:
+        return port.from_picture(read_image(file.path, file.name))
+    # The shape first, so that a huge file is refused unread.
+    port.arranged(np.broadcast_to(0, arrays.open_npy(file.path, file.name).shape))
+    values = port.arranged(_read(file))
+    if not np.isfinite(values).all():
+        raise MisfitError("holds NaN or infinity")
+    return values
+
+
+def _read(file: NamedFile) -> Values:
+    array = arrays.open_npy(file.path, file.name)
+    return np.concatenate(list(array.chunks())).reshape(array.shape)
