@@ -207,6 +207,8 @@ def test_a_state_is_requantised_and_transposed_between_frames(lab, pool, tmp_pat
     subject = lab.client.subject(folder, dataset=tmp_path / "frames.npz", feed=["0=1"])
     job = lab.finish(subject, samples_per_launch=5, scores=["psnr"], **VIRTUAL)
     assert scores_of(job["runs"][0]) == {(0, "psnr", "target"): 100}
+    said = [one["text"] for one in lab.client.events(job["id"])["events"]]
+    assert "samples 6 to 9 of 9" in said and not any("window" in text for text in said)
 
     np.save(tmp_path / "real.npy", frames[0].astype("f8"))
     job = lab.finish(lab.client.subject(folder, inputs={"input_0": tmp_path / "real.npy"}), **VIRTUAL)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,17 @@ def _kept(session: Session, position: int) -> Iterator[Launched]:
 def folder_of(session: Session, position: int) -> Path:
     """For the side's scores and pictures."""
     return session.folder / results.FOLDER / ("ab"[position] if len(session.sides) == 2 else "")
+
+
+@contextmanager
+def _without_windows(session: Session) -> Iterator[None]:
+    """A driver calls each launch of a sustained batch a window, but these have been announced as samples."""
+    progress = session.progress
+    session.progress = lambda text: None if text.lower() == "window 1" else progress(text)
+    try:
+        yield
+    finally:
+        session.progress = progress
 
 
 class Run:
@@ -132,7 +144,8 @@ class Run:
             launch = Launch(
                 f"{side}samples-{start}-{count}", payload, 1, session.plan["timeout_s"], keep_outputs=True
             )
-            (launched,) = session.run(self._side.runner, [launch], _UNTIMED)
+            with _without_windows(session):
+                (launched,) = session.run(self._side.runner, [launch], _UNTIMED)
             if (launched.apk_sha256, launched.firmware) != (self._timed.apk_sha256, self._timed.firmware):
                 message = f"The runner or the firmware of {session.device['id']} changed between this run's batches."
                 raise LabError(Fault.HOST, "changed-midway", message)
