@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from nxlab.client import LabError
 from nxlab.documents import sweep_table
+from nxlab.web import trade_offs
 from support.scripted import QUICK, QUICK_FLAGS, SHARPEN
 from support.workloads import DATA
 
@@ -135,7 +136,24 @@ def test_the_best_are_those_that_nothing_beats(variants):
 def test_a_float_variant_with_no_score_can_be_the_fastest():
     results = sweep_table.results([row_of(0, 1, []), row_of(1, 2, [("cosine", "float", 0.99)])])
     assert [result["best"] for result in results] == [True, False]
-    assert "The fastest" in sweep_table.legend(results)
+    legend = sweep_table.legend(results)
+    assert "The fastest. Not scored: n=0." in legend and "@float is against" in legend
+    assert [(plot.score, plot.absent) for plot in trade_offs.plots(results)] == [("cosine@float", [1])]
+
+
+def test_the_legend_claims_nothing_of_a_variant_with_no_score():
+    scored = [("psnr", "target", 30)]
+    rows = [row_of(0, 1, []), row_of(1, 2, scored), row_of(2, 3, [], "failed")]
+    results = sweep_table.results(rows)
+    assert [result["best"] for result in results] == [False, True, False]
+    assert (
+        sweep_table.legend(results)
+        == "★ No other scored variant is both faster and as good. Not scored: n=0."
+    )
+    assert (
+        sweep_table.legend(sweep_table.results(rows[1:])) == "★ No other variant is both faster and as good."
+    )
+    assert [plot.absent for plot in trade_offs.plots(results)] == [[1, 3]]
 
 
 @pytest.mark.docker

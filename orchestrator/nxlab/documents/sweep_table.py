@@ -141,13 +141,27 @@ def _cycles(result: SweepResult) -> str:
 
 
 def legend(group: Sequence[SweepResult]) -> str:
-    keys = _weighed_scores(group)
+    shown, weighed = judged_scores(group), _weighed_scores(group)
     if not any(one["best"] for one in group):
         return ""
-    if not keys:
-        return f"{BEST} The fastest. With --dataset, a sweep also weighs quality."
+    if weighed:
+        said = f"{BEST} No other variant is both faster and as good."
+        if lacking := _lacking(group, weighed):
+            said = f"{BEST} No other scored variant is both faster and as good. Not scored: {lacking}."
+    elif lacking := _lacking(group, shown):
+        said = (
+            f"{BEST} The fastest. Not scored: {lacking}. With targets in --dataset, quality is weighed too."
+        )
+    else:
+        said = f"{BEST} The fastest. With targets in --dataset, quality is weighed too."
     own = " @float is against each variant's own float model, so it shows only what quantising costs."
-    return f"{BEST} No other variant is both faster and as good." + (own if keys[0].endswith(_FLOAT) else "")
+    return said + (own if shown and shown[0].endswith(_FLOAT) else "")
+
+
+def _lacking(group: Sequence[SweepResult], keys: Sequence[str]) -> str:
+    """The variants that passed without all of these scores."""
+    found = (one for one in group if one["state"] == "passed" and not one["scores"].keys() >= set(keys))
+    return ", ".join(dict.fromkeys(variant_name(one["variant"]) for one in found))
 
 
 def failures(sweep: Sweep) -> Iterator[tuple[str, str]]:

@@ -29,6 +29,7 @@ class Plot:
     up: Axis
     dots: list[Dot]
     front: list[Dot]  # from the fastest on, each that is better in this score than all before it
+    absent: list[int]  # the rows that lack this score
 
 
 def plots(group: Sequence[SweepResult]) -> list[Plot]:
@@ -57,4 +58,5 @@ def _plot(group: Sequence[SweepResult], key: str) -> Plot:
             reached = sign * score
             front.append(dots[-1])
     hint = f"{'dB; ' if name in IN_DECIBELS else ''}{'higher' if sign > 0 else 'lower'} is better"
-    return Plot(key, hint, across, up, dots, front)
+    absent = [number for number, one in enumerate(group, 1) if key not in one["scores"]]
+    return Plot(key, hint, across, up, dots, front, absent)
