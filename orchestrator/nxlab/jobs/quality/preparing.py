@@ -29,6 +29,10 @@ from nxlab_agent.contract import Progress
 _SAME_MODEL_COSINE = 1e-3
 
 
+class _NoFloatsError(Exception):
+    """Why the float model gives no outputs. The scores against the targets do not need them."""
+
+
 @dataclass(frozen=True)
 class Samples:
     subjects: Subjects
@@ -72,8 +76,18 @@ class Samples:
             side = replace(side, dataset_name=name)
             side = replace(side, dataset_files=self._generated(side, maker, progress, cancel))
         if side.dataset_files and not side.float_files and self._has_float_model(side):
-            side = self._with_floats(self._checked(side, expecting=True), progress, cancel)
+            side = self._checked(side, expecting=True)
+            try:
+                side = self._with_floats(side, progress, cancel)
+            except _NoFloatsError as why:
+                return self._without_floats(side, f"There are no scores against the float model: {why}")
         return self._checked(side, expecting=False)
+
+    def _without_floats(self, side: Side, note: str) -> Side:
+        try:
+            return self._checked(_noted(side, [note]), expecting=False)
+        except InputError as error:  # a score was asked for that needs them
+            raise InputError(f"{error.message} {note}", error.code) from None
 
     def _checked(self, side: Side, *, expecting: bool) -> Side:
         if not (side.dataset_files or evaluation.asks_for_scores(self.options)):
@@ -148,6 +162,8 @@ class Samples:
 
     def _with_floats(self, side: Side, progress: Progress, cancel: threading.Event) -> Side:
         assert side.model and side.export and side.workload
+        if not side.export["expected_by"]:  # only a .tosa's export goes on when its model cannot be run
+            raise _NoFloatsError(f"the TOSA reference model cannot run {side.export['model']}.")
         artifacts, exporter = self.subjects.library.artifacts, self.subjects.exporter
         data = evaluation.fitted(self.subjects.blobs, side, self.subjects.library.get(side.workload))
         request = self.subjects.export_request(side.model, validate=False)
@@ -171,14 +187,17 @@ class Samples:
             task,
             side.dataset_files,
         ]
-        files = cache.cached(artifacts, key, make)
+        try:
+            files = cache.cached(artifacts, key, make)
+        except LabError as error:
+            if error.kind != Fault.WORKLOAD:
+                raise
+            reason = error.message.partition(" It printed:")[0]
+            raise _NoFloatsError(f"it could not be run on {data.dataset.name}. {reason}") from error
         if not self._is_same_model(side, data, files):
-            return _noted(
-                side,
-                [
-                    f"There are no scores against the float model: built again, {side.name} is not the model that"
-                    " was exported. Make its weights and example inputs the same each time."
-                ],
+            raise _NoFloatsError(
+                f"built again, {side.name} is not the model that was exported. Make its weights and example"
+                " inputs the same each time."
             )
         for port in data.boundary.outputs:
             name = f"output_{port.position}.npy"
