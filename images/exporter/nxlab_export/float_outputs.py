@@ -1,6 +1,5 @@
 """Runs the float model on a data set. A sequence is fed with the float model's own outputs."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,34 +76,14 @@ def _pytorch(request: Request) -> _Model:
 
 
 def _litert(request: Request) -> _Model:
-    from ai_edge_litert.interpreter import Interpreter
-
     from nxlab_export import litert_model
 
     # As it was exported: with int8 weights, LiteRT would round each input too.
     model = litert_model.read(request)
     litert_model.dequantise_weights(model, request.entry, Made())
     litert_model.write(model, _TFLITE)
-    runtime = Interpreter(str(_TFLITE))
-    shapes: dict[int, tuple[int, ...]] = {}
-
-    def run(inputs: dict[int, Array]) -> list[Any]:
-        takes = runtime.get_input_details()
-        if not shapes:  # the export may have fixed open dimensions
-            shapes.update({takes[position]["index"]: values.shape for position, values in inputs.items()})
-            for details in takes:
-                if math.prod(details["shape"]) != math.prod(shapes[details["index"]]):
-                    runtime.resize_tensor_input(details["index"], shapes[details["index"]])
-            runtime.allocate_tensors()
-            takes = runtime.get_input_details()
-        for position, details in enumerate(takes):
-            runtime.set_tensor(
-                details["index"], inputs[position].astype(details["dtype"]).reshape(details["shape"])
-            )
-        runtime.invoke()
-        return [runtime.get_tensor(details["index"]) for details in runtime.get_output_details()]
-
-    return _Model(run)
+    runtime = litert_model.FloatRuntime(_TFLITE)
+    return _Model(lambda inputs: runtime.run([inputs[position] for position in sorted(inputs)]))
 
 
 def _tosa(request: Request) -> _Model:
@@ -121,7 +100,8 @@ def _tosa(request: Request) -> _Model:
         ]
         results, status = tosa_reference_model.run(graph, given, initialize_variable_tensor_from_numpy=1)
         if status != tosa_reference_model.GraphStatus.TOSA_VALID:
-            raise RuntimeError(f"the reference model says {status}")
+            message = f"The TOSA reference model says {status.name} of {request.entry}."
+            raise RefusalError("workload", "reference-failed", message)
         return [
             np.frombuffer(result.tobytes(), slot.dtype).reshape(slot.shape or ())
             for result, slot in zip(results, gives, strict=True)

@@ -31,18 +31,21 @@ def export(request: Request) -> Made:
         tensor.shapeSignature = None
     litert_model.write(model, _STATIC)
     precision = request.precision or ("int8" if "calibration" in request.samples else "fp32")
-    is_quantised, exact = litert_model.is_quantised(model), None
-    if is_quantised and (request.precision not in (None, "int8") or "calibration" in request.samples):
-        raise bad_model(f"{request.entry} is already quantised. Leave out --precision and --calibration.")
+    own, exact = litert_model.quantised_to(model), None
+    if own and (request.precision not in (None, "int8", own) or "calibration" in request.samples):
+        raise bad_model(
+            f"{request.entry} is already quantised, to {own}. Leave out --precision and --calibration."
+        )
     random = np.random.default_rng(0)
     inputs = [
         noise(np.zeros(shape, litert_model.dtype_of(one)), random)
         for one, shape in zip(tensors, chosen, strict=True)
     ]
-    if precision != "fp32" and not is_quantised:
-        inputs = samples.first(request, inputs)
+    if precision != "fp32" and not own:
+        fed = samples.feeds(request.feed, litert_model.names_of(model))
+        inputs = samples.first(request, inputs, fed)
         *_, exact = _run(request.entry, inputs)
-        litert_quantisation.quantise(_STATIC, precision, inputs, request, made)
+        litert_quantisation.quantise(_STATIC, precision, inputs, fed, request, made)
         model = schema.ModelT.InitFromPackedBuf(_STATIC.read_bytes())
     _convert(model, request.entry)
 
@@ -52,7 +55,9 @@ def export(request: Request) -> Made:
     made.inputs = [_tensor("input", index, details) for index, details in enumerate(takes)]
     made.outputs = [_tensor("output", index, details) for index, details in enumerate(gives)]
     steps = [_dequantised_step(model, details["index"]) for details in gives]
-    made.precision = "int8" if any(steps) else precision_of([*inputs, *expected])
+    outside, inside = precision_of([*inputs, *expected]), litert_model.quantised_to(model)
+    is_uint8 = (outside, inside) == ("uint8", "int8") and not any(steps)
+    made.precision = outside if is_uint8 else inside or outside
     if exact is not None:
         real = [
             (array.astype(np.float32) - (one.zero_point or 0)) * (one.scale or 1)
@@ -141,11 +146,14 @@ def _tensor(role: str, index: int, details: dict[str, Any]) -> Tensor:
 
 
 def _dequantised_step(model: Any, output: int) -> float | None:
-    """The scale of the integers behind a float output, if there are any."""
+    """The scale of the integers behind a float output, if there are any. Tolerances count 255 steps to a range."""
     graph = model.subgraphs[0]
     for operator in graph.operators:
         kind = litert_model.kind_of(model, operator)
         if kind == schema.BuiltinOperator.DEQUANTIZE and output in operator.outputs:
-            parameters = graph.tensors[operator.inputs[0]].quantization
-            return None if parameters is None or parameters.scale is None else float(parameters.scale[0])
+            integers = graph.tensors[operator.inputs[0]]
+            if getattr(integers.quantization, "scale", None) is not None:
+                return float(integers.quantization.scale[0]) * (
+                    257 if integers.type == schema.TensorType.INT16 else 1
+                )
     return None

@@ -1,20 +1,43 @@
 """Reads a .tflite, and rewrites it as the static float or integer graph that TOSA can hold."""
 
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
 
-from nxlab_export.answer import Made, Request
+from nxlab_export.answer import Array, Made, Request
 from nxlab_export.failures import RefusalError, bad_model
 
 Op, Type = schema.BuiltinOperator, schema.TensorType
 _NAMES = {number: name for name, number in vars(Op).items() if name.isupper()}
 _WEIGHTED = {Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED, Op.TRANSPOSE_CONV, Op.BATCH_MATMUL}
 _WEIGHTED |= {Op.EMBEDDING_LOOKUP}
+
+
+class FloatRuntime:
+    """Runs a float model on one sample after another. The first fixes its open dimensions."""
+
+    def __init__(self, path: Path) -> None:
+        self._runtime = Interpreter(model_content=path.read_bytes())
+        self._takes: list[Any] = []
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        runtime = self._runtime
+        if not self._takes:
+            for details, values in zip(runtime.get_input_details(), inputs, strict=True):
+                if -1 in details["shape_signature"]:
+                    runtime.resize_tensor_input(details["index"], values.shape)
+            runtime.allocate_tensors()
+            self._takes = runtime.get_input_details()
+        for details, values in zip(self._takes, inputs, strict=True):
+            runtime.set_tensor(details["index"], values.astype(details["dtype"]).reshape(details["shape"]))
+        runtime.invoke()
+        return [runtime.get_tensor(details["index"]) for details in runtime.get_output_details()]
 
 
 def read(request: Request) -> Any:
@@ -68,14 +91,24 @@ def dtype_of(tensor: Any) -> str:
     return str(name)
 
 
-def is_quantised(model: Any) -> bool:
-    """Whether any activation is."""
-    return any(
-        tensor.type in (Type.INT8, Type.UINT8, Type.INT16)
-        and model.buffers[tensor.buffer].data is None
-        and getattr(tensor.quantization, "scale", None) is not None
+def quantised_to(model: Any) -> str | None:
+    """The precision of its widest quantised activation, if it has any."""
+    types = {
+        tensor.type
         for tensor in model.subgraphs[0].tensors
+        if model.buffers[tensor.buffer].data is None
+        and getattr(tensor.quantization, "scale", None) is not None
+    }
+    return "int16" if Type.INT16 in types else "int8" if types & {Type.INT8, Type.UINT8} else None
+
+
+def names_of(model: Any) -> tuple[list[str], list[str]]:
+    """Of its inputs and its outputs."""
+    graph = model.subgraphs[0]
+    takes, gives = (
+        [name_of(graph.tensors[index]) for index in ends] for ends in (graph.inputs, graph.outputs)
     )
+    return takes, gives
 
 
 def located(model: Any, kinds: set[str]) -> list[str]:

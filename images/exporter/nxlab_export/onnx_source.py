@@ -1,5 +1,6 @@
 """Loads an .onnx as a PyTorch program. ONNX Runtime says what is right."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def load(request: Request, made: Made) -> Source:
     weights = {one.name for one in model.graph.initializer}
     takes = [one for one in model.graph.input if one.name not in weights]
     names = [one.name for one in takes], [one.name for one in model.graph.output]
-    inputs = _example(request, takes, made)
+    inputs = _example(request, takes, samples.feeds(request.feed, names), made)
     # TOSA has no int64.
     narrowed = [array.astype(np.int32) if array.dtype == np.int64 else array for array in inputs]
     example = Inputs(tuple(map(torch.from_numpy, narrowed)), {})
@@ -70,7 +71,7 @@ def _read(request: Request) -> Any:
         return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
-def _example(request: Request, takes: list[Any], made: Made) -> list[Array]:
+def _example(request: Request, takes: list[Any], fed: Collection[int], made: Made) -> list[Array]:
     """The first sample that it is calibrated on, or else seeded noise."""
     declared = []
     for one in takes:
@@ -85,7 +86,7 @@ def _example(request: Request, takes: list[Any], made: Made) -> list[Array]:
         for one, shape in zip(takes, shapes.fix(request, declared, made), strict=True)
     ]
     random = np.random.default_rng(0)
-    return samples.first(request, [noise(blank, random) for blank in blanks])
+    return samples.first(request, [noise(blank, random) for blank in blanks], fed)
 
 
 def _require_same(shown: str, right: Array, got: Array, is_quantised: bool) -> None:

@@ -120,7 +120,8 @@ def _from_archive(request: Request, made: Made) -> Source:
         raise bad_model(f"{entry} holds no example inputs. Save it again without removing them.")
     example = Inputs(*program.example_inputs).dense()
     example = _reshaped(request, program, example) if request.shapes else example
-    with users_fault(f"{entry} failed on its example inputs"):
+    inputs = f"the inputs that --shape gives, {outline(example)}" if request.shapes else "its example inputs"
+    with users_fault(f"{entry} failed on {inputs}"):
         module = program.module(check_guards=False)
         outputs = example.through(module)
         if program.range_constraints:
@@ -132,16 +133,24 @@ def _from_archive(request: Request, made: Made) -> Source:
 
 def _reshaped(request: Request, program: Any, example: Inputs) -> Inputs:
     """The example's values, repeated or cut to the shapes that --shape gives."""
+    dims = [getattr(node.meta.get("val"), "shape", ()) for node in delegation.user_inputs(program)]
     declared = [
-        (
-            delegation.input_name(program, position),
-            [dim if isinstance(dim, int) else "?" for dim in getattr(node.meta.get("val"), "shape", ())],
-        )
-        for position, node in enumerate(delegation.user_inputs(program))
+        (delegation.input_name(program, position), [dim if isinstance(dim, int) else "?" for dim in own])
+        for position, own in enumerate(dims)
     ]
-    leaves = example.leaves
-    for position, shape in shapes.given(request, declared).items():
-        old = leaves[position]
+    chosen, leaves = shapes.given(request, declared), example.leaves
+    # An input that is not named follows those that it shares a dimension with.
+    sizes = {
+        str(dim): size for at, shape in chosen.items() for dim, size in zip(dims[at], shape, strict=True)
+    }
+    for position, old in enumerate(example.leaves):
+        if not dims[position]:
+            continue
+        shape = chosen.get(position) or [
+            sizes.get(str(dim), size) for dim, size in zip(dims[position], old.shape, strict=True)
+        ]
+        if list(old.shape) == shape:
+            continue
         values = torch.from_numpy(np.resize(old.numpy(), shape))
         leaves[position] = (
             values if old.is_contiguous() else values.contiguous(memory_format=torch.channels_last)

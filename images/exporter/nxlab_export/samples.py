@@ -77,11 +77,16 @@ def _position(word: str, names: list[str]) -> int | None:
     return int(found[1]) if found and int(found[1]) < len(names) else None
 
 
-def first(request: Request, noise: list[Array]) -> list[Array]:
-    """For a format with no example of its own: the first sample that was sent, and noise for what that lacks."""
+def first(request: Request, noise: list[Array], fed: Collection[int]) -> list[Array]:
+    """For a format with no example of its own: the first sample that was sent, and noise for what that lacks.
+
+    A state starts from zeros, as noise may lie outside all that it ever holds.
+    """
     for role, told in request.samples.items():
         if "entry" not in told:
-            row = dict(enumerate(noise)) | next(rows(role, told))
+            row = (
+                dict(enumerate(noise)) | {at: np.zeros_like(noise[at]) for at in fed} | next(rows(role, told))
+            )
             arrays = fitted(row, noise, f"sample 0 of {told['name']}", told["images"])
             return [array for array in arrays if array is not None]
     return noise
