@@ -15,7 +15,7 @@ TWICE = {"input_0": ("R8_SINT", 1 / 255, -128), "input_0_1": ("R8_SINT", 1 / 100
 STORED = {"input_0": (PIXELS - 128.0).astype("i1"), "input_0_1": np.rint(PIXELS / 2.55).astype("i1")}
 
 
-def exported(folder, tensors, model="net.py"):
+def exported(folder, tensors, model="net.py", dims=(1, 4, 5, 3)):
     folder.mkdir()
     (folder / "any.comp").write_text("#version 460\nvoid main() {}\n")
     resources, records = [{"shader": {"uid": "any", "src": "any.comp", "type": "GLSL"}}], []
@@ -23,7 +23,7 @@ def exported(folder, tensors, model="net.py"):
         tensor = {
             "uid": uid,
             "format": f"VK_FORMAT_{form}",
-            "dims": [1, 4, 5, 3],
+            "dims": dims,
             "shader_access": "readonly",
         }
         resources.append({"tensor": tensor})
@@ -73,6 +73,12 @@ def test_numpys_64_bit_defaults_are_narrowed(ready, tmp_path, form, values):
     folder = exported(tmp_path / "net", {"input_0": (form, None, None)}, "net.tflite")
     (given,) = inputs_of(ready(folder, inputs={"": saved(tmp_path / "x.npy", values)})).values()
     assert given.itemsize == 4 and np.array_equal(given, values)
+
+
+def test_a_scalar_stays_one(ready, tmp_path):
+    folder = exported(tmp_path / "net", {"input_0": ("R32_SFLOAT", None, None)}, dims=())
+    workload = ready(folder, inputs={"": saved(tmp_path / "gain.npy", 1.5)})
+    assert np.load(workload.files["gain.npy"]).tolist() == 1.5
 
 
 def test_values_that_the_range_clips_get_a_note(ready, tmp_path):

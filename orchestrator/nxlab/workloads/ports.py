@@ -143,7 +143,7 @@ class Port:
             raise MisfitError(
                 f"holds {values.flat[int(is_kept.argmin())]:g}, but {self} is {self.dtype}{why}"
             )
-        return result
+        return result if self.stored_shape else result.reshape(())  # numpy gave a scalar a dimension
 
     def clipped(self, real: Values) -> int:
         """How many of the values lie outside the quantised range by more than rounding."""

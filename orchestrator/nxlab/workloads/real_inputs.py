@@ -53,7 +53,7 @@ class RealInputs:
         firsts = {port.position: port for port in reversed(self.boundary.inputs)}.values()
         if not word and len(firsts) == 1:
             return self.boundary.inputs[0]
-        names = {name: port.uid for port in firsts for name in (str(port.position), port.name)}
+        names = {str(port.position): port.uid for port in firsts} | {port.name: port.uid for port in firsts}
         names = {**aliases, **names} if self.boundary.record else {**names, **aliases}
         entries = [self.scenario.resources[uid] for uid in ports]
         return ports[options.choose(word, entries, "--input", names).uid]
