@@ -1,17 +1,19 @@
 """Coordinators and virtual devices that last for one benchmark. None looks at this machine's adb server."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 from benchmarks.speed.figures import require, wait_until, wall_s
+from benchmarks.speed.releases import CURRENT, ROOT, Version
 
 from nxlab.client import Client, private
 from nxlab.containers.images import BuildSettings, Images
@@ -20,7 +22,6 @@ from nxlab.documents.requests import Options, Subject
 from nxlab.fleet.virtual.pool import Script, VirtualPool
 from nxlab.home import Home
 
-ROOT = Path(__file__).resolve().parents[2]
 SHARPEN = ROOT / "examples/sharpen"
 # MLIA is asked once for a workload, after the phone has been released, so it is in none of these figures.
 OPTIONS: Options = {"device": "kind=virtual", "launches": 5, "warmup": 10, "repeat": 50, "mlia": False}
@@ -32,6 +33,7 @@ class Coordinator:
     client: Client
     process: psutil.Process
     environment: dict[str, str]
+    version: Version
 
     def passed(self, job: Job) -> Job:
         job = self.client.wait(job["id"])
@@ -44,8 +46,13 @@ class Coordinator:
         require(run["cycles"] and run["outputs"]["passed"], "a run has no cycles, or no output check")
         return job
 
+    def template(self) -> str:
+        """The id of a run of examples/sharpen."""
+        with scratch() as folder:  # outside git, as 0.1.0 refuses a request that names a commit
+            return self.run(Path(shutil.copytree(SHARPEN, folder / SHARPEN.name)))["id"]
+
     def command_s(self, *words: object) -> float:
-        return process_s(Path(sys.executable).with_name("nxlab"), *words, env=self.environment)
+        return process_s(self.version.nxlab, *words, env=self.environment)
 
     def cpu_s(self) -> float:
         times = self.process.cpu_times()
@@ -75,26 +82,41 @@ def scratch() -> Iterator[Path]:
 
 @contextmanager
 def coordinator(
-    *, adb_port: int | None = None, simulated: int = 0, run_s: float = 0
+    *,
+    adb_port: int | None = None,
+    simulated: int = 0,
+    run_s: float = 0,
+    version: Version = CURRENT,
+    database_url: str | None = None,
+    workers: int = 1,
 ) -> Iterator[Coordinator]:
-    """A private lab on SQLite, with the devices of an adb server, or simulated ones whose runs last `run_s`."""
+    """A lab with the devices of an adb server, or simulated ones whose runs last `run_s`. SQLite's is private."""
     local = f"adb_port = {adb_port}\nstart_server = false" if adb_port else "enabled = false"
-    with scratch() as folder:
+    command = [str(version.python), "-m", "benchmarks.speed.simulated", str(simulated), str(run_s)]
+    with scratch() as folder, ExitStack() as stack:
         home = Home(folder)
         home.settings.write_text(f"host_device = false\n[local]\n{local}\n")
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("NXLAB_")}
-        environment["NXLAB_HOME"] = str(folder)
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed nxlab is compiled
-        command = [sys.executable, "-m", "benchmarks.speed.simulated", str(simulated), str(run_s)]
-        with subprocess.Popen(command, cwd=ROOT, env=environment) as process, Client(home=folder) as client:
-            try:
-                wait_until(lambda: process.poll() is not None or private.is_running(home), "starting a lab")
-                require(process.poll() is None, "the coordinator did not start")
-                lab = Coordinator(home, client, psutil.Process(process.pid), environment)
-                lab.until_idle(simulated or bool(adb_port))
-                yield lab
-            finally:
-                process.kill()
+        environment = environment_for(folder) | ({"NXLAB_DATABASE_URL": database_url} if database_url else {})
+
+        def start() -> subprocess.Popen[bytes]:
+            process = stack.enter_context(subprocess.Popen(command, cwd=version.root, env=environment))
+            stack.callback(process.terminate)  # not killed, so that it removes its containers
+            wait_until(lambda: process.poll() is not None or private.is_running(home), "starting a lab")
+            require(process.poll() is None, "the coordinator did not start")
+            return process
+
+        first, *_ = [start() for _ in range(workers)]
+        client = stack.enter_context(Client(home=folder))
+        client._transport.accept_outdated()  # or it would replace an earlier version's lab
+        lab = Coordinator(home, client, psutil.Process(first.pid), environment, version)
+        lab.until_idle(simulated or bool(adb_port))
+        yield lab
+
+
+def environment_for(home: Path) -> dict[str, str]:
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("NXLAB_")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed nxlab is compiled
+    return environment | {"NXLAB_HOME": str(home)}
 
 
 def images(folder: Path) -> Images:

@@ -17,8 +17,8 @@ _DAY_S = 86400
 
 
 @contextmanager
-def opened(home: Home) -> Iterator[Database]:
-    database = Database(None, home.database)
+def opened(home: Home, url: str | None = None) -> Iterator[Database]:
+    database = Database(url, home.database)
     try:
         yield database
     finally:
@@ -37,9 +37,9 @@ def add_history(home: Home, job_id: str, count: int) -> None:
         _copy(connection, events, events.c.job_id == job_id, id=None, job_id=_NEW.c.job)
 
 
-def add_backlog(home: Home, job_id: str, count: int) -> str:
+def add_backlog(home: Home, job_id: str, count: int, url: str | None = None) -> str:
     """The jobs are shared among several users. Returns the id of the last in the queue."""
-    with opened(home) as database, database.write() as connection:
+    with opened(home, url) as database, database.write() as connection:
         now, last = time.time(), _number(connection, count)
         waiting: dict[str, Any] = {"state": "queued", "finished_at": None}
         new = {"seq": None, "id": _NEW.c.job, "request_key": None, "user": _NEW.c.user, "created_at": now}
@@ -88,5 +88,6 @@ def _copy(
         new = changed.get(column.name, column)
         return new if isinstance(new, sa.Column) else sa.null() if new is None else sa.literal(new)
 
-    copies = sa.select(*map(value, table.c)).select_from(_NEW.join(table, original)).order_by(_NEW.c.run)
-    connection.execute(table.insert().from_select(list(table.c), copies))
+    given = [column for column in table.c if not (column.primary_key and changed.get(column.name, 0) is None)]
+    copies = sa.select(*map(value, given)).select_from(_NEW.join(table, original)).order_by(_NEW.c.run)
+    connection.execute(table.insert().from_select(given, copies))

@@ -133,7 +133,7 @@ class _Host:
 
 def main(count: int, run_s: float) -> None:
     home = Home.from_environment()
-    recording = _Recording(home.root / "recording")
+    recording = _Recording(home.root / f"recording-{os.getpid()}")
 
     def host(first: int) -> _Host:
         # First runs of every length put the devices out of step, as in a lab that has been busy for a while.
@@ -141,7 +141,8 @@ def main(count: int, run_s: float) -> None:
         drivers = {name: _Driver(name, recording, run_s * n / count, run_s) for name, n in serials.items()}
         return _Host(f"rack-{first // DEVICES_PER_HOST}", drivers)
 
-    serve(home, None, [host(first) for first in range(0, count, DEVICES_PER_HOST)])
+    address = ("127.0.0.1", 0) if os.environ.get("NXLAB_DATABASE_URL") else None  # only served labs share
+    serve(home, address, [host(first) for first in range(0, count, DEVICES_PER_HOST)])
 
 
 if __name__ == "__main__":

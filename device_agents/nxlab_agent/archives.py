@@ -1,6 +1,8 @@
 """Unpacks archives that come from users, containers and phones."""
 
 import errno
+import hashlib
+import os
 import shutil
 import tarfile
 import zlib
@@ -11,6 +13,7 @@ from nxlab_agent.errors import Fault, LabError
 
 MAX_BYTES = 32 * 1024**3
 MAX_FILES = 200_000
+_CHUNK_BYTES = 64 * 1024
 
 
 class DamagedArchiveError(LabError):
@@ -58,3 +61,17 @@ def extract(
         if error.errno != errno.ENAMETOOLONG:
             raise
         raise refuse("it holds a name that is too long") from error
+
+
+def hash_files(folder: Path) -> dict[str, str]:
+    """The SHA-256 of every file under it, by relative path."""
+    hashes, skip = {}, len(str(folder)) + 1
+    # A run has dozens of small files, for which pathlib and buffers would cost more than the hashing.
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            digest = hashlib.sha256()
+            with open(path := f"{parent}/{name}", "rb", buffering=0) as stream:
+                while chunk := stream.read(_CHUNK_BYTES):
+                    digest.update(chunk)
+            hashes[path[skip:]] = digest.hexdigest()
+    return hashes

@@ -82,8 +82,9 @@ def wrapped():
         (wrapped(), "device", "timing-invalid"),
         *(
             (profile([(1, 1), (1, ms)]), "device", "timing-invalid")
-            for ms in (0, -1, math.nan, math.inf, None, "1")
+            for ms in (0, -1, 1e300, None, "1")  # the runner's JSON library writes NaN as null
         ),
+        *((profile([(1, 1), (1, ms)]), "device", "timing-damaged") for ms in (math.nan, math.inf)),
     ],
 )
 def test_a_bad_profile_gives_no_timing(launch, document, kind, code):

@@ -85,12 +85,7 @@ def receive(shell: Shell, folder: Path, batch: Batch, device: str, *, expected: 
     for prefix in unsent:  # the phone may have sent duplicates anyway
         shutil.rmtree(folder / prefix, ignore_errors=True)
     wanted = {name: sha256 for name, sha256 in hashes.items() if not name.startswith(unsent)}
-    arrived = {
-        path.relative_to(folder).as_posix(): File.of(path).sha256
-        for path in folder.rglob("*")
-        if path.is_file()
-    }
-    if wrong := wanted.items() ^ arrived.items():
+    if wrong := wanted.items() ^ archives.hash_files(folder).items():
         raise cut(device, f"{min(wrong)[0]} does not match its checksum")
     return hashes
 

@@ -85,6 +85,11 @@ class Durable:
         finally:
             del self._running[execution]
 
+    @property
+    def load(self) -> int:
+        """How many workflows this worker is running."""
+        return len(self._running)
+
     def resume_stalled(self, worker_id: str) -> None:
         """Resumes what this worker has held since the last call but is not running.
 
@@ -100,7 +105,8 @@ class Durable:
 
     def without_workflow(self, due: Collection[Work]) -> tuple[set[Work], set[Work]]:
         """The work whose workflow finished or is missing, and the work whose workflow failed."""
-        if not due:
+        running = set(self._running.copy().values())
+        if not (due := [work for work in due if work.id not in running]):
             return set(), set()
         found = DBOS.list_workflows(
             workflow_ids=[work.id for work in due], load_input=False, load_output=False

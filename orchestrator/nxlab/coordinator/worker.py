@@ -18,6 +18,8 @@ from nxlab.store.database import UNAVAILABLE, cause
 _log = logging.getLogger(__name__)
 _HOUR_S = 3600
 _JOURNAL_GAP_S = 0.1
+_GATHER_S_PER_RUN = 0.00025
+_MAX_GATHER_S = 0.25
 
 
 class Worker:
@@ -35,7 +37,7 @@ class Worker:
             self._every(min(1, lab.settings.scheduling.worker_timeout_s / 5), membership.beat)
         lab.durable.launch()
         lab.fleet.start(lambda: membership.leading, lab.stopping)
-        self._every(1, lambda: matcher.match(lab.database, lab.transitions, lab.durable), wake=lab.rematch)
+        self._every(1, self._match, wake=lab.rematch)
         self._every(60, self._flush_journal, wake=lab.journal.pending)
         self._every(0.5, lab.cancels.poll)
         if lab.database.shared:
@@ -104,9 +106,17 @@ class Worker:
 
         threading.Thread(target=loop, daemon=True).start()
 
+    def _match(self) -> None:
+        matcher.match(self._lab.database, self._lab.transitions, self._lab.durable)
+        time.sleep(self._gather_s())
+
     def _flush_journal(self) -> None:
         self._lab.journal.flush()
-        time.sleep(_JOURNAL_GAP_S)
+        time.sleep(_JOURNAL_GAP_S + self._gather_s())
+
+    def _gather_s(self) -> float:
+        """A pass costs much the same for one item as for ten, so a busy lab lets a few gather."""
+        return min(self._lab.durable.load * _GATHER_S_PER_RUN, _MAX_GATHER_S)
 
     def _tidy(self) -> None:
         self._lab.durable.prune(_HOUR_S)

@@ -18,29 +18,23 @@ _DATABASE_RETRY_S = 1
 
 
 def register(durable: Durable, preparer: Preparer, executor: Executor, settler: Settler) -> None:
-    def step(name: str, action: Callable[[str], None]) -> Callable[[str], None]:
-        @DBOS.step(name=name)
-        def run(argument: str) -> None:
-            while True:
-                try:
-                    return action(argument)
-                except UNAVAILABLE as error:
-                    _log.warning("%s of %s waits for the database: %s", name, argument, cause(error))
-                    time.sleep(_DATABASE_RETRY_S)
-
-        return run
-
-    prepare = step("prepare", preparer.prepare)
-    execute = step("execute", executor.execute)
-    settle = step("settle", settler.settle)
-
     @DBOS.workflow(name=PREPARE)
     def prepare_job(job_id: str) -> None:
         with durable.running(Work(PREPARE, job_id)):
-            prepare(job_id)
+            _step(preparer.prepare, job_id)
 
     @DBOS.workflow(name=ATTEMPT)
     def attempt_run(attempt_id: str) -> None:
         with durable.running(Work(ATTEMPT, attempt_id)):
-            execute(attempt_id)
-            settle(attempt_id)
+            _step(executor.execute, attempt_id)
+            _step(settler.settle, attempt_id)
+
+
+def _step(action: Callable[[str], None], argument: str) -> None:
+    """Not one of DBOS's: each sees in our tables whether it is done, so a second record would only cost time."""
+    while True:
+        try:
+            return action(argument)
+        except UNAVAILABLE as error:
+            _log.warning("%s of %s waits for the database: %s", action.__name__, argument, cause(error))
+            time.sleep(_DATABASE_RETRY_S)

@@ -83,7 +83,8 @@ class Monitor:
         with self._sweeping:
             # Read before listing, so that a device which appears in between is not taken for gone.
             with self._database.read() as connection:
-                recorded = devices.on_host(connection, self.host.name)
+                recorded = devices.unleased_on_host(connection, self.host.name)
+                leased = devices.leased_on_host(connection, self.host.name)
                 known = devices.find_host(connection, self.host.name)
             try:
                 listings, self.problem = {one.serial: one for one in self.host.listings(wanted=wanted)}, None
@@ -91,6 +92,7 @@ class Monitor:
                 listings, self.problem = {}, error.message
             reason = "not connected" if self.problem is None else f"its host {self.host.name} is down"
             lost = [device for device in recorded if device.serial not in listings]
+            lost += self._still_at([route for route in leased if route[0] not in listings])
             newly_lost = [
                 device for device in lost if (device.condition, device.reason) != (Condition.OFFLINE, reason)
             ]
@@ -101,18 +103,33 @@ class Monitor:
                         records.gone(connection, device, reason)
             self._seen = {serial: seen for serial, seen in self._seen.items() if serial in listings}
             self._pending = {serial: probe for serial, probe in self._pending.items() if not probe.done()}
+            at_work = {serial for serial, _ in leased}
             by_serial = {device.serial: device for device in recorded}
-            by_serial |= self._by_second_route(listings.keys() - by_serial.keys())
+            by_serial |= self._by_second_route(listings.keys() - by_serial.keys() - at_work)
             for device in recorded if self.problem is None else ():
                 if device.serial not in self._pending and self._recovery.is_due(self.host, device):
                     self._pending[device.serial] = self._pool.submit(self._recover, device)
             for serial, listing in listings.items():
-                if serial not in self._pending and self._is_due(listing, by_serial.get(serial)):
+                if (
+                    serial not in at_work
+                    and serial not in self._pending
+                    and self._is_due(listing, by_serial.get(serial))
+                ):
                     self._seen[serial] = listing, time.monotonic()
                     self._pending[serial] = self._pool.submit(self._look, listing)
             if self.problem is None:
                 self._reconnect([device.serial for device in lost], list(listings))
             return list(self._pending.values())
+
+    def _still_at(self, routes: list[tuple[str, str]]) -> list[DeviceRecord]:
+        """Of devices given by serial and id, those that have not since been found elsewhere."""
+        if not routes:
+            return []
+        with self._database.read() as connection:
+            found = [
+                one for serial, _ in routes for one in devices.at_route(connection, self.host.name, serial)
+            ]
+        return [device for device in found if (device.serial, device.id) in routes]
 
     def _by_second_route(self, serials: Collection[str]) -> dict[str, DeviceRecord]:
         """A phone listed over USB and Wi-Fi must not be probed by one route while it runs by the other."""

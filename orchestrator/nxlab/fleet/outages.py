@@ -15,7 +15,7 @@ from nxlab.store.records import DeviceRecord
 def watch(database: Database, policy: HealthPolicy) -> None:
     with database.read() as connection:
         down = {host.name for host in devices.all_hosts(connection) if not host.up}
-        due = [one.id for one in devices.everything(connection) if _has_news(connection, one, down, policy)]
+        due = [one.id for one in devices.ailing(connection) if _has_news(connection, one, down, policy)]
     if due:
         with database.write() as connection:
             for device in filter(None, (devices.find(connection, one) for one in due)):

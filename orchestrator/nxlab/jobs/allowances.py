@@ -43,10 +43,12 @@ class Allowances:
     def cancel_overlong(self) -> None:
         """By the time really taken: launches times their timeout would refuse ordinary jobs."""
         with self.database.read() as connection:
+            now = time.time()
             overlong = {
                 job_id: limits.max_run_s
-                for job_id, user, started_at in holdings.leases(connection)
-                if (limits := self.of(connection, user)) and time.time() - started_at > limits.max_run_s
+                for user, first_at in holdings.first_lease_starts(connection).items()
+                if (limits := self.of(connection, user)) and now - first_at > limits.max_run_s
+                for job_id in holdings.leased_before(connection, user, now - limits.max_run_s)
             }
         for job_id, limit_s in overlong.items():
             who = f"the lab, as a run held its device for over {limit_s:g} s (limits.max_run_s in lab.toml)"

@@ -6,8 +6,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, TypeGuard
 
+import msgspec
 import numpy as np
 
 from nxlab import limits
@@ -32,25 +33,30 @@ class LaunchTiming:
         return statistics.median(self.iterations_ms)
 
 
-class _Row(NamedTuple):
-    iteration: object
-    name: str
-    type: str
-    ms: object
-    has_wrapped: bool
+class _Row(msgspec.Struct, gc=False):
+    ms: Any = msgspec.field(name="Time for command [ms]")
+    iteration: Any = msgspec.field(name="Iteration", default=None)
+    name: str = msgspec.field(name="Command name", default="")
+    type: str = msgspec.field(name="Command type", default="")
+    before: Any = msgspec.field(name="Cycle count before command", default=None)
+    after: Any = msgspec.field(name="Cycle count after command", default=None)
+
+
+class _Profile(msgspec.Struct):
+    rows: list[_Row] | None = msgspec.field(name="Timestamps", default=None)
+    memory: Any = msgspec.field(name="Memory Usage", default=None)
 
 
 def read_launch(folder: Path, warmup: int, repeat: int) -> LaunchTiming:
     profile = _load(folder / PROFILING)
-    rows = profile.get("Timestamps")
-    if not rows:
+    if not profile.rows:
         raise LabError(
             Fault.WORKLOAD,
             "nothing-timed",
             f"The runner finished, but {PROFILING} holds no timestamps. The scenario has to dispatch a graph or"
             " a shader.",
         )
-    iterations = _by_iteration(rows, warmup + repeat)
+    iterations = _by_iteration(profile.rows, warmup + repeat)
     timed = iterations[warmup:]
     times_ms = [[_time_ms(row) for row in iteration] for iteration in timed]
     totals_ms = [math.fsum(times) for times in times_ms]
@@ -61,7 +67,7 @@ def read_launch(folder: Path, warmup: int, repeat: int) -> LaunchTiming:
         [(row.name, row.type) for row in timed[0]],
         [statistics.median(column) for column in zip(*times_ms, strict=True)],
         _compile_ms(folder / PERF_COUNTERS),
-        _session_memory_bytes(profile.get("Memory Usage")),
+        _session_memory_bytes(profile.memory),
     )
 
 
@@ -105,24 +111,10 @@ def _bad(code: str, cause: str) -> LabError:
 
 def _is_number(value: object) -> TypeGuard[float]:
     """Not negative, and small enough for sums to stay finite."""
-    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < 2**64
+    return (type(value) is float or type(value) is int) and 0 <= value < 2**64
 
 
-def _shrink(table: dict[str, Any]) -> object:
-    """Keeps a long launch's rows small while the file is parsed."""
-    if "Time for command [ms]" not in table:
-        return table
-    before, after = table.get("Cycle count before command"), table.get("Cycle count after command")
-    return _Row(
-        table.get("Iteration"),
-        str(table.get("Command name", "")),
-        str(table.get("Command type", "")),
-        table["Time for command [ms]"],
-        _is_number(before) and _is_number(after) and after < before,
-    )
-
-
-def _load(path: Path) -> dict[str, Any]:
+def _load(path: Path) -> _Profile:
     if not path.is_file():
         raise _bad("timing-missing", "is missing")
     if (size := path.stat().st_size) == 0:
@@ -134,17 +126,12 @@ def _load(path: Path) -> dict[str, Any]:
             f"{PROFILING} is past the limit of {limits.in_units(limits.MAX_PROFILE_BYTES)}. Lower --repeat.",
         )
     try:
-        profile = json.loads(path.read_bytes().rstrip(b"\0"), object_hook=_shrink)
+        return msgspec.json.decode(path.read_bytes().rstrip(b"\0"), type=_Profile)
     except (ValueError, RecursionError):
-        profile = None
-    if not isinstance(profile, dict):
-        raise _bad("timing-damaged", "is cut short or damaged")
-    return profile
+        raise _bad("timing-damaged", "is cut short or damaged") from None
 
 
-def _by_iteration(rows: object, count: int) -> list[list[_Row]]:
-    if not isinstance(rows, list) or not all(isinstance(row, _Row) for row in rows):
-        raise _bad("timing-damaged", "has a row with no time")
+def _by_iteration(rows: list[_Row], count: int) -> list[list[_Row]]:
     iterations: list[list[_Row]] = []
     for row in rows:
         if not iterations or row.iteration != iterations[-1][0].iteration:
@@ -160,9 +147,10 @@ def _by_iteration(rows: object, count: int) -> list[list[_Row]]:
 
 
 def _time_ms(row: _Row) -> float:
+    has_wrapped = _is_number(row.before) and _is_number(row.after) and row.after < row.before
     # A very short shader can fall between two ticks of the GPU's clock; a graph cannot.
-    if not _is_number(row.ms) or row.has_wrapped or (row.ms == 0 and row.type == _GRAPH):
-        said = "a clock that ran backwards" if row.has_wrapped else f"a time of {repr(row.ms)[:40]} ms"
+    if not _is_number(row.ms) or has_wrapped or (row.ms == 0 and row.type == _GRAPH):
+        said = "a clock that ran backwards" if has_wrapped else f"a time of {repr(row.ms)[:40]} ms"
         raise _bad("timing-invalid", f"has {said} for {row.name[:80]!r} in iteration {row.iteration}")
     return float(row.ms)
 

@@ -56,7 +56,7 @@ class Blobs:
     def path(self, sha256: str) -> Path:
         if not _SHA256.fullmatch(sha256):
             raise InputError(f"{sha256!r} is not a SHA-256 in lower-case hexadecimal.")
-        return self.root / sha256[:2] / sha256
+        return self.root.joinpath(sha256[:2], sha256)
 
     def has(self, sha256: str) -> bool:
         """False for a damaged file too. Also marks it as just used, so that gc spares it until its job exists."""

@@ -4,6 +4,7 @@ import errno
 import json
 from pathlib import Path
 
+from nxlab_agent.archives import hash_files
 from nxlab_agent.contract import File
 
 DAMAGED = "damaged-file"  # the error's code
@@ -20,10 +21,7 @@ def matches(path: Path, sha256: str) -> bool:
 
 
 def write(folder: Path, listing: Path) -> None:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    listing.write_text(
-        json.dumps({path.relative_to(folder).as_posix(): File.of(path).sha256 for path in files})
-    )
+    listing.write_text(json.dumps(hash_files(folder), sort_keys=True))
 
 
 def check(folder: Path, listing: Path, only: Path | None = None) -> tuple[int, list[Path]]:

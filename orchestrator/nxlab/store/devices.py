@@ -24,6 +24,13 @@ _FREE = _WORKING.where(devices.c.attempt_id.is_(None)).order_by(devices.c.busy_s
 _ANY_FREE = _FREE.with_only_columns(devices.c.id).order_by(None).limit(1)
 _BY_ID = _ALL.where(devices.c.id == sa.bindparam("id"))
 _ON_HOST = _ALL.where(devices.c.host == sa.bindparam("host")).order_by(devices.c.id)
+_UNLEASED_ON_HOST = _ON_HOST.where(devices.c.attempt_id.is_(None))
+_LEASED_ON_HOST = sa.select(devices.c.serial, devices.c.id).where(
+    devices.c.host == sa.bindparam("host"), devices.c.attempt_id.is_not(None)
+)
+_AILING = _ALL.where(
+    (devices.c.condition != Condition.READY) | devices.c.unwell_since.is_not(None) | (devices.c.remedies > 0)
+)
 _AT_ROUTE = _ON_HOST.where(devices.c.serial == sa.bindparam("serial"))
 _UPDATE = devices.update().where(devices.c.id == sa.bindparam("device_id"))
 _END_LEASE = (
@@ -116,6 +123,20 @@ def any_reserved(connection: Connection) -> bool:
 
 def on_host(connection: Connection, host: str) -> list[DeviceRecord]:
     return load_all(connection, DeviceRecord, _ON_HOST, {"host": host})
+
+
+def unleased_on_host(connection: Connection, host: str) -> list[DeviceRecord]:
+    return load_all(connection, DeviceRecord, _UNLEASED_ON_HOST, {"host": host})
+
+
+def leased_on_host(connection: Connection, host: str) -> list[tuple[str, str]]:
+    """The serial and id of each."""
+    return [(serial, device) for serial, device in connection.execute(_LEASED_ON_HOST, {"host": host})]
+
+
+def ailing(connection: Connection) -> list[DeviceRecord]:
+    """Those that are not ready, or lately were not."""
+    return load_all(connection, DeviceRecord, _AILING)
 
 
 def at_route(connection: Connection, host: str, serial: str) -> list[DeviceRecord]:

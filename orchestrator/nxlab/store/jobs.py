@@ -19,6 +19,8 @@ _BY_ID = sa.select(jobs).where(jobs.c.id == sa.bindparam("id"))
 _IN_RANGE = sa.select(jobs).where(jobs.c.id.between(sa.bindparam("low"), sa.bindparam("high"))).limit(2)
 _UPDATE = jobs.update().where(jobs.c.id == sa.bindparam("job"))
 _MOVE = _UPDATE.where(jobs.c.state.in_(sa.bindparam("sources", expanding=True))).returning(*_HEAD)
+_AMONG = sa.select(jobs.c.id).where(jobs.c.id.in_(sa.bindparam("ids", expanding=True)))
+_CANCELLED_AMONG = _AMONG.where(jobs.c.cancel)
 _UNFINISHED = sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED_JOBS))
 
 
@@ -134,11 +136,11 @@ def unfinished_among(connection: Connection, job_ids: Iterable[str | None]) -> s
 
 
 def existing_among(connection: Connection, job_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.id.in_(job_ids))))
+    return set(connection.scalars(_AMONG, {"ids": list(job_ids)}))
 
 
 def cancelled_among(connection: Connection, job_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(sa.select(jobs.c.id).where(jobs.c.cancel, jobs.c.id.in_(job_ids))))
+    return set(connection.scalars(_CANCELLED_AMONG, {"ids": list(job_ids)}))
 
 
 def finish_times(connection: Connection) -> dict[str, float]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from nxlab.documents.jobs import Measurement
 from nxlab.documents.results import Outputs
+from nxlab.jobs.kinds import output_checks
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.library import StoredWorkload
-from nxlab.measurements import outputs
 from nxlab_agent.contract import Launch
 
 FIRST_ITERATION = "first-iteration"
@@ -23,7 +23,7 @@ class _Checks:
     def of(self, launched: Launched) -> Outputs:
         key = frozenset(launched.output_hashes.items())
         if key not in self._done:
-            self._done[key] = outputs.check(launched.outputs, self._workload.expected, self._workload.info)
+            self._done[key] = output_checks.check(self._workload, launched)
         return self._done[key]
 
     def drifted(self, launched: Sequence[Launched]) -> dict[int, list[Launched]]:

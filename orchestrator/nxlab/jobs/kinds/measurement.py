@@ -11,10 +11,9 @@ from nxlab.documents.placement import OffNx, no_nx_work
 from nxlab.documents.requests import Options
 from nxlab.documents.results import Cycles, Latency, Outputs
 from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import sustained, ways
+from nxlab.jobs.kinds import output_checks, sustained, ways
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.library import StoredWorkload
-from nxlab.measurements import outputs
 from nxlab.measurements.cycles import capture
 from nxlab.measurements.latency import LaunchTiming, read_launch, summarise
 from nxlab.store.records import Side
@@ -147,9 +146,7 @@ def _check_outputs(workload: StoredWorkload, launched: Sequence[Launched]) -> Ou
     for one in launched:
         if one.launch.keep_outputs:
             distinct.setdefault(tuple(sorted(one.output_hashes.items())), one)
-    results = [
-        (outputs.check(one.outputs, workload.expected, workload.info), one) for one in distinct.values()
-    ]
+    results = [(output_checks.check(workload, one), one) for one in distinct.values()]
     for position, (result, one) in enumerate(results):
         if result["passed"] is False:
             for check in result["checks"]:

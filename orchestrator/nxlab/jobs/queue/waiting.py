@@ -60,8 +60,7 @@ def drop_stranded(database: Database, transitions: Transitions, *, named_only: b
     """Ends the runs whose only devices have left the lab. `named_only` spares those that a new one could take."""
 
     def stranded(connection: Connection) -> Iterator[tuple[str, Target]]:
-        known = devices.everything(connection)
-        ids = {device.id for device in known}
+        known, ids = [] if named_only else devices.everything(connection), devices.ids(connection)
         for lane in runs.busy_lanes(connection):
             target = Target.decode(lane.target)
             if target.id not in ids if target.id else not (named_only or views.matching(known, target)):

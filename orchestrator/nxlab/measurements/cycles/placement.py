@@ -26,10 +26,11 @@ class GraphOperator:
 @dataclass(frozen=True)
 class Segment:
     code: bytes
-    operators: list[GraphOperator]
+    operators: Sequence[GraphOperator]
 
 
-def operators_of(code: bytes) -> list[GraphOperator]:
+@functools.lru_cache(maxsize=32)
+def operators_of(code: bytes) -> Sequence[GraphOperator]:
     """Those that do work. Damaged SPIR-V gives as many as can be read."""
     graph = read_graph(code) if is_spirv(code) else Graph()
     return [
