@@ -10,19 +10,37 @@ from pathlib import Path
 
 import click
 import psutil
-from benchmarks.speed import busy, commands, decoding, growth, labs, overhead, samples, traffic, waiting
+from benchmarks.speed import (
+    busy,
+    commands,
+    decoding,
+    demo,
+    exports,
+    growth,
+    labs,
+    overhead,
+    room,
+    samples,
+    traffic,
+    waiting,
+)
 from benchmarks.speed.figures import HEADER
 
 ROWS = {
+    "demo": demo.first_result,  # before any other row builds an image
     "overhead": overhead.local,
     "overhead-remote": overhead.remote,
     "traffic": traffic.calls_and_bytes,
     "busy-virtual": busy.virtual,
     "busy-simulated": busy.simulated,
     "thousand": busy.thousand,
+    "cpu": room.cpu,
+    "workers": room.workers,
     "growth": growth.measure,
     "decoder": decoding.measure,
-    "export": commands.export,
+    "export": exports.export,
+    "edit": exports.edit,
+    "lowering": exports.lowering,
     "start-up": commands.start_up,
     "memory": traffic.memory,
     "samples": samples.device_time,

@@ -14,11 +14,11 @@ from nxlab.store.database import Database
 from nxlab.store.tables import attempts
 
 _TARGET = 0.95
-_RUNS_FOR_CPU = 500  # with fewer, the cost of merely being up would count for too much
+_TARGET_OF_THOUSAND = 0.97
 
 
 def virtual(toy: bool) -> Iterator[Figure]:
-    count, fewer, run_s, cycles = (2, 1, 0.3, 1) if toy else (32, 8, 10, 2)
+    count, run_s, cycles = (2, 0.3, 1) if toy else (8, 10, 2)
     with labs.shelf(count) as shelf, labs.coordinator(adb_port=shelf.adb_port) as lab:
         lab.until_idle(count)
         subject = lab.client.subject(SHARPEN)
@@ -31,10 +31,6 @@ def virtual(toy: bool) -> Iterator[Figure]:
             time.sleep(max(since + run_s * number / (count + 1) - time.time(), 0))
         seeding.add_backlog(lab.home, template, 1000)
         yield from _share(lab, "virtual", count, run_s, cycles, since)
-        # Unlike phones, virtual devices compete for the coordinator's processors.
-        for device in shelf.pool.list()[fewer:]:
-            lab.client.drain(device.hardware_id)
-        yield from _share(lab, "virtual", fewer, run_s, 1, time.time())
 
 
 def simulated(toy: bool) -> Iterator[Figure]:
@@ -60,7 +56,7 @@ def thousand(toy: bool) -> Iterator[Figure]:
         last = seeding.add_backlog(lab.home, template, waiting)
         time.sleep(run_s)
         busy_s = {"finished": status_s(template), "waiting": status_s(last)}
-        yield from _share(lab, "simulated", count, run_s, 1, since)
+        yield from _share(lab, "simulated", count, run_s, 1, since, _TARGET_OF_THOUSAND)
         peak_mb = lab.peak_mb()
     what = f"Its peak memory, with {waiting:,} waiting"
     yield Figure(what, "simulated", f"{peak_mb:.0f} MB", target="under 500 MB", met=peak_mb < 500)
@@ -71,19 +67,17 @@ def thousand(toy: bool) -> Iterator[Figure]:
 
 
 def _share(
-    lab: Coordinator, kind: str, count: int, run_s: float, cycles: int, since: float
+    lab: Coordinator, kind: str, count: int, run_s: float, cycles: int, since: float, target: float = _TARGET
 ) -> Iterator[Figure]:
     """A cycle lasts from one release of a device to the next. Each device's first run only starts the clock."""
-    cpu_s = lab.cpu_s()
     with seeding.opened(lab.home) as database:
-        before = _passed(database, since)
 
         def enough() -> bool:
             passed = _passed(database, since)
             return len(passed) == count and min(map(len, passed.values())) > cycles
 
         wait_until(enough, "running the backlog", poll_s=run_s / 10)
-        passed, cpu_s = _passed(database, since), lab.cpu_s() - cpu_s
+        passed = _passed(database, since)
         with database.read() as connection:
             others = sa.select(attempts.c.error).where(
                 attempts.c.state.not_in(("running", "judging", "passed"))
@@ -100,12 +94,9 @@ def _share(
         f"{100 * share:.1f} %",
         "100 %",
         f"slowest result {duration(lag_s)} after its run; {unjudged} unjudged at the end",
-        f"{100 * _TARGET:g} %",
-        share >= _TARGET and lag_s < run_s,  # a longer lag would be a backlog of results
+        f"{100 * target:g} %",
+        share >= target and lag_s < run_s,  # a longer lag would be a backlog of results
     )
-    finished = sum(map(len, passed.values())) - sum(map(len, before.values()))
-    if finished >= _RUNS_FOR_CPU:
-        yield Figure("The coordinator's CPU time for each run", kind, duration(cpu_s / finished))
 
 
 def _passed(database: Database, since: float) -> dict[str, list[tuple[float, float]]]:

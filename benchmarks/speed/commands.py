@@ -1,16 +1,11 @@
 """How long a person waits for a command, and what a lab costs while nobody asks for anything."""
 
-import statistics
 import sys
 import time
 from collections.abc import Iterator
 
 from benchmarks.speed import labs
 from benchmarks.speed.figures import Figure, in_turns, wall_s
-
-from nxlab.workloads.formats import DEFAULT
-
-_MODEL = labs.ROOT / "examples/models/conv_int8.py"
 
 
 def start_up(toy: bool) -> Iterator[Figure]:
@@ -25,25 +20,6 @@ def start_up(toy: bool) -> Iterator[Figure]:
     against = 'against `python -c "import click"`'
     yield Figure.slowdown(f"`nxlab --help`, {against}", "none", taken_s["help"], taken_s["click"], 2)
     yield Figure.slowdown(f"`nxlab status`, {against}", "simulated", taken_s["status"], taken_s["click"], 10)
-
-
-def export(toy: bool) -> Iterator[Figure]:
-    rounds = 1 if toy else 7
-    with labs.scratch() as folder, labs.coordinator() as lab:
-        labs.images(folder).ensure(DEFAULT, labs.note)  # building it is no part of the first export
-
-        def command_s(number: int) -> float:
-            return lab.command_s("export", _MODEL, "--out", folder / f"out-{number}")
-
-        first_s = command_s(0)
-        again_s = statistics.median(command_s(number + 1) for number in range(rounds))
-        job_s = statistics.median(
-            wall_s(lambda: lab.passed(lab.client.export(_MODEL))) for _ in range(rounds)
-        )
-    yield Figure.speedup(
-        f"`nxlab export {_MODEL.name}` again, against the first", "none", again_s, first_s, 50
-    )
-    yield Figure.speedup("The same job from a running Python client", "none", job_s, first_s, None)
 
 
 def idle(toy: bool) -> Iterator[Figure]:

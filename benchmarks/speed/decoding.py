@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks.speed import labs
 from benchmarks.speed.figures import Figure, require
+from benchmarks.speed.releases import ROOT
 
 from nxlab.containers import sandbox
 from nxlab.measurements.cycles.capture import decode, with_mlia
@@ -49,7 +50,7 @@ def decoder_s(capture: Path) -> float:
 
 def measure(toy: bool) -> Iterator[Figure]:
     stripes, cases = (2, CASES[:1]) if toy else (STRIPES, CASES)
-    writer = runpy.run_path(str(labs.ROOT / "tests/support/captures.py"))
+    writer = runpy.run_path(str(ROOT / "tests/support/captures.py"))
     with labs.scratch() as folder:
         images = labs.images(folder)
         image = images.ensure("analysis", labs.note)

@@ -40,10 +40,13 @@ class Coordinator:
         require(job["state"] == "passed", f"a job ended as {job['state']}: {job['error']}")
         return job
 
-    def run(self, source: Path | Subject) -> Job:
+    def run(self, source: Path | Subject, *, captures: bool = True) -> Job:
         job = self.passed(self.client.submit(source, **OPTIONS))
         (run,) = job["runs"]
-        require(run["cycles"] and run["outputs"]["passed"], "a run has no cycles, or no output check")
+        require(
+            bool(run["cycles"]) == captures and run["outputs"]["passed"],
+            "a run has no cycles, or no output check",
+        )
         return job
 
     def template(self) -> str:
@@ -89,13 +92,14 @@ def coordinator(
     version: Version = CURRENT,
     database_url: str | None = None,
     workers: int = 1,
+    settings: str = "",
 ) -> Iterator[Coordinator]:
     """A lab with the devices of an adb server, or simulated ones whose runs last `run_s`. SQLite's is private."""
     local = f"adb_port = {adb_port}\nstart_server = false" if adb_port else "enabled = false"
     command = [str(version.python), "-m", "benchmarks.speed.simulated", str(simulated), str(run_s)]
     with scratch() as folder, ExitStack() as stack:
         home = Home(folder)
-        home.settings.write_text(f"host_device = false\n[local]\n{local}\n")
+        home.settings.write_text(f"host_device = false\n[local]\n{local}\n{settings}")
         environment = environment_for(folder) | ({"NXLAB_DATABASE_URL": database_url} if database_url else {})
 
         def start() -> subprocess.Popen[bytes]:

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from benchmarks.speed import labs
 from benchmarks.speed.figures import Figure, require
+from benchmarks.speed.releases import ROOT
 
 from nxlab.documents.jobs import Job
 from nxlab.documents.requests import Options
 
-_TINY = labs.ROOT / "tests/data/tiny"
+_TINY = ROOT / "tests/data/tiny"
 _ONCE: Options = {"device": "kind=virtual", "launches": 1, "warmup": 0, "repeat": 1, "capture": False}
 _SHAPE = [1, 32, 32, 3]
 _FLAT_MB = 20

@@ -6,6 +6,7 @@ import json
 import shlex
 import socket
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -136,7 +137,9 @@ class Relay:
         self.port = self._listener.getsockname()[1]
         self.stall_after = None  # bytes towards the client, on one connection
         self.flip_at = None  # spoils one such byte, once
+        self.delay_s = 0  # before each answer
         self.stalled = threading.Event()
+        self.requests = []  # what the clients sent
         self._links = []
 
     def __enter__(self):
@@ -173,12 +176,15 @@ class Relay:
         with contextlib.suppress(OSError):
             while data := bytearray(source.recv(next(sizes))):
                 passed += len(data)
+                if not towards_client:
+                    self.requests.append(bytes(data))
                 if towards_client and self.stall_after and passed > self.stall_after:
                     self.stalled.set()
                     return
                 if towards_client and self.flip_at and passed > self.flip_at:
                     data[self.flip_at - passed] ^= 1
                     self.flip_at = None
+                time.sleep(self.delay_s * towards_client)
                 sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

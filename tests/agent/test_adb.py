@@ -154,6 +154,29 @@ def test_streams_are_binary_safe_in_odd_pieces_and_keep_their_exit_code(rig):
             assert (shell.finish(), shell.stderr) == (3, b"oops\n")
 
 
+def test_a_far_device_is_reached_before_it_is_needed_and_a_lost_connection_is_not_used(rig, faults):
+    def reached():
+        return sum(b"host:transport" in request for request in relay.requests)
+
+    def answers():
+        return server.run(rig.serial, "echo here", timeout_s=60).stdout == b"here\n"
+
+    with Relay(rig.port) as relay:
+        relay.delay_s, server = 0.03, AdbServer.local("far", relay.port)
+        assert all(answers() for _ in range(3))
+        wait_until(lambda: reached() == 4)  # one for each call, and one that waits
+
+        relay.drop()
+        assert answers()
+
+        faults.fault("unplug")
+        wait_until(lambda: all(each.state != "device" for each in rig.server.devices()))
+        faults.fault("clear")
+        wait_until(lambda: any(each.state == "device" for each in rig.server.devices()))
+        assert answers()
+        server.close()
+
+
 @pytest.mark.parametrize("command", ["sleep 20", "for i in $(seq 200); do echo $i; sleep 0.1; done"])
 def test_a_deadline_holds_however_much_a_command_says(rig, command):
     assert verdict(error_of(rig.server.run, rig.serial, command, timeout_s=0.5)) == ("device", "device-lost")

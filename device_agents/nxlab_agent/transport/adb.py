@@ -8,18 +8,20 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
 import adbutils
 
 from nxlab_agent.errors import CancelledError, Fault, LabError
-from nxlab_agent.transport.adb_wire import BROKEN, Connection, Shell, Socket, Wire
+from nxlab_agent.transport.adb_spares import Spares
+from nxlab_agent.transport.adb_wire import BROKEN, Connection, Shell, Socket, Wire, close_quietly
 
 SERVER_TIMEOUT_S = 10.0
 _CONNECT_TIMEOUT_S = 20.0  # the server itself waits 10 s for a handshake
 _WATCH_CHECK_S = 15.0
+_FAR_S = 0.01  # a round trip; a nearer server is not worth a spare connection
 _MAX_OUTPUT_BYTES = 64 * 1024 * 1024
 
 _REBOOT_CURE = "Restart the phone into Android."
@@ -143,12 +145,15 @@ class AdbServer:
         self._connector = connector
         self._timeout_s = timeout_s
         self._counting = threading.Lock()
+        self._spares = Spares(self._reach_ahead)
+        self._is_far = False
 
     @classmethod
     def local(cls, name: str, port: int, *, timeout_s: float = SERVER_TIMEOUT_S) -> "AdbServer":
         return cls(name, _Loopback(name, port), timeout_s=timeout_s)
 
     def close(self) -> None:
+        self._spares.drop()
         self._connector.close()
 
     def devices(self) -> list[Listing]:
@@ -209,13 +214,12 @@ class AdbServer:
 
         Reaching the server has a deadline of its own, so that a slow host is not blamed on the device.
         """
-        with self._connection(self._timeout_s, cancel) as connection:
-            try:
-                connection.request(f"host:transport:{serial}")
-            except (TimeoutError, adbutils.AdbTimeout) as error:  # the server answers this one by itself
-                raise self._host_error(error) from error
-            except BROKEN as error:
-                raise self._blame(serial, error) from error
+        spare = self._spares.take(serial)
+        with self._connection(self._timeout_s, cancel, spare) as connection:
+            if spare is None:
+                self._select(connection, serial)
+            if self._is_far:
+                self._spares.make(serial)
             deadline = time.monotonic() + timeout_s
             connection.wire.deadline = min(time.monotonic() + silence_s, deadline)
             try:
@@ -229,6 +233,26 @@ class AdbServer:
         with self.shell(serial, command, silence_s=timeout_s, timeout_s=timeout_s) as shell:
             stdout = shell.read(_MAX_OUTPUT_BYTES)
             return Completed(shell.finish(), stdout, shell.stderr)
+
+    def _select(self, connection: Connection, serial: str) -> None:
+        started = time.monotonic()
+        try:
+            connection.request(f"host:transport:{serial}")
+        except (TimeoutError, adbutils.AdbTimeout) as error:  # the server answers this one by itself
+            raise self._host_error(error) from error
+        except BROKEN as error:
+            raise self._blame(serial, error) from error
+        self._is_far = time.monotonic() - started > _FAR_S
+
+    def _reach_ahead(self, serial: str) -> Socket:
+        link = self._connector.open(self._timeout_s)
+        with ExitStack() as unless_reached:
+            unless_reached.callback(close_quietly, link)
+            self._select(
+                Connection(Wire(link, time.monotonic() + self._timeout_s, None, self._count)), serial
+            )
+            unless_reached.pop_all()
+        return link
 
     def _next_event(self, connection: Connection) -> bool:
         connection.wire.deadline = time.monotonic() + _WATCH_CHECK_S
@@ -246,16 +270,18 @@ class AdbServer:
             return str(connection.read_string_block())
 
     @contextmanager
-    def _connection(self, timeout_s: float, cancel: threading.Event | None = None) -> Iterator[Connection]:
+    def _connection(
+        self, timeout_s: float, cancel: threading.Event | None = None, link: Socket | None = None
+    ) -> Iterator[Connection]:
         deadline = time.monotonic() + timeout_s
-        wire = Wire(self._connector.open(timeout_s), deadline, cancel, self._count)
+        link = link or self._connector.open(timeout_s)
+        wire = Wire(link, deadline, cancel, self._count)
         with self._counting:
             self.counters.calls += 1
         try:
             yield Connection(wire)
         finally:
-            with suppress(OSError, EOFError):
-                wire.close()
+            close_quietly(link)
 
     def _count(self, sent: int, received: int) -> None:
         with self._counting:

@@ -31,6 +31,12 @@ class Socket(Protocol):
     def close(self) -> None: ...
 
 
+def close_quietly(link: Socket | None) -> None:
+    if link is not None:
+        with suppress(OSError, EOFError):
+            link.close()
+
+
 class Wire:
     """A connection on which every wait ends at `deadline` or on `cancel`, and writes are never short."""
 

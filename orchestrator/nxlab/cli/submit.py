@@ -54,7 +54,7 @@ _job_options = together(
         help="Give up waiting for a device.",
     ),
     click.option(
-        "--precision", type=_PRECISION, multiple=True, help="Export a PyTorch model as float, or quantise it."
+        "--precision", type=_PRECISION, multiple=True, help="Keep a float model as it is, or quantise it."
     ),
     click.option(
         "--toolchain", metavar="NAME", multiple=True, help="Export with this image; see `nxlab images`."
@@ -101,7 +101,11 @@ _job_options = together(
     click.option(
         "--mlia/--no-mlia", default=None, help="Always, or never, confirm cycles with MLIA.  [default: once]"
     ),
-    click.option("--require-check", is_flag=True, help="Fail if an output has no expected value."),
+    click.option(
+        "--require-check",
+        is_flag=True,
+        help="Fail if an output has no expected value, or a quantised one has a cosine against float under 0.9.",
+    ),
     click.option(
         "--max-latency", "max_latency_ms", type=_POSITIVE, metavar="MS", help="Fail above this median."
     ),
@@ -154,7 +158,7 @@ def submit(path: str, **given: Any) -> int:
     "--max-time", "max_time_s", type=Duration(), metavar="TIME", help="On each phone.  [default: 30m]"
 )
 def compare(a: str, b: str | None, **given: Any) -> int:
-    """Run A and B interleaved on one phone of each model, and give a verdict on latency and cycles.
+    """Run A and B interleaved on one phone of each model, and give a verdict on latency, cycles and scores.
 
     A and B are what `submit` takes. Give --toolchain, --runner or --precision twice for A's and then B's; B may
     then be left out. --launches is the least number per side.
@@ -171,7 +175,7 @@ def compare(a: str, b: str | None, **given: Any) -> int:
 @click.command(help=f"Turn MODEL ({MODEL_SUFFIXES}) into a ready workload. It uses no device.")
 @click.argument("model")
 @click.option("--out", type=PATH, metavar="DIR", required=True, help="The workload's folder.")
-@click.option("--precision", type=_PRECISION, help="Export a PyTorch model as float, or quantise it.")
+@click.option("--precision", type=_PRECISION, help="Keep a float model as it is, or quantise it.")
 @click.option("--toolchain", metavar="NAME", help="Export with this image; see `nxlab images`.")
 @click.option(
     "--validate", is_flag=True, help="Run the .pte on ExecuTorch's VGF runtime and check it against PyTorch."

@@ -87,7 +87,7 @@ class Lab:
         self.submissions = Submissions(
             database, artifacts, transitions, subjects, fleet, self.durable, cancels, rematch, self.allowances
         )
-        self.preparer = Preparer(database, transitions, subjects, self.virtual, cancels, rematch)
+        self.preparer = Preparer(database, transitions, subjects, self.virtual, self.mlia, cancels, rematch)
         checker = MliaChecker(database, self.blobs, self.mlia)
         sessions = Sessions(
             artifacts, self.library, self.journal, checker, settings.phones.policy(settings.health.heat())

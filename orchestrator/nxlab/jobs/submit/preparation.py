@@ -14,6 +14,7 @@ from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import Transitions
 from nxlab.jobs.submit import export_advice, planning
 from nxlab.jobs.submit.subjects import Subjects
+from nxlab.measurements.cycles.mlia import Mlia
 from nxlab.store import counters, jobs
 from nxlab.store.database import Connection, Database
 from nxlab.store.enums import JobState
@@ -26,6 +27,7 @@ class Preparer:
     transitions: Transitions
     subjects: Subjects
     virtual: VirtualDevices
+    mlia: Mlia
     cancels: Cancels
     rematch: threading.Event
 
@@ -43,9 +45,12 @@ class Preparer:
                     with self.cancels.watch(job_id) as cancel:
                         progress = self.transitions.journal.progress(job_id)
                         sides = Samples(self.subjects, job.options).prepare(sides, progress, cancel)
+                plan = planning.plan(job.options, workloads := self.subjects.library.of_sides(sides))
                 if count := job.options.get("virtual"):
+                    has_cycles = plan["capture"] and any(one.info.graph_dispatches for one in workloads)
+                    if has_cycles and job.options.get("mlia") is not False:
+                        self.mlia.build_ahead()
                     self.virtual.up(count, self.transitions.journal.progress(job_id))
-                plan = planning.plan(job.options, self.subjects.library.of_sides(sides))
                 if job.kind == "export":
                     sides[0] = export_advice.added(self.subjects.library, sides[0])
                 with self.database.write() as connection:

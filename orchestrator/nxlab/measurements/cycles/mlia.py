@@ -1,5 +1,6 @@
 """Arm's MLIA, in one long-lived container, as an independent check of a capture."""
 
+import contextlib
 import json
 import threading
 from collections.abc import Sequence
@@ -62,6 +63,15 @@ class Mlia:
         if "refused" in reply:
             raise _refusal(capture, reply["refused"])
         return MliaReport(float(reply["total_cycles"]), json.loads(body), reply["notes"])
+
+    def build_ahead(self) -> None:
+        """Starts building its image, if that is missing, beside whatever the first result is waiting for."""
+
+        def build() -> None:
+            with contextlib.suppress(LabError):  # the first analysis tries again, and reports it
+                self._images.ensure(IMAGE, lambda line: None)
+
+        threading.Thread(target=build, daemon=True).start()
 
     def close(self) -> None:
         """Removes the container. Analyses under way raise CancelledError; a later one starts it again."""
