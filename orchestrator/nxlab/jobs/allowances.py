@@ -1,7 +1,7 @@
 """Holds each user to lab.toml's `[limits]`. Admins have none."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nxlab.documents import wording
 from nxlab.documents.requests import Options
@@ -17,6 +17,7 @@ class Allowances:
     database: Database
     transitions: Transitions
     settings: LimitSettings
+    since: float = field(default_factory=time.time)  # when this worker started
 
     def of(self, connection: Connection, user: str) -> Limits | None:
         person = people.answerable_for(connection, user)
@@ -41,13 +42,16 @@ class Allowances:
             )
 
     def cancel_overlong(self) -> None:
-        """By the time really taken: launches times their timeout would refuse ordinary jobs."""
+        """By the time really taken: launches times their timeout would refuse ordinary jobs.
+
+        Time for which the lab was down does not count, so that a job in flight outlives an upgrade or a restore.
+        """
         with self.database.read() as connection:
             now = time.time()
             overlong = {
                 job_id: limits.max_run_s
                 for user, first_at in holdings.first_lease_starts(connection).items()
-                if (limits := self.of(connection, user)) and now - first_at > limits.max_run_s
+                if (limits := self.of(connection, user)) and now - max(first_at, self.since) > limits.max_run_s
                 for job_id in holdings.leased_before(connection, user, now - limits.max_run_s)
             }
         for job_id, limit_s in overlong.items():
