@@ -135,7 +135,8 @@ def test_the_cache_drops_the_oldest_and_mends_what_is_damaged(rig):
     assert rig.as_app(f"sha256sum {CACHE}/{name}").startswith(name)
 
 
-def test_file_names_stay_text(rig, owner, tmp_path):
+@pytest.mark.parametrize("padding", [0, 200], ids=["in the command", "too long for the command"])
+def test_file_names_stay_text(rig, owner, tmp_path, padding):
     folder = shutil.copytree(rig.example, tmp_path / "workload")
     scenario = json.loads((folder / "scenario.json").read_text())
     for fields in (fields for resource in scenario["resources"] for fields in resource.values()):
@@ -146,7 +147,8 @@ def test_file_names_stay_text(rig, owner, tmp_path):
                 shutil.copy(folder / fields[key], folder / name)
             fields[key] = name
     (folder / "scenario.json").write_text(json.dumps(scenario))
-    payload = payload_of(folder)
+    unused = {f"{number}{'é' * 100}": folder / "scenario.json" for number in range(padding)}
+    payload = payload_of(folder, **unused)
 
     result = rig.run(rig.batch(rig.launch(payload=payload, keep_outputs=True))).launches[0]
     assert result.error is None

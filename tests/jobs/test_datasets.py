@@ -217,6 +217,24 @@ def test_a_state_is_requantised_and_transposed_between_frames(lab, pool, tmp_pat
     assert np.array_equal(stored[0].transpose(2, 0, 1), 50 * (np.rint(frames[0] * np.float32(100)) - 3))
 
 
+def test_a_loop_gives_each_sample_the_outputs_of_a_launch_of_its_own(lab, pool, tiny, tmp_path):
+    def outputs(name, samples, **options):
+        np.savez(tmp_path / f"{name}.npz", input_0=samples)
+        job = lab.finish(lab.client.subject(tiny, dataset=tmp_path / f"{name}.npz"), **options, **VIRTUAL)
+        lab.client.fetch(job["id"], tmp_path / name)
+        said = [one["text"] for one in lab.client.events(job["id"])["events"]]
+        return np.load(next((tmp_path / name).glob("*/quality/output_0.npy"))), said
+
+    samples = np.random.default_rng(0).integers(-128, 128, (130, 1, 32, 32, 3), "i1")
+    samples[77] = np.load(tiny / "input.npy")
+    together, said = outputs("together", samples)
+    assert {"samples 1 to 128 of 130", "samples 129 to 130 of 130"} <= set(said)
+    assert np.array_equal(together[77], np.load(tiny / "expected/output.npy")[0])
+    assert len({one.tobytes() for one in together}) == 130
+    chosen = [0, 1, 127, 129]
+    assert np.array_equal(together[chosen], outputs("apart", samples[chosen], samples_per_launch=1)[0])
+
+
 def test_a_comparison_fails_a_model_that_is_only_worse(lab, pool, photos, tmp_path):
     worse = shutil.copytree(SHARPEN, tmp_path / "worse", ignore=shutil.ignore_patterns("expected"))
     shader = worse / "shaders" / "add_detail.comp"

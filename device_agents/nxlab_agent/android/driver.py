@@ -201,7 +201,7 @@ class AndroidDriver:
 
     def _converse(self, run: _Run) -> BatchResult:
         batch, plan = run.batch, run.plan
-        command = script.session_command(batch, plan, resuming=run.started)
+        command, rest = script.session_command(batch, plan, resuming=run.started)
         # The phone hashes all the files before it sends anything.
         preparing_s = self._deadlines.silence_s + sum(f.size for f in plan.files.values()) / _HASH_BYTES_PER_S
         # Heartbeats without progress time out too.
@@ -213,7 +213,7 @@ class AndroidDriver:
             self._serial, command, silence_s=self._deadlines.silence_s, cancel=run.cancel
         ) as shell:
             run.reached = True
-            shell.write(plan.text)
+            shell.write(rest)
             shell.silence_s = preparing_s
             for name, body in read_records(shell):
                 said[name] = run.said[name] = body

@@ -19,6 +19,7 @@ ROOT = "/data/local/tmp/nxlab"
 SHELL_FILES = "/data/local/tmp/nxlab-cache"  # what stays of a plain executable's batches
 
 _INT_MAX = 2**31 - 1024  # mksh counts in 32 bits, and the script adds a little
+_MAX_COMMAND_BYTES = 48_000  # well under 65,535: adb gives a request's length in four hexadecimal digits
 _SETTLE_EVERY = 8  # launches between removals of unwanted outputs
 _CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 _SETTING = re.compile(
@@ -51,15 +52,18 @@ def upkeep_command(*call: str, fence: Fence | None = None, batch: Batch | None =
     return _head(fence, batch) + source("common", "settings", "lock", "upkeep") + _call("upkeep", *call)
 
 
-def session_command(batch: Batch, plan: Plan, *, resuming: bool) -> str:
+def session_command(batch: Batch, plan: Plan, *, resuming: bool) -> tuple[str, bytes]:
+    """The command and its input. A plan that fits goes in the command, which saves a round trip."""
     library = _head(batch.fence, batch) + source("common", "settings", "lock", batch.runner.kind)
     worker = source("heat", "worker") + 'work "$@"'
-    return (
+    start = (
         _assign(library=library)
         + f'eval "$library"\nWORKER=$library{shlex.quote(worker)}\n'
         + source("session")
         + _call("session", len(plan.text), "1" if resuming else "")
     )
+    whole = f"{start} {shlex.quote(plan.text.decode())}"
+    return (whole, b"") if len(whole.encode()) < _MAX_COMMAND_BYTES else (start, plan.text)
 
 
 def undo_record(snapshot: Mapping[str, str | None]) -> str:

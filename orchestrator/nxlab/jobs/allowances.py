@@ -51,7 +51,8 @@ class Allowances:
             overlong = {
                 job_id: limits.max_run_s
                 for user, first_at in holdings.first_lease_starts(connection).items()
-                if (limits := self.of(connection, user)) and now - max(first_at, self.since) > limits.max_run_s
+                if (limits := self.of(connection, user))
+                and now - max(first_at, self.since) > limits.max_run_s
                 for job_id in holdings.leased_before(connection, user, now - limits.max_run_s)
             }
         for job_id, limit_s in overlong.items():

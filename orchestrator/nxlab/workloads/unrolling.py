@@ -4,7 +4,7 @@ import copy
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ FOLDER = "nxlab-samples"  # in the workload, for the files made here
 _DATA = ("tensor", "buffer", "image")
 _REFERENCES = ("_ref", "_refs", "_resource", "resources")
 _MAX_RESOURCES = 1000  # of a launch: Vulkan promises only 4096 allocations, and each dispatch makes its own
-_WORKGROUP = 64
+WORKGROUP = 64
 _MAX_WORKGROUPS = 65_535
 _STORAGE_IMAGE = "VK_DESCRIPTOR_TYPE_STORAGE_IMAGE"
 _CARRY = """#version 460
@@ -82,7 +82,7 @@ class _Link:
             for port in (self.source, self.sink)
         )
         return _CARRY.format(
-            workgroup=_WORKGROUP,
+            workgroup=WORKGROUP,
             source=f"{self.source.dtype}_t",
             sink=f"{self.sink.dtype}_t",
             rank=len(shape),
@@ -165,7 +165,8 @@ class Unroller:
                 if link.is_direct:
                     uids[link.sink.uid] = earlier
                 else:
-                    commands.append(_carry(number, link, earlier, uids[link.sink.uid]))
+                    bound = earlier, f"nxlab table {number}", uids[link.sink.uid]
+                    commands.append(dispatch(f"nxlab carry {number}", link.sink.size, bound))
             for entry in self._scenario.resources.values():
                 if uids.get(entry.uid) == _uid(entry.uid, frame):
                     resources.append({entry.kind: self._copy(entry, frame, uids, given, links)})
@@ -248,13 +249,12 @@ def _carrier(number: int, link: _Link, files: dict[str, bytes | Values]) -> list
     ]
 
 
-def _carry(number: int, link: _Link, source: str, sink: str) -> dict[str, Any]:
-    groups = math.ceil(link.sink.size / _WORKGROUP)
+def dispatch(shader: str, invocations: int, bound: Sequence[str]) -> dict[str, Any]:
+    groups = math.ceil(invocations / WORKGROUP)
     across = min(groups, _MAX_WORKGROUPS)
-    bound = (source, f"nxlab table {number}", sink)
     return {
         "dispatch_compute": {
-            "shader_ref": f"nxlab carry {number}",
+            "shader_ref": shader,
             "rangeND": [across, math.ceil(groups / across), 1],
             "bindings": [{"set": 0, "id": index, "resource_ref": uid} for index, uid in enumerate(bound)],
         }

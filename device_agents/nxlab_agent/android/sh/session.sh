@@ -159,10 +159,11 @@ send_report() {
   cat
 }
 
-# PLAN_BYTES RESUMING
+# PLAN_BYTES RESUMING [PLAN]: a long plan comes on stdin.
 session() {
-  resuming=$2
-  IFS= read -r -N $1 -t 60 plan && ((${#plan} == $1)) || fail cut "the plan arrived short"
+  resuming=$2 plan=$3
+  [[ $plan ]] || IFS= read -r -N $1 -t 60 plan
+  ((${#plan} == $1)) || fail cut "the plan arrived short"
   eval "$plan"
   read_properties
   [[ $booted ]] || fail booting

@@ -40,6 +40,14 @@ def ramp(path: Path) -> None:
         _write(path, document, times_ms)
 
 
+def first_iteration(path: Path) -> dict[str, Any]:
+    tables = {name: rows for name, rows in json.loads(path.read_text()).items() if isinstance(rows, list)}
+    return {
+        name: [row for row in rows if row["Iteration"] == rows[0]["Iteration"]]
+        for name, rows in tables.items()
+    }
+
+
 def write_profiling(path: Path, once: dict[str, Any], times_ms: list[list[float]]) -> None:
     """`once` is a real profile of one iteration; `times_ms` has, per iteration, a time for each row."""
     document = {

@@ -25,8 +25,9 @@ def play(channel: Channel, order: Order, script: Script, workload: Workload, slo
         return
     if workload.profiling:
         workload.profiling.write_bytes(b"")
-    real = cache.folder(key, lambda folder: _run_once(channel, workload, folder))
-    once = json.loads((real / "profiling.json").read_text())
+    repeat = workload.repeat if workload.updates_an_output else 1
+    real = cache.folder(f"{key}-{repeat}", lambda folder: _run_once(channel, workload, folder, repeat))
+    once = profiles.first_iteration(real / "profiling.json")
 
     base_ms = _base_ms(
         script, workload, order.faults, [row["Command type"] for row in once.get("Timestamps", ())]
@@ -52,7 +53,7 @@ def play(channel: Channel, order: Order, script: Script, workload: Workload, slo
             raise RunError(f"cannot open {workload.output_folder / name}") from None
 
 
-def _run_once(channel: Channel, workload: Workload, folder: Path) -> None:
+def _run_once(channel: Channel, workload: Workload, folder: Path, repeat: int) -> None:
     for name in workload.outputs():
         (folder / "outputs" / name).parent.mkdir(parents=True, exist_ok=True)
     options = {
@@ -60,6 +61,7 @@ def _run_once(channel: Channel, workload: Workload, folder: Path) -> None:
         "--output": folder / "outputs",
         "--profiling-dump-path": folder / "profiling.json",
         "--perf-counters-dump-path": folder / "perf.json",
+        "--repeat": repeat,
         "--log-level": "warning",
     }
     runner.run(channel, [str(word) for pair in options.items() for word in pair])

@@ -37,6 +37,14 @@ class Workload:
     def outputs(self) -> list[str]:
         return [resource["dst"] for resource in self._resources.values() if resource.get("dst")]
 
+    @property
+    def updates_an_output(self) -> bool:
+        """Whether a resource is loaded, changed and saved, so that the number of iterations shows in the outputs."""
+        return any(
+            one.get("src") and one.get("dst") and one.get("shader_access") == "readwrite"
+            for one in self._resources.values()
+        )
+
     def digest(self) -> str:
         """Of the scenario and all that it reads."""
         files = [self.scenario]

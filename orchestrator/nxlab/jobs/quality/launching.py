@@ -1,5 +1,6 @@
 """Runs a data set on the device, many samples to a launch. These launches are never timed."""
 
+import functools
 import hashlib
 import json
 import shutil
@@ -19,6 +20,7 @@ from nxlab.measurements.latency import read_launch
 from nxlab.measurements.quality.reading import real_values
 from nxlab.workloads import unrolling
 from nxlab.workloads.arrays import Values
+from nxlab.workloads.looping import Loop
 from nxlab.workloads.ports import MisfitError, Port
 from nxlab.workloads.scenario import SCENARIO
 from nxlab.workloads.unrolling import Unroller
@@ -29,6 +31,9 @@ _MEMORY_BYTES = 512 * MIB
 _TIMEOUT_SHARE = 0.25
 _UNTIMED = Sustain(2 * MAX_TIMEOUT_S)  # it waits for a cool phone, but heat never discards its outputs
 _FAILURE = "failure.json"
+_CURE = (
+    " If the device ran out of memory or time, lower --samples-per-launch. At 1, the scenario runs as it is."
+)
 
 
 def timed_launch(session: Session, position: int) -> Launched:
@@ -58,6 +63,16 @@ def _without_windows(session: Session) -> Iterator[None]:
         session.progress = progress
 
 
+def _ship(files: dict[str, File], scratch: Path, name: str, content: bytes | Values | Path) -> str:
+    path = content if isinstance(content, Path) else scratch / f"{len(files)}.npy"
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+    elif not isinstance(content, Path):
+        np.save(path, content)
+    files[name] = File.of(path)
+    return name
+
+
 class Run:
     """One side's data set in one attempt. It follows the timed launches, so that it cannot heat them."""
 
@@ -66,8 +81,11 @@ class Run:
         self._side, self._workload = session.sides[position], session.workloads[position]
         self.evaluation = Evaluation.of(session.artifacts.blobs, self._side, self._workload, session.options)
         self._data = data = self.evaluation.data
+        scenario = evaluation.scenario_of(self._workload)
+        loop = Loop(scenario, data.varying, data.boundary.outputs)
+        self._loop = loop if not data.feeds and loop.suits(self._workload.info) else None
         self._unroller = Unroller(
-            evaluation.scenario_of(self._workload),
+            scenario,
             data.boundary,
             {port.uid for port in data.varying},
             data.feeds,
@@ -104,7 +122,7 @@ class Run:
             except LabError as error:
                 if error.kind != Fault.WORKLOAD:
                     raise
-                cure = " If the device ran out of memory or time, lower --samples-per-launch." * (count > 1)
+                cure = _CURE * (count > 1)
                 message = f"Samples {start} to {start + count - 1} of {self._data.dataset.name}: {error.message}{cure}"
                 failure.parent.mkdir(parents=True, exist_ok=True)
                 (draft := failure.with_suffix(".draft")).write_text(json.dumps([error.code, message]))
@@ -113,21 +131,21 @@ class Run:
         return None
 
     def _most_samples(self) -> int:
-        """Each dispatch has its own pipeline, session and tensors."""
         session, workload, boundary = self._session, self._workload, self._data.boundary
+        possible = self._loop.most_samples if self._loop else self._unroller.most_frames
         if asked := session.options.get("samples_per_launch"):
-            return min(asked, self._unroller.most_frames)
-        size = sum(workload.files[name].size for name in workload.info.vgfs) + self._unroller.frame_bytes
-        size += sum(4 * port.size for port in boundary.outputs if None in port.shape)
-        most = min(_MAX_SAMPLES, self._unroller.most_frames)
+            return min(asked, possible)
         # Of a sustained run's windows, only the worst keeps its profile.
         timed = next(one for one in _kept(session, self._position) if (one.folder / PROFILING).exists())
         timing = read_launch(timed.folder, timed.launch.iterations - 1, 1)
-        size += timing.session_memory_bytes or 0
-        each_s = ((timing.compile_ms or 0) + timing.sample_ms) / 1000
-        return max(
-            1, min(most, _MEMORY_BYTES // size, int(_TIMEOUT_SHARE * session.plan["timeout_s"] / each_s))
-        )
+        size, each_ms = self._unroller.frame_bytes, timing.sample_ms
+        if not self._loop:  # each dispatch has its own pipeline and session
+            size += sum(workload.files[name].size for name in workload.info.vgfs)
+            size += sum(4 * port.size for port in boundary.outputs if None in port.shape)
+            size += timing.session_memory_bytes or 0
+            each_ms += timing.compile_ms or 0
+        in_time = int(_TIMEOUT_SHARE * 1000 * session.plan["timeout_s"] / each_ms)
+        return max(1, min(_MAX_SAMPLES, possible, _MEMORY_BYTES // size, in_time))
 
     def _launch(self, count: int) -> None:
         session, data, start = self._session, self._data, self.chunks.samples
@@ -136,13 +154,19 @@ class Run:
         readable = [
             port for port in data.boundary.outputs if port.dtype is not None or port.position in asked
         ]
+        # For a few samples, the loop's own pipelines would cost more than it saves.
+        loop = self._loop if self._loop and count > self._loop.pipelines else None
         with session.artifacts.scratch() as scratch:
             try:
-                payload = self._payload(count, scratch)
+                payload = self._looped(loop, count, scratch) if loop else self._unrolled(count, scratch)
             except MisfitError as error:
                 raise LabError(Fault.WORKLOAD, "dataset-misfit", f"The value that is fed {error}.") from None
             launch = Launch(
-                f"{side}samples-{start}-{count}", payload, 1, session.plan["timeout_s"], keep_outputs=True
+                f"{side}samples-{start}-{count}",
+                payload,
+                count if loop else 1,
+                session.plan["timeout_s"],
+                keep_outputs=True,
             )
             with _without_windows(session):
                 (launched,) = session.run(self._side.runner, [launch], _UNTIMED)
@@ -150,8 +174,12 @@ class Run:
                 message = f"The runner or the firmware of {session.device['id']} changed between this run's batches."
                 raise LabError(Fault.HOST, "changed-midway", message)
             try:
+                outputs = launched.outputs
+                if loop:
+                    (outputs := scratch / "split").mkdir()
+                    loop.split(launched.outputs, count, outputs)
                 self.chunks.add(
-                    launched.outputs,
+                    outputs,
                     count,
                     readable,
                     list(data.feeds.values()),
@@ -162,18 +190,18 @@ class Run:
                 raise LabError(Fault.WORKLOAD, "wrong-output", error.message) from None
         shutil.rmtree(launched.folder.parent, ignore_errors=True)
 
-    def _payload(self, count: int, scratch: Path) -> Payload:
-        data, start = self._data, self.chunks.samples
-        files = dict(self._workload.payload.files)
+    def _looped(self, loop: Loop, count: int, scratch: Path) -> Payload:
+        data, start, files = self._data, self.chunks.samples, dict(self._workload.payload.files)
+        scenario, more = loop.write(
+            [[data.stored_input(port, start + frame) for port in data.varying] for frame in range(count)]
+        )
+        for name, content in {**more, SCENARIO: scenario}.items():
+            _ship(files, scratch, name, content)
+        return Payload(files, loop.saved)
 
-        def ship(name: str, content: bytes | Values | Path) -> str:
-            path = content if isinstance(content, Path) else scratch / f"{len(files)}.npy"
-            if isinstance(content, bytes):
-                path.write_bytes(content)
-            elif not isinstance(content, Path):
-                np.save(path, content)
-            files[name] = File.of(path)
-            return name
+    def _unrolled(self, count: int, scratch: Path) -> Payload:
+        data, start, files = self._data, self.chunks.samples, dict(self._workload.payload.files)
+        ship = functools.partial(_ship, files, scratch)
 
         def name_of(port: Port, frame: int, ending: str = ".npy") -> str:
             return f"{unrolling.FOLDER}/{frame}-{data.boundary.inputs.index(port)}{ending}"

@@ -150,6 +150,7 @@ class Samples:
             maker["upload"]["entry"],
             maker["upload"]["files"],
             maker.get("toolchain"),
+            request.requirements,
             tasks.version(),
         ]
         return cache.cached(self.subjects.library.artifacts, [made_by, task], make)
