@@ -1,21 +1,22 @@
 #!/bin/sh
-# Builds the native parts and lays out /system, under /out.
+# Builds the native parts and lays out /system.
 set -eu
-bin=/out/system/bin
-lib=/out/opt/device/lib
-mkdir -p $bin $lib /out/opt/device/bin /out/usr/local/bin
+cd "$(dirname "$0")"
+bin=/system/bin
+lib=/opt/device/lib
+mkdir -p $bin $lib /opt/device/bin
 
 cc="gcc -O2 -s -Wall -Werror"
-$cc -shared -fPIC -o $lib/libadbd_guard.so /native/adbd_guard.c
-$cc -shared -fPIC -o $lib/libkernel.so /native/kernel.c
-$cc -static -o $bin/cmd /native/client.c
-$cc -static -o $bin/run-as /native/run_as.c
+$cc -shared -fPIC -o $lib/libadbd_guard.so adbd_guard.c
+$cc -shared -fPIC -o $lib/libkernel.so kernel.c
+$cc -static -o $bin/cmd client.c
+$cc -static -o $bin/run-as run_as.c
 
 # The guard is linked in because a preload is easily lost. adbd advertises abb_exec but does not serve it,
 # which breaks `adb install`: under another name of the same length, clients fall back on `cmd package`.
-LC_ALL=C sed s/abb_exec/abb_none/g /usr/lib/android-sdk/platform-tools/adbd > /out/opt/device/bin/adbd
-chmod 755 /out/opt/device/bin/adbd
-patchelf --add-needed /opt/device/lib/libadbd_guard.so /out/opt/device/bin/adbd
+LC_ALL=C sed s/abb_exec/abb_none/g /usr/lib/android-sdk/platform-tools/adbd > /opt/device/bin/adbd
+chmod 755 /opt/device/bin/adbd
+patchelf --add-needed /opt/device/lib/libadbd_guard.so /opt/device/bin/adbd
 
 # Only commands that Android ships.
 for name in am dumpsys getprop input log logcat pm reboot setprop settings svc; do
@@ -36,4 +37,4 @@ for name in dd expr gzip tr; do
     ln -s /usr/bin/$name $bin/$name
 done
 ln -s /usr/bin/mksh $bin/sh
-ln -s /system/bin/cmd /out/usr/local/bin/devicectl
+ln -s /system/bin/cmd /usr/local/bin/devicectl

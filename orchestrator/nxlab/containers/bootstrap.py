@@ -54,6 +54,7 @@ COPY --from=0 / /
 """
 
 Package = dict[str, str]
+Member = tuple[tarfile.TarInfo, io.BytesIO | None]
 
 
 def write_context(
@@ -75,13 +76,17 @@ def write_context(
         progress("Debian's signature is good; reading the package index")
         packages = _minimal_set(lzma.decompress(fetch(f"dists/{DEBIAN_SUITE}/{index}", listed[1])).decode())
 
+        def download(package: Package) -> list[Member]:
+            deb = fetch(package["Filename"], package["SHA256"])
+            (folder / "debs" / f"{package['Package']}.deb").write_bytes(deb)
+            return _members(deb)
+
         (folder / "debs").mkdir()
         with ThreadPoolExecutor(4) as pool, tarfile.open(folder / "unpacked.tar", "w") as unpacked:
-            debs = pool.map(lambda package: fetch(package["Filename"], package["SHA256"]), packages)
-            for package, deb in zip(packages, debs, strict=True):
+            for package, members in zip(packages, pool.map(download, packages), strict=True):
                 progress(f"{BUILD_OUTPUT}Fetched {package['Package']} {package['Version']}")
-                (folder / "debs" / f"{package['Package']}.deb").write_bytes(deb)
-                _copy_files(deb, unpacked)
+                for member, content in members:
+                    unpacked.addfile(member, content)
     (folder / "Dockerfile").write_text(_DOCKERFILE)
 
 
@@ -160,12 +165,17 @@ def _dependencies(package: Package) -> Iterator[list[str]]:
         yield re.findall(r"(?:^|\|)\s*([a-z0-9][a-z0-9+.-]+)", clause)
 
 
-def _copy_files(deb: bytes, destination: tarfile.TarFile) -> None:
+def _members(deb: bytes) -> list[Member]:
     data = next(
         part.read()
         for part in arpy.Archive(fileobj=io.BytesIO(deb))
         if part.header.name.startswith(b"data.tar")
     )
     with tarfile.open(fileobj=io.BytesIO(data)) as source:
-        for member in source:
-            destination.addfile(member, source.extractfile(member) if member.isreg() else None)
+        return [
+            (
+                member,
+                io.BytesIO(file.read()) if member.isreg() and (file := source.extractfile(member)) else None,
+            )
+            for member in source
+        ]
