@@ -178,7 +178,7 @@ class _Tunnel:
                 hop.port,
                 hop.user,
                 sock=cast(socket.socket, _Carrier(self._dial(hop, through), timeout_s)),
-                key_filename=readable,  # type: ignore[arg-type]  # it takes a list too
+                key_filename=readable,
                 look_for_keys=False,
                 # A key that has a passphrase can only come from the agent.
                 allow_agent=not (hop.identities_only and readable and len(readable) == len(identities)),
