@@ -1,6 +1,8 @@
 """Expected outputs, and how far a correct device may be from them."""
 
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -33,19 +35,27 @@ def holds(tensor: Tensor, expected: Array, actual: Array) -> bool:
 
 
 def expect(
-    made: Made, framework: str, inputs: list[Array], expected: list[Array], steps: list[float | None]
+    made: Made,
+    framework: str,
+    inputs: list[Array],
+    expected: list[Array],
+    steps: list[float | None],
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> None:
     """Saves both, and sets each output's tolerance. A float output has a step if it was dequantised.
 
     A framework rounds otherwise than TOSA, whose integer results are exact. So the gap that a correct device
-    will show is measured here, on the reference model, rather than guessed.
+    will show is measured here, on the reference model, rather than guessed. That takes one core for a long
+    time, so `meanwhile` runs beside it.
     """
     save(OUT, made.inputs, inputs)
     save(OUT / "expected", made.outputs, expected)
     made.expected_by = framework
+    running = ThreadPoolExecutor(1).submit(tosa_graph.run_reference, TOSA, inputs, expected, _REFERENCE_CPU_S)
+    meanwhile()
     stage("Checking the graph on the TOSA reference model")
     try:
-        exact = tosa_graph.run_reference(TOSA, inputs, expected, cpu_limit_s=_REFERENCE_CPU_S)
+        exact = running.result()
     except tosa_graph.ReferenceFailedError as error:
         made.warn("tolerance-not-measured", f"Tolerances are defaults, not measured: {error}.")
         for tensor, array, step in zip(made.outputs, expected, steps, strict=True):

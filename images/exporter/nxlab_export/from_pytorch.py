@@ -25,7 +25,7 @@ def export(request: Request) -> Made:
     program, outputs = source.program, source.outputs
     quantising = source.precision != "fp32" and not source.quantised
     if quantising:
-        module = quantisation.quantise(source, spec, request, made)
+        module, report_losses = quantisation.quantise(source, spec, request, made)
         outputs = source.example.through(module)
         program = source.example.trace(module)
 
@@ -40,10 +40,6 @@ def export(request: Request) -> Made:
             raise
         traceback.print_exc()
         raise runtime_checks.bad_shaders(request.entry, shaders, "cannot be lowered") from error
-    stage("Writing the .pte and the ETRecord")
-    executorch = edge.to_executorch()
-    runtime_checks.PTE.write_bytes(executorch.buffer)
-    executorch.get_etrecord().save(str(OUT / "model.etrecord"))
 
     made.inputs, made.outputs = [port.tensor for port in takes], [port.tensor for port in gives]
     for tensors, names in zip((made.inputs, made.outputs), source.names or (), strict=False):
@@ -55,12 +51,18 @@ def export(request: Request) -> Made:
         made.precision = "fp16"
     _warn_of_absentees(made, "input", takes, source.example.leaves)
     _warn_of_absentees(made, "output", gives, outputs)
-    if quantising:
-        checks.compare_with_float(
-            made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
-        )
+
+    def meanwhile() -> None:
+        torch.set_num_threads(max(torch.get_num_threads() - 1, 1))  # a core is the reference model's
+        _write_program(edge)
+        if quantising:
+            report_losses()
+            checks.compare_with_float(
+                made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
+            )
+
     steps = _steps(program, gives, expected, is_integer=source.precision != "fp32")
-    checks.expect(made, "PyTorch" if quantising else source.framework, inputs, expected, steps)
+    checks.expect(made, "PyTorch" if quantising else source.framework, inputs, expected, steps, meanwhile)
     if shaders:
         runtime_checks.check_shaders(made, source.example.leaves, gives, expected, shaders, request.entry)
     if request.validate:
@@ -123,6 +125,13 @@ def _lower(program: Any, spec: Any) -> Any:
     )
     _GRAPH.write_text(edge.exported_program().graph_module.print_readable(print_output=False))
     return edge
+
+
+def _write_program(edge: Any) -> None:
+    stage("Writing the .pte and the ETRecord")
+    executorch = edge.to_executorch()
+    runtime_checks.PTE.write_bytes(executorch.buffer)
+    executorch.get_etrecord().save(str(OUT / "model.etrecord"))
 
 
 def _keep_only_partition() -> None:

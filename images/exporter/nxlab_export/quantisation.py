@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from nxlab_export import calibration, losses, samples
@@ -15,8 +17,8 @@ _DATA_SAMPLES = 16
 _INT16_EPSILON = 2**-16
 
 
-def quantise(source: Source, spec: Any, request: Request, made: Made) -> Any:
-    """The module with quantise and dequantise operators."""
+def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[Any, Callable[[], None]]:
+    """The module with quantise and dequantise operators, and a function that reports what they lose."""
     from executorch.backends.arm.quantizer import VgfQuantizer, arm_quantizer
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
@@ -45,8 +47,16 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> Any:
     samples.warn_of_source(made, "calibration" if given else "dataset" if data else None, source.precision)
     # With its weights still float, any one layer can be quantised alone.
     unfolded = convert_pt2e(copy.deepcopy(observed), fold_quantize=False)
-    module = convert_pt2e(observed)
+    return convert_pt2e(observed), partial(_report_losses, unfolded, source, given, data, made)
 
+
+def _report_losses(
+    unfolded: Any,
+    source: Source,
+    given: calibration.Samples | None,
+    data: calibration.Samples | None,
+    made: Made,
+) -> None:
     stage("Finding the layers that lose the most")
     held = list(itertools.islice(data.each(), _DATA_SAMPLES)) if data else []
     survey = losses.Survey(unfolded, held or [source.example], source.input_names)
@@ -59,4 +69,3 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> Any:
                 f"THE CALIBRATION DOES NOT FIT THE DATA: {given.name} {misfit} Calibrate on inputs that are"
                 " scaled and normalised as the real ones are.",
             )
-    return module
