@@ -2,10 +2,14 @@
 
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
+from nxlab.errors import LabError
+from support.played import write_workload
 from support.scripted import SHARPEN
+from support.team import refused
 from support.workloads import VGFS
 
 QUICK = ["--device", "kind=virtual", "--repeat", 3, "--warmup", 1, "--no-mlia", "--no-capture"]
@@ -26,6 +30,8 @@ class Repository:
             "user.email=test@example.invalid",
             "-c",
             "commit.gpgsign=false",
+            "-c",
+            "protocol.file.allow=always",
         ]
         return subprocess.check_output(["git", *identity, "-C", self.root, *words], text=True).strip()
 
@@ -106,3 +112,84 @@ def test_an_upload_is_dirty_only_if_one_of_its_own_files_differs(lab, repository
     assert origin()["dirty"]
     assert origin(shutil.copytree(repository.workload, repository.root / "untracked")) is None
     assert origin(shutil.copytree(repository.workload, tmp_path / "outside")) is None
+
+
+@pytest.fixture
+def bisect(team):
+    """On played phones."""
+    wait = team.ann.wait
+    team.ann.wait = lambda job: team.bench.drain() or wait(job)
+    return partial(team.ann.bisect, device="id=a")
+
+
+def costing(repository, title, cost_ms, folder="net"):
+    write_workload(repository.root / folder, cost_ms)
+    repository.commit(title)
+    return repository.commits[title]
+
+
+def test_submodules_are_followed_and_a_missing_one_is_never_guessed_at(team, bisect, tmp_path, monkeypatch):
+    nets, outer = Repository(tmp_path / "nets"), Repository(tmp_path / "outer")
+    versions = [costing(nets, str(number), cost_ms) for number, cost_ms in enumerate((10, 10.01, 13, 13.01))]
+    outer.git("submodule", "--quiet", "add", nets.root, "nets")
+    outer.git("config", "submodule.recurse", "true")
+    for number, version in enumerate(versions):
+        outer.git("-C", "nets", "checkout", "--quiet", version)
+        outer.commit(f"takes {number}")
+    monkeypatch.chdir(outer.root)
+    before = outer.state()
+    assert bisect("nets/net", "main~3", "main")["culprit"] == outer.commits["takes 2"]
+    assert outer.state() == before
+    monkeypatch.chdir(outer.root / "nets")
+    assert bisect("net", versions[0], versions[3])["culprit"] == versions[2]
+
+    monkeypatch.chdir(outer.root)
+    outer.git("checkout", "--quiet", "main~2")
+    outer.git("update-index", "--cacheinfo", f"160000,{'1' * 40},nets")
+    outer.git("commit", "--quiet", "--message", "takes one that was never fetched")
+    unknown = outer.git("rev-parse", "HEAD")
+    with pytest.raises(LabError, match="lacks commit 1111111111 of the submodule nets"):
+        bisect("nets/net", "main~3", "HEAD")
+    outer.git("-C", "nets", "checkout", "--quiet", versions[2])
+    outer.commit("heavier")
+    assert bisect("nets/net", "main~3", "HEAD")["candidates"] == [unknown, outer.commits["heavier"]]
+
+
+def test_a_link_leads_where_each_commit_says(bisect, tmp_path):
+    repository = Repository(tmp_path / "checkout")
+    for name, cost_ms in (("small", 10), ("large", 13)):
+        costing(repository, name, cost_ms, name)
+    link = repository.root / "current"
+    for title, target in (("start", "small"), ("notes", "small"), ("moved", "large"), ("more", "large")):
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+        repository.commit(title)
+    assert bisect(link, "main~3", "main")["culprit"] == repository.commits["moved"]
+
+
+def test_a_limit_stops_the_search_and_blames_no_commit(team, bisect, tmp_path):
+    repository = Repository(tmp_path / "checkout")
+    commits = [costing(repository, str(cost_ms), cost_ms) for cost_ms in (10, 10.01, 13, 13.01)]
+    words = repository.root / "net", commits[0], commits[-1]
+    with refused("over-limit"):
+        bisect(*words, on_step=lambda _: team.limit(max_queued_jobs=0))
+    team.limit()
+    assert bisect(*words)["culprit"] == commits[2]
+
+
+def test_a_submodules_edit_makes_an_upload_dirty(team, tmp_path):
+    def is_dirty():
+        return team.ann.subject(outer.root / "model.py")["upload"]["origin"]["dirty"]
+
+    layers, outer = Repository(tmp_path / "layers"), Repository(tmp_path / "outer")
+    (layers.root / "conv.py").write_text("WIDTH = 8")
+    layers.commit("start")
+    (outer.root / "model.py").write_text("import layers.conv")
+    outer.git("submodule", "--quiet", "add", layers.root, "layers")
+    outer.commit("start")
+    (outer.root / "layers/notes.txt").write_text("not part of the model")
+    assert not is_dirty()
+    (outer.root / "layers/conv.py").write_text("WIDTH = 16")
+    assert is_dirty()
+    outer.git("-C", "layers", "commit", "--quiet", "--all", "--message", "wider")
+    assert is_dirty()

@@ -7,6 +7,7 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import connect
+from nxlab.cli.params import read_params
 from nxlab.cli.refusals import PASSED, UNDECIDED
 from nxlab.cli.submit import compare, job_options, subjects_of
 from nxlab.documents import wording
@@ -37,6 +38,7 @@ def bisect(path: str, good: str, bad: str, as_json: bool, **given: Any) -> int:
             good,
             bad,
             subject=lambda copy: subjects_of(client, [str(copy)], dict(given))[0],
+            params=read_params(given["params"]),
             on_step=_tell,
             **options,
         )

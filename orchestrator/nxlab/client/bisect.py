@@ -6,7 +6,8 @@ import hashlib
 import itertools
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, cast
 
@@ -17,12 +18,15 @@ from nxlab.errors import Fault, InputError, LabError
 
 if TYPE_CHECKING:
     from nxlab.client.bisection import Standing
-    from nxlab.client.git import Checkouts
+    from nxlab.client.checkouts import Checkouts
     from nxlab.documents.bisect import Bisection, BisectStep
     from nxlab.documents.jobs import Job
     from nxlab.documents.requests import Options, Subject
 
 _DEFAULT_MIN_EFFECT_PERCENT = 2.0
+# Refusals that any commit would have met.
+_NOT_THE_COMMITS = ("unauthenticated", "forbidden", "over-limit", "too-many-requests", "no-match")
+_LENT_NAMED = 5
 _TRIES = 2  # of a comparison that tells nothing, before its commit is stepped round
 
 
@@ -34,26 +38,36 @@ class BisectCalls(JobCalls):
         bad: str,
         *,
         subject: Callable[[Path], Subject] | None = None,
+        params: Mapping[str, object] | None = None,
         on_step: Callable[[BisectStep], None] | None = None,
         **options: Unpack[Options],
     ) -> Bisection:
         """Blocks until it is done. The same call again resumes, as the lab still has the jobs.
 
         `subject` uploads one commit's copy of `path`: `lambda path: client.subject(path, precision="int8")`.
+        Give `params` here too, if they name files that git ignores.
         """
-        from nxlab.client.git import Checkouts
+        from nxlab.client.checkouts import Checkouts
         from nxlab.workloads.sources import gather
 
         with tempfile.TemporaryDirectory(prefix="nxlab-bisect-") as scratch:
             checkouts = Checkouts(Path(path), Path(scratch))
             ends = checkouts.commit(good), checkouts.commit(bad)
             try:
-                checkouts.borrow(gather(Path(path)).files.values())
+                if lent := checkouts.borrow(gather(Path(path), params).files.values()):
+                    names = ", ".join(map(str, lent[:_LENT_NAMED])) + (", ..." if lent[_LENT_NAMED:] else "")
+                    self._say(f"Git ignores these, so every commit gets your checkout's: {names}")
             except InputError as error:
                 self._say(
                     f"Files that git ignores are left out, as the working copy cannot be read: {error.message}"
                 )
-            return _Search(self, checkouts, subject or self.subject, options, on_step, self._say).run(*ends)
+            upload = subject or partial(self.subject, params=params)
+            search = _Search(self, checkouts, upload, options, on_step, self._say)
+            try:
+                return search.run(*ends)
+            finally:
+                for name in sorted(checkouts.left_empty):
+                    self._say(f"The submodule {name} was left empty where your checkout lacks its commit.")
 
     def _say(self, text: str) -> None:
         if self._progress:
@@ -99,6 +113,8 @@ class _Search:
             self._standing(good, bad)
         else:
             self._change = Change.among(job["results"])
+            if not self._change.results and _was_cut_short(job):
+                raise _stopped(job)
             step = self._record(bad, good, job["id"], job["verdict"] or "inconclusive")
             self._answers[self._workload(good)[1], self._workload(bad)[1]] = "bad", step
         if self._change.results:
@@ -152,10 +168,10 @@ class _Search:
 
     def _workload(self, commit: str) -> tuple[Subject, str]:
         if commit not in self._workloads:
-            path = self._checkouts.at(commit)
-            if not (path.exists() or ":" in path.name):  # FILE:FUNCTION
-                raise _Unusable(f"{commit[:10]} has no {self._checkouts.relative}.")
             try:
+                path = self._checkouts.at(commit)
+                if not (path.exists() or ":" in path.name):  # FILE:FUNCTION
+                    raise _Unusable(f"{commit[:10]} has no {self._checkouts.relative}.")
                 subject = self._upload(path)
                 identity = _digest(subject | {"upload": {**subject["upload"], "origin": None}})
                 if needs_export(subject):
@@ -165,7 +181,7 @@ class _Search:
                     )
                     identity = job["subjects"][0]["workload"] or identity
             except LabError as error:
-                if error.kind != Fault.INPUT or error.code in ("unauthenticated", "forbidden"):
+                if error.kind != Fault.INPUT or error.code in _NOT_THE_COMMITS:
                     raise
                 raise _Unusable(f"{commit[:10]} cannot be used: {error.message}") from error
             self._workloads[commit] = subject, identity
@@ -184,26 +200,33 @@ class _Search:
             )
         except LabError as error:
             # The ends were accepted with the same options, so a refusal is this commit's own.
-            if not self._steps or error.kind != Fault.INPUT or error.code == "no-match":
+            if not self._steps or error.kind != Fault.INPUT or error.code in _NOT_THE_COMMITS:
                 raise
             raise _Unusable(f"{commit[:10]} cannot be used: {error.message}") from error
 
     def _finished(self, commit: str, request: str, submit: Callable[[str], Job]) -> Job:
         """The job that this request has had before, unless the lab or a person cut it short."""
         jobs = (submit(f"bisect-{request}-{number}") for number in itertools.count())
-        job = next(one for one in jobs if one["state"] not in ("error", "cancelled"))
+        job = next(one for one in jobs if not _was_cut_short(one))
         job = self._client.wait(job["id"])
         error = job["error"]
-        if job["state"] == "passed" or (job["results"] and not (error and error["code"] == "wrong-output")):
+        answered = job["results"] and not (error and error["code"] == "wrong-output")
+        if job["state"] == "passed" or (answered and job["state"] != "cancelled"):
             return job
-        if error and error["kind"] in ("workload", "input"):
+        if error and error["kind"] in ("workload", "input") and error["code"] not in _NOT_THE_COMMITS:
             raise _Unusable(f"{commit[:10]} does not run: {error['message']}", job["id"])
-        why = error["message"] if error else "It was cancelled."
-        raise LabError(
-            Fault.LAB,
-            "bisect-stopped",
-            f"Job {job['id']} gave no answer. {why} Repeat the command to resume.",
-        )
+        raise _stopped(job)
+
+
+def _stopped(job: Job) -> LabError:
+    why = job["error"]["message"] if job["error"] else "It was cancelled."
+    message = f"Job {job['id']} gave no answer. {why} Repeat the command to resume."
+    return LabError(Fault.LAB, "bisect-stopped", message)
+
+
+def _was_cut_short(job: Job) -> bool:
+    """A phone that gave no result may have been the one to show the change."""
+    return job["state"] in ("error", "cancelled", "partial")
 
 
 def _digest(value: object) -> str:

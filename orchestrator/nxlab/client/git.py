@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import shutil
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,63 +37,20 @@ def origin(entry: Path, files: Collection[Path]) -> Origin | None:
         if not (path := run(entry.parent, "ls-files", "--full-name", "-z", "--", entry.name).rstrip("\0")):
             return None
         root, commit = run(entry.parent, "rev-parse", "--show-toplevel", "HEAD").rsplit("\n", 1)
-        status = run(Path(root), "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+        changed = set(_changed(Path(root)))
     except InputError:
         return None
-    changed = {Path(root, line[3:]).resolve() for line in status.split("\0") if line}
-    dirty = any(file.resolve() in changed for file in files)
+    dirty = any(changed.intersection((file, *file.parents)) for file in map(Path.resolve, files))
     return {"commit": commit, "dirty": dirty, "path": path.encode(errors="replace").decode()}
 
 
-class Checkouts:
-    """Checks out any commit of the repository that holds `path`, in a clone under `scratch`."""
-
-    def __init__(self, path: Path, scratch: Path) -> None:
-        path = path.absolute()
-        folder = next(place for place in (path, *path.parents) if place.is_dir())
-        try:
-            self.root = Path(run(folder, "rev-parse", "--show-toplevel")).resolve()
-        except InputError as error:
-            raise InputError(f"{path} is not in a git checkout. {error.message}") from error
-        self.relative = (folder.resolve() / path.relative_to(folder)).relative_to(self.root)
-        self._clone = scratch / self.root.name
-        self._ignored: list[Path] = []
-        run(scratch, "clone", "--quiet", "--shared", "--no-checkout", "--", str(self.root), str(self._clone))
-
-    def commit(self, revision: str) -> str:
-        try:
-            return run(self.root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-        except InputError as error:
-            message = (
-                f"{self.root} has no commit {revision!r}. In a shallow clone, run `git fetch --unshallow`."
-            )
-            raise InputError(message) from error
-
-    def between(self, good: str, bad: str) -> dict[str, list[str]]:
-        """Each commit that `bad` has and `good` lacks, with its parents. Parents come first."""
-        if good == bad or run(self.root, "rev-list", "-1", f"{bad}..{good}"):
-            raise InputError(
-                f"--good {good[:10]} is not an ancestor of --bad {bad[:10]}. Give the older as --good."
-            )
-        lines = run(self.root, "rev-list", "--reverse", "--topo-order", "--parents", f"{good}..{bad}")
-        return {commit: parents for commit, *parents in map(str.split, lines.splitlines())}
-
-    def title(self, commit: str) -> str:
-        return run(self.root, "log", "-1", "--no-show-signature", "--format=%s", commit)
-
-    def borrow(self, files: Collection[Path]) -> None:
-        """Those of these that git ignores, as it often does weights, are lent to every commit that lacks them."""
-        inside = [str(file.relative_to(self.root)) for file in files if file.is_relative_to(self.root)]
-        ignored = run(
-            self.root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *inside
-        )
-        self._ignored = [Path(name) for name in ignored.split("\0") if name] if inside else []
-
-    def at(self, commit: str) -> Path:
-        """Where `path` is in that commit's checkout, which lasts until the next call."""
-        run(self._clone, "checkout", "--quiet", "--force", "--detach", commit)
-        for name in self._ignored:
-            if not (target := self._clone / name).exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self.root / name, target)
-        return self._clone / self.relative
+def _changed(root: Path) -> Iterator[Path]:
+    """Files, and the folders of submodules that are at another commit."""
+    every = "--untracked-files=all", "--ignore-submodules=none"
+    for line in run(root, "status", "--porcelain", "-z", "--no-renames", *every).split("\0")[:-1]:
+        name, path = line[3:], Path(root, line[3:]).resolve()
+        is_submodule = line.startswith(" M") and os.path.exists(path / ".git")
+        if is_submodule and run(path, "rev-parse", "HEAD") == run(root, "rev-parse", f"HEAD:{name}"):
+            yield from _changed(path)
+        else:
+            yield path
