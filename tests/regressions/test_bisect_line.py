@@ -5,6 +5,8 @@ import shlex
 import pytest
 
 from nxlab.cli.bisect import bisect
+from nxlab.cli.params import read_params
+from nxlab.cli.submit import compare
 from nxlab.regressions import views
 
 
@@ -26,3 +28,19 @@ def test_the_line_names_both_commits_and_is_one_that_bisect_takes(bench):
         "id=a",
         7,
     ]
+
+
+@pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
+def test_both_lines_judge_as_the_suite_did(bench):
+    bench.noise, params = 0.001, {"sizes": {"é😀": [1, 2.5]}, "name": "true"}
+    for commit, cost_ms in (("aaa", 10), ("bbb", 10), ("ccc", 10.15)):
+        subject = bench.model(cost_ms) | {"params": params}
+        subject["upload"]["origin"] = {"commit": commit, "dirty": False, "path": "model.py"}
+        workload = {"subject": subject, "devices": ["id=a"], "options": [{"capture": False}]}
+        bench.add_suite(workload=workload, min_effect_percent=0.5, interleave=True)
+        bench.night()
+    (evidence,) = bench.read(views.regression, bench.regressions()[0]["id"])["evidence"]
+    for command in (compare, bisect):
+        given = command.make_context(command.name, shlex.split(evidence[command.name])[2:]).params
+        assert (given["min_effect_percent"], given["no_capture"]) == (0.5, True)
+    assert read_params(given["params"]) == params

@@ -1,6 +1,5 @@
 """What a suspect's finished reruns show."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -10,14 +9,14 @@ from nxlab.documents.jobs import LayerMove
 from nxlab.documents.metrics import MetricKey
 from nxlab.documents.nightly import Evidence, Rerun
 from nxlab.measurements.cycles import layer_moves
-from nxlab.regressions import bisect_line, views
+from nxlab.regressions import command_lines, views
 from nxlab.regressions.reruns import Reruns
 from nxlab.stats import judging
 from nxlab.stats.detect import Mark, Suspect
 from nxlab.stats.trial import Finding
 from nxlab.store import jobs, runs
 from nxlab.store.database import Connection
-from nxlab.store.nightly_records import PointRecord, SeriesRecord
+from nxlab.store.nightly_records import PointRecord
 
 _LAYERS_KEPT = 20
 
@@ -38,6 +37,7 @@ def gather(connection: Connection, reruns: Reruns) -> SuspectEvidence:
     good, first_bad, new = (
         history.points[at] for at in (suspect.last_good, suspect.first_bad, suspect.newer or suspect.point)
     )
+    job = jobs.find(connection, new.job_id)
     evidence: Evidence = {
         "metric": metric.name,
         "state": decision.state,
@@ -54,8 +54,8 @@ def gather(connection: Connection, reruns: Reruns) -> SuspectEvidence:
         "jobs": reruns.jobs,
         "notes": [*_notes(reruns, decision), *reruns.notes()],
         "layers": _layers(connection, good, new, trial.rules.min_effect),
-        "compare": _compare_line(connection, history.series, good, new),
-        "bisect": bisect_line.between(good, new, jobs.find(connection, new.job_id)),
+        "compare": command_lines.compare(history.series, reruns.key, good, new, job),
+        "bisect": command_lines.bisect(history.series, reruns.key, good, new, job),
     }
     away = reruns.away() if decision.state == "unconfirmed" else []
     return SuspectEvidence(reruns.key, suspect, decision.marks, evidence, away)
@@ -107,22 +107,3 @@ def _layers(
     found = (runs.find(connection, point.run_id) for point in (good, new))
     a, b = (run.result["cycles"] if run and run.result else None for run in found)
     return list(layer_moves.moved(a["layers"], b["layers"], min_effect)[:_LAYERS_KEPT]) if a and b else []
-
-
-def _compare_line(connection: Connection, series: SeriesRecord, good: PointRecord, new: PointRecord) -> str:
-    job = jobs.find(connection, new.job_id)
-    settles = job and job.plan and job.plan.get("settle")
-    words = ["nxlab", "compare", good.job_id, new.job_id, "--device", f"id={new.device}"]
-    for option in ("repeat", "warmup", "statistics_mode"):
-        words += [f"--{option.replace('_', '-')}", str(series.options[option])]
-    if settles:  # the default, which --warmup would switch off
-        del words[words.index("--warmup") : words.index("--warmup") + 2]
-    if "sustain_s" in series.options:
-        words += ["--sustain", str(series.options["sustain_s"])]
-    if job and (dataset := job.sides[0].subject.get("dataset")):
-        words += ["--dataset", dataset["name"]]
-        words += [word for feed in job.sides[0].subject.get("feed", ()) for word in ("--feed", feed)]
-    runners = [one.provenance["runner_name"] for one in (good, new)]
-    if all(runners):
-        words += [word for name in dict.fromkeys(runners) for word in ("--runner", str(name))]
-    return shlex.join(words)
