@@ -3,15 +3,14 @@
 import dataclasses
 import itertools
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 
 from nxlab.store import runs, series
 from support.bench import Bench
-from support.played import write_workload
-
-_WINDOW_S = 4
+from support.played import PlayedPhone, write_workload
 
 
 @pytest.fixture
@@ -23,18 +22,18 @@ def bench(tmp_path):
         yield bench
 
 
-def sustaining(run, batches, most=2):
+def sustaining(run, batches, most=2, window_s=4):
     """A batch has room for `most` windows, so a run of 12 s takes a second one."""
-    clock = itertools.count(0, _WINDOW_S)
+    clock = itertools.count(0, window_s)
 
     def sustained(batch, *more):
         batches.append(batch)
         if batch.sustain is None:
             return run(batch, *more)
-        needed = max(1, -int(-batch.sustain.seconds // _WINDOW_S))
+        needed = max(1, -int(-batch.sustain.seconds // window_s))
         result = run(dataclasses.replace(batch, launches=batch.launches[: min(needed, most)]), *more)
         spans = [
-            {"from_uptime_s": at, "to_uptime_s": at + _WINDOW_S}
+            {"from_uptime_s": at, "to_uptime_s": at + window_s}
             for _, at in zip(result.launches, clock, strict=False)
         ]
         return dataclasses.replace(
@@ -77,6 +76,15 @@ def test_reruns_measure_as_the_series_does(bench, options):
     jobs = bench.jobs()
     assert any(job.kind == "compare" for job in jobs)
     assert len({tuple(job.plan.get(key) for key in ("warmup", "settle", "sustain_s")) for job in jobs}) == 1
+
+
+def test_a_sustained_rerun_soon_gives_its_phone_back(bench):
+    for phone in bench.phones.values():
+        phone.run = sustaining(partial(PlayedPhone.run, phone), bench.batches, window_s=400)
+    for cost_ms in (10, 10, 10, 15):
+        bench.publish(cost_ms, sustain_s=400)
+    assert [one["state"] for one in bench.regressions()] == ["confirmed"]
+    assert max(job.plan["max_launches"] for job in bench.jobs() if job.kind == "compare") == 2
 
 
 @pytest.mark.parametrize("options", [{}, {"warmup": 3}, {"sustain_s": 4}], ids=str)

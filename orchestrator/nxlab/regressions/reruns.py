@@ -20,7 +20,9 @@ from nxlab.store.records import JobRecord, RunRecord, RunResult
 # For the jobs that the lab submits for itself. People's have priority 0.
 BACKGROUND_PRIORITY = -10
 BACKGROUND_QUEUE_TIMEOUT_S = 4 * 3600.0
-_MAX_JOB_PAIRS = 18  # a job keeps its phone to the end, and people may be waiting
+# A job keeps its phone to the end, and people may be waiting.
+_MAX_JOB_PAIRS = 18
+_MAX_JOB_SUSTAIN_S = 1800
 
 FIT = (DeviceState.IDLE, DeviceState.BUSY)
 _WORTH_WAITING_FOR = (*FIT, DeviceState.HELD)  # cooling or charging ends by itself
@@ -71,11 +73,23 @@ class Reruns:
         ]
         return [
             Rerun(
-                metric=self._filed_under, device=device, paired=paired, launches=count, job=None, error=None
+                metric=self._filed_under,
+                device=device,
+                paired=paired,
+                launches=self._in_one_job(count, paired=paired),
+                job=None,
+                error=None,
             )
             for device, paired, count in steps
             if count and self._can_run(device)
         ]
+
+    def _in_one_job(self, launches: int, *, paired: bool) -> int:
+        """Each launch of a sustained series takes minutes or hours. Pairs come in whole blocks."""
+        if not (self._metric.timed and (sustain_s := self.history.series.options.get("sustain_s"))):
+            return launches
+        block, sides = (self.trial.block, 2) if paired else (1, 1)
+        return min(launches, block * max(1, _MAX_JOB_SUSTAIN_S // (int(sustain_s) * block * sides)))
 
     def request(self, rerun: Rerun, request_id: str) -> JobRequest:
         good, new = self.history.points[self.trial.reference.id].job_id, self.cause
