@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from nxlab_agent.contract import File
 from support.prometheus import Prometheus, Scrape, dashboards, fill
 from support.virtual import wait_until
 
@@ -108,3 +109,36 @@ def test_the_change_is_against_the_level_before_a_regression_until_it_is_accepte
     assert ratio() == pytest.approx(1.3, abs=0.01)
     team.ann.accept(regression["id"], "a larger network")
     assert ratio() == pytest.approx(1, abs=0.005)
+
+
+def test_changed_conditions_do_not_hide_the_change(team):
+    def ratio():
+        return scrape(team).value("nxlab_result_baseline_ratio", metric="latency")
+
+    team.bench.noise = 0.001
+    team.add_suite(team.ann, more='devices = ["id=a"]')
+    for _ in range(3):
+        team.night(team.ann)
+    team.bench.conditions, team.bench.slowness["a"] = {"screen_on": False}, 2
+    for _ in range(2):
+        night = team.night(team.ann)
+        assert ratio() == pytest.approx(2, abs=0.02)
+    team.ann.accept(night["regressed"][0]["id"], "the screen stays off")
+    assert ratio() == pytest.approx(1, abs=0.01)
+
+
+def test_an_output_stays_wrong_through_a_night_that_reaches_no_phone(team):
+    for value in (1, 100):
+        team.add_suite(team.ann, expecting(team, value))
+        team.night(team.ann)
+    team.ann.run_suite("nightly")
+    team.ann.cancel_suite("nightly")
+    team.bench.drain()
+    assert outcomes(team) == ["cancelled"] and scrape(team).value("nxlab_result_output_passed") == 0
+
+
+def test_a_night_whose_budget_had_no_answer_is_told(team):
+    team.finish(team.ann, name="net", publish="main")
+    team.add_suite(team.ann, team.workload(20), 'baseline = "net@main"')
+    team.lab.blobs.path(File.of(team.workload() / "work.comp").sha256).unlink()
+    assert (team.night(team.ann)["state"], team.events()) == ("partial", ["night-partial"])

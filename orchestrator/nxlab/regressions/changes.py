@@ -3,7 +3,7 @@
 import statistics
 from typing import Literal
 
-from nxlab.stats.baseline import LEVEL_STARTS
+from nxlab.stats.baseline import LEVEL_STARTS, PHONE_STARTS
 from nxlab.store import latest, regressions, series
 from nxlab.store.database import Connection
 from nxlab.store.nightly_records import PointRecord
@@ -24,18 +24,24 @@ def refresh(connection: Connection, series_id: str) -> None:
 
 def _baseline(connection: Connection, point: PointRecord, metric: _Metric) -> float | None:
     """The median of the level's earlier points or, while a regression is open, of those before it."""
+    kin = series.kin(connection, point.series_id)  # so that changed conditions do not hide a slowdown
     last_good = [
         evidence["last_good"]["id"]
-        for one in regressions.open_of(connection, point.series_id)
+        for one in regressions.open_of(connection, *kin)
         if one.direction == "regressed"
         and (evidence := one.evidence.get(metric))
         and evidence["state"] != "cleared"
     ]
-    window = series.timely_window(
-        connection, [point.series_id], min(last_good, default=point.id), _BASELINE_POINTS, []
-    )
-    start = max((n for n, one in enumerate(window) if one.marks.get(metric) in LEVEL_STARTS), default=0)
+    window = series.timely_window(connection, kin, min([point.id, *last_good]), _BASELINE_POINTS, [])
+
+    def starts_level(one: PointRecord) -> bool:
+        mark = one.marks.get(metric)
+        return mark in LEVEL_STARTS or (mark in PHONE_STARTS and one.device == point.device)
+
+    start = max((n for n, one in enumerate(window) if starts_level(one)), default=0)
     level = [one for one in window[start:] if _value(one, metric)]
+    if metric == "cycles":  # an operator that leaves NX takes its cycles with it
+        level = [one for one in level if one.provenance.get("off_nx") == point.provenance.get("off_nx")]
     earlier = [one for one in level if one.id != point.id] or level
     # Phones of one model differ by a few per cent, which is no change.
     values = [

@@ -15,7 +15,7 @@ from nxlab.documents.metrics import Metric
 # it was closed undecided.
 Mark = Literal["cleared", "unconfirmed", "new-level", "new-phone-level", "new-level-and-phone", "dismissed"]
 LEVEL_STARTS: tuple[Mark, ...] = ("new-level", "new-level-and-phone", "dismissed")
-_PHONE_STARTS: tuple[Mark, ...] = ("new-phone-level", "new-level-and-phone")
+PHONE_STARTS: tuple[Mark, ...] = ("new-phone-level", "new-level-and-phone")
 Artifact = Literal["model", "toolchain", "runner"]
 Update = Literal["firmware", "conditions"]
 
@@ -91,7 +91,7 @@ def fit(points: Sequence[Point], *, timed: bool) -> Baseline:
     groups: list[list[float]] = []
     level: list[Point] = []
     for point in points:
-        if point.mark in _PHONE_STARTS:
+        if point.mark in PHONE_STARTS:
             level = [other for other in level if other.phone != point.phone]
             for phones in levels:
                 phones.pop(point.phone, None)

@@ -21,13 +21,15 @@ _OUTPUT_SEEN = (CellOutcome.PASSED, CellOutcome.OVER_BUDGET)
 def record(connection: Connection, night: NightRecord, report: Report, now: float) -> None:
     """Of several phones of one model, the worst outcome stands."""
     was_wrong = {_place(one) for one in latest.all_outcomes(connection, night.suite) if one.output_wrong}
+    entries = suites.entries_of(connection, night.id)
     failed = {(one["job"], one["device"]) for one in report["failed"]}
-    found = [
-        one
-        for entry in suites.entries_of(connection, night.id)
-        for one in _of_entry(connection, night, entry, failed, now)
-    ]
+    found = [one for entry in entries for one in _of_entry(connection, night, entry, failed, now)]
     worst = {_place(one): one for one in sorted(found, key=lambda one: -_WORST_FIRST.index(one.outcome))}
+    for cell in {cell for cell, _, _ in was_wrong}:
+        # A night that never reached a phone model has not put its wrong output right.
+        if unplaced := worst.pop((cell, "", ""), None):
+            for place in (place for place in was_wrong if place[0] == cell):
+                worst.setdefault(place, replace(unplaced, model=place[1], kind=place[2]))
     latest.set_outcomes(
         connection,
         night.suite,
@@ -38,7 +40,9 @@ def record(connection: Connection, night: NightRecord, report: Report, now: floa
     )
     if not report["not_run"]:
         notices.close(connection, _key(night.suite))
-    elif missed := sum(one.outcome == CellOutcome.NOT_RUN for one in found):
+        return
+    missed = sum(one.outcome == CellOutcome.NOT_RUN for one in found)
+    if missed := missed + _unanswered_budgets(connection, entries, report):
         first = report["not_run"][0]
         text = (
             f"The night of {night.date} of the suite {night.suite} lacks {missed} of "
@@ -46,6 +50,18 @@ def record(connection: Connection, night: NightRecord, report: Report, now: floa
             f"See `nxlab suite report {night.suite}`."
         )
         notices.post(connection, _key(night.suite), "night-partial", text, suite=night.suite, night=night.id)
+
+
+def _unanswered_budgets(connection: Connection, entries: list[EntryRecord], report: Report) -> int:
+    """The runs that passed but were not held against their baselines, unless a person cancelled that."""
+    gaps = {(one["job"], one["device"]) for one in report["not_run"]}
+    count = 0
+    for entry in entries:
+        for run_id, sent in entry.budgets.items():
+            run, job = runs.find(connection, int(run_id)), jobs.find(connection, sent["job"])
+            cancelled = job.cancel if job else _of_error(sent["error"]) == CellOutcome.CANCELLED
+            count += bool(run and run.device and (run.job_id, run.device["id"]) in gaps and not cancelled)
+    return count
 
 
 def forget(connection: Connection, suite: str) -> None:
