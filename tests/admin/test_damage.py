@@ -83,6 +83,17 @@ def test_a_large_file_is_read_again_only_if_it_was_written_or_a_run_fails(team, 
         team.ann.submit("net@main")
 
 
+def test_a_suites_lost_file_is_found_and_not_blamed_on_its_workload(team):
+    team.add_suite(team.ann)
+    stored(team, team.workload() / "work.comp").unlink()
+    assert [(one["problem"], one["name"]) for one in team.boss.verify()["damaged"]] == [
+        ("missing", "work.comp")
+    ]
+    assert (team.night(team.ann)["failed"], team.events()) == ([], ["night-partial"])
+    team.add_suite(team.ann)
+    assert (team.night(team.ann)["state"], team.boss.verify()["damaged"]) == ("passed", [])
+
+
 def test_verify_doctor_and_fetch_notice(team, tmp_path):
     folder = checked_workload(team, size=8)
     job = team.finish(team.ann, folder)["id"]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from nxlab.documents.requests import Subject
 from nxlab.store import jobs, runners, workloads
 from nxlab.store.database import Connection
 from nxlab.suites import definitions
@@ -28,7 +29,15 @@ def load(connection: Connection) -> References:
         # Any hash anywhere counts, so that a field added later is safe from gc by default.
         named = set(_SHA256.findall(sides))
         by_job[job_id] = named.union(*(files[one] for one in named if one in files))
-    of_lab = set(definitions.needed_files(connection))
+    of_lab = {sha256 for one in definitions.needed_subjects(connection) for sha256 in uploads(one)}
     for runner in runners.everything(connection):
         of_lab.update(filter(None, (runner.sha256, runner.layer_sha256)))
     return References(by_job, of_lab)
+
+
+def uploads(subject: Subject) -> dict[str, str]:
+    """The name of each file that was sent with it, by hash."""
+    folders = (subject.get("upload"), subject.get("calibration"), subject.get("dataset"))
+    single = (*subject.get("inputs", {}).values(), *subject.get("replace", {}).values())
+    named = {sha256: name for one in folders if one for name, sha256 in one["files"].items()}
+    return named | {file["sha256"]: file["name"] for file in single}

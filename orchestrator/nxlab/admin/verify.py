@@ -13,6 +13,7 @@ from nxlab.store import jobs as stored_jobs
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.blobs import last_used
 from nxlab.store.database import Database
+from nxlab.suites import definitions
 from nxlab_agent.contract import Progress
 
 _JOBS_NAMED = 10
@@ -67,6 +68,10 @@ class Verifier:
                     for side in job.sides:
                         for files in (side.export_files, side.float_files, side.dataset_files):
                             names |= {sha256: name for name, sha256 in files.items() if sha256 not in names}
+                        if side.source:  # else it was refused, perhaps for a file that never came
+                            names |= references.uploads(side.subject)
+                for subject in definitions.needed_subjects(connection):
+                    names |= references.uploads(subject)
                 for runner in runners.everything(connection):
                     names[runner.sha256] = runner.file
                     if runner.layer_sha256:

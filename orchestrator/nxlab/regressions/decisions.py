@@ -75,6 +75,14 @@ def retire(connection: Connection, series_ids: Collection[str]) -> None:
             _close(connection, regression.id, RegressionState.RETIRED)
 
 
+def stop_watching(connection: Connection, series_ids: Collection[str]) -> None:
+    """No point will come to settle these. A confirmed regression stays open, for a person to see."""
+    for series_id in series_ids:
+        for regression in regressions.open_of(connection, series_id):
+            if regression.state == RegressionState.UNCONFIRMED:
+                _close(connection, regression.id, RegressionState.RETIRED)
+
+
 def needed_jobs(connection: Connection) -> Iterator[str]:
     """Those that open regressions and their reruns name, which gc must spare."""
     suspects: list[Suspect] = []

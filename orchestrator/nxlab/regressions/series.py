@@ -14,7 +14,7 @@ from nxlab.documents.metrics import EXAMPLE, metric_of, readings
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer
 from nxlab.documents.placement import signature
 from nxlab.documents.results import Layer
-from nxlab.regressions import views
+from nxlab.regressions import decisions, views
 from nxlab.regressions.history import SeriesHistory
 from nxlab.stats.detect import Mark
 from nxlab.store import jobs, runs, series
@@ -66,7 +66,9 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
         series.put(connection, continued)
         # The same request on the same phone now lands here, so those series' shapes or conditions are gone.
         others = series.live_of_same_cell(connection, continued)
-        series.retire(connection, [one.id for one in others if one.latest["device"] == device], time.time())
+        if gone := {one.id for one in others if one.latest["device"] == device}:
+            series.retire(connection, gone, time.time())
+            decisions.stop_watching(connection, gone - series.kin(connection, continued.id).keys())
     series.add_point(
         connection, continued.id, job, run, device=device, provenance=provenance, measured=measured, late=late
     )
@@ -103,6 +105,7 @@ def _series(
     given: dict[str, str | int | None] = {
         "precision": side.export["precision"] if side.export else None,
         "toolchain": feed.cell.toolchain if feed.cell else None,
+        "runner": _runner_apart(feed.cell) if feed.cell else None,
         "repeat": plan["repeat"],
         "warmup": plan["warmup"],
         "statistics_mode": plan["statistics_mode"],
@@ -135,6 +138,13 @@ def _series(
         latest=latest,
         retired_at=None,
     )
+
+
+def _runner_apart(cell: Cell) -> str | None:
+    """A cell's key names its runner only where nothing else tells it from another cell."""
+    _, _, numbers, _ = json.loads(cell.key)
+    runner: str | None = numbers.get("runner")
+    return runner
 
 
 def _provenance(side: Side, result: Measurement) -> PointProvenance:

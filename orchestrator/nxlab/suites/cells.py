@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from collections.abc import Mapping
 from typing import Any, cast
 
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
@@ -38,6 +39,10 @@ def _axes(workload: SuiteWorkload) -> list[list[Any]]:
     return [given.get(axis) or [None] for axis in _AXES]
 
 
+def _numbers(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: options[key] for key in SERIES_OPTIONS if key in options}
+
+
 def _cell(
     suite: SuiteRequest,
     workload: SuiteWorkload,
@@ -47,10 +52,15 @@ def _cell(
     device: str | None,
 ) -> Cell:
     options = dict(chosen or {})
-    numbers = {key: options[key] for key in SERIES_OPTIONS if key in options}
+    numbers = _numbers(options)
     apart = toolchain if len(workload.get("toolchains", [])) > 1 else None
     others = workload.get("options", [])
     varying = [f"{key}={value}" for key, value in numbers.items() if any(o.get(key) != value for o in others)]
+    alike = [one.get("runner") for one in others if _numbers(one) == numbers]
+    if alike and options.get("runner") != alike[0]:
+        # In one series, two runners would be a regression and an improvement every night.
+        numbers["runner"] = options.get("runner", "default")
+        varying.append(f"runner={numbers['runner']}")
     label = " ".join([workload["name"], *(shapes or []), *varying, *([apart] if apart else [])])
     variation = {"shapes": shapes, "toolchain": toolchain}
     variation |= {key: options.pop(key, None) for key in ("precision", "runner")}

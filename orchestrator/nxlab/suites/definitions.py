@@ -56,17 +56,8 @@ def remove(database: Database, submissions: Submissions, name: str, user: str) -
         submissions.cancel(job_id, user)
 
 
-def needed_files(connection: Connection) -> Iterator[str]:
-    """The uploads that gc must spare."""
-    for subject in _subjects(connection):
-        yield from subject["upload"]["files"].values() if "upload" in subject else ()
-        yield from subject["calibration"]["files"].values() if "calibration" in subject else ()
-        yield from subject["dataset"]["files"].values() if "dataset" in subject else ()
-        for file in (*subject.get("inputs", {}).values(), *subject.get("replace", {}).values()):
-            yield file["sha256"]
-
-
-def _subjects(connection: Connection) -> Iterator[Subject]:
+def needed_subjects(connection: Connection) -> Iterator[Subject]:
+    """Those whose uploads gc must spare."""
     for suite in suites.everything(connection):
         yield from (workload["subject"] for workload in suite.definition["workloads"])
     for night in suites.running_nights(connection):  # its suite may have changed since it began
@@ -102,7 +93,7 @@ def _checked_cells(database: Database, subjects: Subjects, request: SuiteRequest
     for cell in wanted:
         try:
             parse(cell.options.get("device", ""))
-            text = json.dumps([cell.subject, cell.baseline, cell.key])
+            text = json.dumps([cell.subject, cell.baseline, {**cell.options, "device": None}])
             if text not in checked:
                 checked.add(text)
                 _check(database, subjects, cell)

@@ -16,6 +16,8 @@ from nxlab.store.enums import RunState
 from nxlab.store.nightly_records import EntryRecord, NightRecord
 from nxlab.store.records import RunRecord
 
+_THE_LABS = ("no-match", "missing-upload")  # a suite's files were all there when it was added
+
 
 class _Problems(NamedTuple):
     failures: list[str]  # the workload's fault, broken budgets included
@@ -84,7 +86,7 @@ def _of_error(error: Error | None) -> _Problems:
 
 def is_failure(error: Error) -> bool:
     """Whether the workload is at fault. Otherwise its result is only missing."""
-    return error["kind"] == "workload" or (error["kind"] == "input" and error["code"] != "no-match")
+    return error["kind"] == "workload" or (error["kind"] == "input" and error["code"] not in _THE_LABS)
 
 
 def _measured(
