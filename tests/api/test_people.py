@@ -128,9 +128,14 @@ def test_priority_and_queue_are_bounded_but_for_admins_and_the_labs_owner(team):
     assert (
         lowered["priority"] == 50 and "lowered to 50" in team.ann.events(lowered["id"])["events"][0]["text"]
     )
+    cancelled = team.ann.cancel(team.ann.submit(workload)["id"])
     team.limit(max_queued_jobs=2)
     last = team.ann.submit(workload, request_id="again")
-    for more in (lambda: team.ann.submit(workload), lambda: team.ann.rerun(last["id"])):
+    for more in (
+        lambda: team.ann.submit(workload),
+        lambda: team.ann.rerun(last["id"]),
+        lambda: team.ann.rerun(cancelled["id"], missing=True),
+    ):
         with refused("over-limit", "2 unfinished jobs"):
             more()
     assert team.ann.submit(workload, request_id="again")["id"] == last["id"]

@@ -100,6 +100,9 @@ def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
     if not body.get("missing"):
         return _document(lab, lab.submissions.rerun(job, caller.name, body.get("request_id")))
     _require_owner(lab, job, caller)
+    with lab.database.read() as connection:
+        if lookup.job(connection, job).finished:
+            lab.allowances.require_queue_room(connection, caller.name)
     return _document(lab, lab.submissions.complete(job))
 
 
