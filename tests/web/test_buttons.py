@@ -76,6 +76,14 @@ def test_buttons_are_offered_by_role_and_a_saved_report_has_none(team):
         assert "<form" not in client.get(f"/api/v1/jobs/{job}/report").text
 
 
+def test_resume_is_offered_just_where_it_undoes_something(team):
+    team.ann.reserve("a", 60)
+    team.boss.drain("a")
+    team.boss.drain_host("rack")
+    assert [one["state"] for one in team.boss.devices()["devices"]] == ["reserved", "drained"]
+    assert labels(team, "boss", "/") == ["Resume", "Drain"]
+
+
 def test_a_form_needs_its_readers_own_key_and_to_come_from_the_lab(team):
     job = team.ann.submit(team.workload())["id"]
     other = team.bob.submit(team.workload())["id"]

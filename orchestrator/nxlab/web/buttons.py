@@ -32,10 +32,11 @@ class Reader:
             again.append(Button("Run what is missing", f"{path}/rerun", "missing"))
         return again
 
-    def of_device(self, device: Device) -> list[Button]:
+    def of_device(self, device: Device, drained: bool) -> list[Button]:
+        """Its state does not say whether it is `drained` itself: it may be busy, or on a drained host."""
         if self.role != "admin":
             return []
-        out = device["state"] in ("drained", "quarantined", "needs-attention")
+        out = drained or device["state"] in ("quarantined", "needs-attention")
         return [
             Button("Resume" if out else "Drain", f"devices/{device['id']}/{'resume' if out else 'drain'}")
         ]

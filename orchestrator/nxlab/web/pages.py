@@ -68,11 +68,13 @@ def _render(template: str, root: str | None, reader: Reader = NOBODY, **values: 
 def overview(connection: Connection, reader: Reader = NOBODY) -> str:
     queued = jobs.newest(connection, _ROWS, state=JobState.QUEUED)
     active = [*jobs.newest(connection, _ROWS, state=JobState.RUNNING), *reversed(queued)]
+    known = devices.everything(connection)
     return _render(
         "overview.html",
         "./",
         reader,
-        devices=[fleet.document(device) for device in devices.everything(connection)],
+        devices=[fleet.document(device) for device in known],
+        drained={device.id for device in known if device.drained},
         hosts=fleet.host_documents(connection),
         active=[job_views.document(connection, jobs.get(connection, job.id)) for job in active],
         counts={state: jobs.count(connection, state) for state in UNFINISHED_JOBS},
