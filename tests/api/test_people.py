@@ -60,6 +60,8 @@ def test_protection_holds_against_a_job_in_flight_and_can_be_handed_over(team):
         team.bob.unprotect("net@main")
     assert re.search(rf"net@main +{first['id']} .* ann +protected", team.run("guest", "published").stdout)
 
+    with refused("not-found", "no user 'bobb'"):
+        team.ann.protect("net@main", owner="bobb")
     team.boss.protect("net@main", owner="bob")
     assert team.finish(team.bob, **MAIN)["published"] == "net@main"
     with refused("forbidden", "protected"):
@@ -103,6 +105,19 @@ def test_others_start_only_a_few_nights_and_cancel_only_those(team):
     team.limit(max_queued_jobs=len(own))
     with refused("over-limit", "limits.max_queued_jobs"):
         team.ann.run_suite("nightly")
+
+
+def test_a_schedule_is_no_way_round_the_limit_on_the_queue(team):
+    def schedule(client, name):
+        cells = f'[[workloads]]\npath = "{team.workload()}"\ndevices = ["id=a", "id=b"]'
+        (path := team.folder / f"{name}.toml").write_text(f'cron = "@daily"\nzone = "UTC"\n{cells}')
+        client.add_suite(path)
+
+    team.limit(max_queued_jobs=3)
+    for client, name in ((team.ann, "first"), (team.ann, "first"), (team.bob, "second")):
+        schedule(client, name)
+    with refused("over-limit", "4 jobs a night", "limits.max_queued_jobs"):
+        schedule(team.ann, "third")
 
 
 def test_reservations_are_bounded_but_for_admins(team):

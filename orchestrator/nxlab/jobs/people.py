@@ -22,6 +22,10 @@ def is_admin(connection: Connection, user: str) -> bool:
     return user == lab_owner() or tokens.role_of(connection, user) == "admin"
 
 
+def is_known(connection: Connection, user: str) -> bool:
+    return user == lab_owner() or tokens.role_of(connection, user) is not None
+
+
 def answerable_for(connection: Connection, user: str) -> str:
     """The suite's owner, for the user of a suite's jobs."""
     suite = (

@@ -44,6 +44,8 @@ def protect(connection: Connection, reference: str, user: str, *, on: bool, owne
         raise InputError(
             f"{reference} is {holder.owner}'s. Only they or an admin can change it.", "forbidden"
         )
+    if owner and not people.is_known(connection, owner):  # a slip would lock its owner out
+        raise InputError(f"There is no user {owner!r}. Give the name of their token.", "not-found")
     published.put(connection, replace(holder, protected=on, owner=owner or holder.owner))
 
 

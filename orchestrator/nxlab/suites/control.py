@@ -1,8 +1,9 @@
-"""What people do to a suite's nights: start them by hand, and cancel them."""
+"""What people do to a suite's nights: schedule them, start them by hand, and cancel them."""
 
 import time
 
 from nxlab.documents import wording
+from nxlab.documents.nightly import SuiteRequest
 from nxlab.errors import InputError
 from nxlab.jobs import people
 from nxlab.jobs.allowances import Allowances
@@ -10,7 +11,26 @@ from nxlab.jobs.submit.submission import Submissions
 from nxlab.settings import over_limit
 from nxlab.store import suites
 from nxlab.store.database import Connection, Database
-from nxlab.suites import calendar, nights, views
+from nxlab.suites import calendar, cells, nights, views
+
+
+def require_schedule_room(
+    connection: Connection, allowances: Allowances, request: SuiteRequest, user: str
+) -> None:
+    """Scheduled nights always start, so the limit on queued jobs is applied when they are asked for."""
+    if (limits := allowances.of(connection, user)) is None:
+        return
+
+    def per_night(definitions: dict[str, SuiteRequest]) -> int:
+        return sum(cells.count(one) for one in definitions.values() if "cron" in one)
+
+    own = {one.name: one.definition for one in suites.everything(connection) if one.user == user}
+    if (count := per_night(own | {request["name"]: request})) > max(limits.max_queued_jobs, per_night(own)):
+        raise over_limit(
+            f"{user}'s scheduled suites would queue {count} jobs a night, and may have {limits.max_queued_jobs}",
+            "max_queued_jobs",
+            "Run fewer cells",
+        )
 
 
 def start(

@@ -34,6 +34,8 @@ def list_suites(lab: TheLab, _: Viewer) -> Suites:
 def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
     """Upload the files first. It replaces a suite of the same name."""
     _require_owner(lab, body["name"], caller)
+    with lab.database.read() as connection:
+        control.require_schedule_room(connection, lab.allowances, body, caller.name)
     warnings = definitions.add(lab.database, lab.subjects, body, caller.name)
     with lab.database.read() as connection:
         suite = views.suite(connection, views.named(connection, body["name"]))
