@@ -250,6 +250,21 @@ def test_a_comparison_fails_a_model_that_is_only_worse(lab, pool, photos, tmp_pa
     assert "psnr of output 1 against target" in lab.client.report(job["id"])
 
 
+def test_a_job_says_what_may_make_its_scores_misleading(lab, pool, photos, tmp_path):
+    (exif := Image.Exif())[0x0112] = 6
+    (folder := tmp_path / "set" / "input_0").mkdir(parents=True)
+    Image.fromarray(photos[1][0]).save(folder / "0.jpg", exif=exif)
+    np.save(folder.with_name("target_1.npy"), np.linspace(-1, 1, 64 * 64 * 3).reshape(1, 64, 64, 3))
+    for options, said in (
+        ({}, "give --score-range"),
+        ({"score_range": 2}, "flip takes all below 0 for black"),
+    ):
+        job = lab.client.submit(lab.client.subject(SHARPEN, dataset=folder.parent), **options, **VIRTUAL)
+        lab.client.wait(lab.client.cancel(job["id"])["id"])
+        notes = " ".join(job["subjects"][0]["notes"])
+        assert said in notes and "In set, input_0/0.jpg is read as it is stored" in notes
+
+
 _GOOD = np.zeros((4, 32, 32, 3), "i1")
 
 

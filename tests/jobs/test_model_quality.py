@@ -11,6 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from nxlab.containers import sandbox
 from support.exports import EXAMPLES
 from support.images import built, lab_images
+from support.lab import LabFolder
 from support.quality import BRIEF, scores_of
 
 pytestmark = pytest.mark.docker
@@ -111,3 +112,38 @@ def test_an_upscaler_gives_scikit_images_scores_on_its_photographs(lab, pool, tm
     ssim = np.mean([structural_similarity(*pair, data_range=1, channel_axis=2, **gaussian) for pair in pairs])
     assert [scores[0, name, "target"] for name in ("psnr", "ssim")] == pytest.approx([psnr, ssim], rel=1e-5)
     assert psnr > 15 and scores[0, "psnr", "float"] > 35
+
+
+_FRAGILE = """
+import os, time, torch
+
+class Net(torch.nn.Module):
+    def forward(self, x, unused):
+        return x.relu()
+
+def build():
+    if os.path.exists(".nxlab-task"):  # built again, for the float model's outputs
+        %s
+    return Net(), (torch.rand(1, 4) - 0.5, torch.rand(1))
+"""
+
+
+def scored_without_floats(lab, folder, mishap, **options):
+    (folder / "net.py").write_text(_FRAGILE % mishap)
+    data = {"input_0": np.eye(4), "input_1": np.ones(4), "target_0": np.eye(4)[[0, 1, 2, 0]]}
+    job = lab.finish(lab.client.subject(folder / "net.py", dataset=data), **options)
+    assert job["state"] == "passed" and scores_of(job["runs"][0]) == {(0, "top1", "target"): 0.75}
+    (note,) = (one for one in job["subjects"][0]["notes"] if "no scores against the float model" in one)
+    return note
+
+
+def test_one_hot_targets_are_scored_though_the_float_model_crashes(lab, pool, tmp_path):
+    note = scored_without_floats(lab, tmp_path, "os.abort()", **VIRTUAL)
+    assert "SIGABRT" in note and "net.py, line 10" in note
+
+
+@pytest.mark.long
+def test_targets_are_scored_though_the_float_model_times_out(tmp_path):
+    with LabFolder(tmp_path / "lab", "[export]\ntimeout_s = 45\n") as lab:
+        note = scored_without_floats(lab, tmp_path, "time.sleep(600)", virtual=1, **BRIEF)
+    assert "time limit of 45 s" in note and "raise timeout_s" in note

@@ -1,5 +1,7 @@
 """The choice of scores, and those that no job's test holds against a library."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,10 +9,12 @@ from hypothesis import strategies as st
 from scipy import spatial, stats
 
 from nxlab.errors import InputError
+from nxlab.jobs.quality import verdicts
 from nxlab.measurements.quality import choice
 from nxlab.measurements.quality.choice import Output
 from nxlab.measurements.quality.tally import Sample, Tally
 from nxlab.stats import paired_scores
+from nxlab.store.records import Side
 from nxlab.workloads.ports import Port
 
 RANDOM = np.random.default_rng(0)
@@ -83,6 +87,36 @@ def test_integers_with_no_scale_take_their_types_range():
         tally = Tally(port, asked, span)
         tally.add(Sample(np.full((1, 4, 4, 1), 127, "i1"), np.full((1, 4, 4, 1), -123, "i1"), None))
         assert tally.scores()[0]["value"] == pytest.approx(20 * np.log10(peak / 250))
+
+
+def test_a_map_of_classes_is_scored_by_its_pixels_and_not_as_an_image():
+    port = Port(0, "y", "y", "tensor", "", np.dtype("i4"), (1, 16, 16), "y.npy", is_index=True)
+    classes, target = Output(port, True, True, True), RANDOM.integers(0, 4, (1, 16, 16))
+    assert chosen([classes]) == "top1:0@t top1:0@f cosine:0@f"
+    with pytest.raises(InputError, match="needs its --score-range"):
+        chosen([classes], scores=["psnr"])
+    device = target.copy()
+    device[:, :4] += 1
+    tally = Tally(classes, choice.choose([classes], {"scores": ["top1"]}, samples=1, is_sequence=False), None)
+    tally.add(Sample(device, target, target))
+    assert [(one["value"], one["float"]) for one in tally.scores()] == [(0.75, 1), (0.75, None)]
+
+
+@pytest.mark.parametrize(
+    ("gates", "failing"), [([], "01"), (["cosine:1>=0.5"], "0"), (["cosine>=0.5"], ""), (["cosine<=1"], "01")]
+)
+def test_a_floor_on_one_cosine_excuses_only_that_output(gates, failing):
+    outputs = [output((1, 8), position=position) for position in (0, 1)]
+    scores = [{"output": n, "name": "cosine", "against": "float", "value": 0.7} for n in (0, 1)]
+    quality, options = {"samples": 1, "scores": scores}, {"require_scores": gates}
+    failure = verdicts.far_from_float(quality, outputs, options, Side("net", {}, None), "")
+    assert "".join(re.findall(r"of output (\d)", failure.message if failure else "")) == failing
+
+
+@pytest.mark.parametrize("gate", ["psnr>=90%", "ssim>=0.9dB"])
+def test_a_bound_in_the_wrong_unit_is_refused(gate):
+    with pytest.raises(InputError, match="is not in"):
+        choice.parse_gate(gate)
 
 
 @given(st.text("top15psnr:@float<>=. %dB-e9", max_size=16))

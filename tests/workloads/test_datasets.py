@@ -1,8 +1,12 @@
 """Data sets as people save them: each gives the clean one's samples, or a message that names the cause."""
 
+import dataclasses
 import io
+import json
+import struct
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +18,7 @@ from PIL import Image
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.workloads.dataset_files import unpack
+from nxlab.workloads.dataset_files import NOTES, unpack
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.fitting import Fitted
@@ -101,6 +105,79 @@ def test_folders_are_classes_by_number_or_else_in_sorted_order(tmp_path):
     assert [numbered.targets[0][n] for n in (0, 1)] == [2, 10]
 
 
+@pytest.mark.parametrize("dtype", ["f4", "u1", "?"])
+@pytest.mark.parametrize("shape", [(12, 10), (12, 1, 10)])
+def test_one_hot_targets_are_labels(tmp_path, dtype, shape):
+    labels = np.arange(12) * 3 % 10
+    targets = np.eye(10, dtype=dtype)[labels].reshape(shape)
+    data, _ = fitted(write(tmp_path, {"set.npz": {"input_0": SAMPLES, "target_0": targets}}))
+    assert data.has_labels(LOGITS) and [data.target(LOGITS, n).item() for n in range(12)] == list(labels)
+    targets[11] = 1
+    assert not fitted(write(tmp_path, {"set.npz": {"input_0": SAMPLES, "target_0": targets}}))[0].has_labels(
+        LOGITS
+    )
+
+
+def encoded(kind, **options):
+    Image.fromarray(PIXELS).save(stream := io.BytesIO(), kind, **options)
+    return stream.getvalue()
+
+
+def deep_png():
+    """Of 16-bit RGB, which Pillow cannot write."""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in PIXELS)
+    parts = b"IHDR" + struct.pack(">IIBBBBB", 5, 4, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(part) - 4) + part + struct.pack(">I", zlib.crc32(part)) for part in parts
+    )
+
+
+def upside_down():
+    (exif := Image.Exif())[0x0112] = 3
+    return encoded("JPEG", exif=exif)
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"set/a.jpg": upside_down()}, "a.jpg is read as it is stored"),
+        ({"set/2/a.png": PIXELS, "set/10/a.png": PIXELS}, "ImageFolder counts 10 before 2"),
+        (
+            {"set/input_0/2.png": PIXELS, "set/input_0/10.png": PIXELS, "set/target_0.npy": np.arange(2)},
+            "input_0/2.png comes before input_0/10.png",
+        ),
+    ],
+)
+def test_what_other_tools_read_otherwise_gets_a_note(tmp_path, files, said):
+    unpacked = unpack("set", *gather_dataset(write(tmp_path, files)), tmp_path / "set")
+    (note,) = json.loads(unpacked[NOTES].read_text())
+    assert said in note
+
+
+def test_files_that_are_left_out_are_named(tmp_path):
+    files = {"set/0.png": PIXELS, "set/1.heic": b"?", "set/labels.csv": b"0.png,3", "set/README.txt": b"?"}
+    gather_dataset(write(tmp_path, files), (said := []).append)
+    assert len(said) == 1 and "has 1.heic and 1 more" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "port", "said"),
+    [
+        ({"set/0.png": PIXELS}, {"scale": 1.0}, "read as 0 to 1, but input 0 (x) is calibrated for 0 to 255"),
+        ({"set/0.png": PIXELS}, {"scale": 1 / 128, "zero_point": -1}, "calibrated for -0.992 to 1"),
+        (
+            {"set.npy": (SAMPLES * 255).astype("u1")},
+            {"scale": None, "dtype": np.dtype("f4")},
+            "divide it by 255",
+        ),
+    ],
+)
+def test_pixels_that_may_be_at_the_wrong_scale_get_a_note(tmp_path, files, port, said):
+    boundary = Boundary([dataclasses.replace(IMAGE, **port)], [LOGITS], None)
+    (note,) = Fitted(opened(write(tmp_path, files)), boundary, {}).check()
+    assert said in note
+
+
 def with_value(value):
     samples = SAMPLES.copy()
     samples[7, 1, 2, 3] = value
@@ -133,6 +210,15 @@ def with_value(value):
         ({"set.npz": {"input_0": (SAMPLES * 99).astype("i1")}}, "nxlab quantises them"),
         ({"set.npz": {"input_0": np.zeros(limits.MAX_SAMPLES + 1)}}, "the limit is 100000"),
         ({"set/cat/0.png": PIXELS, "set/dog/0.png": PIXELS}, "folders for 2 classes"),
+        ({"set.npz": {"input_0": 255 * (SAMPLES > 0.8).astype("u1")}}, "uint8: save real values"),
+        ({"set/train/cat/0.png": PIXELS, "set/val/cat/0.png": PIXELS}, "Give one of them, as in set/val"),
+        (
+            {"set/input_0/0.png": PIXELS, "set/target_0/0.exr": b"?"},
+            "target_0/0.exr, which nxlab cannot read",
+        ),
+        ({"set/input_0/0.png": PIXELS, "set/targets.csv": b"3"}, "Save target_0 as one of .npy"),
+        ({"set/0.png": deep_png()}, "16-bit colour"),
+        ({"set/0.tif": encoded("TIFF", save_all=True, append_images=[Image.new("RGB", (5, 4))])}, "frames"),
         ({"set.csv": b"1,2"}, "not a data set"),
         ({"set/notes.txt": b"1,2"}, "no .npy file or image"),
         ({"set/0.npy": SAMPLES[0], "set/1.npy": SAMPLES[0, :2]}, r"sample 1 \(1.npy\) is \[2, 4, 5\]"),

@@ -59,6 +59,13 @@ def test_an_input_that_enters_twice_is_set_twice(ready, tmp_path, word, name, va
     np.testing.assert_equal(inputs_of(workload), STORED)
 
 
+def test_replacing_one_entry_sets_the_other(ready, tmp_path):
+    folder, file = exported(tmp_path / "net", TWICE), saved(tmp_path / "x.npy", STORED["input_0"][np.newaxis])
+    np.testing.assert_equal(inputs_of(ready(folder, replace={"input_0": file})), STORED)
+    both = inputs_of(ready(folder, replace={"input_0": file}, inputs={"input_0_1": file}))
+    np.testing.assert_equal(both, dict.fromkeys(TWICE, STORED["input_0"]))
+
+
 def test_each_entry_keeps_a_file_of_its_own(ready, tmp_path):
     own = {uid: np.full((1, 4, 5, 3), n, "i1") for n, uid in enumerate(TWICE)}
     inputs = {uid: saved(tmp_path / f"{uid}.npy", values) for uid, values in own.items()}

@@ -65,6 +65,7 @@ class Made:
     precision: str = "fp32"
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
+    unused_inputs: list[int] = field(default_factory=list)
     expected_by: str | None = None
     calibration_samples: int | None = None
     calibrated_on: str | None = None

@@ -49,7 +49,7 @@ def export(request: Request) -> Made:
     made.precision = source.precision
     if source.precision == "fp32" and precision_of([*inputs, *expected]) == "fp16":
         made.precision = "fp16"
-    _warn_of_absentees(made, "input", takes, source.example.leaves)
+    made.unused_inputs = _warn_of_absentees(made, "input", takes, source.example.leaves)
     _warn_of_absentees(made, "output", gives, outputs)
 
     def meanwhile() -> None:
@@ -153,12 +153,13 @@ def _stored(ports: list[delegation.Port], values: list[Any]) -> list[Array]:
     return [port.stored(values[port.tensor.position]) for port in ports]
 
 
-def _warn_of_absentees(made: Made, role: str, ports: list[delegation.Port], values: list[Any]) -> None:
+def _warn_of_absentees(made: Made, role: str, ports: list[delegation.Port], values: list[Any]) -> list[int]:
     present = {port.tensor.position for port in ports}
+    absent = [at for at, value in enumerate(values) if at not in present and isinstance(value, torch.Tensor)]
     why = "is not used" if role == "input" else "repeats another"
-    for position, value in enumerate(values):
-        if position not in present and isinstance(value, torch.Tensor):
-            made.warn(f"absent-{role}", f"The model's {role} {position} {why}, so the VGF does not have it.")
+    for position in absent:
+        made.warn(f"absent-{role}", f"The model's {role} {position} {why}, so the VGF does not have it.")
+    return absent
 
 
 def _steps(

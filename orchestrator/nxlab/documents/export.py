@@ -67,6 +67,7 @@ class ExportReport(TypedDict):
     vgf_sha256: str
     inputs: list[ExportedTensor]  # in the model's order
     outputs: list[ExportedTensor]
+    unused_inputs: NotRequired[list[int]]  # positions in the model that the VGF does not have
     expected_by: str | None  # what computed expected/; null where nothing could
     calibration_samples: int | None  # null where this export did not quantise
     calibrated_on: NotRequired[str | None]

@@ -51,6 +51,7 @@ class Made(BaseModel):
     precision: str
     inputs: list[Tensor]
     outputs: list[Tensor]
+    unused_inputs: list[int] = []
     expected_by: str | None
     calibration_samples: int | None
     calibrated_on: str | None

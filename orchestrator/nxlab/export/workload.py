@@ -50,6 +50,8 @@ def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToo
         validation=made.validation,
         warnings=list(made.warnings),
     )
+    if made.unused_inputs:
+        report["unused_inputs"] = made.unused_inputs
     if floats := placement.float_warning([folder / _VGF]):
         report["warnings"].append({"code": "float-operators", "message": floats})
     (folder / SCENARIO).write_bytes(scenario.canonical())

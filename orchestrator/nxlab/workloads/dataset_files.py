@@ -6,7 +6,6 @@ import math
 import posixpath
 import re
 import shutil
-import warnings
 import zipfile
 import zlib
 from collections import defaultdict
@@ -15,19 +14,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import read_start
-from nxlab.workloads import arrays
+from nxlab.workloads import arrays, photos
 from nxlab.workloads.arrays import Array, Values
-from nxlab.workloads.dataset_sources import FOLDER, IMAGE_SUFFIXES, SAMPLE_SUFFIXES
-from nxlab.workloads.datasets import ARRAY_NAME, INDEX
+from nxlab.workloads.dataset_sources import FOLDER, IMAGE_SUFFIXES, SAMPLE_SUFFIXES, column_of
+from nxlab.workloads.datasets import INDEX
 from nxlab.workloads.folders import is_stray, suffix
 
-_IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF")
-_ALIASES = {"input": "input_0", "inputs": "input_0", "target": "target_0", "targets": "target_0"}
+NOTES = "notes.json"  # on how the files were read; each ends a sentence that names the data set
+
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _NAMING = "Call them input_0, input_1, ... and target_0, ..., by position in the model."
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OSError)
 
@@ -46,14 +45,6 @@ def unpack(name: str, entry: str, files: Mapping[str, Path], out: Path) -> dict[
     return unpacker.finish()
 
 
-def read_image(path: Path, name: str, mode: str | None = None) -> Values:
-    """Unsigned [height, width, channels]."""
-    with _image(path, name) as image:
-        mode = mode or _common_mode([(name, image.mode, image.has_transparency_data)])
-        pixels = np.asarray(image, "<u2") if mode == "I;16" else np.asarray(image.convert(mode))
-    return pixels.reshape(*pixels.shape[:2], -1)
-
-
 class _Unpacker:
     def __init__(self, name: str, out: Path) -> None:
         self._name, self._out = name, out
@@ -61,6 +52,7 @@ class _Unpacker:
         self._images: list[str] = []
         self._classes: list[str] = []
         self._names: list[str] = []
+        self._notes: list[str] = []
         self._bytes = 0
 
     def archive(self, path: Path) -> None:
@@ -73,10 +65,12 @@ class _Unpacker:
             for info in archive.infolist():
                 if info.is_dir() or any(map(is_stray, info.filename.split("/"))):
                     continue
-                key = _column_of(info.filename.removesuffix(".npy"))
+                key = column_of(info.filename.removesuffix(".npy"))
                 if key is None:
                     said = info.filename.removesuffix(".npy")[:80]
-                    raise InputError(f"{self._name} has an array called {said!r}. {_NAMING}")
+                    raise InputError(
+                        f"{self._name} has an array called {said!r}. {_NAMING} Leave out any others."
+                    )
                 self._check_room(info.file_size)
                 with member.open("wb") as target:
                     with self._unzipping():
@@ -102,8 +96,8 @@ class _Unpacker:
         for key in sorted(files, key=_in_order):
             groups[key.partition("/")[0] if "/" in key else ""].append(key)
         loose = groups.pop("", [])
-        stacks = {key: column for key in loose if (column := _column_of(key.removesuffix(".npy")))}
-        columns = {top: column for top in groups if (column := _column_of(top))}
+        stacks = {key: column for key in loose if (column := column_of(key.removesuffix(".npy")))}
+        columns = {top: column for top in groups if (column := column_of(top))}
         if stacks or columns:
             if others := [*(key for key in loose if key not in stacks), *(groups.keys() - columns)]:
                 raise InputError(f"{self._name} also holds {min(others)}. Remove it, or rename it. {_NAMING}")
@@ -112,21 +106,43 @@ class _Unpacker:
             self._check_pairs({top: groups[top] for top in columns})
             for top, column in sorted(columns.items(), key=lambda pair: pair[1]):
                 self._samples(column, groups[top], files)
+            # Whatever wrote the rows may have listed the files in sorted()'s order.
+            pairs = zip(self._names, sorted(self._names), strict=True)
+            differing = next((pair for pair in pairs if pair[0] != pair[1]), None)
+            if differing and any(self._counts[column] > 1 for column in stacks.values()):
+                self._notes.append(
+                    f"files are paired with the rows of its .npy by number, so {differing[0]} comes before"
+                    f" {differing[1]}. If the rows are in sorted()'s order, pad the numbers and save them again."
+                )
         elif loose and groups:
             raise InputError(
                 f"{self._name} holds both files ({loose[0]}) and folders ({min(groups)}). Keep the samples"
                 " in the folder itself, in input_0/ and target_0/, or in one folder for each class."
             )
         elif len(groups) > 1:
+            self._refuse_splits(groups)
             self._labelled(groups, files)
         elif files:
             self._samples("input_0", loose or next(iter(groups.values())), files)
+
+    def _refuse_splits(self, groups: Mapping[str, list[str]]) -> None:
+        """train/ and val/ would pass for a two-class model's classes. "train" alone may be a class."""
+        if _SPLITS.issuperset(top.lower() for top in groups):
+            raise InputError(
+                f"{self._name} holds {' and '.join(groups)}, which look like parts of a data set and not"
+                f" classes. Give one of them, as in {self._name}/{max(groups)}."
+            )
 
     def _labelled(self, groups: Mapping[str, list[str]], files: Mapping[str, Path]) -> None:
         """Folders called by numbers are those classes. Others are numbered in sorted order, as torchvision does."""
         numbered = all(re.fullmatch(r"[0-9]{1,9}", top) for top in groups)
         tops = sorted(groups, key=_in_order) if numbered else sorted(groups)
         self._classes = [] if numbered else tops
+        if tops != sorted(tops):
+            self._notes.append(
+                "each folder's number is its class. torchvision's ImageFolder counts 10 before 2: for a model"
+                " that was trained with it, call each folder by the model's own index."
+            )
         self._samples("input_0", [key for top in tops for key in groups[top]], files)
         labels = [int(top) if numbered else index for index, top in enumerate(tops) for _ in groups[top]]
         self._write("target_0", (len(labels),), np.dtype("<i8"), iter([np.array(labels, "<i8")]))
@@ -173,17 +189,16 @@ class _Unpacker:
         self._write(column, (len(keys), *opened[0].shape), dtype, chunks)
 
     def _pictures(self, column: str, shown: Sequence[tuple[Path, str]]) -> None:
-        modes, sizes = [], []
-        for path, name in shown:
-            with _image(path, name) as image:
-                modes.append((name, image.mode, image.has_transparency_data))
-                sizes.append((image.height, image.width))
-        self._check_alike(column, [name.removeprefix(f"{self._name}/") for _, name in shown], sizes)
-        mode = _common_mode(modes)
-        shape = (len(shown), *sizes[0], Image.getmodebands(mode))
+        headers = [photos.header(*one) for one in shown]
+        keys = [name.removeprefix(f"{self._name}/") for _, name in shown]
+        self._check_alike(column, keys, [one.size for one in headers])
+        if turned := next((key for key, one in zip(keys, headers, strict=True) if one.is_turned), None):
+            self._notes.append(f"{turned} {photos.TURNED}")
+        mode = photos.common_mode(headers)
+        first = photos.read(*shown[0], mode)
         self._images.append(column)
-        dtype = np.dtype("<u2" if mode == "I;16" else "u1")
-        self._write(column, shape, dtype, (read_image(path, name, mode) for path, name in shown))
+        pixels = (photos.read(path, name, mode) for path, name in shown)
+        self._write(column, (len(shown), *first.shape), first.dtype, pixels)
 
     def _check_alike(self, column: str, keys: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> None:
         for sample, (key, shape) in enumerate(zip(keys, shapes, strict=True)):
@@ -228,12 +243,9 @@ class _Unpacker:
         names = self._names if len(self._names) == samples else []
         index = {"samples": samples, "images": self._images, "classes": self._classes, "names": names}
         (self._out / INDEX).write_text(json.dumps(index))
+        if self._notes:
+            (self._out / NOTES).write_text(json.dumps(self._notes))
         return {path.name: path for path in sorted(self._out.iterdir())}
-
-
-def _column_of(written: str) -> str | None:
-    name = _ALIASES.get(written.lower(), written.lower())
-    return name if ARRAY_NAME.fullmatch(name) else None
 
 
 def _in_order(key: str) -> list[tuple[str, int]]:
@@ -258,33 +270,3 @@ def _finite(array: Array, shown: str, *, stacked: bool) -> Iterator[Values]:
             raise InputError(f"{shown} holds {chunk[at]}{where}. Correct or remove that sample.")
         seen += chunk.size
         yield chunk
-
-
-@contextmanager
-def _image(path: Path, name: str) -> Iterator[Image.Image]:
-    read_start(path, 0, name)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            image = Image.open(path, formats=_IMAGE_FORMATS)
-        with image:
-            if image.width * image.height > limits.MAX_IMAGE_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except Image.DecompressionBombError:
-        raise InputError(f"{name} is over the limit of {limits.MAX_IMAGE_PIXELS} pixels.") from None
-    except (OSError, ValueError, SyntaxError):
-        raise InputError(f"{name} is not an image, or is damaged. Save or copy it again.") from None
-
-
-def _common_mode(modes: Sequence[tuple[str, str, bool]]) -> str:
-    """Of each image: its name, its Pillow mode and whether it has alpha."""
-    if all(mode.startswith("I;16") for _, mode, _ in modes):
-        return "I;16"
-    for name, mode, _ in modes:
-        if mode.startswith(("I", "F")):
-            raise InputError(
-                f"{name} is not an 8-bit image. Save every sample with 8 bits, as 16-bit grey, or as .npy."
-            )
-    if any(has_alpha for _, _, has_alpha in modes):
-        return "RGBA"
-    return "L" if all(mode in ("1", "L") for _, mode, _ in modes) else "RGB"

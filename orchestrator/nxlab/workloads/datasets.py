@@ -5,7 +5,6 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +13,9 @@ import numpy as np
 
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Array, Values
+from nxlab.workloads.dataset_sources import ARRAY_NAME
 
 INDEX = "dataset.json"
-ARRAY_NAME = re.compile(r"(input|target)_(0|[1-9][0-9]{0,3})")
 
 
 @dataclass(frozen=True)

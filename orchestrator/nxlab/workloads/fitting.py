@@ -1,5 +1,6 @@
 """Joins a data set to a workload's ports, and refuses one that does not fit."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,8 @@ from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import Column, Dataset
 from nxlab.workloads.ports import Boundary, MisfitError, Port
 
-_REFUSED_CLIPPING = 0.5
+_REFUSED_CLIPPING = 0.5  # a share of the values that are not 0
+_IMAGE_RANGE = (-0.25, 2)  # a model that is calibrated beyond this does not take 0 to 1
 
 
 def feeds(written: Sequence[str], boundary: Boundary) -> dict[int, Port]:
@@ -76,12 +78,24 @@ class Fitted:
         return np.zeros([dim or 1 for dim in port.shape], "f4")
 
     def has_labels(self, port: Port) -> bool:
-        """Whether the output's targets are class indexes: one for each row of logits, or for each index."""
+        """Whether the output's targets are classes: one for each row of logits, or for each index."""
         column = self.dataset.targets.get(port.position)
         if column is None or column.is_image or port.kind != "tensor":
             return False
-        count, rows = math.prod(column.shape), rows_of_logits(port)
-        return count == rows or (count == port.size == 1 and port.is_plain_integer)
+        is_indexed = math.prod(column.shape) == rows_of_logits(port)
+        return port.holds_classes or is_indexed or port.position in self._one_hot
+
+    @functools.cached_property
+    def _one_hot(self) -> set[int]:
+        """The outputs whose targets mark each sample's class with a 1 among zeros."""
+        return {
+            port.position
+            for port in self.boundary.outputs
+            if (column := self.dataset.targets.get(port.position)) is not None
+            and (rows := rows_of_logits(port))
+            and math.prod(column.shape) == port.size
+            and all(_is_one_hot(column[sample].reshape(rows, -1)) for sample in range(len(column)))
+        }
 
     def target(self, port: Port, sample: int) -> Values:
         """Class indexes, or values in the output's shape. A picture's target may lack the alpha channel."""
@@ -89,19 +103,25 @@ class Fitted:
         values = column[sample]
         with self._blaming(column, sample):
             if self.has_labels(port):
-                return self._labels(port, values.ravel())
+                return self._labels(port, values)
             if column.is_image:
                 return port.from_picture(values, as_target=True)
             if port.kind == "image" and values.shape[-1:] == (3,) and port.shape[3] in (4, None):
                 port = port.with_shape_of([*(dim or 1 for dim in port.stored_shape[:3]), 3])
             return port.arranged(values)
 
-    @staticmethod
-    def _labels(port: Port, values: Values) -> Values:
-        classes = port.size // len(values) if port.size > 1 else math.inf
+    def _labels(self, port: Port, values: Values) -> Values:
+        if port.position in self._one_hot:
+            values = port.arranged(values).reshape(rows_of_logits(port) or 1, -1).argmax(axis=1)
+        if port.is_index and port.size > 1:  # they may be any integers, such as offsets
+            values = port.arranged(values)
+            port.stored(values)
+            return values
+        values = port.arranged(values).ravel() if port.holds_classes else values.ravel()
+        classes = math.inf if port.holds_classes else port.size // len(values)
         wrong = (values != np.rint(values.astype("f8"))) | (values < 0) | (values >= classes)
         if wrong.any():
-            known = f", from 0 to {classes - 1}" if port.size > 1 else ""
+            known = f", from 0 to {classes - 1}" if classes < math.inf else ""
             raise MisfitError(
                 f"is {values[wrong][0]:g}, but {port} is {arrays.describe(port.shape)}. Give a class"
                 f" index{known}, or values of that shape"
@@ -140,16 +160,20 @@ class Fitted:
     def _check_classes(self, port: Port) -> None:
         """Named folders are numbered by their order, which is wrong if any class is missing."""
         if (named := len(self.dataset.classes)) and port.size > 1 and named != port.size:
+            cure = "Give every class a folder, or call each by its index"
+            if rows_of_logits(port) is None:
+                cure = "If they are inputs and targets, call them input_0 and target_0"
             raise InputError(
                 f"{self.dataset.name} has folders for {named} classes, but {port} is"
-                f" {arrays.describe(port.shape)}. Give every class a folder, or call each by its index.",
+                f" {arrays.describe(port.shape)}. {cure}.",
                 "dataset-misfit",
             )
 
     def _check_columns(self) -> list[str]:
         dataset, boundary, notes = self.dataset, self.boundary, []
+        used = {at: column for at, column in dataset.inputs.items() if at not in boundary.unused_inputs}
         for columns, known, role in (
-            (dataset.inputs, boundary.inputs, "input"),
+            (used, boundary.inputs, "input"),
             (dataset.targets, boundary.outputs, "output"),
         ):
             for position in sorted(columns.keys() - {port.position for port in known}):
@@ -180,7 +204,7 @@ class Fitted:
         return notes
 
     def _check_input(self, port: Port) -> list[str]:
-        column, clipped = self.dataset.inputs[port.position], 0
+        column, clipped, lit = self.dataset.inputs[port.position], 0, 0
         stored = column.array.dtype
         if port.scale is not None and port.kind == "tensor" and stored == port.dtype and stored.kind == "i":
             raise InputError(
@@ -190,21 +214,42 @@ class Fitted:
             )
         for sample in range(self.dataset.samples):
             self.stored_input(port, sample)
-            clipped += port.clipped(self.input(port, sample))
+            clipped += port.clipped(values := self.input(port, sample))
+            lit += int(np.count_nonzero(values))
         share = clipped / (port.size * self.dataset.samples)
         if share < ports.NOTED_CLIPPING:
-            return []
+            return self._doubt_scale(port, column)
         said = f"In {self.dataset.name}, {port.clipping(share, column.name)}"
-        if stored == np.uint8 and not column.is_image and share > _REFUSED_CLIPPING:
+        if stored == np.uint8 and not column.is_image and clipped > _REFUSED_CLIPPING * lit:
             raise InputError(f"{said}. They are uint8: save real values, as float32.", "dataset-misfit")
         return [
             f"{said}, and are clipped. Scale the data as the model expects, or calibrate on data like it."
         ]
 
+    def _doubt_scale(self, port: Port, column: Column) -> list[str]:
+        """Pixels at the wrong scale may clip nothing, and only score badly."""
+        where, ends = f"In {self.dataset.name}, {column.name}", port.quantised_range
+        if column.is_image and ends:
+            # A symmetric range, as int16's is, has negative values that the model never sees.
+            is_symmetric = port.zero_point == 0 and port.prefers_channels_first
+            if ends[1] > _IMAGE_RANGE[1] or (ends[0] < _IMAGE_RANGE[0] and not is_symmetric):
+                return [
+                    f"{where} is read as 0 to 1, but {port} is calibrated for {ends[0]:.3g} to {ends[1]:.3g}."
+                    " If the model takes scaled or normalised pixels, give those as arrays."
+                ]
+        is_bytes = column.array.dtype == np.uint8 and not column.is_image
+        if is_bytes and port.kind == "tensor" and not port.is_plain_integer:
+            return [f"{where} is uint8, and is used as it is. If {port} takes 0 to 1, divide it by 255."]
+        return []
+
+
+def _is_one_hot(rows: Values) -> bool:
+    return bool(np.array_equal(rows, np.arange(rows.shape[1]) == rows.argmax(axis=1, keepdims=True)))
+
 
 def rows_of_logits(port: Port) -> int | None:
     """The batch size, if the output could be a classifier's: a vector, or a batch of vectors."""
     long = [dim for dim in port.shape if dim != 1]
-    if None in long or not long:
+    if None in long or not long or port.is_index:
         return None
     return 1 if len(long) == 1 else port.shape[0] if len(long) == 2 and port.shape[0] != 1 else None

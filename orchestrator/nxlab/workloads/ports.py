@@ -43,6 +43,7 @@ class Port:
     scale: float | None = None
     zero_point: int = 0
     prefers_channels_first: bool = False
+    is_index: bool = False  # a model's own integers, such as an argmax's, and so never logits
 
     @property
     def shape(self) -> Shape:
@@ -62,6 +63,22 @@ class Port:
     def is_plain_integer(self) -> bool:
         """Whether its stored integers are its values, with no scale to make them real."""
         return self.dtype is not None and self.dtype.kind in "iub" and self.scale is None
+
+    @property
+    def is_wide_integer(self) -> bool:
+        """Whether its type's range says nothing of its values'."""
+        return self.is_plain_integer and self.dtype is not None and self.dtype.itemsize > 2
+
+    @property
+    def holds_classes(self) -> bool:
+        return self.is_index or (self.size == 1 and self.is_plain_integer and None not in self.shape)
+
+    @property
+    def quantised_range(self) -> tuple[float, float] | None:
+        if self.scale is None or self.dtype is None:
+            return None
+        ends = np.iinfo(self.dtype)
+        return (ends.min - self.zero_point) * self.scale, (ends.max - self.zero_point) * self.scale
 
     @property
     def channel_axis(self) -> int:
@@ -154,9 +171,8 @@ class Port:
 
     def clipping(self, share: float, name: str) -> str:
         """Words a share that `clipped` found."""
-        assert self.dtype is not None
-        ends = np.iinfo(self.dtype)
-        low, high = ((end - self.zero_point) * (self.scale or 1) for end in (ends.min, ends.max))
+        assert self.quantised_range is not None
+        low, high = self.quantised_range
         return f"{100 * share:.0f} % of the values of {name} lie outside {low:.3g} to {high:.3g}, the range of {self}"
 
     def _steps(self, real: Values) -> Values:
@@ -200,6 +216,7 @@ class ExportRecord(BaseModel):
     precision: str
     inputs: list[_Tensor]
     outputs: list[_Tensor]
+    unused_inputs: list[int] = []
     expected_by: str | None = None
     against_float: list[_Difference] | None = None
 
@@ -220,6 +237,11 @@ class Boundary:
     inputs: list[Port]  # a model's input may enter twice, quantised in two ways
     outputs: list[Port]
     record: ExportRecord | None  # None unless the scenario is just an exported model
+
+    @property
+    def unused_inputs(self) -> set[int]:
+        """A data set may have these, as the model takes them."""
+        return set(self.record.unused_inputs if self.record else ())
 
     @classmethod
     def of(cls, scenario: Scenario, files: Mapping[str, Path]) -> "Boundary":
@@ -256,6 +278,10 @@ def _ports(entries: Sequence[Entry], record: ExportRecord | None, is_model: bool
                 scale=tensor.scale if is_scaled else None,
                 zero_point=tensor.zero_point or 0,
                 prefers_channels_first=is_nchw,
+            )
+            # A .tosa records no scales, so its int32 may be a sum that was never rescaled.
+            port = dataclasses.replace(
+                port, is_index=port.is_wide_integer and suffix(record.model) != ".tosa"
             )
         yield port
 

@@ -87,7 +87,7 @@ class _Preparation:
             for port, resource in graphs.bound(self._scenario, command, self._read_vgf(file), file.name)
         }
         aliases = {port.name: uid for uid, port in ports.items()}
-        if inputs:
+        if inputs or (self._changed_by and self._record()):
             self._give_inputs(inputs, aliases)
         self._settle_inputs(self._asked_shapes(shapes, aliases), ports)
         is_inferred = any(None in graphs.dims_of(one) for one in self._resources if one.kind == "tensor")
@@ -103,10 +103,7 @@ class _Preparation:
         self._files[SCENARIO] = self._contents.write(self._scenario.canonical())
         if text := settings.canonical():
             self._files[SETTINGS] = self._contents.write(text.encode())
-        # Drop the export record if a graph was replaced.
-        is_as_exported = not any(self._graph_of(command).uid in self._given for command in self._dispatches)
-        if is_as_exported and (record := self._folder.find(EXPORT_RECORD)):
-            self._files[EXPORT_RECORD] = self._folder.path(record)
+        self._files |= self._record()
         refuse_clashes(list(self._files), self._scenario.name)
         check_sizes(self._files)
         graph_dispatches = sum(
@@ -163,11 +160,21 @@ class _Preparation:
         )
 
     def _give_inputs(self, inputs: Mapping[str, NamedFile], aliases: Mapping[str, str]) -> None:
-        record = self._folder.find(EXPORT_RECORD)
-        boundary = Boundary.of(self._scenario, {EXPORT_RECORD: self._folder.path(record)} if record else {})
-        real = RealInputs(self._scenario, boundary, self._contents, self._notes)
-        for resource, file in real.files(inputs, aliases):
+        real = RealInputs(
+            self._scenario, Boundary.of(self._scenario, self._record()), self._contents, self._notes
+        )
+        replaced = dict(self._given)
+        for resource, file in real.files(inputs, aliases, replaced):
             self._give(resource, file, "--input")
+        for uid, given in replaced.items():
+            for resource, file in real.twins_of(uid, given, self._given):
+                self._give(resource, file, "--replace")
+
+    def _record(self) -> dict[str, Path]:
+        """None once a graph is replaced, as the export's scales are not that graph's."""
+        is_as_exported = not any(self._graph_of(command).uid in self._given for command in self._dispatches)
+        key = is_as_exported and self._folder.find(EXPORT_RECORD)
+        return {EXPORT_RECORD: self._folder.path(key)} if key else {}
 
     def _give(self, resource: Entry, file: NamedFile, option: str) -> None:
         if resource.uid in self._given:

@@ -1,16 +1,15 @@
 """Lets --input take images and real values, by turning them into what the runner reads."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from nxlab.errors import InputError
-from nxlab.workloads import arrays, graphs, options
+from nxlab.workloads import arrays, graphs, options, photos
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.contents import Contents, NamedFile
-from nxlab.workloads.dataset_files import read_image
 from nxlab.workloads.dataset_sources import IMAGE_SUFFIXES
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import NOTED_CLIPPING, Boundary, MisfitError, Port
@@ -25,27 +24,43 @@ class RealInputs:
     notes: list[str]
 
     def files(
-        self, inputs: Mapping[str, NamedFile], aliases: Mapping[str, str]
+        self, inputs: Mapping[str, NamedFile], aliases: Mapping[str, str], replaced: Collection[str]
     ) -> Iterator[tuple[Entry, NamedFile]]:
         """Each resource that --input sets. A file that needs no change, or is wrong in another way, is as given."""
         chosen = [(self._choose(word, aliases), file) for word, file in inputs.items()]
-        named = [port for port, _ in chosen]
+        named = {*replaced, *(port.uid for port, _ in chosen)}
         for port, file in chosen:
-            # A model's input may enter the graph twice, quantised in two ways.
-            twins = [
-                one for one in self.boundary.inputs if one.position == port.position and one not in named
-            ]
+            twins = self._twins(port, named)
             try:
                 is_stored = self._is_stored(port, file)
                 if is_stored:
                     yield self.scenario.resources[port.uid], file
                 if is_stored and not (twins and _holds(port, file)):
                     continue
-                real = port.real(_read(file)) if is_stored else _real(port, file)
+                real = port.real(_read(file)) if is_stored else self._real(port, file)
                 for one in twins if is_stored else [port, *twins]:
                     yield self.scenario.resources[one.uid], self._stored(one, real, file)
             except MisfitError as error:
                 raise InputError(f"--input: {file.name} {error}.") from None
+
+    def twins_of(
+        self, uid: str, file: NamedFile, given: Collection[str]
+    ) -> Iterator[tuple[Entry, NamedFile]]:
+        """The other entries of an input whose stored values --replace gives."""
+        for port in (one for one in self.boundary.inputs if one.uid == uid):
+            if (twins := self._twins(port, given)) and _holds(port, file):
+                try:
+                    for one in twins:
+                        yield (
+                            self.scenario.resources[one.uid],
+                            self._stored(one, port.real(_read(file)), file),
+                        )
+                except MisfitError as error:
+                    raise InputError(f"--replace: {file.name} {error}.") from None
+
+    def _twins(self, port: Port, given: Collection[str]) -> list[Port]:
+        """A model's input may enter the graph twice, quantised in two ways."""
+        return [one for one in self.boundary.inputs if one.position == port.position and one.uid not in given]
 
     def _choose(self, word: str, aliases: Mapping[str, str]) -> Port:
         """By all that a scenario calls it, or by the model's name or position for it."""
@@ -74,6 +89,14 @@ class RealInputs:
         is_known = self.boundary.record or port.scale or port.prefers_channels_first
         return not (is_real and is_known) or _holds(port, file)
 
+    def _real(self, port: Port, file: NamedFile) -> Values:
+        if suffix(file.name) not in IMAGE_SUFFIXES:
+            return _arranged(port, file)
+        header = photos.header(file.path, file.name)
+        if header.is_turned:
+            self.notes.append(f"{file.name} {photos.TURNED}")
+        return port.from_picture(photos.read(file.path, file.name, photos.common_mode([header])))
+
     def _stored(self, port: Port, real: Values, file: NamedFile) -> NamedFile:
         if (share := port.clipped(real) / real.size) >= NOTED_CLIPPING:
             self.notes.append(
@@ -88,9 +111,7 @@ def _holds(port: Port, file: NamedFile) -> bool:
     return array.dtype == port.dtype and graphs.fits(array.shape, port.stored_shape)
 
 
-def _real(port: Port, file: NamedFile) -> Values:
-    if suffix(file.name) in IMAGE_SUFFIXES:
-        return port.from_picture(read_image(file.path, file.name))
+def _arranged(port: Port, file: NamedFile) -> Values:
     # The shape first, so that a huge file is refused unread.
     port.arranged(np.broadcast_to(0, arrays.open_npy(file.path, file.name).shape))
     values = port.arranged(_read(file))

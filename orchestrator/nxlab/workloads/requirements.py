@@ -40,7 +40,7 @@ def read(path: Path) -> list[str]:
                 continue
             line, pending = " ".join(pending.partition("--hash")[0].split()), ""
             if (include := _INCLUDE.fullmatch(line)) and line.isprintable():
-                files += [other] if (other := file.parent / include[1]) not in files else []
+                files += [other] if (other := file.parent / include[1].strip("\"'")) not in files else []
                 if len(files) > _MAX_FILES:
                     raise InputError(f"{path} includes more than {_MAX_FILES} files. Write them as one.")
             elif is_plain(line):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -81,7 +81,7 @@ def gather(path: Path, params: Mapping[str, object] | None = None) -> Source:
         raise InputError(f"{entry} is empty.")
     keys: set[str] = set()
     if suffix(entry) == ".py":
-        found = files_of_model(start, (one for one in (params or {}).values() if isinstance(one, str)))
+        found = files_of_model(start, _texts_in(params))
         check_sizes(found.files)
         name = f"{path.stem}-{function}" if function else root.name if is_folder else path.stem
         return Source(kind, found.entry, name or "workload", found.files, function, found.left_out)
@@ -95,6 +95,14 @@ def gather(path: Path, params: Mapping[str, object] | None = None) -> Source:
     check_sizes(files)
     name = root.name if is_folder or fold(entry) == SCENARIO else Path(entry).stem
     return Source(kind, entry, name or "workload", files)
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for one in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts_in(one)
 
 
 def _entry_of(folder: Disk, shown: Path) -> str:

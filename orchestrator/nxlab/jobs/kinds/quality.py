@@ -92,7 +92,7 @@ def _side(session: Session, position: int, result: Measurement, of: str) -> _Jud
         if options.get("require_check") and example.is_quantised and not judged.failure:
             has_cosine = any((one.name, one.against) == ("cosine", "float") for one in judged.each)
             checked = result["quality"] if has_cosine else example.score(folder, {}, is_as_expected=passed)
-            judged.failure = verdicts.far_from_float(checked, options, side, of and " B")
+            judged.failure = verdicts.far_from_float(checked, outputs, options, side, of and " B")
     return judged
 
 

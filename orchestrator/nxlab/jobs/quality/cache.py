@@ -10,12 +10,23 @@ from nxlab.documents.requests import Upload
 from nxlab.store.artifacts import Artifacts
 from nxlab.workloads import dataset_files
 
-_FORM = 1  # raise it when what is cached changes
+_FORM = 2  # raise it when what is cached changes
 _MANIFEST = "files.json"
 
 
 def unpacked(artifacts: Artifacts, dataset: Upload) -> dict[str, str]:
     """The blobs of an .npz or a folder, by the names that `Dataset.open` takes."""
+    # Without the notes: these blobs identify its series of scores, which a new wording must not cut off.
+    return {name: blob for name, blob in _unpacked(artifacts, dataset).items() if name != dataset_files.NOTES}
+
+
+def notes(artifacts: Artifacts, dataset: Upload) -> list[str]:
+    blob = _unpacked(artifacts, dataset).get(dataset_files.NOTES)
+    found = json.loads(artifacts.blobs.path(blob).read_bytes()) if blob else ()
+    return [f"In {dataset['name']}, {note}" for note in found]
+
+
+def _unpacked(artifacts: Artifacts, dataset: Upload) -> dict[str, str]:
     files = {name: file.path for name, file in artifacts.blobs.files(dataset["files"]).items()}
     return cached(
         artifacts,

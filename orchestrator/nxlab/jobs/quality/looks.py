@@ -18,6 +18,7 @@ _OUTPUTS = 2
 _IMAGES = 3
 _MISTAKES = 8
 _CONFUSIONS = 10
+_LISTED_CLASSES = 8  # of one sample; a map of classes has one for each pixel
 
 Reader = Callable[[Port, int], Sample]
 
@@ -58,13 +59,16 @@ def _images(tally: Tally, data: Fitted, read: Reader) -> Iterator[WorstSample]:
 
 
 def _mistakes(tally: Tally, data: Fitted, read: Reader) -> Iterator[WorstSample]:
-    asked = next((one for one in tally.values if one.against == "target"), None)
+    asked = next((one for one in tally.values if one.against == "target" and "top" in one.name), None)
     for index in tally.worst(asked, _MISTAKES) if asked else ():
         assert asked is not None
         sample = read(tally.output.port, index)
         assert sample.target is not None
-        if tally.values[asked][index] < 1:
-            rows = len(sample.target)
+        share, rows = tally.values[asked][index], sample.target.size
+        if share < 1 and rows > _LISTED_CLASSES:
+            caption = f"{asked.name} {quality_wording.number(asked.name, share)}"
+            yield _worst(data, asked, index, caption, list(_input(data, index)))
+        elif share < 1:
             said = [
                 f"is {_classes(data, sample.target)}",
                 f"device says {_classes(data, scores.classes(sample.device, rows))}",
@@ -96,7 +100,7 @@ def _confusions(tally: Tally, data: Fitted) -> Iterator[Confusion]:
 def _classes(data: Fitted, indexes: Values) -> str:
     names = data.dataset.classes
     return ", ".join(
-        names[index] if 0 <= index < len(names) else str(index) for index in indexes[:8].tolist()
+        names[index] if 0 <= index < len(names) else str(index) for index in indexes.ravel().tolist()
     )
 
 

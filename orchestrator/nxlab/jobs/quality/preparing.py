@@ -12,7 +12,7 @@ import numpy as np
 from nxlab.documents.requests import Options, Subject
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.export import tasks
-from nxlab.jobs.quality import cache, evaluation
+from nxlab.jobs.quality import cache, evaluation, ranges
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.example import Example
 from nxlab.jobs.submit.subjects import Subjects
@@ -64,7 +64,8 @@ class Samples:
         except LabError as error:
             # A model's dataset() may be a helper of its own, which nobody has asked nxlab to use.
             is_asked = any(side.subject.get(key) for side in sides for key in ("dataset", "feed"))
-            if is_asked or evaluation.asks_for_scores(self.options) or error.kind != Fault.INPUT:
+            is_asked = is_asked or evaluation.asks_for_scores(self.options)
+            if is_asked or error.kind not in (Fault.INPUT, Fault.WORKLOAD):
                 raise
             return [_noted(side, [f"dataset() is not used. {error.message}"]) for side in sides]
 
@@ -97,8 +98,10 @@ class Samples:
             Example.of(blobs, side, workload).asked(self.options)
             return side
         notes = evaluation.fitted(blobs, side, workload).check()
+        if (dataset := side.subject.get("dataset")) and dataset["entry"] == FOLDER:
+            notes += cache.notes(self.subjects.library.artifacts, dataset)
         found = Evaluation.of(blobs, side, workload, self.options, expecting=expecting)
-        return _noted(side, notes + found.check_ranges(self.options))
+        return _noted(side, [*notes, *ranges.check(found, self.options.get("score_range"))])
 
     def _maker(self, side: Side, sides: Sequence[Side]) -> Subject | None:
         """The Python file whose dataset() gives the samples: --dataset's, or else B's, or else A's."""
@@ -135,7 +138,7 @@ class Samples:
         fed = fitting.feeds(side.subject.get("feed", ()), boundary)
         task = {
             "name": "dataset",
-            "inputs": sorted({port.position for port in boundary.inputs}),
+            "inputs": sorted({port.position for port in boundary.inputs} | boundary.unused_inputs),
             "fed": sorted(fed),
         }
         request, exporter = self.subjects.export_request(maker, validate=False), self.subjects.exporter

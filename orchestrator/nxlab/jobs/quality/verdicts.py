@@ -45,17 +45,24 @@ def broken_gate(
     return _failure(f"--require-score is not met{of}: {'; '.join(broken)}.", side) if broken else None
 
 
-def far_from_float(quality: Quality | None, options: Options, side: Side, of: str) -> LabError | None:
-    """For --require-check, of a quantised model."""
-    gates = [gate.named for gate in choice.gates_of(options)]
-    if quality is None or any(
-        one.name == "cosine" and one.against != "target" and not one.output for one in gates
-    ):
+def far_from_float(
+    quality: Quality | None, outputs: Sequence[Output], options: Options, side: Side, of: str
+) -> LabError | None:
+    """For --require-check, of a quantised model. A gate's floor takes its place, output by output."""
+    if quality is None:
         return None
+    excused = {
+        asked.output
+        for gate in choice.gates_of(options)
+        if gate.is_floor and gate.named.name == "cosine" and gate.named.against != "target"
+        for asked in choice.gated(gate, outputs, quality["samples"])
+    }
     poor = [
         _said(one, quality)
         for one in quality["scores"]
-        if (one["name"], one["against"]) == ("cosine", "float") and one["value"] < MIN_COSINE
+        if (one["name"], one["against"]) == ("cosine", "float")
+        and one["value"] < MIN_COSINE
+        and one["output"] not in excused
     ]
     message = (
         f"Quantising has changed the model{of}: {'; '.join(poor)}, and --require-check needs {MIN_COSINE}"

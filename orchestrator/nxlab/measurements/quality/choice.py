@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nxlab.documents.quality import SCORE_NAMES, Against, ScoreName
+from nxlab.documents.quality import IN_DECIBELS, SCORE_NAMES, Against, ScoreName
 from nxlab.documents.requests import Options
 from nxlab.errors import InputError
 from nxlab.measurements.quality import scores
@@ -17,6 +17,7 @@ from nxlab.workloads.ports import Port
 _NAME = re.compile(r"([^:@]*)(?::([^@]+))?(?:@(target|float))?", re.IGNORECASE)
 _BOUND = re.compile(r"(.*?)(>=|<=|≥|≤)(.*?)(%|dB)?", re.IGNORECASE | re.DOTALL)
 _SHARES = ("top1", "top5")
+IMAGE_SCORES = ("psnr", "ssim", "flip", "tpsnr")
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,12 @@ class Output:
 
     @property
     def is_image(self) -> bool:
-        return len(self.port.shape) > 2 and self.picture is not None and self.picture[2] in (1, 3, 4)
+        has_colours = self.picture is not None and self.picture[2] in (1, 3, 4)
+        return len(self.port.shape) > 2 and has_colours and not self.port.is_wide_integer
 
     @property
     def is_class_index(self) -> bool:
-        return self.port.size == 1 and self.port.is_plain_integer and None not in self.port.shape
+        return self.port.size == 1 and self.port.holds_classes
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ def parse_gate(written: str) -> Gate:
             " In a shell it needs its quotes."
         )
     named, is_floor = parse_name(found[1], "--require-score"), found[2] in (">=", "≥")
+    if found[4] and (found[4] == "%") == (named.name in IN_DECIBELS):
+        raise InputError(f"--require-score {written!r}: {named.name} is not in {found[4]}. Leave that out.")
     if found[4] == "%":
         bound /= 100
     if named.name in (*_SHARES, "cosine", "ssim", "flip") and abs(bound) > 1:
@@ -134,6 +138,10 @@ def choose(
             for one in _possible(output, "cosine", samples)
             if one.against == "float" and not output.is_class_index
         )
+    for port in (output.port for output in outputs if output.port.is_wide_integer):
+        is_pictured = any(one.output == port.position and one.name in IMAGE_SCORES for one in asked)
+        if is_pictured and not options.get("score_range"):
+            raise InputError(f"{port} is {port.dtype}, so an image score needs its --score-range.")
     return sorted(asked, key=lambda one: (one.output, one.against != "target", SCORE_NAMES.index(one.name)))
 
 
@@ -174,7 +182,9 @@ def _lack(output: Output, against: str | None) -> str:
 
 def _suitable(output: Output, samples: int, is_sequence: bool) -> Iterator[Asked]:
     names: list[ScoreName] = [] if output.is_class_index else ["cosine"]
-    if output.has_labels or output.is_class_index:
+    if output.port.holds_classes:
+        names += ["top1"]
+    elif output.has_labels:
         names += ["top1", "top5"] if output.port.size // (rows_of_logits(output.port) or 1) > 5 else ["top1"]
     elif output.is_image:
         names += ["psnr", "ssim"]
@@ -182,14 +192,14 @@ def _suitable(output: Output, samples: int, is_sequence: bool) -> Iterator[Asked
         names += ["tpsnr"] if is_sequence else []
     for name in names:
         # Against a target image, a cosine is near 1 whatever happens.
-        skipped = "target" if name == "cosine" and output.is_image else None
+        skipped = "target" if name == "cosine" and (output.is_image or output.has_labels) else None
         yield from (one for one in _possible(output, name, samples) if one.against != skipped)
 
 
 def _possible(output: Output, name: ScoreName, samples: int) -> Iterator[Asked]:
     if _unfit(output, name, samples):
         return
-    if output.has_target and (name in _SHARES or not output.has_labels):
+    if output.has_target and (name in _SHARES or not output.has_labels or output.port.is_index):
         yield Asked(output.port.position, name, "target")
     if output.has_float and (name == "cosine" or not output.only_cosine):
         yield Asked(output.port.position, name, "float")
@@ -200,7 +210,9 @@ def _unfit(output: Output, name: ScoreName, samples: int) -> str | None:
     shape = f"is {arrays.describe(port.shape)}"
     if port.kind == "buffer":
         return "is a buffer, whose bytes have no type"
-    if name in _SHARES and rows_of_logits(port) is None and not (name == "top1" and output.is_class_index):
+    if name in _SHARES and rows_of_logits(port) is None and not (name == "top1" and port.holds_classes):
+        if port.holds_classes:
+            return "holds classes, not logits"
         return f"{shape}, not a classifier's"
     if name == "ssim" and (picture is None or min(picture[:2]) < scores.SSIM_WINDOW):
         return f"{shape}, not an image of at least {scores.SSIM_WINDOW}×{scores.SSIM_WINDOW}"

@@ -25,13 +25,13 @@ class Levels:
 
 
 def classes(output: Values, rows: int) -> Values:
-    """Of equal logits the first wins, as in argmax. A single integer is a class already."""
-    return output.ravel() if output.size == 1 else output.reshape(rows, -1).argmax(axis=1)
+    """Of equal logits the first wins, as in argmax. One integer in a row is a class already."""
+    return output.ravel() if output.size == rows else output.reshape(rows, -1).argmax(axis=1)
 
 
 def top(k: int, output: Values, labels: Values) -> float:
     if k == 1:
-        return float(np.mean(classes(output, len(labels)) == labels))
+        return float(np.mean(classes(output, labels.size) == labels.ravel()))
     best = np.argsort(-output.reshape(len(labels), -1).astype("f8"), axis=1, kind="stable")[:, :k]
     return float(np.mean((best == labels[:, np.newaxis]).any(axis=1)))
 

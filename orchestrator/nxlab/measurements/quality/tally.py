@@ -60,10 +60,9 @@ class Tally:
                 own = self._score(asked.name, sample, "exact", reference)
                 self._float_sums[asked] = self._float_sums.get(asked, 0.0) + own
         if self.output.has_labels and sample.target is not None:
-            said = scores.classes(sample.device, len(sample.target))
-            self.confusions.update(
-                (int(a), int(b)) for a, b in zip(sample.target, said, strict=True) if a != b
-            )
+            right, said = sample.target.ravel(), scores.classes(sample.device, sample.target.size)
+            wrong = right != said
+            self.confusions.update(zip(right[wrong].tolist(), said[wrong].tolist(), strict=True))
         self._before = sample
 
     def _score(self, name: ScoreName, sample: Sample, of: str, against: str) -> float:
@@ -71,7 +70,7 @@ class Tally:
         if name in ("top1", "top5"):
             labels = getattr(sample, against)
             if not (against == "target" and self.output.has_labels):
-                labels = scores.classes(labels, rows_of_logits(port) or 1)
+                labels = scores.classes(labels, rows_of_logits(port) or labels.size)
             return scores.top(int(name[-1]), getattr(sample, of), labels)
         values, reference = self._pair(sample, of, against)
         if name == "tpsnr":

@@ -1,0 +1,79 @@
+"""Reads the images that users give as samples, in whatever form they were saved."""
+
+import re
+import struct
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from nxlab import limits
+from nxlab.errors import InputError
+from nxlab.userfiles import read_start
+from nxlab.workloads.arrays import Values
+
+TURNED = "is read as it is stored, not turned as its EXIF says. If it should be, save it upright."
+
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF")
+_DEPTHS = "Save every sample with 8 bits, as 16-bit grey, or as .npy."
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str
+    size: tuple[int, int]  # height and width
+    mode: str  # Pillow's
+    has_alpha: bool
+    is_turned: bool
+
+
+def header(path: Path, name: str) -> Header:
+    """Refuses an image of which Pillow would silently read a part."""
+    with _opened(path, name) as image:
+        is_deep = any(re.search(r";16[BLN]", str(tile.args)) for tile in getattr(image, "tile", ()))
+        if is_deep and not image.mode.startswith("I"):
+            raise InputError(f"{name} has 16-bit colour or alpha, which nxlab cannot read. {_DEPTHS}")
+        # A phone's JPEG may hold a depth or gain map after the picture.
+        if getattr(image, "is_animated", False) and image.format != "MPO":
+            raise InputError(f"{name} holds several frames. Save each as a file of its own.")
+        # Only from the header: for a PNG, getexif() may decode it all. Pillow turns a TIFF itself.
+        is_turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+        return Header(name, (image.height, image.width), image.mode, image.has_transparency_data, is_turned)
+
+
+def common_mode(headers: Sequence[Header]) -> str:
+    if all(one.mode.startswith("I;16") for one in headers):
+        return "I;16"
+    for one in headers:
+        if one.mode.startswith(("I", "F")):
+            raise InputError(f"{one.name} is not an 8-bit image. {_DEPTHS}")
+    if any(one.has_alpha for one in headers):
+        return "RGBA"
+    return "L" if all(one.mode in ("1", "L") for one in headers) else "RGB"
+
+
+def read(path: Path, name: str, mode: str) -> Values:
+    """Unsigned [height, width, channels]."""
+    with _opened(path, name) as image:
+        pixels = np.asarray(image, "<u2") if mode == "I;16" else np.asarray(image.convert(mode))
+    return pixels.reshape(*pixels.shape[:2], -1)
+
+
+@contextmanager
+def _opened(path: Path, name: str) -> Iterator[Image.Image]:
+    read_start(path, 0, name)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(path, formats=_FORMATS)
+        with image:
+            if image.width * image.height > limits.MAX_IMAGE_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise InputError(f"{name} is over the limit of {limits.MAX_IMAGE_PIXELS} pixels.") from None
+    except (OSError, ValueError, SyntaxError, struct.error):
+        raise InputError(f"{name} is not an image, or is damaged. Save or copy it again.") from None
