@@ -34,6 +34,9 @@ def test_each_button_does_what_it_says(team):
         accepted = regress(team, 13)
         assert labels(team, "guest", f"/regressions/{accepted}") == []
         page.goto(f"{team.url}/regressions/{accepted}")
+        page.get_by_role("button", name="Accept").click()
+        assert page.locator("[name=reason]:focus").count() == 1
+        page.fill("[name=reason]", " ")
         press("Accept")
         assert "Say why" in page.inner_text("main")
         page.go_back()
@@ -44,10 +47,15 @@ def test_each_button_does_what_it_says(team):
         press("Dismiss")
         assert team.ann.regression(dismissed)["state"] == "dismissed"
 
+        page.set_viewport_size({"width": 400, "height": 800})
         page.goto(team.url)
         for label, state in (("Drain", "drained"), ("Resume", "idle")):
+            box = page.get_by_role("button", name=label).first.bounding_box()
+            assert box["x"] + box["width"] < 400
             press(label, "#devices")
             assert team.ann.devices()["devices"][0]["state"] == state
+        # Chromium refreshes a page that is at a fragment only if it is told where to go.
+        assert page.get_attribute("[http-equiv=refresh]", "content").endswith("url=./")
 
         job = team.ann.submit(team.workload())["id"]
         page.goto(f"{team.url}/jobs/{job}")

@@ -13,6 +13,7 @@ class Button:
     label: str
     path: str  # under actions/
     flag: str | None = None  # a field that is sent with it
+    needs_reason: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,8 @@ class Reader:
     def of_regression(self, regression: Finding) -> list[Button]:
         if self.role == "viewer" or not regression["open"]:
             return []
-        return [
-            Button(verb.capitalize(), f"regressions/{regression['id']}/{verb}")
-            for verb in ("accept", "dismiss")
-        ]
+        path = f"regressions/{regression['id']}"
+        return [Button("Accept", f"{path}/accept", needs_reason=True), Button("Dismiss", f"{path}/dismiss")]
 
 
 NOBODY = Reader()
