@@ -1,33 +1,59 @@
 """lab.toml. Every setting is optional."""
 
+import math
 import os
 import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+)
 
 from nxlab.containers.images import BuildSettings
 from nxlab.errors import InputError
 from nxlab.export import ExportLimits, ToolchainSettings
 from nxlab.home import Home
-from nxlab.userfiles import load_toml
+from nxlab.userfiles import load_toml, lookalike_advice
 from nxlab_agent.contract import HeatLimits, Policy
 
 LOCAL_HOST = "local"
 VIRTUAL_HOST = "virtual"
 OWN_MACHINE = "coordinator"
 
+
+def _words(given: object) -> object:
+    """A command pasted from a page would otherwise fail only once a phone needs it."""
+    if not isinstance(given, str):
+        return given
+    if advice := lookalike_advice(given):
+        raise ValueError(advice.strip())
+    if not (words := shlex.split(given)):
+        raise ValueError("It should be a command")
+    return words
+
+
 Port = Annotated[int, Field(ge=1, le=65535)]
-Command = Annotated[
-    list[str],
-    BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given),
-    Field(min_length=1),
-]
+Command = Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _check_number(cls, value: object, info: ValidationInfo) -> object:
+        """Else `keep_days = true` would be one day, and a limit of `false` would allow nothing."""
+        is_number = cls.model_fields[info.field_name or ""].annotation in (int, float, float | None)
+        if is_number and (isinstance(value, bool) or (isinstance(value, float) and math.isnan(value))):
+            raise ValueError("It should be a number")
+        return value
 
 
 def _default_adb_port() -> int:

@@ -134,10 +134,10 @@ def _json_advice(error: json.JSONDecodeError) -> str:
         return " Remove the comma before the closing bracket."
     if after.startswith("'"):
         return " Use double quotes."
-    return _lookalike_advice(after[:1]) if after else " The file ends too early: it may have been cut short."
+    return lookalike_advice(after[:1]) if after else " The file ends too early: it may have been cut short."
 
 
-def _lookalike_advice(text: str) -> str:
+def lookalike_advice(text: str) -> str:
     if text.startswith("`"):
         return " Remove the ``` lines that came with it from a Markdown page."
     if re.search("[\u2018\u2019\u201c\u201d]", text):
@@ -196,7 +196,7 @@ def _toml_advice(text: str, error: tomllib.TOMLDecodeError) -> str:
     line = text.split("\n")[int(found[1]) - 1 if found else -1]
     if "\\" in line and '"' in line:
         return _WINDOWS_PATH_ADVICE
-    if advice := _lookalike_advice(line):
+    if advice := lookalike_advice(line):
         return advice
     if re.search(r"=\s*-?\d+,\d", line):
         return " Write numbers with a decimal point and no commas."

@@ -32,6 +32,10 @@ def test_every_form_gives_the_same_settings(tmp_path, name, content):
         ('[hosts.local]\nssh = "a"\n', "choose another"),
         ("[health]\nmin_battery_percent = 120\n", "min_battery_percent"),
         ('[webhook]\nurl = "hooks.example.com"\n', "url"),
+        ("[storage]\nmax_gb = true\n", "'storage.max_gb' is True: It should be a number"),
+        ("[limits.users.ci]\nmax_queued_jobs = false\n", "max_queued_jobs"),
+        ("[health]\nmax_temperature_c = nan\n", "max_temperature_c"),
+        ('[power_cycle]\nphone = "stub\u00a0-p 2"\n', "U+00A0"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_key(tmp_path, text, said):
