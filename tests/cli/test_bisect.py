@@ -143,6 +143,10 @@ def test_submodules_are_followed_and_a_missing_one_is_never_guessed_at(team, bis
     monkeypatch.chdir(outer.root / "nets")
     assert bisect("net", versions[0], versions[3])["culprit"] == versions[2]
 
+    outer.git("clone", "--quiet", ".", tmp_path / "without")
+    with pytest.raises(LabError, match="submodule nets differs"):
+        bisect(tmp_path / "without/my net", "main~3", "main")
+
     monkeypatch.chdir(outer.root)
     outer.git("checkout", "--quiet", "main~2")
     outer.git("update-index", "--cacheinfo", f"160000,{'1' * 40},nets")

@@ -121,6 +121,11 @@ class _Search:
             asked = self._options.get("min_effect_percent") or _DEFAULT_MIN_EFFECT_PERCENT
             self._options = {**self._options, "min_effect_percent": self._change.min_effect_percent(asked)}
             candidates = search(parents, lambda commit: self._standing(good, commit), self._standing)
+        elif moved := [name for name, commits in self._checkouts.left_empty.items() if len(commits) > 1]:
+            raise InputError(
+                f"The submodule {moved[0]} differs between --good and --bad, and your checkout lacks it. "
+                "No other change was found. Run `git submodule update --init --recursive`, and repeat the command."
+            )
         named = {*candidates, *(step["commit"] for step in self._steps)}
         return {
             "schema_version": SCHEMA_VERSION,

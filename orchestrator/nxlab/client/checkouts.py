@@ -9,6 +9,7 @@ from nxlab.client.git import run
 from nxlab.errors import InputError
 
 _SUBMODULE = "160000 "  # its mode in git's index
+_FETCH = "In a partial clone, run `git fetch --refetch --no-filter`; with Git LFS, `git lfs fetch --all`."
 
 
 class Checkouts:
@@ -22,7 +23,7 @@ class Checkouts:
         except InputError as error:
             raise InputError(f"{path} is not in a git checkout. {error.message}") from error
         self.relative = _within(self.root, folder, path)
-        self.left_empty: set[Path] = set()  # submodules
+        self.left_empty: dict[Path, set[str]] = {}  # submodules, and the commits that were wanted of each
         self._clone = scratch.resolve() / self.root.name
         self._stores = list(dict.fromkeys(_object_stores(self.root)))
         self._format = run(self.root, "rev-parse", "--show-object-format")
@@ -83,12 +84,13 @@ class Checkouts:
             folder.mkdir(parents=True, exist_ok=True)
             run(folder, "init", "--quiet", "--template=", f"--object-format={self._format}")
             (folder / ".git/objects/info/alternates").write_bytes(b"\n".join(map(os.fsencode, self._stores)))
-        run(folder, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+        try:
+            run(folder, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+        except InputError as error:
+            raise InputError(f"{error.message.splitlines()[0]}. {_FETCH}") from error
         # Where a file's content was never fetched, some versions of git only print an error.
         if lacking := run(folder, "ls-files", "-z", "--deleted").partition("\0")[0]:
-            raise InputError(
-                f"Git lacks its {lacking}. In a partial clone, run `git fetch --refetch --no-filter`."
-            )
+            raise InputError(f"Git lacks its {lacking}. {_FETCH}")
         for place, pinned in _submodules(folder).items():
             name = place.relative_to(self._clone)
             if _has(folder, pinned):
@@ -100,7 +102,7 @@ class Checkouts:
                     f"Run `git submodule update --init --recursive`, and fetch all of {name}'s history."
                 )
             else:
-                self.left_empty.add(name)
+                self.left_empty.setdefault(name, set()).add(pinned)
 
     def _needs(self, submodule: Path) -> bool:
         """Without it a commit might still run, as another workload."""
