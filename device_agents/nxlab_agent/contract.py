@@ -141,6 +141,14 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class Admission:
+    """A probe within the batch's own call, for a device that gives a boot id. It saves a round trip."""
+
+    boot_id: str  # as last probed; with another, even the lock waits for `check`
+    check: Callable[["Probe"], None]  # if it raises, nothing is installed, set or launched
+
+
+@dataclass(frozen=True)
 class Batch:
     attempt: str  # [a-z0-9-]+
     index: int
@@ -150,6 +158,7 @@ class Batch:
     policy: Policy = Policy()
     sustain: Sustain | None = None
     keep_hot: bool = False  # its times are no result, so a launch that ends too hot is not redone
+    admission: Admission | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from nxlab_agent.android import evidence, readings, script, transfer
 from nxlab_agent.android.faults import problem_error
 from nxlab_agent.android.records import parse_records, read_records
 from nxlab_agent.android.report import has_files, read_report
-from nxlab_agent.contract import Batch, BatchResult, Fence, Health, Probe, Progress
+from nxlab_agent.contract import Admission, Batch, BatchResult, Fence, Health, Probe, Progress
 from nxlab_agent.errors import CancelledError, Fault, LabError
 from nxlab_agent.transport.adb import AdbServer, Completed
 from nxlab_agent.transport.adb_wire import Shell
@@ -40,6 +40,7 @@ class _Run:
     destination: Path
     cancel: threading.Event
     progress: Progress
+    admission: Admission | None  # until its check has passed
     reached: bool = False  # the script has been sent, so the phone may need clearing
     started: bool = False
     shown: str = ""
@@ -72,8 +73,13 @@ class AndroidDriver:
         return "dirty" in self._ask(script.probe_command(""), self._deadlines.upkeep_s)
 
     def probe(self) -> Probe:
-        known_boot = self._gpu_boot if time.monotonic() < self._gpu_expires else ""
-        answer = self._ask(script.probe_command(known_boot), self._deadlines.probe_s)
+        return self._read_probe(self._ask(script.probe_command(self._known_boot()), self._deadlines.probe_s))
+
+    def _known_boot(self) -> str:
+        """The boot whose GPU need not be asked for again."""
+        return self._gpu_boot if time.monotonic() < self._gpu_expires else ""
+
+    def _read_probe(self, answer: Mapping[str, str]) -> Probe:
         properties = readings.parse_properties(answer["properties"])
         booted = properties.get("sys.boot_completed") == "1"
         if "vkjson" in answer and booted:
@@ -137,7 +143,7 @@ class AndroidDriver:
     def run(
         self, batch: Batch, destination: Path, cancel: threading.Event, progress: Progress
     ) -> BatchResult:
-        run = _Run(batch, script.make_plan(batch), destination, cancel, progress)
+        run = _Run(batch, script.make_plan(batch), destination, cancel, progress, batch.admission)
         try:
             result = self._converse_until_done(run)
         except LabError as error:
@@ -167,7 +173,7 @@ class AndroidDriver:
                 return self._converse(run)
             except LabError as error:
                 passing = error.code in _PASSING and not run.verdict
-                if not run.reached or not passing or run.resumes >= self._deadlines.max_resumes:
+                if run.admission or not (run.reached and passing and run.resumes < self._deadlines.max_resumes):
                     raise
                 run.resumes += 1
                 run.interrupted = True
@@ -201,7 +207,9 @@ class AndroidDriver:
 
     def _converse(self, run: _Run) -> BatchResult:
         batch, plan = run.batch, run.plan
-        command, rest = script.session_command(batch, plan, resuming=run.started)
+        command, rest = script.session_command(
+            batch, plan, resuming=run.started, admission=run.admission, gpu_boot=self._known_boot()
+        )
         # The phone hashes all the files before it sends anything.
         preparing_s = self._deadlines.silence_s + sum(f.size for f in plan.files.values()) / _HASH_BYTES_PER_S
         # Heartbeats without progress time out too.
@@ -209,11 +217,12 @@ class AndroidDriver:
             max([batch.policy.cooling_deadline_s, *(each.timeout_s for each in batch.launches)]) + _SLACK_S
         )
         said: dict[str, bytes] = {}
-        with self._server.shell(
-            self._serial, command, silence_s=self._deadlines.silence_s, cancel=run.cancel
-        ) as shell:
+        silence_s = self._deadlines.probe_s if run.admission else self._deadlines.silence_s
+        with self._server.shell(self._serial, command, silence_s=silence_s, cancel=run.cancel) as shell:
             run.reached = True
             shell.write(rest)
+            if run.admission:
+                self._admit(shell, run, run.admission)
             shell.silence_s = preparing_s
             for name, body in read_records(shell):
                 said[name] = run.said[name] = body
@@ -240,6 +249,20 @@ class AndroidDriver:
                         shell.silence_s, shell.deadline = self._deadlines.transfer_s, float("inf")
                         return self._collect(shell, run, said)
             raise self._script_died(shell.finish(), shell.stderr)
+
+    def _admit(self, shell: Shell, run: _Run, admission: Admission) -> None:
+        answer = {}
+        for name, body in read_records(shell):
+            answer[name] = body.decode(errors="replace")
+            if name in ("ok", "error"):
+                break
+        if "error" in answer:
+            raise problem_error(self._name, answer["error"], answer.get("df", ""))
+        if "ok" not in answer:
+            raise self._script_died(shell.finish(), shell.stderr)
+        admission.check(self._read_probe(answer))
+        run.admission = None
+        shell.write(b"admitted\n")
 
     def _send(self, shell: Shell, run: _Run, names: list[str]) -> None:
         if unknown := set(names) - run.plan.files.keys():

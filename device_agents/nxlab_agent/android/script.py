@@ -11,7 +11,7 @@ from importlib import resources
 from pathlib import PurePosixPath
 
 from nxlab_agent.archives import is_confined
-from nxlab_agent.contract import OUTPUTS, Batch, Fence, File, Payload
+from nxlab_agent.contract import OUTPUTS, Admission, Batch, Fence, File, Payload
 from nxlab_agent.errors import Fault, InputError, LabError
 
 PACKAGE = "com.arm.ai_ml_sdk_scenario_runner"
@@ -52,13 +52,16 @@ def upkeep_command(*call: str, fence: Fence | None = None, batch: Batch | None =
     return _head(fence, batch) + source("common", "settings", "lock", "upkeep") + _call("upkeep", *call)
 
 
-def session_command(batch: Batch, plan: Plan, *, resuming: bool) -> tuple[str, bytes]:
+def session_command(
+    batch: Batch, plan: Plan, *, resuming: bool, admission: Admission | None = None, gpu_boot: str = ""
+) -> tuple[str, bytes]:
     """The command and its input. A plan that fits goes in the command, which saves a round trip."""
     library = _head(batch.fence, batch) + source("common", "settings", "lock", batch.runner.kind)
     worker = source("heat", "worker") + 'work "$@"'
     start = (
         _assign(library=library)
         + f'eval "$library"\nWORKER=$library{shlex.quote(worker)}\n'
+        + (_assign(expected_boot=admission.boot_id, gpu_boot=gpu_boot) + source("probe") if admission else "")
         + source("session")
         + _call("session", len(plan.text), "1" if resuming else "")
     )

@@ -1,7 +1,8 @@
 # Reads and changes nothing. The argument is the boot id for which the host already knows the GPU.
+# Sets $properties, and $unclear if the phone is locked by a batch or has leftovers.
 
 probe() {
-  local each properties battery thermal
+  local each battery thermal
   say boot "$boot"
   # Only short records may be written side by side: a long one could be split.
   beside 'ask df -k /data/local/tmp; say df "$out"'
@@ -17,13 +18,14 @@ probe() {
     ask timeout 10 cmd gpu vkjson; say vkjson "$out"
   fi
   if find_holder; then
-    say holder "${holder%%.*}"
+    unclear=holder
   elif [[ -s $ROOT/lock || -s $ROOT/undo ]]; then
-    say dirty
+    unclear=dirty
   else
     list_batches
-    [[ $batches || ! -d $ROOT ]] || say dirty
-    for each in $batches; do is_waiting $each || say dirty; done
+    [[ $batches || ! -d $ROOT ]] || unclear=dirty
+    for each in $batches; do is_waiting $each || unclear=dirty; done
   fi
+  [[ ! $unclear ]] || say $unclear "${holder%%.*}"
   say ok
 }

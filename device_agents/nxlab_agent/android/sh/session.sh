@@ -3,9 +3,10 @@
 
 MAX_LOG_BYTES=4000000
 
+# [LISTING]: one that is at hand.
 read_properties() {
-  local line IFS=$nl
-  ask getprop
+  local line IFS=$nl out=$1
+  [[ $out ]] || ask getprop
   for line in $out; do
     case $line in
     '[sys.boot_completed]: [1]') booted=1 ;;
@@ -93,8 +94,16 @@ abandon() {
   why=${why:-$first}
 }
 
+# The host answers the probe with a line if the phone is fit, and hangs up if not.
+is_admitted() {
+  [[ $expected_boot ]] || return 0
+  expected_boot=
+  read -r -t 60 _ || problem cut "the host did not answer the probe"
+}
+
 # Asks the host for something; it answers with a line, "BYTES SECONDS", and then the bytes.
 request() {
+  is_admitted || give_up
   say need "$1"
   read -r -t 60 bytes seconds || give_up cut "the host stopped sending"
 }
@@ -125,6 +134,7 @@ start_worker() {
   # Until the lock was ours, the properties may have been another batch's, not the owner's.
   read_properties
   install_runner
+  is_admitted || give_up
   { say apk "$runner_now" && say layer "$layer_now" && say firmware "$firmware"; } >$dir/report &&
     print -r -- "$plan" >$dir/plan || give_up write $dir/plan
   # The pipe buffers output, so that a stalled connection does not block the worker.
@@ -165,7 +175,12 @@ session() {
   [[ $plan ]] || IFS= read -r -N $1 -t 60 plan
   ((${#plan} == $1)) || fail cut "the plan arrived short"
   eval "$plan"
-  read_properties
+  if [[ $expected_boot ]]; then
+    probe "$gpu_boot"
+    # The phone that the host expects takes the lock and checks its files while the answer is on its way.
+    [[ $boot == "$expected_boot" && ! $unclear ]] || is_admitted || exit 0
+  fi
+  read_properties "$properties"
   [[ $booted ]] || fail booting
   guarded claim || { [[ ! $saved_report ]] || say_evidence; fail; }
   if [[ $mode == start ]]; then start_worker; else follow_worker; fi

@@ -1,6 +1,7 @@
 """The part of an attempt that holds a device."""
 
 import contextlib
+import functools
 import threading
 import time
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from nxlab.store import attempts, counters, devices, jobs, lab
 from nxlab.store.database import Connection, Database
 from nxlab.store.enums import AttemptState, Condition
 from nxlab.store.records import AttemptRecord, DeviceRecord, UsageRecord
-from nxlab_agent.contract import Driver, Fence
+from nxlab_agent.contract import Admission, Driver, Fence, Probe
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,15 @@ class Executor:
                         with contextlib.suppress(LabError):  # the monitor restores a phone that is away
                             driver.recover(fence)
                     raise CancelledError
-                session = self.sessions.open(job, attempt, Lease(driver, fence, cancel))
+                check = functools.partial(self._check_fitness, device, driver, fence)
+                boot_id = device.health.boot_id if device.health and not resumed else None
+                admission = Admission(boot_id, check) if boot_id else None
+                session = self.sessions.open(job, attempt, Lease(driver, fence, cancel, admission))
                 session.progress(f"attempt {attempt.number} {'resumed' if resumed else 'started'}")
                 if resumed:
                     self._check_identity(device, driver)
-                else:
-                    self._check_fitness(device, driver, fence)
+                elif admission is None:
+                    check(driver.probe())
                 KINDS[job.kind].launch(session)
         except LabError as raised:
             error = self.sessions.library.true_cause(job.sides, raised)
@@ -87,9 +91,8 @@ class Executor:
         if error is not None:
             standing.after_release(connection, attempt, error, self.health)
 
-    def _check_fitness(self, device: DeviceRecord, driver: Driver, fence: Fence) -> None:
+    def _check_fitness(self, device: DeviceRecord, driver: Driver, fence: Fence, probe: Probe) -> None:
         """The monitor never sees a phone that runs back to back, and another phone may have taken its port."""
-        probe = driver.probe()
         if probe.health.dirty and probe.health.booted and probe.health.lock_epoch in (None, fence.epoch):
             driver.recover(fence)
             probe = driver.probe()

@@ -26,7 +26,7 @@ from nxlab.runners import registry
 from nxlab.store import checksums
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.records import AttemptRecord, JobRecord, RunnerPin
-from nxlab_agent.contract import OUTPUTS, Batch, BatchResult, Driver, Fence, Launch, Policy, Sustain
+from nxlab_agent.contract import OUTPUTS, Admission, Batch, BatchResult, Driver, Fence, Launch, Policy, Sustain
 
 _RECORD = "batch.json"
 
@@ -54,6 +54,7 @@ class Lease:
     driver: Driver
     fence: Fence
     cancel: threading.Event
+    admission: Admission | None = None  # for the first batch
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,7 @@ class Session:
             self._policy,
             sustain,
             keep_hot,
+            self._lease.admission,
         )
         with self.artifacts.scratch() as scratch:
             (fetched := scratch / "batch").mkdir()
@@ -172,6 +174,7 @@ class Session:
                 result = self._lease.driver.run(batch, fetched, self._lease.cancel, self.progress)
             finally:
                 evidence.set_aside(fetched, folder, finished=result is not None)
+            self._lease = dataclasses.replace(self._lease, admission=None)
             (fetched / _RECORD).write_text(
                 json.dumps(_record(result) | {"duration_s": time.monotonic() - started})
             )
