@@ -50,7 +50,7 @@ def _pass_timer(served: Coordinator, count: int, stack: ExitStack) -> Callable[[
     served.process.wait()
     lab = Lab(served.home, None, private=True)
     stack.callback(lab.database.close)
-    lab.durable.wake = lambda: None  # type: ignore[method-assign]  # there is no worker
+    lab.durable.wake = lambda workflow: None  # type: ignore[method-assign]  # there is no worker
 
     def one_pass_s() -> float:
         with lab.database.write() as connection:

@@ -63,15 +63,17 @@ def extract(
         raise refuse("it holds a name that is too long") from error
 
 
+def digest_and_size(path: Path | str) -> tuple[str, int]:
+    """A run has dozens of small files, for which `hashlib.file_digest` spends more on its buffer than on hashing."""
+    digest, size = hashlib.sha256(), 0
+    with open(path, "rb", buffering=0) as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            digest.update(chunk)
+            size += len(chunk)
+    return digest.hexdigest(), size
+
+
 def hash_files(folder: Path) -> dict[str, str]:
     """The SHA-256 of every file under it, by relative path."""
-    hashes, skip = {}, len(str(folder)) + 1
-    # A run has dozens of small files, for which pathlib and buffers would cost more than the hashing.
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            digest = hashlib.sha256()
-            with open(path := f"{parent}/{name}", "rb", buffering=0) as stream:
-                while chunk := stream.read(_CHUNK_BYTES):
-                    digest.update(chunk)
-            hashes[path[skip:]] = digest.hexdigest()
-    return hashes
+    paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
+    return {path[len(str(folder)) + 1 :]: digest_and_size(path)[0] for path in paths}

@@ -1,6 +1,5 @@
 """What the coordinator asks of a device, whatever its kind."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Protocol
 
+from nxlab_agent.archives import digest_and_size
 from nxlab_agent.errors import LabError
 
 Progress = Callable[[str], None]
@@ -34,8 +34,7 @@ class File:
 
     @classmethod
     def of(cls, path: Path) -> "File":
-        with path.open("rb") as stream:
-            return cls(path, hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell())
+        return cls(path, *digest_and_size(path))
 
 
 class RunnerKind(StrEnum):

@@ -193,3 +193,14 @@ def test_a_phone_without_the_runner_or_the_layer_says_how_to_add_them(rig, fault
     assert "nxlab runner add" in no_app.message and "--no-capture" in no_layer.message
     assert rig.run(rig.batch(capture)).launches[0].error is None
     rig.assert_state(owner)
+
+
+def test_files_with_equal_content_are_each_in_their_place(rig, owner):
+    name = next(name for name in rig.payload.files if name != "scenario.json")
+    copies = {f"copy {number}/{name}": rig.payload.files[name] for number in range(20)}
+    # The copies come first, so the file that the runner needs is not the first with its content.
+    payload = replace(rig.payload, files=copies | rig.payload.files)
+    result = rig.run(rig.batch(rig.launch("t1", payload), rig.launch("t2")))
+    assert [each.error for each in result.launches] == [None, None]
+    assert result.launches[0].output_hashes == result.launches[1].output_hashes
+    rig.assert_state(owner)

@@ -55,6 +55,8 @@ def test_commands_fit_one_adb_request_and_paths_fit_a_property(count):
 
 def test_the_phones_own_shell_parses_the_script_and_has_its_tools(rig):
     rig.shell(f"sh -n -c {shlex.quote(script.source(*PARTS))}")
-    tools = "cat cp df find flock fsync head ln ls mkdir mv rm setsid sha256sum sleep tar timeout touch"
+    tools = (
+        "cat cp df find flock fsync head ln ls mkdir mv rename rm setsid sha256sum sleep tar timeout touch"
+    )
     android = "cmd dumpsys getprop input logcat reboot run-as setprop"
     assert rig.shell(f"for each in {tools} {android}; do whence $each >/dev/null || echo $each; done") == ""

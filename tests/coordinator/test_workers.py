@@ -39,6 +39,7 @@ class Team:
 def team(tmp_path_factory, postgres, north):
     folder, url = tmp_path_factory.mktemp("team"), postgres.new_database()
     settings = f'[storage]\nartifacts = "../artifacts"\n[scheduling]\nworker_timeout_s = 3\n{north.section()}'
+    settings += "\n[export]\nat_once = 1\nspare = false\n"
     with contextlib.ExitStack() as stack:
         homes = [LabFolder(folder / name, settings, {"NXLAB_DATABASE_URL": url}) for name in "ab"]
         yield Team([stack.enter_context(home) for home in homes], url)
@@ -113,6 +114,36 @@ def test_a_workflow_that_ends_before_its_attempt_is_started_again(team, phone, r
     """As when a worker taken for dead wakes just in time to overtake its successor."""
     team.sql("UPDATE attempts SET fence = fence + 1000000 WHERE job_id = %s", running["id"])
     assert_ran_once(team.workers[0], phone, running)
+
+
+def test_exports_take_turns_and_spread_over_the_workers(team, tmp_path):
+    worker = team.workers[0]
+
+    def export(client, name):
+        (model := tmp_path / f"{name}.py").write_text("def build():\n    raise ValueError('far enough')\n")
+        return client.export(model)["id"]
+
+    def workflows():
+        query = "SELECT workflow_uuid, status, executor_id FROM dbos.workflow_status WHERE name = 'export_v1'"
+        return {key.partition(":")[2]: (status, owner) for key, status, owner in team.sql(query)}
+
+    def running():
+        return {job: owner for job, (status, owner) in workflows().items() if status == "PENDING"}
+
+    first = [export(worker.client, name) for name in "ab"]
+    wait_until(lambda: len(running()) == 2)
+    assert len(set(running().values())) == 2
+    cancelled, lost = (export(worker.client, name) for name in "cd")
+    wait_until(lambda: len(workflows()) == 4)
+    assert set(running()) == set(first)
+    assert "Waiting for a turn to export" in worker.run("logs", lost).stdout
+
+    worker.client.cancel(cancelled)
+    team.sql("DELETE FROM dbos.workflow_status WHERE workflow_uuid = %s", f"export_v1:{lost}")
+    assert worker.client.wait(cancelled)["state"] == "cancelled"
+    for job in (*first, lost):
+        assert "far enough" in worker.client.wait(job)["error"]["message"]
+    assert "Exporting" not in worker.run("logs", cancelled).stdout
 
 
 def test_a_coordinator_with_the_wrong_database_or_folder_is_refused(team, tmp_path):

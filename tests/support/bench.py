@@ -11,7 +11,7 @@ from nxlab.coordinator.lab import Lab
 from nxlab.export import Exported
 from nxlab.home import Home
 from nxlab.jobs.queue import matcher, waiting
-from nxlab.jobs.workflows import PREPARE
+from nxlab.jobs.workflows import EXPORT, PREPARE
 from nxlab.regressions import confirmations, views
 from nxlab.store import attempts, jobs, runs, suites, tables
 from nxlab.suites import calendar, definitions
@@ -44,9 +44,9 @@ class Bench:
     def worker(self):
         """Another coordinator of the same lab."""
         lab = Lab(self._home, self._url, private=False, more_hosts=list(self._hosts.values()))
-        lab.durable.enqueue = lambda _, work: self._work.append(work)
-        lab.durable.wake = lambda: None
-        lab.exporter.export = self._export
+        lab.durable.enqueue = lambda _, work, rank=0: self._work.append(work)
+        lab.durable.wake = lambda _: None
+        lab.exporter.find, lab.exporter.export = lambda *_: None, self._export
         self._labs.append(lab)
         return lab
 
@@ -145,6 +145,8 @@ class Bench:
             work, played = self._work.pop(0), played + 1
             if work.workflow == PREPARE:
                 lab.preparer.prepare(work.argument)
+            elif work.workflow == EXPORT:
+                lab.preparer.export(work.argument)
             else:
                 lab.executor.execute(work.argument)
                 self._unsettled.append(work.argument)

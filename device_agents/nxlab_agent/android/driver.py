@@ -173,7 +173,9 @@ class AndroidDriver:
                 return self._converse(run)
             except LabError as error:
                 passing = error.code in _PASSING and not run.verdict
-                if run.admission or not (run.reached and passing and run.resumes < self._deadlines.max_resumes):
+                if run.admission or not (
+                    run.reached and passing and run.resumes < self._deadlines.max_resumes
+                ):
                     raise
                 run.resumes += 1
                 run.interrupted = True

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
-from nxlab.jobs.workflows import Work
+from nxlab.jobs.workflows import EXPORT, Work
 from nxlab.store.database import Connection, Database
 
 # DBOS resumes only workflows of its own version, so this never changes.
 APPLICATION_VERSION = "1"
 _QUEUE = "work"
+_EXPORTS = "exports"  # a worker takes from it only while it has room, which spreads them over the workers
 _FAILED = ["ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _ENDED = ["SUCCESS", *_FAILED]
 
@@ -23,10 +24,15 @@ def _is_relevant(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("Exception taking the background_jobs")
 
 
+def _queue_of(workflow: str) -> str:
+    return _EXPORTS if workflow == EXPORT else _QUEUE
+
+
 class Durable:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, exports_at_once: int) -> None:
         self._database = database
-        self._running: dict[object, str] = {}
+        self._exports_at_once = exports_at_once
+        self._running: dict[object, Work] = {}
         self._stalled: set[str] = set()
 
     def configure(self, worker_id: str) -> None:
@@ -47,6 +53,7 @@ class Durable:
         logging.getLogger("dbos").addFilter(_is_relevant)
         DBOS.launch()
         DBOS.register_queue(_QUEUE, polling_interval_sec=1.0)
+        DBOS.register_queue(_EXPORTS, polling_interval_sec=1.0, worker_concurrency=self._exports_at_once)
 
     @functools.cached_property
     def _client(self) -> DBOSClient:
@@ -54,24 +61,28 @@ class Durable:
             system_database_engine=self._database.engine, serializer=DBOSPortableJSONSerializer(), lazy=True
         )
 
-    def enqueue(self, connection: Connection, work: Work) -> None:
+    def enqueue(self, connection: Connection, work: Work, rank: int = 0) -> None:
         self._client.enqueue_in_transaction(
             connection,
             {
                 "workflow_name": work.workflow,
-                "queue_name": _QUEUE,
+                "queue_name": _queue_of(work.workflow),
                 "workflow_id": work.id,
                 "app_version": APPLICATION_VERSION,
-            },
+            }
+            | ({"priority": rank} if rank else {}),
             work.argument,
         )
 
-    def wake(self) -> None:
-        DBOS.wake_queue(_QUEUE)
+    def wake(self, workflow: str) -> None:
+        DBOS.wake_queue(_queue_of(workflow))
+
+    def is_full(self) -> bool:
+        return sum(work.workflow == EXPORT for work in self._running.copy().values()) >= self._exports_at_once
 
     def take_over(self, worker_id: str) -> None:
         DBOS.recover_workflows([worker_id])
-        self.wake()
+        DBOS.wake_queue(_QUEUE)
 
     def owners(self) -> set[str]:
         pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
@@ -79,7 +90,7 @@ class Durable:
 
     @contextmanager
     def running(self, work: Work) -> Iterator[None]:
-        self._running[execution := object()] = work.id
+        self._running[execution := object()] = work
         try:
             yield
         finally:
@@ -98,7 +109,9 @@ class Durable:
         held = DBOS.list_workflows(
             status="PENDING", executor_id=worker_id, load_input=False, load_output=False
         )
-        stalled = {status.workflow_id for status in held} - set(self._running.copy().values())
+        stalled = {status.workflow_id for status in held} - {
+            work.id for work in self._running.copy().values()
+        }
         for workflow_id in stalled & self._stalled:
             DBOS.resume_workflow(workflow_id)
         self._stalled = stalled - self._stalled
@@ -106,7 +119,7 @@ class Durable:
     def without_workflow(self, due: Collection[Work]) -> tuple[set[Work], set[Work]]:
         """The work whose workflow finished or is missing, and the work whose workflow failed."""
         running = set(self._running.copy().values())
-        if not (due := [work for work in due if work.id not in running]):
+        if not (due := [work for work in due if work not in running]):
             return set(), set()
         found = DBOS.list_workflows(
             workflow_ids=[work.id for work in due], load_input=False, load_output=False

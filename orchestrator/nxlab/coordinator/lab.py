@@ -59,7 +59,7 @@ class Lab:
         self.database = database = Database(database_url, home.database)
         schema.upgrade(database)
         ownership.claim(artifacts, database)
-        self.durable = Durable(database)
+        self.durable = Durable(database, settings.export.at_once)
 
         folders = image_folders(settings.toolchains, home.root / "toolchains", relative_to=home.root)
         self.images = Images(settings.build, home.root / "image-logs", folders)
@@ -87,7 +87,9 @@ class Lab:
         self.submissions = Submissions(
             database, artifacts, transitions, subjects, fleet, self.durable, cancels, rematch, self.allowances
         )
-        self.preparer = Preparer(database, transitions, subjects, self.virtual, self.mlia, cancels, rematch)
+        self.preparer = Preparer(
+            database, transitions, subjects, self.virtual, self.mlia, cancels, self.durable, rematch
+        )
         checker = MliaChecker(database, self.blobs, self.mlia)
         sessions = Sessions(
             artifacts, self.library, self.journal, checker, settings.phones.policy(settings.health.heat())

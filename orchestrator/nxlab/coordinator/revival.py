@@ -11,7 +11,7 @@ from nxlab.documents.convert import error_document
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.attempt.execution import Executor
 from nxlab.jobs.attempt.settlement import Settler
-from nxlab.jobs.workflows import ATTEMPT, PREPARE, Work
+from nxlab.jobs.workflows import ATTEMPT, EXPORT, PREPARE, Work
 from nxlab.store import attempts, jobs
 from nxlab.store.database import Connection, Database
 from nxlab.store.enums import JobState
@@ -23,9 +23,14 @@ def revive(database: Database, durable: Durable, executor: Executor, settler: Se
     with database.read() as connection:
         due = _due(connection)
     finished, failed = durable.without_workflow(due)
+    # A preparation that has finished lives on in its export.
+    exports = {Work(EXPORT, work.argument): work for work in finished if work.workflow == PREPARE}
+    finished_exports, failed_exports = durable.without_workflow(exports)
+    finished -= {work for export, work in exports.items() if export not in finished_exports}
+    failed |= {exports[export] for export in failed_exports}
     if not finished and not failed:
         return
-    durable.forget(finished)
+    durable.forget(finished | finished_exports)
     with database.write() as connection:
         due = _due(connection)  # most have simply ended since
         for work in finished & due:
@@ -33,7 +38,7 @@ def revive(database: Database, durable: Durable, executor: Executor, settler: Se
             durable.enqueue(connection, work)
         for work in failed & due:
             _abandon(connection, work, executor, settler)
-    durable.wake()
+    durable.wake(ATTEMPT)
 
 
 def _due(connection: Connection) -> set[Work]:

@@ -10,7 +10,7 @@ from nxlab.coordinator.durable import Durable
 from nxlab.jobs.attempt.execution import Executor
 from nxlab.jobs.attempt.settlement import Settler
 from nxlab.jobs.submit.preparation import Preparer
-from nxlab.jobs.workflows import ATTEMPT, PREPARE, Work
+from nxlab.jobs.workflows import ATTEMPT, EXPORT, PREPARE, Work
 from nxlab.store.database import UNAVAILABLE, cause
 
 _log = logging.getLogger(__name__)
@@ -22,6 +22,11 @@ def register(durable: Durable, preparer: Preparer, executor: Executor, settler: 
     def prepare_job(job_id: str) -> None:
         with durable.running(Work(PREPARE, job_id)):
             _step(preparer.prepare, job_id)
+
+    @DBOS.workflow(name=EXPORT)
+    def export_job(job_id: str) -> None:
+        with durable.running(Work(EXPORT, job_id)):
+            _step(preparer.export, job_id)
 
     @DBOS.workflow(name=ATTEMPT)
     def attempt_run(attempt_id: str) -> None:

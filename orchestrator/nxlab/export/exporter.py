@@ -99,26 +99,37 @@ class Exporter:
     def export(self, request: ExportRequest, progress: Progress, cancel: threading.Event) -> Exported:
         """Raises ExportError if the toolchain ran and failed, else InputError, CancelledError or LabError."""
         toolchain = self.resolve(request)
-        with with_time(progress) as timed:
+        with with_time(progress) as timed, self._keeping():
             return self._export(request, toolchain, timed, cancel)
+
+    def find(self, request: ExportRequest, progress: Progress, cancel: threading.Event) -> Exported | None:
+        """As `export`, if that would start no export container."""
+        toolchain = self.resolve(request)
+        with with_time(progress) as timed, self._keeping():
+            image, _ = _aside(lambda say: self._locked_image(request, toolchain, say), timed, cancel)
+            return self._cached(self._key(request, image))
 
     def _export(
         self, request: ExportRequest, toolchain: str, progress: Progress, cancel: threading.Event
     ) -> Exported:
-        try:
-            image, lock = _aside(lambda say: self._locked_image(request, toolchain, say), progress, cancel)
-            key = self._key(request, image)
-            self._cache.mkdir(parents=True, exist_ok=True)
+        image, lock = _aside(lambda say: self._locked_image(request, toolchain, say), progress, cancel)
+        key = self._key(request, image)
+        self._cache.mkdir(parents=True, exist_ok=True)
+        if found := self._cached(key):
+            return found
+        earlier_failures = self._failures(key)
+        with self._turn(key, progress, cancel):
             if found := self._cached(key):
                 return found
-            earlier_failures = self._failures(key)
-            with self._turn(key, progress, cancel):
-                if found := self._cached(key):
-                    return found
-                # Only a failure that this caller waited for is shared: a later request tries again.
-                if failures := self._failures(key) - earlier_failures:
-                    raise _recorded_failure(min(failures))
-                return self._make(request, toolchain, image, lock, key, progress, cancel)
+            # Only a failure that this caller waited for is shared: a later request tries again.
+            if failures := self._failures(key) - earlier_failures:
+                raise _recorded_failure(min(failures))
+            return self._make(request, toolchain, image, lock, key, progress, cancel)
+
+    @contextlib.contextmanager
+    def _keeping(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             message = f"Cannot keep the export in {self._cache}: {error}. Check its free space and owner."
             raise LabError(Fault.LAB, "export-cache", message) from error

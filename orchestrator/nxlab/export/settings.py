@@ -1,5 +1,6 @@
 """lab.toml's [export] and [toolchains.NAME]."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self, get_args
@@ -20,6 +21,7 @@ class ExportLimits(BaseModel):
 
     timeout_s: float = Field(1800, ge=1, le=MAX_TIMEOUT_S)
     memory_mb: int = Field(8192, ge=64)
+    at_once: int = Field(max((os.cpu_count() or 1) // 2, 2), ge=1, le=1000)  # on each worker
     spare: bool = True
     allow_requirements: bool | None = None  # unset: on for a private lab, off under `nxlab serve`
 

@@ -6,6 +6,7 @@ from nxlab.store.database import Connection
 
 # Stored names. A released workflow's steps never change either: new steps need a new name.
 PREPARE = "prepare_v1"
+EXPORT = "export_v1"  # takes over from PREPARE when a model is not in the cache; only a few run at once
 ATTEMPT = "attempt_v1"
 
 
@@ -19,7 +20,11 @@ class Work(NamedTuple):
 
 
 class Workflows(Protocol):
-    def enqueue(self, connection: Connection, work: Work) -> None:
-        """In the same transaction as the rows that call for it. Call `wake` after the commit."""
+    def enqueue(self, connection: Connection, work: Work, rank: int = 0) -> None:
+        """In the same transaction as the rows that call for it. The lowest rank starts first."""
 
-    def wake(self) -> None: ...
+    def wake(self, workflow: str) -> None:
+        """Call it after the commit, or such work waits for the next poll."""
+
+    def is_full(self) -> bool:
+        """Whether this worker is running all the exports that it may."""

@@ -1,7 +1,9 @@
 """Latency from the runner's profiles. A launch is one sample: the median of its timed iterations."""
 
+import itertools
 import json
 import math
+import operator
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +20,10 @@ from nxlab.measurements.trends import drift_percent
 from nxlab_agent.contract import PERF_COUNTERS, PROFILING
 
 _GRAPH = "DataGraphDispatch"
+# A profile has up to a million rows, and these keep the loops over them in C.
+_ITERATION, _MS, _DISPATCH = (
+    operator.attrgetter(*names) for names in (["iteration"], ["ms"], ["name", "type"])
+)
 
 
 @dataclass(frozen=True)
@@ -56,16 +62,16 @@ def read_launch(folder: Path, warmup: int, repeat: int) -> LaunchTiming:
             f"The runner finished, but {PROFILING} holds no timestamps. The scenario has to dispatch a graph or"
             " a shader.",
         )
-    iterations = _by_iteration(profile.rows, warmup + repeat)
-    timed = iterations[warmup:]
-    times_ms = [[_time_ms(row) for row in iteration] for iteration in timed]
-    totals_ms = [math.fsum(times) for times in times_ms]
+    dispatches = _dispatches(profile.rows, warmup + repeat)
+    times_ms = _times_ms(profile.rows[warmup * len(dispatches) :])
+    columns = [times_ms[at :: len(dispatches)] for at in range(len(dispatches))]
+    totals_ms = list(map(math.fsum, zip(*columns, strict=True)))
     if min(totals_ms) <= 0:
         raise _bad("timing-invalid", "says that a whole iteration took no time")
     return LaunchTiming(
         totals_ms,
-        [(row.name, row.type) for row in timed[0]],
-        [statistics.median(column) for column in zip(*times_ms, strict=True)],
+        dispatches,
+        [statistics.median(column) for column in columns],
         _compile_ms(folder / PERF_COUNTERS),
         _session_memory_bytes(profile.memory),
     )
@@ -131,28 +137,32 @@ def _load(path: Path) -> _Profile:
         raise _bad("timing-damaged", "is cut short or damaged") from None
 
 
-def _by_iteration(rows: list[_Row], count: int) -> list[list[_Row]]:
-    iterations: list[list[_Row]] = []
-    for row in rows:
-        if not iterations or row.iteration != iterations[-1][0].iteration:
-            iterations.append([])
-        iterations[-1].append(row)
-    if [iteration[0].iteration for iteration in iterations] != list(range(1, count + 1)):
-        raise _bad("timing-wrong-count", f"holds {len(iterations)} iterations, not the numbers 1 to {count}")
+def _dispatches(rows: list[_Row], count: int) -> list[tuple[str, str]]:
+    """The name and type of each, which every iteration must repeat."""
+    groups = [(number, list(map(_DISPATCH, group))) for number, group in itertools.groupby(rows, _ITERATION)]
+    if [number for number, _ in groups] != list(range(1, count + 1)):
+        raise _bad("timing-wrong-count", f"holds {len(groups)} iterations, not the numbers 1 to {count}")
     # Names repeat when a graph is dispatched twice, so a dispatch is known by its position.
-    names = [(row.name, row.type) for row in iterations[0]]
-    if any([(row.name, row.type) for row in iteration] != names for iteration in iterations):
+    _, first = groups[0]
+    if [names for _, names in groups].count(first) != count:
         raise _bad("timing-inconsistent", "lists other dispatches in one iteration than in another")
-    return iterations
+    return first
 
 
-def _time_ms(row: _Row) -> float:
+def _times_ms(rows: list[_Row]) -> list[float]:
+    for row in rows:
+        is_usual = type(row.ms) is float and 0 < row.ms < 2**64 and type(row.before) is type(row.after) is int
+        if not (is_usual and row.before <= row.after):
+            _check_time(row)
+    return list(map(float, map(_MS, rows)))
+
+
+def _check_time(row: _Row) -> None:
     has_wrapped = _is_number(row.before) and _is_number(row.after) and row.after < row.before
     # A very short shader can fall between two ticks of the GPU's clock; a graph cannot.
     if not _is_number(row.ms) or has_wrapped or (row.ms == 0 and row.type == _GRAPH):
         said = "a clock that ran backwards" if has_wrapped else f"a time of {repr(row.ms)[:40]} ms"
         raise _bad("timing-invalid", f"has {said} for {row.name[:80]!r} in iteration {row.iteration}")
-    return float(row.ms)
 
 
 def _compile_ms(path: Path) -> float | None:

@@ -1,6 +1,7 @@
 """Content-addressed files. A file appears whole or not at all, and is checked against its name when it is used."""
 
 import contextlib
+import functools
 import hashlib
 import logging
 import os
@@ -54,9 +55,7 @@ class Blobs:
         self._removing = threading.Lock()
 
     def path(self, sha256: str) -> Path:
-        if not _SHA256.fullmatch(sha256):
-            raise InputError(f"{sha256!r} is not a SHA-256 in lower-case hexadecimal.")
-        return self.root.joinpath(sha256[:2], sha256)
+        return _path(self.root, sha256)
 
     def has(self, sha256: str) -> bool:
         """False for a damaged file too. Also marks it as just used, so that gc spares it until its job exists."""
@@ -177,6 +176,13 @@ def last_used(path: Path) -> float:
     except FileNotFoundError:
         return float("inf")
     return max(status.st_atime, status.st_mtime)
+
+
+@functools.lru_cache(maxsize=4096)  # making a Path costs more than checking a small file
+def _path(root: Path, sha256: str) -> Path:
+    if not _SHA256.fullmatch(sha256):
+        raise InputError(f"{sha256!r} is not a SHA-256 in lower-case hexadecimal.")
+    return root.joinpath(sha256[:2], sha256)
 
 
 def _stamp(path: Path) -> _Stamp:

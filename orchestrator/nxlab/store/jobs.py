@@ -130,6 +130,11 @@ def unprepared(connection: Connection) -> set[str]:
     return set(connection.scalars(_UNFINISHED.where(jobs.c.plan.is_(None))))
 
 
+def count_unprepared(connection: Connection, user: str) -> int:
+    theirs = _UNFINISHED.where(jobs.c.plan.is_(None), jobs.c.user == user)
+    return connection.execute(theirs.with_only_columns(sa.func.count())).scalar_one()
+
+
 def unfinished_among(connection: Connection, job_ids: Iterable[str | None]) -> set[str]:
     wanted = set(filter(None, job_ids))
     return set(connection.scalars(_UNFINISHED.where(jobs.c.id.in_(wanted)))) if wanted else set()

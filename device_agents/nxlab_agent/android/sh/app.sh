@@ -7,7 +7,6 @@ BASE=${BASE:-$PWD/files/nxlab}
 RUNS=${RUNS:-$BASE/runs}
 CACHE=$BASE/cache
 LAYER=$PWD/libVkLayerNeuralStatistics.so
-AT_ONCE=8
 
 # Waits for all that is listed in $started, and fails if any of it did.
 await() {
@@ -91,22 +90,26 @@ store() {
 
 # RUN FOLDER... -- (HASH PATH)...
 stage() {
-  local run=$RUNS/$1 folders
+  local run=$RUNS/$1 folders each cached=
   shift
   while [[ $1 != -- ]]; do
     folders+=("$run/$1")
     shift
   done
   shift
-  mkdir -p "${folders[@]}" || return
+  for each; do [[ $each == in/* ]] || cached+=" $CACHE/$each"; done
+  mkdir -p $run/links "${folders[@]}" || return
+  # One program makes all the links, as `rename` is built in. Content that is used twice needs one more.
+  [[ ! $cached ]] || ln -sf $cached $run/links/ || return
   while (($#)); do
     # A copy, so that the scenario's folder is this one whether or not the runner resolves links.
-    if [[ $2 == in/+([0-9])/scenario.json ]]; then cp $CACHE/$1 "$run/$2" & else ln -sf $CACHE/$1 "$run/$2" & fi
-    started+=($!)
+    if [[ $2 == in/+([0-9])/scenario.json ]]; then
+      cp $CACHE/$1 "$run/$2"
+    else
+      rename $run/links/$1 "$run/$2" 2>/dev/null || ln -sf $CACHE/$1 "$run/$2"
+    fi || return
     shift 2
-    ((${#started[@]} < AT_ONCE)) || await || return
   done
-  await
 }
 
 # RUN LAUNCH: empties a launch's folder for a redo.

@@ -1,5 +1,7 @@
 """Adds to a result what its graph says: each layer's shapes, and the advice."""
 
+import functools
+
 from nxlab.documents.jobs import Measurement
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
@@ -7,16 +9,21 @@ from nxlab.jobs.library import StoredWorkload
 from nxlab.measurements.graph import explain
 from nxlab_agent.contract import CAPTURE
 
+_graphs_of = functools.lru_cache(maxsize=32)(explain.graphs_of)  # stored files are named by their content
+
 
 def add(session: Session, outcome: Outcome) -> None:
     results: list[tuple[int, str, Measurement]] = [(0, "", outcome.measurement)]
     if comparison := outcome.comparison:
         results = [(0, "a-", comparison["a"]), (1, "b-", comparison["b"]), (1, "b-", outcome.measurement)]
     for position, prefix, result in results:
-        capture = next(session.folder.glob(f"batch-*/{prefix}*/{CAPTURE}"), None)
+        captured = (
+            one for one in session.launched if one.launch.capture and one.launch.name.startswith(prefix)
+        )
+        capture = next((one.folder / CAPTURE for one in captured), None)
         graphs = graphs_of(session.workloads[position])
         result["advice"] = explain.explain(graphs, result["cycles"], capture, result["off_nx"] or ())
 
 
 def graphs_of(workload: StoredWorkload) -> explain.Graphs:
-    return explain.graphs_of(workload.vgfs, workload.files["scenario.json"].path)
+    return _graphs_of(tuple(workload.vgfs), workload.files["scenario.json"].path)

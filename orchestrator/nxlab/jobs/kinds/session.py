@@ -26,7 +26,17 @@ from nxlab.runners import registry
 from nxlab.store import checksums
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.records import AttemptRecord, JobRecord, RunnerPin
-from nxlab_agent.contract import OUTPUTS, Admission, Batch, BatchResult, Driver, Fence, Launch, Policy, Sustain
+from nxlab_agent.contract import (
+    OUTPUTS,
+    Admission,
+    Batch,
+    BatchResult,
+    Driver,
+    Fence,
+    Launch,
+    Policy,
+    Sustain,
+)
 
 _RECORD = "batch.json"
 

@@ -42,7 +42,7 @@ def match(database: Database, transitions: Transitions, workflows: Workflows) ->
             counters.observe(connection, "queue", now - run.queued_at)
             workflows.enqueue(connection, Work(ATTEMPT, attempt.id))
     if assignments:
-        workflows.wake()
+        workflows.wake(ATTEMPT)
     return len(assignments)
 
 
@@ -63,9 +63,12 @@ def _lanes(connection: Connection, free: Sequence[DeviceRecord]) -> list[Lane]:
     result = []
     for lane in runs.busy_lanes(connection):
         if matches := free_matches(lane.target):
+            first = runs.heads(connection, lane.key, len(matches))
+            if any(avoid for _, avoid in first):
+                first = runs.heads(connection, lane.key, len(matches) + _LOOKAHEAD)
             heads = [
                 Waiting(run_id, eligible(matches, working_matches(lane.target), avoid) if avoid else matches)
-                for run_id, avoid in runs.heads(connection, lane.key, len(matches) + _LOOKAHEAD)
+                for run_id, avoid in first
             ]
             result.append(Lane(lane.key, lane.user, lane.priority, lane.served_at, heads))
     return result

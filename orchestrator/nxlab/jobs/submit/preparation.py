@@ -14,6 +14,7 @@ from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import Transitions
 from nxlab.jobs.submit import export_advice, planning
 from nxlab.jobs.submit.subjects import Subjects
+from nxlab.jobs.workflows import EXPORT, Work, Workflows
 from nxlab.measurements.cycles.mlia import Mlia
 from nxlab.store import counters, jobs
 from nxlab.store.database import Connection, Database
@@ -29,9 +30,17 @@ class Preparer:
     virtual: VirtualDevices
     mlia: Mlia
     cancels: Cancels
+    workflows: Workflows
     rematch: threading.Event
 
     def prepare(self, job_id: str) -> None:
+        """Leaves a job whose model is not in the cache to `export`."""
+        self._prepare(job_id, only_cached=True)
+
+    def export(self, job_id: str) -> None:
+        self._prepare(job_id, only_cached=False)
+
+    def _prepare(self, job_id: str, *, only_cached: bool) -> None:
         with self.database.write() as connection:
             if (job := _unprepared(connection, job_id)) is None:
                 return
@@ -39,7 +48,9 @@ class Preparer:
         sides = list(job.sides)
         try:
             with faults.owned():
-                self._export(job, sides)
+                if not self._export(job, sides, only_cached=only_cached):
+                    self._queue_export(job, sides)
+                    return
                 _require_valid(sides[0])
                 if job.kind != "export":
                     with self.cancels.watch(job_id) as cancel:
@@ -68,8 +79,20 @@ class Preparer:
                     self.transitions.end_job(connection, job_id, state, error_document(error))
         self.rematch.set()
 
-    def _export(self, job: JobRecord, sides: list[Side]) -> None:
-        """Replaces each side as it goes, so that what a failure leaves for debugging is saved too."""
+    def _queue_export(self, job: JobRecord, sides: list[Side]) -> None:
+        with self.database.write() as connection:
+            if not self._save(connection, job.id, sides):
+                return
+            if self.workflows.is_full():
+                self.transitions.journal.record(connection, job.id, "Waiting for a turn to export")
+            # So that one person's sweep does not hold up another's single model.
+            self.workflows.enqueue(
+                connection, Work(EXPORT, job.id), jobs.count_unprepared(connection, job.user)
+            )
+        self.workflows.wake(EXPORT)
+
+    def _export(self, job: JobRecord, sides: list[Side], *, only_cached: bool) -> bool:
+        """Whether all are exported. Replaces each side as it goes, so that what a failure leaves is saved too."""
         progress, validate = self.transitions.journal.progress(job.id), job.options.get("validate", False)
         with self.cancels.watch(job.id) as cancel:
             for position, side in enumerate(sides):
@@ -77,14 +100,20 @@ class Preparer:
                     continue
                 started = time.monotonic()
                 try:
-                    sides[position] = self.subjects.export(side, progress, cancel, validate=validate)
+                    exported = self.subjects.export(
+                        side, progress, cancel, validate=validate, only_cached=only_cached
+                    )
                 except ExportError as error:
                     if error.folder is not None:
                         sides[position] = self.subjects.with_export_files(side, error.folder)
                     raise
-                sides[position] = self.subjects.adopt_export(sides[position])
+                if exported is None:
+                    return False
+                sides[position] = exported
+                sides[position] = self.subjects.adopt_export(exported)
                 with self.database.write() as connection:
                     counters.observe(connection, "export", time.monotonic() - started)
+        return True
 
     def _save(self, connection: Connection, job_id: str, sides: list[Side]) -> bool:
         if _unprepared(connection, job_id) is None:

@@ -66,9 +66,13 @@ class Subjects:
         self.exporter.resolve(self.export_request(subject, validate=False))
         return replace(side, model=_model_of(subject))
 
-    def export(self, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool) -> Side:
+    def export(
+        self, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool, only_cached: bool
+    ) -> Side | None:
         """Gives the side its export. `adopt_export` then makes a workload of that."""
-        exported = self.exporter.export(self.export_request(side.subject, validate), progress, cancel)
+        get = self.exporter.find if only_cached else self.exporter.export
+        if (exported := get(self.export_request(side.subject, validate), progress, cancel)) is None:
+            return None
         if exported.cached:
             progress(f"{side.name} was exported before; using that")
         if any(warning["code"] == "calibrated-on-dataset" for warning in exported.report["warnings"]):

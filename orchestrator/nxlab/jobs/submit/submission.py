@@ -134,7 +134,7 @@ class Submissions:
             else:
                 self.transitions.queue_runs(connection, job, plan, targets)
         if slow:
-            self.workflows.wake()
+            self.workflows.wake(PREPARE)
         self.rematch.set()
         return job.id
 

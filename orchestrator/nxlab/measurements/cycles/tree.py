@@ -1,5 +1,6 @@
 """Reads the documents of a neural-statistics capture, and checks that the capture is whole."""
 
+import functools
 import itertools
 import json
 import os
@@ -246,8 +247,9 @@ class _Tree:
     """Hands out each plain file under the root at most once, so that no count is taken twice."""
 
     def __init__(self, root: Path) -> None:
-        self._root = Path(os.path.realpath(root))
+        self._root = os.path.realpath(root)
         self._seen: set[Path] = set()
+        self._is_link = functools.cache(os.path.islink)
 
     def load(self, name: str) -> dict[str, Any]:
         path, size = self._file(name)
@@ -275,10 +277,10 @@ class _Tree:
         return path
 
     def _file(self, name: str) -> tuple[Path, int]:
-        path = self._root / name
+        path = Path(self._root, name)
         steps = itertools.accumulate(name.split("/"), os.path.join)
         if not (is_confined(name) and name.isprintable()) or any(
-            os.path.islink(f"{self._root}/{step}") for step in steps
+            self._is_link(f"{self._root}/{step}") for step in steps
         ):
             raise damaged(f"the path {name[:200]!r} is a link or leaves the capture")
         if path in self._seen:
