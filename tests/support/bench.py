@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from unittest import mock
 
 import sqlalchemy as sa
 
@@ -51,9 +52,14 @@ class Bench:
         return lab
 
     def __enter__(self):
+        # A job's id seeds the order of its launches, and so which side gets which noise.
+        ids = random.Random(3)
+        self._ids = mock.patch("nxlab.jobs.states.secrets", token_hex=lambda size: ids.randbytes(size).hex())
+        self._ids.start()
         return self
 
     def __exit__(self, *_):
+        self._ids.stop()
         for lab in self._labs:
             lab.database.close()
 
