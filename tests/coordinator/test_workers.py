@@ -120,7 +120,9 @@ def test_exports_take_turns_and_spread_over_the_workers(team, tmp_path):
     worker = team.workers[0]
 
     def export(client, name):
-        (model := tmp_path / f"{name}.py").write_text("def build():\n    raise ValueError('far enough')\n")
+        (model := tmp_path / f"{name}.py").write_text(
+            "import time\ndef build():\n    time.sleep(4)\n    raise ValueError('far enough')\n"
+        )
         return client.export(model)["id"]
 
     def workflows():

@@ -1,12 +1,13 @@
 """Hands work to DBOS, in the same transaction as the rows that call for it."""
 
+import contextvars
 import functools
 import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 
 from nxlab.jobs.workflows import EXPORT, Work
 from nxlab.store.database import Connection, Database
@@ -62,17 +63,16 @@ class Durable:
         )
 
     def enqueue(self, connection: Connection, work: Work, rank: int = 0) -> None:
-        self._client.enqueue_in_transaction(
-            connection,
-            {
-                "workflow_name": work.workflow,
-                "queue_name": _queue_of(work.workflow),
-                "workflow_id": work.id,
-                "app_version": APPLICATION_VERSION,
-            }
-            | ({"priority": rank} if rank else {}),
-            work.argument,
-        )
+        options: EnqueueOptions = {
+            "workflow_name": work.workflow,
+            "queue_name": _queue_of(work.workflow),
+            "workflow_id": work.id,
+            "app_version": APPLICATION_VERSION,
+        }
+        if rank:
+            options["priority"] = rank
+        # DBOS wants a workflow to enqueue from a step, lest a replay do it twice. Here the id prevents that.
+        contextvars.Context().run(self._client.enqueue_in_transaction, connection, options, work.argument)
 
     def wake(self, workflow: str) -> None:
         DBOS.wake_queue(_queue_of(workflow))

@@ -20,10 +20,9 @@ from nxlab.measurements.trends import drift_percent
 from nxlab_agent.contract import PERF_COUNTERS, PROFILING
 
 _GRAPH = "DataGraphDispatch"
-# A profile has up to a million rows, and these keep the loops over them in C.
-_ITERATION, _MS, _DISPATCH = (
-    operator.attrgetter(*names) for names in (["iteration"], ["ms"], ["name", "type"])
-)
+# A profile has many rows, and these keep the loops over them in C.
+_ITERATION, _MS = operator.attrgetter("iteration"), operator.attrgetter("ms")
+_DISPATCH = operator.attrgetter("name", "type")
 
 
 @dataclass(frozen=True)
