@@ -14,6 +14,7 @@ from nxlab.admin import backup
 from nxlab.admin.verify import quick_check
 from nxlab.home import Home
 from nxlab.limits import MIB
+from nxlab.store.artifacts import files_under
 from nxlab_agent.contract import File
 from support.lab import LabFolder
 from support.team import refused
@@ -92,6 +93,17 @@ def test_a_suites_lost_file_is_found_and_not_blamed_on_its_workload(team):
     assert (team.night(team.ann)["failed"], team.events()) == ([], ["night-partial"])
     team.add_suite(team.ann)
     assert (team.night(team.ann)["state"], team.boss.verify()["damaged"]) == ("passed", [])
+
+
+def test_a_backup_holds_a_data_sets_outputs_but_no_later_attempt(team, tmp_path):
+    job = team.finish(team.ann, team.ann.subject(checked_workload(team), dataset=np.ones((3, 4), np.uint8)))
+    folder = team.lab.artifacts.jobs / job["id"]
+    files = files_under(folder).keys()
+    assert any(name.startswith("samples-") for name in files)
+    shutil.copytree(folder / job["runs"][0]["attempts"][0]["id"], folder / f"{job['id']}-1-2")
+    backup.backup(team.lab.home, None, tmp_path / "saved")
+    backup.restore(home := Home(tmp_path / "new"), None, tmp_path / "saved")
+    assert files_under(home.root / "artifacts/jobs" / job["id"]).keys() == files
 
 
 def test_verify_doctor_and_fetch_notice(team, tmp_path):

@@ -34,7 +34,7 @@ from nxlab_agent.contract import File
 
 _MANIFEST, _TABLES, _SETTINGS, _ARTIFACTS = "backup.json", "lab.db", "lab.toml", "artifacts"
 _BLOB = re.compile(rf"{_ARTIFACTS}/blobs/../[0-9a-f]{{64}}")
-_LISTING = re.compile(rf"{_ARTIFACTS}/jobs/[^/]+/[^/]+/batch-\d+/{checksums.LIST}")
+_LISTING = re.compile(rf"{_ARTIFACTS}/jobs/[^/]+/[^/]+/[^/]+/{checksums.LIST}")
 _NEWER = "was written by a newer nxlab. Upgrade nxlab."
 
 
@@ -173,25 +173,27 @@ def _new_folder(folder: Path) -> Iterator[None]:
         raise
 
 
-def _save_tables(database: Database, artifacts: Artifacts, path: Path) -> tuple[int, set[str]]:
-    """Returns the number of jobs, and the attempts' folders."""
+def _save_tables(database: Database, artifacts: Artifacts, path: Path) -> tuple[int, set[tuple[str, str]]]:
+    """Returns the number of jobs, and each attempt's job and id."""
     with database.read(slow=True) as source:
         if copying.revision(source) is None:
             raise InputError(f"There is no lab in {database.name}. Check NXLAB_HOME and NXLAB_DATABASE_URL.")
         ownership.check(artifacts, database, source)
         try:
-            job_count, attempts = copying.save(source, path)
+            return copying.save(source, path)
         except CommandError as error:
             raise InputError(f"{database.name} {_NEWER}") from error
-    return job_count, {f"{job}/{attempt}" for job, attempt in attempts}
 
 
-def _worth_keeping(artifacts: Artifacts, attempts: set[str]) -> Iterator[tuple[str, Path]]:
-    # An attempt that began after the tables were read is left out: the restored lab would give its id to
-    # another, perhaps on another phone, and take these files for that one's.
+def _worth_keeping(artifacts: Artifacts, attempts: set[tuple[str, str]]) -> Iterator[tuple[str, Path]]:
     passing = (artifacts.jobs, artifacts.exports, artifacts.scratch_root)
     kept = [path for path in artifacts.root.iterdir() if path.is_dir() and path not in passing]
-    for folder in (*kept, *(artifacts.jobs / attempt for attempt in sorted(attempts))):
+    for job in sorted({job for job, _ in attempts}):
+        # An attempt that began after the tables were read is left out: the restored lab would give its id to
+        # another, perhaps on another phone, and take these files for that one's. All else is kept.
+        folders = sorted((artifacts.jobs / job).glob("*"))
+        kept += [one for one in folders if (job, one.name) in attempts or not one.name.startswith(f"{job}-")]
+    for folder in kept:
         for path in files_under(folder).values():
             yield path.relative_to(artifacts.root).as_posix(), path
 

@@ -37,7 +37,7 @@ class Verifier:
                 told_at = time.monotonic()
         damaged = self._lost_blobs(readable=sound is not False)
         checked += len(damaged)
-        for listing in sorted(self.artifacts.jobs.glob(f"*/*/batch-*/{checksums.LIST}")):
+        for listing in sorted(self.artifacts.jobs.glob(f"*/*/*/{checksums.LIST}")):
             count, bad = checksums.check(listing.parent, listing)
             checked += count
             damaged += [
