@@ -29,6 +29,19 @@ class Gain(torch.nn.Module):
     def forward(self, x):
         return x * self.scale
 """
+MASKED = """
+import torch
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        steps = torch.arange(4)
+        mask = steps.unsqueeze(0) <= steps.unsqueeze(1)
+        mask[0, 3] = True
+        return x * mask.float()
+
+def build():
+    return Net(), (torch.ones(4, 4),)
+"""
 OUTLIER = """
 import torch
 
@@ -81,7 +94,7 @@ def requests(top):
     (repository / "runs/a/best.safetensors").write_bytes(safetensors(np.float32([1, 2, 3, 4])))
     argmax = (CASES / "int64-argmax-advice/model.py").read_text()
     write(top, {"int32.py": argmax.replace("argmax(1)", "argmax(1).to(torch.int32)"), "state.py": STATE})
-    write(top, {"outlier.py": OUTLIER})
+    write(top, {"outlier.py": OUTLIER, "masked.py": MASKED, "switch.py": "def build(wide=True): ..."})
     random = np.random.default_rng(0)
     np.savez(top / "wide.npz", input_0=random.uniform(0, 4, (300, 3, 16, 16)))
     np.savez(top / "small.npz", input_0=random.uniform(0, 1, (2, 3, 5, 5)))
@@ -94,6 +107,8 @@ def requests(top):
         "tool": request_for(repository / "tools/nx.py"),
         "package": request_for(f"{repository}/src/upsc/zoo/model.py:small", params=params),
         "wrong-param": request_for(f"{repository}/src/upsc/zoo/model.py:small", params={"gian": 1}),
+        "switch": request_for(top / "switch.py", params={"wide": "False"}),
+        "masked": request_for(top / "masked.py"),
         "inplace": request_for(CASES / "inplace-relu-first/model.py"),
         "state": request_for(top / "state.py"),
         "int64": request_for(CASES / "int64-argmax-advice/model.py"),
@@ -129,6 +144,7 @@ def test_a_function_in_a_package_takes_params_and_reads_safetensors_from_the_roo
     ("case", "said"),
     [
         ("wrong-param", ["small(gain, weights)", "--param NAME=VALUE"]),
+        ("switch", ["would count as true", "--param wide=false"]),
         ("inplace", ["writes to its input", "relu_", "0 (model.py:6)", "inplace=False"]),
         ("state", ["writes to its buffer `total`", "state.py:10"]),
         ("int64", ["aten.argmax.default at model.py:11", "use int32"]),
@@ -139,6 +155,13 @@ def test_a_function_in_a_package_takes_params_and_reads_safetensors_from_the_roo
 def test_a_refusal_names_the_cause_the_line_and_the_cure(made, case, said):
     for words in said:
         assert words in made[case].refusal
+
+
+def test_a_mask_that_is_made_from_int64_steps_becomes_a_constant(made):
+    folder = made["masked"].folder
+    assert np.load(folder / "expected/output_0.npy").sum(axis=1).tolist() == [2, 2, 3, 4]
+    assert made["masked"].report["against_tosa"][0]["max_error"] == 0
+    assert not list(folder.glob("partition_*"))
 
 
 def test_the_cure_for_argmax_works(made):

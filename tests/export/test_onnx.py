@@ -14,6 +14,7 @@ pytestmark = pytest.mark.docker
 def requests(top):
     run_in("onnx", Path(__file__).with_name("models") / "onnx_models.py", top)
     np.savez(top / "frames.npz", input_0=np.random.default_rng(0).uniform(-2, 2, (6, 3, 6, 10)))
+    np.savez(top / "black.npz", input_0=np.zeros((2, 4, 8, 8)))
     (top / "lone").mkdir()
     shutil.copy(top / "split.onnx", top / "lone")
     (top / "cut.onnx").write_bytes((top / "open.onnx").read_bytes()[:500])
@@ -24,8 +25,9 @@ def requests(top):
             top / "split.onnx", shapes=["frame=1x3x6x10"], calibration=samples_of(top / "frames.npz")
         ),
         "misshapen": request_for(top / "open.onnx", shapes=["1,4,8,8"]),
+        "hidden": request_for(top / "ceil.onnx", calibration=samples_of(top / "black.npz")),
         "lone": request_for(top / "lone/split.onnx"),
-        **{name: request_for(top / f"{name}.onnx") for name in ("open", "cut", "cumsum", "ceil")},
+        **{name: request_for(top / f"{name}.onnx") for name in ("open", "cut", "cumsum", "ceil", "packed")},
     }
 
 
@@ -58,6 +60,11 @@ def test_a_float_model_with_external_weights_is_shaped_and_quantised(made):
     assert "stem_Conv" in [one["layer"] for one in report["lost_in"]]
 
 
+def test_a_model_with_only_its_weights_quantised_is_a_float_one(made):
+    assert made["packed"].report["precision"] == "fp32" and "dynamic-range" in made["packed"].warnings
+    assert made["packed"].report["against_tosa"][0]["max_error"] < 1e-3
+
+
 def test_operators_translate_to_what_onnx_runtime_computes(made):
     gaps = json.loads((made["conv"].folder.parents[1] / "gaps.json").read_text())
     assert len(gaps) == 16
@@ -73,6 +80,7 @@ def test_operators_translate_to_what_onnx_runtime_computes(made):
         ("cut", "cut.onnx is damaged"),
         ("cumsum", "CumSum at only"),
         ("ceil", "differs from ONNX Runtime's"),
+        ("hidden", "differs from ONNX Runtime's"),
     ],
 )
 def test_what_cannot_be_exported_is_named(made, case, said):

@@ -144,6 +144,10 @@ def _only_delegate(lowered: Any, entry: str) -> Any:
     elif wide := {torch.int64, torch.float64} & {value.dtype for value in values}:
         use = "int32 for int64" if torch.int64 in wide else "float32 for float64"
         cure = f"TOSA has no 64-bit numbers: use {use}, in the example inputs too. {cure}"
+    elif any(value.dtype == torch.uint8 for value in values):
+        cure = (
+            f"The backend has no uint8: let the model take and give float32, and convert outside it. {cure}"
+        )
     lines = [f"{entry} {problem}, so no VGF is the whole model. Left on the CPU:", *named, cure]
     raise RefusalError("workload", code, "\n".join(lines), [line.strip() for line in named])
 

@@ -1,13 +1,23 @@
 """A PyTorch model, through ExecuTorch's VGF backend."""
 
+import copy
 import importlib
 import traceback
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from nxlab_export import checks, delegation, locations, pytorch_source, quantisation, runtime_checks
+from nxlab_export import (
+    checks,
+    constants,
+    delegation,
+    locations,
+    pytorch_source,
+    quantisation,
+    runtime_checks,
+)
 from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, precision_of, stage
 from nxlab_export.failures import RefusalError
 
@@ -20,6 +30,22 @@ def export(request: Request) -> Made:
     _share_node_histories()
     made = Made()
     source = pytorch_source.load(request, made)
+    try:
+        return _exported(source, request, copy.deepcopy(made))
+    except RefusalError as error:
+        # Only as a second try, so that a model that lowers as it is keeps its graph.
+        try:
+            program = constants.folded(source.program, source.example) if error.operators else None
+        except Exception:
+            traceback.print_exc()
+            program = None
+        if program is None:
+            raise
+    _remove_partitions()
+    return _exported(replace(source, program=program), request, made)
+
+
+def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Made:
     shaders = delegation.shader_operators(source.program)
     spec = _compile_spec(_MIXED if shaders and source.precision != "fp32" else _SPECS[source.precision])
     program, outputs = source.program, source.outputs
@@ -87,11 +113,13 @@ def _compile_spec(tosa: str) -> Any:
 def _delegated(
     program: Any, spec: Any, entry: str
 ) -> tuple[Any, list[delegation.Port], list[delegation.Port]]:
+    held = dict(program.constants)  # lowering takes them out, and a second try needs them
     try:
         edge = _lower(program, spec)
         takes, gives = delegation.ports(edge.exported_program(), program, entry)
         _keep_only_partition()
     finally:
+        program.constants.update(held)
         _tidy_partitions()
     return edge, takes, gives
 
@@ -105,8 +133,7 @@ def _with_floats(
     except Exception as error:
         traceback.print_exc()
         raise (error if isinstance(error, RefusalError) else refusal) from None
-    for path in OUT.glob("partition_*.tosa"):
-        path.unlink()
+    _remove_partitions()
     named = "; ".join(refusal.operators)
     made.warn("stays-float", f"These have no integer form, so they stay float and cannot run on NX: {named}.")
     return lowered
@@ -147,6 +174,11 @@ def _tidy_partitions() -> None:
         path.unlink()
     for number, path in enumerate(sorted(OUT.glob("output_*.tosa"))):
         path.rename(OUT / f"partition_{number}.tosa")
+
+
+def _remove_partitions() -> None:
+    for path in OUT.glob("partition_*.tosa"):
+        path.unlink()
 
 
 def _stored(ports: list[delegation.Port], values: list[Any]) -> list[Array]:

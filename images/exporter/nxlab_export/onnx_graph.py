@@ -42,6 +42,12 @@ class Scaled:
     def T(self) -> "Scaled":
         return replace(self, integers=self.integers.T, axis=1 - self.axis)
 
+    def real(self) -> Array:
+        """Of a constant."""
+        along = [-1 if axis == self.axis else 1 for axis in range(self.integers.ndim)]
+        steps = self.integers.astype(np.int64) - self.zero_point.reshape(along)
+        return np.asarray(steps * self.scale.reshape(along), self.scale.dtype)
+
 
 class Node(torch.nn.Module):  # type: ignore[misc]
     """What an entry of OPERATORS is given: the node's inputs, by index, and its attributes."""
@@ -163,6 +169,7 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
         self._gives = [one.name for one in graph.output]
         self._used = {*self._gives, *(name for proto in _needed(graph) for name in proto.input if name)}
         self._steps: list[Node] = []
+        self._has_float_activations = has_only_integer_weights(graph)
         values: dict[str, Any] = dict(zip(self._takes, example, strict=True))
         for proto in _needed(graph):
             label = proto.name or proto.output[0]
@@ -198,7 +205,8 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
             known = {name: np.broadcast_to(np.float32(0), self._value(name, values).shape) for name in known}
         is_constant = all(isinstance(value, np.ndarray) for value in known.values())
         if is_constant and proto.op_type == "DequantizeLinear":
-            self._constants[proto.output[0]] = _dequantised(step, [known.get(name) for name in proto.input])
+            scaled = _dequantised(step, [known.get(name) for name in proto.input])
+            self._constants[proto.output[0]] = scaled.real() if self._has_float_activations else scaled
         elif is_constant and not proto.domain and not re.match("Random|If|Loop|Scan", proto.op_type):
             results = ReferenceEvaluator(proto, opsets=self._opsets).run(None, known)
             self._constants.update(zip(proto.output, map(np.asarray, results), strict=False))
@@ -213,6 +221,15 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
             self._run(step, values)
             if self._used.intersection(step.gives) - values.keys():
                 raise UnsupportedError("only its first output can be used")
+
+
+def has_only_integer_weights(graph: Any) -> bool:
+    """Whether it is quantised only to make its file smaller, and so computes in float."""
+    weights = {one.name for one in graph.initializer}
+    scaling = [proto for proto in graph.node if proto.op_type in ("QuantizeLinear", "DequantizeLinear")]
+    return bool(scaling) and all(
+        proto.op_type == "DequantizeLinear" and proto.input[0] in weights for proto in scaling
+    )
 
 
 def _is_known(proto: Any) -> bool:

@@ -1,6 +1,6 @@
 """Loads an .onnx as a PyTorch program. ONNX Runtime says what is right."""
 
-from collections.abc import Collection
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nxlab_export import checks, onnx_quantised, samples, shapes
 from nxlab_export.answer import Array, Made, Request, stage
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
-from nxlab_export.onnx_graph import Graph
+from nxlab_export.onnx_graph import Graph, has_only_integer_weights
 from nxlab_export.pytorch_source import Source
 from nxlab_export.torch_inputs import Inputs
 
@@ -25,10 +25,9 @@ def load(request: Request, made: Made) -> Source:
     weights = {one.name for one in model.graph.initializer}
     takes = [one for one in model.graph.input if one.name not in weights]
     names = [one.name for one in takes], [one.name for one in model.graph.output]
-    inputs = _example(request, takes, samples.feeds(request.feed, names), made)
-    # TOSA has no int64.
-    narrowed = [array.astype(np.int32) if array.dtype == np.int64 else array for array in inputs]
-    example = Inputs(tuple(map(torch.from_numpy, narrowed)), {})
+    random = _noise(request, takes, made)
+    inputs = samples.first(request, random, samples.feeds(request.feed, names))
+    example = _for_pytorch(inputs)
 
     stage("Computing expected outputs with ONNX Runtime")
     options = onnxruntime.SessionOptions()
@@ -44,9 +43,21 @@ def load(request: Request, made: Made) -> Source:
         module = Graph(model, example.leaves, entry).eval()
     if not list(module.children()):
         raise bad_model(f"{entry} computes nothing from its inputs.")
+    if has_only_integer_weights(model.graph):
+        made.warn(
+            "dynamic-range",
+            f"Only the weights of {entry} are integers, so it is taken as a float model.",
+        )
     is_quantised = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
-    for name, right, got in zip(names[1], expected, example.through(module), strict=True):
-        _require_same(f"{name} of {entry}", right, got.numpy(), is_quantised)
+    trials = [(example, expected)]
+    # A black first frame, or a state of zeros, would hide what the translation does with that input.
+    probe = [other if one.min() == one.max() else one for one, other in zip(inputs, random, strict=True)]
+    if not all(map(np.array_equal, probe, inputs)):
+        with contextlib.suppress(Exception):  # the model may have no use for such values
+            trials.append((_for_pytorch(probe), session.run(None, dict(zip(names[0], probe, strict=True)))))
+    for given, rights in trials:
+        for name, right, got in zip(names[1], rights, given.through(module), strict=True):
+            _require_same(f"{name} of {entry}", right, got.numpy(), is_quantised)
     outputs = [
         torch.from_numpy(np.asarray(one, np.int32 if one.dtype == np.int64 else None)) for one in expected
     ]
@@ -71,8 +82,13 @@ def _read(request: Request) -> Any:
         return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
-def _example(request: Request, takes: list[Any], fed: Collection[int], made: Made) -> list[Array]:
-    """The first sample that it is calibrated on, or else seeded noise."""
+def _for_pytorch(inputs: list[Array]) -> Inputs:
+    """TOSA has no int64."""
+    narrowed = [array.astype(np.int32) if array.dtype == np.int64 else array for array in inputs]
+    return Inputs(tuple(map(torch.from_numpy, narrowed)), {})
+
+
+def _noise(request: Request, takes: list[Any], made: Made) -> list[Array]:
     declared = []
     for one in takes:
         if not one.type.tensor_type.HasField("shape"):
@@ -86,7 +102,7 @@ def _example(request: Request, takes: list[Any], fed: Collection[int], made: Mad
         for one, shape in zip(takes, shapes.fix(request, declared, made), strict=True)
     ]
     random = np.random.default_rng(0)
-    return samples.first(request, [noise(blank, random) for blank in blanks], fed)
+    return [noise(blank, random) for blank in blanks]
 
 
 def _require_same(shown: str, right: Array, got: Array, is_quantised: bool) -> None:

@@ -15,6 +15,7 @@ from nxlab_export.answer import MODEL
 from nxlab_export.failures import bad_model
 
 _SOURCE_FOLDERS = ("src", "lib", "python")
+_FALSE_WORDS = ("false", "no", "off", "none", "n", "0")
 
 
 def load(path: Path, top: Path = MODEL) -> ModuleType:
@@ -70,6 +71,13 @@ def builder(file: ModuleType, name: str, params: Mapping[str, Any], entry: str) 
     except TypeError as error:
         message = f"{name}{signature} in {entry} cannot be called: {error}."
         raise bad_model(f"{message} Give each keyword that it needs with --param NAME=VALUE.") from None
+    for key, parameter in signature.parameters.items():
+        is_switch = isinstance(parameter.default, bool) or parameter.annotation in (bool, "bool")
+        if is_switch and isinstance(text := params.get(key), str) and text.lower() in _FALSE_WORDS:
+            raise bad_model(
+                f"{key} of {name}() in {entry} is a boolean, and the text {text!r} would count as true."
+                f" Write --param {key}=false."
+            )
     return function
 
 

@@ -61,7 +61,9 @@ class ExportRequest:
         words[-1] += f":{self.function}" if self.function else ""
         words += [word for shape in self.shapes for word in ("--shape", shape)]
         words += ["--requirements", "requirements.txt"] if self.requirements else []
-        words += [word for one in self.samples.values() for word in ("--calibration", one.name)][:2]
+        # --calibration implies int8, which a data set alone does not.
+        given = self.samples.values() if self.calibration or self.precision else ()
+        words += [word for one in given for word in ("--calibration", one.name)][:2]
         words += ["--precision", self.precision] if self.precision else []
         for name, value in self.params.items():
             words += ["--param", f"{name}={json.dumps(value)}"]

@@ -115,5 +115,9 @@ for model in (
 ):
     onnx.save(model, "one.onnx")
     gaps[model.graph.node[0].op_type] = gap("one.onnx", example)
+model = single("Conv", (kernel * 30 + 128).astype(np.uint8), np.float32([0.1, 0.2]), np.uint8([128, 120]))
+model.graph.node[0].input[:] = "frame", "weights"
+model.graph.node.insert(0, helper.make_node("DequantizeLinear", ["c0", "c1", "c2"], ["weights"], axis=0))
+onnx.save(model, "packed.onnx")
 with open("gaps.json", "w") as stream:
     json.dump(gaps, stream)
