@@ -51,3 +51,12 @@ def test_out_holds_only_the_last_exports_files(lab, tosa, tmp_path):
     assert {"notes.txt", "model.vgf", "output_0.npy"} <= names()
     lab.run("export", cut, "--out", out, code=2)
     assert names() == failed | {"notes.txt"}
+
+
+def test_files_that_varied_or_listed_params_name_are_uploaded(lab, tmp_path):
+    (tmp_path / "runs").mkdir()
+    for name in ("net.py", "runs/a.pt", "runs/b.pt", "runs/c.pt", "runs/d.pt"):
+        (tmp_path / name).write_text("pass")
+    vary = {"param.weights": ["runs/a.pt", "runs/b.pt"]}
+    subject = lab.client.subject(tmp_path / "net.py", params={"heads": ["runs/c.pt"]}, vary=vary)
+    assert list(subject["upload"]["files"]) == ["net.py", "runs/a.pt", "runs/b.pt", "runs/c.pt"]

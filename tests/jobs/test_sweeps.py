@@ -61,6 +61,7 @@ def test_a_refused_variant_stops_no_other(lab, pool, tmp_path):
     shown = lab.run("status", sweep["id"], code=4).stdout
     (best,) = [line for line in shown.splitlines() if line.startswith("★  ")]
     assert "shape=1,8,8,1" in best and "2 of 3 variants passed" in shown
+    assert shown.count("seeded random values") == 1, "the variants' notes, each once"
     assert len(lab.json("jobs", "--label", f"sweep={sweep['id']}")["jobs"]) == 3
 
 

@@ -29,7 +29,10 @@ def of_job(job: Job) -> str:
     """The first line is the verdict. Of a comparison, only what moved or is undecided follows."""
     outcome, summary = outcome_wording.of_job(job), _text(_summary(job))
     blocks = [f"### nxlab: {_text(job['name'])}: **{outcome}**{': ' if summary else ''}{summary}"]
-    blocks += _quoted([*wording.notices(job["runs"]), *outcome_wording.warnings(job)])
+    # Scores are not to be read without what is known against their data set.
+    is_scored = any(run["quality"] for run in job["runs"])
+    doubts = outcome_wording.with_notes(job) if is_scored else outcome_wording.warnings(job)
+    blocks += _quoted([*wording.notices(job["runs"]), *doubts])
     if job["kind"] == "run" and job["runs"]:
         blocks.append(
             _table(["device", "state", "latency", "NX cycles", "output"], map(_run_row, job["runs"]))
@@ -49,7 +52,7 @@ def of_sweep(sweep: Sweep) -> str:
     best = dict.fromkeys(sweep_table.variant_name(one["variant"]) for one in sweep["results"] if one["best"])
     summary = f": best trade-offs are {', '.join(best)}" if best else ""
     blocks = [f"### nxlab: {_text(sweep['name'])}: **{sweep['state']}**{_text(summary)}"]
-    blocks += _quoted(sweep_table.notices(sweep))
+    blocks += _quoted([*sweep_table.notices(sweep), *sweep_table.warnings(sweep)])
     for title, group in sweep_table.by_model(sweep["results"]).items():
         table = _table(sweep_table.headers(group), (sweep_table.cells(one, group) for one in group))
         blocks += [f"#### {_text(title)}", table, _text(sweep_table.legend(group))]
@@ -65,6 +68,9 @@ def _summary(job: Job) -> str:
         scores = [result for result in job["results"] if "against" in result]
         speeds = [result for result in job["results"] if "against" not in result]
         parts = [_worst(speeds, _SPEED), _worst(scores, _QUALITY) if scores else "quality not scored"]
+        # Two different models may each be true to their own float model.
+        if {(result["against"], result["verdict"]) for result in scores} == {("float", "same")}:
+            parts[1] += " against each side's own float model"
     else:
         slowest = max(
             (run["latency_ms"] for run in measured if run["latency_ms"]), key=lambda one: one["median"]

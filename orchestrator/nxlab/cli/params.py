@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from nxlab.cli import output
 from nxlab.cli.common import pairs, together
 
 param_option = click.option(
@@ -31,6 +32,8 @@ def param_value(text: str) -> Any:
         (value,) = tomllib.loads(f"value = {text}").values()
         json.dumps(value, allow_nan=False)
     except (ValueError, TypeError, RecursionError):
+        if text.strip() in ("True", "False"):
+            output.warn(f"{text} is passed as text, which Python takes for true. Write {text.lower()}.")
         return text
     return value
 

@@ -193,7 +193,7 @@ def keep_of(given: dict[str, Any]) -> Keep:
     return Keep(**{key: given.pop(key) for key in ("as_json", "out", "junit", "markdown", "detach")})
 
 
-def subjects_of(client: Client, sources: list[str], given: dict[str, Any]) -> list[Subject]:
+def subjects_of(client: Client, sources: list[str], given: dict[str, Any], **more: Any) -> list[Subject]:
     """Takes the options that describe a subject out of `given`."""
     per_side = {option: given.pop(option) for option in _PER_SIDE}
     for option, values in per_side.items():
@@ -207,6 +207,7 @@ def subjects_of(client: Client, sources: list[str], given: dict[str, Any]) -> li
         "replace": pairs("--replace", "UID=FILE", given.pop("replace")),
         "dataset": given.pop("dataset"),
         "feed": given.pop("feed"),
+        **more,
     }
     building = take_model_options(given)
     models = [source for source in sources if is_model(Path(source))] or sources

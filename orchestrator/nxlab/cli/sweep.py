@@ -48,7 +48,7 @@ def sweep(path: str, vary: tuple[str, ...], table: Path | None, report: Path | N
         if file and file != sweep_view.STDOUT:
             require_writable(file, is_folder=False)
     client = connect()
-    (subject,) = subjects_of(client, [path], given)
+    (subject,) = subjects_of(client, [path], given, vary=values)
     started = client.sweep(subject, values, **job_options(given))
     if keep.detach:
         output.report(started, keep.as_json, lambda sweep: click.echo(sweep["id"]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack, cast
@@ -60,11 +60,13 @@ class JobCalls(Connection):
         feed: Sequence[str] = (),
         calibration: PathOrArray | Mapping[str, ArrayLike] | None = None,
         requirements: StrPath | None = None,
+        vary: Mapping[str, Iterable[object]] | None = None,
     ) -> Subject:
         """Uploads what is to be run: a path, a published NAME@TAG or a job's id. A path that exists wins.
 
         `inputs` and `replace` are keyed by uid; "" stands for the only input. Each of `feed` is "OUTPUT=INPUT".
-        An array may stand for an .npy file, and arrays by name for an .npz.
+        An array may stand for an .npy file, and arrays by name for an .npz. Give a sweep's `vary` if its values name
+        files that the model needs.
         """
         from nxlab.client import git
         from nxlab.workloads.requirements import read as read_requirements
@@ -81,7 +83,8 @@ class JobCalls(Connection):
         elif not os.path.lexists(text) and re.fullmatch(r"[0-9a-f]{4,8}", text):
             subject["job"] = text
         else:
-            found = gather(Path(text), params)
+            varied = (pair for pair in (vary or {}).items() if pair[0].startswith("param."))
+            found = gather(Path(text), {"given": params, **{key: list(one) for key, one in varied}})
             for name, why in found.left_out.items():
                 if self._progress:
                     self._progress(f"{name} is not uploaded, as {why}")
@@ -108,7 +111,7 @@ class JobCalls(Connection):
         from nxlab.workloads.dataset_sources import gather_dataset
 
         with as_file(source) as path:
-            entry, files = gather_dataset(path)
+            entry, files = gather_dataset(path, self._progress)
             name = Path(os.path.abspath(path)).name or entry
             return {"name": name, "entry": entry, "files": self._upload(files)}
 

@@ -31,9 +31,10 @@ class SweepCalls(JobCalls):
         for key, values in vary.items():
             if isinstance(values, str) or not isinstance(values, Iterable):
                 raise InputError(f"`vary` takes a list of values for {key!r}: write [{values!r}].")
+        vary = {key: list(values) for key, values in vary.items()}
         body = {
-            "subject": source if isinstance(source, dict) else self.subject(source),
-            "vary": {key: list(values) for key, values in vary.items()},
+            "subject": source if isinstance(source, dict) else self.subject(source, vary=vary),
+            "vary": vary,
             "options": {key: value for key, value in options.items() if value is not None},
         }
         return cast("Sweep", self._transport.post_once("/sweeps", body, request_id))

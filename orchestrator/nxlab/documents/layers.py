@@ -12,7 +12,10 @@ from nxlab.documents.results import Cycles, Layer
 Grouping = Literal["module", "type", "line"]
 UNPLACED = "(unknown)"
 
-_LOCATION = re.compile(r"(?:(?P<module>.+) \()?(?P<file>[^()]+\.\w{1,10}):(?P<line>\d{1,9})\)?")
+# A file's name may hold brackets too, as a second download's `model (1).py` does.
+_LOCATION = re.compile(
+    r"(?:(?P<module>.+) \()?(?P<file>(?:[^()]|\([^()]*\))+\.\w{1,10}):(?P<line>\d{1,9})\)?"
+)
 _NUMBERED = re.compile(r" #\d+$")
 # A layer has the type and place of the operator that does its work, not of those fused around it.
 _FUSED = ("rescale", "reshape", "cast", "clamp")

@@ -51,6 +51,12 @@ def warnings(job: Job) -> list[str]:
     return [_merged(messages) for messages in groups.values()]
 
 
+def with_notes(job: Job) -> list[str]:
+    """The warnings, and the notes on the subjects, for a summary that has no other place for those."""
+    notes = (note for subject in job["subjects"] for note in subject["notes"])
+    return list(dict.fromkeys([*warnings(job), *notes]))
+
+
 def _merged(messages: list[str]) -> str:
     others = [found[0] for message in messages[1:] if (found := _OUTPUT.search(message))]
     return messages[0] + (f" The same goes for {_names(others, 'output')}." if others else "")

@@ -178,13 +178,13 @@ def notices(sweep: Sweep) -> list[str]:
 
 
 def warnings(sweep: Sweep) -> list[str]:
-    """Each once, and with its variants unless it is true of all that were exported."""
-    exported = [row for row in sweep["rows"] if row["job"]["subjects"][0]["export"]]
+    """Each once, and with its variants unless it is true of all that were prepared."""
+    prepared = [row for row in sweep["rows"] if row["job"]["subjects"][0]["export"] or row["job"]["runs"]]
     names: dict[str, list[str]] = defaultdict(list)
-    for row in exported:
-        for warning in outcome_wording.warnings(row["job"]):
+    for row in prepared:
+        for warning in outcome_wording.with_notes(row["job"]):
             names[warning].append(variant_name(row["variant"]))
-    return [text if len(own) == len(exported) else f"{', '.join(own)}: {text}" for text, own in names.items()]
+    return [text if len(own) == len(prepared) else f"{', '.join(own)}: {text}" for text, own in names.items()]
 
 
 def flat(sweep: Sweep) -> list[dict[str, object]]:

@@ -94,6 +94,7 @@ def _advice(finding: rules.Finding, graph: Graph, owners: Mapping[int, list[Laye
     node = max(
         finding.nodes,
         key=lambda node: (
+            layer_facts.place(node.location).source is not None,
             node.location is not None,
             sum(layer["cycles"] for layer in owners.get(node.id, ())),
             graph.macs(node) or 0,
