@@ -78,6 +78,8 @@ def test_a_sustained_run_shows_when_it_slowed_and_its_worst_window_meets_the_bud
     assert series[0]["temperature_c"] < series[-1]["temperature_c"] == 72
     assert len(list(tmp_path.rglob("*window*/profiling.json"))) == 1
 
+    assert lab.json("verify")["damaged"] == []
+
     journal = pool.phones[device].launches()[-len(series) :]
     assert journal[-1]["hot"] and not any(launch["fixed_performance"] for launch in journal)
     assert run["conditions"]["rested"].startswith("thermal status 0")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nxlab.documents.jobs import Measurement
 from nxlab.documents.results import Outputs
 from nxlab.jobs.kinds import output_checks
-from nxlab.jobs.kinds.session import Launched, Session
+from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.library import StoredWorkload
 from nxlab_agent.contract import Launch
 
@@ -45,7 +45,7 @@ def launch(session: Session, position: int, launched: Sequence[Launched], prefix
     state = workload.info.carried_state
     if state == "none" or not workload.info.outputs:
         return []
-    drifted = _Checks(workload).drifted(launched) if workload.expected else {}
+    drifted = _Checks(workload).drifted(each_window(launched)) if workload.expected else {}
     if state == "possible" and not drifted:
         return []
     # State repeats itself, and a passing fault of the device does not.
@@ -54,7 +54,7 @@ def launch(session: Session, position: int, launched: Sequence[Launched], prefix
         Launch(prefix + name, workload.payload, iterations, timeout_s, keep_outputs=True)
         for name, iterations in planned.items()
     ]
-    return session.run(session.sides[position].runner, batch)
+    return session.run(session.sides[position].runner, batch, keep_hot=True)
 
 
 def revise(
@@ -63,7 +63,7 @@ def revise(
     """`result` with its outputs judged anew, if `launch` gave `extra` launches."""
     if not extra:
         return result
-    checks, everything = _Checks(workload), [*extra, *launched]
+    checks, everything = _Checks(workload), [*extra, *each_window(launched)]
     first, drifted = checks.of(extra[0]), checks.drifted(everything)
     if first["passed"] is False:
         return {**result, "outputs": first}

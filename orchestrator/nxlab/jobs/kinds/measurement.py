@@ -12,7 +12,7 @@ from nxlab.documents.requests import Options
 from nxlab.documents.results import Cycles, Latency, Outputs
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import output_checks, sustained, ways
-from nxlab.jobs.kinds.session import Launched, Session
+from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.library import StoredWorkload
 from nxlab.measurements.cycles import capture
 from nxlab.measurements.latency import LaunchTiming, read_launch, summarise
@@ -72,7 +72,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     captured = [one for one in launched if one.launch.capture is not None]
     timing = summarise([timing_of(session, one) for one in timed], session.device["virtual"])
     worst = timed[timing["latency_ms"]["samples"].index(timing["latency_ms"]["max"])]
-    launched = [window for one in launched for window in one.windows or [one]]
+    launched = each_window(launched)
     checked = _check_outputs(workload, launched)
     notes = [] if worst.sustained else _steadiness(timing["latency_ms"], session.warmup)
     notes += ways.notes(launched[-1].conditions)
@@ -232,10 +232,15 @@ def failure(result: Measurement, options: Options, *, of: str = "", budget: bool
         )
     if stopped := sustained.failure(result["sustained"]):
         return stopped
-    if budget and ceiling is not None and latency and latency["median"] > ceiling:
-        of += " in the worst window" if result["sustained"] else ""
-        message = f"The {latency['source']} latency{of}, {latency['median']:.4g} ms, is over --max-latency {ceiling:g}."
-        return LabError(Fault.WORKLOAD, "too-slow", message)
+    if budget and ceiling is not None and latency:
+        # Each sample of sustained runs is one run's worst window.
+        held_ms = latency["max"] if result["sustained"] else latency["median"]
+        if held_ms > ceiling:
+            of += " in the worst window" if result["sustained"] else ""
+            message = (
+                f"The {latency['source']} latency{of}, {held_ms:.4g} ms, is over --max-latency {ceiling:g}."
+            )
+            return LabError(Fault.WORKLOAD, "too-slow", message)
     if error := result["cycles_error"]:
         return error_from(error)
     return None

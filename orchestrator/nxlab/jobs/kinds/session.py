@@ -9,7 +9,7 @@ import dataclasses
 import json
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,11 @@ class Launched:
     # Set on the worst window of a sustained run, which stands for the run.
     sustained: Sustained | None = None
     windows: tuple["Launched", ...] = ()
+
+
+def each_window(launched: Sequence[Launched]) -> list[Launched]:
+    """With all the windows of a sustained run in place of its worst."""
+    return [window for one in launched for window in one.windows or [one]]
 
 
 @dataclass(frozen=True)
@@ -148,6 +153,18 @@ class Session:
         ]
         self.launched += launched
         return launched
+
+    def discard(self, files: Collection[Path]) -> None:
+        """Removes launches' files, and first their checksums, so that they are not taken for lost."""
+        for folder in {file.parents[1] for file in files}:
+            hashes = json.loads((listing := folder / checksums.LIST).read_bytes())
+            kept = {name: sha256 for name, sha256 in hashes.items() if folder / name not in files}
+            if kept != hashes:
+                with self.artifacts.scratch() as scratch:
+                    (draft := scratch / checksums.LIST).write_text(json.dumps(kept))
+                    draft.replace(listing)
+        for file in files:
+            file.unlink(missing_ok=True)
 
     def _run_on_device(
         self,

@@ -14,7 +14,7 @@ from nxlab.limits import MAX_ITERATIONS
 from nxlab.measurements import trends
 from nxlab.measurements.latency import read_launch
 from nxlab.store.records import RunnerPin
-from nxlab_agent.contract import PERF_COUNTERS, PROFILING, Launch, Sustain
+from nxlab_agent.contract import PERF_COUNTERS, PROFILING, Conditions, Launch, Sustain
 
 _WINDOWS = 20  # of a run, where that keeps them within these lengths
 _SHORTEST_S, _LONGEST_S = 0.5, 10  # temperatures are read between windows
@@ -93,9 +93,9 @@ def _worst(session: Session, windows: Sequence[Launched]) -> Launched:
     summaries = [_summary(session, window) for window in windows]
     latencies_ms, ends_s = [summary["latency_ms"] for summary in summaries], _ends_s(windows)
     worst = windows[latencies_ms.index(max(latencies_ms))]
-    for window, name in itertools.product(windows, (PROFILING, PERF_COUNTERS)):
-        if window is not worst:
-            (window.folder / name).unlink(missing_ok=True)
+    session.discard(
+        {one.folder / name for one in windows if one is not worst for name in (PROFILING, PERF_COUNTERS)}
+    )
     readings = {
         name: [_number(one, f"{name}_after_c") for one in windows] for name in condition_wording.SENSOR_NAMES
     }
@@ -117,7 +117,19 @@ def _worst(session: Session, windows: Sequence[Launched]) -> Launched:
         "busy": min(1, sum(summary["busy_ms"] for summary in summaries) / 1000 / max(ends_s[-1], 0.01)),
         "ended": "unsafe" if windows[-1].conditions["ended"] == "unsafe" else "time",
     }
-    return replace(worst, sustained=sustained, windows=tuple(windows))
+    conditions = worst.conditions | _of_whole_run(windows)
+    return replace(worst, conditions=conditions, sustained=sustained, windows=tuple(windows))
+
+
+def _of_whole_run(windows: Sequence[Launched]) -> Conditions:
+    """The slowest window need not be the hottest, nor of the batch that ended the run."""
+    last = windows[-1].conditions
+    found: Conditions = {name: last[name] for name in ("ended", "rested") if name in last}
+    for name in last:
+        if name == "thermal_status_after" or name.endswith("_after_c"):
+            values = (_number(window, name) for window in windows)
+            found[name] = max((value for value in values if value is not None), default=None)
+    return found
 
 
 def _summary(session: Session, window: Launched) -> dict[str, float]:
