@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from agent.rig import Relay, error_of, verdict
+from nxlab.fleet.hosts import AdbHost, driver_of
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.transport.adb import AdbServer, Listing, cure_for, parse_listing, start_local_server
 from support.ports import free_port
@@ -67,6 +68,20 @@ def test_an_unauthorised_phone_needs_a_person():
         error = error_of(AndroidDriver(server, "0A1B2C").probe)
     assert (*verdict(error), error.needs_person) == ("device", "unauthorized", True)
     assert "Allow USB debugging" in error.message
+
+
+@pytest.mark.parametrize("state", ["device", "offline", "unauthorized", None])
+def test_a_lost_connection_names_the_device_and_not_its_address(state):
+    def answer(request):
+        if "devices" in request:
+            return b"OKAY" + framed(f"127.0.0.1:32786 {state}\n" if state else "")
+        return b"OKAY" if state == "device" else b"FAIL" + framed("device '127.0.0.1:32786' not found")
+
+    with scripted_server(answer) as server:
+        driver = driver_of(AdbHost("rack", server), "127.0.0.1:32786", "R5CT1234")
+        for call in (driver.probe, driver.snapshot, lambda: driver.command("true")):
+            message = error_of(call).message
+            assert "R5CT1234 on host rack" in message and "32786" not in message
 
 
 def test_a_serial_that_is_listed_twice_is_named_as_a_clash():

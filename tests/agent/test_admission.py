@@ -56,6 +56,30 @@ def test_a_phone_that_is_refused_however_slowly_changes_and_launches_nothing(rig
     rig.assert_state(owner)
 
 
+def test_a_refused_phone_that_is_not_the_expected_one_is_not_cleared(rig, owner):
+    def refuse(probe):
+        raise LabError(Fault.DEVICE, "unfit", "")
+
+    rig.shell(f"mkdir -p {ROOT}/theirs")
+    try:
+        assert error_of(rig.run, admitted_by(rig, refuse, boot=BOOTS[1])).code == "unfit"
+        assert rig.shell(f"ls {ROOT}") == "theirs"
+    finally:
+        rig.driver.recover(rig.fence())
+    rig.assert_state(owner)
+
+
+def test_a_phone_that_never_answers_the_probe_is_not_waited_for_twice(rig, faults, owner):
+    hasty = AndroidDriver(rig.server, rig.serial, replace(PATIENT, probe_s=1, upkeep_s=1))
+    batch = admitted_by(rig, print)
+    faults.fault("freeze")
+    calls = rig.server.counters.calls
+    assert verdict(error_of(rig.run, batch, hasty)) == ("device", "device-lost")
+    assert rig.server.counters.calls == calls + 2  # the batch, and the listing that says whose fault it is
+    faults.fault("clear")
+    rig.assert_state(owner)
+
+
 def test_a_host_that_vanishes_before_it_answers_leaves_nothing(rig, faults, owner):
     started = len(faults.launches())
     with Relay(rig.port) as relay:

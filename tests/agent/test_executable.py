@@ -104,6 +104,13 @@ def test_a_file_that_is_not_the_runner_is_the_labs_fault(rig, executable, owner,
     rig.assert_state(owner)
 
 
+def test_last_words_with_no_line_end_are_kept(rig, owner, tmp_path):
+    (tmp_path / "other").write_bytes(b"#!/system/bin/sh\nprint -n 'ERROR: no GPU'\nexit 255\n")
+    result = rig.run(rig.batch(runner=Runner(executable=File.of(tmp_path / "other"))))
+    assert result.launches[0].error.message.endswith("with exit code 255: no GPU")
+    rig.assert_state(owner)
+
+
 def test_a_damaged_copy_is_sent_again(rig, plain, executable):
     assert rig.run(plain()).launches[0].error is None
     rig.shell(f"sleep 1; truncate -s 1000 {SHELL_FILES}/cache/{executable.sha256}")

@@ -17,7 +17,7 @@ from nxlab_agent.errors import LabError
 
 LAUNCH = Launch("t1", Payload({}, ()), 3, 10)
 LINE = st.text(st.characters(exclude_characters="\n", exclude_categories=["Cs"]), max_size=40)
-CELSIUS = st.integers(-100, 1200).map(lambda tenths: tenths / 10)
+CELSIUS = st.integers(-100, 1200).filter(bool).map(lambda tenths: tenths / 10)
 FRAGMENTS = st.sampled_from(
     [
         *(
@@ -88,6 +88,13 @@ def test_thermal_readings_are_the_hals_and_never_the_cached_ones(status, gpus, c
     assert readings.parse_thermal(text.replace("Override: false", "Override: true")).status == (
         status or None
     )
+
+
+@pytest.mark.parametrize("value", ["0.0", "-0.0", "-40.0", "-127.0", "-273.0", "NaN"])
+def test_a_sensor_that_is_switched_off_gives_no_temperature(value):
+    row = "\tTemperature{{mValue={}, mType={}, mName=s, mStatus=0}}\n".format
+    text = f"Current temperatures from HAL:\n{row(value, 9)}{row(61.5, 1)}"
+    assert readings.parse_thermal(text).temperatures_c == {"gpu": 61.5}
 
 
 def thermal_dump(overall, cached, current, hal="AIDL 2"):

@@ -4,6 +4,7 @@ import hashlib
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -41,7 +42,7 @@ class _Run:
     cancel: threading.Event
     progress: Progress
     admission: Admission | None  # until its check has passed
-    reached: bool = False  # the script has been sent, so the phone may need clearing
+    reached: bool = False  # the script may have taken the lock, so the phone may need clearing
     started: bool = False
     shown: str = ""
     resumes: int = 0
@@ -55,19 +56,24 @@ class AndroidDriver:
         self._server = server
         self._serial = serial
         self._deadlines = deadlines or Deadlines()
-        self._name = f"{serial} on host {server.name}"
+        self.known_as = serial  # in errors; people know a device by its id, and a serial may be an address
         self._gpu = readings.Gpu()
         self._gpu_boot = ""
         self._gpu_expires = 0.0
 
+    @property
+    def _name(self) -> str:
+        return f"{self.known_as} on host {self._server.name}"
+
     def called(self, name: str) -> "AndroidDriver":
         """A driver of the same phone whose errors use this name, until it probes."""
         driver = AndroidDriver(self._server, self._serial, self._deadlines)
-        driver._name = name
+        driver.known_as = name
         return driver
 
-    def command(self, text: str) -> Completed:
-        return self._server.run(self._serial, text, timeout_s=self._deadlines.upkeep_s)
+    def command(self, text: str, timeout_s: float | None = None) -> Completed:
+        timeout_s = timeout_s or self._deadlines.upkeep_s
+        return self._server.run(self._serial, text, timeout_s=timeout_s, name=self.known_as)
 
     def is_dirty(self) -> bool:
         return "dirty" in self._ask(script.probe_command(""), self._deadlines.upkeep_s)
@@ -106,8 +112,7 @@ class AndroidDriver:
             boot_id=answer["boot"] or None,
         )
         identity = readings.identity_of(properties, self._gpu)
-        # People know a device by its id, and adb's serial may be only an address.
-        self._name = f"{identity.hardware_id or self._serial} on host {self._server.name}"
+        self.known_as = identity.hardware_id or self._serial
         return Probe(identity, health)
 
     def snapshot(self) -> dict[str, str | None]:
@@ -132,7 +137,7 @@ class AndroidDriver:
             message = f"{self._name} has, or may have, a screen lock. Restart and unlock it by hand."
             raise LabError(Fault.DEVICE, "screen-lock", message, needs_person=True)
         try:
-            done = self._server.run(self._serial, "reboot", timeout_s=self._deadlines.upkeep_s)
+            done = self.command("reboot")
         except LabError as error:
             if error.code != "device-lost":
                 raise
@@ -188,9 +193,7 @@ class AndroidDriver:
         while True:
             words = []
             try:
-                with self._server.shell(
-                    self._serial, command, silence_s=probe_s, timeout_s=probe_s, cancel=run.cancel
-                ) as shell:
+                with self._shell(run, command, silence_s=probe_s, timeout_s=probe_s) as shell:
                     words = shell.read(100).split()
             except LabError as error:
                 # A phone is unauthorised for a moment as it comes back.
@@ -220,8 +223,8 @@ class AndroidDriver:
         )
         said: dict[str, bytes] = {}
         silence_s = self._deadlines.probe_s if run.admission else self._deadlines.silence_s
-        with self._server.shell(self._serial, command, silence_s=silence_s, cancel=run.cancel) as shell:
-            run.reached = True
+        with self._shell(run, command, silence_s=silence_s) as shell:
+            run.reached = not run.admission
             shell.write(rest)
             if run.admission:
                 self._admit(shell, run, run.admission)
@@ -252,6 +255,18 @@ class AndroidDriver:
                         return self._collect(shell, run, said)
             raise self._script_died(shell.finish(), shell.stderr)
 
+    def _shell(
+        self, run: _Run, command: str, *, silence_s: float, timeout_s: float = float("inf")
+    ) -> AbstractContextManager[Shell]:
+        return self._server.shell(
+            self._serial,
+            command,
+            silence_s=silence_s,
+            timeout_s=timeout_s,
+            cancel=run.cancel,
+            name=self.known_as,
+        )
+
     def _admit(self, shell: Shell, run: _Run, admission: Admission) -> None:
         answer = {}
         for name, body in read_records(shell):
@@ -262,9 +277,14 @@ class AndroidDriver:
             raise problem_error(self._name, answer["error"], answer.get("df", ""))
         if "ok" not in answer:
             raise self._script_died(shell.finish(), shell.stderr)
+        # Only then has the script gone ahead. Any other phone may not be ours to clear.
+        run.reached = answer["boot"] == admission.boot_id and not answer.keys() & {"holder", "dirty"}
         admission.check(self._read_probe(answer))
-        run.admission = None
-        shell.write(b"admitted\n")
+        run.admission, run.reached = None, True
+        with suppress(
+            LabError
+        ):  # a script that has already failed has hung up, and its reason is still to be read
+            shell.write(b"admitted\n")
 
     def _send(self, shell: Shell, run: _Run, names: list[str]) -> None:
         if unknown := set(names) - run.plan.files.keys():
@@ -313,7 +333,7 @@ class AndroidDriver:
         return self._ask(script.upkeep_command(*call, fence=fence, batch=batch), self._deadlines.upkeep_s)
 
     def _ask(self, command: str, timeout_s: float) -> dict[str, str]:
-        done = self._server.run(self._serial, command, timeout_s=timeout_s)
+        done = self.command(command, timeout_s)
         answer = parse_records(done.stdout)
         if "error" in answer:
             raise problem_error(self._name, answer["error"], answer.get("df", ""))

@@ -64,7 +64,8 @@ def parse_thermal(text: str) -> Heat:
     rows = _current(text, "temperatures")
     hottest: dict[str, float] = {}
     for value, sensor_type in _SENSOR.findall(rows):
-        if (kind := SENSOR_TYPES.get(int(sensor_type))) and -50 < float(value) < 200:
+        # A sensor that is switched off or not fitted reads 0, -40 or -273.
+        if (kind := SENSOR_TYPES.get(int(sensor_type))) and -30 < float(value) < 200 and float(value):
             hottest[kind] = max(hottest.get(kind, -math.inf), float(value))
     # Android's overall status follows only the skin, so a throttled GPU shows only in its own row.
     if raised := [int(level) for kind, level in _SENSOR_STATUS.findall(rows) if int(kind) in SENSOR_TYPES]:

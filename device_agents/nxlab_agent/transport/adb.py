@@ -209,15 +209,17 @@ class AdbServer:
         silence_s: float,
         timeout_s: float = float("inf"),
         cancel: threading.Event | None = None,
+        name: str | None = None,
     ) -> Iterator[Shell]:
         """Starts a command. It may be silent for `silence_s` at a time, and take `timeout_s` in all.
 
         Reaching the server has a deadline of its own, so that a slow host is not blamed on the device.
+        Errors call the device `name`, if one is given.
         """
         spare = self._spares.take(serial)
         with self._connection(self._timeout_s, cancel, spare) as connection:
             if spare is None:
-                self._select(connection, serial)
+                self._select(connection, serial, name)
             if self._is_far:
                 self._spares.make(serial)
             deadline = time.monotonic() + timeout_s
@@ -225,23 +227,23 @@ class AdbServer:
             try:
                 connection.request(f"shell,v2,raw:{command}")
             except BROKEN as error:
-                raise self._blame(serial, error) from error
-            yield Shell(connection.wire, lambda error: self._blame(serial, error), silence_s, deadline)
+                raise self._blame(serial, name, error) from error
+            yield Shell(connection.wire, lambda error: self._blame(serial, name, error), silence_s, deadline)
 
-    def run(self, serial: str, command: str, *, timeout_s: float) -> Completed:
+    def run(self, serial: str, command: str, *, timeout_s: float, name: str | None = None) -> Completed:
         """Runs a command that reads nothing and prints little."""
-        with self.shell(serial, command, silence_s=timeout_s, timeout_s=timeout_s) as shell:
+        with self.shell(serial, command, silence_s=timeout_s, timeout_s=timeout_s, name=name) as shell:
             stdout = shell.read(_MAX_OUTPUT_BYTES)
             return Completed(shell.finish(), stdout, shell.stderr)
 
-    def _select(self, connection: Connection, serial: str) -> None:
+    def _select(self, connection: Connection, serial: str, name: str | None = None) -> None:
         started = time.monotonic()
         try:
             connection.request(f"host:transport:{serial}")
         except (TimeoutError, adbutils.AdbTimeout) as error:  # the server answers this one by itself
             raise self._host_error(error) from error
         except BROKEN as error:
-            raise self._blame(serial, error) from error
+            raise self._blame(serial, name, error) from error
         self._is_far = time.monotonic() - started > _FAR_S
 
     def _reach_ahead(self, serial: str) -> Socket:
@@ -305,13 +307,13 @@ class AdbServer:
             "Check that the host is up and that `adb devices` works there.",
         )
 
-    def _blame(self, serial: str, error: Exception) -> LabError:
+    def _blame(self, serial: str, name: str | None, error: Exception) -> LabError:
         """A dead phone, server and SSH link all look alike to a stream, so ask the server."""
         try:
             state = next((each.state for each in self.devices() if each.serial == serial), None)
         except LabError as host_error:
             return host_error
-        where = f"{serial} on host {self.name}"
+        where = f"{name or serial} on host {self.name}"
         if state and (cure := cure_for(state)):
             code = state.replace(" ", "-")
             return LabError(Fault.DEVICE, code, f"{where} is listed as {state}. {cure}", needs_person=True)

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 
 from nxlab.errors import Fault, LabError
 from nxlab.fleet import records
-from nxlab.fleet.hosts import Host
+from nxlab.fleet.hosts import Host, driver_of
 from nxlab.fleet.monitor import Monitor
 from nxlab.fleet.recovery import Recovery
 from nxlab.settings import HealthPolicy
 from nxlab.store import devices
 from nxlab.store.database import Database
+from nxlab.store.records import DeviceRecord
+from nxlab_agent.contract import Driver
 
 _REFRESH_S = 20
 _REFRESH_DOWN_HOST_S = 2
@@ -38,6 +40,9 @@ class Fleet:
         if name not in self._monitors:
             raise LabError(Fault.HOST, "unknown-host", f"The host {name} is not in this worker's lab.toml.")
         return self._monitors[name].host
+
+    def driver(self, device: DeviceRecord) -> Driver:
+        return driver_of(self.host(device.host), device.serial, device.id)
 
     def start(self, leading: Callable[[], bool], stop: threading.Event) -> None:
         with self._database.write() as connection:

@@ -70,6 +70,14 @@ class AdbHost:
             self._server.connect(serial)
 
 
+def driver_of(host: Host, serial: str, device_id: str | None) -> Driver:
+    """Its errors name the device that is expected there, even before this worker has probed it."""
+    driver = host.driver(serial)
+    if device_id and isinstance(driver, AndroidDriver):
+        driver.known_as = device_id
+    return driver
+
+
 def _is_address(serial: str) -> bool:
     return ":" in serial and serial.rpartition(":")[2].isdecimal()
 

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from nxlab.errors import LabError
 from nxlab.fleet import clashes, records
-from nxlab.fleet.hosts import Host
+from nxlab.fleet.hosts import Host, driver_of
 from nxlab.fleet.recovery import Recovery
 from nxlab.settings import HealthPolicy
 from nxlab.store import devices, lab
@@ -116,7 +116,7 @@ class Monitor:
                     and self._is_due(listing, by_serial.get(serial))
                 ):
                     self._seen[serial] = listing, time.monotonic()
-                    self._pending[serial] = self._pool.submit(self._look, listing)
+                    self._pending[serial] = self._pool.submit(self._look, listing, by_serial.get(serial))
             if self.problem is None:
                 self._reconnect([device.serial for device in lost], list(listings))
             return list(self._pending.values())
@@ -172,7 +172,7 @@ class Monitor:
             return
         self.wake.set()
 
-    def _look(self, listing: Listing) -> None:
+    def _look(self, listing: Listing, known: DeviceRecord | None) -> None:
         try:
             if listing.state != "device":
                 cure = cure_for(listing.state)
@@ -181,8 +181,9 @@ class Monitor:
                 )
                 return
             try:
-                if self._probe_and_clean(listing.serial):
-                    self._probe_and_clean(listing.serial)
+                driver = driver_of(self.host, listing.serial, known.id if known else None)
+                if self._probe_and_clean(listing.serial, driver):
+                    self._probe_and_clean(listing.serial, driver)
             except LabError as error:
                 self._unreachable(listing.serial, error.message, person=error.needs_person)
             self._on_change()
@@ -196,9 +197,8 @@ class Monitor:
         with self._database.write() as connection:
             records.unreachable(connection, self.host, serial, condition, reason)
 
-    def _probe_and_clean(self, serial: str) -> bool:
+    def _probe_and_clean(self, serial: str, driver: Driver) -> bool:
         """Returns whether it changed the device."""
-        driver = self.host.driver(serial)
         probe = driver.probe()
         with self._database.write() as connection:
             if clashes.set_apart(connection, self.host, serial, probe):

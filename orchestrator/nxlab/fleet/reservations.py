@@ -50,7 +50,7 @@ def reserve(
         with database.read() as connection:
             device = views.named(connection, device.id)
     try:
-        snapshot = fleet.host(device.host).driver(device.serial).snapshot()
+        snapshot = fleet.driver(device).snapshot()
     except LabError:
         with database.write() as connection:
             records.end_reservation(connection, device.id, reservation)

@@ -85,7 +85,7 @@ next_line() {
   local first
   IFS= read -r -u3 -N 1 -t $1 first || return
   line=
-  [[ $first == "$nl" ]] || { IFS= read -r -u3 line && line=$first$line; }
+  [[ $first == "$nl" ]] || { IFS= read -r -u3 line; line=$first$line; }
 }
 
 # NAME LABEL WORKLOAD ITERATIONS TIMEOUT_S KEEP_OUTPUTS [MODE FILTER]

@@ -51,7 +51,7 @@ class Executor:
                     raise LabError(
                         Fault.HOST, "device-removed", f"{attempt.device['id']} was removed from the lab."
                     )
-                driver = self.fleet.host(device.host).driver(device.serial)
+                driver = self.fleet.driver(device)
                 if job.cancel:
                     if resumed:  # the worker before us may have left a batch running
                         with contextlib.suppress(LabError):  # the monitor restores a phone that is away
