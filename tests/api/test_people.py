@@ -17,7 +17,7 @@ from nxlab.jobs.queue import matcher
 from nxlab.store import audit
 from nxlab.store.database import Database
 from support.team import Team, refused
-from support.virtual import wait_until
+from support.virtual import wait_until, write_apk
 
 MAIN = {"name": "net", "publish": "main"}
 DAY_S = 86400
@@ -159,6 +159,20 @@ def test_priority_and_queue_are_bounded_but_for_admins_and_the_labs_owner(team):
     request = {"subjects": [team.bench.subject(10)], "options": {"priority": 100}}
     owners = [team.lab.submissions.submit(request, people.lab_owner()) for _ in range(3)]
     assert {team.boss.job(job)["priority"] for job in owners} == {100}
+
+
+def test_a_variant_that_a_limit_refused_is_rerun_as_it_was_asked_for(team):
+    for name in ("old", "new"):
+        write_apk(apk := team.folder / f"{name}.apk")
+        team.boss.add_runner(apk, name=name)
+    team.limit(max_queued_jobs=1)
+    _, row = team.ann.sweep(team.workload(), {"runner": ["old", "new"]})["rows"]
+    assert row["job"]["error"]["code"] == "over-limit"
+    team.bench.drain()
+    team.ann.rerun(row["job"]["id"])
+    team.bench.drain()
+    again = team.bench.jobs()[-1]
+    assert (again.state, again.sides[0].runner.name) == ("passed", "new")
 
 
 def test_a_run_that_holds_its_device_too_long_is_cancelled(team):
