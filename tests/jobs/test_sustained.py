@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from nxlab.documents import condition_wording
 from nxlab.store import checksums, runs
 from nxlab_agent.contract import OUTPUTS, PROFILING, File
 from support.bench import Bench
@@ -21,7 +22,7 @@ def bench(tmp_path):
 
 
 def sustain(bench, *, slow, wrong=(), per_batch=100, folder=None, **options):
-    """Three windows a run. The one named `slow` takes 20 ms, and the others 10."""
+    """Three windows a run by default. The one named `slow` takes 20 ms, and the others 10."""
     play, clock = bench.phones["a"].run, itertools.count()
 
     def run(batch, destination, *more):
@@ -67,6 +68,14 @@ def test_its_conditions_are_the_whole_runs_when_the_worst_window_is_an_early_one
     _, result = sustain(bench, slow="launch-1-window-1", per_batch=2)
     assert (result["conditions"]["ended"], result["conditions"]["rested"]) == ("time", "cool")
     assert result["conditions"]["gpu_after_c"] == result["sustained"]["series"][-1]["temperature_c"] == 53
+
+
+@pytest.mark.parametrize(
+    ("windows", "said"), [(2, "too few windows to tell if it slowed"), (3, "no lasting slowdown")]
+)
+def test_a_run_too_short_to_show_a_slowdown_does_not_deny_one(bench, windows, said):
+    _, result = sustain(bench, slow="launch-1-window-2", sustain_s=windows)
+    assert condition_wording.slowing(result["sustained"]) == said
 
 
 def test_state_in_a_scenario_does_not_excuse_one_wrong_window(bench, tmp_path):

@@ -7,6 +7,7 @@ from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.jobs import Measurement
 
 SENSOR_NAMES = {"npu": "NPU", "gpu": "GPU", "skin": "skin", "battery": "battery"}
+_LEAST_FOR_SLOWING = 3  # windows: an opening one, and two slow ones
 
 
 def duration(seconds: float) -> str:
@@ -21,6 +22,8 @@ def warmup(value: Warmup) -> str:
 
 def slowing(value: Sustained) -> str:
     after_s = value["slowed_after_s"]
+    if len(value["series"]) < _LEAST_FOR_SLOWING:
+        return "too few windows to tell if it slowed"
     return "no lasting slowdown" if after_s is None else f"slowed after {duration(after_s)}"
 
 
