@@ -76,8 +76,11 @@ def recorded(path: Path) -> Noise:
         if not all(math.isfinite(value) for session in logs for value in session):
             raise ValueError("a time is not finite")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it has no key {error}" if isinstance(error, KeyError) else error
         layout = '{"sessions": {"NAME": [time, ...]}}'
-        raise InputError(f"{path} must be JSON like {layout}, with times above zero ({error!r}).") from error
+        raise InputError(
+            f"{path} must be JSON like {layout}, with finite times above zero: {cause}."
+        ) from error
     sessions = [
         [value - mean for value in session]
         for session in logs

@@ -161,6 +161,11 @@ def test_priority_and_queue_are_bounded_but_for_admins_and_the_labs_owner(team):
     assert {team.boss.job(job)["priority"] for job in owners} == {100}
 
 
+def test_a_token_named_after_the_labs_account_keeps_its_limits(team):
+    with Client(team.url, team.boss.create_token(people.lab_owner())["token"]) as namesake:
+        assert namesake.submit(team.workload(), priority=100)["priority"] == 50
+
+
 def test_a_variant_that_a_limit_refused_is_rerun_as_it_was_asked_for(team):
     for name in ("old", "new"):
         write_apk(apk := team.folder / f"{name}.apk")

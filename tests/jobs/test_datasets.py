@@ -235,6 +235,23 @@ def test_a_loop_gives_each_sample_the_outputs_of_a_launch_of_its_own(lab, pool, 
     assert np.array_equal(together[chosen], outputs("apart", samples[chosen], samples_per_launch=1)[0])
 
 
+@pytest.mark.parametrize("name", ["scores.csv", "files.json"])
+def test_damaged_scores_are_named_and_never_fetched(lab, pool, photos, tmp_path, name):
+    job = lab.finish(lab.client.subject(SHARPEN, dataset=photos[0]), **VIRTUAL)
+    (path,) = lab.home.glob(f"artifacts/jobs/{job['id']}/*/quality/{name}")
+    sound = path.read_bytes()
+    path.write_bytes(sound.replace(b"1", b"7", 1))
+    try:
+        assert (
+            f"{name} is damaged"
+            in lab.json("fetch", job["id"], "--out", tmp_path, code=3)["error"]["message"]
+        )
+        assert [one["jobs"] for one in lab.client.verify()["damaged"]] == [[job["id"]]]
+    finally:
+        path.write_bytes(sound)
+    assert lab.client.verify()["damaged"] == []
+
+
 def test_a_comparison_fails_a_model_that_is_only_worse(lab, pool, photos, tmp_path):
     worse = shutil.copytree(SHARPEN, tmp_path / "worse", ignore=shutil.ignore_patterns("expected"))
     shader = worse / "shaders" / "add_detail.comp"

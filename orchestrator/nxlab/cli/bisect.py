@@ -84,7 +84,8 @@ def _show(found: Bisection, path: Path) -> None:
             output.line("  --json lists the rest.")
     elif ends["verdict"] == "inconclusive":
         output.line(
-            "The two ends could not be told apart, so there is nothing to search. Raise --max-launches."
+            "The two ends could not be told apart, so there is nothing to search."
+            " Raise --max-time, and --max-launches if you gave it."
         )
     else:
         output.line(f"{path} is no worse at --bad than at --good, so there is nothing to search.")

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds.first_iteration import FIRST_ITERATION
 from nxlab.jobs.kinds.mlia_check import MLIA_REPORT
 from nxlab.jobs.kinds.session import attempt_folder
@@ -58,9 +57,7 @@ def require_sound(library: Library, name: str, parts: list[Path]) -> None:
             blobs.kept(part.name, name, reread=True)
             continue
         batch = library.artifacts.jobs.joinpath(*part.relative_to(library.artifacts.jobs).parts[:3])
-        if checksums.check(batch, batch / checksums.LIST, only=part)[1]:
-            message = f"The lab's copy of {name} is damaged. Run the job again, or copy {part} from a backup."
-            raise LabError(Fault.LAB, checksums.DAMAGED, message)
+        checksums.require(batch, only=part)
 
 
 def _of_side(library: Library, side: Side, *, whole: bool) -> dict[str, Path]:

@@ -19,7 +19,9 @@ def lab_owner() -> str:
 
 
 def is_admin(connection: Connection, user: str) -> bool:
-    return user == lab_owner() or tokens.role_of(connection, user) == "admin"
+    """A token that has the name of the lab's account keeps its own role."""
+    role = tokens.role_of(connection, user)
+    return role == "admin" if role else user == lab_owner()
 
 
 def is_known(connection: Connection, user: str) -> bool:

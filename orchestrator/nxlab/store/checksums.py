@@ -4,6 +4,7 @@ import errno
 import json
 from pathlib import Path
 
+from nxlab.errors import Fault, LabError
 from nxlab_agent.archives import hash_files
 from nxlab_agent.contract import File
 
@@ -21,7 +22,17 @@ def matches(path: Path, sha256: str) -> bool:
 
 
 def write(folder: Path, listing: Path) -> None:
+    listing.unlink(missing_ok=True)  # or it would list itself
     listing.write_text(json.dumps(hash_files(folder), sort_keys=True))
+
+
+def require(folder: Path, only: Path | None = None) -> None:
+    """Of a job's folder that has its listing inside."""
+    for path in check(folder, folder / LIST, only)[1]:
+        message = (
+            f"The lab's copy of {path.name} is damaged. Run the job again, or copy {path} from a backup."
+        )
+        raise LabError(Fault.LAB, DAMAGED, message)
 
 
 def check(folder: Path, listing: Path, only: Path | None = None) -> tuple[int, list[Path]]:

@@ -9,11 +9,12 @@ from nxlab.documents.jobs import Comparison, Measurement, MetricVerdict
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
-from nxlab.jobs.quality import evaluation, launching, verdicts
+from nxlab.jobs.quality import evaluation, launching, results, verdicts
 from nxlab.jobs.quality.chunks import Chunks
 from nxlab.jobs.quality.example import Example
 from nxlab.jobs.quality.scoring import Scorer
 from nxlab.measurements.quality.choice import Asked
+from nxlab.store import checksums
 from nxlab.workloads.arrays import Values
 
 
@@ -99,12 +100,15 @@ def _side(session: Session, position: int, result: Measurement, of: str) -> _Jud
 def _dataset(session: Session, position: int, run: launching.Run, result: Measurement) -> _Judged:
     if failure := run.finish():
         return _Judged(failure=failure)
+    for chunk in run.chunks.kept:  # an earlier attempt's may have lain for long
+        checksums.require(chunk.folder)
     scorer = Scorer(run.evaluation, run.chunks, session.options)
     try:
         scored = scorer.score()
     except LabError as error:
         return _Judged(failure=error)
     scorer.write(scored, launching.folder_of(session, position), session.folder.parent)
+    results.seal(session.folder)
     result["quality"], result["frames"] = scored.quality, scored.frames
     if not scored.each:
         result["notes"].append(
