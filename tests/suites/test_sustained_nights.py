@@ -119,3 +119,14 @@ def test_a_data_set_follows_a_sustained_run_that_slowed(bench, tmp_path):
     (run,) = bench.read(runs.of_job, job)
     assert run.error is None
     assert run.result["sustained"]["stability"] < 1 and run.result["quality"]["samples"] == 3
+    # As a sustained batch, each launch of samples would wait for a merely warm phone to cool.
+    samples = [batch for batch in bench.batches if batch.launches[0].name.startswith("samples")]
+    assert [(batch.sustain, batch.keep_hot) for batch in samples] == [(None, True)]
+
+
+def test_a_budget_holds_for_the_worst_of_several_sustained_runs(bench):
+    bench.jitter = itertools.chain([1, 1, 2], itertools.repeat(1)).__next__
+    options = {"sustain_s": 4, "launches": 3, "warmup": 1}
+    bench.add_suite(workload={"options": [options], "devices": ["id=a"], "max_latency_ms": 15})
+    (failure,) = bench.night()["failed"]
+    assert "20" in failure["message"] and "over the budget of 15 ms" in failure["message"]

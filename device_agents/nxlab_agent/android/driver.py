@@ -281,9 +281,8 @@ class AndroidDriver:
         run.reached = answer["boot"] == admission.boot_id and not answer.keys() & {"holder", "dirty"}
         admission.check(self._read_probe(answer))
         run.admission, run.reached = None, True
-        with suppress(
-            LabError
-        ):  # a script that has already failed has hung up, and its reason is still to be read
+        # A script that has already failed has hung up, and its reason is still to be read.
+        with suppress(LabError):
             shell.write(b"admitted\n")
 
     def _send(self, shell: Shell, run: _Run, names: list[str]) -> None:

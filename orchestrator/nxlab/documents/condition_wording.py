@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from nxlab.documents import placement
 from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.jobs import Measurement
+from nxlab.documents.results import Latency
 
 SENSOR_NAMES = {"npu": "NPU", "gpu": "GPU", "skin": "skin", "battery": "battery"}
 _LEAST_FOR_SLOWING = 3  # windows: an opening one, and two slow ones
@@ -18,6 +19,11 @@ def duration(seconds: float) -> str:
 def warmup(value: Warmup) -> str:
     why = {True: "until times settled", False: "the most allowed; times had NOT settled", None: "as given"}
     return f"{value['iterations']:,} iteration{'s' * (value['iterations'] != 1)}, {why[value['settled']]}"
+
+
+def budgeted_ms(latency: Latency, sustained: Sustained | None) -> float:
+    """What --max-latency bounds. Each sample of sustained runs is one run's worst window."""
+    return latency["max"] if sustained else latency["median"]
 
 
 def slowing(value: Sustained) -> str:

@@ -2,6 +2,7 @@
 
 import errno
 import json
+from collections.abc import Collection
 from pathlib import Path
 
 from nxlab.errors import Fault, LabError
@@ -24,6 +25,14 @@ def matches(path: Path, sha256: str) -> bool:
 def write(folder: Path, listing: Path) -> None:
     listing.unlink(missing_ok=True)  # or it would list itself
     listing.write_text(json.dumps(hash_files(folder), sort_keys=True))
+
+
+def leave_out(folder: Path, files: Collection[Path], scratch: Path) -> None:
+    """Takes files that are about to be removed off the folder's listing."""
+    hashes = json.loads((folder / LIST).read_bytes())
+    if (kept := {name: sha256 for name, sha256 in hashes.items() if folder / name not in files}) != hashes:
+        (scratch / LIST).write_text(json.dumps(kept))
+        (scratch / LIST).replace(folder / LIST)
 
 
 def require(folder: Path, only: Path | None = None) -> None:

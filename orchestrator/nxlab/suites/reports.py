@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import NamedTuple
 
-from nxlab.documents import wording
+from nxlab.documents import condition_wording, wording
 from nxlab.documents.jobs import Error
 from nxlab.documents.nightly import Measured, Outcome, Report
 from nxlab.documents.results import Cycles, Latency
@@ -60,7 +60,8 @@ def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, r
         place = _place(entry, Target.decode(run.target), run)
         if run.state == RunState.PASSED and run.result and (latency := run.result["latency_ms"]):
             report["measured"].append(_measured(connection, place, run.id, latency, run.result["cycles"]))
-            problems = _of_budgets(connection, entry, run.id, latency)
+            held_ms = condition_wording.budgeted_ms(latency, run.result.get("sustained"))
+            problems = _of_budgets(connection, entry, run.id, latency, held_ms)
         else:
             problems = _of_error(run.error)
         _note(connection, night, report, place, run.target, problems)
@@ -106,10 +107,12 @@ def _measured(
     }
 
 
-def _of_budgets(connection: Connection, entry: EntryRecord, run_id: int, latency: Latency) -> _Problems:
+def _of_budgets(
+    connection: Connection, entry: EntryRecord, run_id: int, latency: Latency, held_ms: float
+) -> _Problems:
     cell, problems = entry.cell, _Problems([], [])
-    if cell.max_latency_ms is not None and latency["median"] > cell.max_latency_ms:
-        measured = f"The {latency['source']} latency, {wording.ms(latency['median'])}"
+    if cell.max_latency_ms is not None and held_ms > cell.max_latency_ms:
+        measured = f"The {latency['source']} latency, {wording.ms(held_ms)}"
         problems.failures.append(f"{measured}, is over the budget of {cell.max_latency_ms:g} ms.")
     if not (sent := entry.budgets.get(str(run_id))):
         return problems

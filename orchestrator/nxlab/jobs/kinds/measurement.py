@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nxlab.documents import wording
+from nxlab.documents import condition_wording, wording
 from nxlab.documents.conditions import Warmup
 from nxlab.documents.convert import error_document, error_from
 from nxlab.documents.jobs import Comparison, Conditions, Measurement, Provenance
@@ -233,8 +233,7 @@ def failure(result: Measurement, options: Options, *, of: str = "", budget: bool
     if stopped := sustained.failure(result["sustained"]):
         return stopped
     if budget and ceiling is not None and latency:
-        # Each sample of sustained runs is one run's worst window.
-        held_ms = latency["max"] if result["sustained"] else latency["median"]
+        held_ms = condition_wording.budgeted_ms(latency, result["sustained"])
         if held_ms > ceiling:
             of += " in the worst window" if result["sustained"] else ""
             message = (

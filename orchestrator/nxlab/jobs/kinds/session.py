@@ -157,12 +157,8 @@ class Session:
     def discard(self, files: Collection[Path]) -> None:
         """Removes launches' files, and first their checksums, so that they are not taken for lost."""
         for folder in {file.parents[1] for file in files}:
-            hashes = json.loads((listing := folder / checksums.LIST).read_bytes())
-            kept = {name: sha256 for name, sha256 in hashes.items() if folder / name not in files}
-            if kept != hashes:
-                with self.artifacts.scratch() as scratch:
-                    (draft := scratch / checksums.LIST).write_text(json.dumps(kept))
-                    draft.replace(listing)
+            with self.artifacts.scratch() as scratch:
+                checksums.leave_out(folder, files, scratch)
         for file in files:
             file.unlink(missing_ok=True)
 

@@ -15,7 +15,7 @@ from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.quality import evaluation, results
 from nxlab.jobs.quality.chunks import Chunks
 from nxlab.jobs.quality.evaluation import Evaluation
-from nxlab.limits import MAX_TIMEOUT_S, MIB
+from nxlab.limits import MIB
 from nxlab.measurements.latency import read_launch
 from nxlab.measurements.quality.reading import real_values
 from nxlab.workloads import unrolling
@@ -24,12 +24,11 @@ from nxlab.workloads.looping import Loop
 from nxlab.workloads.ports import MisfitError, Port
 from nxlab.workloads.scenario import SCENARIO
 from nxlab.workloads.unrolling import Unroller
-from nxlab_agent.contract import PROFILING, File, Launch, Payload, Sustain
+from nxlab_agent.contract import PROFILING, File, Launch, Payload
 
 _MAX_SAMPLES = 128  # in a launch; more would save little, and a lost phone would lose more
 _MEMORY_BYTES = 512 * MIB
 _TIMEOUT_SHARE = 0.25
-_UNTIMED = Sustain(2 * MAX_TIMEOUT_S)  # it waits for a cool phone, but heat never discards its outputs
 _FAILURE = "failure.json"
 _CURE = (
     " If the device ran out of memory or time, lower --samples-per-launch. At 1, the scenario runs as it is."
@@ -53,10 +52,10 @@ def folder_of(session: Session, position: int) -> Path:
 
 
 @contextmanager
-def _without_windows(session: Session) -> Iterator[None]:
-    """A driver calls each launch of a sustained batch a window, but these have been announced as samples."""
+def _unannounced(session: Session) -> Iterator[None]:
+    """A driver announces each launch, but this one has been announced as samples."""
     progress = session.progress
-    session.progress = lambda text: None if text.lower() == "window 1" else progress(text)
+    session.progress = lambda text: None if text.lower() == "launch 1 of 1" else progress(text)
     try:
         yield
     finally:
@@ -168,8 +167,8 @@ class Run:
                 session.plan["timeout_s"],
                 keep_outputs=True,
             )
-            with _without_windows(session):
-                (launched,) = session.run(self._side.runner, [launch], _UNTIMED)
+            with _unannounced(session):
+                (launched,) = session.run(self._side.runner, [launch], keep_hot=True)
             if (launched.apk_sha256, launched.firmware) != (self._timed.apk_sha256, self._timed.firmware):
                 message = f"The runner or the firmware of {session.device['id']} changed between this run's batches."
                 raise LabError(Fault.HOST, "changed-midway", message)
