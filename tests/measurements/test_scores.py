@@ -156,3 +156,9 @@ def test_a_sequences_interval_allows_for_frames_that_are_alike():
         paired_scores.judge(np.zeros(300), drift, 0.25, is_sequence=one) for one in (False, True)
     )
     assert together.high - together.low > 4 * (alone.high - alone.low)
+
+
+def test_one_sample_gives_no_verdict_on_a_classifier():
+    right, device = {choice.Asked(0, "top1", "target"): np.ones(1)}, {"model": "Phone", "virtual": False}
+    (row,) = verdicts.compared(right, right, device, is_example=False, is_sequence=False, are_identical=False)
+    assert row["verdict"] == "inconclusive"

@@ -54,6 +54,11 @@ def write(folder, files):
     return folder / next(iter(files)).partition("/")[0]
 
 
+def encoded(kind, **options):
+    Image.fromarray(PIXELS).save(stream := io.BytesIO(), kind, **options)
+    return stream.getvalue()
+
+
 def zipped(**members):
     np.savez_compressed(stream := io.BytesIO(), **members)
     return stream.getvalue()
@@ -82,6 +87,7 @@ def test_every_form_gives_the_same_samples(tmp_path, files):
     ("image", "rgb"),
     [
         (PIXELS, PIXELS),
+        (encoded("PNG", exif=b"Exif\0\0MM"), PIXELS),
         (Image.fromarray(PIXELS).convert("RGBA"), PIXELS),
         (Image.fromarray(PIXELS).quantize(), PIXELS),
         (PIXELS[..., 0], PIXELS[..., [0, 0, 0]]),
@@ -116,11 +122,6 @@ def test_one_hot_targets_are_labels(tmp_path, dtype, shape):
     assert not fitted(write(tmp_path, {"set.npz": {"input_0": SAMPLES, "target_0": targets}}))[0].has_labels(
         LOGITS
     )
-
-
-def encoded(kind, **options):
-    Image.fromarray(PIXELS).save(stream := io.BytesIO(), kind, **options)
-    return stream.getvalue()
 
 
 def deep_png():

@@ -4,7 +4,7 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,14 +35,21 @@ def header(path: Path, name: str) -> Header:
     """Refuses an image of which Pillow would silently read a part."""
     with _opened(path, name) as image:
         is_deep = any(re.search(r";16[BLN]", str(tile.args)) for tile in getattr(image, "tile", ()))
+        is_deep |= 16 in getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, ())
         if is_deep and not image.mode.startswith("I"):
             raise InputError(f"{name} has 16-bit colour or alpha, which nxlab cannot read. {_DEPTHS}")
         # A phone's JPEG may hold a depth or gain map after the picture.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             raise InputError(f"{name} holds several frames. Save each as a file of its own.")
-        # Only from the header: for a PNG, getexif() may decode it all. Pillow turns a TIFF itself.
-        is_turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
-        return Header(name, (image.height, image.width), image.mode, image.has_transparency_data, is_turned)
+        size = image.height, image.width
+        return Header(name, size, image.mode, image.has_transparency_data, _is_turned(image))
+
+
+def _is_turned(image: Image.Image) -> bool:
+    """Only from the header: for a PNG, getexif() may decode it all. Pillow turns a TIFF itself."""
+    with suppress(SyntaxError, struct.error), warnings.catch_warnings(action="ignore"):  # damaged EXIF
+        return "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+    return False
 
 
 def common_mode(headers: Sequence[Header]) -> str:

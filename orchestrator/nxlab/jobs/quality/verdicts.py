@@ -100,21 +100,23 @@ def compared(
         if asked.against == "float" and Asked(asked.output, asked.name, "target") in shared:
             continue
         least = LEAST_EFFECTS[asked.against][asked.name] * (ONE_EXAMPLE if is_example else 1)
+        is_share = asked.name in ("top1", "top5") and not are_identical
         difference = paired_scores.judge(
             a[asked].tolist(),
             b[asked].tolist(),
             least,
             lower_is_better=asked.name in LOWER_IS_BETTER,
-            is_share=asked.name in ("top1", "top5") and not are_identical,
+            is_share=is_share,
             is_sequence=is_sequence,
         )
+        is_one_guess = is_share and not is_example and len(a[asked]) == 1
         first, second = float(np.mean(a[asked])), float(np.mean(b[asked]))
         ends = [difference.low, difference.high]
         yield {
             "device_model": device["model"],
             "virtual": device["virtual"],
             "metric": asked.name,
-            "verdict": difference.verdict,
+            "verdict": "inconclusive" if is_one_guess else difference.verdict,
             "ratio": second / first if first > 0 else None,
             "interval": [1 + end / first if end is not None and first > 0 else None for end in ends],
             "a": first,
