@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -114,6 +115,14 @@ def _is_listening(port: int) -> bool:
     return True
 
 
+class _Acknowledging(socket.socket):
+    """The adb server holds a short write back until its last is acknowledged, which Linux delays by 40 ms."""
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # it does not last
+        return super().recv(size, flags)
+
+
 @dataclass(frozen=True)
 class _Loopback:
     name: str
@@ -130,7 +139,7 @@ class _Loopback:
                 f"Start one there with `adb -P {self.port} start-server`.",
             ) from error
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return link
+        return _Acknowledging(fileno=link.detach()) if sys.platform == "linux" else link
 
     def close(self) -> None:
         """Connections share nothing."""
