@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import logging
 import os
 import signal
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Generator, Sequence
@@ -30,6 +32,7 @@ from nxlab.store.database import UNAVAILABLE, Database
 
 _log = logging.getLogger("nxlab")
 _GRACE_S = 2
+_PR_FUTEX_HASH, _SET_SLOTS = 78, 1
 
 
 class _Server(uvicorn.Server):
@@ -80,8 +83,7 @@ def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host
     listeners = [(_public_server(app, lab), tcp)] if tcp else []
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, lambda *_: stop.set())
-    gc.freeze()  # or every full collection would walk all that has been imported
-    gc.set_threshold(10_000)
+    _tune_process()
     worker.start()
     if lock is not None:
         listeners.append((_server(owner), sockets.private_socket(home.socket())))
@@ -94,6 +96,15 @@ def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host
     logging.shutdown()
     # Steps still blocked on a phone would hold up a normal exit. They resume in the next coordinator.
     os._exit(0)
+
+
+def _tune_process() -> None:
+    gc.freeze()  # or every full collection would walk all that has been imported
+    gc.set_threshold(10_000)
+    if sys.platform == "linux":
+        # Since Linux 6.17 a process's waiting threads share a few hash slots for each core, and here each run
+        # has a thread, so every wake-up would walk a long list. Older kernels refuse the call.
+        ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (_PR_FUTEX_HASH, _SET_SLOTS, 4096, 0, 0)))
 
 
 async def _run(listeners: Sequence[tuple[uvicorn.Server, socket.socket]], stop: threading.Event) -> None:

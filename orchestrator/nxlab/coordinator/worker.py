@@ -18,8 +18,8 @@ from nxlab.store.database import UNAVAILABLE, cause
 _log = logging.getLogger(__name__)
 _HOUR_S = 3600
 _JOURNAL_GAP_S = 0.1
-_GATHER_S_PER_RUN = 0.00025
-_MAX_GATHER_S = 0.25
+_GATHER_S_PER_RUN = 0.0005
+_MAX_GATHER_S = 0.5
 
 
 class Worker:
@@ -39,7 +39,7 @@ class Worker:
         lab.fleet.start(lambda: membership.leading, lab.stopping)
         self._every(1, self._match, wake=lab.rematch)
         self._every(60, self._flush_journal, wake=lab.journal.pending)
-        self._every(0.5, lab.cancels.poll)
+        self._every(0.5, self._poll_cancels)
         if lab.database.shared:
             self._every(3, membership.adopt_orphans, leader_only=True)
         self._every(1, lambda: waiting.expire(lab.database, lab.transitions), leader_only=True)
@@ -108,6 +108,10 @@ class Worker:
 
     def _match(self) -> None:
         matcher.match(self._lab.database, self._lab.transitions, self._lab.durable)
+        time.sleep(self._gather_s())
+
+    def _poll_cancels(self) -> None:
+        self._lab.cancels.poll()
         time.sleep(self._gather_s())
 
     def _flush_journal(self) -> None:

@@ -208,7 +208,12 @@ def _parse(text: str) -> sa.URL:
 
 def _sqlite(url: sa.URL, connections: int) -> sa.Engine:
     engine = sa.create_engine(
-        url, pool_size=connections, max_overflow=0, pool_timeout=_WAIT_S, connect_args={"timeout": _WAIT_S}
+        url,
+        pool_size=connections,
+        max_overflow=0,
+        pool_timeout=_WAIT_S,
+        pool_use_lifo=True,  # each has its own cache of pages and statements
+        connect_args={"timeout": _WAIT_S},
     )
 
     @sa.event.listens_for(engine, "connect")

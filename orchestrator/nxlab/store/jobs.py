@@ -22,6 +22,10 @@ _MOVE = _UPDATE.where(jobs.c.state.in_(sa.bindparam("sources", expanding=True)))
 _AMONG = sa.select(jobs.c.id).where(jobs.c.id.in_(sa.bindparam("ids", expanding=True)))
 _CANCELLED_AMONG = _AMONG.where(jobs.c.cancel)
 _UNFINISHED = sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED_JOBS))
+# Put negatively, or SQLite prefers the index of states and reads the whole queue.
+_UNPREPARED = sa.select(jobs.c.id).where(
+    jobs.c.plan.is_(None), jobs.c.state.not_in([state for state in JobState if state not in UNFINISHED_JOBS])
+)
 
 
 class Changes(TypedDict, total=False):
@@ -127,12 +131,11 @@ def any_unfinished(connection: Connection) -> bool:
 
 
 def unprepared(connection: Connection) -> set[str]:
-    return set(connection.scalars(_UNFINISHED.where(jobs.c.plan.is_(None))))
+    return set(connection.scalars(_UNPREPARED))
 
 
 def count_unprepared(connection: Connection, user: str) -> int:
-    theirs = _UNFINISHED.where(jobs.c.plan.is_(None), jobs.c.user == user)
-    return connection.execute(theirs.with_only_columns(sa.func.count())).scalar_one()
+    return len(connection.scalars(_UNPREPARED.where(jobs.c.user == user)).all())
 
 
 def unfinished_among(connection: Connection, job_ids: Iterable[str | None]) -> set[str]:

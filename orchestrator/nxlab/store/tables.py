@@ -153,6 +153,7 @@ published_moves = sa.Table(
     sqlite_autoincrement=True,
 )
 
+_UNPLANNED = sa.text("plan IS NULL")
 jobs = sa.Table(
     "jobs",
     metadata,
@@ -172,6 +173,8 @@ jobs = sa.Table(
     column("verdict", null=True),
     column("created_at", sa.Double),
     column("finished_at", sa.Double, null=True, index=True),
+    sa.Index("ix_jobs_of_user", "state", "user"),
+    sa.Index("ix_jobs_unplanned", "state", sqlite_where=_UNPLANNED, postgresql_where=_UNPLANNED),
     sqlite_autoincrement=True,
 )
 
