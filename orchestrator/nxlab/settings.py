@@ -1,6 +1,5 @@
 """lab.toml. Every setting is optional."""
 
-import math
 import os
 import shlex
 from pathlib import Path
@@ -26,6 +25,19 @@ from nxlab_agent.contract import HeatLimits, Policy
 LOCAL_HOST = "local"
 VIRTUAL_HOST = "virtual"
 OWN_MACHINE = "coordinator"
+# 0.1.0 read true and false as 1 and 0 in these, and its files must still open.
+_LENIENT = {
+    *("adb_port", "cache_mb", "cooling_s", "max_redos", "keep_days", "min_free_mb", "idle_exit_s"),
+    *(
+        "max_attempts",
+        "ageing_s",
+        "queue_timeout_s",
+        "retry_wait_s",
+        "min_battery_percent",
+        "max_temperature_c",
+    ),
+    *("probe_interval_s", "quarantine_after", "quarantine_s"),
+}
 
 
 def _words(given: object) -> object:
@@ -49,9 +61,11 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _check_number(cls, value: object, info: ValidationInfo) -> object:
-        """Else `keep_days = true` would be one day, and a limit of `false` would allow nothing."""
+        """Else `max_gb = true` would be 1 GB, and a limit of `false` would allow nothing."""
+        if info.field_name in _LENIENT:
+            return value
         is_number = cls.model_fields[info.field_name or ""].annotation in (int, float, float | None)
-        if is_number and (isinstance(value, bool) or (isinstance(value, float) and math.isnan(value))):
+        if is_number and isinstance(value, bool):
             raise ValueError("It should be a number")
         return value
 

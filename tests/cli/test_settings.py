@@ -34,7 +34,7 @@ def test_every_form_gives_the_same_settings(tmp_path, name, content):
         ('[webhook]\nurl = "hooks.example.com"\n', "url"),
         ("[storage]\nmax_gb = true\n", "'storage.max_gb' is True: It should be a number"),
         ("[limits.users.ci]\nmax_queued_jobs = false\n", "max_queued_jobs"),
-        ("[health]\nmax_temperature_c = nan\n", "max_temperature_c"),
+        ("[health]\nalert_after_s = true\n", "alert_after_s"),
         ('[power_cycle]\nphone = "stub\u00a0-p 2"\n', "U+00A0"),
     ],
 )
@@ -44,3 +44,9 @@ def test_a_mistake_names_the_file_and_the_key(tmp_path, text, said):
         settings.load(Home(tmp_path))
     assert "lab.toml" in refusal.value.message
     assert said in refusal.value.message
+
+
+def test_false_still_means_zero_where_it_did_in_the_first_release(tmp_path):
+    (tmp_path / "lab.toml").write_text("[phones]\nmax_redos = false\n[health]\nmin_battery_percent = false\n")
+    loaded = settings.load(Home(tmp_path))
+    assert (loaded.phones.max_redos, loaded.health.min_battery_percent) == (0, 0)
