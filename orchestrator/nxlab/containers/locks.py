@@ -36,7 +36,7 @@ def lock_conda(source: Path) -> None:
 
 def lock_pip(source: Path) -> None:
     options = shlex.split(" ".join(re.findall(r"^# uv: (.*)$", source.read_text(), re.MULTILINE)))
-    command = [sys.executable, "-m", "uv", "--quiet", "pip", "compile", source.name, "--native-tls"]
+    command = [sys.executable, "-m", "uv", "--quiet", "pip", "compile", source.name, "--system-certs"]
     command += ["--generate-hashes", "--no-header", "--no-annotate"]
     command += ["--python-platform", "x86_64-manylinux_2_40", *options]
     pins = subprocess.check_output(command, cwd=source.parent, text=True, timeout=_TIMEOUT_S)
