@@ -101,10 +101,12 @@ _job_options = together(
     click.option(
         "--mlia/--no-mlia", default=None, help="Always, or never, confirm cycles with MLIA.  [default: once]"
     ),
+    click.option("--require-check", is_flag=True, help="Fail if an output has nothing to check it against."),
     click.option(
-        "--require-check",
+        "--timing-only",
         is_flag=True,
-        help="Fail if an output has no expected value, or a quantised one has a cosine against float under 0.9.",
+        default=None,
+        help="Do not judge quality. The result, and any name that it is published under, say so.",
     ),
     click.option(
         "--max-latency", "max_latency_ms", type=_POSITIVE, metavar="MS", help="Fail above this median."

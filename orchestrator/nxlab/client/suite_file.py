@@ -71,6 +71,7 @@ class _Options(_Table):
     statistics_mode: int | None = Field(None, ge=0, le=1)
     mlia: bool | None = None
     require_check: bool | None = None
+    timing_only: bool | None = None
     scores: Several[Text] | None = Field(None, validation_alias=AliasChoices("scores", "score"))
     require_scores: Several[Text] | None = Field(
         None, validation_alias=AliasChoices("require_scores", "require_score")

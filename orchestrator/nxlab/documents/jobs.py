@@ -5,6 +5,8 @@ from typing import Literal, NotRequired
 from typing_extensions import TypedDict
 
 from nxlab.documents.advice import Advice
+from nxlab.documents.checks import Error as Error
+from nxlab.documents.checks import Verdict as Verdict
 from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.export import ExportReport
 from nxlab.documents.metrics import MetricName
@@ -15,15 +17,8 @@ from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
 JobKind = Literal["run", "compare", "export"]
 JobState = Literal["queued", "running", "passed", "partial", "failed", "error", "cancelled"]
 RunState = Literal["queued", "running", "passed", "failed", "error", "cancelled", "not-run"]
-Verdict = Literal["regressed", "inconclusive", "improved", "same"]
 Conditions = dict[str, str | bool | int | float | None]
 UNFINISHED = ("queued", "running")
-
-
-class Error(TypedDict):
-    kind: Literal["input", "workload", "device", "host", "lab"]
-    code: str
-    message: str
 
 
 class RunDevice(TypedDict):

@@ -84,6 +84,7 @@ class LaunchOptions(_Request, total=False):
     statistics_mode: Literal[0, 1]
     mlia: bool
     require_check: bool
+    timing_only: bool  # quality is not judged; the device's outputs are still checked
     scores: Annotated[list[Text], MaxLen(64)]  # NAME[:OUTPUT]
     require_scores: Annotated[list[Text], MaxLen(64)]  # NAME[:OUTPUT][@target|@float]>=X, or <=X
     samples_per_launch: Annotated[int, Ge(1), Le(1000)]

@@ -49,7 +49,7 @@ class Transitions:
             kind=kind,
             name=options.get("name") or " vs ".join(naming.titles(sides)),
             user=user,
-            options=options,
+            options=with_timing_only(options, sides),
             sides=sides,
         )
 
@@ -57,7 +57,8 @@ class Transitions:
         jobs.move(connection, job_id, UNFINISHED_JOBS, JobState.RUNNING)
 
     def end_preparing(self, connection: Connection, job_id: str, sides: Sequence[Side]) -> None:
-        jobs.move(connection, job_id, UNFINISHED_JOBS, JobState.QUEUED, sides=sides)
+        options = with_timing_only(jobs.get(connection, job_id).options, sides)
+        jobs.move(connection, job_id, UNFINISHED_JOBS, JobState.QUEUED, sides=sides, options=options)
 
     def queue_runs(self, connection: Connection, job: JobHead, plan: Plan, targets: Sequence[Target]) -> None:
         jobs.update(connection, job.id, plan=plan)
@@ -196,6 +197,15 @@ class Transitions:
         lane = LaneRecord(json.dumps([target, job.user, priority]), target, job.user, priority, now)
         runs.open_lane(connection, lane)
         return {"lane": lane.key, "queued_at": now, "deadline": now + self.queue_timeout_s(job)}
+
+
+def with_timing_only(options: Options, sides: Sequence[Side]) -> Options:
+    """RANDOM_WEIGHTS stands for the option. In a comparison both must say it, or B could shed A's weights unasked."""
+    are_random = all(
+        side.export and any(one["code"] == "random-weights" for one in side.export["warnings"])
+        for side in sides
+    )
+    return {**options, "timing_only": True} if are_random else options
 
 
 def _job_state(ended: Sequence[RunRecord]) -> JobState:

@@ -83,6 +83,7 @@ def _judging(series: SeriesRecord, key: MetricKey, job: JobRecord | None) -> Ite
     moved = [f"{score.name}:{score.output}"] if (score := score_key(key)) and side.dataset_files else []
     yield from (("score", name) for name in options.get("scores") or moved)
     yield "score-range", options.get("score_range")
+    yield "timing-only", options.get("timing_only") or None
     yield "timeout", options.get("timeout_s")
     yield "no-capture", None if options.get("capture", True) else True
 

@@ -114,6 +114,8 @@ class Reruns:
         if job and job.plan:
             options["timeout_s"] = job.plan["timeout_s"]
             options["settle"] = job.plan.get("settle", False)
+        if job and job.options.get("timing_only"):
+            options["timing_only"] = True
         if self._metric.timed and "sustain_s" in series.options:
             options["sustain_s"] = int(series.options["sustain_s"])
         if rerun["paired"]:

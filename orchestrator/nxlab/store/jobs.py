@@ -29,6 +29,7 @@ _UNPREPARED = sa.select(jobs.c.id).where(
 
 
 class Changes(TypedDict, total=False):
+    options: Options
     sides: Sequence[Side]
     plan: Plan
     cancel: bool
