@@ -209,7 +209,7 @@ class Health:
     @classmethod
     def from_stored(cls, fields: Mapping[str, Any]) -> "Health":
         """The reverse of `asdict`, by way of JSON."""
-        heat = fields.get("heat")
+        heat = fields["heat"]
         heat = heat and Heat(heat["status"], heat["temperatures_c"], tuple(heat["cooling"]))
         return cls(**{**fields, "heat": heat})
 

@@ -28,6 +28,7 @@ LATEST = {
     "output_cosine": 1.0,
     "counters": {f"unit{n}_active": 100.0 for n in range(8)} | {f"cause{n}_stall": n for n in range(24)},
     "layers": [{"name": f"layer {n}", "cycles": 100.0 - n} for n in range(10)],
+    "scores": [],
 }
 
 
@@ -96,6 +97,7 @@ class SeededLab:
 
     def regressions(self, series, count=1, state="confirmed", direction="regressed", closed_at=None):
         evidence = {"metric": "latency", "state": state, "kind": "step", "ratio": 1.3, "causes": []}
+        evidence |= {"score": None, "watch": None}
         evidence |= {"device": "phone", "first_bad": {"id": 1, "measured_at": LATEST["measured_at"]}}
         row = {"series_id": series, "direction": direction, "state": state, "point_id": 1, "suspects": {}}
         row |= {"evidence": {"latency": evidence}, "raised_at": 1, "closed_at": closed_at}

@@ -105,7 +105,7 @@ def restore(home: Home, url: str | None, folder: Path) -> Backup:
             home.restoring.write_text(manifest.created_at)
             try:
                 _copy_files(folder, manifest, artifacts)
-                _load_tables(folder / _TABLES, database, manifest)
+                _load_tables(folder / _TABLES, database, artifacts, manifest)
             except Exception:  # so that another backup can be tried
                 shutil.rmtree(artifacts.jobs, ignore_errors=True)
                 home.restoring.unlink()
@@ -217,11 +217,11 @@ def _verified(folder: Path) -> _Manifest:
     return manifest
 
 
-def _load_tables(path: Path, database: Database, manifest: _Manifest) -> None:
+def _load_tables(path: Path, database: Database, artifacts: Artifacts, manifest: _Manifest) -> None:
     with database.write() as connection:
         _require_empty(database, connection)
         try:
-            copying.restore(path, connection)
+            copying.restore(path, connection, artifacts)
         except CommandError as error:
             raise InputError(f"The backup {path.parent} {_NEWER}") from error
         audit.add(

@@ -80,5 +80,5 @@ def _summary(run: Run) -> Iterator[str]:
             yield f"NX cycles: {wording.cycles(run['cycles'])}"
     if run["latency_ms"]:
         yield f"output: {wording.output_state(run)}"
-    if quality := run.get("quality"):
+    if quality := run["quality"]:
         yield from (quality_wording.score_line(score, quality) for score in quality["scores"])

@@ -135,7 +135,7 @@ def _show_scores(points: list[Point]) -> None:
             *(one.get(point["id"], "-") for one in values),
         ]
         for point in points
-        if point.get("scores")
+        if point["scores"]
     ]
     output.line()
     output.table(["measured", "job", *(f">{title}" for title in tracks)], rows, indent=2)

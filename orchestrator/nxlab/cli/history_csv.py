@@ -46,7 +46,7 @@ def _values(series: Series, point: Point) -> dict[str, object]:
         "series": series["id"],
         "virtual": "yes" if series["virtual"] else "no",
         "samples_ms": json.dumps(point["samples"]),
-        "scores": json.dumps(point.get("scores", [])),
+        "scores": json.dumps(point["scores"]),
         "labels": json.dumps(point["labels"], ensure_ascii=False),
     }
 

@@ -105,7 +105,7 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
     if start_up := wording.start_up(result):
         yield "start-up", start_up
     yield from _outputs("output", result)
-    yield from quality_wording.facts(result.get("quality"), result.get("frames"))
+    yield from quality_wording.facts(result["quality"], result["frames"])
     yield from condition_wording.facts(result)
     if result["conditions"]:
         yield "conditions", (wording.main_conditions(result["conditions"]), "dim")

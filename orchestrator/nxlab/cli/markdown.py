@@ -134,7 +134,7 @@ def _breakdown(run: Run) -> list[str]:
     if cycles := run["cycles"]:
         headers = [f">cycles ({cycles['source']})", *layer_wording.LAYER_HEADERS[1:]]
         blocks.append(_table(headers, map(layer_wording.layer_row, layers.rows(cycles)[:_TOP])))
-    if advice := run.get("advice"):
+    if advice := run["advice"]:
         blocks.append(_listed(f"{one['layer']}: {one['message']}" for one in advice[:_TOP_ADVICE]))
     return blocks
 

@@ -62,7 +62,7 @@ def _show_list(document: Findings) -> None:
         [
             str(one["id"]),
             output.state(one["direction"]),
-            "watched" if one.get("watched") else one["state"],
+            "watched" if one["watched"] else one["state"],
             nightly_wording.minute(one["first_bad_at"]),
             one["summary"],
         ]
@@ -97,7 +97,7 @@ def _show(found: Finding) -> None:
     if found["waiting_for"]:
         output.line(f"It is tried again when {' or '.join(found['waiting_for'])} is back.")
     output.line(f"Check it with: {first['compare']}")
-    if (line := first.get("bisect")) and found["direction"] == "regressed":
+    if (line := first["bisect"]) and found["direction"] == "regressed":
         output.line(f"Find the commit, from the repository's root: {line}")
 
 

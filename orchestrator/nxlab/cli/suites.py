@@ -172,8 +172,8 @@ def _show_night(night: Night) -> None:
     findings = {
         "regressed": night["regressed"],
         "improved": night["improved"],
-        "unconfirmed": [one for one in night["unconfirmed"] if not one.get("watched")],
-        "watched": [one for one in night["unconfirmed"] if one.get("watched")],
+        "unconfirmed": [one for one in night["unconfirmed"] if not one["watched"]],
+        "watched": [one for one in night["unconfirmed"] if one["watched"]],
         "still open": night["still_open"],
     }
     for title, found in findings.items():

@@ -57,7 +57,7 @@ class Lab:
         )
         self.blobs = artifacts.blobs
         self.database = database = Database(database_url, home.database)
-        schema.upgrade(database)
+        schema.upgrade(database, artifacts)
         ownership.claim(artifacts, database)
         self.durable = Durable(database, settings.export.at_once)
 

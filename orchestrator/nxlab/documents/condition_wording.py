@@ -63,15 +63,15 @@ def sparkline(values: list[float], width: int = 60) -> str:
 
 
 def facts(result: Measurement) -> Iterator[tuple[str, str]]:
-    """Labelled lines. A side of a comparison that 0.1.0 stored has none of these keys."""
-    if found := result.get("warmup"):
+    """Yields labelled lines."""
+    if found := result["warmup"]:
         yield "warm-up", warmup(found)
-    if run := result.get("sustained"):
+    if run := result["sustained"]:
         latencies_ms = [window["latency_ms"] for window in run["series"]]
         yield "sustained", sustained(run)
         yield (
             "",
             f"{sparkline(latencies_ms)} from {min(latencies_ms):.4g} ms; the latency is the worst window's",
         )
-    if operators := result.get("off_nx"):
+    if operators := result["off_nx"]:
         yield "off NX", f"{placement.listed(operators)}; in the latency, and not in the cycles"

@@ -70,8 +70,8 @@ class ExportReport(TypedDict):
     unused_inputs: NotRequired[list[int]]  # positions in the model that the VGF does not have
     expected_by: str | None  # what computed expected/; null where nothing could
     calibration_samples: int | None  # null where this export did not quantise
-    calibrated_on: NotRequired[str | None]
-    lost_in: NotRequired[list[LayerLoss] | None]  # the worst first
+    calibrated_on: str | None
+    lost_in: list[LayerLoss] | None  # the worst first
     against_float: list[OutputDifference] | None  # the int8 model against the float one, in real units
     against_tosa: list[OutputDifference] | None  # the TOSA reference model against expected/, in its units
     validation: Validation | None

@@ -9,9 +9,9 @@ _CLIPPED = 0.01
 
 
 def loss_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
-    if source := report.get("calibrated_on"):
+    if source := report["calibrated_on"]:
         yield "calibration", source
-    if losses := report.get("lost_in"):
+    if losses := report["lost_in"]:
         yield "error from", "; ".join(map(_loss, losses[:_SHOWN]))
 
 

@@ -69,7 +69,7 @@ class Measurement(TypedDict):
     launch_conditions: list[Conditions]
     provenance: Provenance
     notes: list[str]
-    advice: NotRequired[list[Advice]]  # the most at stake first; a run always has it
+    advice: list[Advice]  # the most at stake first
 
 
 class LayerMove(TypedDict):

@@ -32,7 +32,7 @@ class Place(NamedTuple):
 
 
 class LayerRow(TypedDict):
-    """What is unknown is None, as shapes are in a result that nxlab 0.1.0 stored."""
+    """What is unknown is None, as are the shapes of a layer that was not found in the graph."""
 
     name: str
     key: str

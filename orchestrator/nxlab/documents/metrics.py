@@ -107,7 +107,7 @@ def readings(result: Measurement, dataset: str = "") -> dict[MetricKey, Reading]
         found["latency"] = Reading(latency["median"], tuple(latency["samples"]))
     if cycles := result["cycles"]:
         found["cycles"] = Reading(cycles["total"], (cycles["total"],), cycles["confirmation"] == "disagreed")
-    for score in quality["scores"] if (quality := result.get("quality")) else ():
+    for score in quality["scores"] if (quality := result["quality"]) else ():
         key = ScoreKey(score["name"], score["output"], score["against"], dataset)
         found[str(key)] = Reading(score["value"], (score["value"],))
     return found

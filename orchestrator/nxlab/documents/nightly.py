@@ -86,7 +86,7 @@ class Latest(TypedDict):
     output_cosine: float | None
     counters: dict[str, float]
     layers: list[TopLayer]  # the ten costliest
-    scores: NotRequired[list[TrackedScore]]
+    scores: list[TrackedScore]
 
 
 class SeriesName(TypedDict):
@@ -139,7 +139,7 @@ class Point(TypedDict):
     late: bool  # older artifacts that ended after newer ones, and so were not judged
     latency_mark: str | None  # what was decided about it, as in stats.baseline.Mark
     cycles_mark: str | None
-    scores: NotRequired[list[TrackedScore]]
+    scores: list[TrackedScore]
 
 
 class Rerun(TypedDict):
@@ -151,8 +151,8 @@ class Rerun(TypedDict):
     ratio: float | None
     interval: list[float | None]
     launches: int  # on the last night
-    nights: NotRequired[int]  # against history: on how many it was rerun
-    difference: NotRequired[float | None]  # a score's, which has no ratio
+    nights: int  # against history: on how many it was rerun
+    difference: float | None  # a score's, which has no ratio
 
 
 class ScoreMove(TypedDict):
@@ -174,8 +174,8 @@ class Evidence(TypedDict):
     state: Literal["confirmed", "cleared", "unconfirmed"]
     kind: Literal["step", "drift"]
     ratio: float | None  # the new level over the old; null for a score
-    score: NotRequired[ScoreMove | None]
-    watch: NotRequired[Watch | None]
+    score: ScoreMove | None
+    watch: Watch | None
     causes: list[Cause]  # empty unless confirmed
     changed: list[Cause]  # since the last good point, whether to blame or not
     device: str
@@ -186,7 +186,7 @@ class Evidence(TypedDict):
     notes: list[str]
     layers: list[LayerMove]  # the largest moves
     compare: str  # a command line
-    bisect: NotRequired[str | None]  # likewise; null unless the model changed between two known commits
+    bisect: str | None  # likewise; null unless the model changed between two known commits
 
 
 class FindingSummary(TypedDict):
@@ -197,10 +197,10 @@ class FindingSummary(TypedDict):
     direction: Direction
     state: FindingState
     open: bool  # a confirmed improvement never is
-    watched: NotRequired[bool]  # unconfirmed only because it has yet to last
+    watched: bool  # unconfirmed only because it has yet to last
     metric: Metric
     ratio: float | None  # null for a score
-    score: NotRequired[ScoreMove | None]
+    score: ScoreMove | None
     causes: list[Cause]
     device: str
     summary: str
@@ -229,7 +229,7 @@ class Change(TypedDict):
     kind: Literal["step", "drift"]
     direction: Direction
     ratio: float | None  # null for a score
-    score: NotRequired[ScoreMove | None]
+    score: ScoreMove | None
     last_good: Point
     first_bad: Point
 

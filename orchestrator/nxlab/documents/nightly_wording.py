@@ -51,7 +51,7 @@ def score_tracks(points: Sequence[Point]) -> dict[str, list[tuple[Point, Tracked
     tracks: dict[str, list[tuple[Point, TrackedScore]]] = {}
     numbers: dict[str, int] = {}
     for point in points:
-        for score in point.get("scores", ()):
+        for score in point["scores"]:
             number = numbers.setdefault(score["dataset"], len(numbers) + 1)
             title = score_name(score["name"], score) + (f", data set {number}" if number > 1 else "")
             tracks.setdefault(title, []).append((point, score))
@@ -59,12 +59,12 @@ def score_tracks(points: Sequence[Point]) -> dict[str, list[tuple[Point, Tracked
 
 
 def what_moved(found: Evidence | Change) -> str:
-    score = found.get("score")
+    score = found["score"]
     return score_name(found["metric"], score) if score else found["metric"]
 
 
 def how_far(found: Evidence | Change) -> str:
-    score = found.get("score")
+    score = found["score"]
     return (
         quality_wording.number(found["metric"], score["difference"], "+") if score else change(found["ratio"])
     )
@@ -72,7 +72,7 @@ def how_far(found: Evidence | Change) -> str:
 
 def value_at(evidence: Evidence, point: Point) -> str:
     """The point's figure for the metric that moved."""
-    if not (moved := evidence.get("score")):
+    if not (moved := evidence["score"]):
         return ms(point["latency_ms"]) if evidence["metric"] == "latency" else cycles(point["cycles"])
     wanted = evidence["metric"], moved["output"], moved["against"]
     alike = (one for one in point["scores"] if (one["name"], one["output"], one["against"]) == wanted)
@@ -93,7 +93,7 @@ def summary(series: SeriesName, evidence: Sequence[Evidence]) -> str:
     text = f"{series_name(series)}: {moves}"
     if causes:
         return f"{text}; cause: {', '.join(causes)}"
-    if watch := evidence[0].get("watch"):
+    if watch := evidence[0]["watch"]:
         return (
             f"{text}; watching {evidence[0]['device']}: night {watch['nights']} of at least {watch['needed']}"
         )
@@ -102,7 +102,7 @@ def summary(series: SeriesName, evidence: Sequence[Evidence]) -> str:
 
 def test_row(test: Rerun, metric: str = "") -> list[str]:
     """Under TEST_HEADERS."""
-    (low, high), nights, difference = test["interval"], test.get("nights"), test.get("difference")
+    (low, high), nights, difference = test["interval"], test["nights"], test["difference"]
     ran = test["launches"] or nights
     moved = change(test["ratio"]) if difference is None else quality_wording.number(metric, difference, "+")
     return [

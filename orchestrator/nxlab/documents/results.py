@@ -19,7 +19,7 @@ class Latency(TypedDict):
     max: float
     spread_percent: float | None  # standard deviation of the samples over their median; null for one launch
     # Within a launch, its last third over its first; the median of the launches. Null under 9 iterations.
-    drift_percent: NotRequired[float | None]
+    drift_percent: float | None
     samples: list[float]  # one per launch; with --sustain, each sustained run's worst window
     source: Literal["measured", "emulated"]
 

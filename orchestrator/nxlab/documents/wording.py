@@ -46,7 +46,7 @@ def latency(value: Latency) -> str:
     spread = value["spread_percent"]
     over = count(len(value["samples"]), "launch")
     variation = f"{over}, so no spread" if spread is None else f"± {spread:.1f} % over {over}"
-    drift = "" if (percent := value.get("drift_percent")) is None else f"; drift {percent:+.1f} %"
+    drift = "" if (percent := value["drift_percent"]) is None else f"; drift {percent:+.1f} %"
     return f"{ms(value['median'])} {value['source']} ({variation}; p95 {ms(value['p95'])}{drift})"
 
 

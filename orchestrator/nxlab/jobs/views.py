@@ -100,8 +100,7 @@ def _reasons(connection: Connection, queued: Sequence[RunRecord]) -> dict[int, s
 
 
 def _run(run: RunRecord, side: Side, tried: list[Attempt], why_waiting: str | None) -> Run:
-    # The defaults also fill in the keys that a result stored by an earlier release lacks.
-    unmeasured: RunResult = {**measurement.unmeasured(side), "comparison": None}
+    result: RunResult = run.result or {**measurement.unmeasured(side), "comparison": None}
     return {
         "state": run.state.value,
         "target": str(Target.decode(run.target)),
@@ -109,9 +108,7 @@ def _run(run: RunRecord, side: Side, tried: list[Attempt], why_waiting: str | No
         "waiting": why_waiting,
         "error": run.error,
         "attempts": tried,
-        "advice": [],
-        **unmeasured,
-        **(run.result or unmeasured),
+        **result,
     }
 
 

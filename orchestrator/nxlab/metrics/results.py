@@ -72,7 +72,7 @@ def _breakdowns(results: Sequence[tuple[Labels, Latest]]) -> Iterator[Metric]:
                 one["value"],
             )
             for labels, latest in results
-            for one in latest.get("scores", [])[:MAX_SCORES]
+            for one in latest["scores"][:MAX_SCORES]
         ),
     )
     yield gauge(
@@ -138,7 +138,7 @@ def per_regression(shown: Sequence[FindingSummary]) -> Iterator[Metric]:
     yield gauge(
         "nxlab_regression_score_change",
         "An open regression's new score less its old one. A score has no ratio.",
-        ((labels, score["difference"]) for labels, one in labelled if (score := one.get("score"))),
+        ((labels, score["difference"]) for labels, one in labelled if (score := one["score"])),
     )
     yield gauge(
         "nxlab_regression_timestamp_seconds",

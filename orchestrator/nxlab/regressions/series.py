@@ -11,7 +11,7 @@ from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
 from nxlab.documents.layers import unnumbered
 from nxlab.documents.metrics import EXAMPLE, metric_of, readings
-from nxlab.documents.nightly import Latest, PointProvenance, TopLayer
+from nxlab.documents.nightly import Latest, PointProvenance, TopLayer, TrackedScore
 from nxlab.documents.placement import signature
 from nxlab.documents.results import Layer
 from nxlab.regressions import decisions, views
@@ -54,8 +54,7 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
     assert job.plan and run.result and run.device and run.finished_at  # as the run has passed
     (side,), device = job.sides, run.device["id"]
     measured = readings(run.result, _dataset(job))
-    latest = _latest(job.id, device, run.finished_at, run.result)
-    latest["scores"] = views.scores(measured)
+    latest = _latest(job.id, device, run.finished_at, run.result, views.scores(measured))
     continued = _series(job.plan, side, run.device, run.result["conditions"], feed, latest)
     provenance = _provenance(side, run.result)
     late = any(
@@ -158,7 +157,7 @@ def _provenance(side: Side, result: Measurement) -> PointProvenance:
         "layer": ran["layer"],
         "firmware": ran["firmware"],
     }
-    if off_nx := signature(result.get("off_nx")):
+    if off_nx := signature(result["off_nx"]):
         provenance["off_nx"] = off_nx
     return provenance
 
@@ -167,7 +166,9 @@ def _artifacts(provenance: PointProvenance) -> tuple[str | None, ...]:
     return provenance["workload"], provenance["runner_name"]
 
 
-def _latest(job_id: str, device: str, measured_at: float, result: Measurement) -> Latest:
+def _latest(
+    job_id: str, device: str, measured_at: float, result: Measurement, scores: list[TrackedScore]
+) -> Latest:
     latency, cycles, checks = result["latency_ms"], result["cycles"], result["outputs"]["checks"]
     assert latency is not None
     return {
@@ -186,6 +187,7 @@ def _latest(job_id: str, device: str, measured_at: float, result: Measurement) -
         "output_cosine": min((one["cosine"] for one in checks if one["cosine"] is not None), default=None),
         "counters": cycles["counters"] if cycles else {},
         "layers": list(_top_layers(cycles["layers"])) if cycles else [],
+        "scores": scores,
     }
 
 

@@ -184,10 +184,10 @@ def _summary(record: RegressionRecord, name: SeriesName) -> FindingSummary:
         "state": record.state.value,
         "open": record.closed_at is None,
         "watched": record.state == RegressionState.UNCONFIRMED
-        and all(one.get("watch") for one in evidence if one["state"] == "unconfirmed"),
+        and all(one["watch"] for one in evidence if one["state"] == "unconfirmed"),
         "metric": evidence[0]["metric"],
         "ratio": evidence[0]["ratio"],
-        "score": evidence[0].get("score"),
+        "score": evidence[0]["score"],
         "causes": list(dict.fromkeys(cause for one in evidence for cause in one["causes"])),
         "device": evidence[0]["device"],
         "summary": nightly_wording.summary(name, evidence),

@@ -9,6 +9,7 @@ from alembic import command
 from alembic.runtime.migration import MigrationContext
 
 from nxlab.store import lab, tables
+from nxlab.store.artifacts import Artifacts
 from nxlab.store.enums import AttemptState
 from nxlab.store.schema import alembic_config
 
@@ -39,10 +40,10 @@ def save(source: sa.Connection, path: Path) -> tuple[int, set[tuple[str, str]]]:
         return copy.execute(sa.select(sa.func.count()).select_from(tables.jobs)).scalar_one(), ids
 
 
-def restore(path: Path, empty: sa.Connection) -> None:
+def restore(path: Path, empty: sa.Connection, artifacts: Artifacts) -> None:
     with _plain_sqlite(path, "ro") as source:
         _copy_tables(source, empty)
-    command.upgrade(alembic_config(empty), "head")
+    command.upgrade(alembic_config(empty, artifacts), "head")
     # Phones have seen fences above the backup's, and would refuse the old epoch's as stale.
     empty.execute(tables.lab.update().values(epoch=lab.new_epoch()))
     empty.execute(tables.workers.delete())

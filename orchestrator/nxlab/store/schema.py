@@ -9,20 +9,22 @@ from alembic.util import CommandError
 
 from nxlab.errors import Fault, LabError
 from nxlab.store import tables
+from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import UNAVAILABLE, Database, cause
 from nxlab.store.lab import new_epoch
 
 
-def alembic_config(connection: sa.Connection) -> Config:
-    config = Config(attributes={"connection": connection})
+def alembic_config(connection: sa.Connection, artifacts: Artifacts | None = None) -> Config:
+    """With `artifacts`, the migrations also see to the files of jobs in flight."""
+    config = Config(attributes={"connection": connection, "jobs_folder": artifacts and artifacts.jobs})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     return config
 
 
-def upgrade(database: Database) -> None:
+def upgrade(database: Database, artifacts: Artifacts | None = None) -> None:
     try:
         with database.write() as connection:
-            command.upgrade(alembic_config(connection), "head")
+            command.upgrade(alembic_config(connection, artifacts), "head")
             if connection.scalar(sa.select(tables.lab.c.epoch)) is None:
                 connection.execute(tables.lab.insert().values(epoch=new_epoch(), fence=0))
     except CommandError as error:

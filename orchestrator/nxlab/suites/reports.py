@@ -60,7 +60,7 @@ def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, r
         place = _place(entry, Target.decode(run.target), run)
         if run.state == RunState.PASSED and run.result and (latency := run.result["latency_ms"]):
             report["measured"].append(_measured(connection, place, run.id, latency, run.result["cycles"]))
-            held_ms = condition_wording.budgeted_ms(latency, run.result.get("sustained"))
+            held_ms = condition_wording.budgeted_ms(latency, run.result["sustained"])
             problems = _of_budgets(connection, entry, run.id, latency, held_ms)
         else:
             problems = _of_error(run.error)

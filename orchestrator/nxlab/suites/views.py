@@ -89,7 +89,7 @@ def _night_state(report: Report | None) -> NightState:
     if not report["measured"]:
         return "error"
     unconfirmed = [
-        one for one in report["unconfirmed"] if one["direction"] == "regressed" and not one.get("watched")
+        one for one in report["unconfirmed"] if one["direction"] == "regressed" and not one["watched"]
     ]
     return "partial" if report["not_run"] or unconfirmed else "passed"
 

@@ -49,7 +49,7 @@ def annotated(sources: Sources, result: Measurement) -> dict[str, list[Line]]:
     for row in layers.rows(result["cycles"]) if result["cycles"] else ():
         if row["file"] in spent and row["line"]:
             spent[row["file"]][row["line"]] += round(row["cycles"])
-    advised = {one["source"] for one in result.get("advice", [])}
+    advised = {one["source"] for one in result["advice"]}
     files = {}
     for name, lines in sources.items():
         near = {number + step for number in spent[name] for step in range(-_CONTEXT, _CONTEXT + 1)}

@@ -100,7 +100,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
 
 
 def _steadiness(latency: Latency, warmup: Warmup) -> list[str]:
-    drift = latency.get("drift_percent") or 0
+    drift = latency["drift_percent"] or 0
     if warmup["settled"] is False:
         return [f"Times were still falling after {warmup['iterations']} iterations. Give a longer --warmup."]
     if drift <= -_NOTED_DRIFT_PERCENT:
@@ -206,6 +206,7 @@ def unmeasured(side: Side) -> Measurement:
         "launch_conditions": [],
         "provenance": provenance(side),
         "notes": [],
+        "advice": [],
     }
 
 

@@ -126,7 +126,7 @@ class Session:
         if not folder.exists():
             self._run_on_device(index, runner, launches, sustain, keep_hot, folder)
         record = json.loads((folder / _RECORD).read_text())
-        self.spent_s += record.get("duration_s", 0.0)
+        self.spent_s += record["duration_s"]
         for result in record["launches"]:
             if result["error"]:
                 error = error_from(result["error"])

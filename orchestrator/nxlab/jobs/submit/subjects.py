@@ -139,9 +139,7 @@ class Subjects:
                 f"Job {job.id} has no single workload to run: it is a comparison, or its export never ended."
             )
         files = self.library.get(side.workload).files
-        side = replace(
-            side, subject=subject, model=side.model or (_model_of(side.subject) if side.export else None)
-        )
+        side = replace(side, subject=subject)
         if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
             side = self._with_workload(side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
             side = replace(side, source=_source(side.source, subject))
@@ -149,7 +147,7 @@ class Subjects:
 
 
 def _float_notes(side: Side, workload: StoredWorkload) -> list[str]:
-    said = [warning["message"] for warning in side.export.get("warnings", ())] if side.export else []
+    said = [warning["message"] for warning in side.export["warnings"]] if side.export else []
     warning = placement.float_warning(workload.vgfs)
     return [warning] if warning and warning not in said else []
 
