@@ -22,6 +22,8 @@ class ExportedTensor(TypedDict):
     layout: str | None  # NCHW or NHWC; null where the rank is not 4 or the source does not say
     scale: float | None
     zero_point: int | None
+    made_by: NotRequired[str]  # of an output: its operator, with the module and line
+    joined_at: NotRequired[str]  # of an output: the place of the concatenation that gives it one scale
 
 
 class OutputDifference(TypedDict):
@@ -71,6 +73,11 @@ class ExportReport(TypedDict):
     expected_by: str | None  # what computed expected/; null where nothing could
     calibration_samples: int | None  # null where this export did not quantise
     calibrated_on: str | None
+    calibrated_by: NotRequired[Literal["calibration", "dataset", "example"] | None]
+    held_out_samples: NotRequired[int]  # of the calibration, kept in samples/ to judge by
+    example_judges: NotRequired[bool]  # false where the example calibrated it, or is noise that nxlab made
+    has_dataset: NotRequired[bool]  # the model's file has a dataset()
+    precision_stated: NotRequired[bool]  # by an option, the file or its own types, and not by default
     lost_in: list[LayerLoss] | None  # the worst first
     against_float: list[OutputDifference] | None  # the int8 model against the float one, in real units
     against_tosa: list[OutputDifference] | None  # the TOSA reference model against expected/, in its units

@@ -64,6 +64,7 @@ class Subject(Variation, total=False):
     runner_of: Text  # a job, whose runner is used in place of `runner`, even if it has been removed
     inputs: dict[str, UploadedFile]
     replace: dict[str, UploadedFile]
+    default_precision: Literal["fp32", "int8", "int16"]  # in place of int8, where nothing states one
     function: Text  # of a Python model, in place of build()
     requirements: Annotated[list[Text], MaxLen(500)]  # pip packages to add to the toolchain
     calibration: Upload  # as `dataset`

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from nxlab.documents.export import ExportReport
 from nxlab.documents.jobs import Comparison, Error, JobKind, Measurement, Plan, RunDevice, Verdict
@@ -35,6 +35,9 @@ class Side:
     export_files: dict[str, str] = field(default_factory=dict)
     dataset_files: dict[str, str] = field(default_factory=dict)  # blobs, as workloads.datasets opens them
     dataset_name: str | None = None
+    samples_from: Literal["dataset", "calibration", "example"] | None = None  # what `dataset_files` are
+    samples_calibrated: bool = False  # no others were left, so they show a change but earn no score
+    samples_doubt: str | None = None  # how B's dataset() falls short of A's, with the cure
     float_files: dict[str, str] = field(default_factory=dict)  # the float model's outputs for the data set
     model: Subject | None = None  # what was exported, which outlives `subject` in a job made from this one
 

@@ -209,6 +209,10 @@ class _Difference(BaseModel):
     cosine: float | None
 
 
+class _Warning(BaseModel):
+    code: str
+
+
 class ExportRecord(BaseModel):
     """What is needed of export.json, which a user may have edited."""
 
@@ -219,6 +223,8 @@ class ExportRecord(BaseModel):
     unused_inputs: list[int] = []
     expected_by: str | None = None
     against_float: list[_Difference] | None = None
+    example_judges: bool = True
+    warnings: list[_Warning] = []
 
     @property
     def reference(self) -> str:

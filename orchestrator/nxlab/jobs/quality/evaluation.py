@@ -30,6 +30,19 @@ def asks_for_scores(options: Options) -> bool:
     return bool(options.get("scores") or options.get("require_scores"))
 
 
+def samples_may_judge(side: Side) -> bool:
+    """Says whether the side has a data set, of which nothing calibrated either side of its job."""
+    return bool(side.dataset_files) and not side.samples_calibrated
+
+
+def example_may_judge(side: Side, workload: StoredWorkload) -> bool:
+    """Says whether a score on the workload's own input would be evidence of its quality."""
+    record = boundary_of(workload).record
+    if record is None or side.samples_from == "example":
+        return False
+    return record.example_judges and all(one.code != "calibrated-on-example" for one in record.warnings)
+
+
 def fitted(blobs: Blobs, side: Side, workload: StoredWorkload) -> Fitted:
     boundary = boundary_of(workload)
     dataset = Dataset.open(side.dataset_name or "the data set", _paths(blobs, side.dataset_files))
