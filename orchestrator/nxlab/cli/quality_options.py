@@ -5,6 +5,11 @@ import click
 from nxlab.cli.common import together
 from nxlab.documents.quality import SCORE_NAMES
 
+
+def _span_or_ends(written: str) -> float | str:
+    return written if ":" in written else click.FloatRange(0, min_open=True).convert(written, None, None)
+
+
 quality_options = together(
     click.option(
         "--dataset",
@@ -27,9 +32,9 @@ quality_options = together(
     ),
     click.option(
         "--score-range",
-        type=click.FloatRange(0, min_open=True),
-        metavar="X",
-        help="The span of an image's real values.  [default: 1]",
+        type=_span_or_ends,
+        metavar="LOW:HIGH",
+        help="An image's real values for black and white, as in -1:1. HIGH alone is 0:HIGH.  [default: 0:1]",
     ),
     click.option(
         "--samples-per-launch",

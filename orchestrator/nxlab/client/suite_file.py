@@ -77,7 +77,7 @@ class _Options(_Table):
         None, validation_alias=AliasChoices("require_scores", "require_score")
     )
     samples_per_launch: int | None = Field(None, ge=1, le=1000)
-    score_range: float | None = Field(None, gt=0, le=1e12)
+    score_range: Annotated[float, Field(gt=0, le=1e12)] | Text | None = None
 
 
 class _Workload(_Table):

@@ -89,7 +89,7 @@ class LaunchOptions(_Request, total=False):
     scores: Annotated[list[Text], MaxLen(64)]  # NAME[:OUTPUT]
     require_scores: Annotated[list[Text], MaxLen(64)]  # NAME[:OUTPUT][@target|@float]>=X, or <=X
     samples_per_launch: Annotated[int, Ge(1), Le(1000)]
-    score_range: Annotated[float, Gt(0), Le(1e12)]
+    score_range: Annotated[float, Gt(0), Le(1e12)] | Text  # a span from 0, or LOW:HIGH
 
 
 class Options(LaunchOptions, total=False):

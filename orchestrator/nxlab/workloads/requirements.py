@@ -1,4 +1,4 @@
-"""A pip requirements file, as far as nxlab follows one. Standard library only: it runs in the client."""
+"""A pip requirements file, as far as nxlab follows one. It runs in the client."""
 
 import re
 from pathlib import Path
@@ -9,10 +9,8 @@ from nxlab.userfiles import read_text
 
 MAX_REQUIREMENTS = 500
 _MAX_FILES = 20
-_REQUIREMENT = re.compile(
-    r"[A-Za-z0-9][\w.-]*+ *+(\[[\w., -]+\])? *+([<>=!~]=?=? *+[\w.*+!]++ *+,? *+)*+(;[\w .'\"<>=!~()-]+)?",
-    re.ASCII,
-)
+_MAX_CHARS = 200
+_SAFE = re.compile(r"""[\w .,;'"<>=!~()\[\]*+-]+""", re.ASCII)
 _ARCHIVE = re.compile(r"[\w.-]+\.(whl|zip|tar\.\w+|tgz|tar)", re.IGNORECASE)
 _INCLUDE = re.compile(r"(?:-r|--requirement)[ =]*(.+)")
 # The lab's own index is used, and the project itself is uploaded with the model.
@@ -24,8 +22,16 @@ _SKIPPED = re.compile(
 
 def is_plain(requirement: str) -> bool:
     """A name, with any extras, versions and markers: no address, path or option."""
-    is_named = len(requirement) <= 200 and _REQUIREMENT.fullmatch(requirement)
-    return bool(is_named) and not _ARCHIVE.fullmatch(re.split(r"[ \[;]", requirement)[0])
+    from packaging.requirements import InvalidRequirement, Requirement  # most submissions have none
+
+    # pip reads what follows " -" as options, and a marker's quoted text may hold anything.
+    if len(requirement) > _MAX_CHARS or not _SAFE.fullmatch(requirement) or " -" in requirement:
+        return False
+    try:
+        parsed = Requirement(requirement)
+    except InvalidRequirement:
+        return False
+    return not (parsed.url or _ARCHIVE.fullmatch(parsed.name))
 
 
 def read(path: Path) -> list[str]:

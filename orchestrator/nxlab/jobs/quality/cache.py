@@ -20,12 +20,6 @@ def unpacked(artifacts: Artifacts, dataset: Upload) -> dict[str, str]:
     return {name: blob for name, blob in _unpacked(artifacts, dataset).items() if name != dataset_files.NOTES}
 
 
-def notes(artifacts: Artifacts, dataset: Upload) -> list[str]:
-    blob = _unpacked(artifacts, dataset).get(dataset_files.NOTES)
-    found = json.loads(artifacts.blobs.path(blob).read_bytes()) if blob else ()
-    return [f"In {dataset['name']}, {note}" for note in found]
-
-
 def _unpacked(artifacts: Artifacts, dataset: Upload) -> dict[str, str]:
     files = {name: file.path for name, file in artifacts.blobs.files(dataset["files"]).items()}
     return cached(

@@ -98,10 +98,8 @@ class Samples:
             Example.of(blobs, side, workload).asked(self.options)
             return side
         notes = evaluation.fitted(blobs, side, workload).check()
-        if (dataset := side.subject.get("dataset")) and dataset["entry"] == FOLDER:
-            notes += cache.notes(self.subjects.library.artifacts, dataset)
         found = Evaluation.of(blobs, side, workload, self.options, expecting=expecting)
-        return _noted(side, [*notes, *ranges.check(found, self.options.get("score_range"))])
+        return _noted(side, [*notes, *ranges.check(found, self.options)])
 
     def _maker(self, side: Side, sides: Sequence[Side]) -> Subject | None:
         """The Python file whose dataset() gives the samples: --dataset's, or else B's, or else A's."""

@@ -1,69 +1,95 @@
-"""Finds, before a device is taken, the scores that would mean little for the values that they are given."""
+"""Refuses, before a device is taken, the scores that would mean little for the values that they are given."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
-
+from nxlab.documents.requests import Options
 from nxlab.errors import InputError
 from nxlab.jobs.quality.evaluation import Evaluation
+from nxlab.measurements.quality import choice
 from nxlab.measurements.quality.choice import IMAGE_SCORES
+from nxlab.measurements.quality.scores import Levels
 from nxlab.measurements.quality.tally import levels_of
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.ports import Port
 
-_SAMPLES = 16
-_WIDEST = 2  # a target may overshoot, but one that spans more than this many ranges has another
+_WIDEST = 2  # values may overshoot, but those that span more than this many ranges have another
+_NARROWEST = 0.1  # of a range: with less, even the negative of an image scores 25 dB
 _DEEPEST = 0.5  # of a range below black: values that reach it are signed, as from -1 to 1
 
+_Ends = tuple[float, float]
 
-def check(found: Evaluation, given: float | None) -> Iterator[str]:
-    """`given` is --score-range. Yields notes."""
+
+def check(found: Evaluation, options: Options) -> Iterator[str]:
+    """Yields notes on the scores that nobody asked for and that decide nothing."""
+    samples = found.data.dataset.samples
+    gated = {one for gate in choice.gates_of(options) for one in choice.gated(gate, found.outputs, samples)}
+    demanded = set(found.asked) if options.get("scores") else gated
     for port in found.data.boundary.outputs:
         names = {one.name for one in found.asked if one.output == port.position}
         if "cosine" in names and port.size == 1 and None not in port.shape:
-            yield f"{port} is one value, so its cosine says only whether its sign is right. Try --score psnr."
-        if not names.isdisjoint(IMAGE_SCORES):
-            yield from _check_image(found, port, given, has_flip="flip" in names)
+            said = f"{port} is one value, so its cosine says only whether its sign is right."
+            if any((one.output, one.name) == (port.position, "cosine") for one in gated):
+                raise InputError(f"--require-score: {said} Bound its psnr, or name another output.")
+            yield f"{said} Try --score psnr."
+        if names.isdisjoint(IMAGE_SCORES):
+            continue
+        has_target = port.position in found.data.dataset.targets
+        has_target = has_target and (port.is_index or not found.data.has_labels(port))
+        given = options.get("score_range")
+        if misfit := _misfit(found, port, given, has_target=has_target, has_flip="flip" in names):
+            is_demanded = any(one.output == port.position and one.name in IMAGE_SCORES for one in demanded)
+            if is_demanded or given or (has_target and not options.get("timing_only")):
+                raise InputError(misfit, "dataset-misfit")
+            yield misfit
 
 
-def _check_image(found: Evaluation, port: Port, given: float | None, *, has_flip: bool) -> Iterator[str]:
-    data, dataset, levels = found.data, found.data.dataset, levels_of(port, given)
-    target = None if data.has_labels(port) and not port.is_index else dataset.targets.get(port.position)
-    floats = found.floats.get(port.position)
-    if given and target is not None and target.is_image and given != 1 and not port.is_plain_integer:
-        raise InputError(
-            f"The images of {target.name} in {dataset.name} are read as 0 to 1, which --score-range"
-            f" {given:g} contradicts. Save them as arrays of the model's own values.",
-            "dataset-misfit",
-        )
-    if target is not None:
-        whose, (low, high) = f"In {dataset.name}, {target.name}", _ends(found, lambda n: data.target(port, n))
-    elif floats is not None:
-        whose, (low, high) = f"The float model's {port}", _ends(found, floats.__getitem__)
-    else:
-        return
-    said = f"{whose} runs from {low:.4g} to {high:.4g}"
-    misfit = f"{said}, but image scores take a range of {levels.span:g}."
-    is_wide, depth = high - low > _WIDEST * levels.span, (levels.low - low) / levels.span
-    if is_wide and target is not None and target.array.dtype.kind in "iu":
-        raise InputError(f"{misfit} Save the model's real values, or give --score-range.", "dataset-misfit")
-    if is_wide or (depth > _DEEPEST and high - low > levels.span):
-        yield f"{misfit} If that is not its range, give --score-range."
-    elif has_flip and depth > _DEEPEST / 2:
-        yield f"{said}, and flip takes all below {levels.low:g} for black, so it misses the errors there."
-    # The model's own range is known from its float outputs or, failing those, from its calibration.
-    has_float = any(output.has_float for output in found.outputs)
-    own = _ends(found, floats.__getitem__) if floats is not None else not has_float and port.quantised_range
-    if target is not None and target.is_image and own and not port.is_plain_integer:
-        is_signed = floats is not None and own[0] < -_DEEPEST
-        if is_signed or own[1] > _WIDEST:
-            yield (
-                f"The images of {target.name} are read as 0 to 1, but {port} runs from {own[0]:.3g} to"
-                f" {own[1]:.3g}. If that is its scale, save the targets as arrays of the model's own values."
+def _misfit(
+    found: Evaluation, port: Port, given: float | str | None, *, has_target: bool, has_flip: bool
+) -> str | None:
+    data, levels, floats = found.data, levels_of(port, given), found.floats.get(port.position)
+    rows = range(data.dataset.samples)
+    if has_target:
+        target = data.dataset.targets[port.position]
+        whose = f"In {data.dataset.name}, {target.name}"
+        if target.is_image and not port.is_plain_integer and (other := _not_unit(found, port, levels)):
+            return (
+                f"{whose} holds images, which are read as 0 to 1, but {other}. Save them as arrays of the"
+                " model's own values."
             )
+        low, high = _ends(rows, lambda sample: data.target(port, sample))
+    elif floats is not None:
+        whose, (low, high) = f"The float model's {port}", _ends(rows, floats.__getitem__)
+    else:
+        return None
+    # A span alone says nothing of where black is, and only flip has to know.
+    is_placed = has_flip or not isinstance(given, int | float)
+    depth, height = (levels.low - low) / levels.span, (high - levels.high) / levels.span
+    is_outside = depth > (_DEEPEST / 2 if has_flip else _DEEPEST) or height > _WIDEST - 1
+    spanned = (high - low) / levels.span
+    if spanned > _WIDEST or 0 < spanned < _NARROWEST or (is_placed and is_outside):
+        return (
+            f"{whose} runs from {low:.4g} to {high:.4g}, but image scores take {levels.low:g} for black and"
+            f" {levels.high:g} for white. State its range, as in --score-range={low:.4g}:{high:.4g}, or save"
+            " the model's real values. If it is no image, choose --score cosine."
+        )
+    return None
 
 
-def _ends(found: Evaluation, read: Callable[[int], Values]) -> tuple[float, float]:
-    rows = np.unique(np.linspace(0, found.data.dataset.samples - 1, _SAMPLES).astype(int))
-    ends = np.array([(float(one.min()), float(one.max())) for one in map(read, rows.tolist())])
-    return ends.min(), ends.max()
+def _not_unit(found: Evaluation, port: Port, levels: Levels) -> str | None:
+    """Says why an output is not from 0 to 1. Its range is its float model's or, lacking one, its calibration's."""
+    if levels.low < 0 or levels.high > 1:
+        return f"--score-range says {levels.low:g} to {levels.high:g}"
+    floats = found.floats.get(port.position)
+    if floats is not None:
+        low, high = _ends(range(len(floats)), floats.__getitem__)
+    elif port.quantised_range and not any(output.has_float for output in found.outputs):
+        low, high = port.quantised_range
+    else:
+        return None
+    is_signed = floats is not None and low < -_DEEPEST  # a symmetric range has negatives that never occur
+    return f"{port} runs from {low:.3g} to {high:.3g}" if is_signed or high > _WIDEST else None
+
+
+def _ends(rows: Iterable[int], read: Callable[[int], Values]) -> _Ends:
+    lows, highs = zip(*((float(one.min()), float(one.max())) for one in map(read, rows)), strict=True)
+    return min(lows), max(highs)

@@ -15,6 +15,7 @@ from nxlab.jobs.quality import looks
 from nxlab.jobs.quality.chunks import Chunks
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.results import FILES, LOOKS
+from nxlab.measurements.quality import scores
 from nxlab.measurements.quality.choice import Asked
 from nxlab.measurements.quality.tally import Sample, Tally
 from nxlab.workloads import arrays
@@ -109,5 +110,5 @@ def _frames(asked: Asked, values: Values) -> FrameScores:
         "against": asked.against,
         "first": int(asked.name == "tpsnr"),
         "step": step,
-        "values": [float(values[at : at + step].mean()) for at in range(0, len(values), step)],
+        "values": [scores.mean(asked.name, values[at : at + step]) for at in range(0, len(values), step)],
     }

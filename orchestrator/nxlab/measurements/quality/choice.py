@@ -106,6 +106,8 @@ def parse_gate(written: str) -> Gate:
 
 
 def names_of(options: Options) -> list[Named]:
+    """Also refuses a --score-range that cannot be read, which would else be found only after the launches."""
+    scores.Levels.parse(options.get("score_range", 1))
     return [parse_name(one, "--score") for text in options.get("scores", ()) for one in text.split(",")]
 
 
@@ -146,10 +148,19 @@ def choose(
 
 
 def gated(gate: Gate, outputs: Sequence[Output], samples: int) -> list[Asked]:
-    """A gate is on the scores against the targets if there are any, but on a cosine against the float model."""
-    found = matching(gate.named, outputs, samples, "--require-score")
-    preferred = "float" if gate.named.name == "cosine" else "target"
-    return [one for one in found if one.against == preferred] or found
+    """A bound is on the scores against the targets, unless it says @float. A cosine's is on the float model's."""
+    named = gate.named
+    found = matching(named, outputs, samples, "--require-score")
+    preferred = named.against or ("float" if named.name == "cosine" else "target")
+    if (chosen := [one for one in found if one.against == preferred]) or named.name == "cosine":
+        return chosen or found
+    explicit = f"{named.name}{f':{named.output}' if named.output else ''}@float"
+    raise InputError(
+        f"--require-score: {named.name} of output {found[0].output} has no targets to be scored against. Give"
+        f" a --dataset with labels or target_{found[0].output}. To bound only its agreement with the float"
+        f" model, write '{explicit}{'>=' if gate.is_floor else '<='}{gate.bound:g}'.",
+        "no-targets",
+    )
 
 
 def matching(named: Named, outputs: Sequence[Output], samples: int, option: str) -> list[Asked]:

@@ -2,14 +2,18 @@
 
 import importlib.util
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from nxlab.documents.quality import IN_DECIBELS, ScoreName
+from nxlab.errors import InputError
 from nxlab.workloads.arrays import Values
 
 MAX_DB = 100.0  # for identical images, whose PSNR is infinite
 SSIM_WINDOW = 11
+_LARGEST_LEVEL = 1e12
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,34 @@ class Levels:
     low: float
     span: float
 
+    @classmethod
+    def parse(cls, given: float | str) -> "Levels":
+        """Reads --score-range, which is LOW:HIGH or a span from 0."""
+        try:
+            low, high = map(float, ["0", *str(given).replace("−", "-").split(":")][-2:])
+        except ValueError:
+            low = high = math.nan
+        if str(given).count(":") > 1 or not -_LARGEST_LEVEL <= low < high <= _LARGEST_LEVEL:
+            raise InputError(
+                f"--score-range {str(given)[:80]!r} should be LOW:HIGH, the values for black and for white,"
+                " such as -1:1 or 0:255."
+            )
+        return cls(low, high - low)
+
+    @property
+    def high(self) -> float:
+        return self.low + self.span
+
     def unit(self, values: Values) -> Values:
         scaled: Values = np.clip((values.astype("f4") - self.low) / self.span, 0, 1)
         return scaled
+
+
+def mean(name: ScoreName, values: Sequence[float] | Values) -> float:
+    """Identical frames have no PSNR, so they count only if there are no others. Ten black ones would lift a clip."""
+    each = np.asarray(values)
+    counted = each[each < MAX_DB] if name in IN_DECIBELS else each
+    return float(np.mean(counted if counted.size else each))
 
 
 def classes(output: Values, rows: int) -> Values:

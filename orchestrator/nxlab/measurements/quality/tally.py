@@ -25,12 +25,12 @@ class Sample:
     exact: Values | None  # the float model's
 
 
-def levels_of(port: Port, span: float | None) -> Levels:
+def levels_of(port: Port, span: float | str | None) -> Levels:
     """Real values take a range of 1, and integers with no scale take their type's."""
     if span is None and port.is_plain_integer and port.dtype is not None and port.dtype.kind != "b":
         ends = np.iinfo(port.dtype)
         return Levels(float(ends.min), float(ends.max) - float(ends.min))
-    return Levels(0.0, span or 1.0)
+    return Levels.parse(1 if span is None else span)
 
 
 def as_pictures(port: Port, values: Values) -> Values:
@@ -40,12 +40,12 @@ def as_pictures(port: Port, values: Values) -> Values:
 
 
 class Tally:
-    def __init__(self, output: Output, asked: Sequence[Asked], span: float | None) -> None:
+    def __init__(self, output: Output, asked: Sequence[Asked], span: float | str | None) -> None:
         self.output = output
         self.levels = levels_of(output.port, span)
         # Each sample's score. A temporal one has none for the first.
         self.values = {one: array("d") for one in asked}
-        self._float_sums: dict[Asked, float] = {}
+        self._of_float: dict[Asked, list[float]] = {}
         self.confusions: Counter[tuple[int, int]] = Counter()  # by the right class and the device's
         self._before: Sample | None = None
 
@@ -58,7 +58,7 @@ class Tally:
             values.append(self._score(asked.name, sample, "device", reference))
             if reference == "target" and sample.exact is not None:
                 own = self._score(asked.name, sample, "exact", reference)
-                self._float_sums[asked] = self._float_sums.get(asked, 0.0) + own
+                self._of_float.setdefault(asked, []).append(own)
         if self.output.has_labels and sample.target is not None:
             right, said = sample.target.ravel(), scores.classes(sample.device, sample.target.size)
             wrong = right != said
@@ -96,8 +96,8 @@ class Tally:
                 "output": asked.output,
                 "name": asked.name,
                 "against": asked.against,
-                "value": float(np.mean(values)),
-                "float": self._float_sums[asked] / len(values) if asked in self._float_sums else None,
+                "value": scores.mean(asked.name, values),
+                "float": scores.mean(asked.name, own) if (own := self._of_float.get(asked)) else None,
                 "worst_sample": self.worst(asked, 1)[0],
             }
             for asked, values in self.values.items()
