@@ -13,6 +13,9 @@ Whose = Literal["input", "workload", "device", "host", "lab"]
 Verdict = Literal["regressed", "inconclusive", "improved", "same"]
 
 REGRESSED, IMPROVED = "regressed", "improved"  # the codes that a comparison's verdict is read from
+# The names of checks that other code looks for. A comparison's other checks are named after their metrics.
+EXPECTED, QUALITY, OUTPUTS = "expected", "quality", "outputs"
+_OF_ANY_MEASUREMENT = (EXPECTED, "sustain", "capture")
 
 
 class Error(TypedDict):
@@ -22,7 +25,7 @@ class Error(TypedDict):
 
 
 class Check(TypedDict):
-    name: str  # its subject: outputs, quality, latency, cycles, b-against-a, ...
+    name: str  # its subject: expected, quality, budget, outputs (B's against A's), latency, a score, ...
     compared: str  # what with what, such as "output 0 on the device with the float model's"
     samples: str  # on what, such as "the example input" or "32 samples of val.npz"
     result: CheckResult
@@ -89,6 +92,12 @@ def decide(checks: Sequence[Check], *, comparing: bool = False, publishing: bool
     if unmet or not counted:
         return Decision(error, "inconclusive")
     return Decision(None, "improved" if IMPROVED in counted else "same")
+
+
+def narrowed(checks: Sequence[Check], metrics: Sequence[str]) -> list[Check]:
+    """A job that is after some metrics needs only their checks, and those without which no measurement counts."""
+    kept = (*metrics, *_OF_ANY_MEASUREMENT)
+    return [one if one["name"] in kept else {**one, "needed_for": "nothing"} for one in checks]
 
 
 def _is_own(check: Check) -> bool:

@@ -5,13 +5,14 @@ from typing import Literal, NotRequired
 from typing_extensions import TypedDict
 
 from nxlab.documents.advice import Advice
+from nxlab.documents.checks import Check
 from nxlab.documents.checks import Error as Error
 from nxlab.documents.checks import Verdict as Verdict
 from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.export import ExportReport
 from nxlab.documents.metrics import MetricName
 from nxlab.documents.placement import OffNx
-from nxlab.documents.quality import Against, FrameScores, Quality, ScoreName
+from nxlab.documents.quality import Against, FrameScores, Quality
 from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
 
 JobKind = Literal["run", "compare", "export"]
@@ -89,7 +90,7 @@ class Outlook(TypedDict):
 class MetricVerdict(TypedDict):
     device_model: str | None
     virtual: bool
-    metric: MetricName | ScoreName
+    metric: MetricName | Literal["outputs"]
     verdict: Verdict
     ratio: float | None  # B over A
     interval: list[float | None]  # null where still unbounded
@@ -123,6 +124,8 @@ class Run(Measurement):
     attempts: list[Attempt]
     error: Error | None
     comparison: Comparison | None
+    checks: list[Check]  # all that its outcome rests on; empty in a run from before there were checks
+    verdict: Verdict | None  # of a comparison
 
 
 class JobSubject(TypedDict):
@@ -161,6 +164,7 @@ class JobSummary(TypedDict):
     verdict: Verdict | None
     over_budget: str | None  # how it broke a budget of its suite, which its state does not show
     virtual: bool
+    timing_only: bool  # quality is not judged: --timing-only, or RANDOM_WEIGHTS
     labels: dict[str, str]
     created_at: str
     finished_at: str | None

@@ -16,7 +16,6 @@ _FINDINGS = {
     "unchecked": "unchecked",
     "low-score": "low score",
 }
-_VERDICTS = ("regressed", "inconclusive", "improved", "same")  # worst first
 _OUTPUT = re.compile(r"\boutput_\d+\b(?![.\w]\w)")
 _MAX_NAMED = 3
 _SYNTHETIC = "synthetic: these counters come from a virtual device and were not measured"
@@ -30,9 +29,7 @@ def of_job(job: JobSummary) -> str:
 
 
 def of_run(run: Run) -> str:
-    if not (run["comparison"] and _is_judged(run["state"], run["error"])):
-        return run["state"]
-    return min((result["verdict"] for result in run["comparison"]["results"]), key=_VERDICTS.index)
+    return run["verdict"] if run["verdict"] and _is_judged(run["state"], run["error"]) else run["state"]
 
 
 def _is_judged(state: str, error: Error | None) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from annotated_types import Ge, Gt, Le, MaxLen, MinLen, Predicate
 from typing_extensions import TypedDict
 
+from nxlab.documents.metrics import MetricName
 from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
 
 MAX_VIRTUAL_DEVICES = 64
@@ -105,6 +106,8 @@ class Options(LaunchOptions, total=False):
     min_effect_percent: Annotated[float, Gt(0), Le(50)]  # compare
     max_launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]  # compare, per side
     max_time_s: Seconds  # compare
+    # Nothing else decides the outcome, as befits a step of a bisection or a rerun that confirms a regression.
+    only_metrics: Annotated[list[MetricName | Literal["outputs"]], MinLen(1), MaxLen(16)]
     validate: bool  # export
 
 

@@ -220,14 +220,6 @@ def _job_state(ended: Sequence[RunRecord]) -> JobState:
 
 
 def _verdict(ended: Sequence[RunRecord]) -> Verdict | None:
-    """A phone that gave no result, or a wrong output, leaves the whole comparison undecided at best."""
-    verdicts: list[Verdict] = []
-    compared = False
-    for run in ended:
-        comparison = run.result["comparison"] if run.result else None
-        compared = compared or bool(comparison)
-        if comparison and not (run.error and run.error["code"] == "wrong-output"):
-            verdicts += [metric["verdict"] for metric in comparison["results"]]
-        else:
-            verdicts.append("inconclusive")
-    return worst(verdicts) if compared else None
+    """A phone that gave no result leaves the whole comparison undecided at best."""
+    verdicts = [run.result["verdict"] if run.result else None for run in ended]
+    return worst([one or "inconclusive" for one in verdicts]) if any(verdicts) else None

@@ -30,6 +30,7 @@ def summary(job: JobHead, over_budget: str | None = None) -> JobSummary:
         "verdict": job.verdict,
         "over_budget": over_budget,
         "virtual": job.virtual,
+        "timing_only": job.options.get("timing_only", False),
         "labels": job.options.get("labels", {}),
         "created_at": iso(job.created_at),
         "finished_at": iso_or_none(job.finished_at),
@@ -100,7 +101,7 @@ def _reasons(connection: Connection, queued: Sequence[RunRecord]) -> dict[int, s
 
 
 def _run(run: RunRecord, side: Side, tried: list[Attempt], why_waiting: str | None) -> Run:
-    result: RunResult = run.result or {**measurement.unmeasured(side), "comparison": None}
+    result: RunResult = run.result or {**measurement.unmeasured(side), "comparison": None, "checks": [], "verdict": None}
     return {
         "state": run.state.value,
         "target": str(Target.decode(run.target)),

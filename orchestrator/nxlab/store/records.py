@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from nxlab.documents.checks import Check
 from nxlab.documents.export import ExportReport
 from nxlab.documents.jobs import Comparison, Error, JobKind, Measurement, Plan, RunDevice, Verdict
 from nxlab.documents.requests import Options, Subject
@@ -74,6 +75,8 @@ class JobRecord(JobHead):
 
 class RunResult(Measurement):
     comparison: Comparison | None
+    checks: list[Check]
+    verdict: Verdict | None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from nxlab.documents import checks
 from nxlab.documents.convert import error_document, error_from
 from nxlab.errors import Fault, LabError
 from nxlab.fleet import records, views
@@ -43,7 +44,9 @@ class Settler:
                 with faults.owned():
                     outcome = KINDS[job.kind].judge(session := self.sessions.open(job, attempt))
                     advice.add(session, outcome)
-                error = outcome.failure
+                outcome = _narrowed(job, outcome)
+                failure = _decide(job, outcome).error
+                error = error_from(failure) if failure else None
             except LabError as raised:
                 error = raised
             if error and (cause := self.sessions.library.true_cause(job.sides, error)) is not error:
@@ -73,9 +76,7 @@ class Settler:
 
         avoid = run.avoid if deferred else [*run.avoid, device]
         if error is None or not self._will_retry(connection, run, attempt, error, avoid):
-            result: RunResult | None = (
-                {**outcome.measurement, "comparison": outcome.comparison} if outcome else None
-            )
+            result = _result(job, outcome) if outcome else None
             self.transitions.end_run(connection, run, RunState(state), document, result)
         elif job.cancel:
             self.transitions.end_run(connection, run, RunState.CANCELLED, None)
@@ -118,3 +119,21 @@ class Settler:
             others = views.matching(devices.working(connection), Target.decode(run.target))
             return any(device.id not in avoid for device in others)
         return retry == Retry.YES
+
+
+def _narrowed(job: JobRecord, outcome: Outcome) -> Outcome:
+    metrics = job.options.get("only_metrics")
+    return replace(outcome, checks=checks.narrowed(outcome.checks, metrics)) if metrics else outcome
+
+
+def _decide(job: JobRecord, outcome: Outcome) -> checks.Decision:
+    return checks.decide(outcome.checks, comparing=job.kind == "compare", publishing="publish" in job.options)
+
+
+def _result(job: JobRecord, outcome: Outcome) -> RunResult:
+    return {
+        **outcome.measurement,
+        "comparison": outcome.comparison,
+        "checks": outcome.checks,
+        "verdict": _decide(job, outcome).verdict,
+    }

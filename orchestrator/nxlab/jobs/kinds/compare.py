@@ -7,11 +7,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nxlab.documents import placement, verdict_wording
+from nxlab.documents import placement, verdict_wording, wording
+from nxlab.documents.checks import Check, Question
 from nxlab.documents.jobs import Comparison, MetricVerdict, Outlook
 from nxlab.documents.metrics import MetricName
-from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import first_iteration, launches, measurement, sustained, warm_up
+from nxlab.jobs.kinds import first_iteration, launches, measurement, run_checks, sustained, warm_up
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.measurements.cycles import layer_moves
@@ -172,12 +172,8 @@ def judge(session: Session) -> Outcome:
             a["cycles"]["layers"], b["cycles"]["layers"], session.plan["min_effect_percent"] / 100
         )
     comparison: Comparison = {"a": a, "b": b, "results": results, "layers": moves}
-    failure = (
-        measurement.failure(a, session.options, of=" of A", budget=False)
-        or measurement.failure(b, session.options, of=" of B")
-        or _regression(results)
-    )
-    return Outcome(b, comparison, failure)
+    checks = [*run_checks.of(a, session.options, "A"), *run_checks.of(b, session.options, "B")]
+    return Outcome(b, comparison, [*checks, *map(_speed_check, results)])
 
 
 def _verdict(
@@ -200,15 +196,22 @@ def _verdict(
     }
 
 
-def _regression(results: Sequence[MetricVerdict]) -> LabError | None:
-    worse = [
-        f"{result['metric']} {100 * (result['ratio'] - 1):+.1f} %"
-        for result in results
-        if result["verdict"] == "regressed" and result["ratio"]
-    ]
-    where = f"{results[0]['device_model']}{' (virtual)' if results[0]['virtual'] else ''}"
-    return (
-        LabError(Fault.WORKLOAD, "regressed", f"B regressed on {where}: {', '.join(worse)}.")
-        if worse
-        else None
-    )
+def _speed_check(result: MetricVerdict) -> Check:
+    metric, launches = result["metric"], wording.count(result["launches"], "launch")
+    question = Question(metric, f"B's {wording.metric_name(result)} with A's", f"{launches} of each")
+    change = f"{metric} {wording.change(result['ratio'])}"
+    cure = "The budget ran out first. Raise --max-time, --max-launches or --min-effect."
+    if result["ratio"] is None and metric == "cycles":
+        cure = "MLIA and nxlab read the captures differently. Leave cycles out with --no-capture."
+    return check_of(result, question, change, cure)
+
+
+def check_of(result: MetricVerdict, question: Question, change: str, cure: str, cause: str = "") -> Check:
+    """A row of a comparison as a check. `cure` is for one that is inconclusive, and `cause` for a regression."""
+    where = f"{result['device_model']}{' (virtual)' if result['virtual'] else ''}"
+    if result["verdict"] == "regressed":
+        return question.failed("regressed", f"B regressed on {where}: {change}.{cause}")
+    if result["verdict"] == "inconclusive":
+        return question.not_made("undecided", f"Undecided: {wording.metric_name(result)}. {cure}")
+    said = "B improved" if result["verdict"] == "improved" else "B is the same as A"
+    return question.held(f"{said} on {where}: {change}.", result["verdict"])

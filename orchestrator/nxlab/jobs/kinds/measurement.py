@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nxlab.documents import condition_wording, wording
+from nxlab.documents import wording
+from nxlab.documents.checks import Check
 from nxlab.documents.conditions import Warmup
-from nxlab.documents.convert import error_document, error_from
+from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import Comparison, Conditions, Measurement, Provenance
 from nxlab.documents.placement import OffNx, no_nx_work
-from nxlab.documents.requests import Options
 from nxlab.documents.results import Cycles, Latency, Outputs
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import output_checks, sustained, ways
@@ -26,7 +26,7 @@ _NOTED_DRIFT_PERCENT = 10
 class Outcome:
     measurement: Measurement
     comparison: Comparison | None
-    failure: LabError | None
+    checks: list[Check]
 
 
 def timing_of(session: Session, launched: Launched) -> LaunchTiming:
@@ -208,39 +208,3 @@ def unmeasured(side: Side) -> Measurement:
         "notes": [],
         "advice": [],
     }
-
-
-def failure(result: Measurement, options: Options, *, of: str = "", budget: bool = True) -> LabError | None:
-    checks, latency, ceiling = (
-        result["outputs"]["checks"],
-        result["latency_ms"],
-        options.get("max_latency_ms"),
-    )
-    if result["outputs"]["passed"] is False:
-        wrong = next(check for check in checks if check["passed"] is False)
-        return LabError(
-            Fault.WORKLOAD, "wrong-output", f"Wrong output{of}. {wrong['name']}: {wrong['message']}"
-        )
-    if result["outputs"]["passed"] is None and options.get("require_check"):
-        names = ", ".join(f"expected/{check['name']}" for check in checks if check["passed"] is None)
-        cure = (
-            f"Add {names} to the workload."
-            if names
-            else "Give an output a `dst`, and its value in expected/."
-        )
-        return LabError(
-            Fault.WORKLOAD, "unchecked", f"The output{of} is unchecked, and --require-check is set. {cure}"
-        )
-    if stopped := sustained.failure(result["sustained"]):
-        return stopped
-    if budget and ceiling is not None and latency:
-        held_ms = condition_wording.budgeted_ms(latency, result["sustained"])
-        if held_ms > ceiling:
-            of += " in the worst window" if result["sustained"] else ""
-            message = (
-                f"The {latency['source']} latency{of}, {held_ms:.4g} ms, is over --max-latency {ceiling:g}."
-            )
-            return LabError(Fault.WORKLOAD, "too-slow", message)
-    if error := result["cycles_error"]:
-        return error_from(error)
-    return None

@@ -5,7 +5,9 @@ import copy
 from nxlab.documents.results import Outputs
 from nxlab.jobs.kinds.session import Launched
 from nxlab.jobs.library import StoredWorkload
+from nxlab.jobs.quality import evaluation
 from nxlab.measurements import outputs
+from nxlab.workloads.scenario import EXPORT_RECORD
 
 _MOST_KEPT = 1000
 _verdicts: dict[tuple[object, ...], Outputs] = {}
@@ -16,6 +18,10 @@ def check(workload: StoredWorkload, launched: Launched) -> Outputs:
     if known := _verdicts.get(key):
         return copy.deepcopy(known)
     verdict = outputs.check(launched.outputs, workload.expected, workload.info)
+    if workload.expected and (
+        record := evaluation.boundary_of(workload).record if EXPORT_RECORD in workload.files else None
+    ):
+        verdict["against"] = record.reference
     # A failure may come from a copy that was damaged after it was hashed.
     if verdict["passed"] is not False:
         if len(_verdicts) >= _MOST_KEPT:

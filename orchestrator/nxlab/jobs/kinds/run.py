@@ -1,6 +1,6 @@
 """`nxlab submit`: timed launches, then one that captures."""
 
-from nxlab.jobs.kinds import first_iteration, launches, measurement, sustained, warm_up
+from nxlab.jobs.kinds import first_iteration, launches, measurement, run_checks, sustained, warm_up
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 
@@ -24,4 +24,4 @@ def judge(session: Session) -> Outcome:
     launched, checking = launch(session)
     result = measurement.measure(session, 0, launched)
     result = first_iteration.revise(result, session.workloads[0], launched, checking)
-    return Outcome(result, None, measurement.failure(result, session.options))
+    return Outcome(result, None, list(run_checks.of(result, session.options)))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nxlab.documents.jobs import JobKind
-from nxlab.jobs.kinds import compare, quality, run
+from nxlab.jobs.kinds import b_against_a, compare, quality, run
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
 
@@ -20,7 +20,11 @@ def _scored(kind: Kind) -> Kind:
         kind.launch(session)
         quality.launch(session)
 
-    return Kind(launch, lambda session: quality.judge(session, kind.judge(session)))
+    def judge(session: Session) -> Outcome:
+        outcome, sides = quality.judge(session, kind.judge(session))
+        return b_against_a.judge(session, outcome, *sides) if outcome.comparison else outcome
+
+    return Kind(launch, judge)
 
 
 KINDS: dict[JobKind, Kind] = {

@@ -185,6 +185,8 @@ def _check(kind: str, options: Options, subject_count: int) -> None:
     if "publish" in options:
         if "name" not in options:
             raise InputError("--publish needs --name: the workload is published as NAME@TAG.")
+        if "only_metrics" in options:
+            raise InputError("What is published is judged in full. Leave out `only_metrics`, or `publish`.")
         check_name("name", options["name"])
         check_name("tag", options["publish"])
 
