@@ -101,7 +101,12 @@ def _reasons(connection: Connection, queued: Sequence[RunRecord]) -> dict[int, s
 
 
 def _run(run: RunRecord, side: Side, tried: list[Attempt], why_waiting: str | None) -> Run:
-    result: RunResult = run.result or {**measurement.unmeasured(side), "comparison": None, "checks": [], "verdict": None}
+    result: RunResult = run.result or {
+        **measurement.unmeasured(side),
+        "comparison": None,
+        "checks": [],
+        "verdict": None,
+    }
     return {
         "state": run.state.value,
         "target": str(Target.decode(run.target)),

@@ -18,13 +18,19 @@ def check(workload: StoredWorkload, launched: Launched) -> Outputs:
     if known := _verdicts.get(key):
         return copy.deepcopy(known)
     verdict = outputs.check(launched.outputs, workload.expected, workload.info)
-    if workload.expected and (
-        record := evaluation.boundary_of(workload).record if EXPORT_RECORD in workload.files else None
-    ):
-        verdict["against"] = record.reference
+    if reference := _reference(workload):
+        verdict["against"] = reference
     # A failure may come from a copy that was damaged after it was hashed.
     if verdict["passed"] is not False:
         if len(_verdicts) >= _MOST_KEPT:
             _verdicts.clear()
         _verdicts[key] = copy.deepcopy(verdict)
     return verdict
+
+
+def _reference(workload: StoredWorkload) -> str | None:
+    """Names what gave the expected values, where an export did."""
+    if not (workload.expected and EXPORT_RECORD in workload.files):
+        return None
+    record = evaluation.boundary_of(workload).record
+    return record.reference if record else None
