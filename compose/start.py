@@ -70,7 +70,8 @@ def main() -> None:
         sys.exit(f"error: {error.message}" + (PASSWORD_HINT if error.code == "no-database" else ""))
     # Now, not at the first job, so that wireless and demo devices are back as soon as the lab is.
     subprocess.run(["adb", "start-server"], stdin=subprocess.DEVNULL, check=True, timeout=60)
-    os.execvp("nxlab", ["nxlab", "serve", "--host", "0.0.0.0"])
+    # Only the stack's own networks reach the container, and its port is published on the host's loopback.
+    os.execvp("nxlab", ["nxlab", "serve", "--host", "0.0.0.0", "--plain-http"])
 
 
 if __name__ == "__main__":

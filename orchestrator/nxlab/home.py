@@ -1,14 +1,30 @@
 """Where a lab keeps its files. The client and the coordinator both read this."""
 
+import contextlib
 import hashlib
 import os
+import stat
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from nxlab.errors import Fault, InputError, LabError
 
 _MAX_SOCKET_PATH = 100
+_CONTENTS = (
+    *("lab.toml", "lab.db*", "coordinator.*", "access.log*", "restoring"),
+    *("artifacts", "host-device", "image-logs", "toolchains", "virtual"),
+)
+
+
+def keep_private(paths: Iterable[Path]) -> None:
+    """Closes files and folders to other users. Links, and what another user owns, are not ours to change."""
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            status = path.lstat()
+            if status.st_mode & 0o077 and status.st_uid == os.getuid() and not stat.S_ISLNK(status.st_mode):
+                path.chmod(stat.S_IMODE(status.st_mode) & ~0o077)
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,10 @@ class Home:
             raise InputError(
                 f"Cannot make the lab's folder {self.root}: {error.strerror}. Set NXLAB_HOME to a writable folder."
             ) from error
+
+    def make_private(self) -> None:
+        """Closes what the lab keeps here. The folder itself may hold other things, so it stays as it is."""
+        keep_private(path for pattern in _CONTENTS for path in self.root.glob(pattern))
 
     def socket(self) -> Path:
         """The private socket, in a folder that only this user can enter."""

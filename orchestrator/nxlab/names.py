@@ -1,5 +1,6 @@
-"""Names that go into references, routes and metric labels."""
+"""Names that go into references, routes and metric labels, and the names of hosts."""
 
+import ipaddress
 import re
 
 from nxlab.errors import InputError
@@ -9,3 +10,11 @@ def check_name(what: str, name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
         raise InputError(f"The {what} {name!r} cannot be used. Use up to 100 letters, digits and . + - _")
     return name
+
+
+def is_loopback(host: str) -> bool:
+    """No name but localhost counts, since another may lead elsewhere by the time that it is used."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -128,5 +128,9 @@ def test_the_unit_starts_a_command_that_exists():
     unit.read_string((bundled("examples") / "nxlab.service").read_text())
     program, command, *arguments = shlex.split(unit["Service"]["ExecStart"])
     assert (program.rpartition("/")[2], command) == ("nxlab", serve.name)
-    assert serve.make_context(command, arguments).params["host"] == "0.0.0.0"
+    assert serve.make_context(command, arguments).params == {
+        "host": "127.0.0.1",
+        "port": 8470,
+        "plain_http": False,
+    }
     assert unit["Service"]["Environment"] == f"NXLAB_HOME=/var/lib/{unit['Service']['StateDirectory']}"

@@ -81,10 +81,10 @@ def test_the_client_goes_through_a_socks_proxy(served, monkeypatch):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
         threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
         monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.server_address[1]}")
-        client = Client("http://lab.invalid", served.tokens["viewer"])
+        client = Client("http://lab.invalid", served.tokens["viewer"], plain_http=True)
         assert client.jobs(1)["jobs"] == []
         client.close()
         proxy.shutdown()
     monkeypatch.setenv("ALL_PROXY", "socks4://127.0.0.1:1")
     with pytest.raises(InputError, match="socks5://"):
-        Client("http://lab.invalid", served.tokens["viewer"])
+        Client("http://lab.invalid", served.tokens["viewer"], plain_http=True)

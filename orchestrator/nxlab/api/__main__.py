@@ -1,6 +1,7 @@
-"""Starts a coordinator: `python -m nxlab.api [HOST PORT]`. Users go through `nxlab serve` or the client.
+"""Starts a coordinator: `python -m nxlab.api [HOST PORT [--plain-http]]`.
 
-A private one reports a failed start as JSON on its standard output, for the client that started it.
+Users go through `nxlab serve` or the client. A private one reports a failed start as JSON on its standard
+output, for the client that started it.
 """
 
 import json
@@ -18,6 +19,7 @@ from nxlab.jobs.faults import as_lab_error
 
 
 def main(arguments: list[str]) -> int:
+    os.umask(0o077)  # whatever the lab writes is for its own account alone
     handler = logging.StreamHandler()
     handler.setFormatter(Plain("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
@@ -29,7 +31,8 @@ def main(arguments: list[str]) -> int:
     with os.fdopen(os.dup(1), "w") as starter:
         os.dup2(2, 1)
         try:
-            serve(Home.from_environment(), (arguments[0], int(arguments[1])) if arguments else None)
+            address = (arguments[0], int(arguments[1])) if arguments else None
+            serve(Home.from_environment(), address, plain_http="--plain-http" in arguments[2:])
         except KeyboardInterrupt:  # before the server took over the signals
             return 130
         except Exception as raised:

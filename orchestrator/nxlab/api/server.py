@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -25,9 +26,10 @@ from nxlab.coordinator.lab import Lab
 from nxlab.coordinator.worker import Worker
 from nxlab.errors import InputError
 from nxlab.fleet.hosts import Host
-from nxlab.home import Home
+from nxlab.home import Home, keep_private
 from nxlab.jobs.people import lab_owner
-from nxlab.settings import resolve
+from nxlab.names import is_loopback
+from nxlab.settings import load, resolve
 from nxlab.store.database import UNAVAILABLE, Database
 
 _log = logging.getLogger("nxlab")
@@ -62,10 +64,22 @@ class _Owner:
         return 0 if self._open_requests else time.monotonic() - self._last_at
 
 
-def serve(home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host] = ()) -> None:
+def serve(
+    home: Home, address: tuple[str, int] | None, more_hosts: Sequence[Host] = (), *, plain_http: bool = False
+) -> None:
     """Runs until it is stopped. With no address the lab is private, and also stops when it is idle."""
     private, url = address is None, os.environ.get("NXLAB_DATABASE_URL") or None
+    if address and not (plain_http or is_loopback(address[0]) or load(home).server.tls_certificate):
+        raise InputError(
+            f"On {address[0] or 'every address'}, tokens would cross the network in the clear. Set"
+            f" server.tls_certificate and server.tls_key in {home.settings}, or stay on loopback behind a TLS proxy."
+            " On a network that you trust, add --plain-http.",
+            "plain-http",
+        )
+    home.make_private()
     with contextlib.closing(Database(url, home.database)) as database:
+        if not database.shared and database.url.database:
+            keep_private(Path(database.url.database + end) for end in ("", "-wal", "-shm"))
         # Before the port and the home are taken, so that callers are refused and do not hang.
         if not private:  # whose user is waiting for an answer
             database.wait_for_server()
@@ -171,10 +185,6 @@ def _announce(lab: Lab, listener: socket.socket) -> None:
         port,
     )
     _log.info("Give each user a token: nxlab token create NAME --role submitter")
-    if not secure and host not in ("127.0.0.1", "::1"):
-        _log.warning(
-            "Tokens cross the network in the clear. Set server.tls_certificate, or put a TLS proxy in front."
-        )
 
 
 def _exit_when_idle(lab: Lab, owner: _Owner, worker: Worker, stop: threading.Event) -> None:

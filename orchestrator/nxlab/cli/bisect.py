@@ -43,7 +43,7 @@ def bisect(path: str, good: str, bad: str, as_json: bool, **given: Any) -> int:
             **options,
         )
     except KeyboardInterrupt:
-        output.note("\nThe lab finishes the job that was running. Repeat the command to resume.")
+        output.note("\nThe job that was running is cancelled. Repeat the command to resume.")
         raise
     output.report(found, as_json, lambda found: _show(found, Path(path)))
     return PASSED if found["culprit"] else UNDECIDED

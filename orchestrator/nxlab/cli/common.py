@@ -1,8 +1,10 @@
 """What every command needs."""
 
 import contextlib
+import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +12,7 @@ import click
 
 from nxlab.cli import output
 from nxlab.client import Client
+from nxlab.client.own_files import require_replaceable
 from nxlab.documents.images import BUILD_OUTPUT
 from nxlab.errors import InputError
 from nxlab.userfiles import in_seconds
@@ -71,9 +74,49 @@ class Duration(click.ParamType[float]):
         return seconds
 
 
+@contextlib.contextmanager
+def interrupt_put_off() -> Iterator[None]:
+    """Holds one interrupt back until the end, so that work which the lab has just accepted can be cancelled."""
+    names, came = (signal.SIGINT, signal.SIGTERM), list[int]()
+
+    def note(number: int, _: object) -> None:
+        if came:
+            raise KeyboardInterrupt
+        came.append(number)
+
+    before = [signal.signal(name, note) for name in names]
+    try:
+        yield
+    finally:
+        for name, handler in zip(names, before, strict=True):
+            signal.signal(name, handler)
+    if came:
+        raise KeyboardInterrupt
+
+
+def require_writable(path: Path, *, is_folder: bool) -> None:
+    """Call it before any device time is spent. A file must be new, or one that nxlab wrote."""
+    existing = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
+    folder_wanted = existing != path or is_folder
+    if existing.is_dir() != folder_wanted or not os.access(existing, os.W_OK):
+        raise InputError(
+            f"Cannot write {path}: {existing} is not a writable {'folder' if folder_wanted else 'file'}."
+        )
+    if not (is_folder or _is_stream(path)):
+        require_replaceable(path)
+
+
 def write_text(path: Path, content: str) -> None:
+    require_writable(path, is_folder=False)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8")
+        with path.open("a" if _is_stream(path) else "w", encoding="utf-8") as file:
+            file.write(content)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def _is_stream(path: Path) -> bool:
+    """Other programs write to these too, so a report goes after what they hold."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    return path in map(Path, filter(None, ("/dev/stdout", "/dev/stderr", summary)))

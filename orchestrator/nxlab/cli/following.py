@@ -1,21 +1,21 @@
 """Follows a job to its end, then shows and saves it."""
 
 import contextlib
-import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
 from nxlab.cli import ci_reports, job_view, markdown, output
-from nxlab.cli.common import PATH, json_option, together, write_text
+from nxlab.cli.common import PATH, interrupt_put_off, json_option, require_writable, together, write_text
 from nxlab.cli.refusals import exit_code
 from nxlab.client import Client
 from nxlab.documents import outcome_wording, wording
 from nxlab.documents.images import BUILD_OUTPUT
 from nxlab.documents.jobs import UNFINISHED, Events, Job
+from nxlab.documents.requests import Subject
 from nxlab.errors import InputError
 
 INTERRUPTED = 130
@@ -51,26 +51,27 @@ class Keep:
         for path in places:
             require_writable(path, is_folder=path is self.out)
 
-
-def require_writable(path: Path, *, is_folder: bool) -> None:
-    existing = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
-    folder_wanted = existing != path or is_folder
-    if existing.is_dir() != folder_wanted or not os.access(existing, os.W_OK):
-        raise InputError(
-            f"Cannot write {path}: {existing} is not a writable {'folder' if folder_wanted else 'file'}."
-        )
+    def require_free(self, client: Client, subjects: Sequence[Subject], *, exporting: bool = False) -> None:
+        """Checks that the files of a job of these subjects would replace none of the user's."""
+        if self.out:
+            client.require_free(self.out, subjects, exporting=exporting)
 
 
-def see_through(client: Client, job: Job, keep: Keep) -> int:
-    """For a job that this command started: Ctrl-C cancels it."""
-    if keep.detach:
-        output.report(job, keep.as_json, lambda job: click.echo(job["id"]))
-        output.note(f"Follow it with: nxlab status {job['id']} --wait")
-        return 0
-    output.note(f"job {job['id']}: {job['name']}")
+def see_through(client: Client, create: Callable[[], Job], keep: Keep) -> int:
+    """Starts a job and follows it. Ctrl-C or SIGTERM cancels it."""
+    job = None
     try:
+        with interrupt_put_off():
+            job = create()
+        if keep.detach:
+            output.report(job, keep.as_json, lambda job: click.echo(job["id"]))
+            output.note(f"Follow it with: nxlab status {job['id']} --wait")
+            return 0
+        output.note(f"job {job['id']}: {job['name']}")
         return finish(client, follow(client, job["id"]), keep)
     except KeyboardInterrupt:
+        if job is None:
+            raise
         output.note(
             f"\nCancelling job {job['id']} and restoring its devices. Press Ctrl-C again not to wait."
         )

@@ -1,5 +1,6 @@
 """init."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def init(folder: Path, as_json: bool) -> None:
     for path in sorted((examples / "sharpen").rglob("*")):
         if path.is_file() and path.suffix not in (".py", ".pyc"):
             sources[f"workload/{path.relative_to(examples / 'sharpen').as_posix()}"] = path
-    if taken := [name for name in sources if (folder / name).exists()]:
+    if taken := [name for name in sources if os.path.lexists(folder / name)]:
         raise InputError(f"{folder / taken[0]} exists, so nothing was written. Choose another folder.")
     try:
         for name, source in sources.items():

@@ -1,7 +1,6 @@
 """inspect."""
 
 import contextlib
-import signal
 import sys
 import threading
 import time
@@ -42,7 +41,6 @@ def inspect(
         inspection = client.inspect(
             job=subjects[0] if is_job else None, device=device, files=() if is_job else subjects
         )
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with serving(listener, client, inspection) as url:
                 for note in inspection["notes"]:

@@ -131,7 +131,12 @@ def cancel(job: str, as_json: bool) -> None:
 def rerun(job: str, missing: bool, **keeping: Any) -> int:
     """Run JOB again, with the same workload, runner and options."""
     keep, client = Keep(**keeping), connect()
-    return following.see_through(client, client.rerun(job, missing=missing), keep)
+    if keep.out:
+        earlier = client.job(job)
+        keep.require_free(
+            client, [{"job": job}] * len(earlier["subjects"]), exporting=earlier["kind"] == "export"
+        )
+    return following.see_through(client, lambda: client.rerun(job, missing=missing), keep)
 
 
 @click.command()

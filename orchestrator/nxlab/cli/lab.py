@@ -18,9 +18,13 @@ from nxlab.limits import in_units
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8470, show_default=True)
-def serve(host: str, port: int) -> None:
+@click.option(
+    "--plain-http", is_flag=True, help="Listen off loopback with no TLS, so that tokens cross in the clear."
+)
+def serve(host: str, port: int, plain_http: bool) -> None:
     """Run the lab in NXLAB_HOME for a team, in the foreground. Every route but health needs a token."""
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "nxlab.api", host, str(port)])
+    arguments = [host, str(port), *["--plain-http"] * plain_http]
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "nxlab.api", *arguments])
 
 
 @click.command()

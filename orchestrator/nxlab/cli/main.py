@@ -98,7 +98,9 @@ def main() -> None:
     # httpx would otherwise import a command line of its own, which takes as long as all the rest of it.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # A script's `nxlab submit ... &` starts with SIGINT ignored, and could then never cancel its job.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A CI system that cancels a step sends either signal.
+    for name in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(name, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a pipe's code page may lack a name's letters
     try:

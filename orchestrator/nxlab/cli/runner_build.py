@@ -34,6 +34,8 @@ def build(
 ) -> None:
     """Run your build COMMAND on a copy of your checkout, in a toolchain image, and register the product."""
     client = connect()
+    if out:
+        client.require_free_for_runner(out / PurePath(artifact).name)
     built = client.build_runner(
         source, image, artifact, command, name=name, layer=layer, sdk=sdk, network=network
     )

@@ -136,7 +136,8 @@ _job_options = together(
 def submit(path: str, **given: Any) -> int:
     keep, client = keep_of(given), connect()
     (subject,) = subjects_of(client, [path], given)
-    return see_through(client, client.submit(subject, **job_options(given)), keep)
+    keep.require_free(client, [subject])
+    return see_through(client, lambda: client.submit(subject, **job_options(given)), keep)
 
 
 @click.command()
@@ -171,7 +172,8 @@ def compare(a: str, b: str | None, **given: Any) -> int:
         )
     keep, client = keep_of(given), connect()
     first, second = subjects_of(client, [a, b or a], given)
-    return see_through(client, client.compare(first, second, **job_options(given)), keep)
+    keep.require_free(client, [first, second])
+    return see_through(client, lambda: client.compare(first, second, **job_options(given)), keep)
 
 
 @click.command(help=f"Turn MODEL ({MODEL_SUFFIXES}) into a ready workload. It uses no device.")
@@ -188,7 +190,9 @@ def compare(a: str, b: str | None, **given: Any) -> int:
 def export(model: str, out: Path, validate: bool, as_json: bool, **variation: Any) -> int:
     variation.update(take_model_options(variation))
     keep, client = Keep(as_json, out), connect()
-    return see_through(client, client.export(client.subject(model, **variation), validate=validate), keep)
+    subject = client.subject(model, **variation)
+    keep.require_free(client, [subject], exporting=True)
+    return see_through(client, lambda: client.export(subject, validate=validate), keep)
 
 
 def keep_of(given: dict[str, Any]) -> Keep:

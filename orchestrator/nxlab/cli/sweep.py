@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from nxlab.cli import output, sweep_view
-from nxlab.cli.common import PATH, connect
-from nxlab.cli.following import INTERRUPTED, require_writable
+from nxlab.cli.common import PATH, connect, interrupt_put_off, require_writable
+from nxlab.cli.following import INTERRUPTED
 from nxlab.cli.params import param_value
 from nxlab.cli.submit import job_options, keep_of, subjects_of, submit
 from nxlab.documents.sweeps import PARAM_PREFIX
@@ -49,14 +49,20 @@ def sweep(path: str, vary: tuple[str, ...], table: Path | None, report: Path | N
             require_writable(file, is_folder=False)
     client = connect()
     (subject,) = subjects_of(client, [path], given, vary=values)
-    started = client.sweep(subject, values, **job_options(given))
-    if keep.detach:
-        output.report(started, keep.as_json, lambda sweep: click.echo(sweep["id"]))
-        output.note(f"Follow it with: nxlab status {started['id']} --wait")
-        return 0
+    if keep.out:
+        client.require_free_for_sweep(keep.out)
+    started = None
     try:
+        with interrupt_put_off():
+            started = client.sweep(subject, values, **job_options(given))
+        if keep.detach:
+            output.report(started, keep.as_json, lambda sweep: click.echo(sweep["id"]))
+            output.note(f"Follow it with: nxlab status {started['id']} --wait")
+            return 0
         ended = sweep_view.follow(client, started)
     except KeyboardInterrupt:
+        if started is None:
+            raise
         output.note(
             f"\nCancelling {started['id']} and restoring its devices. Press Ctrl-C again not to wait."
         )

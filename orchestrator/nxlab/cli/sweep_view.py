@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -63,14 +62,8 @@ def finish(
 
 
 def save(client: Client, sweep: Sweep, folder: Path) -> list[Path]:
-    written = [
-        path for row in sweep["rows"] for path in client.fetch(row["job"]["id"], folder / row["job"]["id"])
-    ]
-    document, table, report = (folder / name for name in ("result.json", "sweep.csv", "report.html"))
-    write_text(document, json.dumps(sweep, indent=2, ensure_ascii=False) + "\n")
-    _write_csv(table, sweep)
-    write_text(report, client.sweep_report(sweep["id"]))
-    return [document, table, report, *written]
+    beside = {"sweep.csv": "\ufeff" + as_csv(sweep), "report.html": client.sweep_report(sweep["id"])}
+    return client.save_sweep(sweep, folder, beside)
 
 
 def show(sweep: Sweep) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from nxlab.client import private
 from nxlab.client.base import Connection
+from nxlab.client.own_files import is_bundle, require_replaceable
 from nxlab.client.transport import route
 from nxlab.errors import InputError
 
@@ -29,6 +30,8 @@ class AdminCalls(Connection):
         """Tries each step of a run on one phone. `bundle` names a zip file for all that the phone showed."""
         if bundle and (Path(bundle).is_dir() or not Path(bundle).parent.is_dir()):
             raise InputError(f"Cannot write {bundle}. Name a file in a folder that exists.")
+        if bundle:
+            require_replaceable(Path(bundle), is_bundle)
         path = route("devices", device, "checkup") + ("?bundle=true" if bundle else "")
         checkup = cast("Checkup", self._transport.call_streaming(path, {}, self._progress))
         if bundle and (packed := checkup["bundle"]):

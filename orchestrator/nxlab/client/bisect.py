@@ -213,7 +213,11 @@ class _Search:
         """The job that this request has had before, unless the lab or a person cut it short."""
         jobs = (submit(f"bisect-{request}-{number}") for number in itertools.count())
         job = next(one for one in jobs if not _was_cut_short(one))
-        job = self._client.wait(job["id"])
+        try:
+            job = self._client.wait(job["id"])
+        except KeyboardInterrupt:
+            self._client.cancel(job["id"])
+            raise
         error = job["error"]
         answered = job["results"] and not (error and error["code"] == "wrong-output")
         if job["state"] == "passed" or (answered and job["state"] != "cancelled"):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 from nxlab.client import git
 from nxlab.client.base import Connection, StrPath
+from nxlab.client.own_files import require_replaceable
 from nxlab.client.transport import route
 from nxlab.errors import InputError
 
@@ -57,10 +58,18 @@ class BuildCalls(Connection):
         given = body | {key: value for key, value in optional.items() if value}
         return cast("RunnerBuild", self._transport.call_streaming("/runner-builds", given, self._progress))
 
+    def require_free_for_runner(self, target: StrPath) -> None:
+        """Refuses now a file that `fetch_runner` would refuse."""
+        from nxlab_agent.contract import File
+
+        kept = {runner["sha256"] for runner in self._transport.call("GET", "/runners")["runners"]}
+        require_replaceable(Path(target), lambda path: File.of(path).sha256 in kept)
+
     def fetch_runner(self, name: str, target: StrPath) -> None:
-        """Saves a registered runner's file."""
+        """Saves a registered runner's file. It replaces only a file of which the lab has a copy."""
         from nxlab.client.transfers import get_file
 
+        self.require_free_for_runner(target)
         try:
             get_file(self._transport, route("runners", name, "file"), Path(target))
         except OSError as error:

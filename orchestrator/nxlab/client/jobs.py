@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, Unpack, cast
 
 from nxlab.client.base import Connection, StrPath, as_file
 from nxlab.client.transport import FOLLOW_PATIENCE_S, route, unboxed
-from nxlab.errors import InputError
+from nxlab.errors import InputError, LabError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nxlab.documents.jobs import Events, Job, JobKind, JobList, JobState
     from nxlab.documents.lab import PublishedList
     from nxlab.documents.requests import Options, Subject, Upload
+    from nxlab.documents.sweeps import Sweep
 
 # A log line ends a wait at once. These say only how stale a queued run's reason for waiting may get.
 _FIRST_WAIT_S = 2
@@ -145,7 +146,7 @@ class JobCalls(Connection):
             "subjects": [source if isinstance(source, dict) else self.subject(source) for source in sources],
             "options": {key: value for key, value in options.items() if value is not None},
         }
-        return cast("Job", self._transport.post_once("/jobs", body, request_id))
+        return cast("Job", self._start("/jobs", body, request_id))
 
     def job(self, job_id: str) -> Job:
         return cast("Job", self._transport.call("GET", route("jobs", job_id)))
@@ -197,16 +198,52 @@ class JobCalls(Connection):
     def rerun(self, job_id: str, *, missing: bool = False) -> Job:
         return cast("Job", self._transport.post_once(route("jobs", job_id, "rerun"), {"missing": missing}))
 
-    def fetch(self, job_id: str, folder: StrPath) -> list[Path]:
-        """Writes result.json and the job's files."""
-        from nxlab.client.transfers import download
+    def require_free(self, folder: StrPath, subjects: Sequence[Subject], *, exporting: bool = False) -> None:
+        """Refuses now a folder that `fetch` would refuse after a job of these subjects."""
+        from nxlab.client import result_names
+        from nxlab.client.result_folder import ResultFolder
 
-        job = self.job(job_id)
-        if job["finished_at"] is None:
-            raise InputError(
-                f"Job {job['id']} is still {job['state']}. Wait with `nxlab status {job['id']} --wait`."
+        if os.path.isdir(folder):
+            devices = [device["id"] for device in self._transport.call("GET", "/devices")["devices"]]
+            ResultFolder(Path(folder), self._sources_of(subjects)).require_free(
+                result_names.foreseen(subjects, devices, exporting=exporting),
+                sent_come_back=not any(
+                    one.get("replace") or (needs_export(one) and one.get("precision")) for one in subjects
+                ),
             )
-        return download(self._transport, job, Path(folder))
+
+    def fetch(self, job_id: str, folder: StrPath) -> list[Path]:
+        """Writes result.json and the job's files, in place of an earlier result's. No other file is replaced."""
+        job = self.job(job_id)
+        return self._save(job, folder, {"": job}, {})
+
+    def _save(
+        self, result: Job | Sweep, folder: StrPath, jobs: Mapping[str, Job], texts: Mapping[str, str]
+    ) -> list[Path]:
+        """`jobs` and `texts` are keyed by their places in the folder."""
+        from nxlab.client import transfers
+        from nxlab.client.result_folder import ResultFolder
+
+        for job in jobs.values():
+            if job["finished_at"] is None:
+                raise InputError(
+                    f"Job {job['id']} is still {job['state']}. Wait with `nxlab status {job['id']} --wait`."
+                )
+        damaged: list[LabError] = []
+
+        def fill(draft: Path) -> None:
+            for place, job in jobs.items():
+                damaged.extend(transfers.download(self._transport, job, draft / place))
+            for name, text in texts.items():
+                (draft / name).write_text(text, encoding="utf-8")
+            transfers.write_result(result, draft)
+
+        exporting = result.get("kind") == "export"
+        target = ResultFolder(Path(folder), self._sources.get(result["id"], ()))
+        written = target.replace(fill, result["id"], exporting=exporting)
+        if damaged:
+            raise damaged[0]
+        return written
 
     def report(self, job_id: str) -> str:
         """The job's page, as HTML that stands alone."""

@@ -24,6 +24,7 @@ def start(home: Home) -> None:
     """Safe to call at once from several processes: all but one of the coordinators they start exit."""
     if home.log.exists() and home.log.stat().st_size > _MAX_LOG_BYTES:
         home.log.replace(home.log.with_suffix(".log.1"))
+    home.log.touch(0o600)
     with home.log.open("ab") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "nxlab.api"],

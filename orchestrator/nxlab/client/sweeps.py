@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, cast
 
 from nxlab.client.base import StrPath
@@ -37,7 +38,7 @@ class SweepCalls(JobCalls):
             "vary": vary,
             "options": {key: value for key, value in options.items() if value is not None},
         }
-        return cast("Sweep", self._transport.post_once("/sweeps", body, request_id))
+        return cast("Sweep", self._start("/sweeps", body, request_id))
 
     def sweep_status(self, sweep_id: str) -> Sweep:
         return cast("Sweep", self._transport.call("GET", route("sweeps", sweep_id)))
@@ -55,6 +56,17 @@ class SweepCalls(JobCalls):
             if row["job"]["finished_at"] is None:
                 self.cancel(row["job"]["id"])
         return self.sweep_status(sweep_id)
+
+    def require_free_for_sweep(self, folder: StrPath) -> None:
+        """Refuses now a folder that `save_sweep` would refuse."""
+        from nxlab.client.result_folder import ResultFolder
+        from nxlab.client.result_names import OF_A_SWEEP
+
+        ResultFolder(Path(folder)).require_free(OF_A_SWEEP)
+
+    def save_sweep(self, sweep: Sweep, folder: StrPath, texts: Mapping[str, str]) -> list[Path]:
+        """Writes result.json, `texts` by name, and each job's files under its id, as `fetch` does."""
+        return self._save(sweep, folder, {row["job"]["id"]: row["job"] for row in sweep["rows"]}, texts)
 
     def sweep_report(self, sweep_id: str) -> str:
         """The sweep's page, as HTML that stands alone."""

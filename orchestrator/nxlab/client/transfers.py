@@ -2,22 +2,19 @@
 
 import functools
 import json
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nxlab.client import export_files
+from nxlab.client.result_names import RESULT
 from nxlab.client.transport import SEND_PATIENCE_S, Progress, Transport, route
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.limits import MAX_FILE_BYTES, MAX_FILES, MIB, in_units
 from nxlab_agent.archives import is_confined
-from nxlab_agent.contract import CAPTURE, DEVICE_LOG, OUTPUTS, File
+from nxlab_agent.contract import File
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Job
-
-_OF_A_DEVICE = (OUTPUTS, CAPTURE, DEVICE_LOG, "mlia-output.json", "launches", "quality", "a", "b")
 
 
 def upload(
@@ -59,48 +56,29 @@ def _put(transport: Transport, file: File) -> None:
             pass
 
 
-def download(transport: Transport, job: "Job", folder: Path) -> list[Path]:
-    written, damaged = [folder / "result.json"], []
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        offered = transport.call("GET", route("jobs", job["id"], "files"))["files"]
-        if written[0].is_file():
-            _remove_earlier(job, folder)
-            export_files.remove_earlier(job, written[0])
-            written[0].unlink()
-        for file in offered:
-            if not is_confined(file["path"]):
-                raise LabError(
-                    Fault.LAB, "bad-path", f"The lab offered {file['path']!r}, which leaves {folder}."
-                )
-            written.append(target := folder / file["path"])
-            try:
-                get_file(transport, route("jobs", job["id"], "files", *file["path"].split("/")), target)
-            except LabError as error:
-                if error.code != "damaged-file":
-                    raise
-                target.unlink(missing_ok=True)
-                damaged.append(error)  # the other files are still worth having
-        written[0].write_text(json.dumps(job, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {error.filename or folder}: {error.strerror}. "
-            f"The lab still has the files: `nxlab fetch {job['id']} --out DIR`."
-        ) from error
-    if damaged:
-        raise damaged[0]
-    return written
+def download(transport: Transport, job: "Job", folder: Path) -> list[LabError]:
+    """Writes a job's files into a folder of their own. Returns an error for each that the lab found damaged."""
+    damaged = []
+    for file in transport.call("GET", route("jobs", job["id"], "files"))["files"]:
+        if not is_confined(file["path"]):
+            raise LabError(
+                Fault.LAB, "bad-path", f"The lab offered {file['path']!r}, which leaves its folder."
+            )
+        try:
+            get_file(
+                transport, route("jobs", job["id"], "files", *file["path"].split("/")), folder / file["path"]
+            )
+        except LabError as error:
+            if error.code != "damaged-file":
+                raise
+            damaged.append(error)  # the other files are still worth having
+    write_result(job, folder)
+    return damaged
 
 
-def _remove_earlier(job: "Job", folder: Path) -> None:
-    """Removes files fetched earlier for these devices, so that two jobs' results do not mix."""
-    for device in {run["device"]["id"] for run in job["runs"] if run["device"]}:
-        for name in _OF_A_DEVICE if is_confined(device) else ():
-            path = folder / device / name
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+def write_result(document: object, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    (folder / RESULT).write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def get_file(transport: Transport, path: str, target: Path) -> None:

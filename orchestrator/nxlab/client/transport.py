@@ -17,6 +17,7 @@ from nxlab.client import private
 from nxlab.documents.convert import error_from
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.home import Home
+from nxlab.names import is_loopback
 from nxlab_agent.errors import caused_by
 
 Progress = Callable[[str], None]
@@ -42,7 +43,9 @@ def route(*parts: str) -> str:
 
 
 class Transport:
-    def __init__(self, url: str | None, token: str | None, home: Home, on_notice: Progress) -> None:
+    def __init__(
+        self, url: str | None, token: str | None, home: Home, on_notice: Progress, *, plain_http: bool = False
+    ) -> None:
         self.home = None if url else home
         self.location = url or str(home.root)
         self._on_notice = on_notice
@@ -60,9 +63,22 @@ class Transport:
             raise InputError("NXLAB_TOKEN holds characters that no token has. Copy it again.")
         headers = {"Authorization": f"Bearer {token.strip()}"} if token and token.strip() else {}
         try:
-            if httpx.URL(url).scheme not in ("http", "https"):
+            if (address := httpx.URL(url)).scheme not in ("http", "https"):
                 raise httpx.InvalidURL("it does not start with http:// or https://")
-            self._http = httpx.Client(base_url=url.rstrip("/") + "/api/v1", headers=headers, timeout=_TIMEOUT)
+            is_plain, is_local = address.scheme == "http", is_loopback(address.host)
+            if is_plain and not (is_local or plain_http):
+                raise InputError(
+                    f"The token would cross the network to {address.host} in the clear. Use an https:// address."
+                    " On a network that you trust, set NXLAB_PLAIN_HTTP=1, or give Client(plain_http=True).",
+                    "plain-http",
+                )
+            self._http = httpx.Client(
+                base_url=url.rstrip("/") + "/api/v1",
+                headers=headers,
+                timeout=_TIMEOUT,
+                # A proxy would carry what is meant for loopback across the network.
+                trust_env=plain_http or not is_plain,
+            )
         except httpx.InvalidURL as error:
             raise InputError(f"NXLAB_URL is {url!r}: {error}. Write it as https://HOST:PORT.") from error
         except ValueError:

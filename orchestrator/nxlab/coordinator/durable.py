@@ -3,7 +3,6 @@
 import contextvars
 import functools
 import logging
-import threading
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -34,8 +33,6 @@ class Durable:
     def __init__(self, database: Database, exports_at_once: int) -> None:
         self._database = database
         self._exports_at_once = exports_at_once
-        # DBOS stores one limit for the queue, that of the last worker to start, which may be a larger machine.
-        self.export_turns = threading.BoundedSemaphore(exports_at_once)
         self._running: dict[object, Work] = {}
         self._stalled: set[str] = set()
 

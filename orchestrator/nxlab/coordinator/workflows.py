@@ -25,7 +25,7 @@ def register(durable: Durable, preparer: Preparer, executor: Executor, settler: 
 
     @DBOS.workflow(name=EXPORT)
     def export_job(job_id: str) -> None:
-        with durable.running(Work(EXPORT, job_id)), durable.export_turns:
+        with durable.running(Work(EXPORT, job_id)):
             _step(preparer.export, job_id)
 
     @DBOS.workflow(name=ATTEMPT)

@@ -22,7 +22,7 @@ import filelock
 
 from nxlab import __version__
 from nxlab.containers.image_folders import content_hash
-from nxlab.containers.images import Images, Progress
+from nxlab.containers.images import Image, Images, Progress
 from nxlab.containers.spares import Spare
 from nxlab.documents.export import ExportReport, ExportToolchain, ExportWarning
 from nxlab.errors import CancelledError, Fault, InputError, LabError
@@ -65,6 +65,7 @@ class Exporter:
         self._limits = limits
         self._cache = cache
         self._spare = Spare()
+        self._turns = threading.BoundedSemaphore(limits.at_once)
         self._locking: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def resolve(self, request: ExportRequest) -> str:
@@ -139,9 +140,30 @@ class Exporter:
         toolchain = self.resolve(request)
         name, _ = _aside(lambda say: self._locked_image(request, toolchain, say), progress, cancel)
         image = _aside(lambda say: self._images.ensure(name, say), progress, cancel)
-        container.run(
-            self._images.client, image, toolchain, request, self._limits, out, progress, cancel, self._spare
-        )
+        self._run(image, toolchain, request, out, progress, cancel)
+
+    def _run(
+        self,
+        image: Image,
+        toolchain: str,
+        request: ExportRequest,
+        out: Path,
+        progress: Progress,
+        cancel: threading.Event,
+    ) -> container.Made:
+        """Every container of a toolchain starts here, so `at_once` bounds them all."""
+        if not self._turns.acquire(blocking=False):
+            progress("Waiting for a turn to export")
+            while not self._turns.acquire(timeout=_POLL_S):
+                if cancel.is_set():
+                    raise CancelledError
+        try:
+            client, limits = self._images.client, self._limits
+            return container.run(
+                client, image, toolchain, request, limits, out, progress, cancel, self._spare
+            )
+        finally:
+            self._turns.release()
 
     def close(self) -> None:
         self._spare.close()
@@ -204,19 +226,8 @@ class Exporter:
             shutil.rmtree(remains, ignore_errors=True)
         draft = Path(tempfile.mkdtemp(prefix=f"{key}.draft-", dir=self._cache))
         try:
-            draft.chmod(0o755)
             progress(f"Exporting {request.entry} with {toolchain}")
-            made = container.run(
-                self._images.client,
-                image,
-                toolchain,
-                request,
-                self._limits,
-                draft,
-                progress,
-                cancel,
-                self._spare,
-            )
+            made = self._run(image, toolchain, request, draft, progress, cancel)
             made.warnings += [
                 ExportWarning(code="held-back", message=why) for why in packages.held_back(lock)
             ]

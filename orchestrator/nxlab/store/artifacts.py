@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nxlab.errors import Fault, InputError, LabError
+from nxlab.home import keep_private
 from nxlab.limits import MIB
 from nxlab.store.blobs import Blobs
 
@@ -26,6 +27,8 @@ class Artifacts:
         for folder in (self.jobs, self.exports, self.scratch_root):
             folder.mkdir(parents=True, exist_ok=True)
         self.blobs = Blobs(root / "blobs", self.scratch_root, root / "damaged")
+        # The root may be a folder of the admin's own, outside the home.
+        keep_private([self.jobs, self.exports, self.scratch_root, self.blobs.root, self.blobs.aside])
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -128,7 +128,6 @@ class Blobs:
                 )
             target = self.path(writer.sha256)
             target.parent.mkdir(parents=True, exist_ok=True)
-            os.chmod(temporary, 0o644)
             os.utime(temporary, ns=(time.time_ns(),) * 2)
             self._trust(writer.sha256, _stamp(Path(temporary)))
             with self._removing:
