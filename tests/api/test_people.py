@@ -14,6 +14,7 @@ from nxlab.coordinator import nightly
 from nxlab.home import Home
 from nxlab.jobs import people
 from nxlab.jobs.queue import matcher
+from nxlab.regressions import views
 from nxlab.store import audit
 from nxlab.store.database import Database
 from support.team import Team, refused
@@ -29,33 +30,93 @@ def trail_of(team, **filters):
     ]
 
 
-def test_a_baseline_moves_only_for_its_owner_or_an_admin(bench):
+def test_a_tag_is_its_owners_until_they_unprotect_it_and_a_baseline_locks_no_one_out(bench):
     with Team(bench) as team:
         first = team.finish(team.ann, **MAIN)
-        moved = team.finish(team.bob, **MAIN)  # nothing guards it yet
-        team.add_suite(team.ann, team.workload(20), 'baseline = "net@main"')
-        assert team.night(team.ann)["failed"]
-        with refused("forbidden", "baseline of the suite nightly", "only ann"):
+        with refused("forbidden", "protected", "only ann"):
             team.bob.submit(team.workload(20), **MAIN)
-        assert team.night(team.ann)["failed"]
+        team.ann.unprotect("net@main")
+        team.add_suite(team.boss, team.workload(20), 'baseline = "net@main"')
+        moved = team.finish(team.bob, **MAIN)
+        team.ann.protect("net@main")
         later = [team.finish(client, **MAIN) for client in (team.boss, team.ann)]
         tag = team.guest.published_history("net@main")
-        assert (tag["owner"], tag["baseline_of"]) == ("ann", ["nightly"])
+        assert (tag["owner"], tag["protected"], tag["baseline_of"]) == ("ann", True, ["nightly"])
         assert [(one["user"], one["job"]) for one in tag["history"]] == [
             (job["user"], job["id"]) for job in reversed([first, moved, *later])
         ]
         assert trail_of(team, action="published", limit=1) == [("ann", "published.publish", "net@main")]
 
 
+@pytest.mark.parametrize("bob_is_first", [False, True])
+def test_a_job_that_lost_the_race_for_a_tag_gives_its_series_no_point(team, bob_is_first):
+    senders = [team.bob, team.ann] if bob_is_first else [team.ann, team.bob]
+    sent = {client: client.submit(team.workload(), **MAIN)["id"] for client in senders}
+    team.bench.play(only=sent[team.ann])
+    team.bench.drain()
+    assert team.bob.job(sent[team.bob])["published"] is None
+    (series,) = team.guest.series()["series"]
+    assert [one["job"] for one in team.bench.read(views.history, series["id"])["points"]] == [sent[team.ann]]
+
+
+def test_a_job_gives_its_tag_points_only_once_it_is_published(team):
+    team.bench.plug("c", model="Other")
+    job = team.ann.submit(team.workload(), each="model", **MAIN)["id"]
+    team.bench.set_away("c")
+    team.bench.drain()
+    assert (team.ann.job(job)["state"], team.guest.series()["series"]) == ("partial", [])
+    team.bench.set_away("c", False)
+    team.ann.rerun(job, missing=True)
+    team.bench.drain()
+    assert (team.ann.job(job)["published"], len(team.guest.series()["series"])) == ("net@main", 2)
+
+
+@pytest.mark.parametrize("of_suite", [False, True])
+def test_a_regression_is_its_suites_or_tags_owners_to_close(team, of_suite):
+    def measure(cost_ms):
+        if of_suite:
+            team.add_suite(team.ann, team.workload(cost_ms), 'devices = "id=a"')
+            team.night(team.bob)
+        else:
+            team.finish(team.bob if cost_ms > 10 else team.ann, team.workload(cost_ms), device="id=a", **MAIN)
+            team.ann.unprotect("net@main")
+
+    def offered(user):
+        page = httpx.get(f"{team.url}/regressions/{first}", auth=("", team.tokens[user]), trust_env=False)
+        return "/dismiss" in page.raise_for_status().text
+
+    for cost_ms in (10, 10, 10, 13, 17):
+        measure(cost_ms)
+    first, second = (one["id"] for one in team.bench.regressions())
+    assert [user for user in team.tokens if offered(user)] == ["ann", "boss"]
+    for close in (team.bob.dismiss, lambda found: team.bob.accept(found, "mine")):
+        with refused("forbidden", "ann's"):
+            close(first)
+    assert (team.ann.dismiss(first)["state"], team.boss.dismiss(second)["state"]) == ("dismissed",) * 2
+
+
+def test_a_users_name_does_not_make_a_job_a_suites(team):
+    team.add_suite(team.ann)
+    team.limit(max_queued_jobs=1)
+    request = {"subjects": [team.bench.subject(10)]}
+    job = team.lab.submissions.submit(request, "suite:nightly")
+    with refused("over-limit"):
+        team.lab.submissions.submit(request, "suite:nightly")
+    with refused("forbidden"):
+        team.ann.cancel(job)
+    assert team.ann.submit(team.workload())["state"] == "queued"
+
+
 def test_protection_holds_against_a_job_in_flight_and_can_be_handed_over(team):
     first = team.finish(team.ann, **MAIN)
+    team.ann.unprotect("net@main")
     late = team.bob.submit(team.workload(20), **MAIN)
     with refused("forbidden", "ann's"):
         team.bob.protect("net@main")
     assert "Only ann or an admin" in team.run("ann", "published", "protect", "net@main").stdout
     team.bench.drain()
     assert team.bob.job(late["id"])["published"] is None
-    assert any("not published" in one["text"] for one in team.bob.events(late["id"])["events"])
+    assert "only ann or an admin" in str([team.bob.job(late["id"]), team.bob.events(late["id"])])
     with refused("forbidden", "ann's"):
         team.bob.unprotect("net@main")
     assert re.search(rf"net@main +{first['id']} .* ann +protected", team.run("guest", "published").stdout)

@@ -31,7 +31,7 @@ def settled(bench, count=4, **suite):
 
 def close(bench, regression, state, reason=None):
     with bench.lab.database.write() as connection:
-        decisions.close(connection, regression["id"], RegressionState(state), "ana", reason)
+        decisions.close(connection, regression["id"], RegressionState(state), "owner", reason)
 
 
 @one_database
@@ -135,7 +135,7 @@ def test_closing_an_unconfirmed_one_stops_its_reruns_for_good(bench, state):
     before = len(bench.jobs())
     bench.night()
     assert [job.user for job in bench.jobs()[before:]] == ["suite:s"]
-    assert [(one["state"], one["closed_by"]) for one in bench.regressions()] == [(state, "ana")]
+    assert [(one["state"], one["closed_by"]) for one in bench.regressions()] == [(state, "owner")]
 
 
 @one_database

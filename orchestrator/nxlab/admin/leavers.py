@@ -2,24 +2,23 @@
 
 from nxlab.documents.team import Holdings
 from nxlab.fleet import reservations
-from nxlab.jobs import people
 from nxlab.jobs.submit.submission import Submissions
-from nxlab.store import devices, holdings, published, suites
+from nxlab.store import devices, holdings, jobs, published, suites
 from nxlab.store.database import Connection, Database
 from nxlab.suites import definitions, nights
 
 
 def holdings_of(connection: Connection, user: str) -> Holdings:
     started = [night.id for night in suites.running_nights(connection) if night.user == user]
-    own = holdings.unfinished_jobs(connection, people.with_suites(connection, user))
-    of_nights = holdings.unfinished_jobs(
-        connection, [people.SUITE_PREFIX + name for name in suites.names(connection)]
+    own = holdings.unfinished_jobs(connection, user)
+    theirs = jobs.unfinished_among(
+        connection, (job for night in started for job in suites.jobs_of(connection, night))
     )
-    theirs = {job for night in started for job in suites.jobs_of(connection, night)}
+    theirs -= jobs.cancelled_among(connection, theirs)
     return {
         "reservations": [device.id for device in reservations.held_by(devices.everything(connection), user)],
         "suites": suites.names(connection, user),
-        "jobs": list(dict.fromkeys([*own, *(job for job in of_nights if job in theirs)])),
+        "jobs": list(dict.fromkeys([*own, *sorted(theirs)])),
         "published": [
             f"{one.name}@{one.tag}" for one in published.everything(connection) if one.owner == user
         ],

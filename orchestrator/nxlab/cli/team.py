@@ -13,7 +13,7 @@ from nxlab.cli.refusals import FAILED, PASSED
 from nxlab.documents import wording
 
 if TYPE_CHECKING:
-    from nxlab.documents.lab import Published, PublishedList
+    from nxlab.documents.lab import PublishedList
     from nxlab.documents.team import Audit, TagHistory, Verified
 
 _reference = click.argument("reference", metavar="NAME@TAG")
@@ -38,7 +38,7 @@ def published(context: click.Context, as_json: bool) -> None:
 @click.option("--owner", metavar="USER", help="Also hand it to this user.")
 @json_option
 def protect(reference: str, owner: str | None, as_json: bool) -> None:
-    """Let only its owner, or an admin, move it."""
+    """Let only its owner, or an admin, move it, as for a new tag."""
     output.report(connect().protect(reference, owner=owner), as_json, _show_guard)
 
 
@@ -46,7 +46,7 @@ def protect(reference: str, owner: str | None, as_json: bool) -> None:
 @_reference
 @json_option
 def unprotect(reference: str, as_json: bool) -> None:
-    """Let any submitter move it, unless it is a suite's baseline."""
+    """Let any submitter move it."""
     output.report(connect().unprotect(reference), as_json, _show_guard)
 
 
@@ -58,30 +58,27 @@ def history(reference: str, as_json: bool) -> None:
     output.report(connect().published_history(reference), as_json, _show_history)
 
 
-def _guard(one: Published) -> str:
-    return "; ".join(
-        ["protected"] * one["protected"] + [f"baseline of {name}" for name in one["baseline_of"]]
-    )
-
-
 def _show_published(document: PublishedList) -> None:
     if not document["published"]:
         output.line("Nothing is published. Use `nxlab submit PATH --name NAME --publish TAG`.")
         return
     rows = [
-        [f"{one['name']}@{one['tag']}", one["job"], minute(one["published_at"]), one["owner"], _guard(one)]
+        [
+            f"{one['name']}@{one['tag']}",
+            one["job"],
+            minute(one["published_at"]),
+            one["owner"],
+            "protected" if one["protected"] else "unprotected",
+            " ".join(one["baseline_of"]),
+        ]
         for one in document["published"]
     ]
-    output.table(["name", "job", "published", "owner", "guarded as"], rows)
+    output.table(["name", "job", "published", "owner", "", "baseline of"], rows)
 
 
 def _show_guard(one: TagHistory) -> None:
-    who = (
-        f"Only {one['owner']} or an admin can move it ({_guard(one)})"
-        if _guard(one)
-        else "Any submitter can move it"
-    )
-    output.line(f"{one['name']}@{one['tag']} is {one['owner']}'s. {who}.")
+    who = f"Only {one['owner']} or an admin" if one["protected"] else "Any submitter"
+    output.line(f"{one['name']}@{one['tag']} is {one['owner']}'s. {who} can move it.")
 
 
 def _show_history(document: TagHistory) -> None:

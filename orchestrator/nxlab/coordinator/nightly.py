@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nxlab.jobs import publishing
 from nxlab.regressions import changes, confirmations, series
 from nxlab.regressions.confirmations import Confirmations
 from nxlab.store import suites
 from nxlab.store.database import UNAVAILABLE, Connection, savepoint
+from nxlab.store.enums import JobState
 from nxlab.store.records import JobHead
 from nxlab.suites import calendar, nights
 from nxlab.suites.nights import Nights
@@ -20,10 +22,10 @@ _log = logging.getLogger(__name__)
 def record_results(connection: Connection, job: JobHead) -> None:
     # The savepoint lets the job end whatever becomes of its points.
     with _contained(f"Recording job {job.id}"), savepoint(connection):
-        if tag := job.options.get("publish"):
-            series.record(connection, job.id, series.Feed(None, f"{job.name}@{tag}"))
-        else:
+        if not (tag := job.options.get("publish")):
             nights.record_results(connection, job)
+        elif job.state == JobState.PASSED and not publishing.refusal(connection, job, tag):
+            series.record(connection, job.id, series.Feed(None, f"{job.name}@{tag}"))
 
 
 def run_nights(runner: Nights) -> None:

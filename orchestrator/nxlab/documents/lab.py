@@ -112,7 +112,7 @@ class Published(TypedDict):
     published_at: str
     owner: str
     protected: bool
-    baseline_of: list[str]  # suites; such a tag is guarded as a protected one is
+    baseline_of: list[str]  # suites
 
 
 class PublishedList(Document):

@@ -215,6 +215,7 @@ class FindingSummary(TypedDict):
 
 
 class Finding(Document, FindingSummary):
+    owner: str | None  # of its suite or tag, who may close it; null once its suite is removed
     evidence: list[Evidence]  # one for each metric that moved; confirmed first, then latency first
 
 

@@ -20,8 +20,7 @@ class Allowances:
     since: float = field(default_factory=time.time)  # when this worker started
 
     def of(self, connection: Connection, user: str) -> Limits | None:
-        person = people.answerable_for(connection, user)
-        return None if people.is_admin(connection, person) else self.settings.of(person)
+        return None if people.is_admin(connection, user) else self.settings.of(user)
 
     def within_priority(self, connection: Connection, user: str, options: Options) -> Options:
         """Too high a priority is lowered and not refused, as 0.1.0 took any."""
@@ -30,10 +29,9 @@ class Allowances:
         return options
 
     def require_queue_room(self, connection: Connection, user: str, more: int = 1) -> None:
-        """The lab's own jobs, whose users hold a colon, were counted when their night or cause was let in."""
-        if ":" in user or (limits := self.of(connection, user)) is None:
+        if (limits := self.of(connection, user)) is None:
             return
-        count = holdings.count_unfinished(connection, people.with_suites(connection, user))
+        count = holdings.count_unfinished(connection, user)
         if count + more > limits.max_queued_jobs:
             raise over_limit(
                 f"{user} has {wording.count(count, 'unfinished job')}, and may have {limits.max_queued_jobs}",
@@ -48,13 +46,16 @@ class Allowances:
         """
         with self.database.read() as connection:
             now = time.time()
-            overlong = {
-                job_id: limits.max_run_s
-                for user, first_at in holdings.first_lease_starts(connection).items()
-                if (limits := self.of(connection, user))
-                and now - max(first_at, self.since) > limits.max_run_s
-                for job_id in holdings.leased_before(connection, user, now - limits.max_run_s)
+            leases = holdings.leases(connection)
+            limits = {
+                sender: self.of(connection, people.answerable_for(connection, *sender))
+                for sender in {(one.user, one.suite) for one in leases}
             }
+        overlong = {
+            one.job_id: own.max_run_s
+            for one in leases
+            if (own := limits[one.user, one.suite]) and now - max(one.started_at, self.since) > own.max_run_s
+        }
         for job_id, limit_s in overlong.items():
             who = f"the lab, as a run held its device for over {limit_s:g} s (limits.max_run_s in lab.toml)"
             with self.database.write() as connection:

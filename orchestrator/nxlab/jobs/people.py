@@ -3,10 +3,9 @@
 import functools
 import getpass
 
+from nxlab.errors import InputError
 from nxlab.store import suites, tokens
 from nxlab.store.database import Connection
-
-SUITE_PREFIX = "suite:"  # of the user of a suite's jobs; no token can have such a name
 
 
 @functools.cache
@@ -28,13 +27,16 @@ def is_known(connection: Connection, user: str) -> bool:
     return user == lab_owner() or tokens.role_of(connection, user) is not None
 
 
-def answerable_for(connection: Connection, user: str) -> str:
-    """The suite's owner, for the user of a suite's jobs."""
-    suite = (
-        suites.find(connection, user.removeprefix(SUITE_PREFIX)) if user.startswith(SUITE_PREFIX) else None
-    )
-    return suite.user if suite else user
+def answerable_for(connection: Connection, user: str, suite: str | None) -> str:
+    """For a job: its suite's owner, or else its user."""
+    record = suites.find(connection, suite) if suite else None
+    return record.user if record else user
 
 
-def with_suites(connection: Connection, user: str) -> list[str]:
-    return [user, *(SUITE_PREFIX + name for name in suites.names(connection, user))]
+def require_owner(connection: Connection, user: str, owner: str | None, what: str, verb: str) -> None:
+    """What has lost its owner is left to the admins."""
+    if user != owner and not is_admin(connection, user):
+        whose = (
+            f"{what} is {owner}'s. Only they or an admin" if owner else f"{what} has no owner. Only an admin"
+        )
+        raise InputError(f"{whose} can {verb} it.", "forbidden")

@@ -17,12 +17,12 @@ from nxlab.userfiles import did_you_mean
 
 def publish(connection: Connection, job: JobHead, tag: str) -> str:
     """Returns a line for the job's log."""
+    if why := refusal(connection, job, tag):
+        return f"not published: {why}"
     holder, reference = published.find(connection, job.name, tag), f"{job.name}@{tag}"
     # Jobs end in any order; the name belongs to the one submitted last.
     if holder and jobs.get(connection, holder.job_id).seq > job.seq:
         return f"{reference} stays with a job that was submitted later"
-    if holder and (why := _why_fixed(connection, holder, job.user)):  # it became so while the job ran
-        return f"not published: {why}"
     record = PublishedRecord(job.name, tag, job.id, time.time(), job.user)
     if holder:
         record = replace(record, owner=holder.owner, protected=holder.protected)
@@ -32,18 +32,20 @@ def publish(connection: Connection, job: JobHead, tag: str) -> str:
     return f"published as {reference}"
 
 
+def refusal(connection: Connection, job: JobHead, tag: str) -> str | None:
+    """Why its user may not move the tag, which another may have taken or protected while the job ran."""
+    return _why_fixed(connection, job.name, tag, job.user)
+
+
 def require_movable(connection: Connection, name: str, tag: str, user: str) -> None:
-    if (holder := published.find(connection, name, tag)) and (why := _why_fixed(connection, holder, user)):
-        raise InputError(f"{why}. Publish under another tag.", "forbidden")
+    if why := _why_fixed(connection, name, tag, user):
+        raise InputError(why, "forbidden")
 
 
 def protect(connection: Connection, reference: str, user: str, *, on: bool, owner: str | None = None) -> None:
     """With `owner`, also hands it over."""
     holder = _named(connection, reference)
-    if user != holder.owner and not people.is_admin(connection, user):
-        raise InputError(
-            f"{reference} is {holder.owner}'s. Only they or an admin can change it.", "forbidden"
-        )
+    people.require_owner(connection, user, holder.owner, reference, "change")
     if owner and not people.is_known(connection, owner):  # a slip would lock its owner out
         raise InputError(f"There is no user {owner!r}. Give the name of their token.", "not-found")
     published.put(connection, replace(holder, protected=on, owner=owner or holder.owner))
@@ -51,6 +53,12 @@ def protect(connection: Connection, reference: str, user: str, *, on: bool, owne
 
 def job_of(connection: Connection, reference: str) -> JobRecord:
     return jobs.get(connection, _named(connection, reference, ", and there is no such file").job_id)
+
+
+def owner_of(connection: Connection, reference: str) -> str | None:
+    name, _, tag = reference.rpartition("@")
+    holder = published.find(connection, name, tag)
+    return holder.owner if holder else None
 
 
 def documents(connection: Connection) -> list[Published]:
@@ -87,17 +95,14 @@ def _named(connection: Connection, reference: str, also: str = "") -> PublishedR
     )
 
 
-def _why_fixed(connection: Connection, holder: PublishedRecord, user: str) -> str | None:
+def _why_fixed(connection: Connection, name: str, tag: str, user: str) -> str | None:
     """None if the user may move it."""
-    if user == holder.owner or people.is_admin(connection, user):
+    holder = published.find(connection, name, tag)
+    if not (holder and holder.protected) or user == holder.owner or people.is_admin(connection, user):
         return None
-    reference = f"{holder.name}@{holder.tag}"
-    if using := _baseline_users(connection).get(reference):
-        return f"{reference} is the baseline of the suite {using[0]}, so only {holder.owner} or an admin can move it"
     return (
-        f"{reference} is protected, so only {holder.owner} or an admin can move it"
-        if holder.protected
-        else None
+        f"{name}@{tag} is protected, so only {holder.owner} or an admin can move it. Publish under another tag, "
+        f"or ask them for `nxlab published protect {name}@{tag} --owner {user}`."
     )
 
 

@@ -38,6 +38,7 @@ class Transitions:
         options: Options,
         user: str,
         request_key: str | None,
+        suite: str | None = None,
     ) -> JobRecord:
         while jobs.find(connection, job_id := secrets.token_hex(4)):
             pass
@@ -49,6 +50,7 @@ class Transitions:
             kind=kind,
             name=options.get("name") or " vs ".join(naming.titles(sides)),
             user=user,
+            suite=suite,
             options=with_timing_only(options, sides),
             sides=sides,
         )

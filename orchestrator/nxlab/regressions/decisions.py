@@ -10,6 +10,7 @@ from typing import Literal
 from nxlab.documents.metrics import MetricKey
 from nxlab.documents.nightly import Evidence
 from nxlab.errors import InputError
+from nxlab.jobs import people
 from nxlab.regressions import views
 from nxlab.regressions.evidence import SuspectEvidence
 from nxlab.regressions.history import SeriesHistory, unconfirmed
@@ -48,6 +49,8 @@ def close(
     reason: str | None,
 ) -> None:
     regression, accepted = views.named(connection, regression_id), state == RegressionState.ACCEPTED
+    owner = views.owner(connection, regression)
+    people.require_owner(connection, user, owner, f"Regression {regression.id}", "accept or dismiss")
     if regression.closed_at is not None:
         raise InputError(
             f"Regression {regression.id} is already closed: it is {regression.state}.", "conflict"

@@ -7,7 +7,6 @@ from dataclasses import replace
 from nxlab.documents.jobs import Conditions
 from nxlab.documents.metrics import MetricKey, metric_of
 from nxlab.documents.nightly import Cause, PointProvenance
-from nxlab.jobs.people import SUITE_PREFIX
 from nxlab.jobs.submit.submission import request_id
 from nxlab.stats import hindsight, judging
 from nxlab.stats.baseline import reading_of
@@ -139,7 +138,7 @@ def unconfirmed(open_regressions: Iterable[RegressionRecord]) -> dict[MetricKey,
 
 def _entry(connection: Connection, job_id: str) -> EntryRecord | None:
     job = jobs.find(connection, job_id)
-    if not (job and job.user.startswith(SUITE_PREFIX) and job.request_key):
+    if not (job and job.suite and job.request_key):
         return None
     return suites.entry_of_request(connection, request_id(job.request_key))
 

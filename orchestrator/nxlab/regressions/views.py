@@ -20,8 +20,9 @@ from nxlab.documents.nightly import (
     TrackedScore,
 )
 from nxlab.errors import InputError
+from nxlab.jobs import publishing
 from nxlab.regressions.history import SeriesHistory
-from nxlab.store import regressions, series
+from nxlab.store import regressions, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState
 from nxlab.store.nightly_records import PointRecord, RegressionRecord, SeriesRecord
@@ -164,8 +165,18 @@ def regression(connection: Connection, regression_id: int) -> Finding:
     return {
         "schema_version": SCHEMA_VERSION,
         **summaries(connection, [record])[0],
+        "owner": owner(connection, record),
         "evidence": _evidence(record),
     }
+
+
+def owner(connection: Connection, record: RegressionRecord) -> str | None:
+    """That of its suite, or of its tag."""
+    found = series.get(connection, record.series_id)
+    if found.suite is None:
+        return publishing.owner_of(connection, found.name)
+    suite = suites.find(connection, found.suite)
+    return suite.user if suite else None
 
 
 def _evidence(record: RegressionRecord) -> list[Evidence]:

@@ -1,36 +1,46 @@
 """What users have in the queue and on devices."""
 
-from collections.abc import Collection
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, AttemptState
+from nxlab.store.nightly_tables import suites
 from nxlab.store.tables import attempts, jobs
 
-_UNFINISHED = jobs.c.state.in_(UNFINISHED_JOBS), jobs.c.user.in_(sa.bindparam("users", expanding=True))
-_COUNT = sa.select(sa.func.count()).where(*_UNFINISHED)
-_RUNNING = attempts.c.state == AttemptState.RUNNING
-_FIRST_STARTS = (
-    sa.select(attempts.c.user, sa.func.min(attempts.c.started_at)).where(_RUNNING).group_by(attempts.c.user)
+_UNFINISHED = sa.select(jobs.c.id, jobs.c.seq, jobs.c.cancel).where(jobs.c.state.in_(UNFINISHED_JOBS))
+_OWN_SUITES = sa.select(suites.c.name).where(suites.c.user == sa.bindparam("user"))
+# A union, so that each half has its index.
+_HELD = sa.union_all(
+    _UNFINISHED.where(jobs.c.user == sa.bindparam("user")), _UNFINISHED.where(jobs.c.suite.in_(_OWN_SUITES))
+).subquery()
+_COUNT = sa.select(sa.func.count()).select_from(_HELD)
+_LEASES = (
+    sa.select(jobs.c.id, jobs.c.user, jobs.c.suite, attempts.c.started_at)
+    .select_from(attempts.join(jobs))
+    .where(attempts.c.state == AttemptState.RUNNING, ~jobs.c.cancel)
 )
 
 
-def unfinished_jobs(connection: Connection, users: Collection[str]) -> list[str]:
-    query = sa.select(jobs.c.id).where(*_UNFINISHED, ~jobs.c.cancel).order_by(jobs.c.seq)
-    return list(connection.scalars(query, {"users": list(users)}))
+class Lease(NamedTuple):
+    job_id: str
+    user: str
+    suite: str | None
+    started_at: float
 
 
-def count_unfinished(connection: Connection, users: Collection[str]) -> int:
-    return connection.execute(_COUNT, {"users": list(users)}).scalar_one()
+def unfinished_jobs(connection: Connection, user: str) -> list[str]:
+    """Their own and their suites', unless told to stop."""
+    query = sa.select(_HELD.c.id).where(~_HELD.c.cancel).order_by(_HELD.c.seq)
+    return list(connection.scalars(query, {"user": user}))
 
 
-def first_lease_starts(connection: Connection) -> dict[str, float]:
-    """By user."""
-    return dict(connection.execute(_FIRST_STARTS).all())
+def count_unfinished(connection: Connection, user: str) -> int:
+    """Their own and their suites'."""
+    return connection.execute(_COUNT, {"user": user}).scalar_one()
 
 
-def leased_before(connection: Connection, user: str, time: float) -> list[str]:
-    """The user's jobs that have held a device since before then, and have not been told to stop."""
-    held = _RUNNING, attempts.c.user == user, attempts.c.started_at < time
-    return list(connection.scalars(sa.select(attempts.c.job_id).join(jobs).where(*held, ~jobs.c.cancel)))
+def leases(connection: Connection) -> list[Lease]:
+    """Of the jobs that hold a device, and have not been told to stop."""
+    return [Lease(*row) for row in connection.execute(_LEASES)]

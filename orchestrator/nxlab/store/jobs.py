@@ -48,6 +48,7 @@ def insert(
     kind: JobKind,
     name: str,
     user: str,
+    suite: str | None,
     options: Options,
     sides: Sequence[Side],
 ) -> JobRecord:
@@ -57,6 +58,7 @@ def insert(
         "kind": kind,
         "name": name,
         "user": user,
+        "suite": suite,
         "state": state,
         "options": options,
         "sides": sides,

@@ -53,6 +53,7 @@ class JobHead:
     kind: JobKind
     name: str
     user: str
+    suite: str | None  # whose night submitted it
     state: JobState
     options: Options
     plan: Plan | None  # None until it has been prepared
@@ -155,7 +156,7 @@ class PublishedRecord:
     job_id: str
     published_at: float
     owner: str  # who first published it, unless an admin has handed it over
-    protected: bool = False
+    protected: bool = True  # only its owner or an admin moves it
 
 
 @dataclass(frozen=True)

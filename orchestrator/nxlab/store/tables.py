@@ -163,6 +163,7 @@ jobs = sa.Table(
     column("kind"),
     column("name"),
     column("user"),
+    column("suite", null=True),
     column("state", State(JobState), index=True),
     column("options", Json),
     column("sides", JsonOf(_sides, lambda sides: [asdict(side) for side in sides])),
@@ -174,6 +175,7 @@ jobs = sa.Table(
     column("created_at", sa.Double),
     column("finished_at", sa.Double, null=True, index=True),
     sa.Index("ix_jobs_of_user", "state", "user"),
+    sa.Index("ix_jobs_of_suite", "state", "suite"),
     sa.Index("ix_jobs_unplanned", "state", sqlite_where=_UNPLANNED, postgresql_where=_UNPLANNED),
     sqlite_autoincrement=True,
 )

@@ -8,7 +8,6 @@ from typing import Literal, cast
 from nxlab.documents.convert import error_document
 from nxlab.documents.requests import JobRequest, Options, Subject
 from nxlab.errors import CancelledError
-from nxlab.jobs.people import SUITE_PREFIX
 from nxlab.jobs.submit.submission import Submissions, request_id
 from nxlab.regressions.series import Feed, record
 from nxlab.store import jobs, runs, series, suites
@@ -26,9 +25,9 @@ class Nights:
     submissions: Submissions
 
     def step(self, night: NightRecord) -> None:
-        user = SUITE_PREFIX + night.suite
-        self._submit_entries(night.id, user)
-        self._submit_budgets(night.id, user)
+        user = f"suite:{night.suite}"  # for lists and for fair shares; no token can have such a name
+        self._submit_entries(night, user)
+        self._submit_budgets(night, user)
         with self.database.read() as connection:
             if not _is_over(connection, night.id):
                 return
@@ -37,9 +36,9 @@ class Nights:
             if now and now.finished_at is None and _is_over(connection, night.id):
                 _finish(connection, night)
 
-    def _submit_entries(self, night_id: int, user: str) -> None:
+    def _submit_entries(self, night: NightRecord, user: str) -> None:
         with self.database.read() as connection:
-            unsent = suites.entries_of(connection, night_id, unsent=True)
+            unsent = suites.entries_of(connection, night.id, unsent=True)
         for entry in unsent:
             with self.database.read() as connection:
                 if suites.entry(connection, entry.id) != entry:
@@ -50,20 +49,20 @@ class Nights:
                 "options": cell.options,
                 "request_id": entry.request_id,
             }
-            submitted = self.submissions.submit_unattended(request, user)
+            submitted = self.submissions.submit_unattended(request, user, night.suite)
             with self.database.write() as connection:
                 abandoned = suites.entry(connection, entry.id).error is not None
                 suites.note_submission(connection, entry.id, submitted)
             if abandoned and submitted["job"]:  # while it was being submitted
                 self.submissions.cancel(submitted["job"], user)
 
-    def _submit_budgets(self, night_id: int, user: str) -> None:
+    def _submit_budgets(self, night: NightRecord, user: str) -> None:
         with self.database.read() as connection:
             wanted = [
-                (ids, _budget_request(connection, *ids)) for ids in suites.unbudgeted(connection, night_id)
+                (ids, _budget_request(connection, *ids)) for ids in suites.unbudgeted(connection, night.id)
             ]
         for (entry_id, run_id), request in wanted:
-            submitted = self.submissions.submit_unattended(request, user)
+            submitted = self.submissions.submit_unattended(request, user, night.suite)
             with self.database.write() as connection:
                 suites.note_budget(connection, entry_id, run_id, submitted)
 
@@ -81,7 +80,7 @@ def abandon(connection: Connection, running: Iterable[NightRecord]) -> list[str]
 
 def record_results(connection: Connection, job: JobHead) -> None:
     """Gives the job's points to its suite's series, if it has a suite."""
-    if not (job.user.startswith(SUITE_PREFIX) and job.request_key):
+    if not (job.suite and job.request_key):
         return
     # By its request, as the job can end before its id has been noted.
     entry = suites.entry_of_request(connection, request_id(job.request_key))

@@ -19,13 +19,16 @@ class Button:
 @dataclass(frozen=True)
 class Reader:
     role: Role = "viewer"
-    users: tuple[str, ...] = ()  # themselves, and their suites
+    name: str = ""
     form_key: str = ""
 
-    def of_job(self, job: Job) -> list[Button]:
+    def _acts_for(self, owner: str | None) -> bool:
+        return self.role == "admin" or (self.role != "viewer" and self.name == owner)
+
+    def of_job(self, job: Job, owner: str) -> list[Button]:
         if self.role == "viewer":
             return []
-        path, own = f"jobs/{job['id']}", self.role == "admin" or job["user"] in self.users
+        path, own = f"jobs/{job['id']}", self._acts_for(owner)
         if job["finished_at"] is None:
             return [Button("Cancel", f"{path}/cancel")] if own else []
         again = [Button("Run again", f"{path}/rerun")]
@@ -43,7 +46,7 @@ class Reader:
         ]
 
     def of_regression(self, regression: Finding) -> list[Button]:
-        if self.role == "viewer" or not regression["open"]:
+        if not (regression["open"] and self._acts_for(regression["owner"])):
             return []
         path = f"regressions/{regression['id']}"
         return [Button("Accept", f"{path}/accept", needs_reason=True), Button("Dismiss", f"{path}/dismiss")]

@@ -19,7 +19,7 @@ from nxlab.documents import (
 )
 from nxlab.documents.jobs import Measurement
 from nxlab.fleet import views as fleet
-from nxlab.jobs import listing, lookup, sweeps
+from nxlab.jobs import listing, lookup, people, sweeps
 from nxlab.jobs import views as job_views
 from nxlab.jobs.quality.results import looks
 from nxlab.regressions import views as regression_views
@@ -107,6 +107,7 @@ def job(
         None if as_file else "../",
         reader,
         job=document,
+        owner=people.answerable_for(connection, record.user, record.suite),
         sources=[
             source_lines.read(artifacts.blobs, side, own)
             for side, own in zip(record.sides, results[-len(record.sides) :], strict=True)

@@ -34,9 +34,9 @@ def _document(lab: Lab, name: str) -> Job:
 
 def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
     with lab.database.read() as connection:
-        owner = people.answerable_for(connection, (job := lookup.job(connection, name)).user)
-    if owner != caller.name and caller.role != "admin":
-        raise InputError(f"Job {job.id} is {owner}'s. Only they or an admin can change it.", "forbidden")
+        job = lookup.job(connection, name)
+        owner = people.answerable_for(connection, job.user, job.suite)
+        people.require_owner(connection, caller.name, owner, f"Job {job.id}", "change")
 
 
 def _run_again(lab: Lab, job: JobRecord, user: str, request_id: str | None) -> str:

@@ -10,7 +10,6 @@ from nxlab.api.gate import Caller
 from nxlab.api.job_filter import JobFilter
 from nxlab.coordinator.lab import Lab
 from nxlab.errors import InputError
-from nxlab.jobs import people
 from nxlab.store.database import Connection
 from nxlab.web import pages
 from nxlab.web.buttons import Reader
@@ -27,13 +26,13 @@ def _page(lab: Lab, render: Callable[[Connection], str]) -> HTMLResponse:
         return HTMLResponse(pages.refusal(error.message), 404, _HEADERS)
 
 
-def _reader(connection: Connection, caller: Caller) -> Reader:
-    return Reader(caller.role, tuple(people.with_suites(connection, caller.name)), caller.form_key or "")
+def _reader(caller: Caller) -> Reader:
+    return Reader(caller.role, caller.name, caller.form_key or "")
 
 
 @router.get("/")
 def overview_page(lab: TheLab, caller: Viewer) -> HTMLResponse:
-    return _page(lab, lambda connection: pages.overview(connection, _reader(connection, caller)))
+    return _page(lab, lambda connection: pages.overview(connection, _reader(caller)))
 
 
 @router.get("/jobs")
@@ -43,9 +42,7 @@ def jobs_page(lab: TheLab, _: Viewer, wanted: JobFilter) -> HTMLResponse:
 
 @router.get("/jobs/{job}")
 def job_page(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
-    return _page(
-        lab, lambda connection: pages.job(connection, lab.artifacts, job, _reader(connection, caller))
-    )
+    return _page(lab, lambda connection: pages.job(connection, lab.artifacts, job, _reader(caller)))
 
 
 @router.get("/series")
@@ -66,9 +63,7 @@ def series_page(series: str, lab: TheLab, _: Viewer) -> HTMLResponse:
 
 @router.get("/regressions/{regression}")
 def regression_page(regression: int, lab: TheLab, caller: Viewer) -> HTMLResponse:
-    return _page(
-        lab, lambda connection: pages.regression(connection, regression, _reader(connection, caller))
-    )
+    return _page(lab, lambda connection: pages.regression(connection, regression, _reader(caller)))
 
 
 @router.get("/api/v1/jobs/{job}/report")

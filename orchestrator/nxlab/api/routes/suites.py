@@ -10,7 +10,7 @@ from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import AddedSuite, Night, NightRequest, SuiteRequest, Suites
 from nxlab.documents.team import CancelledNights
-from nxlab.errors import InputError
+from nxlab.jobs import people
 from nxlab.store import suites
 from nxlab.suites import control, definitions, views
 
@@ -19,9 +19,8 @@ router = APIRouter(tags=["suites"])
 
 def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
     with lab.database.read() as connection:
-        suite = suites.find(connection, name)
-    if suite and (owner := suite.user) != caller.name and caller.role != "admin":
-        raise InputError(f"The suite {name} is {owner}'s. Only they or an admin can change it.", "forbidden")
+        if suite := suites.find(connection, name):
+            people.require_owner(connection, caller.name, suite.user, f"The suite {name}", "change")
 
 
 @router.get("/suites")

@@ -13,7 +13,7 @@ from nxlab.errors import InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.selectors import Target, parse
-from nxlab.jobs import lookup, publishing
+from nxlab.jobs import lookup, people, publishing
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.cancels import Cancels
 from nxlab.jobs.quality.preparing import Samples
@@ -39,6 +39,13 @@ _ONLY_FOR = {
 
 
 @dataclass(frozen=True)
+class _Sender:
+    user: str
+    suite: str | None = None
+    is_the_lab: bool = False
+
+
+@dataclass(frozen=True)
 class Submissions:
     database: Database
     artifacts: Artifacts
@@ -52,7 +59,10 @@ class Submissions:
 
     def submit(self, request: JobRequest, user: str, key: str | None = None) -> str:
         """Returns the job's id. Bad input is refused here, before there is a job."""
-        key = key or _request_key(user, request.get("request_id"))
+        return self._submit(request, _Sender(user), key)
+
+    def _submit(self, request: JobRequest, sender: _Sender, key: str | None = None) -> str:
+        key = key or _request_key(sender.user, request.get("request_id"))
         with self.database.read() as connection:
             if key and (earlier := jobs.id_of_request(connection, key)):
                 return earlier
@@ -62,12 +72,12 @@ class Submissions:
         sides = [self.subjects.resolve(subject) for subject in request["subjects"]]
         if kind == "export" and sides[0].workload is not None:
             raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
-        return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), user, key)
+        return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), sender, key)
 
-    def submit_unattended(self, request: JobRequest, user: str) -> Submitted:
+    def submit_unattended(self, request: JobRequest, user: str, suite: str | None = None) -> Submitted:
         """For the lab's own jobs, whose refusal is kept for a report."""
         try:
-            return {"job": self.submit(request, user), "error": None}
+            return {"job": self._submit(request, _Sender(user, suite, is_the_lab=True)), "error": None}
         except LabError as error:
             return {"job": None, "error": error_document(error)}
 
@@ -78,7 +88,7 @@ class Submissions:
             job = lookup.job(connection, name)
         options: Options = {**job.options, "name": job.name}
         options.pop("publish", None)
-        return self._create(job.kind, job.sides, options, user, _request_key(user, request_id))
+        return self._create(job.kind, job.sides, options, _Sender(user), _request_key(user, request_id))
 
     def complete(self, name: str) -> str:
         """Reopens a job for just those of its runs that gave no result."""
@@ -110,7 +120,7 @@ class Submissions:
         return job.id
 
     def _create(
-        self, kind: JobKind, sides: Sequence[Side], options: Options, user: str, key: str | None
+        self, kind: JobKind, sides: Sequence[Side], options: Options, sender: _Sender, key: str | None
     ) -> str:
         slow = kind == "export" or "virtual" in options or any(side.workload is None for side in sides)
         if kind != "export":
@@ -128,7 +138,7 @@ class Submissions:
             targets = planning.targets(connection, options, comparing=kind == "compare") if placed else []
             if any("runner" in side.subject for side in sides):
                 _refuse_host_device(connection, targets)
-            job = self._admit(connection, kind, sides, options, user, key)
+            job = self._admit(connection, kind, sides, options, sender, key)
             if slow or plan is None:
                 self.workflows.enqueue(connection, Work(PREPARE, job.id))
             else:
@@ -144,14 +154,16 @@ class Submissions:
         kind: JobKind,
         sides: Sequence[Side],
         asked: Options,
-        user: str,
+        sender: _Sender,
         key: str | None,
     ) -> JobRecord:
-        self.allowances.require_queue_room(connection, user)
+        user = people.answerable_for(connection, sender.user, sender.suite)
+        if not sender.is_the_lab:  # its jobs were counted when their night or cause was let in
+            self.allowances.require_queue_room(connection, user)
         if "publish" in asked:
             publishing.require_movable(connection, asked["name"], asked["publish"], user)
         options = self.allowances.within_priority(connection, user, asked)
-        job = self.transitions.create(connection, kind, sides, options, user, key)
+        job = self.transitions.create(connection, kind, sides, options, sender.user, key, sender.suite)
         if options != asked:
             line = (
                 f"priority lowered to {options['priority']}, the most that limits.max_priority allows {user}"
