@@ -89,6 +89,7 @@ class Session:
     def __init__(self, shared: Sessions, job: JobRecord, attempt: AttemptRecord, lease: Lease | None) -> None:
         assert job.plan is not None  # a job is planned before it has runs
         self.artifacts = shared.artifacts
+        self.library = shared.library
         self.mlia = shared.mlia
         self.attempt_id = attempt.id
         self.device = attempt.device

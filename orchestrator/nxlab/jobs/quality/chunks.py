@@ -98,6 +98,9 @@ class Chunks:
                     hashlib.file_digest(stream, lambda: digest)
         return digest.hexdigest()
 
+    def has(self, position: int) -> bool:
+        return str(position) in self.kept[0].forms
+
     def read(self, position: int, sample: int) -> Values:
         chunk = self.kept[bisect.bisect_right(self.kept, sample, key=lambda one: one.start) - 1]
         shape, dtype = chunk.forms[str(position)]

@@ -13,6 +13,7 @@ from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.quality import evaluation
 from nxlab.measurements.quality import choice
 from nxlab.measurements.quality.choice import Asked, Output
+from nxlab.measurements.quality.floors import Watch
 from nxlab.measurements.quality.reading import real_values
 from nxlab.measurements.quality.tally import Sample, Tally
 from nxlab.store.blobs import Blobs
@@ -31,6 +32,8 @@ class Example:
     recorded: dict[int, float]  # where there is no such file: the export's own cosine, of the quantised model
     is_quantised: bool
     reference: str | None  # of the output check
+    inputs: list[tuple[Port, Path]]
+    real_inputs: list[Path]  # as they were before quantising
 
     @classmethod
     def of(cls, blobs: Blobs, side: Side, workload: StoredWorkload) -> "Example":
@@ -51,13 +54,31 @@ class Example:
             Output(port, False, False, port.position in {*files, *recorded}, port.position in recorded)
             for port in boundary.outputs
         ]
+        resources = evaluation.scenario_of(workload).resources
+        inputs = [
+            (port, workload.files[src].path)
+            for port in boundary.inputs
+            if (src := resources[port.uid].path("src"))
+        ]
+        names = [name for name in side.export_files if name.startswith(f"{FLOAT_FOLDER}/input_")]
+        real = [blobs.path(side.export_files[name]) for name in names]
         return cls(
             outputs,
             files,
             recorded,
             bool(cosines),
             record.reference if record and workload.expected else None,
+            inputs,
+            real,
         )
+
+    def input_values(self) -> list[tuple[Port, Values]]:
+        return [(port, real_values(port, path)) for port, path in self.inputs]
+
+    @property
+    def is_blank(self) -> bool:
+        """Says whether each input is one value, as torch.zeros is, which only gives a shape."""
+        return bool(self.real_inputs) and all(np.unique(np.load(path)).size == 1 for path in self.real_inputs)
 
     @staticmethod
     def may_exist(workload: StoredWorkload) -> bool:
@@ -70,6 +91,14 @@ class Example:
         """`folder` holds the device's outputs."""
         scores = list(self._scores(folder, options, is_as_expected))
         return {"samples": 1, "scores": scores} if scores else None
+
+    def watches(self, folder: Path) -> list[Watch]:
+        found = []
+        for output in self.outputs:
+            if output.port.position in self.files and (sample := self._sample(output.port, folder)):
+                found.append(watch := Watch(output, 1))
+                watch.add(sample)
+        return found
 
     def _scores(self, folder: Path, options: Options, is_as_expected: bool) -> Iterator[Score]:
         asked = self.asked(options)
@@ -96,13 +125,13 @@ class Example:
         """None for an output that is missing, misshapen or not finite, which the output check reports."""
         try:
             device = real_values(port, folder / (port.dst or ""))
-            exact = self._exact(port)
+            exact = self.exact(port)
         except InputError:
             return None
         if device.size != exact.size or not (np.isfinite(device).all() and np.isfinite(exact).all()):
             return None
         return Sample(device, None, exact.reshape(device.shape))
 
-    def _exact(self, port: Port) -> Values:
+    def exact(self, port: Port) -> Values:
         path = self.files[port.position]
         return real_values(port.as_real() if self.is_quantised else port, path)

@@ -17,6 +17,7 @@ from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.results import FILES, LOOKS
 from nxlab.measurements.quality import scores
 from nxlab.measurements.quality.choice import Asked
+from nxlab.measurements.quality.floors import Watch
 from nxlab.measurements.quality.tally import Sample, Tally
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values
@@ -31,6 +32,7 @@ class Scored:
     quality: Quality
     frames: list[FrameScores] | None
     each: dict[Asked, Values]  # the samples' own scores
+    watches: list[Watch]
 
 
 class Scorer:
@@ -44,9 +46,19 @@ class Scorer:
 
     def score(self) -> Scored:
         """Raises a fault of the workload if an output is not finite, or is unlike its reference."""
-        for tally in self._tallies:
-            for sample in range(self._data.dataset.samples):
-                tally.add(self.sample(tally.output.port, sample))
+        samples = self._data.dataset.samples
+        watches = [
+            Watch(output, samples, is_sequence=bool(self._data.feeds))
+            for output in self._evaluation.outputs
+            if self._chunks.has(output.port.position) and output.port.kind != "buffer"
+        ]
+        for port in (output.port for output in self._evaluation.outputs):
+            takers: list[Tally | Watch] = [*self._tallies, *watches]
+            takers = [one for one in takers if one.output.port == port]
+            for number in range(samples if takers else 0):
+                sample = self.sample(port, number)
+                for taker in takers:
+                    taker.add(sample)
         each = {
             asked: np.asarray(values) for tally in self._tallies for asked, values in tally.values.items()
         }
@@ -55,7 +67,7 @@ class Scorer:
             "scores": [score for tally in self._tallies for score in tally.scores()],
         }
         frames = [_frames(asked, values) for asked, values in each.items()] if self._data.feeds else None
-        return Scored(quality, frames, each)
+        return Scored(quality, frames, each, watches)
 
     def sample(self, port: Port, sample: int) -> Sample:
         data, floats = self._data, self._evaluation.floats
@@ -68,6 +80,9 @@ class Scorer:
             said = arrays.describe(device.shape), arrays.describe(exact.shape)
             message = f"For {where}, {port} is {said[0]} on the device but {said[1]} in the float model."
             raise LabError(Fault.WORKLOAD, "wrong-output", message)
+        if exact is not None and not np.isfinite(exact).all():
+            message = f"For {where}, {port} holds NaN or infinity in the float model. Check its weights and that input."
+            raise LabError(Fault.WORKLOAD, "wrong-output", message)
         target = None
         if port.position in data.dataset.targets:
             try:
@@ -76,6 +91,10 @@ class Scorer:
             except InputError as error:
                 raise LabError(Fault.WORKLOAD, error.code, error.message) from None
         return Sample(device, target, None if exact is None else exact.reshape(device.shape))
+
+    def inputs_differ(self) -> bool:
+        columns = [self._data.dataset.inputs[port.position] for port in self._data.varying]
+        return any(not np.array_equal(one[0], one[n]) for one in columns for n in range(1, len(one)))
 
     def write(self, scored: Scored, folder: Path, job_folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,81 +1,200 @@
-"""Holds scores against their bounds, and one side's against the other's."""
+"""Holds outputs against their floors, scores against their bounds, and one side's against the other's."""
 
 from collections.abc import Iterator, Mapping, Sequence
-
-import numpy as np
+from dataclasses import dataclass
 
 from nxlab.documents import quality_wording
+from nxlab.documents.checks import QUALITY, Check, Question
 from nxlab.documents.jobs import MetricVerdict, RunDevice
 from nxlab.documents.metrics import LEAST_EFFECTS, ONE_EXAMPLE
-from nxlab.documents.quality import LOWER_IS_BETTER, Quality, Score
+from nxlab.documents.quality import IN_DECIBELS, LOWER_IS_BETTER, Against, Quality
 from nxlab.documents.requests import Options
-from nxlab.errors import Fault, LabError
-from nxlab.measurements.quality import choice
-from nxlab.measurements.quality.choice import Asked, Output
+from nxlab.measurements.quality import choice, floors
+from nxlab.measurements.quality.choice import Asked, Gate, Output
+from nxlab.measurements.quality.floors import Found, Watch
+from nxlab.measurements.quality.scores import MAX_DB, mean
 from nxlab.stats import paired_scores
 from nxlab.store.records import Side
 from nxlab.workloads.arrays import Values
+from nxlab.workloads.ports import Port
 
-MIN_COSINE = 0.9
 _CAUSES = (
     "calibration-misfit",
     "calibrated-on-example",
     "poor-quantisation",
 )  # the export's, likeliest first
+_LOW = "low-score"
+_NAMED_OUTPUTS = 4
 
 
-def broken_gate(
-    quality: Quality | None, outputs: Sequence[Output], options: Options, side: Side, of: str
-) -> LabError | None:
-    scores = (
-        {Asked(one["output"], one["name"], one["against"]): one for one in quality["scores"]}
-        if quality
-        else {}
-    )
-    broken = []
-    for gate in choice.gates_of(options):
-        for asked in choice.gated(gate, outputs, quality["samples"] if quality else 1):
-            bound = f"{'at least' if gate.is_floor else 'at most'} {gate.bound:g}"
+@dataclass(frozen=True)
+class Judge:
+    """Makes the checks of one side's quality."""
+
+    side: Side
+    options: Options
+    outputs: Sequence[Output]
+    samples: int
+    on: str  # the samples, in words
+    of: str = ""  # " of B" in a comparison
+
+    def gates(self, quality: Quality | None) -> list[Check]:
+        scores = (
+            {Asked(one["output"], one["name"], one["against"]): one for one in quality["scores"]}
+            if quality
+            else {}
+        )
+        met, broken = list[str](), list[str]()
+        for gate, asked in self._gated():
+            bound = f"must be {'at least' if gate.is_floor else 'at most'} {gate.bound:g}"
             if quality is None or asked not in scores:
                 broken.append(
-                    f"{asked.name} of output {asked.output} could not be taken, and must be {bound}"
+                    f"{asked.name} of output {asked.output} could not be taken on samples that did not"
+                    f" calibrate, and {bound}"
                 )
-            elif not gate.holds(scores[asked]["value"]):
-                broken.append(f"{_said(scores[asked], quality)}, and must be {bound}")
-    return _failure(f"--require-score is not met{of}: {'; '.join(broken)}.", side) if broken else None
+                continue
+            said = f"{quality_wording.title(scores[asked], quality)} is {scores[asked]['value']:.6g}, and {bound}"
+            (met if gate.holds(scores[asked]["value"]) else broken).append(said)
+        question = Question(QUALITY, "the scores with the bounds of --require-score", self.on)
+        if broken:
+            said = f"--require-score is not met{self.of and ' by B'}: {'; '.join(broken)}."
+            return [question.failed(_LOW, said + cause(self.side))]
+        return (
+            [question.held(f"The scores meet their bounds. On {self.on}, {'; '.join(met)}.")] if met else []
+        )
+
+    def is_bounded(self, position: int, against: Against = "float", *, by_name: bool = False) -> bool:
+        """Says whether the user's own bound replaces an output's floor. One on the targets replaces both kinds."""
+        return any(
+            asked.output == position
+            and asked.against in (against, "target")
+            and gate.is_floor != (asked.name in LOWER_IS_BETTER)
+            and (gate.named.output is not None or not by_name)
+            for gate, asked in self._gated()
+        )
+
+    def _gated(self) -> Iterator[tuple[Gate, Asked]]:
+        for gate in choice.gates_of(self.options):
+            yield from ((gate, asked) for asked in choice.gated(gate, self.outputs, self.samples))
+
+    def against_float(self, watches: Sequence[Watch], *, is_example: bool = False) -> list[Check]:
+        question = Question(QUALITY, "each output and channel on the device with the float model's", self.on)
+        found = [
+            (port, one)
+            for watch in watches
+            for port in [watch.output.port]
+            for one in watch.against_float(is_joined=bool(self._joined_at(port)), is_example=is_example)
+            # No score sees a lost channel, so a bound that is meant for the whole model does not excuse one.
+            if not self.is_bounded(port.position, by_name=one.subject == "channels")
+        ]
+        if failed := [(port, one) for port, one in found if one.holds is False]:
+            cure = self._float_cure(failed, is_example)
+            return [
+                question.failed(
+                    _LOW, f"Quantising has changed the model{self.of}. {self._said(failed)} {cure}"
+                )
+            ]
+        if held := [(port, one) for port, one in found if one.holds]:
+            return [question.held(f"Quality holds against the float model. {self._said(held)}")]
+        return []
+
+    def _float_cure(self, failed: Sequence[tuple[Port, Found]], is_example: bool) -> str:
+        lost = [port for port, one in failed if one.subject == "channels"]
+        port = lost[0] if lost else failed[0][0]
+        if lost:
+            place = self._joined_at(port)
+            joins = f"The concatenation at {place} gives" if place else "An output gives"
+            cure = (
+                f"{joins} all its values one scale, and the large ones leave the small ones no steps. Return them"
+                " as separate outputs, or bring them to one range."
+            )
+        else:
+            cure = (
+                cause(self.side).strip()
+                or "Calibrate on inputs like the real ones, or try --precision int16."
+            )
+        if is_example:
+            cure += " If the example input is unlike the real ones, replace it or give a --dataset."
+        return f"{cure} To accept the loss, give a bound such as --require-score 'cosine:{port.position}>=X'."
+
+    def _joined_at(self, port: Port) -> str | None:
+        tensors = self.side.export["outputs"] if self.side.export else []
+        return next((one.get("joined_at") for one in tensors if one["uid"] == port.uid), None)
+
+    def against_targets(self, watches: Sequence[Watch]) -> list[Check]:
+        question = Question(
+            QUALITY, "the outputs with their targets, beside the best constant answer", self.on
+        )
+        found = [
+            (watch.output.port, one)
+            for watch in watches
+            if not self.is_bounded(watch.output.port.position, "target")
+            for one in watch.against_targets()
+        ]
+        bound = "a bound on a score against the targets, such as --require-score 'NAME@target>=X'"
+        if under := [(port, one) for port, one in found if one.subject == "under-float"]:
+            cure = cause(self.side) or " Calibrate on inputs like the real ones, or try --precision int16."
+            said = f"The score{self.of} is far under the float model's. {self._said(under)}{cure}"
+            return [question.failed(_LOW, f"{said} To accept the loss, give {bound}.")]
+        if failed := [(port, one) for port, one in found if one.holds is False]:
+            said = f"The model{self.of} does not clearly beat a constant answer. {self._said(failed)}"
+            cure = "Check its weights, its preprocessing, and that each target belongs to its input."
+            return [question.failed(_LOW, f"{said} {cure} If it is meant to be so weak, give {bound}.")]
+        if unknown := [(port, one) for port, one in found if one.holds is None]:
+            said = (
+                f"These samples cannot tell the model{self.of} from a constant answer. {self._said(unknown)}"
+            )
+            return [
+                question.not_made(
+                    "weak-samples", f"{said} Give more samples, with differing targets, or {bound}."
+                )
+            ]
+        return [question.held(f"Quality holds against the targets. {self._said(found)}")] if found else []
+
+    def ignored_input(self, watches: Sequence[Watch], inputs_differ: bool) -> list[Check]:
+        """A dead model is as dead in float, so it agrees with itself. One class for a few samples may be right."""
+        is_dead = all(
+            watch.is_constant and not self.is_bounded(watch.output.port.position) for watch in watches
+        )
+        if not is_dead or all(watch.output.port.holds_classes for watch in watches) or not inputs_differ:
+            return []
+        said = (
+            f"The model{self.of} ignores its input. Every output is the same for all of {self.on}. Check its"
+            f" weights, its preprocessing and its calibration.{cause(self.side)}"
+        )
+        return [
+            Question(QUALITY, "the outputs for different inputs with each other", self.on).failed(_LOW, said)
+        ]
+
+    def recorded(self, cosines: Mapping[int, float]) -> list[Check]:
+        """An export's folder keeps only a cosine, which can show a ruined model but not a sound one."""
+        poor = [
+            f"the cosine of output {position} against the float model is {cosine:.6g}"
+            for position, cosine in cosines.items()
+            if cosine < floors.LEAST_COSINE and not self.is_bounded(position)
+        ]
+        said = (
+            f"Quantising has changed the model{self.of}. In its export, {'; '.join(poor)}, and the floor is"
+            f" {floors.LEAST_COSINE}. Calibrate on inputs like the real ones, or set another with"
+            " --require-score 'cosine>=X'."
+        )
+        question = Question(QUALITY, "the quantised model's outputs with the float model's", self.on)
+        return [question.failed(_LOW, said)] if poor else []
+
+    def _said(self, found: Sequence[tuple[Port, Found]]) -> str:
+        said = [f"{port} {one.text}" for port, one in found[:_NAMED_OUTPUTS]]
+        more = [f"{len(found) - _NAMED_OUTPUTS} more are alike"] * (len(found) > _NAMED_OUTPUTS)
+        return f"On {self.on}, {'; '.join(said + more)}."
 
 
-def far_from_float(
-    quality: Quality | None, outputs: Sequence[Output], options: Options, side: Side, of: str
-) -> LabError | None:
-    """For --require-check, of a quantised model. A gate's floor takes its place, output by output."""
-    if quality is None:
-        return None
-    excused = {
-        asked.output
-        for gate in choice.gates_of(options)
-        if gate.is_floor and gate.named.name == "cosine" and gate.named.against != "target"
-        for asked in choice.gated(gate, outputs, quality["samples"])
-    }
-    poor = [
-        _said(one, quality)
-        for one in quality["scores"]
-        if (one["name"], one["against"]) == ("cosine", "float")
-        and one["value"] < MIN_COSINE
-        and one["output"] not in excused
-    ]
-    message = (
-        f"Quantising has changed the model{of}: {'; '.join(poor)}, and --require-check needs {MIN_COSINE}"
+def further_from_targets(a: Sequence[Watch], b: Sequence[Watch]) -> str:
+    """Words where B's outputs are clearly worse than A's. It is empty if they are nowhere."""
+    theirs = {watch.output.port.position: watch for watch in a}
+    return "; ".join(
+        f"{watch.output.port} {worse}"
+        for watch in b
+        if (other := theirs.get(watch.output.port.position)) and (worse := watch.worse_than(other))
     )
-    return _failure(f"{message} (--require-score 'cosine>=X' sets another).", side) if poor else None
-
-
-def _said(score: Score, quality: Quality) -> str:
-    return f"{quality_wording.title(score, quality)} is {score['value']:.6g}"
-
-
-def _failure(message: str, side: Side) -> LabError:
-    return LabError(Fault.WORKLOAD, "low-score", message + cause(side))
 
 
 def cause(side: Side) -> str:
@@ -101,16 +220,21 @@ def compared(
             continue
         least = LEAST_EFFECTS[asked.against][asked.name] * (ONE_EXAMPLE if is_example else 1)
         is_share = asked.name in ("top1", "top5") and not are_identical
+        # Frames that both sides got exactly right, such as black ones, would dilute the difference.
+        told = (a[asked] < MAX_DB) | (b[asked] < MAX_DB)
+        pair = [
+            side[asked][told] if asked.name in IN_DECIBELS and told.any() else side[asked] for side in (a, b)
+        ]
         difference = paired_scores.judge(
-            a[asked].tolist(),
-            b[asked].tolist(),
+            pair[0].tolist(),
+            pair[1].tolist(),
             least,
             lower_is_better=asked.name in LOWER_IS_BETTER,
             is_share=is_share,
             is_sequence=is_sequence,
         )
         is_one_guess = is_share and not is_example and len(a[asked]) == 1
-        first, second = float(np.mean(a[asked])), float(np.mean(b[asked]))
+        first, second = mean(asked.name, a[asked]), mean(asked.name, b[asked])
         ends = [difference.low, difference.high]
         yield {
             "device_model": device["model"],

@@ -133,13 +133,6 @@ def choose(
         )
     for gate in gates_of(options):
         asked.update(gated(gate, outputs, samples))
-    if options.get("require_check"):
-        asked.update(
-            one
-            for output in outputs
-            for one in _possible(output, "cosine", samples)
-            if one.against == "float" and not output.is_class_index
-        )
     for port in (output.port for output in outputs if output.port.is_wide_integer):
         is_pictured = any(one.output == port.position and one.name in IMAGE_SCORES for one in asked)
         if is_pictured and not options.get("score_range"):

@@ -21,6 +21,7 @@ LABELLED_FLOOR = 0.3  # labels show better than logits do what a classifier lost
 EXAMPLE_FLOOR = 0.5  # an example may be noise, on which a healthy model does worse
 CLASS_FLOOR = 0.5
 CHANNEL_FLOOR = 0.25
+LEAST_COSINE = 0.9  # where a cosine is all that is known
 _ALIKE_FLOOR = 0.9  # over a flat answer, where the samples hardly differ
 # Skills against the targets.
 TARGET_FLOOR = 0.1
