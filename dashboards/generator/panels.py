@@ -154,9 +154,11 @@ def listing(
     labels: Sequence[str],
     columns: Sequence[Column],
     *links: builders.DashboardLink,
-    empty: str = "unknown",
 ) -> table.Panel:
-    """A row for each combination of `labels`, which are all that the columns' expressions may keep."""
+    """A row for each combination of `labels`, which are all that the columns' expressions may keep.
+
+    It sets no `noValue`, which Grafana would print in every empty cell and not only in an empty table.
+    """
     # Grafana numbers the value fields only when there are several.
     fields = [f"Value #{ascii_uppercase[n]}" for n in range(len(columns))] if len(columns) > 1 else ["Value"]
     organised = {
@@ -177,7 +179,6 @@ def listing(
         )
         .with_transformation(models.DataTransformerConfig("merge", options={}))
         .with_transformation(models.DataTransformerConfig("organize", options=organised))
-        .no_value(empty)
         .override_by_name(labels[0], [models.DynamicConfigValue("links", [one.build() for one in links])])
     )
     for column in columns:

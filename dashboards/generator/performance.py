@@ -146,7 +146,6 @@ def build() -> Dashboard:
             ),
         ],
         frame.lab_page("The evidence in nxlab", "/regressions/${__data.fields.regression}"),
-        empty="None is open",
     )
     return frame.dashboard(
         "performance",

@@ -36,6 +36,7 @@ MAX_CAPTURED_DISPATCHES = 1_000
 MAX_TIMEOUT_S = 24 * 3600
 MAX_SUSTAIN_S = 4 * 3600
 MAX_SELECTOR_CHARS = 1_000
+MAX_JOBS_PER_NIGHT = 1_000
 
 # Requests of one caller: a steady rate, and a burst that lets the largest workload through at once.
 MAX_REQUESTS_PER_S = 200

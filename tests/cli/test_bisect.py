@@ -1,12 +1,16 @@
 """`nxlab bisect`, and the commit that a submit records, on a scripted virtual device."""
 
+import contextlib
+import os
 import shutil
 import subprocess
 from functools import partial
 
 import pytest
 
-from nxlab.errors import LabError
+from nxlab.errors import Fault, LabError
+from nxlab.export import ExportError
+from support import needs
 from support.played import write_workload
 from support.scripted import SHARPEN
 from support.team import refused
@@ -179,6 +183,53 @@ def test_a_limit_stops_the_search_and_blames_no_commit(team, bisect, tmp_path):
         bisect(*words, on_step=lambda _: team.limit(max_queued_jobs=0))
     team.limit()
     assert bisect(*words)["culprit"] == commits[2]
+
+
+@pytest.mark.parametrize("code", ["export-crashed", "export-timeout"])
+@pytest.mark.parametrize("killed", ["10", "13"])
+def test_a_killed_export_does_not_block_the_next_search(team, bisect, tmp_path, code, killed):
+    repository, export = Repository(tmp_path / "checkout"), team.lab.exporter.export
+    for cost_ms in ("10", "13", "13.01"):
+        repository.commit(cost_ms, "model.py", f"# {cost_ms}".encode())
+
+    def export_unless_killed(request, *rest):
+        if request.files["model.py"].path.read_text() == f"# {killed}":
+            raise ExportError(Fault.WORKLOAD, code, "It was stopped.", None)
+        return export(request, *rest)
+
+    search = partial(bisect, repository.workload / "model.py", "main~2", "main")
+    team.lab.exporter.export = export_unless_killed
+    with contextlib.suppress(LabError):
+        assert search()["culprit"] is None
+    team.lab.exporter.export = export
+    assert search()["culprit"] == repository.commits["13"]
+    jobs = len(team.bench.jobs())
+    assert (search()["culprit"], len(team.bench.jobs())) == (repository.commits["13"], jobs)
+
+
+@pytest.mark.parametrize("how", ["installed locally", "its own storage", "never downloaded"])
+def test_each_commit_gets_its_lfs_files_and_never_their_pointers(bisect, tmp_path, monkeypatch, how):
+    needs.program("git-lfs")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    repository = Repository(tmp_path / "checkout")
+    if how == "its own storage":
+        repository.git("config", "lfs.storage", "elsewhere")
+    repository.git("lfs", "install", "--local")
+    repository.git("lfs", "track", "*.comp")
+    commits = [costing(repository, str(cost_ms), cost_ms) for cost_ms in (10, 10.01, 13, 13.01)]
+    if how == "never downloaded":
+        monkeypatch.setenv("GIT_LFS_SKIP_SMUDGE", "1")
+        repository.git("clone", "--quiet", ".", tmp_path / "clone")
+        repository.root = tmp_path / "clone"
+        repository.git("config", "remote.origin.url", "../checkout")
+        repository.git("config", "lfs.fetchexclude", "*")
+    before, search = repository.state(), partial(bisect, repository.root / "net", commits[0], commits[-1])
+    assert (search()["culprit"], repository.state()) == (commits[2], before)
+    for store in [*tmp_path.glob("checkout/.git/*/objects")]:
+        shutil.rmtree(store)
+    with pytest.raises(LabError, match="git lfs fetch --all"):
+        search()
 
 
 def test_a_submodules_edit_makes_an_upload_dirty(team, tmp_path):

@@ -134,6 +134,24 @@ def test_the_best_are_those_that_nothing_beats(variants):
     assert [result["best"] for result in sweep_table.results(rows)] == expected
 
 
+@pytest.mark.parametrize(
+    ("score", "variants", "starred"),
+    [
+        (("cosine", "float"), [(1, 0.99990), (2, 0.99991), (3, 0.99992)], [0]),
+        (("cosine", "float"), [(1, 0.98), (2, 0.99)], [0, 1]),
+        (("psnr", "float"), [(1, 50), (2, 52)], [0]),
+        (("psnr", "target"), [(1, 30), (2, 32)], [0, 1]),
+        (("flip", "target"), [(1, 0.101), (2, 0.1), (3, 0.09)], [0, 2]),
+        (("psnr", "target"), [(1, 30), (1.01, 32)], [1]),  # as fast, within 2 %
+        (("psnr", "target"), [(1, 30.1), (1.01, 30)], [0, 1]),  # nothing tells them apart
+        (("psnr", "target"), [(1, 30), (2, 30.2), (3, 30.4)], [0, 2]),  # small steps add up
+    ],
+)
+def test_a_difference_under_the_least_effect_neither_earns_a_star_nor_costs_one(score, variants, starred):
+    rows = [row_of(n, latency, [(*score, value)]) for n, (latency, value) in enumerate(variants)]
+    assert [n for n, result in enumerate(sweep_table.results(rows)) if result["best"]] == starred
+
+
 def test_a_float_variant_with_no_score_can_be_the_fastest():
     results = sweep_table.results([row_of(0, 1, []), row_of(1, 2, [("cosine", "float", 0.99)])])
     assert [result["best"] for result in results] == [True, False]

@@ -71,6 +71,12 @@ def test_every_panel_explains_itself_and_leads_to_the_lab(board):
         assert len({target["refId"] for target in panel["targets"]}) == len(panel["targets"]) > 0
 
 
+def test_no_table_puts_words_in_its_empty_cells():
+    tables = [one for board in dashboards().values() for one in board["panels"] if one["type"] == "table"]
+    assert "Regressions" in [one["title"] for one in tables]
+    assert [one["title"] for one in tables if "noValue" in str(one["fieldConfig"])] == []
+
+
 @each_dashboard
 def test_every_query_goes_to_the_provisioned_source(board):
     (source,) = load("grafana/datasources/prometheus.yml")["datasources"]

@@ -81,6 +81,9 @@ def test_a_file_from_windows_multiplies_out_and_a_night_with_no_device_is_an_err
         (WORKLOAD + "max_slowdown_percent = 5", "needs a `baseline`"),
         (WORKLOAD + "max_latency_ms = nan", "finite"),
         (WORKLOAD + f"devices = {[f'tag={n}' for n in range(1001)]}", "the limit is 1000"),
+        # No such file exists, so these are counted before any is read.
+        ("[[workloads]]\npath = 'absent'\n" * 5000, "5000 jobs a night"),
+        ("toolchains = ['a', 'b']\n" + "[[workloads]]\npath = 'absent.py:f'\n" * 501, "1002 jobs a night"),
     ],
     ids=lambda value: value[-24:],
 )

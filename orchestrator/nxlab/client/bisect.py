@@ -210,18 +210,20 @@ class _Search:
             raise _Unusable(f"{commit[:10]} cannot be used: {error.message}") from error
 
     def _finished(self, commit: str, request: str, submit: Callable[[str], Job]) -> Job:
-        """The job that this request has had before, unless the lab or a person cut it short."""
+        """The job that answered this request before, or else a new one.
+
+        A stored failure is not trusted: its container may have been killed, or a limit raised since.
+        """
         jobs = (submit(f"bisect-{request}-{number}") for number in itertools.count())
-        job = next(one for one in jobs if not _was_cut_short(one))
-        try:
-            job = self._client.wait(job["id"])
-        except KeyboardInterrupt:
-            self._client.cancel(job["id"])
-            raise
-        error = job["error"]
-        answered = job["results"] and not (error and error["code"] == "wrong-output")
-        if job["state"] == "passed" or (answered and job["state"] != "cancelled"):
+        usable = (
+            one
+            for one in jobs
+            if one["finished_at"] is None or (_has_answer(one) and not _was_cut_short(one))
+        )
+        job = self._client.wait(next(usable)["id"])
+        if _has_answer(job):
             return job
+        error = job["error"]
         if error and error["kind"] in ("workload", "input") and error["code"] not in _NOT_THE_COMMITS:
             raise _Unusable(f"{commit[:10]} does not run: {error['message']}", job["id"])
         raise _stopped(job)
@@ -231,6 +233,11 @@ def _stopped(job: Job) -> LabError:
     why = job["error"]["message"] if job["error"] else "It was cancelled."
     message = f"Job {job['id']} gave no answer. {why} Repeat the command to resume."
     return LabError(Fault.LAB, "bisect-stopped", message)
+
+
+def _has_answer(job: Job) -> bool:
+    is_wrong = job["error"] is not None and job["error"]["code"] == "wrong-output"
+    return job["state"] == "passed" or (bool(job["results"]) and not is_wrong and job["state"] != "cancelled")
 
 
 def _was_cut_short(job: Job) -> bool:

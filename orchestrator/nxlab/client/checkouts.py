@@ -1,6 +1,7 @@
-"""Checks out a repository's commits, with their submodules, away from the user's files and with no network."""
+"""Checks out a repository's commits, with their submodules, away from the user's files. Only Git LFS may download."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -9,7 +10,22 @@ from nxlab.client.git import run
 from nxlab.errors import InputError
 
 _SUBMODULE = "160000 "  # its mode in git's index
-_FETCH = "In a partial clone, run `git fetch --refetch --no-filter`; with Git LFS, `git lfs fetch --all`."
+_FETCH = (
+    "In a partial clone, run `git fetch --refetch --no-filter`; "
+    "with Git LFS, install git-lfs and run `git lfs fetch --all`."
+)
+# What tells Git LFS where a repository's files are, and how to be let in there.
+_LFS_SOURCES = re.compile(
+    r"(lfs|credential|http|url)\..*|remote\.(lfsdefault|.*\.(lfs)?url)|core\.sshcommand"
+)
+# The files are wanted, however the user's own checkout does without them.
+_LFS_FILES = {
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+    "lfs.fetchinclude": "",
+    "lfs.fetchexclude": "",
+    "lfs.skipdownloaderrors": "false",
+}
 
 
 class Checkouts:
@@ -84,6 +100,11 @@ class Checkouts:
             folder.mkdir(parents=True, exist_ok=True)
             run(folder, "init", "--quiet", "--template=", f"--object-format={self._format}")
             (folder / ".git/objects/info/alternates").write_bytes(b"\n".join(map(os.fsencode, self._stores)))
+            for key, value in (
+                *_lfs_sources(self.root / folder.relative_to(self._clone)),
+                *_LFS_FILES.items(),
+            ):
+                run(folder, "config", "--add", key, value)
         try:
             run(folder, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
         except InputError as error:
@@ -147,6 +168,20 @@ def _object_stores(root: Path) -> Iterator[Path]:
             yield Path(folder, "objects").resolve()
     for place in _checked_out_submodules(root):
         yield from _object_stores(place)
+
+
+def _lfs_sources(root: Path) -> Iterator[tuple[str, str]]:
+    """Of the user's own repository, with paths that hold from elsewhere. A removed submodule has none."""
+    if not (root / ".git").exists():
+        return
+    for entry in run(root, "config", "--local", "--includes", "--list", "-z").split("\0"):
+        key, has_value, value = entry.partition("\n")
+        if key == "lfs.storage":
+            value = str(root / run(root, "rev-parse", "--git-common-dir") / value)
+        elif key.endswith(".url") and os.path.isdir(root / value):
+            value = str((root / value).resolve())
+        if _LFS_SOURCES.fullmatch(key):
+            yield key, value if has_value else "true"
 
 
 def _has(folder: Path, commit: str) -> bool:

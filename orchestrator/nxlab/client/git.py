@@ -15,11 +15,13 @@ if TYPE_CHECKING:
 
 # Set inside git's hooks, where they would turn every command on the user's own repository.
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+_LEAVING_POINTERS = ("GIT_LFS_SKIP_SMUDGE", "GIT_LFS_SKIP_DOWNLOAD_ERRORS")
 
 
 def run(folder: Path, *words: str) -> str:
     command = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", f"core.hooksPath={os.devnull}"]
-    environment = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
+    dropped = (*_REDIRECTING, *_LEAVING_POINTERS)
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
     try:
         done = subprocess.run(
             [*command, "-C", folder, *words], env=environment, stdin=subprocess.DEVNULL, capture_output=True

@@ -1,5 +1,6 @@
 """A suite's TOML file. The client reads it, because the files that it names are on the client's machine."""
 
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
@@ -18,9 +19,10 @@ from nxlab.client.jobs import PUBLISHED, JobCalls, needs_export
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
 from nxlab.documents.requests import YEAR_S
 from nxlab.errors import InputError
-from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
+from nxlab.limits import MAX_ITERATIONS, MAX_JOBS_PER_NIGHT, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
 from nxlab.userfiles import in_seconds, load_toml
 from nxlab.workloads.folders import CONTROL_CHARACTER
+from nxlab.workloads.formats import format_of
 
 T = TypeVar("T")
 
@@ -131,7 +133,18 @@ class _Suite(_Table):
     def _check(self) -> Self:
         if self.cron is not None and self.zone is None:
             raise ValueError('`cron` needs a `zone`, such as "Europe/London" or "UTC"')
+        # The lab checks this too, but only after every workload has been uploaded.
+        if (count := sum(map(self._jobs, self.workloads))) > MAX_JOBS_PER_NIGHT:
+            raise ValueError(
+                f"That is {count} jobs a night, and the limit is {MAX_JOBS_PER_NIGHT}. Split the suite"
+            )
         return self
+
+    def _jobs(self, workload: _Workload) -> int:
+        is_model = format_of((workload.path or "").rsplit(":", 1)[0]) is not None
+        toolchains = workload.toolchains or (self.toolchains if is_model else [])
+        axes = workload.shapes, workload.options, toolchains, workload.devices or self.devices
+        return math.prod(len(axis) or 1 for axis in axes)
 
 
 def read(path: Path, client: JobCalls) -> SuiteRequest:

@@ -56,6 +56,7 @@ class Metric:
         return None if self.least_effect is None else shift if self.higher_is_worse else -shift
 
 
+DEFAULT_MIN_EFFECT_PERCENT = 2.0  # of latency and cycles
 _PERFECT = 200.0  # stands for an infinite score
 
 

@@ -1,12 +1,15 @@
 """A sweep's results as tables, with the best trade-offs marked."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from nxlab.documents import outcome_wording, quality_wording, wording
 from nxlab.documents.jobs import Run
-from nxlab.documents.quality import LOWER_IS_BETTER, Score
+from nxlab.documents.metrics import DEFAULT_MIN_EFFECT_PERCENT, LEAST_EFFECTS, METRICS
+from nxlab.documents.quality import Score, ScoreName
 from nxlab.documents.sweeps import PARAM_PREFIX, Sweep, SweepResult, SweepRow, Variant
 from nxlab.limits import in_units
 
@@ -69,18 +72,35 @@ def _weighed_scores(group: Sequence[SweepResult]) -> list[str]:
 
 
 def _mark_best(group: Sequence[SweepResult]) -> None:
+    """Only a variant that has a star can take another's, so that small steps never add up to a large loss."""
     keys = _weighed_scores(group)
-    signs = {key: 1 if score_name(key) in LOWER_IS_BETTER else -1 for key in keys}
     costs = [
-        (one, [one["latency_ms"], *(signs[key] * one["scores"][key] for key in keys)])
+        (one, [_speed_cost(latency), *(_score_cost(key, one["scores"][key]) for key in keys)])
         for one in group
-        if one["state"] == "passed" and one["latency_ms"] is not None and one["scores"].keys() >= signs.keys()
+        if one["state"] == "passed" and (latency := one["latency_ms"]) and one["scores"].keys() >= set(keys)
     ]
-    for one, own in costs:
-        one["best"] = not any(
-            other != own and all(theirs <= ours for theirs, ours in zip(other, own, strict=True))
-            for _, other in costs
-        )
+    best: list[tuple[SweepResult, list[float]]] = []
+    for one, own in sorted(costs, key=lambda pair: pair[1]):
+        if not any(_beats(other, own) for _, other in best):
+            best = [*(pair for pair in best if not _beats(own, pair[1])), (one, own)]
+    for one, _ in best:
+        one["best"] = True
+
+
+def _speed_cost(latency_ms: float) -> float:
+    """Costs are counted in least effects, and up is worse."""
+    return math.log(latency_ms) / math.log1p(DEFAULT_MIN_EFFECT_PERCENT / 100)
+
+
+def _score_cost(key: str, value: float) -> float:
+    name = cast(ScoreName, score_name(key))
+    return METRICS[name].scaled(value) / LEAST_EFFECTS["float" if key.endswith(_FLOAT) else "target"][name]
+
+
+def _beats(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    """Better in something by its least effect, and worse by that in nothing."""
+    gains = [round(other - own, 6) for own, other in zip(ours, theirs, strict=True)]
+    return max(gains) >= 1 and min(gains) > -1
 
 
 def _result(row: SweepRow, run: Run | None) -> SweepResult:

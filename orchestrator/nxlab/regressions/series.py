@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
 from nxlab.documents.layers import unnumbered
-from nxlab.documents.metrics import EXAMPLE, metric_of, readings
+from nxlab.documents.metrics import DEFAULT_MIN_EFFECT_PERCENT, EXAMPLE, metric_of, readings
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer, TrackedScore
 from nxlab.documents.placement import signature
 from nxlab.documents.results import Layer
@@ -23,7 +23,6 @@ from nxlab.store.enums import RunState
 from nxlab.store.nightly_records import Cell, SeriesRecord
 from nxlab.store.records import JobRecord, RunRecord, Side
 
-DEFAULT_MIN_EFFECT_PERCENT = 2.0
 # Those that stay put on a healthy phone. Clocks, temperatures and charging vary from run to run.
 _CONDITIONS = ("screen_on", "fixed_performance", "cpuset")
 _TOP_LAYERS = 10

@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, cast
 
+from nxlab.documents.metrics import DEFAULT_MIN_EFFECT_PERCENT
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
 from nxlab.documents.requests import Options, Subject
 from nxlab.regressions.reruns import BACKGROUND_PRIORITY, BACKGROUND_QUEUE_TIMEOUT_S
-from nxlab.regressions.series import DEFAULT_MIN_EFFECT_PERCENT
 from nxlab.store.nightly_records import Cell
 
 SERIES_OPTIONS = (

@@ -15,6 +15,7 @@ from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.submit.submission import Submissions
+from nxlab.limits import MAX_JOBS_PER_NIGHT
 from nxlab.names import check_name
 from nxlab.regressions import decisions
 from nxlab.store import devices, notices, series, suites
@@ -22,8 +23,6 @@ from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Cell, SeriesRecord
 from nxlab.suites import calendar, cells, nights, outcomes, views
 from nxlab.suites.schedule import Schedule
-
-MAX_JOBS_PER_NIGHT = 1000
 
 
 def add(database: Database, subjects: Subjects, request: SuiteRequest, user: str) -> list[str]:
