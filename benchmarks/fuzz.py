@@ -270,9 +270,17 @@ def _dataset_files() -> Files:
     }
 
 
-def _run_datasets(folder: Path) -> object:
+def _labelled_files() -> Files:
+    np.save(sample := io.BytesIO(), np.zeros(2, "f4"))
+    return {f"set/val/{n}.npy": sample.getvalue() for n in (0, 1)} | {
+        "set/labels.csv": b'My set\nfile,width,label\nval/0.npy,2,"cat"\n1,2,dog\n',
+        "set/classes.txt": b"dog\ncat\n",
+    }
+
+
+def _run_datasets(folder: Path, names: tuple[str, ...] = ("plain.npz", "packed.npz", "folder")) -> object:
     counts = []
-    for name in ("plain.npz", "packed.npz", "folder"):
+    for name in names:
         with tempfile.TemporaryDirectory() as out:
             dataset = Dataset.open(
                 name, dataset_files.unpack(name, *gather_dataset(folder / name), Path(out))
@@ -283,6 +291,14 @@ def _run_datasets(folder: Path) -> object:
 
 TARGETS = {
     "dataset": Target(_dataset_files, _run_datasets),
+    "labels": Target(_labelled_files, lambda folder: _run_datasets(folder, ("set",)), r"\.(csv|txt)$"),
+    "credentials": Target(
+        lambda: {
+            "net.py": b"open('a.yaml')",
+            "a.yaml": b"bos_token: '<s>'\npassword: ${P}\nurl: db://u:{p}@h\n",
+        },
+        lambda folder: list(gather(folder / "net.py").files),
+    ),
     "scenario": Target(_example, _run_workload, r"scenario\.json"),
     "settings": Target(_example, _run_workload, r"workload\.toml"),
     "resources": Target(_example, _run_workload, r"\.(npy|png|comp|glsl)$"),

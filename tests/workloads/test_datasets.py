@@ -1,8 +1,8 @@
 """Data sets as people save them: each gives the clean one's samples, or a message that names the cause."""
 
+import contextlib
 import dataclasses
 import io
-import json
 import struct
 import tempfile
 import zipfile
@@ -18,7 +18,8 @@ from PIL import Image
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.workloads.dataset_files import NOTES, unpack
+from nxlab.workloads import input_scales
+from nxlab.workloads.dataset_files import unpack
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.fitting import Fitted
@@ -72,7 +73,12 @@ def zipped(**members):
         {"set.npz": {"input_0": np.asfortranarray(SAMPLES)}},
         {"set.npz": zipped(input_0=SAMPLES)},
         {"set.npy": SAMPLES},
-        {"set/input_0.npy": SAMPLES, "set/README.md": b"hello", "set/._input_0.npy": b"\0\5\x16\7"},
+        {
+            "set/input_0.npy": SAMPLES,
+            "set/README.md": b"hello",
+            "set/info.json": b"{}",
+            "set/._input_0.npy": b"\0\5\x16\7",
+        },
         {f"set/{n}.npy": sample for n, sample in enumerate(SAMPLES)},
         {f"set/input_0/frame {n} é.npy": sample for n, sample in enumerate(SAMPLES)},
     ],
@@ -133,50 +139,150 @@ def deep_png():
     )
 
 
-def upside_down():
-    (exif := Image.Exif())[0x0112] = 3
-    return encoded("JPEG", exif=exif)
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "WEBP", "TIFF"])
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
+def test_an_image_is_turned_as_its_exif_says(tmp_path, kind, orientation, turns):
+    (exif := Image.Exif())[0x0112] = orientation
+    stored = np.asarray(Image.open(io.BytesIO(encoded(kind))))
+    dataset = opened(write(tmp_path, {f"set/a.{kind}": encoded(kind, exif=exif)}))
+    assert np.array_equal(dataset.inputs[0][0], np.rot90(stored, turns))
+
+
+def labels(dataset):
+    return {name: dataset.targets[0][n] for n, name in enumerate(dataset.sample_names)}
+
+
+@pytest.mark.parametrize("top", ["", "val/", "archive/Test Set/"])
+def test_class_folders_are_found_under_any_folders_that_hold_them_all(tmp_path, top):
+    files = {f"set/{top}{name}/0.png": PIXELS for name in ("train", "car", "mask")}
+    assert labels(opened(write(tmp_path, files))) == {
+        f"{top}{name}/0.png": index for index, name in enumerate(("car", "mask", "train"))
+    }
+
+
+def test_padded_numbers_or_a_list_settle_the_order_of_classes(tmp_path):
+    padded = opened(write(tmp_path, {f"a/{n:02}/0.png": PIXELS for n in range(12)}))
+    assert labels(padded) == {f"{n:02}/0.png": n for n in range(12)}
+    files = {f"b/{n}/0.png": PIXELS for n in range(12)}
+    order = sorted(map(str, range(12)))
+    listed = opened(write(tmp_path, files | {"b/classes.txt": "\r\n".join(order).encode()}))
+    assert labels(listed) == {f"{name}/0.png": index for index, name in enumerate(order)}
+    some = {"c/n02/0.png": PIXELS, "c/n01/0.png": PIXELS, "c/synsets.txt": b"n09 ant\nn02 bee\nn01 cat\n"}
+    assert labels(opened(write(tmp_path, some))) == {"n02/0.png": 1, "n01/0.png": 2}
+
+
+@pytest.mark.parametrize("folder", ["", "images/", "input_0/"])
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"labels.csv": "file,label\n0.png,2\n1.png,0\n2.png,1\n"},
+        {"labels.csv": "2.png,1\n0.png,2\n1.png,0\n9.png,1"},
+        {
+            "labels.csv": "\ufeffsep=;\r\nMy labels\r\n\r\nLabel;File\r\n2.0;0.PNG\r\n0,0; ./1.png\r\n;\r\n1;2.png\r\n"
+        },
+        {"labels.csv": ",id,class_id,class_name\n0,2,1,b\n1,0,2,c\n2,1,0,a\n"},
+        {"metadata.csv": 'file_name,width,label\n"0.png",5,"dog, big"\n1.png,5,ant\n2.png,5,cat\n'},
+        {"gt.tsv": "image\tanimal\n0.png\tdog\n1.png\tant\n2.png\tcat\n"},
+        {"val.txt": "0.png 2\n1.png 0\n2.png 1\n"},
+        {"labels.csv": "0.png,ant\n1.png,dog\n2.png,cat\n", "labels.txt": "dog\ncat\nant\n"},
+    ],
+)
+def test_a_table_labels_the_images_beside_it(tmp_path, tables, folder):
+    files = {f"set/{folder}{n}.png": PIXELS for n in range(3)}
+    dataset = opened(write(tmp_path, files | {f"set/{name}": text.encode() for name, text in tables.items()}))
+    assert list(labels(dataset).values()) == [2, 0, 1]
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=6), st.sampled_from(",;\t "), st.randoms())
+def test_rows_in_any_order_give_each_file_its_label(classes, separator, random):
+    rows = [f"{n}.npy{separator}{label}" for n, label in enumerate(classes)]
+    random.shuffle(rows)
+    files = {f"set/{n}.npy": SAMPLES[0] for n in range(len(classes))}
+    with tempfile.TemporaryDirectory() as folder:
+        dataset = opened(write(Path(folder), files | {"set/labels.csv": "\n".join(rows).encode()}))
+        assert list(labels(dataset).values()) == classes
 
 
 @pytest.mark.parametrize(
-    ("files", "said"),
+    "stems",
     [
-        ({"set/a.jpg": upside_down()}, "a.jpg is read as it is stored"),
-        ({"set/2/a.png": PIXELS, "set/10/a.png": PIXELS}, "ImageFolder counts 10 before 2"),
-        (
-            {"set/input_0/2.png": PIXELS, "set/input_0/10.png": PIXELS, "set/target_0.npy": np.arange(2)},
-            "input_0/2.png comes before input_0/10.png",
-        ),
+        ["0", "0.05", "0.25", "0.5", "1.0", "10.0"],
+        ["t_-1", "t_-0.5", "t_0", "t_0.125", "t_2"],
+        ["Frame1", "frame2", "FRAME 3", "frame_4", "Frame-10"],
+        ["v1.1", "v1.2", "v1.10", "v2.1"],
+        ["a/Frame1", "a/frame2", "a/Frame3"],
+        ["Zebra", "apple", "sold out", "target practice"],
     ],
 )
-def test_what_other_tools_read_otherwise_gets_a_note(tmp_path, files, said):
-    unpacked = unpack("set", *gather_dataset(write(tmp_path, files)), tmp_path / "set")
-    (note,) = json.loads(unpacked[NOTES].read_text())
-    assert said in note
+def test_frames_are_read_in_the_order_of_their_numbers(tmp_path, stems):
+    dataset = opened(write(tmp_path, {f"set/{stem}.png": PIXELS for stem in stems}))
+    assert dataset.sample_names == [f"{stem}.png" for stem in stems]
 
 
 def test_files_that_are_left_out_are_named(tmp_path):
-    files = {"set/0.png": PIXELS, "set/1.heic": b"?", "set/labels.csv": b"0.png,3", "set/README.txt": b"?"}
+    files = {"set/0.png": PIXELS, "set/info.json": b"{}", "set/run.log": b"?", "set/README.txt": b"?"}
     gather_dataset(write(tmp_path, files), (said := []).append)
-    assert len(said) == 1 and "has 1.heic and 1 more" in said[0]
+    assert len(said) == 1 and "has info.json and 1 more" in said[0]
+
+
+def test_a_table_beside_targets_is_left_out_unless_it_looks_like_more(tmp_path):
+    files = pictures("input_0/a", "target_0/a", times_csv=b"a.png,0.5")
+    assert len(opened(write(tmp_path, files)).targets) == 1
+    with pytest.raises(InputError, match=r"labels\.csv, which looks like labels"):
+        opened(write(tmp_path, pictures(labels_csv=b"a.png,1")))
+
+
+def test_calibration_needs_no_labels(tmp_path):
+    files = {"set/0.png": PIXELS, "set/0.txt": b"3 0.5 0.5 0.1 0.1", "set/boxes.csv": b"1,2"}
+    assert list(gather_dataset(write(tmp_path, files), is_scored=False)[1]) == ["0.png"]
+
+
+FLOAT = {"scale": None, "dtype": np.dtype("f4")}
+BYTES = {"scale": 1.0}
+NOISE = np.random.default_rng(0).normal(size=(3, 4, 5))
 
 
 @pytest.mark.parametrize(
-    ("files", "port", "said"),
+    ("content", "port", "example", "said"),
     [
-        ({"set/0.png": PIXELS}, {"scale": 1.0}, "read as 0 to 1, but input 0 (x) is calibrated for 0 to 255"),
-        ({"set/0.png": PIXELS}, {"scale": 1 / 128, "zero_point": -1}, "calibrated for -0.992 to 1"),
-        (
-            {"set.npy": (SAMPLES * 255).astype("u1")},
-            {"scale": None, "dtype": np.dtype("f4")},
-            "divide it by 255",
+        (PIXELS, BYTES, None, r"read as 0 to 1, but input 0 \(x\) is calibrated for 0 to 255"),
+        (PIXELS, {"scale": 1 / 128, "zero_point": -1}, None, "calibrated for -0.992 to 1"),
+        (PIXELS, FLOAT, NOISE, "example for input 0 .* runs from -2.* normalised"),
+        (PIXELS, FLOAT, 255 * SAMPLES[0], "normalised or scaled"),
+        (PIXELS, FLOAT, SAMPLES[0], None),
+        (PIXELS, FLOAT, 0 * NOISE, None),
+        (PIXELS, {}, NOISE, None),
+        *(
+            ((255 * SAMPLES).astype(kind), FLOAT, SAMPLES[0], "dividing by 255")
+            for kind in ("u1", "i8", "f4")
         ),
+        ((255 * SAMPLES).astype("i8"), FLOAT, None, "int64 from 0 to 254, and nothing says"),
+        ((255 * SAMPLES).astype("u1"), FLOAT, 255 * SAMPLES[0], None),
+        ((255 * SAMPLES).astype("u1"), BYTES, SAMPLES[0], None),
+        (255 * SAMPLES, FLOAT, None, None),
+        (SAMPLES, BYTES, None, "calibrated for 0 to 255"),
+        (SAMPLES, FLOAT, NOISE, None),
     ],
 )
-def test_pixels_that_may_be_at_the_wrong_scale_get_a_note(tmp_path, files, port, said):
+def test_pixels_at_another_scale_than_the_models_are_refused(tmp_path, content, port, example, said):
+    files = {"set/0.png" if content is PIXELS else "set.npy": content}
     boundary = Boundary([dataclasses.replace(IMAGE, **port)], [LOGITS], None)
-    (note,) = Fitted(opened(write(tmp_path, files)), boundary, {}).check()
-    assert said in note
+    data = Fitted(opened(write(tmp_path, files)), boundary, {})
+    with pytest.raises(InputError, match=said) if said else contextlib.nullcontext():
+        input_scales.check(data, {} if example is None else {0: example}, calibrated_on_these=False)
+
+
+def test_calibrating_on_bytes_does_not_hide_them(tmp_path):
+    boundary = Boundary([dataclasses.replace(IMAGE, **BYTES)], [LOGITS], None)
+    data = Fitted(opened(write(tmp_path, {"set.npy": (255 * SAMPLES).astype("i8")})), boundary, {})
+    with pytest.raises(InputError, match="dividing by 255"):
+        input_scales.check(data, {0: SAMPLES[0]}, calibrated_on_these=True)
+
+
+def pictures(*names, **tables):
+    return {f"set/{name}.png": PIXELS for name in names} | {
+        f"set/{name.replace('_', '.')}": text for name, text in tables.items()
+    }
 
 
 def with_value(value):
@@ -210,14 +316,54 @@ def with_value(value):
         ({"set.npz": {"input_0": (SAMPLES * 255).astype("u1")}}, "uint8: save real values"),
         ({"set.npz": {"input_0": (SAMPLES * 99).astype("i1")}}, "nxlab quantises them"),
         ({"set.npz": {"input_0": np.zeros(limits.MAX_SAMPLES + 1)}}, "the limit is 100000"),
-        ({"set/cat/0.png": PIXELS, "set/dog/0.png": PIXELS}, "folders for 2 classes"),
+        ({"set/cat/0.png": PIXELS, "set/dog/0.png": PIXELS}, "names 2 classes"),
+        ({"set.npy": (SAMPLES * 255).astype("i8")}, "int64: save real values"),
+        (
+            pictures("training_set/a/0", "training_set/b/0", "test_set/a/0", "test_set/b/0"),
+            "as in set/test_set",
+        ),
+        (pictures("x/TrainData/a/0", "x/val2017/a/0"), "as in set/x/val2017"),
+        (pictures("monday/a/0", "monday/b/0", "friday/a/0"), "parts of a data set"),
+        (pictures("train/a/0", "train/b/0", "unlabelled/0"), "parts of a data set"),
+        (pictures("images/0", "masks/0"), "look like inputs and targets"),
+        (pictures("LR/0", "HR/0"), "look like inputs and targets"),
+        (pictures("1_in", "1_gt", "2_in", "2_gt"), "1_gt.png looks like a target"),
+        (pictures("hr_1", "lr_1"), "hr_1.png looks like a target"),
+        (pictures("cat", "cat_mask"), "cat_mask.png looks like a target"),
+        (pictures("1_before", "1_after", "2_before", "2_after"), "each number has several files"),
+        (pictures("0") | {"set/labels.npy": np.arange(1)}, "labels.npy looks like a target"),
+        (pictures(*(f"{n}/0" for n in range(11))), "ImageFolder counts 10 before 2"),
+        (
+            pictures("input_0/2", "input_0/10") | {"set/target_0.npy": np.arange(2)},
+            "2.png comes before input_0/10",
+        ),
+        (pictures("a", labels_json=b"{}"), "labels.json, which looks like labels"),
+        (pictures("a", a_xml=b""), "a.xml, which looks like labels"),
+        (pictures("a", "b", index_json=b'{"a.png": 1, "b.png": 2}'), "index.json, which looks like labels"),
+        (pictures("a", y_npz=b""), "y.npz, which looks like labels"),
+        (pictures("a", b_heic=b""), "b.heic, which nxlab cannot read"),
+        (pictures("a", "b", labels_txt=b"1\n2\n"), "no row with a sample's file"),
+        (pictures("a", "b", classes_txt=b"cat\ndog\n"), "nothing says which class"),
+        (pictures("cat/0", "cow/0", classes_txt=b"cat\ndog\n"), "should name 'cow' once"),
+        (pictures("a", "b", labels_csv=b"a.png,1"), "no row for b.png"),
+        (pictures("a", labels_csv=b"a.png,1\na.png,2"), "line 2: a.png has a second label"),
+        (pictures("a", labels_csv=b"a.png,0.5"), "line 1: '0.5' is not a class"),
+        (pictures("a", "b", labels_csv=b"a.png,1\nb.png,"), "line 2: '' is not a class"),
+        (pictures("a", "b", labels_csv=b"a.png,1\nb.png,cat"), "both the label '1' and 'cat'"),
+        (pictures("a", "b", labels_csv=b"a.png,Cat\nb.png,cat"), "Spell it one way"),
+        (pictures("a", labels_csv=b"a.png,1,2"), "no one column of labels"),
+        (pictures("a", sizes_csv=b"file,width\na.png,5"), "no one column of labels"),
+        (pictures("0", "1", labels_csv=b"0,1\n1,0"), "could each name the files"),
+        (pictures("p/a", "q/a", labels_csv=b"a.png,1"), "could be p/a.png or q/a.png"),
+        (pictures("a", labels_csv=b"a.png,10"), "is 10.*from 0 to 9"),
+        (pictures("a", labels_csv=b"a.png,1", more_csv=b""), "reads one table"),
         ({"set.npz": {"input_0": 255 * (SAMPLES > 0.8).astype("u1")}}, "uint8: save real values"),
         ({"set/train/cat/0.png": PIXELS, "set/val/cat/0.png": PIXELS}, "Give one of them, as in set/val"),
         (
             {"set/input_0/0.png": PIXELS, "set/target_0/0.exr": b"?"},
             "target_0/0.exr, which nxlab cannot read",
         ),
-        ({"set/input_0/0.png": PIXELS, "set/targets.csv": b"3"}, "Save target_0 as one of .npy"),
+        ({"set/input_0/0.png": PIXELS, "set/targets.csv": b"3"}, "targets.csv has no row"),
         ({"set/0.png": deep_png()}, "16-bit colour"),
         ({"set/0.tif": encoded("TIFF", save_all=True, append_images=[Image.new("RGB", (5, 4))])}, "frames"),
         ({"set.csv": b"1,2"}, "not a data set"),
@@ -251,6 +397,24 @@ def test_a_size_past_the_limit_is_refused_before_it_is_unpacked(tmp_path):
         archive.infolist()[0].file_size = limits.MAX_DATASET_BYTES + 1
     with pytest.raises(InputError, match="over the limit of 16 GiB"):
         opened(tmp_path / "set.npz")
+
+
+def test_shapes_and_room_are_checked_before_anything_is_written(tmp_path):
+    def refuse(size):
+        raise InputError(f"{size} bytes")
+
+    def fits(outline):
+        Fitted(outline, Boundary([IMAGE], [LOGITS], None), {}).check_shapes()
+
+    (out := tmp_path / "out").mkdir()
+    for files, said in (
+        ({"large/0.png": np.zeros((40, 50, 3), "u1")}, "nxlab does not resize"),
+        ({"large.npz": zipped(input_0=np.zeros((9, 3, 40, 50)))}, "Give it the model's shape"),
+        ({"set.npz": zipped(input_0=SAMPLES)}, f"{2 * SAMPLES.nbytes} bytes"),
+    ):
+        with pytest.raises(InputError, match=said):
+            unpack("set", *gather_dataset(write(tmp_path, files)), out, fits=fits, room=refuse)
+        assert not list(out.iterdir())
 
 
 @given(

@@ -21,12 +21,13 @@ from nxlab.userfiles import read_start
 Values = NDArray[Any]
 
 CHUNK_ELEMENTS = 1 << 18
+HEADER_BYTES = 16 * limits.KIB
 # Formats that numpy has no type for, with the types that their bits may be saved as. The first is the runner's.
 BFLOAT16 = "VK_FORMAT_R16_SFLOAT_FPENCODING_BFLOAT16_ARM"
 FLOAT8_E4M3 = "VK_FORMAT_R8_SFLOAT_FPENCODING_FLOAT8E4M3_ARM"
 FLOAT8_E5M2 = "VK_FORMAT_R8_SFLOAT_FPENCODING_FLOAT8E5M2_ARM"
 _RAW_TYPES = {BFLOAT16: ("V2", "u2"), FLOAT8_E4M3: ("V1", "u1"), FLOAT8_E5M2: ("u1", "V1")}
-_KINDS = {"SINT": "i", "SNORM": "i", "UINT": "u", "UNORM": "u", "SFLOAT": "f", "BOOL_ARM": "b"}
+_KINDS = {"SINT": "i", "SNORM": "i", "UINT": "u", "UNORM": "u", "SRGB": "u", "SFLOAT": "f", "BOOL_ARM": "b"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,12 @@ class Array:
 
 
 def open_npy(path: Path, name: str) -> Array:
-    start = read_start(path, 16 * limits.KIB, name)
+    start = read_start(path, HEADER_BYTES, name)
+    return from_header(start, path.stat().st_size, path, name)
+
+
+def from_header(start: bytes, file_size: int, path: Path, name: str) -> Array:
+    """`start` is the file's first HEADER_BYTES, so that one in an archive need not be unpacked."""
     if not start.startswith(npy.MAGIC_PREFIX):
         what = (
             "empty" if not start else "a .npz or PyTorch archive" if start[:2] == b"PK" else "not a .npy file"
@@ -93,7 +99,7 @@ def open_npy(path: Path, name: str) -> Array:
     if dtype.kind not in "biufV" or dtype.names or dtype.subdtype or dtype.itemsize not in (1, 2, 4, 8):
         raise InputError(f"{name} holds {dtype}, not plain numbers. Save a numeric array with numpy.save.")
     array = Array(path, stream.tell(), tuple(map(int, shape)), dtype, is_fortran)
-    held = path.stat().st_size - array.offset
+    held = file_size - array.offset
     if len(shape) > limits.MAX_RANK or min(shape, default=1) < 1 or held != array.size_bytes:
         raise InputError(
             f"{name} is empty, cut short or damaged: its header says {describe(array.shape, dtype)},"

@@ -5,7 +5,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,26 +40,42 @@ class Column:
         return np.fromfile(array.path, array.stored, count, offset=offset).reshape(self.shape)
 
 
+class BlankColumn(Column):
+    """One that is not unpacked yet. Its zeros take no memory, and show whether its shape fits."""
+
+    def __getitem__(self, sample: int) -> Values:
+        return np.broadcast_to(np.zeros((), self.array.dtype), self.shape)
+
+
 @dataclass(frozen=True)
 class Dataset:
     name: str
     samples: int
     inputs: dict[int, Column]  # by position in the model; a sequence's first state may have one row
     targets: dict[int, Column]
-    classes: list[str]  # where folders named them
+    classes: list[str]  # where folders, labels or a list named them
     sample_names: list[str]  # where each sample was a file
 
     @classmethod
     def open(cls, name: str, files: Mapping[str, Path]) -> "Dataset":
         index = json.loads(files[INDEX].read_bytes())
-        columns: dict[str, dict[int, Column]] = {"input": {}, "target": {}}
-        for file, path in files.items():
-            if found := ARRAY_NAME.fullmatch(stem := file.removesuffix(".npy")):
-                column = Column(stem, arrays.open_npy(path, stem), stem in index["images"])
-                columns[found[1]][int(found[2])] = column
-        return cls(
-            name, index["samples"], columns["input"], columns["target"], index["classes"], index["names"]
+        stems = {file.removesuffix(".npy"): path for file, path in files.items()}
+        columns = [
+            Column(stem, arrays.open_npy(path, stem), stem in index["images"])
+            for stem, path in stems.items()
+            if ARRAY_NAME.fullmatch(stem)
+        ]
+        return cls.of(name, index["samples"], columns, index["classes"], index["names"])
+
+    @classmethod
+    def of(
+        cls, name: str, samples: int, columns: Sequence[Column], classes: list[str], names: list[str]
+    ) -> "Dataset":
+        inputs, targets = (
+            {int(one.name.removeprefix(role)): one for one in columns if one.name.startswith(role)}
+            for role in ("input_", "target_")
         )
+        return cls(name, samples, inputs, targets, classes, names)
 
     def sample_name(self, sample: int) -> str:
         return f"sample {sample}" + (f" ({self.sample_names[sample]})" if self.sample_names else "")

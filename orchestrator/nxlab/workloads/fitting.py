@@ -16,7 +16,6 @@ from nxlab.workloads.datasets import Column, Dataset
 from nxlab.workloads.ports import Boundary, MisfitError, Port
 
 _REFUSED_CLIPPING = 0.5  # a share of the values that are not 0
-_IMAGE_RANGE = (-0.25, 2)  # a model that is calibrated beyond this does not take 0 to 1
 
 
 def feeds(written: Sequence[str], boundary: Boundary) -> dict[int, Port]:
@@ -106,7 +105,7 @@ class Fitted:
                 return self._labels(port, values)
             if column.is_image:
                 return port.from_picture(values, as_target=True)
-            if port.kind == "image" and values.shape[-1:] == (3,) and port.shape[3] in (4, None):
+            if port.kind == "image" and values.shape[-1:] == (3,) and port.shape[3] == 4:
                 port = port.with_shape_of([*(dim or 1 for dim in port.stored_shape[:3]), 3])
             return port.arranged(values)
 
@@ -136,19 +135,22 @@ class Fitted:
             where = f"In {self.dataset.name}, {column.name} of {self.dataset.sample_name(sample)}"
             raise InputError(f"{where} {error}.", "dataset-misfit") from None
 
-    def check(self) -> list[str]:
-        """Reads every sample. Returns notes."""
+    def check_shapes(self) -> list[str]:
+        """Reads only the first sample, which may be a blank. Returns notes."""
         notes = self._check_columns()
         for port in self.boundary.inputs:
-            if port.position in self.feeds and port.position in self.dataset.inputs:
-                self.stored_input(port, 0)
-        for port in self.varying:
-            notes += self._check_input(port)
+            if port.position in self.dataset.inputs:
+                self.input(port, 0)
         for port in self.boundary.outputs:
+            if port.kind == "image" and port.shape[3] is None:
+                raise InputError(
+                    f"nxlab cannot read the pixels of {port}, which is {port.format}, so it cannot be scored."
+                    " Save it in an uncompressed format, or remove its `dst`.",
+                    "dataset-misfit",
+                )
             if port.position in self.dataset.targets:
                 self._check_classes(port)
-                for sample in range(self.dataset.samples):
-                    self.target(port, sample)
+                self.target(port, 0)
         size = 4 * self.dataset.samples * sum(port.size for port in self.boundary.outputs)
         if size > limits.MAX_DATASET_BYTES:
             raise InputError(
@@ -157,14 +159,29 @@ class Fitted:
             )
         return notes
 
+    def check(self) -> list[str]:
+        """Reads every sample. Returns notes."""
+        notes = self.check_shapes()
+        for port in self.boundary.inputs:
+            if port.position in self.feeds and port.position in self.dataset.inputs:
+                self.stored_input(port, 0)
+        for port in self.varying:
+            notes += self._check_input(port)
+        for port in self.boundary.outputs:
+            if port.position in self.dataset.targets:
+                for sample in range(self.dataset.samples):
+                    self.target(port, sample)
+        return notes
+
     def _check_classes(self, port: Port) -> None:
-        """Named folders are numbered by their order, which is wrong if any class is missing."""
-        if (named := len(self.dataset.classes)) and port.size > 1 and named != port.size:
-            cure = "Give every class a folder, or call each by its index"
-            if rows_of_logits(port) is None:
+        """Names are numbered by their order, which is wrong if any class is missing."""
+        named = len(self.dataset.classes) if port.position == 0 else 0
+        if named and not (port.size == 1 and port.holds_classes) and named != max(2, port.size):
+            cure = "List every class in classes.txt, in the model's order, or call each by its index"
+            if rows_of_logits(port) is None and port.size > 1:
                 cure = "If they are inputs and targets, call them input_0 and target_0"
             raise InputError(
-                f"{self.dataset.name} has folders for {named} classes, but {port} is"
+                f"{self.dataset.name} names {named} classes, but {port} is"
                 f" {arrays.describe(port.shape)}. {cure}.",
                 "dataset-misfit",
             )
@@ -218,29 +235,13 @@ class Fitted:
             lit += int(np.count_nonzero(values))
         share = clipped / (port.size * self.dataset.samples)
         if share < ports.NOTED_CLIPPING:
-            return self._doubt_scale(port, column)
+            return []
         said = f"In {self.dataset.name}, {port.clipping(share, column.name)}"
-        if stored == np.uint8 and not column.is_image and clipped > _REFUSED_CLIPPING * lit:
-            raise InputError(f"{said}. They are uint8: save real values, as float32.", "dataset-misfit")
+        if stored.kind in "iu" and not column.is_image and clipped > _REFUSED_CLIPPING * lit:
+            raise InputError(f"{said}. They are {stored}: save real values, as float32.", "dataset-misfit")
         return [
             f"{said}, and are clipped. Scale the data as the model expects, or calibrate on data like it."
         ]
-
-    def _doubt_scale(self, port: Port, column: Column) -> list[str]:
-        """Pixels at the wrong scale may clip nothing, and only score badly."""
-        where, ends = f"In {self.dataset.name}, {column.name}", port.quantised_range
-        if column.is_image and ends:
-            # A symmetric range, as int16's is, has negative values that the model never sees.
-            is_symmetric = port.zero_point == 0 and port.prefers_channels_first
-            if ends[1] > _IMAGE_RANGE[1] or (ends[0] < _IMAGE_RANGE[0] and not is_symmetric):
-                return [
-                    f"{where} is read as 0 to 1, but {port} is calibrated for {ends[0]:.3g} to {ends[1]:.3g}."
-                    " If the model takes scaled or normalised pixels, give those as arrays."
-                ]
-        is_bytes = column.array.dtype == np.uint8 and not column.is_image
-        if is_bytes and port.kind == "tensor" and not port.is_plain_integer:
-            return [f"{where} is uint8, and is used as it is. If {port} takes 0 to 1, divide it by 255."]
-        return []
 
 
 def _is_one_hot(rows: Values) -> bool:

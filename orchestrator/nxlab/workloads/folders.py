@@ -56,9 +56,9 @@ def clean(written: str, where: str) -> str:
     return path
 
 
-def check_sizes(files: Mapping[str, Path]) -> None:
+def check_sizes(files: Mapping[str, Path], what: str = "workload") -> None:
     if len(files) > limits.MAX_FILES:
-        raise InputError(f"The workload has more than {limits.MAX_FILES} files, which is the limit.")
+        raise InputError(f"The {what} has more than {limits.MAX_FILES} files, which is the limit.")
     total = 0
     for name, path in files.items():
         total += (size := path.stat().st_size)
@@ -69,7 +69,7 @@ def check_sizes(files: Mapping[str, Path]) -> None:
             )
     if total > limits.MAX_WORKLOAD_BYTES:
         raise InputError(
-            f"The workload is {limits.in_units(total)}; the limit is"
+            f"The {what} is {limits.in_units(total)}; the limit is"
             f" {limits.in_units(limits.MAX_WORKLOAD_BYTES)}."
         )
 

@@ -15,9 +15,11 @@ from nxlab.workloads.arrays import Array
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 DDS_MAGIC = b"DDS "
 DXGI_R11G11B10_FLOAT = 26
+R11G11B10 = "VK_FORMAT_B10G11R11_UFLOAT_PACK32"
 
 _DDS_HEADER = struct.Struct("<12xII64x4s40xI16x")  # height, width, "DX10", DXGI format
-# One channel's type and the number of channels, for each uncompressed DXGI format. 133 and 134 are the runner's.
+# One channel's type and the number of channels, for each uncompressed DXGI format. 133 and 134 are the runner's,
+# and it saves three bytes a pixel under 88 and 93.
 _DXGI_GROUPS = {
     ("<f4", 4): (2,),
     ("<u4", 4): (3,),
@@ -43,6 +45,7 @@ _DXGI_GROUPS = {
     ("<i2", 1): (58, 59),
     ("u1", 1): (61, 62),
     ("i1", 1): (63, 64),
+    ("u1", 3): (88, 93),
     ("i1", 3): (133, 134),
 }
 _DXGI = {number: layout for layout, numbers in _DXGI_GROUPS.items() for number in numbers}

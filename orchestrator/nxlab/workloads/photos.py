@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import read_start
 from nxlab.workloads.arrays import Values
-
-TURNED = "is read as it is stored, not turned as its EXIF says. If it should be, save it upright."
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF")
 _DEPTHS = "Save every sample with 8 bits, as 16-bit grey, or as .npy."
@@ -25,10 +23,9 @@ _DEPTHS = "Save every sample with 8 bits, as 16-bit grey, or as .npy."
 @dataclass(frozen=True)
 class Header:
     name: str
-    size: tuple[int, int]  # height and width
+    size: tuple[int, int]  # height and width, once it is upright
     mode: str  # Pillow's
     has_alpha: bool
-    is_turned: bool
 
 
 def header(path: Path, name: str) -> Header:
@@ -41,15 +38,22 @@ def header(path: Path, name: str) -> Header:
         # A phone's JPEG may hold a depth or gain map after the picture.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             raise InputError(f"{name} holds several frames. Save each as a file of its own.")
-        size = image.height, image.width
-        return Header(name, size, image.mode, image.has_transparency_data, _is_turned(image))
+        size = (image.width, image.height) if _lies_on_its_side(image) else (image.height, image.width)
+        return Header(name, size, image.mode, image.has_transparency_data)
 
 
-def _is_turned(image: Image.Image) -> bool:
+def _lies_on_its_side(image: Image.Image) -> bool:
     """Only from the header: for a PNG, getexif() may decode it all. Pillow turns a TIFF itself."""
-    with suppress(SyntaxError, struct.error), warnings.catch_warnings(action="ignore"):  # damaged EXIF
-        return "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+    with _despite_damaged_exif():
+        is_told = "exif" in image.info or image.format in ("JPEG", "MPO", "WEBP")
+        return is_told and image.getexif().get(ExifTags.Base.Orientation, 1) in range(5, 9)
     return False
+
+
+@contextmanager
+def _despite_damaged_exif() -> Iterator[None]:
+    with suppress(SyntaxError, struct.error, TypeError), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def common_mode(headers: Sequence[Header]) -> str:
@@ -64,8 +68,11 @@ def common_mode(headers: Sequence[Header]) -> str:
 
 
 def read(path: Path, name: str, mode: str) -> Values:
-    """Unsigned [height, width, channels]."""
+    """Unsigned [height, width, channels], turned as its EXIF says, which is how a viewer shows it."""
     with _opened(path, name) as image:
+        image.load()
+        with _despite_damaged_exif():
+            ImageOps.exif_transpose(image, in_place=True)
         pixels = np.asarray(image, "<u2") if mode == "I;16" else np.asarray(image.convert(mode))
     return pixels.reshape(*pixels.shape[:2], -1)
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, load_json, validate
-from nxlab.workloads import arrays, graphs, options
+from nxlab.workloads import arrays, graphs, images, options
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.graphs import Shape
@@ -23,6 +23,7 @@ NOTED_CLIPPING = 0.01  # a share of an input's values
 _TO_NHWC = (0, 2, 3, 1)
 _CHANNELS_LAST_FORMATS = (".tflite", ".tosa")  # their tensors are in the model as they are in the VGF
 _COLOUR_CHANNELS = (1, 3, 4)
+_PLAIN_FORMAT = re.compile(r"VK_FORMAT_((?:[RGBAD]\d+)+)_([A-Z]+|BOOL_ARM)")
 
 
 class MisfitError(ValueError):
@@ -44,6 +45,7 @@ class Port:
     zero_point: int = 0
     prefers_channels_first: bool = False
     is_index: bool = False  # a model's own integers, such as an argmax's, and so never logits
+    is_bgr: bool = False  # an image whose red and blue change places as stored
 
     @property
     def shape(self) -> Shape:
@@ -88,6 +90,11 @@ class Port:
             return 1 if first in _COLOUR_CHANNELS else 3
         return 1 if self.prefers_channels_first or len(self.shape) < 3 else 3
 
+    @property
+    def is_picture(self) -> bool:
+        _, *dims = padded(self.shape)
+        return dims.pop(self.channel_axis - 1) in _COLOUR_CHANNELS and 1 not in dims
+
     def __str__(self) -> str:
         return f"{'output' if self.dst else 'input'} {self.position} ({self.name})"
 
@@ -96,7 +103,9 @@ class Port:
 
     def as_real(self) -> "Port":
         """For a file that holds its real values already, in the model's layout."""
-        return dataclasses.replace(self, stored_shape=self.shape, is_transposed=False, scale=None)
+        return dataclasses.replace(
+            self, stored_shape=self.shape, is_transposed=False, is_bgr=False, scale=None
+        )
 
     def arranged(self, values: Values) -> Values:
         """A sample in the port's shape. It may leave out a batch of 1, or be any shape if it has one value."""
@@ -148,7 +157,7 @@ class Port:
         """From values in `shape`. Those outside a quantised range are clipped, as in the model."""
         if self.dtype is None:
             raise MisfitError(f"is for {self}, and nxlab cannot write its format, {self.format}")
-        values = real.transpose(_TO_NHWC) if self.is_transposed else real
+        values = self._recoloured(real.transpose(_TO_NHWC) if self.is_transposed else real)
         if self.scale is not None:
             limits = np.iinfo(self.dtype)
             values = np.clip(self._steps(values), limits.min, limits.max)
@@ -182,10 +191,15 @@ class Port:
         return np.asarray(steps.astype("f8") + self.zero_point)
 
     def real(self, stored: Values) -> Values:
-        values = stored.transpose(0, 3, 1, 2) if self.is_transposed else stored
+        values = self._recoloured(stored.transpose(0, 3, 1, 2) if self.is_transposed else stored)
         if self.scale is not None:
             values = (values.astype("f4") - np.float32(self.zero_point)) * np.float32(self.scale)
+        if self.kind == "image" and self.format.endswith("SNORM"):  # Vulkan reads -128 as it does -127
+            values = np.maximum(values, np.float32(-1))
         return np.ascontiguousarray(values)
+
+    def _recoloured(self, values: Values) -> Values:
+        return values[..., [2, 1, 0, 3][: values.shape[-1]]] if self.is_bgr else values
 
 
 def padded(shape: Shape) -> Shape:
@@ -298,14 +312,20 @@ def _port(position: int, entry: Entry) -> Port:
         return Port(
             position, entry.uid, entry.uid, "buffer", "", np.dtype("u1"), (entry.fields["size"],), dst
         )
-    found = re.fullmatch(r"VK_FORMAT_((?:R\d+)(?:G\d+)?(?:B\d+)?(?:A\d+)?)_([A-Z]+|BOOL_ARM)", vk_format)
-    dtype = next(iter(arrays.dtypes_of(vk_format)), None) if found else None
-    shape, scale = graphs.dims_of(entry), None
-    if entry.kind == "image":
-        shape = (1, shape[2], shape[1], len(re.findall("[RGBA]", found[1])) if found else None)
-        if found and dtype is not None and found[2].endswith("NORM"):
-            scale = 1 / np.iinfo(dtype).max
-    return Port(position, entry.uid, entry.uid, entry.kind, vk_format, dtype, shape, dst, scale=scale)
+    # The runner drops this format's stencil, and holds and saves only its depth.
+    held = "VK_FORMAT_D32_SFLOAT" if vk_format == "VK_FORMAT_D32_SFLOAT_S8_UINT" else vk_format
+    found = _PLAIN_FORMAT.fullmatch(held)
+    dtype = next(iter(arrays.dtypes_of(held)), None) if found else None
+    port = Port(position, entry.uid, entry.uid, entry.kind, vk_format, dtype, graphs.dims_of(entry), dst)
+    if entry.kind != "image":
+        return port
+    channels, scale = 3 if vk_format == images.R11G11B10 else None, None
+    if found and dtype is not None:
+        channels = len(re.findall("[RGBAD]", found[1]))
+        scale = 1 / np.iinfo(dtype).max if found[2].endswith(("NORM", "SRGB")) else None
+    _, width, height, _ = port.stored_shape
+    is_bgr = vk_format.startswith("VK_FORMAT_B8G8R8")
+    return dataclasses.replace(port, stored_shape=(1, height, width, channels), scale=scale, is_bgr=is_bgr)
 
 
 def _settled(port: Port, files: Mapping[str, Path]) -> Port:

@@ -75,11 +75,11 @@ class RealInputs:
 
     def _is_stored(self, port: Port, file: NamedFile) -> bool:
         ending = suffix(file.name)
-        if (
-            port.kind == "buffer"
-            or port.dtype is None
-            or (port.kind == "image" and ending in (".png", ".dds"))
-        ):
+        # The runner copies a PNG's RGBA bytes into the image, whatever the image's format.
+        takes_png = not port.is_bgr and port.shape[-1:] == (4,) and port.dtype in (np.uint8, np.int8)
+        if port.kind == "image" and (ending == ".dds" or (ending == ".png" and takes_png)):
+            return True
+        if port.kind == "buffer" or (port.dtype is None and ending not in IMAGE_SUFFIXES):
             return True
         if ending in IMAGE_SUFFIXES:
             return False
@@ -93,8 +93,6 @@ class RealInputs:
         if suffix(file.name) not in IMAGE_SUFFIXES:
             return _arranged(port, file)
         header = photos.header(file.path, file.name)
-        if header.is_turned:
-            self.notes.append(f"{file.name} {photos.TURNED}")
         return port.from_picture(photos.read(file.path, file.name, photos.common_mode([header])))
 
     def _stored(self, port: Port, real: Values, file: NamedFile) -> NamedFile:

@@ -8,7 +8,6 @@ from nxlab.errors import InputError
 from nxlab.measurements.output_values import open_numbers
 from nxlab.workloads import arrays, graphs
 from nxlab.workloads.arrays import Values
-from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import Port
 
 
@@ -22,8 +21,6 @@ def real_values(port: Port, path: Path) -> Values:
         return values.reshape(-1).view("u1")
     if port.kind == "image":
         values = values[np.newaxis, ..., : port.stored_shape[3]]
-        if suffix(port.dst or "") == ".png" and port.dtype != np.uint8:
-            return np.asarray(values / np.float32(255))
     if values.size == port.size == 1 and None not in port.stored_shape:
         values = values.reshape([1] * len(port.stored_shape))
     if not graphs.fits(values.shape, port.stored_shape):
