@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from nxlab.client.base import PathOrArray
     from nxlab.documents.jobs import Events, Job, JobKind, JobList, JobState
     from nxlab.documents.lab import PublishedList
-    from nxlab.documents.requests import Options, Subject, Upload
+    from nxlab.documents.requests import Options, Subject
     from nxlab.documents.sweeps import Sweep
 
 # A log line ends a wait at once. These say only how stale a queued run's reason for waiting may get.
@@ -79,6 +80,7 @@ class JobCalls(Connection):
             inputs = {"": inputs}
         text = os.fspath(source)
         subject: dict[str, object] = {}
+        found = None
         if not os.path.lexists(text) and PUBLISHED.fullmatch(text):
             subject["published"] = text
         elif not os.path.lexists(text) and re.fullmatch(r"[0-9a-f]{4,8}", text):
@@ -86,35 +88,69 @@ class JobCalls(Connection):
         else:
             varied = (pair for pair in (vary or {}).items() if pair[0].startswith("param."))
             found = gather(Path(text), {"given": params, **{key: list(one) for key, one in varied}})
-            for name, why in found.left_out.items():
-                if self._progress:
-                    self._progress(f"{name} is not uploaded, as {why}")
-            subject |= {"function": found.function} if found.function else {}
-            upload = {"name": found.name, "entry": found.entry, "files": self._upload(found.files)}
-            origin = git.origin(found.files[found.entry], found.files.values())
-            subject["upload"] = upload | ({"origin": origin} if origin else {})
-        more = {
+        more: dict[str, object] = {
             "precision": precision,
             "toolchain": toolchain,
             "runner": runner,
             "shapes": list(shapes),
             "params": _plain(params or {}),
-            "inputs": {uid: self._upload_one(path) for uid, path in (inputs or {}).items()},
-            "replace": {uid: self._upload_one(path) for uid, path in (replace or {}).items()},
-            "dataset": None if dataset is None else self._upload_dataset(dataset),
-            "calibration": None if calibration is None else self._upload_dataset(calibration),
             "requirements": None if requirements is None else read_requirements(Path(requirements)),
             "feed": [feed] if isinstance(feed, str) else list(feed),
         }
+        more |= self._upload_data(
+            {"inputs": inputs or {}, "replace": replace or {}},
+            {"dataset": dataset, "calibration": calibration},
+        )
+        if found:
+            for name, why in found.left_out.items():
+                if self._progress:
+                    self._progress(f"{name} is not uploaded, as {why}")
+            self._say_found(found.entry, found.files)
+            subject |= {"function": found.function} if found.function else {}
+            upload = {"name": found.name, "entry": found.entry, "files": self._upload(found.files)}
+            origin = git.origin(found.files[found.entry], found.files.values())
+            subject["upload"] = upload | ({"origin": origin} if origin else {})
         return cast("Subject", subject | {key: value for key, value in more.items() if value})
 
-    def _upload_dataset(self, source: PathOrArray | Mapping[str, ArrayLike]) -> Upload:
+    def _upload_data(
+        self,
+        by_uid: Mapping[str, Mapping[str, PathOrArray]],
+        sets: Mapping[str, PathOrArray | Mapping[str, ArrayLike] | None],
+    ) -> dict[str, object]:
+        """Checks everything before it hashes anything, so that a refusal comes at once and sends nothing."""
         from nxlab.workloads.dataset_sources import gather_dataset
+        from nxlab.workloads.folders import check_sizes
+        from nxlab.workloads.secret_files import refuse_credentials
 
-        with as_file(source) as path:
-            entry, files = gather_dataset(path, self._progress)
-            name = Path(os.path.abspath(path)).name or entry
-            return {"name": name, "entry": entry, "files": self._upload(files)}
+        sent: dict[str, object] = {}
+        with contextlib.ExitStack() as stack:
+            singles = {
+                option: {uid: stack.enter_context(as_file(one)) for uid, one in given.items()}
+                for option, given in by_uid.items()
+            }
+            present = {str(one): one for own in singles.values() for one in own.values() if one.is_file()}
+            check_sizes(present)
+            refuse_credentials(present)
+            paths = {key: stack.enter_context(as_file(one)) for key, one in sets.items() if one is not None}
+            gathered = {
+                option: gather_dataset(path, self._progress, is_scored=option == "dataset")
+                for option, path in paths.items()
+            }
+            for option, own in singles.items():
+                sent[option] = {uid: self._upload_one(path) for uid, path in own.items()}
+            for option, (entry, files) in gathered.items():
+                self._say_found(entry, files)
+                name = Path(os.path.abspath(paths[option])).name or entry
+                sent[option] = {"name": name, "entry": entry, "files": self._upload(files)}
+        return sent
+
+    def _say_found(self, entry: str, files: Mapping[str, Path]) -> None:
+        """A Python file's companions are found by reading its code, so its user may not expect them."""
+        from nxlab.workloads.folders import suffix
+        from nxlab.workloads.sources import listed
+
+        if self._progress and suffix(entry) == ".py" and len(files) > 1:
+            self._progress(f"sending {listed(files)}")
 
     def submit(
         self, source: StrPath | Subject, *, request_id: str | None = None, **options: Unpack[Options]

@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 UNKNOWN = "\x01"  # in a text, a part that is computed at run time
@@ -18,6 +19,12 @@ _LOADER = re.compile(
     r"(?!load_state_dict|loads|safe_load)(\w*(load|pretrained|restore)\w*|safe_open|fromfile)"
 )
 _WEIGHTS_KEYWORD = re.compile(r"\w*(checkpoint|ckpt|weights?)_?(path|file|dir)|checkpoint|ckpt")
+_READER = re.compile(
+    r"open|listdir|scandir|walk|chdir|isdir|iglob|addsitedir|imread|read_\w+|\w*(Folder|Dataset)"
+)
+_PATH_NAME = re.compile(
+    r"(?i)(\w*_)?(root|\w*(dir|directory|folder|path|file|filename)s?|weights?|checkpoint|ckpt|data|dataset)"
+)
 _JOINERS = {"join", "joinpath", "Path", "PurePath", "glob", "rglob", "with_name"}
 _WRAPPERS = {"str", "fspath", "resolve", "absolute", "abspath", "realpath", "normpath", "as_posix"}
 _MAX_DEPTH = 8  # of names that stand for other names
@@ -32,6 +39,11 @@ class Mentions:
     loads: list[set[str]] = field(default_factory=list)  # the texts given to each call that may read weights
     words: set[str] = field(default_factory=set)  # every string, as a guess at an UNKNOWN
     unpickles: bool = False  # so it may need classes that it does not import
+    path_names: set[str] = field(default_factory=set)  # the variables that are plainly used as paths
+
+    def names_a_path(self, name: str) -> bool:
+        """Whether a variable or a keyword holds one, by its use or by what it is called."""
+        return name in self.path_names or bool(_PATH_NAME.fullmatch(name))
 
 
 def scan(raw: bytes) -> Mentions:
@@ -65,6 +77,13 @@ class _Scanner(ast.NodeVisitor):
             if sum(isinstance(use, ast.Store) for use in uses[name]) == 1 < len(uses[name])
         }
         self.visit(tree)
+        for node in ast.walk(tree):
+            for part in _used_as_paths(node):
+                self.mentions.paths.add(self._text(part))
+                self.mentions.path_names.add(_name_of(part))
+        for name, value in _bindings(tree):
+            if name and self.mentions.names_a_path(name):
+                self.mentions.paths.update(self._text(one) for one in getattr(value, "elts", [value]))
 
     def visit_Import(self, node: ast.Import) -> None:
         self.mentions.modules.update((0, alias.name) for alias in node.names)
@@ -116,7 +135,6 @@ class _Scanner(ast.NodeVisitor):
             self.mentions.modules.add((len(module) - len(module.lstrip(".")), module.lstrip(".")))
         if _LOADER.fullmatch(name) or any(map(_WEIGHTS_KEYWORD.fullmatch, keywords)):
             texts = {self._text(argument) for argument in arguments}
-            self.mentions.paths |= texts
             if getattr(getattr(node.func, "value", None), "id", "") not in ("json", "yaml", "tomllib"):
                 self.mentions.loads.append(texts)
             restricted = getattr(keywords.get("weights_only"), "value", True)
@@ -168,9 +186,48 @@ def _parts(node: ast.AST) -> list[ast.expr]:
     return []
 
 
+def _used_as_paths(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        return [part for part in _parts(node) if isinstance(part, ast.Name | ast.Attribute)]
+    if (
+        isinstance(node, ast.JoinedStr)
+        and node.values[1:]
+        and str(getattr(node.values[1], "value", ""))[:1] == "/"
+    ):
+        return _parts(node)[:1]  # f"{folder}/..."
+    if not isinstance(node, ast.Call):
+        return []
+    if _called(node) in _JOINERS:
+        return [part for part in node.args if not isinstance(part, ast.Constant)]  # those are read joined
+    if _called(node) in ("insert", "append") and ast.unparse(node.func).startswith("sys.path."):
+        return node.args[-1:]
+    return node.args[:1] if _READER.fullmatch(_called(node)) or _LOADER.fullmatch(_called(node)) else []
+
+
+def _bindings(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
+    """Each value that a variable, a keyword or a parameter is given, with its name."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign):
+            yield _name_of(node.targets[0]), node.value
+        elif isinstance(node, ast.AnnAssign) and node.value:
+            yield _name_of(node.target), node.value
+        elif isinstance(node, ast.For | ast.comprehension):
+            yield _name_of(node.target), node.iter
+        elif isinstance(node, ast.keyword):
+            yield node.arg or "", node.value
+        elif isinstance(node, ast.arguments):
+            ordered = zip(reversed([*node.posonlyargs, *node.args]), reversed(node.defaults), strict=False)
+            pairs = [*ordered, *zip(node.kwonlyargs, node.kw_defaults, strict=True)]
+            yield from ((parameter.arg, default) for parameter, default in pairs if default)
+
+
+def _name_of(node: ast.AST) -> str:
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
 def _says_something(text: str) -> bool:
     return bool(text.strip(f"{UNKNOWN}/"))
 
 
 def _called(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+    return _name_of(call.func)

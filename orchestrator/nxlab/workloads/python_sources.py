@@ -18,7 +18,7 @@ from nxlab.errors import InputError
 from nxlab.userfiles import read_start
 from nxlab.workloads.folders import Disk, clean, fold, is_stray, suffix
 from nxlab.workloads.python_mentions import UNKNOWN, Mentions, scan
-from nxlab.workloads.secret_files import line_of_secret, why_secret
+from nxlab.workloads.secret_files import has_secret_name
 
 _WEIGHTS = {".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".npy", ".npz"}
 _SETTINGS = {".json", ".yaml", ".yml", ".toml"}
@@ -37,14 +37,9 @@ class ModelFiles:
     left_out: dict[str, str]  # and why
 
 
-def files_of_model(path: Path, texts: Iterable[str] = ()) -> ModelFiles:
-    """The local modules that it imports, and the files and folders that its code or `texts` name."""
-    if line := line_of_secret(path, path.name):
-        raise InputError(
-            f"{path.name}, line {line}, holds a key or a token, and secrets are never uploaded."
-            " Remove it: an export has no network to use it on."
-        )
-    return _Search(path, set(texts)).result()
+def files_of_model(path: Path, params: Iterable[tuple[str, str]] = ()) -> ModelFiles:
+    """The local modules that it imports, and the files and folders that its code or its parameters' texts name."""
+    return _Search(path, set(params)).result()
 
 
 def _project_of(folder: Path) -> Path:
@@ -63,14 +58,14 @@ def _project_of(folder: Path) -> Path:
 
 
 class _Search:
-    def __init__(self, path: Path, given: set[str]) -> None:
+    def __init__(self, path: Path, params: set[tuple[str, str]]) -> None:
         mentions = scan(read_start(path, limits.MAX_JSON_BYTES, path.name))
         project, top = _project_of(path.parent), path.parent
         dots = max((level for level, _ in mentions.modules), default=0)
         while (dots > 0 or os.path.isfile(top / "__init__.py")) and top.name[:1] not in ("", "."):
             top, dots = top.parent, dots - 1
         root = min(project, top, key=lambda place: len(place.parts))
-        self._path, self._given, self._disk = path, given, Disk(root)
+        self._path, self._given, self._disk = path, {text for _, text in params}, Disk(root)
         self._entry = path.relative_to(root).as_posix()
         self._project = _key(project.relative_to(root))
         self._home = posixpath.dirname(self._entry)
@@ -85,8 +80,8 @@ class _Search:
         self._tops = {self._home}  # folders that the upload must start at or above
         self._read = {self._entry: mentions}
         self._follow(self._entry, mentions)
-        for text in given:
-            self._named(text, self._home, mentions, is_path=True)
+        for name, text in sorted(params):
+            self._named(text, self._home, mentions, is_path="/" in text or mentions.names_a_path(name))
         while self._unread and len(self._keys) <= limits.MAX_FILES:
             self._open(self._unread.pop())
 
@@ -115,8 +110,8 @@ class _Search:
         for key in [key for key in keys if key not in self._keys and key not in self._left_out]:
             path = self._disk.path(key)
             read_start(path, 0, key)  # refuses a Git LFS pointer in place of weights
-            if suffix(key) not in _BINARY and (why := why_secret(path, key)):
-                self._left_out[key] = why
+            if suffix(key) not in _BINARY and has_secret_name(path):
+                self._left_out[key] = "its name suggests a secret"
                 continue
             self._keys.add(key)
             self._unread += [key] if suffix(key) in _SETTINGS | {".py"} else []
@@ -190,7 +185,10 @@ class _Search:
                 yield f"{base}/__init__.py"
 
     def _named(self, text: str, here: str, mentions: Mentions, *, is_path: bool) -> bool:
-        """Takes what a text names, from the nearest folder that has it. True if that is no guess or folder."""
+        """Takes what a text names, from the nearest folder that has it. True if that is no guess or folder.
+
+        A word names a folder, or a file with no suffix, only if `is_path`: it may be a task's name or a key.
+        """
         text = re.sub(f"^({UNKNOWN}+/)+", "", text.replace("\\", "/"))  # HERE / "weights.pt"
         if len(text) > limits.MAX_PATH_CHARS or text.startswith("/"):
             return False
@@ -202,13 +200,14 @@ class _Search:
         far = [one for place in near for one in _upwards(place) if f"{one}/".startswith(self._project)]
         for base in dict.fromkeys([*near, *far]):
             keys = [key for guess in guesses if (key := self._locate(base, guess, strict=base in near))]
-            if files := [key for key in keys if self._disk.is_file(key) and (suffix(key) or base in near)]:
+            is_bare_file = is_path and base in near
+            if files := [key for key in keys if self._disk.is_file(key) and (suffix(key) or is_bare_file)]:
                 self._take(files)
                 self._tops.add(base)
                 if base not in near or here == self._home:
                     return True
             elif base in near or is_path:
-                below = [one for key in keys for one in self._folder(key, base in near)]
+                below = [one for key in keys if is_path for one in self._folder(key, base in near)]
                 if taken := below or self._matches(base, text):
                     self._take(taken)
                     self._tops.add(base)

@@ -1,12 +1,15 @@
 """Chooses the files to upload for a path that a user gave. Standard library only: it runs in the client."""
 
 import os
+import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, read_start, read_text
 from nxlab.workloads.folders import Disk, check_sizes, fold, is_stray, suffix
@@ -15,9 +18,11 @@ from nxlab.workloads.onnx_sources import files_of_onnx
 from nxlab.workloads.python_sources import files_of_model
 from nxlab.workloads.scenario import SCENARIO
 from nxlab.workloads.scenario_sources import files_of_scenario
+from nxlab.workloads.secret_files import refuse_credentials
 
 Kind = Literal["scenario", "vgf", "model"]
 
+_LISTED_FILES = 4
 _KINDS: dict[str, Kind] = {
     ".json": "scenario",
     ".vgf": "vgf",
@@ -79,10 +84,12 @@ def gather(path: Path, params: Mapping[str, object] | None = None) -> Source:
     start = folder.path(entry) if is_folder else root / entry
     if not read_start(start, 1, entry):
         raise InputError(f"{entry} is empty.")
+    check_sizes({entry: start})  # before it is searched
     keys: set[str] = set()
     if suffix(entry) == ".py":
         found = files_of_model(start, _texts_in(params))
         check_sizes(found.files)
+        refuse_credentials(found.files)
         name = f"{path.stem}-{function}" if function else root.name if is_folder else path.stem
         return Source(kind, found.entry, name or "workload", found.files, function, found.left_out)
     if suffix(entry) == ".onnx":
@@ -93,16 +100,33 @@ def gather(path: Path, params: Mapping[str, object] | None = None) -> Source:
     if kind == "scenario":
         files = files_of_scenario(start, entry, root)
     check_sizes(files)
+    refuse_credentials(files)
     name = root.name if is_folder or fold(entry) == SCENARIO else Path(entry).stem
     return Source(kind, entry, name or "workload", files)
 
 
-def _texts_in(value: object) -> Iterator[str]:
+def _texts_in(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yields each with the parameter or key that it is given for."""
     if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for one in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts_in(one)
+        yield name.removeprefix("param."), value
+    elif isinstance(value, Mapping):
+        for key, one in value.items():
+            yield from _texts_in(one, str(key))
+    elif isinstance(value, list | tuple):
+        for one in value:
+            yield from _texts_in(one, name)
+
+
+def listed(files: Mapping[str, Path]) -> str:
+    """Names every file, or its folder where that has many."""
+    folders: dict[str, list[str]] = defaultdict(list)
+    for key in files:
+        folders[posixpath.dirname(key)].append(key)
+    parts = [
+        ", ".join(keys) if len(keys) <= _LISTED_FILES or not folder else f"{len(keys)} files in {folder}/"
+        for folder, keys in folders.items()
+    ]
+    return f"{', '.join(parts)} ({limits.in_units(sum(path.stat().st_size for path in files.values()))})"
 
 
 def _entry_of(folder: Disk, shown: Path) -> str:
