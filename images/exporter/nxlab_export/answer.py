@@ -1,5 +1,6 @@
 """What the coordinator asks and is told. Its side is nxlab.export.container."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ Array = NDArray[Any]
 class Request:
     entry: str
     precision: str | None
+    default_precision: str
     validate: bool
     timeout_s: float
     params: dict[str, Any]
@@ -31,6 +33,11 @@ class Request:
     def path(self) -> Path:
         return MODEL / self.entry
 
+    def choose_precision(self, made: "Made", own: str | None = None) -> str:
+        """An option wins over the model's `own`, which wins over the default."""
+        made.precision_stated = bool(self.precision or own)
+        return self.precision or own or self.default_precision
+
 
 @dataclass
 class Tensor:
@@ -42,6 +49,8 @@ class Tensor:
     scale: float | None = None
     zero_point: int | None = None
     tolerance: dict[str, float] | None = None
+    made_by: str | None = None
+    joined_at: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,11 @@ class Made:
     expected_by: str | None = None
     calibration_samples: int | None = None
     calibrated_on: str | None = None
+    calibrated_by: str | None = None
+    held_out_samples: int = 0
+    example_judges: bool = True
+    has_dataset: bool = False
+    precision_stated: bool = True
     lost_in: list[dict[str, Any]] | None = None
     against_float: list[Difference] | None = None
     against_tosa: list[Difference] | None = None
@@ -90,6 +104,14 @@ def save(folder: Path, tensors: list[Tensor], arrays: list[Array]) -> None:
     folder.mkdir(exist_ok=True)
     for tensor, array in zip(tensors, arrays, strict=True):
         np.save(folder / f"{tensor.uid}.npy", np.asarray(array, order="C"))
+
+
+def save_example(example: Sequence[Array | None]) -> None:
+    """Its real values are kept as a set of one sample, so that another model can be given them."""
+    (OUT / "float").mkdir(exist_ok=True)
+    for position, array in enumerate(example):
+        if array is not None:
+            np.save(OUT / "float" / f"input_{position}.npy", np.array([array], order="C"))
 
 
 def precision_of(arrays: list[Array]) -> str:

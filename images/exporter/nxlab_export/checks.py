@@ -1,13 +1,14 @@
 """Expected outputs, and how far a correct device may be from them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from nxlab_export import tosa_graph
 from nxlab_export.answer import OUT, TOSA, Array, Difference, Made, Tensor, save, stage
+from nxlab_export.failures import RefusalError
 
 _FLOAT_ERROR = {"float32": 1e-3, "float16": 2e-2}  # of the largest expected magnitude
 _WIDEST_SHARE = 0.1  # of an integer type's range: a larger gap is a fault, not rounding
@@ -74,11 +75,21 @@ def expect(
     warn_of_weak_checks(made, expected)
 
 
+def require_finite(entry: str, outputs: Sequence[Array | None]) -> None:
+    """A device that matched such an output would prove nothing, and quantising would hide it."""
+    for position, array in enumerate(outputs):
+        if array is not None and (count := int(np.count_nonzero(~np.isfinite(array)))):
+            raise RefusalError(
+                "workload",
+                "not-finite",
+                f"For its example input, {count} of the {array.size} values of output {position} of {entry}"
+                " are NaN or infinity. Check its weights, and that the input is one that it can take.",
+            )
+
+
 def warn_of_weak_checks(made: Made, expected: list[Array]) -> None:
     for tensor, array in zip(made.outputs, expected, strict=True):
-        if not np.isfinite(array).all():
-            made.warn("not-finite", f"{tensor.uid} holds NaN or infinity for this input.")
-        elif array.size > 1 and array.min() == array.max():
+        if array.size > 1 and array.min() == array.max():
             message = (
                 f"{tensor.uid} is {array.flat[0]} everywhere for this input, so its check proves little."
             )

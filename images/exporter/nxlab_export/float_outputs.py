@@ -54,25 +54,17 @@ def _row(path: Path, sample: int) -> Array:
 
 
 def _pytorch(request: Request) -> _Model:
-    import torch
-
     from nxlab_export import pytorch_source
+    from nxlab_export.torch_inputs import as_row
 
     source = pytorch_source.load(request, Made())
     module = source.program.module(check_guards=False)
-    example = source.example.leaves
-
-    def arrays(values: list[Any]) -> list[Any]:
-        return [one.detach().numpy() if isinstance(one, torch.Tensor) else one for one in values]
+    positions = range(len(source.example.leaves))
 
     def run(inputs: dict[int, Array]) -> list[Any]:
-        leaves = list(example)
-        for position, values in inputs.items():
-            like = example[position]  # for its type and memory format
-            leaves[position] = torch.empty_like(like).copy_(torch.tensor(values).reshape(like.shape))
-        return arrays(source.example.with_leaves(leaves).through(module))
+        return as_row(source.example.with_row([inputs.get(at) for at in positions]).through(module))
 
-    return _Model(run, arrays(source.outputs))
+    return _Model(run, as_row(source.outputs))
 
 
 def _litert(request: Request) -> _Model:

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nxlab_export import checks, litert_model, litert_quantisation, programs, samples, shapes, tosa_graph
-from nxlab_export.answer import OUT, TOSA, Array, Made, Request, Tensor, precision_of, stage
+from nxlab_export.answer import OUT, TOSA, Array, Made, Request, Tensor, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
 
@@ -30,8 +30,9 @@ def export(request: Request) -> Made:
     for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
         tensor.shapeSignature = None
     litert_model.write(model, _STATIC)
-    precision = request.precision or ("int8" if "calibration" in request.samples else "fp32")
+    precision = request.choose_precision(made)
     own, exact = litert_model.quantised_to(model), None
+    made.precision_stated |= bool(own)
     if own and (request.precision not in (None, "int8", own) or "calibration" in request.samples):
         raise bad_model(
             f"{request.entry} is already quantised, to {own}. Leave out --precision and --calibration."
@@ -43,17 +44,23 @@ def export(request: Request) -> Made:
     ]
     if precision != "fp32" and not own:
         fed = samples.feeds(request.feed, litert_model.names_of(model))
-        inputs = samples.first(request, inputs, fed)
+        inputs = samples.first(request, inputs, fed, made)
         *_, exact = _run(request.entry, inputs)
+        checks.require_finite(request.entry, exact)
         litert_quantisation.quantise(_STATIC, precision, inputs, fed, request, made)
         model = schema.ModelT.InitFromPackedBuf(_STATIC.read_bytes())
+    if not own:
+        save_example(inputs)
     _convert(model, request.entry)
 
     stage("Computing expected outputs with LiteRT")
     takes, gives, inputs, expected = _run(request.entry, inputs)
+    checks.require_finite(request.entry, expected)
     inputs, expected = map(_as_lowered, (inputs, expected), tosa_graph.boundary(TOSA))
     made.inputs = [_tensor("input", index, details) for index, details in enumerate(takes)]
     made.outputs = [_tensor("output", index, details) for index, details in enumerate(gives)]
+    for tensor, details in zip(made.outputs, gives, strict=True):
+        tensor.made_by, tensor.joined_at = litert_model.origin_of(model, details["index"])
     steps = [_dequantised_step(model, details["index"]) for details in gives]
     outside, inside = precision_of([*inputs, *expected]), litert_model.quantised_to(model)
     is_uint8 = (outside, inside) == ("uint8", "int8") and not any(steps)

@@ -13,7 +13,7 @@ from nxlab_export import checks, delegation
 from nxlab_export.answer import OUT, VGF, Made, Request, Tensor, precision_of, save, stage
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
-from nxlab_export.torch_inputs import Inputs
+from nxlab_export.torch_inputs import Inputs, as_row
 
 _QUANTISERS = ("quantized_decomposed::quantize_per_tensor", "quantized_decomposed::dequantize_per_tensor")
 _COPIES = ("dim_order_ops::_to_dim_order_copy", "dim_order_ops::_clone_dim_order", "aten::_to_copy")
@@ -48,6 +48,7 @@ def export(request: Request) -> Made:
         cure = "If ML SDK 0.11 made it, use --toolchain executorch-1.6.0."
         made.warn("unchecked", f"Outputs will be unchecked: ExecuTorch's runtime says {error}. {cure}")
         return made
+    checks.require_finite(request.entry, as_row(results))
     expected = [port.stored(results[port.tensor.position]) for port in gives]
     save(OUT / "expected", made.outputs, expected)
     made.expected_by = "ExecuTorch's VGF runtime"

@@ -18,8 +18,9 @@ from nxlab_export import (
     quantisation,
     runtime_checks,
 )
-from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, precision_of, stage
+from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError
+from nxlab_export.torch_inputs import as_row
 
 _SPECS = {"fp32": "TOSA-1.0+FP", "int8": "TOSA-1.0+INT", "int16": "TOSA-1.0+INT+int16"}
 _MIXED = "TOSA-1.0+FP+INT+int16"
@@ -30,6 +31,8 @@ def export(request: Request) -> Made:
     _share_node_histories()
     made = Made()
     source = pytorch_source.load(request, made)
+    checks.require_finite(request.entry, as_row(source.outputs))
+    save_example(as_row(source.example.leaves))
     try:
         return _exported(source, request, copy.deepcopy(made))
     except RefusalError as error:
@@ -71,6 +74,9 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
     for tensors, names in zip((made.inputs, made.outputs), source.names or (), strict=False):
         for tensor in tensors:
             tensor.name = names[tensor.position]
+    for tensor in made.outputs:
+        node = delegation.user_outputs(source.program)[tensor.position]
+        tensor.made_by, tensor.joined_at = locations.origin_of(node)
     inputs, expected = _stored(takes, source.example.leaves), _stored(gives, outputs)
     made.precision = source.precision
     if source.precision == "fp32" and precision_of([*inputs, *expected]) == "fp16":

@@ -38,6 +38,7 @@ def export(request: Request) -> Made:
     except tosa_graph.ReferenceFailedError as error:
         made.warn("unchecked", f"Outputs will be unchecked: {error}.")
         return made
+    checks.require_finite(request.entry, expected)
     save(OUT / "expected", made.outputs, expected)
     made.expected_by = "the TOSA reference model"
     for tensor, array in zip(made.outputs, expected, strict=True):

@@ -17,6 +17,7 @@ Op, Type = schema.BuiltinOperator, schema.TensorType
 _NAMES = {number: name for name, number in vars(Op).items() if name.isupper()}
 _WEIGHTED = {Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED, Op.TRANSPOSE_CONV, Op.BATCH_MATMUL}
 _WEIGHTED |= {Op.EMBEDDING_LOOKUP}
+_MOVING = {Op.RESHAPE, Op.TRANSPOSE, Op.SQUEEZE, Op.EXPAND_DIMS, Op.QUANTIZE, Op.DEQUANTIZE}
 
 
 class FloatRuntime:
@@ -123,6 +124,18 @@ def located(model: Any, kinds: set[str]) -> list[str]:
     return [f"{kind.upper()} at {found[kind]}" if found.get(kind) else kind.upper() for kind in sorted(kinds)]
 
 
+def origin_of(model: Any, tensor: int) -> tuple[str | None, str | None]:
+    """Names the operator that computes a tensor, and gives its place again if it is a concatenation."""
+    graph = model.subgraphs[0]
+    for operator in reversed(graph.operators or ()):
+        if tensor in operator.outputs and (kind := kind_of(model, operator)) in _MOVING:
+            tensor = operator.inputs[0]
+        elif tensor in operator.outputs:
+            where = name_of(graph.tensors[tensor])
+            return f"{_NAMES.get(kind)} at {where}", where if kind in (Op.CONCATENATION, Op.PACK) else None
+    return None, None
+
+
 def dequantise_weights(model: Any, entry: str, made: Made) -> None:
     """For dynamic-range quantisation LiteRT rounds each input as it runs, but TOSA computes in float."""
     changed = False
@@ -137,8 +150,7 @@ def dequantise_weights(model: Any, entry: str, made: Made) -> None:
     if changed:
         made.warn(
             "dynamic-range",
-            f"{entry} has int8 weights but float activations, so it is taken as a float model."
-            " --precision int8 gives integer arithmetic.",
+            f"{entry} has int8 weights but float activations, so it is taken as a float model.",
         )
 
 

@@ -14,6 +14,17 @@ from nxlab_export.answer import MODEL
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+), in (\S+)')
 _LIBRARY = re.compile(r"(site|dist)-packages|/nxlab_export/|^<")
+_JOINING = {"cat", "concat", "concatenate", "stack", "hstack", "vstack", "dstack"}
+_MOVING = {"view", "reshape", "flatten", "unflatten", "permute", "transpose", "t", "movedim", "squeeze"}
+_MOVING |= {
+    "unsqueeze",
+    "contiguous",
+    "clone",
+    "to",
+    "dropout",
+    "quantize_per_tensor",
+    "dequantize_per_tensor",
+}
 _MADE_AT: dict[str, str] = {}  # by a module's path in the model
 
 
@@ -29,6 +40,18 @@ def place(node: Any) -> str | None:
     """For a message. A module that only a library calls, as in a Sequential, has the line that made it."""
     path = next(reversed(_modules(node)), "")
     return f"{path} ({_MADE_AT[path]})" if path and path in _MADE_AT and not _frames(node) else location(node)
+
+
+def origin_of(node: Any) -> tuple[str, str | None]:
+    """Names the operator that computes a value, and gives its place again if it is a concatenation."""
+    while kind_of(node) in _MOVING and node.all_input_nodes:
+        node = node.all_input_nodes[0]
+    kind, where = kind_of(node), place(node) or str(node.name)
+    return f"{kind} at {where}", where if kind in _JOINING else None
+
+
+def kind_of(node: Any) -> str:
+    return str(getattr(node.target, "__name__", "")).partition(".")[0]
 
 
 @contextlib.contextmanager

@@ -1,16 +1,16 @@
 """Saves the samples of a Python file's dataset() as input_N.npy and target_N.npy."""
 
 import itertools
-import random
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from nxlab_export import pytorch_source
-from nxlab_export.answer import Array, Request, stage
+from nxlab_export.answer import OUT, Array, Request, stage
 from nxlab_export.failures import RefusalError, users_fault
 from nxlab_export.stacks import Stack
 
@@ -22,26 +22,26 @@ _FORMS = "Yield (input, target), (inputs, targets), inputs alone, or a dict of i
 def save(request: Request, inputs: list[int], fed: list[int]) -> None:
     """`inputs` are the model's positions, and `fed` those that a sample may leave out."""
     stage(f"Reading dataset() in {request.entry}")
-    random.seed(0)
-    np.random.seed(0)
-    torch.manual_seed(0)
+    pytorch_source.seed(0)
     where = f"dataset() in {request.entry}"
     with users_fault(f"{request.entry} could not be imported"):
         file = pytorch_source.import_file(request)
     if not callable(getattr(file, "dataset", None)):
         raise _refusal(f"{request.entry} has no dataset(). Add one. {_FORMS}")
+    write(file.dataset, where, inputs, fed, OUT)
+
+
+def write(function: Callable[[], Any], where: str, inputs: list[int], fed: list[int], folder: Path) -> None:
     # Other numbers than those that build() and calibration() draw, so that random samples are new ones.
-    random.seed(1)
-    np.random.seed(1)
-    torch.manual_seed(1)
+    pytorch_source.seed(1)
     stacks: dict[str, Stack] = {}
     with users_fault(f"{where} failed"):
-        for number, given in enumerate(itertools.islice(items(file.dataset(), where), _MAX_SAMPLES + 1)):
+        for number, given in enumerate(itertools.islice(items(function(), where), _MAX_SAMPLES + 1)):
             sample = {
                 name: array(value, name, where) for name, value in named(given, inputs, fed, where).items()
             }
             if not number:
-                stacks = {name: Stack(name, values) for name, values in sample.items()}
+                stacks = {name: Stack(name, values, folder) for name, values in sample.items()}
             _add(stacks, sample, number, {f"input_{position}" for position in fed}, where)
     if not stacks:
         raise _refusal(f"{where} gave no samples. {_FORMS}")

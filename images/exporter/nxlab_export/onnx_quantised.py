@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from nxlab_export.locations import kind_of
 from nxlab_export.torch_inputs import Inputs
 
 _QUANTISED = torch.ops.quantized_decomposed
@@ -27,9 +28,9 @@ def fitted(program: Any, example: Inputs) -> Any:
 
     module = program.module(check_guards=False)
     for node in list(module.graph.nodes):
-        if _kind(node) in _PICKING | _MIXING and _is_fed(node) and _is_rounded(node):
+        if kind_of(node) in _PICKING | _MIXING and _is_fed(node) and _is_rounded(node):
             _share_scale(node)
-        elif _kind(node) == "reshape" and _kind(node.args[0]) == "bmm" and _is_rounded(node):
+        elif kind_of(node) == "reshape" and kind_of(node.args[0]) == "bmm" and _is_rounded(node):
             with node.graph.inserting_before(node):
                 node.replace_input_with(
                     node.args[0], _requantised(node.args[0], next(iter(node.users)).args[1:])
@@ -38,29 +39,25 @@ def fitted(program: Any, example: Inputs) -> Any:
     program = example.trace(module)
     marked = set()
     for node in program.graph.nodes:
-        if _kind(node) in _WHOLE and _is_fed(node):
+        if kind_of(node) in _WHOLE and _is_fed(node):
             after = next(iter(node.users), None)
             if _is_rounded(node):
                 marked.add(node)
-            elif _kind(node) in _WEIGHTED and len(node.users) == 1 and _kind(after) in _ACTIVATIONS:
+            elif kind_of(node) in _WEIGHTED and len(node.users) == 1 and kind_of(after) in _ACTIVATIONS:
                 marked.update([node, after] if _is_rounded(after) else [])
     for node in (node for node in program.graph.nodes if node.op == "call_function"):
-        if not _kind(node).startswith(("quantize_", "dequantize_")):
+        if not kind_of(node).startswith(("quantize_", "dequantize_")):
             mark = {ArmAnnotationInfo.CUSTOM_META_KEY: {"quantized": node in marked}}
             node.meta["custom"] = {**node.meta.get("custom", {}), **mark}
     return program
 
 
-def _kind(node: Any) -> str:
-    return str(getattr(node.target, "__name__", "")).partition(".")[0]
-
-
 def _is_fed(node: Any) -> bool:
-    return all(_kind(source).startswith("dequantize_") for source in node.all_input_nodes)
+    return all(kind_of(source).startswith("dequantize_") for source in node.all_input_nodes)
 
 
 def _is_rounded(node: Any) -> bool:
-    return {_kind(user) for user in node.users} == {"quantize_per_tensor"} and (
+    return {kind_of(user) for user in node.users} == {"quantize_per_tensor"} and (
         len({user.args[1:] for user in node.users}) == 1
     )
 
@@ -68,7 +65,7 @@ def _is_rounded(node: Any) -> bool:
 def _share_scale(node: Any) -> None:
     given = next(iter(node.users)).args[1:]
     for source in [source for source in node.all_input_nodes if source.args[1:] != given]:
-        if _kind(node) in _PICKING:
+        if kind_of(node) in _PICKING:
             with node.graph.inserting_before(node):
                 node.replace_input_with(source, _requantised(source, given))
         else:

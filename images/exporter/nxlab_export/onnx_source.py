@@ -26,7 +26,7 @@ def load(request: Request, made: Made) -> Source:
     takes = [one for one in model.graph.input if one.name not in weights]
     names = [one.name for one in takes], [one.name for one in model.graph.output]
     random = _noise(request, takes, made)
-    inputs = samples.first(request, random, samples.feeds(request.feed, names))
+    inputs = samples.first(request, random, samples.feeds(request.feed, names), made)
     example = _for_pytorch(inputs)
 
     stage("Computing expected outputs with ONNX Runtime")
@@ -61,7 +61,7 @@ def load(request: Request, made: Made) -> Source:
     outputs = [
         torch.from_numpy(np.asarray(one, np.int32 if one.dtype == np.int64 else None)) for one in expected
     ]
-    precision = request.precision or ("int8" if "calibration" in request.samples else "fp32")
+    precision = request.choose_precision(made)
     program = example.trace(module)
     program = onnx_quantised.fitted(program, example) if is_quantised else program
     return Source(program, example, outputs, precision, names=names, framework="ONNX Runtime")

@@ -24,6 +24,7 @@ class Source:
     outputs: list[Any]  # for the example
     precision: str
     calibration: Callable[[], Iterable[Any]] | None = None
+    dataset: Callable[[], Any] | None = None
     quantised: bool = False
     names: tuple[list[str], list[str]] | None = None  # of the inputs and outputs, if not the program's
     framework: str = "PyTorch"  # what computed `outputs`
@@ -39,10 +40,14 @@ class Source:
         return self.names[1] if self.names else [delegation.output_name(self.program, at) for at in positions]
 
 
+def seed(number: int) -> None:
+    random.seed(number)
+    np.random.seed(number)
+    torch.manual_seed(number)
+
+
 def load(request: Request, made: Made) -> Source:
-    random.seed(0)
-    np.random.seed(0)
-    torch.manual_seed(0)
+    seed(0)
     loaders = {".py": _from_python, ".pt2": _from_archive, ".onnx": _from_onnx}
     source = loaders[request.path.suffix.lower()](request, made)
     delegation.refuse_writes(source.program, request.entry)
@@ -53,6 +58,7 @@ def load(request: Request, made: Made) -> Source:
         option = "--calibration" if "calibration" in request.samples else "--precision"
         raise bad_model(f"{request.entry} is already quantised, to {precision}. Leave out {option}.")
     _mark_for_arm(source.program)
+    made.precision_stated = True
     return replace(source, precision=precision, quantised=True)
 
 
@@ -66,22 +72,20 @@ def _from_onnx(request: Request, made: Made) -> Source:
     return onnx_source.load(request, made)
 
 
-def _usual_precision(request: Request) -> str:
-    return "int8" if "calibration" in request.samples else "fp32"
-
-
 def _from_python(request: Request, made: Made) -> Source:
     entry = request.entry
     build = f"{request.function}()"
     with users_fault(f"{entry} could not be imported"):
         file = import_file(request)
     builder = user_code.builder(file, request.function, request.params, entry)
-    precision = request.precision or getattr(file, "PRECISION", _usual_precision(request))
+    precision = request.choose_precision(made, getattr(file, "PRECISION", None))
     if precision not in ("fp32", "int8", "int16"):
         raise bad_model(f'PRECISION in {entry} is {precision!r}. It must be "fp32", "int8" or "int16".')
     calibration = getattr(file, "calibration", None)
     if isinstance(calibration, ModuleType):  # the user imported a calibration.py
         calibration = None
+    dataset = getattr(file, "dataset", None)
+    made.has_dataset = callable(dataset) and not isinstance(dataset, type)
     with users_fault(f"{build} in {entry} failed"), locations.noting_modules() as adopt:
         built = builder(**request.params)
     if not (isinstance(built, tuple | list) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
@@ -103,9 +107,7 @@ def _from_python(request: Request, made: Made) -> Source:
 
     if getattr(file, "RANDOM_WEIGHTS", False):
         made.warn("random-weights", f"{entry} has random weights: its outputs mean nothing.")
-    if calibration and precision == "fp32" and not request.precision and not hasattr(file, "PRECISION"):
-        made.warn("calibration-unused", f"{entry} has a calibration(), which only --precision int8 uses.")
-    return Source(program, example, outputs, precision, calibration)
+    return Source(program, example, outputs, precision, calibration, dataset if made.has_dataset else None)
 
 
 def _from_archive(request: Request, made: Made) -> Source:
@@ -128,7 +130,7 @@ def _from_archive(request: Request, made: Made) -> Source:
             program = example.trace(module)
         if program is not saved and not request.shapes:
             made.warn("shapes-fixed", f"The dynamic shapes of {entry} were fixed at {outline(example)}.")
-    return Source(program, example, outputs, request.precision or _usual_precision(request))
+    return Source(program, example, outputs, request.choose_precision(made))
 
 
 def _reshaped(request: Request, program: Any, example: Inputs) -> Inputs:

@@ -3,13 +3,14 @@
 import copy
 import itertools
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from nxlab_export import calibration, losses, samples
+from nxlab_export import calibration, held_out, losses
 from nxlab_export.answer import Made, Request, stage
-from nxlab_export.failures import bad_model
+from nxlab_export.failures import users_fault
 from nxlab_export.pytorch_source import Source
+from nxlab_export.samples import Row
+from nxlab_export.torch_inputs import as_row
 
 _SUSPECT_COSINE = 0.99
 _DATA_SAMPLES = 16
@@ -28,44 +29,40 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
         config = arm_quantizer.get_symmetric_a16w8_quantization_config(
             is_per_channel=True, epsilon=_INT16_EPSILON
         )
-    data = calibration.of_upload(request, "dataset", source)
-    given = calibration.of_upload(request, "calibration", source)
-    if not given and source.calibration:
-        given = calibration.of_function(
-            source.calibration, f"calibration() in {request.entry}", source.example
-        )
-    chosen = given or data
+    example, exact = source.example, source.program.module(check_guards=False)
+
+    def run(row: Row) -> Row:
+        with users_fault(f"The float model in {request.entry} failed on a sample"):
+            return as_row(example.with_row(row).through(exact))
+
+    data, given = calibration.data(request, source), calibration.given(request, source, run)
     # With its guards, the module holds a call that the quantiser's passes refuse.
     observed = prepare_pt2e(source.program.module(check_guards=False), VgfQuantizer(spec).set_global(config))
-    made.calibration_samples = 0
-    for sample in chosen.each() if chosen else [source.example]:
-        sample.through(observed)
-        made.calibration_samples += 1
-    made.calibrated_on = chosen.name if chosen else "the example input"
-    if not made.calibration_samples:
-        raise bad_model(f"{made.calibrated_on} yielded nothing. Yield input tuples, or remove it.")
-    samples.warn_of_source(made, "calibration" if given else "dataset" if data else None, source.precision)
+    held_out.calibrate(
+        lambda row: example.with_row(row).through(observed),
+        run,
+        as_row(example.leaves),
+        given,
+        data,
+        made,
+        holding=all(warning["code"] != "random-weights" for warning in made.warnings),
+    )
     # With its weights still float, any one layer can be quantised alone.
     unfolded = convert_pt2e(copy.deepcopy(observed), fold_quantize=False)
-    return convert_pt2e(observed), partial(_report_losses, unfolded, source, given, data, made)
 
+    def report_losses() -> None:
+        stage("Finding the layers that lose the most")
+        rows = itertools.islice(data.rows(run), _DATA_SAMPLES) if data and not data.lacking else ()
+        surveyed = list(map(example.with_row, rows))
+        survey = losses.Survey(unfolded, surveyed or [example], source.input_names)
+        made.lost_in = survey.worst_layers()
+        # An example may be any noise, so it speaks against the calibration only if the outputs suffer.
+        if given and (surveyed or survey.cosine < _SUSPECT_COSINE):
+            for misfit in survey.misfits(data.name if data and surveyed else "the example input"):
+                made.warn(
+                    "calibration-misfit",
+                    f"THE CALIBRATION DOES NOT FIT THE DATA: {given.name} {misfit} Calibrate on inputs that"
+                    " are scaled and normalised as the real ones are.",
+                )
 
-def _report_losses(
-    unfolded: Any,
-    source: Source,
-    given: calibration.Samples | None,
-    data: calibration.Samples | None,
-    made: Made,
-) -> None:
-    stage("Finding the layers that lose the most")
-    held = list(itertools.islice(data.each(), _DATA_SAMPLES)) if data else []
-    survey = losses.Survey(unfolded, held or [source.example], source.input_names)
-    made.lost_in = survey.worst_layers()
-    # An example may be any noise, so it speaks against the calibration only if the outputs suffer.
-    if given and (held or survey.cosine < _SUSPECT_COSINE):
-        for misfit in survey.misfits(data.name if data and held else "the example input"):
-            made.warn(
-                "calibration-misfit",
-                f"THE CALIBRATION DOES NOT FIT THE DATA: {given.name} {misfit} Calibrate on inputs that are"
-                " scaled and normalised as the real ones are.",
-            )
+    return convert_pt2e(observed), report_losses

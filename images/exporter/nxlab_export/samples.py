@@ -1,40 +1,77 @@
 """Reads the samples that the coordinator sent, as a model's own inputs. Its side is nxlab.export.samples."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from nxlab_export.answer import MODEL, Array, Made, Request
-from nxlab_export.failures import bad_model
+from nxlab_export.failures import RefusalError, bad_model
+
+Row = list[Array | None]  # a model's inputs or outputs by position; None is not a tensor, or is not given
+Run = Callable[[Row], Row]
 
 
-def rows(role: str, told: Mapping[str, Any]) -> Iterator[dict[int, Array]]:
-    """Each sample's arrays, by position."""
-    columns = {
-        int(path.stem.removeprefix("input_")): np.load(path, mmap_mode="r")
-        for path in MODEL.with_name(role).glob("input_*.npy")
-    }
-    for row in range(told["most"]):
-        yield {position: column[min(row, len(column) - 1)] for position, column in columns.items()}
+class Stored:
+    """Samples in a folder of input_N.npy, which it gives in the shapes and types of `like`."""
+
+    def __init__(
+        self, name: str, folder: Path, images: Collection[str], like: Row, fed: Mapping[int, int]
+    ) -> None:
+        self.name, self.fed, self._images, self._like = name, fed, images, like
+        self._columns = {
+            int(path.stem.removeprefix("input_")): np.load(path, mmap_mode="r")
+            for path in folder.glob("input_*.npy")
+        }
+        if extra := [position for position in self._columns if position >= len(like)]:
+            raise _misfit(f"There is an input_{extra[0]} in {name}, but the model has {len(like)} input(s).")
+        self.varying = self._columns.keys() - fed.keys()
+        self.lacking = [
+            at for at, one in enumerate(like) if one is not None and at not in {*self._columns, *fed}
+        ]
+
+    @classmethod
+    def sent(cls, role: str, request: Request, like: Row, fed: Mapping[int, int]) -> "Stored":
+        told = request.samples[role]
+        return cls(told["name"], MODEL.with_name(role), told["images"], like, fed)
+
+    def __len__(self) -> int:
+        return max(map(len, self._columns.values()), default=0)
+
+    def given(self, number: int) -> Row:
+        row: Row = [None] * len(self._like)
+        for position, column in self._columns.items():
+            if (blank := self._like[position]) is not None:
+                uid, values = f"input_{position}", column[min(number, len(column) - 1)]
+                shown = f"In {self.name}, {uid} of sample {number}"
+                row[position] = array = _fit(np.asarray(values), blank, shown, uid in self._images)
+                if not np.isfinite(array).all():
+                    raise _misfit(f"{shown} holds NaN or infinity. Correct or remove that sample.")
+        return row
+
+    def rows(self, run: Run, wanted: Collection[int] | None = None) -> Iterator[Row]:
+        """Yields whole inputs. A sequence gets the state that `run`, the float model, carries."""
+        if self.lacking:
+            raise _misfit(
+                f"{self.name} has no input_{self.lacking[0]}. Add it, or carry an output into it with --feed."
+            )
+        numbers = range(len(self)) if wanted is None else sorted(wanted)
+        state: dict[int, Array | None] = {}
+        for number in range(max(numbers, default=-1) + 1) if self.fed else numbers:
+            row = self.given(number)
+            for sink in self.fed:
+                start = np.zeros_like(self._like[sink]) if row[sink] is None else row[sink]
+                row[sink] = state.get(sink, start)
+            if wanted is None or number in wanted:
+                yield row
+            if self.fed:
+                outputs = run(row)
+                state = {sink: outputs[origin] for sink, origin in self.fed.items()}
 
 
-def fitted(
-    row: Mapping[int, Array], like: Sequence[Array | None], shown: str, images: Collection[str]
-) -> list[Array | None]:
-    """With the shapes and types of `like`, whose None stands for an argument that is not a tensor."""
-    if extra := [position for position in row if position >= len(like)]:
-        raise bad_model(f"There is an input_{extra[0]} in {shown}, but the model has {len(like)} input(s).")
-    arrays: list[Array | None] = []
-    for position, blank in enumerate(like):
-        if blank is not None and position not in row:
-            raise bad_model(f"There is no input_{position} in {shown}. Give every input of the model.")
-        uid = f"input_{position}"
-        arrays.append(
-            None if blank is None else _fit(row[position], blank, f"{uid} of {shown}", uid in images)
-        )
-    return arrays
+def _misfit(message: str) -> RefusalError:
+    return RefusalError("input", "dataset-misfit", message)
 
 
 def _fit(array: Array, blank: Array, shown: str, is_image: bool) -> Array:
@@ -52,9 +89,12 @@ def _fit(array: Array, blank: Array, shown: str, is_image: bool) -> Array:
             return np.array(form, blank.dtype, order="C").reshape(blank.shape)
         if form.shape == blank.shape[1:]:  # one sample, for a model that takes a batch
             return np.array(np.broadcast_to(form, blank.shape), blank.dtype, order="C")
-    raise bad_model(
-        f"{shown} is {list(array.shape)}, but the model takes {list(blank.shape)}. Give samples of that shape."
+    is_swapped = sorted(dim for dim in array.shape if dim > 1) == sorted(
+        dim for dim in blank.shape if dim > 1
     )
+    cure = "Its axes are in another order: transpose it" if is_swapped else "Give it the model's shape"
+    what, cure = ("an image of ", "nxlab does not resize") if is_image else ("", cure)
+    raise _misfit(f"{shown} is {what}{list(array.shape)}, but the model takes {list(blank.shape)}. {cure}.")
 
 
 def feeds(written: Sequence[str], names: tuple[list[str], list[str]]) -> dict[int, int]:
@@ -77,32 +117,15 @@ def _position(word: str, names: list[str]) -> int | None:
     return int(found[1]) if found and int(found[1]) < len(names) else None
 
 
-def first(request: Request, noise: list[Array], fed: Collection[int]) -> list[Array]:
+def first(request: Request, noise: list[Array], fed: Mapping[int, int], made: Made) -> list[Array]:
     """For a format with no example of its own: the first sample that was sent, and noise for what that lacks.
 
     A state starts from zeros, as noise may lie outside all that it ever holds.
     """
+    made.example_judges = False  # it is noise, or a sample that has its own part to play
     for role, told in request.samples.items():
         if "entry" not in told:
-            row = (
-                dict(enumerate(noise)) | {at: np.zeros_like(noise[at]) for at in fed} | next(rows(role, told))
-            )
-            arrays = fitted(row, noise, f"sample 0 of {told['name']}", told["images"])
-            return [array for array in arrays if array is not None]
+            row = Stored.sent(role, request, list(noise), fed).given(0)
+            blanks = [np.zeros_like(one) if at in fed else one for at, one in enumerate(noise)]
+            return [blank if one is None else one for one, blank in zip(row, blanks, strict=True)]
     return noise
-
-
-def warn_of_source(made: Made, role: str | None, precision: str) -> None:
-    if role is None:
-        made.warn(
-            "calibrated-on-example",
-            f"CALIBRATED ON THE EXAMPLE INPUT ALONE: the {precision} ranges fit that one input, so this export is"
-            " good for timing and not for accuracy. Give real inputs with --calibration PATH or, in a .py model,"
-            " a calibration().",
-        )
-    elif role == "dataset":
-        made.warn(
-            "calibrated-on-dataset",
-            f"Calibrated on {made.calibrated_on}, which is also scored, so its scores may be a little high. Give"
-            " other samples with --calibration PATH.",
-        )

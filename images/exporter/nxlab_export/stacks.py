@@ -1,5 +1,7 @@
 """Writes a .npy file a sample at a time."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.lib import format as npy
 
@@ -7,9 +9,9 @@ from nxlab_export.answer import OUT, Array
 
 
 class Stack:
-    def __init__(self, name: str, first: Array) -> None:
+    def __init__(self, name: str, first: Array, folder: Path = OUT) -> None:
         self.shape, self.dtype, self.count = first.shape, first.dtype, 0
-        self._stream = (OUT / f"{name}.npy").open("wb")
+        self._stream = (folder / f"{name}.npy").open("wb")
         self._write_header()
 
     def add(self, values: Array) -> None:

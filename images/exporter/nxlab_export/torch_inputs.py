@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from nxlab_export.samples import Row
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -31,6 +33,17 @@ class Inputs:
     def with_leaves(self, leaves: list[Any]) -> "Inputs":
         return Inputs(*pytree.tree_unflatten(leaves, pytree.tree_structure((self.args, self.kwargs))))
 
+    def with_row(self, row: Row) -> "Inputs":
+        """Takes the row's values, in its own types and memory formats."""
+        return self.with_leaves(
+            [
+                leaf
+                if array is None
+                else torch.empty_like(leaf).copy_(torch.tensor(array).reshape(leaf.shape))
+                for leaf, array in zip(self.leaves, row, strict=True)
+            ]
+        )
+
     def through(self, module: Any) -> list[Any]:
         """The module's flattened outputs. It gets a copy, since it may write to its inputs."""
         copy = self.dense()
@@ -40,6 +53,16 @@ class Inputs:
     def trace(self, module: Any) -> Any:
         copy = self.dense()
         return torch.export.export(module, copy.args, copy.kwargs)
+
+
+def as_row(leaves: list[Any]) -> Row:
+    """NumPy has no bfloat16, so that is widened."""
+    return [
+        (one.float() if one.dtype == torch.bfloat16 else one).detach().numpy()
+        if isinstance(one, torch.Tensor)
+        else None
+        for one in leaves
+    ]
 
 
 def _dense(tensor: Any) -> Any:

@@ -18,15 +18,15 @@ from nxlab.containers.images import Image, Progress
 from nxlab.documents.export import ExportWarning, LayerLoss, OutputDifference, Validation
 from nxlab.errors import Fault
 from nxlab.export.request import ExportError, ExportRequest
-from nxlab.export.samples import MAX_FROM_DATASET
 from nxlab.export.settings import ExportLimits
 from nxlab.limits import MAX_JSON_BYTES, MIB
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.info import Tolerance
 
 LOG = "export.log"
+KILLED = "export-killed"
 _ANSWER = "answer.json"
-_MAX_CALIBRATION_SAMPLES = 10_000
+_KILLS = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 _STAGE = "nxlab: "
 _USER_FRAME = re.compile(rf'File "{sandbox.IN}/model/(.+?)", line (\d+)')
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "HF_HUB_OFFLINE": "1"}
@@ -45,6 +45,8 @@ class Tensor(BaseModel):
     scale: float | None
     zero_point: int | None
     tolerance: Tolerance | None
+    made_by: str | None
+    joined_at: str | None
 
 
 class Made(BaseModel):
@@ -55,6 +57,11 @@ class Made(BaseModel):
     expected_by: str | None
     calibration_samples: int | None
     calibrated_on: str | None
+    calibrated_by: Literal["calibration", "dataset", "example"] | None
+    held_out_samples: int
+    example_judges: bool
+    has_dataset: bool
+    precision_stated: bool
     lost_in: list[LayerLoss] | None
     against_float: list[OutputDifference] | None
     against_tosa: list[OutputDifference] | None
@@ -133,8 +140,9 @@ def files_for(request: ExportRequest, limits: ExportLimits, scratch: Path) -> di
     }
     described = {}
     for role, samples in request.samples.items():
-        most = MAX_FROM_DATASET if role == "dataset" else _MAX_CALIBRATION_SAMPLES
-        described[role], files = samples.for_container(scratch / role, most, in_order=bool(request.feed))
+        described[role], files = samples.for_container(
+            scratch / role, whole=role == "dataset", in_order=bool(request.feed)
+        )
         inputs |= {f"{role}/{name}": path for name, path in files.items()}
     told = {**request.options, "samples": described, "timeout_s": limits.timeout_s}
     return inputs | {"request.json": json.dumps(told).encode(), "ready": b""}
@@ -174,6 +182,11 @@ def _explain(
     code = outcome.exit_code or 0
     ending = f"signal {signal.Signals(code - 128).name}" if 128 < code < 160 else f"exit code {code}"
     tail = "\n".join(line[:300] for line in lines[-8:])
+    if code in _KILLS:
+        message = (
+            f"{subject} was killed from outside ({ending}).{where} Find what stops the lab's containers."
+        )
+        return Fault.LAB, KILLED, message
     if not stages:
         message = f"The toolchain could not start the exporter ({ending}). It printed:\n{tail}"
         return Fault.LAB, "bad-toolchain", message

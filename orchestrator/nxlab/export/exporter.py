@@ -5,6 +5,7 @@ export in progress. Any of them, and any `<key>.lock`, may be removed once it is
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import filelock
+from docker.errors import NotFound
 
 from nxlab import __version__
 from nxlab.containers.image_folders import content_hash
@@ -37,6 +39,7 @@ T = TypeVar("T")
 
 _FAILURE = "failure.json"
 _POLL_S = 0.2
+_RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -159,9 +162,20 @@ class Exporter:
                     raise CancelledError
         try:
             client, limits = self._images.client, self._limits
-            return container.run(
-                client, image, toolchain, request, limits, out, progress, cancel, self._spare
+            start = functools.partial(
+                container.run, client, image, toolchain, request, limits, out, progress, cancel, self._spare
             )
+            for _ in range(_RETRIES):
+                try:
+                    return start()
+                except LabError as error:
+                    # `docker rm --force` leaves no container to say how it ended.
+                    if error.code != container.KILLED and not isinstance(error.__cause__, NotFound):
+                        raise
+                progress("Its container was killed from outside; trying again")
+                shutil.rmtree(out)
+                out.mkdir()
+            return start()
         finally:
             self._turns.release()
 

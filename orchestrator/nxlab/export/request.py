@@ -31,6 +31,11 @@ class ExportRequest:
     calibration: Samples | None = None
     dataset: Samples | None = None  # calibrates where nothing else does, and shows what calibration missed
     feed: Sequence[str] = ()
+    default_precision: Precision = "int8"  # where neither `precision` nor the model states one
+
+    @property
+    def _usual_precision(self) -> Precision:
+        return "int8" if self.calibration and self.default_precision == "fp32" else self.default_precision
 
     @property
     def options(self) -> dict[str, object]:
@@ -38,18 +43,19 @@ class ExportRequest:
         return {
             "entry": self.entry,
             "precision": self.precision,
+            "default_precision": self.precision or self._usual_precision,
             "validate": self.validate,
             "params": self.params,
             "function": self.function or "build",
             "shapes": [parse_shape(shape) for shape in self.shapes],
-            "feed": list(self.feed) if self.samples else [],
+            "feed": list(self.feed),
         }
 
     @property
     def samples(self) -> dict[str, Samples]:
         """By role, those that the export may use. Only a Python file can ask for integers by itself."""
         model = format_of(self.entry)
-        usual = "int8" if self.calibration or (model and model.suffix == ".py") else "fp32"
+        usual = "int8" if model and model.suffix == ".py" else self._usual_precision
         if not model or not model.takes_precision or (self.precision or usual) == "fp32":
             return {}
         given = {"calibration": self.calibration, "dataset": self.dataset}
@@ -61,10 +67,9 @@ class ExportRequest:
         words[-1] += f":{self.function}" if self.function else ""
         words += [word for shape in self.shapes for word in ("--shape", shape)]
         words += ["--requirements", "requirements.txt"] if self.requirements else []
-        # --calibration implies int8, which a data set alone does not.
-        given = self.samples.values() if self.calibration or self.precision else ()
-        words += [word for one in given for word in ("--calibration", one.name)][:2]
-        words += ["--precision", self.precision] if self.precision else []
+        words += [word for one in self.samples.values() for word in ("--calibration", one.name)][:2]
+        if self.precision or self._usual_precision != "int8":
+            words += ["--precision", self.precision or self._usual_precision]
         for name, value in self.params.items():
             words += ["--param", f"{name}={json.dumps(value)}"]
         words += ["--toolchain", toolchain, *(["--validate"] if self.validate else []), "--out", "export"]

@@ -14,6 +14,7 @@ from nxlab.errors import LabError
 from nxlab.export import container
 from nxlab.export.exporter import Exporter
 from nxlab.export.request import ExportError, ExportRequest
+from nxlab.workloads.folders import suffix
 from nxlab_agent.contract import File
 
 _FOLDER = ".nxlab-task"  # beside the model's files, which are never hidden ones
@@ -41,6 +42,8 @@ def run(
             f"{_FOLDER}/{name}": File.of(path)
             for name, path in {**files, "task.json": Path(described.name)}.items()
         }
+        if suffix(request.entry) != ".onnx":  # whose example is its first sample
+            request = dataclasses.replace(request, calibration=None, dataset=None)
         try:
             exporter.run(dataclasses.replace(request, files={**request.files, **more}), out, progress, cancel)
         except ExportError as error:

@@ -44,6 +44,11 @@ def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToo
         expected_by=made.expected_by,
         calibration_samples=made.calibration_samples,
         calibrated_on=made.calibrated_on,
+        calibrated_by=made.calibrated_by,
+        held_out_samples=made.held_out_samples,
+        example_judges=made.example_judges or made.calibration_samples is None,
+        has_dataset=made.has_dataset,
+        precision_stated=made.precision_stated,
         lost_in=made.lost_in,
         against_float=made.against_float,
         against_tosa=made.against_tosa,
@@ -85,7 +90,7 @@ def _describe(
             )
         if values:
             _fit(values / file, tuple(shape), port.format, signless=tensor.scale is None)
-        yield ExportedTensor(
+        described = ExportedTensor(
             position=tensor.position,
             name=tensor.name,
             vgf_position=tensor.vgf_position,
@@ -97,6 +102,11 @@ def _describe(
             scale=tensor.scale,
             zero_point=tensor.zero_point,
         )
+        if tensor.made_by:
+            described["made_by"] = tensor.made_by
+        if tensor.joined_at:
+            described["joined_at"] = tensor.joined_at
+        yield described
 
 
 def _fit(path: Path, shape: tuple[int, ...], vk_format: str, *, signless: bool) -> None:

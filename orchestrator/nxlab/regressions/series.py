@@ -88,7 +88,7 @@ def _announce_reruns(connection: Connection, run: RunRecord, series_id: str) -> 
 def _dataset(job: JobRecord) -> str:
     """Stands for what scores depend on besides the model. Stored in their keys, so it never changes."""
     (side,) = job.sides
-    if not side.dataset_files:
+    if not side.dataset_files or side.samples_from in ("calibration", "example"):  # the model's own inputs
         return EXAMPLE
     given = [side.dataset_files, side.subject.get("feed"), job.options.get("score_range")]
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:12]

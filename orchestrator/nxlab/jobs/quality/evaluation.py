@@ -17,6 +17,9 @@ from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.ports import Boundary
 from nxlab.workloads.scenario import SCENARIO, Scenario
 
+EXAMPLE_FOLDER = "float"  # in an export: the example's real inputs, and the float model's outputs for it
+HELD_FOLDER = "samples"  # the same, for the samples that were held out of its calibration
+
 
 def scenario_of(workload: StoredWorkload) -> Scenario:
     return Scenario.load(workload.files[SCENARIO].path, SCENARIO)
@@ -43,10 +46,31 @@ def example_may_judge(side: Side, workload: StoredWorkload) -> bool:
     return record.example_judges and all(one.code != "calibrated-on-example" for one in record.warnings)
 
 
+def saved(side: Side, folder: str, role: str) -> dict[str, str]:
+    """Returns the blobs of the inputs or of the outputs that the side's export kept in that folder."""
+    return {
+        name.removeprefix(f"{folder}/"): blob
+        for name, blob in side.export_files.items()
+        if name.startswith(f"{folder}/{role}_")
+    }
+
+
+def takes_inputs_of(giver: Boundary, taker: Boundary) -> bool:
+    """Says whether one exported model's inputs are all that another needs."""
+    gives, takes = (
+        {(port.position, port.shape, port.is_plain_integer) for port in one.inputs} for one in (giver, taker)
+    )
+    spare = {position for position, *_ in gives - takes}
+    return bool(giver.record and taker.record) and takes <= gives and spare <= taker.unused_inputs
+
+
+def dataset_of(blobs: Blobs, side: Side) -> Dataset:
+    return Dataset.open(side.dataset_name or "the data set", _paths(blobs, side.dataset_files))
+
+
 def fitted(blobs: Blobs, side: Side, workload: StoredWorkload) -> Fitted:
     boundary = boundary_of(workload)
-    dataset = Dataset.open(side.dataset_name or "the data set", _paths(blobs, side.dataset_files))
-    return Fitted(dataset, boundary, fitting.feeds(side.subject.get("feed", ()), boundary))
+    return Fitted(dataset_of(blobs, side), boundary, fitting.feeds(side.subject.get("feed", ()), boundary))
 
 
 def _paths(blobs: Blobs, manifest: Mapping[str, str]) -> dict[str, Path]:

@@ -13,6 +13,7 @@ from nxlab.jobs.cancels import Cancels
 from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import Transitions
 from nxlab.jobs.submit import export_advice, planning
+from nxlab.jobs.submit.alike import Alike
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.workflows import EXPORT, Work, Workflows
 from nxlab.measurements.cycles.mlia import Mlia
@@ -95,9 +96,9 @@ class Preparer:
         """Whether all are exported. Replaces each side as it goes, so that what a failure leaves is saved too."""
         progress, validate = self.transitions.journal.progress(job.id), job.options.get("validate", False)
         with self.cancels.watch(job.id) as cancel:
-            for position, side in enumerate(sides):
-                if side.workload is not None:
-                    continue
+            while step := Alike(self.subjects, job.options).next_export(sides):
+                position, side = step
+                sides[position] = side
                 started = time.monotonic()
                 try:
                     exported = self.subjects.export(

@@ -41,7 +41,13 @@ class Subjects:
         is_stored = dataset and suffix(dataset["entry"]) != ".py"
         files = cache.unpacked(self.library.artifacts, dataset) if dataset and is_stored else {}
         return replace(
-            side, dataset_files=files, dataset_name=dataset["name"] if dataset else None, float_files={}
+            side,
+            dataset_files=files,
+            dataset_name=dataset["name"] if dataset else None,
+            samples_from=None,
+            samples_calibrated=False,
+            samples_doubt=None,
+            float_files={},
         )
 
     def _resolve(self, subject: Subject) -> Side:
@@ -70,13 +76,14 @@ class Subjects:
         self, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool, only_cached: bool
     ) -> Side | None:
         """Gives the side its export. `adopt_export` then makes a workload of that."""
+        assert side.model
         get = self.exporter.find if only_cached else self.exporter.export
-        if (exported := get(self.export_request(side.subject, validate), progress, cancel)) is None:
+        if (exported := get(self.export_request(side.model, validate), progress, cancel)) is None:
             return None
         if exported.cached:
             progress(f"{side.name} was exported before; using that")
-        if any(warning["code"] == "calibrated-on-dataset" for warning in exported.report["warnings"]):
-            side = replace(side, source=_source([side.source, side.subject["dataset"]["files"]], {}))
+        if exported.report["calibrated_by"] == "dataset" and "dataset" in side.model:
+            side = replace(side, source=_source([side.source, side.model["dataset"]["files"]], {}))
         return replace(self.with_export_files(side, exported.folder), export=exported.report)
 
     def with_export_files(self, side: Side, folder: Path) -> Side:
@@ -86,7 +93,11 @@ class Subjects:
 
     def adopt_export(self, side: Side) -> Side:
         shaped = replace(side, subject={**side.subject, "shapes": []})  # the export has fixed them
-        return replace(self._with_workload(shaped, side.export_files, _SCENARIO), subject=side.subject)
+        adopted = replace(self._with_workload(shaped, side.export_files, _SCENARIO), subject=side.subject)
+        if "upload" in side.subject:
+            return adopted
+        note = f"{side.name} was exported again from its files, so that both sides are calibrated alike."
+        return replace(adopted, name=side.name, notes=[*adopted.notes, note])
 
     def export_request(self, subject: Subject, validate: bool) -> ExportRequest:
         upload = subject["upload"]
@@ -104,6 +115,7 @@ class Subjects:
             self._samples(subject.get("calibration")),
             self._samples(subject.get("dataset")),
             subject.get("feed", ()),
+            subject.get("default_precision", "int8"),
         )
 
     def _samples(self, upload: Upload | None) -> Samples | None:
@@ -122,7 +134,7 @@ class Subjects:
             workload=workload.hash,
             name=workload.info.name or side.name,
             input_shapes={uid: list(dims) for uid, dims in workload.info.input_shapes.items()},
-            notes=[*workload.info.notes, *_float_notes(side, workload)],
+            notes=_notes(side, workload),
         )
 
     def _from_earlier(self, subject: Subject) -> Side:
@@ -139,17 +151,18 @@ class Subjects:
                 f"Job {job.id} has no single workload to run: it is a comparison, or its export never ended."
             )
         files = self.library.get(side.workload).files
-        side = replace(side, subject=subject)
+        side = replace(side, subject=subject, notes=_notes(side, self.library.get(side.workload)))
         if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
             side = self._with_workload(side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
             side = replace(side, source=_source(side.source, subject))
         return replace(side, name=name)
 
 
-def _float_notes(side: Side, workload: StoredWorkload) -> list[str]:
+def _notes(side: Side, workload: StoredWorkload) -> list[str]:
+    """Gives those of the workload itself. What an earlier job noted of its samples does not carry over."""
     said = [warning["message"] for warning in side.export["warnings"]] if side.export else []
     warning = placement.float_warning(workload.vgfs)
-    return [warning] if warning and warning not in said else []
+    return [*workload.info.notes, *([warning] if warning and warning not in said else [])]
 
 
 def _model_of(subject: Subject) -> Subject | None:
