@@ -107,3 +107,20 @@ def test_it_carries_on_past_failures_and_names_each_cure(lab, pool, tmp_path):
     assert (only["name"], only["ok"]) == ("adb", False) and zipfile.is_zipfile(tmp_path / "away.zip")
     assert "--phone" in lab.run("doctor", "--bundle", tmp_path / "b.zip", code=2).stderr
     assert "no device" in lab.run("doctor", "--phone", "nobody", code=2).stderr
+
+
+@pytest.mark.docker
+def test_a_coordinator_that_is_killed_in_a_checkup_lets_the_phone_go_restored(lab, pool):
+    """The `pool` fixture checks the phone's settings."""
+    device = pool.ids[0]
+    pool.script(wall_s=2)
+    with lab.start("doctor", "--phone", device) as process:
+        pool.until_launching(device)
+        assert lab.device(device)["state"] == "reserved"
+        lab.kill()
+        process.communicate()
+    pool.script()
+    assert (
+        lab.finish(SHARPEN, device=f"id={device}", capture=False, queue_timeout_s=120, **QUICK)["state"]
+        == "passed"
+    )

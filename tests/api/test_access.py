@@ -6,20 +6,19 @@ import http.client
 import json
 import re
 import subprocess
-from types import SimpleNamespace
 
 import httpx
 import pytest
-from fastapi.routing import iter_route_contexts
 from openapi_spec_validator import validate
 
-from nxlab.api import app, gate
+from nxlab.api import gate
 from nxlab.client import Client, LabError
 from nxlab.limits import MAX_FILE_BYTES, MAX_JSON_BYTES, MIB
 from nxlab.store import schema, tokens
 from nxlab.store.database import Database
 from support.lab import LabFolder
 from support.needs import program
+from support.routes import every_route
 from support.virtual import wait_until
 
 # Any other GET is for viewers, and any other method for admins.
@@ -28,6 +27,9 @@ LEAST_ROLES = {
     "GET /api/v1/tokens": "admin",
     **dict.fromkeys(
         (
+            "GET /api/v1/jobs/{job}/files",
+            "GET /api/v1/jobs/{job}/files/{path:path}",
+            "GET /api/v1/runners/{name}/file",
             "POST /actions/jobs/{job}/cancel",
             "POST /actions/jobs/{job}/rerun",
             "POST /actions/regressions/{regression}/accept",
@@ -58,12 +60,6 @@ LEAST_ROLES = {
     ),
 }
 ROLES = ["viewer", "submitter", "admin"]
-
-
-def every_route():
-    """From the app itself, so that a route added later is walked too."""
-    routes = iter_route_contexts(app.create(SimpleNamespace(database=None), print).routes)
-    return sorted({f"{method} {route.path}" for route in routes for method in route.methods or ["GET"]})
 
 
 def call(lab, route, token=None, **more):

@@ -7,8 +7,8 @@ import pytest
 
 from nxlab.containers.images import BuildSettings, Images
 from nxlab.errors import CancelledError, LabError
-from nxlab.export import Exporter, ExportError, ExportLimits
-from support.exports import export, exporter
+from nxlab.export import Exporter, ExportError, ExportLimits, tasks
+from support.exports import export, exporter, request
 
 pytestmark = pytest.mark.docker
 DEADLINE_S = 600
@@ -93,3 +93,19 @@ def test_a_failure_is_shared_in_flight_but_not_cached(tmp_path):
     with pytest.raises(ExportError):
         export(exporter(tmp_path / "cache"), model, progress=lines.append)
     assert containers_started(lines) == 2
+
+
+def test_at_once_also_bounds_the_containers_of_data_sets_and_float_models(tosa, tmp_path):
+    lab, heard, cancel = exporter(tmp_path / "cache", at_once=1), [], threading.Event()
+
+    def give_up(line):
+        heard.append(line)
+        cancel.set()
+
+    def start_another(line):
+        if line.startswith("Loading"):
+            with pytest.raises(CancelledError):
+                tasks.run(lab, request(tosa), {}, {}, tmp_path, give_up, cancel)
+
+    export(lab, tosa, progress=start_another)
+    assert heard == ["Waiting for a turn to export"]

@@ -1,14 +1,14 @@
 """`nxlab doctor --phone`: tries each step of a run by itself, carries on past failures, and keeps all it saw."""
 
 import base64
+import contextlib
 import json
 import secrets
 import shutil
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +25,15 @@ from nxlab.measurements import outputs
 from nxlab.runners import registry
 from nxlab.store import devices, lab
 from nxlab.store.artifacts import files_under
+from nxlab.store.database import UNAVAILABLE, Connection
 from nxlab.store.records import DeviceRecord, Reservation
 from nxlab.workloads.sources import gather
 from nxlab_agent.android import checkup
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.contract import OUTPUTS, Batch, Fence, Launch, Policy, Progress, Runner, RunnerKind
 
-_HOLD_S = 3600
+_HOLD_S = 20  # renewed while the checkup lasts, so a coordinator that is killed soon lets go
+_RENEW_S = 4
 _POLL_S = 0.2
 _COOLING_S = 30
 
@@ -114,7 +116,7 @@ class PhoneDoctor:
         left = after.get("error") or (f"changed: {', '.join(sorted(changed))}" if changed else None)
         return {"commands": commands, "runs": runs, "not_restored": left}
 
-    @contextmanager
+    @contextlib.contextmanager
     def _holding(
         self, name: str, user: str, progress: Progress, cancel: threading.Event
     ) -> Iterator[DeviceRecord]:
@@ -122,13 +124,16 @@ class PhoneDoctor:
         database, hold = self.library.database, Reservation(secrets.token_hex(4), user, time.time() + _HOLD_S)
         with database.write() as connection:
             device = views.named(connection, name)
-            if device.reservation is None:
+            held = device.reservation
+            # The hold of a checkup that was killed is about to lapse, so it would not last for this one.
+            if held is None or (held.user == user and held.snapshot is None and device.attempt_id is None):
                 devices.update(connection, device.id, reservation=hold)
-            elif device.reservation.user != user:
-                message = (
-                    f"{device.id} is reserved by {device.reservation.user}. Try again when it is released."
-                )
+            elif held.user != user:
+                message = f"{device.id} is reserved by {held.user}. Try again when it is released."
                 raise LabError(Fault.LAB, "conflict", message)
+        done = threading.Event()
+        renewer = threading.Thread(target=self._renew, args=(device.id, hold.id, done), daemon=True)
+        renewer.start()
         try:
             if device.attempt_id is not None:
                 progress(f"waiting for the run on {device.id} to end")
@@ -139,10 +144,27 @@ class PhoneDoctor:
                     device = views.named(connection, device.id)
             yield device
         finally:
+            done.set()
+            renewer.join()
             with database.write() as connection:
-                records.end_reservation(connection, device.id, hold)
+                if held := _held(connection, device.id, hold.id):
+                    records.end_reservation(connection, device.id, held)
                 devices.update(connection, device.id, probed_at=None)
             self.fleet.refresh(device.host)
+
+    def _renew(self, device: str, hold: str, done: threading.Event) -> None:
+        while not done.wait(_RENEW_S):
+            with contextlib.suppress(*UNAVAILABLE), self.library.database.write() as connection:
+                # One that was released has the expiry 0.
+                if (held := _held(connection, device, hold)) and held.expires_at:
+                    devices.update(
+                        connection, device, reservation=replace(held, expires_at=time.time() + _HOLD_S)
+                    )
+
+
+def _held(connection: Connection, device: str, hold: str) -> Reservation | None:
+    found = devices.find(connection, device)
+    return found.reservation if found and found.reservation and found.reservation.id == hold else None
 
 
 @dataclass(frozen=True)

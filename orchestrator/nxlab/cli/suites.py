@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import PATH, connect, json_option
+from nxlab.cli.common import PATH, connect, interrupt_put_off, json_option
 from nxlab.cli.refusals import FAILED, LAB_FAILED, PASSED, UNDECIDED
 from nxlab.client import Client
 from nxlab.documents import nightly_wording, wording
@@ -63,9 +63,18 @@ def remove(name: str, as_json: bool) -> None:
 def run(name: str, detach: bool, as_json: bool) -> int:
     """Run NAME now, confirm what looks changed, and report."""
     client = connect()
-    night = client.run_suite(name)
+    night = None
+    try:
+        with interrupt_put_off():
+            night = client.run_suite(name)
+        if not detach:
+            night = _follow(client, night)
+    except KeyboardInterrupt:
+        if night and client.cancel_suite(name, night=night["id"])["nights"]:
+            output.note(f"\nNight {night['id']} of {name} is cancelled.")
+        raise
     if not detach:
-        return _report(_follow(client, night), as_json)
+        return _report(night, as_json)
     output.report(night, as_json, lambda night: click.echo(night["id"]))
     output.note(f"Follow it with: nxlab suite report {name} --wait")
     return PASSED
@@ -93,7 +102,12 @@ def report(name: str, wait: bool, as_json: bool) -> int:
     """Show the report of NAME's latest night."""
     client = connect()
     night = client.last_night(name)
-    return _report(_follow(client, night) if wait else night, as_json)
+    try:
+        night = _follow(client, night) if wait else night
+    except KeyboardInterrupt:
+        output.note(f"\nThe night goes on. `nxlab suite cancel {name}` stops it.")
+        raise
+    return _report(night, as_json)
 
 
 def _follow(client: Client, night: Night) -> Night:
@@ -105,11 +119,7 @@ def _follow(client: Client, night: Night) -> Night:
                 output.note(line)
                 told.add(line)
 
-    try:
-        return client.wait_night(night["id"], tell)
-    except KeyboardInterrupt:
-        output.note(f"\nThe night goes on. See `nxlab suite report {night['suite']} --wait`.")
-        raise
+    return client.wait_night(night["id"], tell)
 
 
 def _report(night: Night, as_json: bool) -> int:

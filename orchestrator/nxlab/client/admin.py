@@ -79,9 +79,11 @@ class AdminCalls(Connection):
     def unprotect(self, reference: str) -> TagHistory:
         return cast("TagHistory", self._transport.call("POST", route("published", reference, "unprotect")))
 
-    def cancel_suite(self, name: str) -> CancelledNights:
-        """Cancels its running nights. Its schedule stays."""
-        return cast("CancelledNights", self._transport.call("POST", route("suites", name, "cancel")))
+    def cancel_suite(self, name: str, *, night: int | None = None) -> CancelledNights:
+        """Cancels its running nights, or only `night`. Its schedule stays."""
+        return cast(
+            "CancelledNights", self._transport.call("POST", route("suites", name, "cancel"), night=night)
+        )
 
     def stop(self) -> LabInfo | None:
         """Stops the coordinator and returns its last status, or None if a private one was not running."""

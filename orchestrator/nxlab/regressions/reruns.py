@@ -8,6 +8,7 @@ from nxlab.documents.metrics import MetricKey, readings, score_key
 from nxlab.documents.requests import JobRequest, Options, Subject
 from nxlab.fleet import views as device_views
 from nxlab.fleet.views import DeviceState
+from nxlab.jobs import viewers
 from nxlab.regressions.history import SeriesHistory
 from nxlab.stats import judging
 from nxlab.stats.detect import Suspect
@@ -167,7 +168,7 @@ class Reruns:
         error = run.error if run else rerun["error"]
         cancelled = run is not None and run.state == RunState.CANCELLED
         ended = "it was cancelled." if cancelled else f"it measured no {self._metric.name}."
-        self._failures[rerun["device"]] = error["message"] if error else ended
+        self._failures[rerun["device"]] = viewers.message(error) if error else ended
         return [], []
 
 

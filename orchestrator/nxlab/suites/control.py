@@ -54,11 +54,17 @@ def start(
     return night
 
 
-def cancel(database: Database, submissions: Submissions, name: str, user: str) -> list[int]:
+def cancel(
+    database: Database, submissions: Submissions, name: str, user: str, only: int | None = None
+) -> list[int]:
     """Its owner or an admin cancels all its running nights, and anyone else those that they started."""
     with database.write() as connection:
         suite = views.named(connection, name)
-        running = [night for night in suites.running_nights(connection) if night.suite == name]
+        running = [
+            night
+            for night in suites.running_nights(connection)
+            if night.suite == name and only in (None, night.id)
+        ]
         if user != suite.user and not people.is_admin(connection, user):
             running = [night for night in running if night.user == user]
             if not running:

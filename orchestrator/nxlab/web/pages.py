@@ -17,9 +17,10 @@ from nxlab.documents import (
     sweep_table,
     wording,
 )
-from nxlab.documents.jobs import Measurement
+from nxlab.documents.jobs import Measurement, Run
+from nxlab.documents.quality import Looks
 from nxlab.fleet import views as fleet
-from nxlab.jobs import listing, lookup, people, sweeps
+from nxlab.jobs import listing, lookup, people, sweeps, viewers
 from nxlab.jobs import views as job_views
 from nxlab.jobs.quality.results import looks
 from nxlab.regressions import views as regression_views
@@ -98,29 +99,37 @@ def job(
     connection: Connection, artifacts: Artifacts, name: str, reader: Reader = NOBODY, *, as_file: bool = False
 ) -> str:
     record = lookup.job(connection, name)
-    left_out_up_to = events.id_before_last(connection, record.id, _LOG_LINES)
+    is_viewer = reader.role == "viewer"
+    left_out_up_to = 0 if is_viewer else events.id_before_last(connection, record.id, _LOG_LINES)
     document = job_views.document(connection, record)
+    document = viewers.job(document) if is_viewer else document
+
+    def looks_of(run: Run, side: str) -> Looks:
+        found = looks(artifacts.jobs / record.id / run["attempts"][-1]["id"], side)
+        return {**found, "worst": []} if is_viewer else found
+
     compared = [run["comparison"] for run in document["runs"] if run["comparison"]]
     results: list[list[Measurement]] = [[one["a"] for one in compared], list(document["runs"])]
     return _render(
         "job.html",
         None if as_file else "../",
-        reader,
+        NOBODY if as_file else reader,
         job=document,
         owner=people.answerable_for(connection, record.user, record.suite),
         sources=[
-            source_lines.read(artifacts.blobs, side, own)
+            {} if is_viewer else source_lines.read(artifacts.blobs, side, own)
             for side, own in zip(record.sides, results[-len(record.sides) :], strict=True)
         ],
-        looks=lambda run, side: looks(artifacts.jobs / record.id / run["attempts"][-1]["id"], side),
-        log=job_views.log(connection, record, left_out_up_to)["events"],
+        looks=looks_of,
+        log=(viewers.log if is_viewer else job_views.log)(connection, record, left_out_up_to)["events"],
         log_is_cut=bool(left_out_up_to),
         fed=regression_views.series_of_job(connection, record.id),
     )
 
 
-def sweep(connection: Connection, sweep_id: str, *, as_file: bool = False) -> str:
+def sweep(connection: Connection, sweep_id: str, reader: Reader = NOBODY, *, as_file: bool = False) -> str:
     found = sweeps.document(connection, sweep_id)
+    found = viewers.sweep(found) if reader.role == "viewer" else found
     return _render(
         "sweep.html",
         None if as_file else "../",

@@ -15,7 +15,7 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.jobs import Events, Job, JobFiles, JobList
 from nxlab.documents.requests import JobRequest, RerunRequest
 from nxlab.errors import InputError
-from nxlab.jobs import files, listing, lookup, people, views
+from nxlab.jobs import files, listing, lookup, people, viewers, views
 from nxlab.store import job_lists
 from nxlab.store.records import JobRecord
 
@@ -59,19 +59,21 @@ def submit(body: JobRequest, lab: TheLab, caller: Submitter) -> Job:
 @router.get("/jobs")
 def recent(
     lab: TheLab,
-    _: Viewer,
+    caller: Viewer,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 20,
     *,
     wanted: JobFilter,
 ) -> JobList:
     with lab.database.read() as connection:
         found = listing.listed(connection, job_lists.newest(connection, limit, wanted))
-    return {"schema_version": SCHEMA_VERSION, "jobs": found}
+    shown = list(map(viewers.listed, found)) if caller.role == "viewer" else found
+    return {"schema_version": SCHEMA_VERSION, "jobs": shown}
 
 
 @router.get("/jobs/{job}")
-def status(job: str, lab: TheLab, _: Viewer) -> Job:
-    return _document(lab, job)
+def status(job: str, lab: TheLab, caller: Viewer) -> Job:
+    found = _document(lab, job)
+    return viewers.job(found) if caller.role == "viewer" else found
 
 
 @router.get("/jobs/{job}/events")
@@ -79,19 +81,21 @@ async def log(
     job: str,
     request: Request,
     lab: TheLab,
-    _: Viewer,
+    caller: Viewer,
     after: Annotated[int, Query(ge=0, le=2**62)] = 0,
     wait_s: Annotated[float, Query(ge=0, le=30)] = 0,
 ) -> Events:
-    """The log lines after the one with id `after`. Waits up to `wait_s` for one to come."""
+    """The log lines after the one with id `after`. Waits up to `wait_s` for one to come. A viewer gets none."""
+    log_of = viewers.log if caller.role == "viewer" else views.log
 
     def read() -> Events:
         with lab.database.read() as connection:
-            return views.log(connection, lookup.job(connection, job), after)
+            return log_of(connection, lookup.job(connection, job), after)
 
     def has_news() -> bool:
         with lab.database.read() as connection:
-            return views.has_news(connection, lookup.job(connection, job), after)
+            found = lookup.job(connection, job)
+            return found.finished if caller.role == "viewer" else views.has_news(connection, found, after)
 
     if wait_s:
         job_id = (await run_in_threadpool(_find, lab, job)).id
@@ -118,7 +122,7 @@ def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
 
 
 @router.get("/jobs/{job}/files")
-def list_files(job: str, lab: TheLab, _: Viewer) -> JobFiles:
+def list_files(job: str, lab: TheLab, _: Submitter) -> JobFiles:
     found = files.of_job(lab.library, _find(lab, job))
     return {
         "schema_version": SCHEMA_VERSION,
@@ -127,7 +131,7 @@ def list_files(job: str, lab: TheLab, _: Viewer) -> JobFiles:
 
 
 @router.get("/jobs/{job}/files/{path:path}", response_class=StreamingResponse)
-def download(job: str, path: str, lab: TheLab, _: Viewer) -> StreamingResponse:
+def download(job: str, path: str, lab: TheLab, _: Submitter) -> StreamingResponse:
     if (parts := files.of_job(lab.library, _find(lab, job)).get(path)) is None:
         raise InputError(f"Job {job} has no file {path!r}.", "not-found")
     files.require_sound(lab.library, path, parts)

@@ -67,19 +67,21 @@ def regression_page(regression: int, lab: TheLab, caller: Viewer) -> HTMLRespons
 
 
 @router.get("/api/v1/jobs/{job}/report")
-def report(job: str, lab: TheLab, _: Viewer) -> HTMLResponse:
+def report(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     """The job's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
-        return HTMLResponse(pages.job(connection, lab.artifacts, job, as_file=True), headers=_HEADERS)
+        page = pages.job(connection, lab.artifacts, job, _reader(caller), as_file=True)
+        return HTMLResponse(page, headers=_HEADERS)
 
 
 @router.get("/sweeps/{sweep}")
-def sweep_page(sweep: str, lab: TheLab, _: Viewer) -> HTMLResponse:
-    return _page(lab, lambda connection: pages.sweep(connection, sweep))
+def sweep_page(sweep: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
+    return _page(lab, lambda connection: pages.sweep(connection, sweep, _reader(caller)))
 
 
 @router.get("/api/v1/sweeps/{sweep}/report")
-def sweep_report(sweep: str, lab: TheLab, _: Viewer) -> HTMLResponse:
+def sweep_report(sweep: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     """The sweep's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
-        return HTMLResponse(pages.sweep(connection, sweep, as_file=True), headers=_HEADERS)
+        page = pages.sweep(connection, sweep, _reader(caller), as_file=True)
+        return HTMLResponse(page, headers=_HEADERS)

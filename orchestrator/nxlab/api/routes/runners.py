@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
 from nxlab.api import downloads
-from nxlab.api.access import Admin, TheLab, Viewer
+from nxlab.api.access import Admin, Submitter, TheLab, Viewer
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Runners
 from nxlab.documents.requests import RunnerRequest
@@ -27,7 +27,7 @@ def add(body: RunnerRequest, lab: TheLab, caller: Admin) -> Runners:
 
 
 @router.get("/{name}/file", response_class=StreamingResponse)
-def download_runner(name: str, lab: TheLab, _: Viewer) -> StreamingResponse:
+def download_runner(name: str, lab: TheLab, _: Submitter) -> StreamingResponse:
     with lab.database.read() as connection:
         runner = registry.get(connection, name)
     return downloads.attachment([lab.blobs.kept(runner.sha256, runner.file, reread=True).path])

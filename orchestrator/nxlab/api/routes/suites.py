@@ -10,7 +10,7 @@ from nxlab.coordinator.lab import Lab
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.nightly import AddedSuite, Night, NightRequest, SuiteRequest, Suites
 from nxlab.documents.team import CancelledNights
-from nxlab.jobs import people
+from nxlab.jobs import people, viewers
 from nxlab.store import suites
 from nxlab.suites import control, definitions, views
 
@@ -57,19 +57,24 @@ def run_suite(name: str, body: NightRequest, lab: TheLab, caller: Submitter) -> 
 
 
 @router.post("/suites/{name}/cancel")
-def cancel_suite(name: str, lab: TheLab, caller: Submitter) -> CancelledNights:
-    """Cancels its running nights: all for its owner or an admin, else the caller's own. Its schedule stays."""
-    nights = control.cancel(lab.database, lab.submissions, name, caller.name)
+def cancel_suite(name: str, lab: TheLab, caller: Submitter, night: int | None = None) -> CancelledNights:
+    """Cancels its running nights: all for its owner or an admin, else the caller's own. Its schedule stays.
+
+    With `night`, only that one.
+    """
+    nights = control.cancel(lab.database, lab.submissions, name, caller.name, night)
     return {"schema_version": SCHEMA_VERSION, "suite": name, "nights": nights}
 
 
 @router.get("/suites/{name}/report")
-def latest_night(name: str, lab: TheLab, _: Viewer) -> Night:
+def latest_night(name: str, lab: TheLab, caller: Viewer) -> Night:
     with lab.database.read() as connection:
-        return views.last_night(connection, name)
+        found = views.last_night(connection, name)
+        return viewers.night(connection, found) if caller.role == "viewer" else found
 
 
 @router.get("/nights/{night}")
-def night(night: Annotated[int, Path(ge=1, le=2**62)], lab: TheLab, _: Viewer) -> Night:
+def night(night: Annotated[int, Path(ge=1, le=2**62)], lab: TheLab, caller: Viewer) -> Night:
     with lab.database.read() as connection:
-        return views.night(connection, night)
+        found = views.night(connection, night)
+        return viewers.night(connection, found) if caller.role == "viewer" else found

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from nxlab.api.access import Submitter, TheLab, Viewer
 from nxlab.documents.sweeps import Sweep, SweepRequest
-from nxlab.jobs import sweeps
+from nxlab.jobs import sweeps, viewers
 
 router = APIRouter(tags=["sweeps"])
 
@@ -17,6 +17,7 @@ def start_sweep(body: SweepRequest, lab: TheLab, caller: Submitter) -> Sweep:
 
 
 @router.get("/sweeps/{sweep}")
-def sweep_status(sweep: str, lab: TheLab, _: Viewer) -> Sweep:
+def sweep_status(sweep: str, lab: TheLab, caller: Viewer) -> Sweep:
     with lab.database.read() as connection:
-        return sweeps.document(connection, sweep)
+        found = sweeps.document(connection, sweep)
+    return viewers.sweep(found) if caller.role == "viewer" else found

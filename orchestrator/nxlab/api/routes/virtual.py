@@ -34,11 +34,12 @@ def _document(lab: Lab) -> Virtual:
 
 
 @router.post("", response_class=Lines)
-def up(body: VirtualRequest, lab: TheLab, _: Submitter) -> Lines:
-    """Streams; starts those that are missing."""
+def up(body: VirtualRequest, lab: TheLab, caller: Submitter) -> Lines:
+    """Streams; starts those that are missing. Only an admin changes the script of one that is running."""
 
     def work(progress: Progress, abandoned: threading.Event) -> Virtual:
-        lab.virtual.up(body["count"], progress, body.get("model"), body.get("script"))
+        is_admin = caller.role == "admin"
+        lab.virtual.up(body["count"], progress, body.get("model"), body.get("script"), may_change=is_admin)
         return _document(lab)
 
     return stream(work)

@@ -45,6 +45,8 @@ class VirtualDevices:
         progress: Progress,
         model: str | None = None,
         script: Mapping[str, float] | None = None,
+        *,
+        may_change: bool = False,
     ) -> None:
         if os.environ.get("NXLAB_IN_CONTAINER"):
             raise InputError(
@@ -54,7 +56,8 @@ class VirtualDevices:
         timings = (
             None if script is None else validate(dict(script), _Timings, "the scripted timings").script()
         )
-        wanted = {device.hardware_id for device in self.pool.up(count, progress, model, timings)}
+        started = self.pool.up(count, progress, model, timings, may_change=may_change)
+        wanted = {device.hardware_id for device in started}
         deadline = time.monotonic() + _APPEAR_S
         while True:
             self._fleet.refresh(VIRTUAL_HOST)

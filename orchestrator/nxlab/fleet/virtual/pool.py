@@ -56,6 +56,7 @@ class _Record(BaseModel):
 
     adb_port: int | None = None
     devices: Devices = []
+    scripts: dict[str, str] = {}  # by container
 
 
 class VirtualPool:
@@ -69,9 +70,18 @@ class VirtualPool:
         self._adb_process = AdbProcess(self._home)
 
     def up(
-        self, count: int, progress: Progress, model: str | None = None, script: Script | None = None
+        self,
+        count: int,
+        progress: Progress,
+        model: str | None = None,
+        script: Script | None = None,
+        *,
+        may_change: bool = True,
     ) -> Devices:
-        """`count` devices, of `model` if given. A script is given to all of them; None changes nothing."""
+        """`count` devices, of `model` if given. A script is given to all of them; None changes nothing.
+
+        Unless `may_change`, a script that would change a running device is refused.
+        """
         if not 1 <= count <= MAX_DEVICES:
             raise InputError(f"Ask for 1 to {MAX_DEVICES} virtual devices, not {count}.")
         if model is not None and not _MODEL.fullmatch(model):
@@ -93,6 +103,14 @@ class VirtualPool:
         with self._locked(), self._docker("starting virtual devices") as containers:
             containers.make_network()
             known, old = self.list(), self._refresh(containers).devices
+            scripts = self._read().scripts
+            changed = [one for one in chosen(old) if script and scripts.get(one.container_id) != timings]
+            if changed and not may_change:
+                raise InputError(
+                    f"{changed[0].name} is running with other timings, and others may be using it. Give a new"
+                    " --model for devices of their own, or ask an admin to change it.",
+                    "forbidden",
+                )
             names = (f"virtual-{number}" for number in itertools.count(1))
             free = (name for name in names if all(device.name != name for device in old))
             missing = list(itertools.islice(free, count - len(chosen(old))))
@@ -112,6 +130,9 @@ class VirtualPool:
             for device in devices:
                 if script and device in old:
                     containers.control(device, "script", timings)
+                if script:
+                    record.scripts[device.container_id] = timings
+                    self._write(record)
             adb = self._adb(record)
             # An older device that is cut off by a fault stays so, and is not waited for.
             self._connect(adb, record.devices)
@@ -204,7 +225,7 @@ class VirtualPool:
         draft.replace(self._record_file)
 
     def _refresh(self, containers: Containers) -> _Record:
-        record = _Record(adb_port=self._read().adb_port, devices=containers.revive())
+        record = self._read().model_copy(update={"devices": containers.revive()})
         self._write(record)
         return record
 

@@ -1,8 +1,9 @@
 """Applies the policy to the device on which an attempt met an error."""
 
+from nxlab.documents.convert import error_document
 from nxlab.errors import LabError
 from nxlab.fleet import records
-from nxlab.jobs import policy
+from nxlab.jobs import policy, viewers
 from nxlab.jobs.policy import DeviceAction
 from nxlab.settings import HealthPolicy
 from nxlab.store import devices
@@ -34,5 +35,6 @@ def strike(connection: Connection, attempt: AttemptRecord, error: LabError, heal
     result = policy.strike(device.strikes, device.quarantines, attempt.job_id, health)
     devices.update(connection, device.id, strikes=result.strikes)
     if result.quarantine_s is not None and not device.quarantine:
-        reason = f"device faults in {len(result.strikes)} jobs in a row; the last: {error.message}"
+        last = viewers.message(error_document(error))  # everyone can read a device's state
+        reason = f"device faults in {len(result.strikes)} jobs in a row; the last: {last}"
         records.quarantine(connection, device, result.quarantine_s, reason)
