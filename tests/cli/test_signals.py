@@ -54,6 +54,7 @@ def test_sigterm_cancels_the_job_even_before_the_lab_has_answered(team, command,
     submit = Submissions.submit
 
     def interrupted(*arguments):
+        monkeypatch.undo()
         process.send_signal(signal.SIGTERM)
         return submit(*arguments)
 

@@ -214,13 +214,18 @@ class _Search:
 
         A stored failure is not trusted: its container may have been killed, or a limit raised since.
         """
-        jobs = (submit(f"bisect-{request}-{number}") for number in itertools.count())
-        usable = (
-            one
-            for one in jobs
-            if one["finished_at"] is None or (_has_answer(one) and not _was_cut_short(one))
-        )
-        job = self._client.wait(next(usable)["id"])
+        for number in itertools.count():
+            key = f"bisect-{request}-{number}"
+            try:
+                job = submit(key)
+                if job["finished_at"] is None:
+                    job = self._client.wait(job["id"])
+                    break
+            except KeyboardInterrupt:
+                self._client.cancel(submit(key)["id"])  # the same job, even if its id has not come back yet
+                raise
+            if _has_answer(job) and not _was_cut_short(job):
+                break
         if _has_answer(job):
             return job
         error = job["error"]
