@@ -22,6 +22,8 @@ def run(device: Device, call: Call, words: list[str]) -> None:
         words = ["cmd", _WRAPPERS[words[0]], *words[1:]]
     if call.uid == APP_UID and words[0] not in ("getprop", "log", "logcat"):
         raise CommandError(f"java.lang.SecurityException: Permission Denial: pid={call.pid}, uid={call.uid}")
+    if "drowsy" in device.faults and words[2:5] == ["put", "global", "stay_on_while_plugged_in"]:
+        device.time_screen_out()
     match words:
         case ["devicectl", *rest] if call.uid == 0:
             control.run(device, call, rest)

@@ -28,7 +28,8 @@ from virtual_device.processes import Adbd
 
 _POWERED_OFF_S = 0.5
 _BOOT_S = 1.0
-_HOT_SLOWDOWN, _WARM_SLOWDOWN = 1.6, 1.3
+_DROWSY_S = 0.5
+_HOT_SLOWDOWN, _CAPPED_SLOWDOWN = 1.6, 1.3
 
 
 class Device:
@@ -108,8 +109,14 @@ class Device:
             self.hardware.woken_at_s = 0
         self.settings.put(namespace, key, value)
 
+    def time_screen_out(self) -> None:
+        """The screen's timeout runs out just before a slow request to hold it on takes effect."""
+        time.sleep(_DROWSY_S)
+        if not self.settings.number("global", "stay_on_while_plugged_in", 0):
+            self.hardware.woken_at_s = 0
+
     def publish_clock(self) -> None:
-        self.hardware.publish_clock(self.is_hot())
+        self.hardware.publish_clock(self.is_hot(), self.faults)
 
     def set_script(self, text: str) -> None:
         if text:
@@ -131,10 +138,11 @@ class Device:
         settings, found = self.settings.table("global"), self.properties()
         chosen = self.settings.number("global", "enable_gpu_debug_layers", 0) != 0
         chosen = chosen and settings.get("gpu_debug_app") == PACKAGE
+        is_capped = "warm" in self.faults or "vendor-cap" in self.faults
         slowdown = (
             (app.slowdown if app else 1)
             * float(self.faults.get("slow", 1))
-            * (_HOT_SLOWDOWN if self.is_hot() else _WARM_SLOWDOWN if "warm" in self.faults else 1)
+            * (_HOT_SLOWDOWN if self.is_hot() else _CAPPED_SLOWDOWN if is_capped else 1)
         )
         order = Order(
             number=self.activity.launch_count + 1,
@@ -152,6 +160,7 @@ class Device:
             "awake": self.is_awake(),
             "fixed_performance": self.hardware.fixed_performance,
             "hot": self.is_hot(),
+            "capped": is_capped,
             "apk_sha256": app.sha256 if app else None,
         }
         return order, conditions

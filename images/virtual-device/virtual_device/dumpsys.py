@@ -48,17 +48,25 @@ def battery(device: Device) -> list[str]:
     ]
 
 
-def _temperatures(rise: float, status: int, faults: Collection[str] = ()) -> list[str]:
-    gpu, skin = (34.0 + 2 * rise, status), 30.0 + rise
-    if "hot-gpu" in faults:
-        gpu = 95.0, SEVERE
-    elif "warm" in faults:  # as in a published dump of a phone whose first skin threshold is 50 °C
-        gpu, skin = (84.0, status), 48.5
-    sensors = (("CPU", 0, 35.0 + 2 * rise, status), ("GPU", 1, *gpu), ("skin", 3, skin, status))
+def _rows(cpu: float, gpu: tuple[float, int], skin: float, status: int, *, shared: bool) -> list[str]:
+    """MediaTek's phones give the CPU's reading as that of every part of the chip."""
+    parts = (("GPU", 1), ("NPU", 9), ("TPU", 9), ("SOC", 13))
+    chip = [(name, kind, cpu, status) for name, kind in parts] if shared else [("GPU", 1, *gpu)]
     return [
         f"\tTemperature{{mValue={value}, mType={kind}, mName={name}, mStatus={level}}}"
-        for name, kind, value, level in sensors
+        for name, kind, value, level in (("CPU", 0, cpu, status), *chip, ("skin", 3, skin, status))
     ]
+
+
+def _temperatures(rise: float, status: int, faults: Collection[str]) -> list[str]:
+    cpu, gpu, skin = 35.0 + 2 * rise, (34.0 + 2 * rise, status), 30.0 + rise
+    if shared := "shared-sensor" in faults:
+        cpu, skin = 57.9 + 2 * rise, max(skin, 38.0)
+    if "hot-gpu" in faults:
+        gpu, shared = (95.0, SEVERE), False
+    elif "warm" in faults:  # These readings are invented, to be past the lab's limits.
+        gpu, skin = (84.0, status), 48.5
+    return _rows(cpu, gpu, skin, status, shared=shared)
 
 
 def thermal(device: Device) -> list[str]:
@@ -67,13 +75,14 @@ def thermal(device: Device) -> list[str]:
     status = SEVERE if has_sensors and device.is_hot() else 0
     device.hardware.read_sensors()
     device.publish_clock()
+    shared = "shared-sensor" in device.faults
     current = [
         "HAL connection:",
         "\tThermalHAL AIDL 2  connected: yes",
         "Current temperatures from HAL:",
         *_temperatures(19.0 if status else round(12 * min(device.warming(), 1), 1), status, device.faults),
         "Current cooling devices from HAL:",
-        f"\tCoolingDevice{{mValue={2 if status else 0}, mType=3, mName=gpu-devfreq}}",
+        f"\tCoolingDevice{{mValue={(21 if shared else 0) + (2 if status else 0)}, mType=3, mName=gpu-devfreq}}",
         "Temperature static thresholds from HAL:",
     ]
     return [
@@ -84,7 +93,7 @@ def thermal(device: Device) -> list[str]:
         "\tcallbacks: 1",
         f"Thermal Status: {status if override is None else override}",
         "Cached temperatures:",
-        *(_temperatures(-3.0, 0) if has_sensors else []),
+        *(_rows(84.0, (83.0, 0), 48.5, 0, shared=shared) if has_sensors else []),
         f"HAL Ready: {_flag(has_sensors)}",
         *(current if has_sensors else []),
     ]

@@ -4,11 +4,13 @@ import contextlib
 import math
 import threading
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 _DEVFREQ = Path("/sys/class/devfreq/1f000000.mali")
 _FULL_HZ, _FIXED_HZ, _THROTTLED_HZ, _IDLE_HZ = 900_000_000, 700_000_000, 300_000_000, 150_000_000
+_CAPPED_HZ = 540_000_000
 _RESTED_S = 3  # of idleness, after which the heat of work is gone
 _COOLING_S = 2
 _UNSEEN_COOLING_S = 60
@@ -59,14 +61,16 @@ class Hardware:
         if self.hot_until_s < math.inf:
             self.hot_until_s = min(self.hot_until_s, time.monotonic() + _COOLING_S)
 
-    def publish_clock(self, hot: bool) -> None:
+    def publish_clock(self, hot: bool, faults: Collection[str]) -> None:
         """Only where the container has a tmpfs on /sys/class. Many phones hide these files too."""
         working_hz = _THROTTLED_HZ if hot else _FIXED_HZ if self.fixed_performance else _FULL_HZ
+        bounded_hz = _FIXED_HZ if self.fixed_performance and "fixed-limit" in faults else _FULL_HZ
+        limit_hz = _CAPPED_HZ if "vendor-cap" in faults else bounded_hz
         files = {
-            "available_frequencies": f"{_IDLE_HZ} {_THROTTLED_HZ} {_FIXED_HZ} {_FULL_HZ}",
-            "cur_freq": working_hz if self.working else _IDLE_HZ,
+            "available_frequencies": f"{_IDLE_HZ} {_THROTTLED_HZ} {_CAPPED_HZ} {_FIXED_HZ} {_FULL_HZ}",
+            "cur_freq": min(working_hz, limit_hz) if self.working else _IDLE_HZ,
             "governor": "simple_ondemand",
-            "max_freq": _FULL_HZ,
+            "max_freq": limit_hz,
             "min_freq": _IDLE_HZ,
         }
         with contextlib.suppress(OSError):

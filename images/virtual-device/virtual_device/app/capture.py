@@ -11,6 +11,7 @@ from virtual_device.layout import LAYER
 
 _SYNTHETIC = "synthetic: these counters come from a virtual device and were not measured"
 _NO_EXTENSION = "neural statistics capture is unavailable for logical device 0"
+_NO_MEMORY = "selected capture found no usable neural-statistics session memory"
 _DATABASE_MAGIC, _INFO_MAGIC = 0x1122FFEE, 0x2211EEFF
 _CORES = 4
 _MAX_WORD = 2**31
@@ -31,18 +32,27 @@ class Capture:
         self._root, self._mode, self._chosen, self._indexes = root, mode, chosen, indexes
         self._gpu, self._faults = gpu, faults
         self._pipelines: list[Document] = []
+        self._warnings = [_SYNTHETIC, *([_NO_EXTENSION] if "no-statistics" in faults else [])]
+        self._error: str | None = None
         self._write_summary("incomplete")
 
     def record(self, graphs: list[Graph], iterations: int) -> None:
         indexes = range(self._indexes.start, min(self._indexes.stop, iterations))
-        if indexes and not {"empty-capture", "no-statistics"} & set(self._faults):
-            graphs = [replace(graph, falls_back="shader-fallback" in self._faults) for graph in graphs]
+        if not indexes or {"empty-capture", "no-statistics"} & set(self._faults):
+            return
+        graphs = [replace(graph, falls_back="shader-fallback" in self._faults) for graph in graphs]
+        # What a driver gives for a graph with no work for NX is not known, so both of the layer's answers
+        # are played: an error for a float graph, and files left out for one that only moves data.
+        if any(not graph.chains and any(one.is_float for one in graph.operators) for graph in graphs):
+            self._error = _NO_MEMORY
+        else:
             self._pipelines = [
                 self._pipeline(n, graph, indexes, len(graphs)) for n, graph in enumerate(graphs)
             ]
 
     def finish(self) -> None:
-        self._write_summary("incomplete" if "incomplete-capture" in self._faults else "complete")
+        if "incomplete-capture" not in self._faults:
+            self._write_summary("error" if self._error else "complete")
 
     def _put(self, path: str, content: bytes) -> None:
         target = self._root / path
@@ -71,10 +81,10 @@ class Capture:
         device = {"id": 0, "name": self._gpu, "vendor_id": 0x13B5, "device_id": 0}
         summary: Document = {
             "status": status,
-            "error": None,
+            "error": self._error,
             "capture": layer,
             "devices": [{**device, "driver_version": 0, "api_version": 0}],
-            "warnings": [_SYNTHETIC, *([_NO_EXTENSION] if "no-statistics" in self._faults else [])],
+            "warnings": self._warnings,
             "pipelines": self._pipelines,
         }
         self._document("capture.json", summary)
@@ -82,7 +92,7 @@ class Capture:
     def _pipeline(self, number: int, graph: Graph, indexes: range, pipeline_count: int) -> Document:
         folder = f"pipeline_{number:06}"
         session_folder = f"{folder}/session_{number:06}"
-        statistics = b"".join(map(self._block, graph.chains))
+        statistics = b"".join(map(self._block, graph.chains)) or bytes(256)  # The layer writes no empty file.
         dispatches = []
         for position, index in enumerate(indexes):
             dispatch = position * pipeline_count + number
@@ -107,11 +117,17 @@ class Capture:
         }
         session = {**common, "pipeline_id": number, "dispatches": dispatches}
         stripes = struct.pack(f"<{len(graph.chains)}I", *range(len(graph.chains)))
-        artifacts = (
-            ("debug_database.bin", "debug_database", _frame(_DATABASE_MAGIC, _debug_database(graph))),
-            ("neural_statistics_info.bin", "statistics_info", _frame(_INFO_MAGIC, stripes)),
-            (f"shader_module_{number}.spv", "shader_module", graph.spirv),
-        )
+        artifacts = [(f"shader_module_{number}.spv", "shader_module", graph.spirv)]
+        if graph.chains:
+            artifacts[:0] = (
+                ("debug_database.bin", "debug_database", _frame(_DATABASE_MAGIC, _debug_database(graph))),
+                ("neural_statistics_info.bin", "statistics_info", _frame(_INFO_MAGIC, stripes)),
+            )
+        else:
+            self._warnings += [
+                f"{what} was unavailable for pipeline {number}"
+                for what in ("debug database", "neural statistics info")
+            ]
         pipeline = {
             **common,
             "pipeline_layout_handle": None,
