@@ -5,6 +5,7 @@ import pytest
 from nxlab.errors import CancelledError, Fault, LabError
 from nxlab.jobs import policy
 from nxlab.jobs.policy import DeviceAction, Retry
+from nxlab.measurements.cycles.tree import NO_COUNTERS, NOTHING_COUNTED
 from nxlab.settings import HealthPolicy
 
 HEALTH = HealthPolicy()
@@ -27,6 +28,8 @@ HEALTH = HealthPolicy()
             Retry.ELSEWHERE,
             DeviceAction.CALL_PERSON,
         ),
+        (LabError(Fault.DEVICE, "too-hot", ""), "error", Retry.YES, DeviceAction.HOLD),
+        (LabError(Fault.DEVICE, "throttled", ""), "error", Retry.YES, DeviceAction.HOLD),
         (LabError(Fault.DEVICE, "busy", ""), "deferred", Retry.YES, DeviceAction.MARK_IN_USE),
         (LabError(Fault.DEVICE, "unfit", ""), "deferred", Retry.YES, DeviceAction.NONE),
         (LabError(Fault.HOST, "host-down", ""), "error", Retry.YES, DeviceAction.HOLD),
@@ -40,6 +43,13 @@ def test_an_errors_kind_and_code_decide(error, state, retry, action):
 
     assert (policy.attempt_state(error), after(2), policy.device_action(error)) == (state, retry, action)
     assert after(3) == (Retry.YES if state == "deferred" else Retry.NO)
+
+
+@pytest.mark.parametrize("code", NO_COUNTERS)
+def test_a_capture_that_counts_nothing_never_strikes_a_phone(code):
+    kind = Fault.WORKLOAD if code == NOTHING_COUNTED else Fault.DEVICE
+    assert not policy.strikes_device(LabError(kind, code, ""), proven=True)
+    assert policy.strikes_device(LabError(Fault.DEVICE, "capture-truncated", ""), proven=True)
 
 
 def test_one_job_never_quarantines_a_phone_but_three_do():

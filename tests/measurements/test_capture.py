@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nxlab.errors import LabError
+from nxlab.jobs import policy
 from nxlab.measurements.cycles import spirv
-from nxlab.measurements.cycles.capture import Expectation, decode, with_mlia
+from nxlab.measurements.cycles.capture import Expectation, decode, read, with_mlia
 from nxlab.store.blobs import Blobs
 from nxlab.workloads import vgf
 from support import captures
@@ -148,7 +149,47 @@ def test_a_bad_capture_gives_no_cycles(tmp_path, spoil, code):
     spoil(root)
     with pytest.raises(LabError) as caught:
         decode(root, expect=Expectation(1, 0, 1, 2))
-    assert (caught.value.kind, caught.value.code) == ("device", code)
+    assert (caught.value.kind, caught.value.code) == (
+        "lab" if code == "cycles-unavailable" else "device",
+        code,
+    )
+
+
+@pytest.mark.parametrize("form", ["no-statistics-memory", "no-debug-database", "no-statistics-info"])
+def test_the_layers_forms_of_nothing_to_count_are_no_fault_of_the_phone(form):
+    root = DATA / "empty-captures" / form
+    decoded = read(root, expect=Expectation(1, 0, 0, 1), vgfs=[VGFS / "float.vgf"])
+    assert decoded.cycles is None and [one["type"] for one in decoded.off_nx] == ["Sigmoid"]
+    for vgfs in ([], [DATA / "tiny/model.vgf"]):
+        with pytest.raises(LabError, match="No NX cycles") as caught:
+            decode(root, vgfs=vgfs)
+        error = caught.value
+        assert (error.kind, error.code) == ("workload", "nothing-counted")
+        assert policy.retry(error, needs_person=False, tries=1, max_attempts=3) == policy.Retry.NO
+
+
+def test_a_float_segment_that_ends_the_whole_capture_is_named_as_the_cause():
+    vgfs = [DATA / "tiny/model.vgf", VGFS / "float.vgf"]
+    decoded = read(DATA / "empty-captures/no-statistics-memory", vgfs=vgfs)
+    assert (decoded.cycles, decoded.off_nx) == (None, None) and "a segment" in decoded.why_none
+
+
+@pytest.mark.parametrize("change", ["debug_database", "statistics_info", "statistics_enabled"])
+def test_a_total_lacks_an_uncounted_segment_only_if_it_has_no_work_for_nx(tmp_path, change):
+    def with_second(path):
+        vgfs = [DATA / "tiny/model.vgf", path]
+        parts = [part for one in vgfs for part in segments(code=code_of(one))]
+        written = captures.write(tmp_path / path.stem, parts)
+        listing = written.root / "pipeline_000001/pipeline.json"
+        kept = [one for one in json.loads(listing.read_text())["artifacts"] if one["type"] != change]
+        captures.edit(listing, artifacts=kept, statistics_enabled=change != "statistics_enabled")
+        return written, read(written.root, expect=Expectation(1, 0, 0, 2), vgfs=vgfs)
+
+    written, decoded = with_second(VGFS / "float.vgf")
+    assert decoded.cycles["total"] == sum(n for key, n in written.chains[0].items() if "segment_0" in key)
+    assert [one["type"] for one in decoded.off_nx] == ["Sigmoid"]
+    with pytest.raises(LabError, match="a graph segment with integer operators"):
+        with_second(SHARPEN / "sharpen.vgf")
 
 
 def test_an_empty_debug_database_still_gives_the_total(tmp_path):

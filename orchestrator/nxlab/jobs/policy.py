@@ -24,6 +24,8 @@ _SEEN_BY_PROBES = (
     "bootloader",
     "duplicate",
 )
+# A phone that is hot or throttled is not broken. Probes hold it until it is cool.
+_HEAT = ("too-hot", "throttled")
 # A phone that blocks settings can still be timed, and a kill may come from the workload's appetite for memory.
 _SPARING_THE_PHONE = ("settings-blocked", "killed")
 # The lab has none to install, but another phone may have its own.
@@ -82,14 +84,14 @@ def device_action(error: LabError | None) -> DeviceAction:
         return DeviceAction.MARK_IN_USE
     if error.kind == Fault.WORKLOAD or error.code in _SPARING_THE_PHONE:
         return DeviceAction.PROBE
-    if error.kind != Fault.DEVICE or error.code in _SEEN_BY_PROBES:
+    if error.kind != Fault.DEVICE or error.code in (*_SEEN_BY_PROBES, *_HEAT):
         return DeviceAction.HOLD
     return DeviceAction.CALL_PERSON if error.needs_person else DeviceAction.STRIKE
 
 
 def strikes_device(error: LabError, *, proven: bool) -> bool:
     """For an error found in what the device sent back. A workload that never gave a good capture may be the cause."""
-    return error.kind == Fault.DEVICE and proven and error.code != "no-statistics"  # it can still time
+    return error.kind == Fault.DEVICE and proven and error.code not in _NO_COUNTERS  # it can still time
 
 
 def strike(strikes: Sequence[str], quarantines: int, job_id: str, policy: HealthPolicy) -> Strike:

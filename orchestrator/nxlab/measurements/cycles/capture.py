@@ -9,14 +9,19 @@ import numpy as np
 
 from nxlab.documents.placement import OffNx, listed, no_nx_work
 from nxlab.documents.results import Cycles, Layer
-from nxlab.errors import LabError
+from nxlab.errors import Fault, LabError
 from nxlab.measurements.cycles import placement, spirv, tree
 from nxlab.measurements.cycles.chains import Chain, assign_keys, name_of, read_chains
 from nxlab.measurements.cycles.confirmation import with_mlia
 from nxlab.measurements.cycles.counters import LAYOUTS, Layout, Table, read_counters, read_stripes
-from nxlab.measurements.cycles.tree import Capture, Session, fault
+from nxlab.measurements.cycles.tree import Capture, CaptureError, Session, fault
 
-__all__ = ["Expectation", "decode", "read", "with_mlia"]
+__all__ = ["CaptureError", "Expectation", "decode", "read", "with_mlia"]
+
+_LOST_TO_A_SEGMENT = (
+    "No NX cycles: a segment of the graph has no work for NX, and the capture layer then counts none of the others."
+    " Quantise that segment to int8, or move it out of the workload."
+)
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,9 @@ class Expectation:
 
 @dataclass(frozen=True)
 class Decoded:
-    cycles: Cycles | None  # None if the graph has no work for NX
+    cycles: Cycles | None  # None if the graph, or a segment of it, has no work for NX
     off_nx: list[OffNx] | None  # None if the capture does not say which operators it counted
+    why_none: str | None = None  # there are no cycles
 
 
 def decode(
@@ -41,7 +47,7 @@ def decode(
     """As `read`, for a caller that has no use for a capture without cycles."""
     decoded = read(root, expect=expect, vgfs=vgfs, synthetic=synthetic)
     if decoded.cycles is None:
-        raise fault("cycles-unavailable", no_nx_work(decoded.off_nx))
+        raise CaptureError(Fault.WORKLOAD, "cycles-unavailable", str(decoded.why_none))
     if decoded.off_nx:
         decoded.cycles["notes"].append(f"Off NX, and so not in the cycles: {listed(decoded.off_nx)}.")
     return decoded.cycles
@@ -52,7 +58,7 @@ def read(
 ) -> Decoded:
     """`vgfs`, in dispatch order, number the segments as the VGFs and MLIA do.
 
-    Raises a device's LabError; the code is `cycles-unavailable` if the capture may be sound but is of an
+    Raises CaptureError; the code is `cycles-unavailable` if the capture may be sound but is of an
     unknown GPU or format.
     """
     segments = placement.segments_of(vgfs)
@@ -63,8 +69,12 @@ def read(
     except LabError as error:
         is_all_known = bool(graphs) and (expect is None or expect.pipelines == len(graphs))
         if error.code in tree.NO_COUNTERS and is_all_known and without_work == len(graphs):
-            return Decoded(None, _off_nx({number: graph.code for number, graph in graphs.items()}, []))
+            return _without_work({number: graph.code for number, graph in graphs.items()})
+        if error.code == tree.NOTHING_COUNTED and 0 < without_work < len(graphs):
+            return Decoded(None, None, _LOST_TO_A_SEGMENT)
         raise
+    if any(_should_count(tree.payload(path) if path else b"") for path in capture.uncounted):
+        raise tree.nothing_counted("the driver gave no statistics of a graph segment with integer operators")
     if expect:
         _check(capture, expect, may_lack=without_work)
     notes = list(capture.warnings)
@@ -92,7 +102,7 @@ def read(
             chains = read_chains(capture.sessions[at].debug_database, stripes[at], spirv.read(codes[at]))
             layers += _layers(numbers[at], chains, table, layout)
     if not layers:
-        return Decoded(None, _off_nx(by_number, []))
+        return _without_work(by_number)
     assign_keys(layers)
     counters = np.concatenate(tables(median)).sum(axis=0).tolist()
     cycles: Cycles = {
@@ -109,6 +119,15 @@ def read(
         "notes": notes,
     }
     return Decoded(cycles, _off_nx(by_number, layers))
+
+
+def _without_work(codes: Mapping[int, bytes]) -> Decoded:
+    off_nx = _off_nx(codes, [])
+    return Decoded(None, off_nx, no_nx_work(off_nx))
+
+
+def _should_count(code: bytes) -> bool:
+    return not placement.is_spirv(code) or placement.has_nx_work(placement.operators_of(code))
 
 
 def _off_nx(codes: Mapping[int, bytes], layers: Sequence[Layer]) -> list[OffNx] | None:
@@ -169,7 +188,7 @@ def _counted(session: Session, stripes: list[int], code: bytes, index: int, layo
     table = read_counters(path, layout, stripes)
     if layout.cycles(table).any():
         return table
-    if not placement.is_spirv(code) or placement.has_nx_work(placement.operators_of(code)):
+    if _should_count(code):
         raise fault(
             "capture-all-zero",
             f"The capture's cycle counters are all zero in {path.parent.name}: the accelerator counted nothing."

@@ -22,17 +22,29 @@ _ARM_VENDOR_ID = 0x13B5
 _GPU = re.compile(r"Mali-(G[12])(?:$|[- ])")
 _MAX_ARTIFACT_BYTES = 256 * limits.MIB  # of those that are read whole
 _NO_EXTENSION = "neural statistics capture is unavailable"  # the layer's warning
+_NO_MEMORY = "no usable neural-statistics session memory"  # the layer's error, which has no code
+NOTHING_COUNTED = "nothing-counted"
+# With these codes the capture is whole, and counts nothing.
+NO_COUNTERS = ("no-statistics", "capture-empty", "capture-all-zero", NOTHING_COUNTED)
 _MAY_BE_EMPTY = ("statistics_info", "dispatch_statistics")  # for a graph with no stripes
-NO_COUNTERS = (
-    "no-statistics",
-    "capture-empty",
-    "capture-all-zero",
-)  # the capture is whole, and counts nothing
 _FRAME = struct.Struct("<III")  # magic, version, payload length
 
 
+class CaptureError(LabError):
+    """A capture gives no cycles. The latency and outputs of its run still stand."""
+
+
 def fault(code: str, message: str) -> LabError:
-    return LabError(Fault.DEVICE, code, message)
+    return CaptureError(Fault.DEVICE, code, message)
+
+
+def nothing_counted(cause: str) -> LabError:
+    """The driver chose where the graph runs, and would choose the same again."""
+    message = (
+        f"No NX cycles: {cause}, so it may not have run on NX. `nxlab inspect` shows its operators."
+        " To time it all the same, use --no-capture."
+    )
+    return CaptureError(Fault.WORKLOAD, NOTHING_COUNTED, message)
 
 
 def damaged(cause: str) -> LabError:
@@ -44,9 +56,8 @@ def truncated(cause: str) -> LabError:
 
 
 def unavailable(cause: str) -> LabError:
-    return fault(
-        "cycles-unavailable", f"Cycles are unavailable: {cause}. A newer nxlab may read this capture."
-    )
+    cure = "A newer nxlab may read this capture. Until then, submit with --no-capture."
+    return CaptureError(Fault.LAB, "cycles-unavailable", f"Cycles are unavailable: {cause}. {cure}")
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,7 @@ class Capture:
     gpu: str
     generation: str  # G1 or G2
     sessions: list[Session]  # in the order of their creation
+    uncounted: list[Path | None]  # the SPIR-V of each pipeline for which the driver kept no statistics
     warnings: list[str]
     is_synthetic: bool
 
@@ -133,13 +145,13 @@ def read(root: Path) -> Capture:
     top = _check_status(tree.load("capture.json"))
     warnings = [_printable(warning) for warning in top.warnings[:20]]
     sessions: list[tuple[int, Session]] = []
-    device_ids = set()
+    device_ids, uncounted = set(), []
     for reference in top.pipelines:
         pipeline = tree.parse(reference.path, _Pipeline)
-        if not pipeline.statistics_enabled:
-            warnings.append(
-                f"Pipeline {reference.id} had statistics switched off, so its cycles are left out."
-            )
+        # The layer never writes an empty file. It leaves out what the driver did not give.
+        kinds = {artifact.type for artifact in pipeline.artifacts}
+        if not (pipeline.statistics_enabled and kinds >= {"debug_database", "statistics_info"}):
+            uncounted += [_spirv(tree, pipeline, reference.path)] if pipeline.sessions else []
         elif found := _sessions(tree, pipeline, reference.path):
             sessions += found
             device_ids.add(pipeline.device_id)
@@ -149,6 +161,8 @@ def read(root: Path) -> Capture:
             "The phone's driver gives no NX counters: it lacks Arm's statistics extension. Update the phone, or"
             " submit with --no-capture.",
         )
+    if not sessions and uncounted:
+        raise nothing_counted("the driver gave no statistics of the graph")
     if not sessions:
         raise fault(
             "capture-empty",
@@ -165,6 +179,7 @@ def read(root: Path) -> Capture:
         _printable(device.name),
         generation,
         [session for _, session in sorted(sessions, key=lambda pair: pair[0])],
+        uncounted,
         warnings,
         any("synthetic" in mark.lower() for mark in marks),
     )
@@ -192,6 +207,8 @@ def _printable(text: str) -> str:
 def _check_status(document: dict[str, Any]) -> _Root:
     if document.get("status") == "error" or document.get("error"):
         said = _printable(str(document.get("error") or "it gave no reason")).rstrip(".")
+        if _NO_MEMORY in said:
+            raise nothing_counted("the driver had no statistics memory for a graph")
         raise fault("capture-error", f"The capture layer reported an error: {said}.")
     if document.get("status") != "complete":
         raise fault(
@@ -238,9 +255,13 @@ def _sessions(tree: "_Tree", pipeline: _Pipeline, name: str) -> list[tuple[int, 
         return []
     database = tree.artifact(pipeline.artifacts, "debug_database", name)
     info = tree.artifact(pipeline.artifacts, "statistics_info", name)
-    has_spirv = any(artifact.type == "shader_module" for artifact in pipeline.artifacts)
-    spirv = tree.artifact(pipeline.artifacts, "shader_module", name) if has_spirv else None
+    spirv = _spirv(tree, pipeline, name)
     return [(number, Session(database, info, spirv, statistics)) for number, statistics in recorded]
+
+
+def _spirv(tree: "_Tree", pipeline: _Pipeline, name: str) -> Path | None:
+    has_spirv = any(artifact.type == "shader_module" for artifact in pipeline.artifacts)
+    return tree.artifact(pipeline.artifacts, "shader_module", name) if has_spirv else None
 
 
 class _Tree:
