@@ -20,10 +20,11 @@ PERF_COUNTERS = "perf-counters.json"
 DEVICE_LOG = "device.log"
 OUTPUTS = "outputs"
 CAPTURE = "capture"
-# Beside the launches' folders: the unfiltered log, the exit reasons and the raw report.
+# Beside the launches' folders: the system's log, the exit reasons and the raw report.
 EVIDENCE = "evidence"
 
-_WARM_CHIP_C, _WARM_SKIN_C = 55, 37
+# From these, a cooling device is taken to be answering heat.
+_COOLED_CHIP_C, _COOLED_SKIN_C = 55, 40
 
 
 @dataclass(frozen=True)
@@ -96,28 +97,36 @@ class HeatLimits:
     max_skin_c: int = 45
     safe_chip_c: int = 100  # from here, a sustained run stops
     safe_skin_c: int = 50  # the battery too
+    min_clock_percent: int = 100  # with a clock's limit lowered below this, nothing is timed
 
 
 @dataclass(frozen=True)
 class Heat:
-    """One reading of a phone's thermal service."""
+    """One reading of a phone's thermal service and clock limits."""
 
     status: int | None = None  # 0 is none, 6 is shutdown
     temperatures_c: dict[str, float] = field(default_factory=dict)  # the hottest sensor of each kind
     cooling: tuple[str, ...] = ()  # the cooling devices that are slowing a CPU, GPU or NPU
+    clock_percent: int = 100  # of the most lowered clock limit; 100 where none is, or none can be read
+
+    def is_capped(self, limits: HeatLimits) -> bool:
+        """Vendors lower the limits themselves, with the status and every cooling device at 0."""
+        return self.clock_percent < limits.min_clock_percent
 
     def exceeds(self, limits: HeatLimits) -> bool:
-        """Phones report status 0 well into throttling. On a cool phone, a cooling device is a standing cap."""
+        """A cooling device can stand high on a cool phone, so it counts only on a warm one."""
         chip_c = max(self.temperatures_c.get("gpu", 0), self.temperatures_c.get("npu", 0))
         skin_c = self.temperatures_c.get("skin", 0)
-        is_cooled = bool(self.cooling) and (chip_c >= _WARM_CHIP_C or skin_c >= _WARM_SKIN_C)
-        return bool(self.status) or chip_c >= limits.max_chip_c or skin_c >= limits.max_skin_c or is_cooled
+        is_cooled = bool(self.cooling) and (chip_c >= _COOLED_CHIP_C or skin_c >= _COOLED_SKIN_C)
+        is_hot = bool(self.status) or chip_c >= limits.max_chip_c or skin_c >= limits.max_skin_c
+        return is_hot or is_cooled or self.is_capped(limits)
 
     def __str__(self) -> str:
         parts = [f"thermal status {'unknown' if self.status is None else self.status}"]
         for kind, name in (("gpu", "GPU"), ("npu", "NPU"), ("skin", "skin")):
             parts += [f"{name} {self.temperatures_c[kind]:.1f} °C"] if kind in self.temperatures_c else []
         parts += [f"cooling devices at work: {' '.join(self.cooling)}"] if self.cooling else []
+        parts += [f"clock limit lowered to {self.clock_percent} %"] if self.clock_percent < 100 else []
         return ", ".join(parts)
 
 
@@ -136,7 +145,7 @@ class Policy:
     max_redos: int = 2  # per launch
     allow_uninstall: bool = False
     heat: HeatLimits = HeatLimits()
-    trace: bool = False  # the evidence also holds each command and its output
+    trace: bool = False  # the evidence also holds each command and its output, and the whole log
 
 
 @dataclass(frozen=True)
@@ -210,7 +219,7 @@ class Health:
     def from_stored(cls, fields: Mapping[str, Any]) -> "Health":
         """The reverse of `asdict`, by way of JSON."""
         heat = fields["heat"]
-        heat = heat and Heat(heat["status"], heat["temperatures_c"], tuple(heat["cooling"]))
+        heat = heat and Heat(**{**heat, "cooling": tuple(heat["cooling"])})
         return cls(**{**fields, "heat": heat})
 
 

@@ -115,9 +115,12 @@ class HealthPolicy(Section):
     max_skin_c: int = Field(HeatLimits.max_skin_c, ge=20, le=200)
     safe_chip_c: int = Field(HeatLimits.safe_chip_c, ge=20, le=110)
     safe_skin_c: int = Field(HeatLimits.safe_skin_c, ge=20, le=55)
+    min_clock_percent: int = Field(HeatLimits.min_clock_percent, ge=0, le=100)
 
     def heat(self) -> HeatLimits:
-        return HeatLimits(self.max_chip_c, self.max_skin_c, self.safe_chip_c, self.safe_skin_c)
+        return HeatLimits(
+            self.max_chip_c, self.max_skin_c, self.safe_chip_c, self.safe_skin_c, self.min_clock_percent
+        )
 
 
 class SchedulingSettings(Section):

@@ -70,6 +70,26 @@ def test_conditions_are_held_and_recorded(rig, faults):
     assert result.launches[0].conditions.items() >= expected.items()
 
 
+def test_a_screen_that_times_out_while_its_hold_is_being_set_is_woken(rig, faults):
+    rig.shell("input keyevent KEYCODE_WAKEUP")
+    faults.fault("drowsy")
+    result = rig.run()
+    assert faults.launches()[-1]["awake"] and result.conditions["screen_on"] is True
+
+
+def test_each_launch_has_the_screen_that_it_ran_with(rig, faults):
+    faults.pool.control(faults.device.name, "script", '{"wall_s": 2}')
+    try:
+        batch = rig.batch(rig.launch("t1"), rig.launch("t2"))
+        future, _ = rig.start(batch, until=lambda: faults.launches()[-1]["outcome"] == "running")
+        rig.shell("input keyevent KEYCODE_SLEEP")
+    finally:
+        faults.pool.control(faults.device.name, "script", "{}")
+    result = future.result()
+    assert [one.conditions["screen_on"] for one in result.launches] == [False, True]
+    assert faults.launches()[-1]["awake"] and result.conditions["screen_on"] is False
+
+
 def test_a_phone_on_battery_is_kept_awake_too(rig, owner):
     rig.shell("dumpsys battery unplug")
     try:

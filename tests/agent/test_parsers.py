@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import statistics
+from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -97,6 +99,18 @@ def test_a_sensor_that_is_switched_off_gives_no_temperature(value):
     assert readings.parse_thermal(text).temperatures_c == {"gpu": 61.5}
 
 
+@given(st.lists(st.sampled_from([119, 279, 461, 854, 979, 2400]), min_size=1))
+def test_a_clocks_summary_is_that_of_its_samples(mhz):
+    text = "".join(
+        f"/sys/class/devfreq/1f.mali/cur_freq {n}000000 {count}\n" for n, count in Counter(mhz).items()
+    )
+    assert readings.parse_clocks_khz(text) == {
+        "gpu_khz": 1000 * max(mhz),
+        "gpu_lowest_khz": 1000 * min(mhz),
+        "gpu_median_khz": 1000 * statistics.median_low(mhz),
+    }
+
+
 def thermal_dump(overall, cached, current, hal="AIDL 2"):
     row = "\tTemperature{{mValue=50.0, mType={}, mName=a sensor, mStatus={}}}\n".format
     return (
@@ -120,7 +134,7 @@ def test_the_thermal_status_is_the_worst_of_the_skin_and_the_chips():
 
 def test_the_script_reads_dumpsys_as_the_host_does_and_in_vendors_forms(rig):
     def read(dump, command):
-        library = "max_chip_c=80 max_skin_c=45\n" + script.source("common", "heat", "worker")
+        library = "max_chip_c=80 max_skin_c=45\n" + script.source("common", "clocks", "heat", "worker")
         return rig.shell(f"{library}dumpsys() {{ print -r -- {shlex.quote(dump)}; }}\n{command}")
 
     for dump, status in THERMAL_STATUSES.items():

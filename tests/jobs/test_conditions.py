@@ -31,6 +31,30 @@ def test_a_warm_phone_with_status_0_is_held_and_its_readings_are_given(lab, pool
     assert "not throttled" not in shown
 
 
+def test_a_vendors_cap_holds_a_phone_and_a_shared_sensor_does_not(lab, pool):
+    capped, shared = pool.ids
+    pool.fault(capped, "vendor-cap")
+    pool.fault(shared, "shared-sensor")
+    pool.until(capped, state="held")
+    assert "clock limit lowered to 60 %" in lab.device(capped)["reason"]
+    (run,) = lab.finish(SHARPEN, device="kind=virtual", **TIMING, warmup=1, sustain_s=1)["runs"]
+    assert (run["state"], run["device"]["id"], len(run["attempts"])) == ("passed", shared, 1)
+    assert (run["sustained"]["sensor"], run["conditions"]["gpu_after_c"]) == ("skin", None)
+
+
+def test_battery_saver_is_shown_and_has_a_series_of_its_own(lab, pool):
+    device, nightly = pool.ids[0], {**TIMING, "warmup": 1, "name": "saving", "publish": "main"}
+    on(lab, device, **nightly)
+    pool.phones[device].shell("settings put global low_power 1")
+    try:
+        job, _ = on(lab, device, **nightly)
+    finally:
+        pool.phones[device].shell("settings delete global low_power")
+    assert "battery saver ON" in " ".join(lab.run("status", job["id"]).stdout.split())
+    variants = [one["variant"] for one in lab.client.series()["series"] if one["name"].startswith("saving")]
+    assert sorted(variants) == [min(variants), f"{min(variants)} battery_saver=yes"]
+
+
 def test_by_default_the_warm_up_outlasts_a_ramp_and_a_given_one_is_obeyed(lab, pool):
     ramping, steady = pool.ids
     pool.fault(ramping, "ramp")
@@ -55,7 +79,12 @@ def test_by_default_the_warm_up_outlasts_a_ramp_and_a_given_one_is_obeyed(lab, p
 
 def test_the_gpu_clock_is_that_of_the_work(lab, pool):
     pool.script(wall_s=0.6)
-    assert on(lab, pool.ids[0], **TIMING, warmup=1)[1]["conditions"]["gpu_khz"] == 700_000
+    conditions = on(lab, pool.ids[0], **TIMING, warmup=1)[1]["conditions"]
+    assert [conditions[f"gpu_{key}"] for key in ("khz", "median_khz", "limit_khz")] == [
+        700_000,
+        700_000,
+        900_000,
+    ]
     assert pool.phones[pool.ids[0]].shell("cat /sys/class/devfreq/*/cur_freq").strip() == "150000000"
 
 

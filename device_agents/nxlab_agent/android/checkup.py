@@ -13,7 +13,10 @@ _TOOLS = (
     "cat cp df find flock fsync head ln ls mkdir mv rm setsid sha256sum sleep tar timeout touch "
     "cmd dumpsys getprop input logcat run-as setprop"
 )
-_CLOCKS = "/sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq /sys/class/devfreq/*@(mali|gpu)*/cur_freq"
+_CLOCKS = (
+    "/sys/devices/system/cpu/cpufreq/policy*/scaling_{cur,max}_freq"
+    " /sys/class/devfreq/*@(mali|gpu)*/{cur,max}_freq"
+)
 _LEAST_FREE_KIB = 512 * 1024
 
 # Whether all is well (None: worth knowing), and what was seen.
@@ -74,7 +77,8 @@ def _storage(_: int, text: str) -> Finding:
 
 def _clocks(_: int, text: str) -> Finding:
     clocks = readings.parse_clocks_khz(text)
-    return "gpu_khz" in clocks or None, f"readable: {', '.join(clocks) or 'none'}"
+    names = [name for name in clocks if not name.endswith(("_lowest_khz", "_median_khz"))]
+    return "gpu_khz" in clocks or None, f"readable: {', '.join(names) or 'none'}"
 
 
 def _screen_lock(_: int, text: str) -> Finding:
@@ -127,7 +131,7 @@ BEFORE_RUNS = (
         "clocks",
         f"for each in {_CLOCKS}; do read -r value <$each && print $each $value; done",
         _clocks,
-        "Results will give the GPU's clock as unknown.",
+        "Results will give the GPU's clock as unknown, and a vendor's cap on it may go unseen.",
     ),
     Step(
         "screen lock",

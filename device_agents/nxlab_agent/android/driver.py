@@ -157,7 +157,7 @@ class AndroidDriver:
                 self._release(run, after=error)
             raise
         finally:
-            evidence.keep(destination, run.said)
+            evidence.keep(destination, run.said, whole=batch.policy.trace)
         self._release(run, after=None)
         return self._blame_the_interruption(result) if run.interrupted else result
 

@@ -1,19 +1,21 @@
-"""Keeps what the phone said of a batch as it came, for when the batch or its results turn out bad."""
+"""Keeps what the phone said of a batch, for when the batch or its results turn out bad."""
 
+import io
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from nxlab_agent.android.records import parse_records
-from nxlab_agent.contract import EVIDENCE
+from nxlab_agent.android import logs
+from nxlab_agent.android.records import parse_records, read_records, record
+from nxlab_agent.contract import DEVICE_LOG, EVIDENCE
 from nxlab_agent.errors import LabError
 
 REPORT, LOG, EXIT_REASON = "report.txt", "logcat.txt", "exit-reason.txt"
 COMMANDS = "commands.txt"  # of a traced batch
 
 
-def keep(destination: Path, said: Mapping[str, bytes]) -> None:
-    """`said` is the script's latest record of each name."""
+def keep(destination: Path, said: Mapping[str, bytes], *, whole: bool) -> None:
+    """`said` is the script's latest record of each name. Only a checkup keeps the `whole` log."""
     report = said.get("report", b"")
     reasons = [f"batch: {said['error'].decode(errors='replace')}"] if "error" in said else []
     with suppress(LabError):  # the report of a killed worker may be cut
@@ -27,4 +29,20 @@ def keep(destination: Path, said: Mapping[str, bytes]) -> None:
         for name, content in files.items():
             if content:
                 (destination / EVIDENCE).mkdir(parents=True, exist_ok=True)
-                (destination / EVIDENCE / name).write_bytes(content + b"\n")
+                (destination / EVIDENCE / name).write_bytes(
+                    content + b"\n" if whole else sifted(name, content + b"\n")
+                )
+
+
+def sifted(name: str, content: bytes) -> bytes:
+    """Gives a file of a batch without other apps' lines of the log."""
+    if name == REPORT:
+        records = []
+        with suppress(LabError):  # A record that is cut is left out.
+            for part, body in read_records(io.BytesIO(content)):
+                records.append(record(part, sifted(DEVICE_LOG, body) if part.endswith("/log") else body))
+        return b"".join(records)
+    sift = {LOG: logs.of_system, DEVICE_LOG: logs.of_launch}.get(name)
+    return (
+        sift(content.decode(errors="surrogateescape")).encode(errors="surrogateescape") if sift else content
+    )

@@ -18,6 +18,10 @@ SETTINGS_CURE = (
     "In Developer options, turn on 'USB debugging (Security settings)' or its equivalent; "
     "Xiaomi may want an account and a SIM for it."
 )
+CAP_CURE = (
+    "Let it cool, and switch battery saver off. If its limit always stands this low, "
+    "lower min_clock_percent in lab.toml."
+)
 
 # By the script's error keyword: the fault, the code, and the message that follows the phone's name.
 _PROBLEMS = {
@@ -147,6 +151,8 @@ def script_error(device: str, launch: Launch, policy: Policy, outcome: str, ther
     """For the outcomes that the script decides alike for every kind of runner."""
     where, heat = f"in {launch.name} on {device}", parse_thermal(thermal)
     match outcome:
+        case "too-hot" | "throttled" if heat.is_capped(policy.heat):
+            return LabError(Fault.DEVICE, outcome, f"The phone was throttled ({heat}) {where}. {CAP_CURE}")
         case "hang":
             message = (
                 f"Scenario Runner was stopped after {launch.timeout_s:g} s {where}. "

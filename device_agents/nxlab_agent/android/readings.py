@@ -1,8 +1,11 @@
 """Parsers for what Android prints. None of them raises: what cannot be read is None."""
 
+import bisect
+import itertools
 import json
 import math
 import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from nxlab_agent.contract import Heat, Identity
@@ -17,6 +20,10 @@ _SENSOR_STATUS = re.compile(r", mType=(\d), .*, mStatus=([1-6])\}$", re.M)
 # Types 2, 3 and 5 act on a CPU, GPU and NPU; a value above 0 is a step of throttling.
 _COOLING = re.compile(r"CoolingDevice\{mValue=[1-9]\d*, mType=[235], mName=([^}\n]{0,80})")
 SENSOR_TYPES = {0: "cpu", 1: "gpu", 3: "skin", 9: "npu"}
+_CLOCK = re.compile(
+    r"/(?:policy(\d{1,3})/scaling_|devfreq/([^/\s]{1,80})/)(cur|max)_freq (\d{1,18})(?: ([1-9]\d{0,8}))?$",
+    re.M,
+)
 _LOG_LINE = re.compile(r"\d\d-\d\d [\d:.]+ +(\d{1,9}) +\d+ ([VDIWEF]) (.*?) *: (.*)")
 
 
@@ -63,10 +70,14 @@ def parse_thermal(text: str) -> Heat:
     # Only the HAL's rows are current; the cached ones above them can be hours old.
     rows = _current(text, "temperatures")
     hottest: dict[str, float] = {}
-    for value, sensor_type in _SENSOR.findall(rows):
+    sensors = [(SENSOR_TYPES.get(int(kind)), float(value)) for value, kind in _SENSOR.findall(rows)]
+    of_cpus = {value for kind, value in sensors if kind == "cpu"}
+    for kind, value in sensors:
+        # MediaTek's phones give the CPU's reading as the GPU's and the NPU's too.
+        is_repeat = kind in ("gpu", "npu") and value in of_cpus
         # A sensor that is switched off or not fitted reads 0, -40 or -273.
-        if (kind := SENSOR_TYPES.get(int(sensor_type))) and -30 < float(value) < 200 and float(value):
-            hottest[kind] = max(hottest.get(kind, -math.inf), float(value))
+        if kind and -30 < value < 200 and value and not is_repeat:
+            hottest[kind] = max(hottest.get(kind, -math.inf), value)
     # Android's overall status follows only the skin, so a throttled GPU shows only in its own row.
     if raised := [int(level) for kind, level in _SENSOR_STATUS.findall(rows) if int(kind) in SENSOR_TYPES]:
         status = max(status or 0, *raised)
@@ -74,7 +85,9 @@ def parse_thermal(text: str) -> Heat:
     is_blind = "Temperature{" not in text or "IsStatusOverride: true" in text or "ThermalHAL 1.0 " in text
     if status == 0 and is_blind:
         status = None
-    return Heat(status, hottest, tuple(_COOLING.findall(_current(text, "cooling devices"))))
+    cooling = tuple(_COOLING.findall(_current(text, "cooling devices")))
+    percent = _integer(text, "Clock limit")  # The script adds this line.
+    return Heat(status, hottest, cooling, 100 if percent is None else percent)
 
 
 def _current(text: str, what: str) -> str:
@@ -115,13 +128,38 @@ def parse_vkjson(text: str) -> Gpu:
 
 
 def parse_clocks_khz(text: str) -> dict[str, int]:
-    """The highest of each clock, from lines of "PATH VALUE": cpufreq's are in kHz, and devfreq's in Hz."""
+    """Sums up lines of "PATH VALUE COUNT" for each clock. cpufreq's values are in kHz, and devfreq's in Hz.
+
+    A GPU with one clock calls it `gpu`. With several, each has its own name, and `gpu_khz` is the highest of all.
+    """
+    rows = _CLOCK.findall(text)
+    gpus = {node for _, node, *_ in rows if node}
+    samples: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+    for cluster, node, file, value, count in rows:
+        gpu = re.sub(r"\W+", "_", node) if len(gpus) > 1 else "gpu"
+        name, khz = (gpu, int(value) // 1000) if node else (f"cpu{cluster}", int(value))
+        samples[name, file][khz] += int(count or 1)
     clocks: dict[str, int] = {}
-    for cluster, khz in re.findall(r"/policy(\d+)/scaling_cur_freq (\d{1,18})$", text, re.M):
-        clocks[f"cpu{cluster}_khz"] = max(int(khz), clocks.get(f"cpu{cluster}_khz", 0))
-    if gpu := re.findall(r"/devfreq/.*/cur_freq (\d{1,18})$", text, re.M):
-        clocks["gpu_khz"] = max(map(int, gpu)) // 1000
+    for (name, file), counts in samples.items():
+        if file == "cur":
+            median = _median(counts)
+            clocks |= {
+                f"{name}_khz": max(counts),
+                f"{name}_lowest_khz": min(counts),
+                f"{name}_median_khz": median,
+            }
+        elif limits := counts.keys() - {0}:  # older kernels give 0 for no limit
+            clocks[f"{name}_limit_khz"] = min(limits)
+    if of_gpus := [int(value) for _, node, file, value, _ in rows if node and file == "cur"]:
+        clocks["gpu_khz"] = max(of_gpus) // 1000
     return clocks
+
+
+def _median(counts: Counter[int]) -> int:
+    """The lower median is a clock that really ran."""
+    values = sorted(counts)
+    totals = list(itertools.accumulate(counts[value] for value in values))
+    return values[bisect.bisect_left(totals, (totals[-1] + 1) // 2)]
 
 
 def has_screen_lock(text: str) -> bool | None:
@@ -131,8 +169,12 @@ def has_screen_lock(text: str) -> bool | None:
 
 def parse_log(text: str) -> list[LogLine]:
     """logcat's threadtime format; dividers and anything else are dropped."""
-    found = (_LOG_LINE.fullmatch(line) for line in text.split("\n"))
-    return [LogLine(int(m[1]), m[2], m[3], m[4]) for m in found if m]
+    return [line for line in map(parse_log_line, text.split("\n")) if line]
+
+
+def parse_log_line(text: str) -> LogLine | None:
+    found = _LOG_LINE.fullmatch(text)
+    return LogLine(int(found[1]), found[2], found[3], found[4]) if found else None
 
 
 def _integer(text: str, name: str) -> int | None:

@@ -30,6 +30,10 @@ def read_records(source: Source) -> Iterator[tuple[str, bytes]]:
         )
 
 
+def record(name: str, body: bytes) -> bytes:
+    return b"%s %d\n%s\n" % (name.encode(), len(body), body)
+
+
 def parse_records(data: bytes) -> dict[str, str]:
     """A later record replaces an earlier one of the same name."""
     return {name: text.decode(errors="replace") for name, text in read_records(io.BytesIO(data))}

@@ -1,10 +1,10 @@
 """Reads the report that the script wrote during a batch."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nxlab_agent.android import executable, faults, readings, transfer
+from nxlab_agent.android import executable, faults, logs, readings, transfer
 from nxlab_agent.contract import (
     DEVICE_LOG,
     PERF_COUNTERS,
@@ -28,6 +28,7 @@ def read_report(
     report: Mapping[str, str], hashes: Mapping[str, str], batch: Batch, folder: Path, device: str
 ) -> BatchResult:
     """Writes each launch's log into `folder`. Raises if the batch ended for a reason outside any launch."""
+    report = {name: logs.of_launch(text) if name.endswith("/log") else text for name, text in report.items()}
     launches: list[LaunchResult] = []
     for launch in batch.launches:
         if f"{launch.name}/outcome" not in report:
@@ -65,6 +66,8 @@ def _launch_result(
         for sensor in readings.SENSOR_TYPES.values():
             conditions[f"{sensor}_{when}_c"] = thermal.temperatures_c.get(sensor)
         conditions[f"cooling_{when}"] = " ".join(thermal.cooling) or None
+    if f"{launch.name}/screen" in report:  # A script from before an upgrade has it only for the batch.
+        conditions["screen_on"] = _is_on(part("screen").split(" "))
     if span := part("span"):  # of a sustained batch
         conditions["from_uptime_s"], conditions["to_uptime_s"] = map(float, span.split())
         conditions["battery_after_c"] = readings.parse_battery(report[f"battery-{launch.name}"]).temperature_c
@@ -95,23 +98,35 @@ def _departures(report: Mapping[str, str], batch: Batch) -> Conditions:
     conditions: Conditions = {}
     if batch.runner.kind != RunnerKind.APK:
         conditions["runner_kind"] = batch.runner.kind.value
+    if report.get("performance-mode") == "=1":
+        conditions["performance_mode"] = True
     if refused := sorted(name.removeprefix("refused/") for name in report if name.startswith("refused/")):
         conditions["settings_refused"] = " ".join(refused)
     return conditions
+
+
+def _is_on(screens: Sequence[str]) -> bool | None:
+    return all(screen == "Awake" for screen in screens) if screens and all(screens) else None
 
 
 def _batch_conditions(report: Mapping[str, str]) -> Conditions:
     before, after = (
         readings.parse_battery(report.get(f"battery-{when}", "")) for when in ("before", "after")
     )
-    screens = [report.get(f"screen-{when}") for when in ("before", "after")]
+    screens = [
+        screen
+        for name, text in report.items()
+        if name.endswith("/screen") or name.startswith("screen-")
+        for screen in text.split(" ")
+    ]
     rested = readings.parse_thermal(report.get("rested", ""))
     sustained: Conditions = {"ended": report["ended"], "rested": str(rested)} if "ended" in report else {}
     return {
         **sustained,
         "mali_statistics_mode": report.get("mali-statistics")
         or None,  # as found; it is cleared for the batch
-        "screen_on": all(screen == "Awake" for screen in screens) if all(screens) else None,
+        "screen_on": _is_on(screens),
+        "battery_saver": "=1" in report["battery-saver"] if "battery-saver" in report else None,
         # Android has no getter, and does not say whether the vendor honours the request.
         "fixed_performance": report.get("fixed-performance") == "0",
         "charging": before.charging and after.charging,

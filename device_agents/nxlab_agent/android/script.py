@@ -45,7 +45,7 @@ def source(*names: str) -> str:
 
 
 def probe_command(known_boot: str) -> str:
-    return _assign(PKG=PACKAGE, ROOT=ROOT) + source("common", "probe") + _call("probe", known_boot)
+    return _assign(PKG=PACKAGE, ROOT=ROOT) + source("common", "clocks", "probe") + _call("probe", known_boot)
 
 
 def upkeep_command(*call: str, fence: Fence | None = None, batch: Batch | None = None) -> str:
@@ -56,7 +56,7 @@ def session_command(
     batch: Batch, plan: Plan, *, resuming: bool, admission: Admission | None = None, gpu_boot: str = ""
 ) -> tuple[str, bytes]:
     """The command and its input. A plan that fits goes in the command, which saves a round trip."""
-    library = _head(batch.fence, batch) + source("common", "settings", "lock", batch.runner.kind)
+    library = _head(batch.fence, batch) + source("common", "settings", "lock", "clocks", batch.runner.kind)
     worker = source("heat", "worker") + 'work "$@"'
     start = (
         _assign(library=library)
@@ -130,6 +130,7 @@ def make_plan(batch: Batch) -> Plan:
         nonce=secrets.token_hex(4),
         max_chip_c=policy.heat.max_chip_c,
         max_skin_c=policy.heat.max_skin_c,
+        min_clock_percent=policy.heat.min_clock_percent,
     )
     if sustain := batch.sustain:
         text += _assign(

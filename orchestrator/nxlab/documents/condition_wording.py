@@ -7,7 +7,8 @@ from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.jobs import Measurement
 from nxlab.documents.results import Latency
 
-SENSOR_NAMES = {"npu": "NPU", "gpu": "GPU", "skin": "skin", "battery": "battery"}
+# In the order in which they stand for NX, which is part of the GPU. An NPU is another part of the chip.
+SENSOR_NAMES = {"gpu": "GPU", "npu": "NPU", "skin": "skin", "battery": "battery"}
 _LEAST_FOR_SLOWING = 3  # windows: an opening one, and two slow ones
 
 

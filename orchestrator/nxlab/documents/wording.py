@@ -101,7 +101,7 @@ def main_conditions(values: Conditions) -> str:
     if "thermal_status_after" not in values:
         return conditions(values)
     status, battery = values["thermal_status_after"], values.get("battery_percent")
-    sensors = ("NPU", "GPU", "skin", "CPU", "battery")
+    sensors = ("GPU", "skin", "NPU", "CPU", "battery")
     hottest = [(part, values.get(f"{part.lower()}_after_c")) for part in sensors]
     cooling, gpu_khz = values.get("cooling_after"), values.get("gpu_khz")
     parts = [
@@ -109,6 +109,12 @@ def main_conditions(values: Conditions) -> str:
         *[f"{part} {value:g} °C" for part, value in hottest if isinstance(value, int | float)][:2],
         *([f"cooling devices at work: {cooling}"] if cooling else []),
         *([f"GPU clock up to {gpu_khz // 1000} MHz"] if isinstance(gpu_khz, int) else []),
+        *[
+            f"{key.removesuffix('_limit_khz')} limit {khz // 1000} MHz"
+            for key, khz in values.items()
+            if key.endswith("_limit_khz") and not key.startswith("cpu") and isinstance(khz, int)
+        ],
+        *(["battery saver ON"] if values.get("battery_saver") else []),
         switch("screen_on", "screen on", "screen OFF", "screen unknown"),
         switch(
             "fixed_performance",

@@ -2,6 +2,7 @@
 
 from nxlab.settings import HealthPolicy
 from nxlab.store.enums import Condition
+from nxlab_agent.android.faults import CAP_CURE
 from nxlab_agent.contract import Health
 
 _RECHARGE_MARGIN_PERCENT = 10  # stops a phone from flapping at the limit
@@ -36,6 +37,8 @@ def assess(
     if recharging and health.battery_percent is not None:
         wanted = policy.min_battery_percent + _RECHARGE_MARGIN_PERCENT
         return Condition.HELD, f"battery at {health.battery_percent} %; it returns at {wanted} %"
+    if health.heat and health.heat.is_capped(policy.heat()):
+        return Condition.HELD, f"throttled ({health.heat}). {CAP_CURE}"
     if health.heat and health.heat.exceeds(policy.heat()):
         return Condition.HELD, f"too hot ({health.heat}); it returns when cool"
     if health.thermal_status:

@@ -25,6 +25,10 @@ from nxlab.store.records import JobRecord, RunRecord, Side
 
 # Those that stay put on a healthy phone. Clocks, temperatures and charging vary from run to run.
 _CONDITIONS = ("screen_on", "fixed_performance", "cpuset")
+_MODES = (
+    "battery_saver",
+    "performance_mode",
+)  # These count only when on, so that other series keep their ids.
 _TOP_LAYERS = 10
 # The points that the detector can name as the last good one: the first of a level, and the latest.
 _FIRST_POINTS_KEPT = 20
@@ -112,6 +116,7 @@ def _series(
     }
     options = {key: value for key, value in given.items() if value is not None}
     conditions: Conditions = {key: value for key in _CONDITIONS if (value := observed.get(key)) is not None}
+    conditions |= {key: True for key in _MODES if observed.get(key)}
     # An export may name its inputs otherwise, so only the dimensions count.
     shapes = ["x".join(map(str, dims)) for dims in side.input_shapes.values()]
     asked = [*shapes, *(f"{key}={value}" for key, value in options.items())]

@@ -3,7 +3,7 @@
 # Each kind sets $runs, the folder of its batches, and has these functions:
 #   files           runs app.sh as the owner of the runner's files; always called in a subshell
 #   install_runner  brings the runner and the plan's blobs to the phone, and sets $runner_now
-#   open_runs, close_runs, hold_screen, prepare_launch
+#   open_runs, close_runs, hold_screen, wake_screen, prepare_launch
 #   run_once        starts one launch and waits for its end; sets $outcome, $log, $ending and $cpuset
 
 START_S=30
@@ -81,10 +81,15 @@ hold_screen() {
   # One bit each for mains, USB, wireless and a dock.
   [[ $now_stay_on_while_plugged_in == =15 ]] || beside 'hold_setting global stay_on_while_plugged_in 15'
   [[ $plugged ]] || beside 'hold_setting system screen_off_timeout 86400000'
-  read_screen
-  [[ $screen != Awake ]] || return 0
+}
+
+# Holding a screen on does not wake it, and it can time out until the hold is set. So this comes after the hold.
+wake_screen() {
+  [[ $screen ]] || read_screen
+  [[ $screen != Awake && ! $stays_off ]] || return 0
   ask input keyevent KEYCODE_WAKEUP
   read_screen
+  [[ $screen == Awake ]] || stays_off=1
 }
 
 layer_off() {

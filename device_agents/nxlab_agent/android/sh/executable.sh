@@ -27,7 +27,11 @@ open_runs() {
 }
 
 hold_screen() {
-  read_screen
+  :
+}
+
+wake_screen() {
+  [[ $screen ]] || read_screen
 }
 
 prepare_launch() {

@@ -1,14 +1,16 @@
-# Heat and clocks. The host's plan sets cooling_s, max_chip_c, max_skin_c and, for a sustained batch,
-# sustain_s, safe_chip_c, safe_skin_c and began (if an earlier batch has begun the run).
+# Heat and throttling. The host's plan sets cooling_s, max_chip_c, max_skin_c, min_clock_percent and, for a sustained
+# batch, sustain_s, safe_chip_c, safe_skin_c and began (if an earlier batch has begun the run).
 
 # The rule is that of Heat.exceeds in contract.py, which explains these.
 WARM_CHIP_C=55
 WARM_SKIN_C=37
+COOLED_SKIN_C=40
 CRITICAL=4
 
+# [PERCENT]: a lower clock limit that was seen a moment ago.
 # Sets $thermal to the dump, $level, $chip_c and $skin_c to its highest readings, and the flags $warm and $hot.
 read_thermal() {
-  local line value section= cooling= IFS=$nl
+  local line value section= cooling= cpus=$nl chips= IFS=$nl
   ask dumpsys thermalservice
   thermal=${out:-unknown} level=0 chip_c=0 skin_c=0 warm= hot=
   for line in $out; do
@@ -21,17 +23,43 @@ read_thermal() {
       [[ $value == [1-6] ]] && ((value > level)) && level=$value
       value=${line#*mValue=} value=${value%%, *}
       [[ $value == ?(1)[0-9][0-9].+([0-9]) ]] || continue
-      value=${value%.*}
-      [[ $line == *', mType='[19]', '* ]] && ((value > chip_c)) && chip_c=$value
-      [[ $line == *', mType=3, '* ]] && ((value > skin_c)) && skin_c=$value
+      case $line in
+      *', mType=0, '*) cpus+=$value$nl ;;
+      *', mType=3, '*) ((${value%.*} > skin_c)) && skin_c=${value%.*} ;;
+      *) chips+=$value$nl ;;
+      esac
       ;;
     cooling[[:blank:]]*'{mValue='[1-9]*', mType='[235]', '*) cooling=1 ;;
     ?(sensors|cooling)[A-Z]*) section= ;;
     esac
   done
+  for value in $chips; do
+    [[ $cpus != *"$nl$value$nl"* ]] && ((${value%.*} > chip_c)) && chip_c=${value%.*}
+  done
+  read_limits
+  ((${1:-100} >= limit_percent)) || limit_percent=$1
+  ((limit_percent == 100)) || thermal+="${nl}Clock limit: $limit_percent"
   ((chip_c >= WARM_CHIP_C || skin_c >= WARM_SKIN_C)) && warm=1
-  ((level || chip_c >= max_chip_c || skin_c >= max_skin_c)) || [[ $cooling && $warm ]] && hot=1
+  ((level || chip_c >= max_chip_c || skin_c >= max_skin_c || limit_percent < min_clock_percent)) && hot=1
+  [[ $cooling ]] && ((chip_c >= WARM_CHIP_C || skin_c >= COOLED_SKIN_C)) && hot=1
   return 0
+}
+
+# ON_OR_OFF: the power HAL acts a moment after it has answered.
+switch_performance() {
+  ask cmd power set-fixed-performance-mode-enabled $1 || problem settings "$out" || return
+  sleep 0.2
+  read_limits
+}
+
+# Fixed-performance mode may lower the limits itself. Those that go and come back with it become the full ones.
+allow_for_performance() {
+  [[ $fixed ]] && ((limit_percent < min_clock_percent)) || return 0
+  switch_performance false || return
+  local without=$limit_percent
+  switch_performance true || return
+  ((without < min_clock_percent)) || set -A full -- ${limits[*]}
+  read_thermal
 }
 
 # CONDITION: waits while it holds, and fails at the deadline.
@@ -49,29 +77,11 @@ wait_while() {
 
 cool() {
   [[ $thermal ]] || read_thermal
+  allow_for_performance || return
   [[ $hot && ! $began ]] || return 0
   progress "cooling before $1"
-  stopped=
-  wait_while '[[ $hot ]]'
-}
-
-# Built-in reads only, so that nothing is started beside the runner. Keeps each value once.
-sample_clocks() {
-  local file value
-  for file in $clock_files; do
-    read -r value 2>/dev/null <$file && [[ $clocks != *"$file $value$nl"* ]] && clocks+="$file $value$nl"
-  done
-}
-
-# Sets $clock_files to those that this phone lets the shell read, and $poll_s. Mali's governor acts every 0.1 s.
-find_clocks() {
-  local file value
-  clock_files= poll_s=1
-  set +f
-  for file in /sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq /sys/class/devfreq/*@(mali|gpu)*/cur_freq; do
-    read -r value 2>/dev/null <$file && clock_files+=" $file" poll_s=0.1
-  done
-  set -f
+  stopped= screen=
+  wait_while 'allow_for_performance; [[ $hot ]]'
 }
 
 # A launch of a sustained batch, with launch's arguments. Once the run has ended, the rest are skipped.

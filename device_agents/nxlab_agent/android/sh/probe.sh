@@ -10,6 +10,9 @@ probe() {
   ask getprop; properties=$out
   ask dumpsys battery; battery=$out
   ask dumpsys thermalservice; thermal=$out
+  find_clocks
+  read_limits
+  ((limit_percent == 100)) || thermal+="${nl}Clock limit: $limit_percent"
   join
   say properties "$properties"
   say battery "$battery"

@@ -14,7 +14,7 @@ load() {
   local IFS=$nl
   for line in $out; do
     case $line in
-    *gpu_debug* | stay_on* | screen_off*)
+    *gpu_debug* | stay_on* | screen_off* | low_power=* | POWER_*)
       for name; do [[ $line == "$name="* ]] && eval "now_$name=\${line#$name}"; done ;;
     esac
   done

@@ -27,7 +27,7 @@ write_undo() {
   local name
   undo_record="boot $boot${nl}power fixed$nl"
   if [[ ! $plain ]]; then
-    load global $GLOBALS && { [[ $plugged ]] || load system screen_off_timeout; } || return
+    load global $GLOBALS low_power && { [[ $plugged ]] || load system screen_off_timeout; } || return
     owner_had global stay_on_while_plugged_in
     owner_had global enable_gpu_debug_layers
     [[ $plugged ]] || owner_had system screen_off_timeout
@@ -59,21 +59,28 @@ record_battery() {
   record battery-$1 "$out"
 }
 
+# Battery saver lowers the clocks, and Xiaomi's performance mode changes when they are lowered for heat.
+record_power_modes() {
+  load system POWER_SAVE_MODE_OPEN POWER_PERFORMANCE_MODE_OPEN && { [[ ! $plain ]] || load global low_power; } &&
+    record battery-saver "$now_low_power$now_POWER_SAVE_MODE_OPEN" &&
+    record performance-mode "$now_POWER_PERFORMANCE_MODE_OPEN"
+}
+
 hold_conditions() {
   record_battery before
   [[ $out == *' powered: true'* ]] && plugged=1
   write_undo || return
+  beside record_power_modes
   hold_screen
   [[ ! $owner_layers ]] || put_property $LAYERS_PROPERTY '' || return
   # Left set after a session with Streamline, it would have the driver count during timed launches too.
   record mali-statistics "$owner_statistics"
   [[ ! $owner_statistics ]] || put_property $STATISTICS_PROPERTY '' || return
-  record screen-before "$screen"
   # A game runs at whatever clock the phone chooses.
   [[ ! $sustain_s ]] || return 0
   ask cmd power set-fixed-performance-mode-enabled true
   local refusal=$? answer=granted
-  ((!refusal)) || answer=refused
+  if ((refusal)); then answer=refused; else fixed=1; fi
   # Appended, so that the record is whole at every moment.
   print -r -- "$answer performance${nl}end" >>$ROOT/undo || problem write $ROOT/undo || return
   record fixed-performance $refusal
@@ -90,20 +97,27 @@ next_line() {
 
 # NAME LABEL WORKLOAD ITERATIONS TIMEOUT_S KEEP_OUTPUTS [MODE FILTER]
 launch() {
-  local name=$1 label=$2 folder=$run/out/$1 redos=0 outcome log ending cpuset clocks timing=1 arguments
+  local name=$1 label=$2 folder=$run/out/$1 redos=0 outcome log ending cpuset clocks screens timing=1 arguments
   arguments=--scenario,$run/in/$3/scenario.json,--output,$folder/outputs,--repeat,$4,--log-level,warning
   arguments+=,--profiling-dump-path,$folder/profiling.json,--perf-counters-dump-path,$folder/perf-counters.json
   [[ ! $7 ]] || timing=
   prepare_launch $7 $8 || return
   unsettled+=" $name:$6"
   while :; do
-    outcome= log= ending= cpuset= clocks=
+    outcome= log= ending= cpuset= clocks= screens= lowest_percent=100
     cool "$label" || outcome=too-hot
+    [[ ! $why ]] || return
     record $name/before "$thermal"
     if [[ ! $outcome ]]; then
       if ((redos)); then progress "$label, redo $redos"; else progress "$label"; fi
+      wake_screen
+      screens=$screen
       run_once $5 "$timing" || return
-      read_thermal
+      sample_clocks limits
+      tally_clocks
+      read_thermal $lowest_percent
+      read_screen
+      screens+=" $screen"
       record $name/after "$thermal"
       stopped=
       join && stopped=1
@@ -115,7 +129,8 @@ launch() {
     ask files clear $key/$nonce $name || problem app "$out" || return
   done
   record $name/log "$log" && record $name/cpuset "$cpuset" && record $name/clocks "$clocks" &&
-    record $name/exit "$ending" && record $name/redos $redos && record $name/outcome $outcome && [[ $outcome == ok ]]
+    record $name/screen "$screens" && record $name/exit "$ending" &&
+    record $name/redos $redos && record $name/outcome $outcome && [[ $outcome == ok ]]
 }
 
 stage() {
@@ -132,8 +147,7 @@ settle() {
 }
 
 wind_down() {
-  read_screen
-  record screen-after "$screen" && record_battery after
+  record_battery after
   local unrecorded=$?
   undo && ((!unrecorded))
 }

@@ -7,8 +7,8 @@ from nxlab.documents import wording
 from nxlab.documents.checks import Check
 from nxlab.documents.conditions import Warmup
 from nxlab.documents.convert import error_document
-from nxlab.documents.jobs import Comparison, Conditions, Measurement, Provenance
-from nxlab.documents.placement import OffNx, no_nx_work
+from nxlab.documents.jobs import Comparison, Measurement, Provenance
+from nxlab.documents.placement import OffNx
 from nxlab.documents.results import Cycles, Latency, Outputs
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import output_checks, sustained, ways
@@ -55,11 +55,9 @@ def captured_by(session: Session, workload: StoredWorkload, launched: Launched) 
             vgfs=workload.vgfs,
             synthetic=session.device["virtual"],
         )
-    except LabError as error:
-        if error.kind != Fault.DEVICE:
-            raise
-        return Captured(note=error.message) if error.code == "cycles-unavailable" else Captured(error=error)
-    return Captured(decoded.cycles, decoded.off_nx, None if decoded.cycles else no_nx_work(decoded.off_nx))
+    except capture.CaptureError as error:
+        return Captured(error=error)
+    return Captured(decoded.cycles, decoded.off_nx, decoded.why_none)
 
 
 def measure(session: Session, position: int, launched: Sequence[Launched]) -> Measurement:
@@ -91,7 +89,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
         "outputs": checked,
         "quality": None,
         "frames": None,
-        "conditions": _overall([one.conditions for one in timed]),
+        "conditions": ways.overall([one.conditions for one in timed]),
         "launch_conditions": [one.conditions for one in timed],
         "provenance": provenance(side, workload, launched[-1]),
         "notes": notes,
@@ -154,22 +152,6 @@ def _check_outputs(workload: StoredWorkload, launched: Sequence[Launched]) -> Ou
                     check["message"] += f" (in {one.launch.name}; {results[0][1].launch.name} was right)"
             return result
     return results[0][0]
-
-
-def _overall(each: Sequence[Conditions]) -> Conditions:
-    merged: Conditions = {}
-    for key in dict.fromkeys(key for conditions in each for key in conditions):
-        values = list(
-            dict.fromkeys(value for conditions in each if (value := conditions.get(key)) is not None)
-        )
-        numbers = [
-            value for value in values if isinstance(value, int | float) and not isinstance(value, bool)
-        ]
-        if len(values) <= 1:
-            merged[key] = values[0] if values else None
-        else:
-            merged[key] = max(numbers) if len(numbers) == len(values) else ", then ".join(map(str, values))
-    return merged
 
 
 def provenance(

@@ -9,6 +9,7 @@ from dataclasses import replace
 from nxlab.documents import condition_wording
 from nxlab.documents.conditions import Sustained
 from nxlab.errors import Fault, LabError
+from nxlab.jobs.kinds import ways
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.limits import MAX_ITERATIONS
 from nxlab.measurements import trends
@@ -23,6 +24,7 @@ _SPARE = 3  # times the windows that should be needed, since the phone skips tho
 _MAX_BATCH_WINDOWS = 400
 _MAX_BATCH_ITERATIONS = 1_500_000  # their profiles stay on the phone until the batch ends
 _SUMMARY = "window.json"
+_OF_ALL_WINDOWS = ("thermal_status_after", "_after_c", "_lowest_khz", "_limit_khz", "screen_on")
 
 
 def run(session: Session, runner: RunnerPin | None, launches: Sequence[Launch]) -> list[Launched]:
@@ -99,7 +101,8 @@ def _worst(session: Session, windows: Sequence[Launched]) -> Launched:
     readings = {
         name: [_number(one, f"{name}_after_c") for one in windows] for name in condition_wording.SENSOR_NAMES
     }
-    sensor = next((name for name, values in readings.items() if any(values)), None)
+    # A GPU's row that repeats the CPU's gives no reading, so a few readings may be chance differences.
+    sensor = next((name for name, values in readings.items() if 2 * values.count(None) <= len(values)), None)
     slow = trends.first_slow_window(latencies_ms)
     sustained: Sustained = {
         "series": [
@@ -125,11 +128,8 @@ def _of_whole_run(windows: Sequence[Launched]) -> Conditions:
     """The slowest window need not be the hottest, nor of the batch that ended the run."""
     last = windows[-1].conditions
     found: Conditions = {name: last[name] for name in ("ended", "rested") if name in last}
-    for name in last:
-        if name == "thermal_status_after" or name.endswith("_after_c"):
-            values = (_number(window, name) for window in windows)
-            found[name] = max((value for value in values if value is not None), default=None)
-    return found
+    overall = ways.overall([window.conditions for window in windows])
+    return found | {name: value for name, value in overall.items() if name.endswith(_OF_ALL_WINDOWS)}
 
 
 def _summary(session: Session, window: Launched) -> dict[str, float]:

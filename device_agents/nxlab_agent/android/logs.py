@@ -1,0 +1,66 @@
+"""Picks the lines about the runner out of a phone's log. Other apps can log anything, so theirs are never kept."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from nxlab_agent.android.readings import LogLine, parse_log_line
+from nxlab_agent.android.script import PACKAGE, SHELL_FILES
+
+_RUNNER_TAGS = {"ScenarioService", "ScenarioRunner"}
+_SYSTEM_TAGS = {
+    *("ActivityManager", "ActivityTaskManager", "PackageManager", "GpuService", "GpuStats"),
+    *("lowmemorykiller", "lmkd", "ProcessManager"),
+}
+_KERNEL_PID = 0
+_GPU = re.compile(r"mali|kbase", re.I)
+_STARTED = re.compile(r"Start proc (\d{1,9}):([^/\s]+)")
+_CRASHED = re.compile(rf"pid: (\d{{1,9}}), .*>>> (?:{re.escape(PACKAGE)}|{SHELL_FILES}/\S+) <<<")
+_OUR_NAMES = re.compile(rf"{re.escape(PACKAGE)}[\w.]*|com\.android\.shell")
+_ANY_PACKAGE = re.compile(r"\b[a-z]\w*\.[a-z]")
+
+
+def of_system(log: str) -> str:
+    """Sifts the whole log. A line that cannot be read goes too, as it may be the end of another app's."""
+    return "".join(f"{text}\n" for text, is_ours in _judged(log) if is_ours)
+
+
+def of_launch(log: str) -> str:
+    """Sifts a launch's log. What is not in logcat's format was printed by the runner or the command that started it."""
+    return "\n".join(text for text, is_ours in _judged(log) if is_ours is not False)
+
+
+def _judged(log: str) -> Iterator[tuple[str, bool | None]]:
+    texts = log.split("\n")
+    lines = [parse_log_line(text) for text in texts]
+    # A pid can be used again, so a process is a pid and the number of times that Android has started one with it.
+    starts: Counter[int] = Counter()
+    writers, ours = [], set()
+    for line in lines:
+        writers.append(line and (line.pid, starts[line.pid]))
+        if line is None:
+            continue
+        if line.tag == "ActivityManager" and (started := _STARTED.match(line.text)):
+            starts[pid := int(started[1])] += 1
+            if started[2] == PACKAGE:
+                ours.add((pid, starts[pid]))
+        ours |= {(pid, starts[pid]) for pid in _runner_pids(line)}
+    for text, line, writer in zip(texts, lines, writers, strict=True):
+        yield text, line and (writer in ours or _is_the_systems(line))
+
+
+def _runner_pids(line: LogLine) -> list[int]:
+    """The processes that this line shows to be the runner, or to be reporting its crash."""
+    if line.tag in _RUNNER_TAGS or (line.tag == "AndroidRuntime" and f"Process: {PACKAGE}," in line.text):
+        return [line.pid]
+    crashed = line.tag == "DEBUG" and _CRASHED.match(line.text)
+    return [line.pid, int(crashed[1])] if crashed else []
+
+
+def _is_the_systems(line: LogLine) -> bool:
+    """The kernel's lines about the GPU and Android's about the runner count, unless they name another app too."""
+    if line.pid == _KERNEL_PID:
+        text = re.sub(r"\S*\.mali\b|\.c:", "", line.text)
+        return bool(_GPU.search(line.tag + line.text)) and not _ANY_PACKAGE.search(_OUR_NAMES.sub("", text))
+    is_about = line.tag in _SYSTEM_TAGS and PACKAGE in line.text
+    return is_about and not _ANY_PACKAGE.search(_OUR_NAMES.sub("", line.text))

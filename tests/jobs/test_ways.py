@@ -1,0 +1,19 @@
+"""The conditions of a whole run."""
+
+from nxlab.documents import wording
+from nxlab.documents.condition_wording import SENSOR_NAMES
+from nxlab.jobs.kinds import ways
+
+
+def test_a_run_has_the_least_favourable_of_its_launches_conditions():
+    keys = ("screen_on", "battery_saver", "gpu_khz", "gpu_lowest_khz", "gpu_median_khz", "gpu_limit_khz")
+    launches = [(True, False, 9, 3, 7, 9), (False, True, 7, 5, 5, 8), (True, None, 8, 6, 8, 9)]
+    merged = ways.overall([dict(zip(keys, values, strict=True)) for values in launches])
+    assert tuple(merged.values()) == (False, True, 9, 3, 7, 8)
+
+
+def test_the_gpus_sensor_stands_for_nx():
+    shown = wording.main_conditions(
+        {"thermal_status_after": 0, "npu_after_c": 30.0, "gpu_after_c": 61.0, "skin_after_c": 35.0}
+    )
+    assert "GPU 61 °C, skin 35 °C" in shown and next(iter(SENSOR_NAMES)) == "gpu"
