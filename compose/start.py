@@ -43,9 +43,10 @@ def make_ssh_key() -> None:
 
 
 def make_scrape_token(database: Database) -> None:
-    """Also replaces one that was revoked, or that a restored database does not know."""
+    """Also replaces one that was revoked, or that a restore has suspended or does not know."""
     with database.write() as connection:
-        if SCRAPE_TOKEN.exists() and tokens.find(connection, SCRAPE_TOKEN.read_text()):
+        found = tokens.find(connection, SCRAPE_TOKEN.read_text()) if SCRAPE_TOKEN.exists() else None
+        if found and not found["suspended"]:
             return
         if any(token["name"] == SCRAPER for token in tokens.listed(connection)):
             tokens.revoke(connection, SCRAPER)

@@ -42,6 +42,7 @@ def test_a_backup_goes_to_postgresql_and_back_and_its_jobs_go_on(saved, postgres
     with shared:
         assert "Restored 3 jobs" in shared.run("restore", saved.folder).stdout
         with Client(shared.serve(), saved.token) as client:
+            shared.run("token", "resume", "ci")
             assert client.job(saved.finished["id"]) == saved.finished
             # The phone has seen higher fences since the backup, and would refuse the old epoch's.
             jobs = [client.wait(job["id"]) for job in saved.unfinished]

@@ -12,6 +12,7 @@ import pytest
 
 from nxlab.admin import backup
 from nxlab.admin.verify import quick_check
+from nxlab.client import Client
 from nxlab.home import Home
 from nxlab.limits import MIB
 from nxlab.store.artifacts import files_under
@@ -148,6 +149,39 @@ def test_backup_and_restore_notice(team, tmp_path):
     (old / "backup.json").write_text(json.dumps(manifest))
     assert len(backup.restore(Home(tmp_path / "older"), None, old)["damaged"]) == 1
     assert not (tmp_path / "older" / name).exists()
+
+
+@pytest.mark.parametrize("lost", ["upload", "results"])
+def test_backup_restore_and_verify_notice_what_is_missing(team, tmp_path, lost):
+    folder = checked_workload(team, size=8)
+    job = team.finish(team.ann, folder)["id"]
+    if lost == "upload":
+        (path := stored(team, folder / "in.npy")).unlink()
+    else:
+        shutil.rmtree(path := next(team.lab.artifacts.jobs.glob(f"{job}/*")))
+    missing = [str(path.relative_to(team.lab.artifacts.root))]
+    assert LabFolder(team.lab.home.root).json("backup", tmp_path / "saved", code=4)["damaged"] == missing
+    assert LabFolder(tmp_path / "new").json("restore", tmp_path / "saved", code=4)["damaged"] == missing
+    assert [one["path"] for one in team.boss.verify()["damaged"]] == missing
+
+
+def test_a_backup_is_private_and_its_tokens_stay_off_until_an_admin_resumes_them(team, tmp_path):
+    team.finish(team.ann)
+    (saved := tmp_path / "saved").mkdir(0o755)
+    LabFolder(team.lab.home.root).run("backup", saved)
+    team.boss.revoke_token("bob")
+    with LabFolder(tmp_path / "new") as lab:
+        assert "ann, bob, boss, guest" in lab.run("restore", saved).stderr
+        written = {*saved.rglob("*"), *lab.home.rglob("*")} - {lab.home / "lab.toml"}
+        assert len(written) > 20 and [path for path in written if path.stat().st_mode & 0o077] == []
+        with Client(lab.serve(), team.tokens["ann"]) as ann, Client(lab.url, team.tokens["bob"]) as bob:
+            with refused("unauthenticated", "nxlab token resume ann"):
+                ann.jobs()
+            assert lab.run("token", "resume", "ann", "guest").stdout.count("suspended") == 2
+            assert len(ann.jobs()["jobs"]) == 1
+            with refused("unauthenticated", "suspended"):
+                bob.jobs()
+            assert "no token 'anne'" in lab.run("token", "resume", "anne", code=2).stderr
 
 
 # Dies at the first call of that name, as under kill -9.

@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from nxlab import __version__, settings
+from nxlab.admin import references
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import error_document, iso
 from nxlab.documents.lab import Backup
@@ -26,7 +27,7 @@ from nxlab.errors import Fault, InputError, LabError
 from nxlab.home import Home
 from nxlab.jobs import people
 from nxlab.jobs.faults import as_lab_error
-from nxlab.store import audit, checksums, copying, ownership
+from nxlab.store import attempts, audit, checksums, copying, ownership, tokens
 from nxlab.store.artifacts import Artifacts, files_under
 from nxlab.store.database import UNAVAILABLE, Connection, Database, StatementError, cause
 from nxlab_agent.archives import is_confined
@@ -60,8 +61,8 @@ def backup(home: Home, url: str | None, folder: Path) -> Backup:
         _new_folder(folder),
         artifacts.exclusively(),
     ):
-        job_count, attempts = _save_tables(database, artifacts, folder / _TABLES)
-        for name, path in _worth_keeping(artifacts, attempts):
+        job_count, begun = _save_tables(database, artifacts, folder / _TABLES)
+        for name, path in _worth_keeping(artifacts, begun):
             with contextlib.suppress(FileNotFoundError):  # it was set aside, or mended, a moment ago
                 _copy(path, folder / _ARTIFACTS / name)
         if home.settings.exists():
@@ -75,8 +76,10 @@ def backup(home: Home, url: str | None, folder: Path) -> Backup:
             (folder / name).replace(folder / aside)
             hashes[aside] = hashes.pop(name)
         manifest = _Manifest(version=__version__, created_at=iso(time.time()), jobs=job_count, files=hashes)
+        with copying.as_of_today(folder / _TABLES, artifacts) as saved:
+            missing = _missing(saved, manifest, artifacts)
         (folder / _MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n")
-    return _document(folder, manifest)
+    return _document(folder, manifest, missing, [])
 
 
 def restore(home: Home, url: str | None, folder: Path) -> Backup:
@@ -114,8 +117,11 @@ def restore(home: Home, url: str | None, folder: Path) -> Backup:
         if brings_settings:
             _copy(folder / _SETTINGS, draft := artifacts.scratch_root / _SETTINGS)
             shutil.move(draft, home.settings)
+        with database.read(slow=True) as connection:
+            missing = _missing(connection, manifest, artifacts)
+            suspended = [token["name"] for token in tokens.listed(connection) if token["suspended"]]
         home.restoring.unlink()
-    return _document(folder, manifest)
+    return _document(folder, manifest, missing, suspended)
 
 
 def _copy_files(folder: Path, manifest: _Manifest, artifacts: Artifacts) -> None:
@@ -145,7 +151,24 @@ def _damaged(manifest: _Manifest, folder: Path) -> list[str]:
             found += [f"{batch}/{name}" for name in listed if files.get(f"{batch}/{name}") != listed[name]]
         except ValueError:
             found.append(listing)
-    return sorted(name.removeprefix(f"{_ARTIFACTS}/") for name in found)
+    return [name.removeprefix(f"{_ARTIFACTS}/") for name in found]
+
+
+def _missing(connection: Connection, manifest: _Manifest, artifacts: Artifacts) -> list[str]:
+    """Returns what the tables name and the backup does not hold, not even damaged."""
+    held = {Path(name).name for name in manifest.files}
+    lost = references.named_blobs(connection, references.load(connection)).keys() - held
+    folders = {
+        tuple(name.split("/")[2:4]) for name in manifest.files if name.startswith(f"{_ARTIFACTS}/jobs/")
+    }
+    return [
+        *(artifacts.blobs.path(sha256).relative_to(artifacts.root).as_posix() for sha256 in lost),
+        *(
+            f"jobs/{job}/{attempt}"
+            for job, attempt in attempts.passed(connection)
+            if (job, attempt) not in folders
+        ),
+    ]
 
 
 def _size(folder: Path, manifest: _Manifest) -> int:
@@ -185,14 +208,14 @@ def _save_tables(database: Database, artifacts: Artifacts, path: Path) -> tuple[
             raise InputError(f"{database.name} {_NEWER}") from error
 
 
-def _worth_keeping(artifacts: Artifacts, attempts: set[tuple[str, str]]) -> Iterator[tuple[str, Path]]:
+def _worth_keeping(artifacts: Artifacts, begun: set[tuple[str, str]]) -> Iterator[tuple[str, Path]]:
     passing = (artifacts.jobs, artifacts.exports, artifacts.scratch_root)
     kept = [path for path in artifacts.root.iterdir() if path.is_dir() and path not in passing]
-    for job in sorted({job for job, _ in attempts}):
+    for job in sorted({job for job, _ in begun}):
         # An attempt that began after the tables were read is left out: the restored lab would give its id to
         # another, perhaps on another phone, and take these files for that one's. All else is kept.
         folders = sorted((artifacts.jobs / job).glob("*"))
-        kept += [one for one in folders if (job, one.name) in attempts or not one.name.startswith(f"{job}-")]
+        kept += [one for one in folders if (job, one.name) in begun or not one.name.startswith(f"{job}-")]
     for folder in kept:
         for path in files_under(folder).values():
             yield path.relative_to(artifacts.root).as_posix(), path
@@ -200,7 +223,7 @@ def _worth_keeping(artifacts: Artifacts, attempts: set[tuple[str, str]]) -> Iter
 
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(source, target)
+    shutil.copyfile(source, target)  # without its mode, which an earlier release left open
 
 
 def _verified(folder: Path) -> _Manifest:
@@ -239,7 +262,7 @@ def _occupied(what: str) -> InputError:
     return InputError(f"{what}, and a restore overwrites nothing. {cure}", "conflict")
 
 
-def _document(folder: Path, manifest: _Manifest) -> Backup:
+def _document(folder: Path, manifest: _Manifest, missing: list[str], suspended: list[str]) -> Backup:
     return {
         "schema_version": SCHEMA_VERSION,
         "folder": str(folder),
@@ -247,11 +270,13 @@ def _document(folder: Path, manifest: _Manifest) -> Backup:
         "jobs": manifest.jobs,
         "files": len(manifest.files),
         "bytes": _size(folder, manifest),
-        "damaged": _damaged(manifest, folder),
+        "damaged": sorted([*_damaged(manifest, folder), *missing]),
+        "suspended_tokens": suspended,
     }
 
 
 def main(action: str, folder: str) -> object:
+    os.umask(0o077)  # the folder may exist already, and be open to others
     work = {"backup": backup, "restore": restore}[action]
     try:
         return work(

@@ -35,6 +35,24 @@ def load(connection: Connection) -> References:
     return References(by_job, of_lab)
 
 
+def named_blobs(connection: Connection, used: References) -> dict[str, str]:
+    """Returns the blobs that must be there, each with the name that it was sent or made under."""
+    names = workloads.file_names(connection, used.all_hashes())
+    for job in filter(None, (jobs.find(connection, one) for one in used.by_job)):
+        for side in job.sides:
+            for files in (side.export_files, side.float_files, side.dataset_files):
+                names |= {sha256: name for name, sha256 in files.items() if sha256 not in names}
+            if side.source:  # else it was refused, perhaps for a file that never came
+                names |= uploads(side.subject)
+    for subject in definitions.needed_subjects(connection):
+        names |= uploads(subject)
+    for runner in runners.everything(connection):
+        names[runner.sha256] = runner.file
+        if runner.layer_sha256:
+            names[runner.layer_sha256] = f"the layer of {runner.name}"
+    return names
+
+
 def uploads(subject: Subject) -> dict[str, str]:
     """The name of each file that was sent with it, by hash."""
     folders = (subject.get("upload"), subject.get("calibration"), subject.get("dataset"))

@@ -4,17 +4,18 @@ import contextlib
 import logging
 import shutil
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nxlab.admin import references
+from nxlab.admin import references, room
+from nxlab.admin.room import Holding
 from nxlab.containers.images import Images
 from nxlab.documents import SCHEMA_VERSION, wording
 from nxlab.documents.convert import iso
 from nxlab.documents.lab import Collected
 from nxlab.errors import LabError
+from nxlab.jobs import sweeps
 from nxlab.limits import in_units
 from nxlab.regressions import decisions, series
 from nxlab.runners import builds
@@ -36,6 +37,8 @@ _LOGGED_AT_ONCE = 100
 _OVERDUE_S = 6 * 3600
 _FEWEST_HELD_BACK = 3
 
+_Family = frozenset[str]  # jobs that are kept or removed together; most jobs are alone in theirs
+
 
 @dataclass(frozen=True)
 class Retention:
@@ -52,37 +55,41 @@ class Retention:
             now = time.time()
             cutoff = now - (self.settings.keep_days if keep_days is None else keep_days) * _DAY_S
             with self.database.read() as connection:
-                needed, ends = _needed_jobs(connection), jobs.finish_times(connection)
+                ends = jobs.finish_times(connection)
+                spare = _spare_families(connection, ends)
                 # A job that is being prepared does not yet name all its files.
                 preparing = bool(jobs.unprepared(connection))
-            spare = {job: at for job, at in ends.items() if job not in needed}
             held_back = self._why_hold_back(spare, len(ends), cutoff, now) if keep_days is None else None
             cutoff = 0 if held_back else cutoff
             recent = now - _UPLOAD_GRACE_S if max_gb is None else now
             unused_since = now - _UPLOAD_GRACE_S if preparing else max(cutoff, recent)
 
-            old = {job for job, at in spare.items() if at < cutoff}
+            old = {family for family, at in spare.items() if at < cutoff}
             exports = [path for path in self._exports() if _older(path, min(cutoff, unused_since))]
             if (limit_gb := self.settings.max_gb if max_gb is None else max_gb) is not None:
-                candidates = sorted((job for job, at in spare.items() if at < recent), key=spare.__getitem__)
-                self._add_excess(old, exports, candidates, limit_gb * 1e9, unused_since)
+                # What is too recent to go waits for a later gc, and nothing older goes in its place.
+                families, cached = self._over_limit(old, exports, spare, limit_gb * 1e9)
+                old.update(family for family in families if spare[family] < recent)
+                exports += [path for path in cached if _older(path, unused_since)]
+            removed = _jobs_of(old) if dry_run else self._remove_jobs(old, now)
             if not dry_run:
-                old = self._remove_jobs(old, now)
                 self._await_submissions(unused_since)
-            files, size = self._sweep(old, exports, now, cutoff, unused_since, dry_run=dry_run)
+            files, size = self._sweep(removed, exports, now, cutoff, unused_since, dry_run=dry_run)
         if not dry_run:
-            self._report(sorted(old), files, size, held_back, judged=keep_days is None or bool(old))
+            self._report(sorted(removed), files, size, held_back, judged=keep_days is None or bool(removed))
         return {
             "schema_version": SCHEMA_VERSION,
             "dry_run": dry_run,
-            "jobs": len(old),
+            "jobs": len(removed),
             "files": files,
             "bytes": size,
             "held_back": held_back,
         }
 
-    def _why_hold_back(self, spare: Mapping[str, float], total: int, cutoff: float, now: float) -> str | None:
-        overdue = sum(at < cutoff - _OVERDUE_S for at in spare.values())
+    def _why_hold_back(
+        self, spare: Mapping[_Family, float], total: int, cutoff: float, now: float
+    ) -> str | None:
+        overdue = sum(len(family) for family, at in spare.items() if at < cutoff - _OVERDUE_S)
         if overdue < _FEWEST_HELD_BACK or overdue <= total / 2:
             return None
         days = f"{self.settings.keep_days:g}"
@@ -95,50 +102,54 @@ class Retention:
     def _exports(self) -> list[Path]:
         return [path for path in self.artifacts.exports.iterdir() if path.is_dir()]
 
-    def _add_excess(
-        self, old: set[str], exports: list[Path], oldest_first: list[str], limit: float, unused_since: float
-    ) -> None:
-        """Adds cached exports, which can be made again, and then jobs, until what would remain fits."""
+    def _over_limit(
+        self, old: set[_Family], expired: list[Path], spare: Mapping[_Family, float], limit: float
+    ) -> tuple[list[_Family], list[Path]]:
+        """Returns what else must go for the rest to fit: first cached exports, then the oldest jobs."""
         with self.database.read(slow=True) as connection:
             used = references.load(connection)
-        remaining = {job: hashes for job, hashes in used.by_job.items() if job not in old}
-        users = Counter(sha256 for hashes in (used.of_lab, *remaining.values()) for sha256 in hashes)
-        blobs = {path.name: _size(path) for path in self.artifacts.blobs if path.name in users}
-        results = {job: _size(self.artifacts.jobs / job) for job in remaining}
-        cached = {path: _size(path) for path in self._exports() if path not in exports}
-        excess = sum(blobs.values()) + sum(results.values()) + sum(cached.values()) - limit
-        for path in sorted((path for path in cached if _older(path, unused_since)), key=_modified):
-            if excess > 0:
-                exports.append(path)
-                excess -= cached[path]
-        for job in oldest_first:
-            if excess > 0 and job in remaining:
-                old.add(job)
-                users.subtract(remaining[job])
-                excess -= results[job] + sum(blobs.get(one, 0) for one in remaining[job] if not users[one])
-        if excess > 0:
-            _log.warning(
-                "gc leaves the lab %s over its limit: the rest is needed or in use", in_units(int(excess))
-            )
 
-    def _remove_jobs(self, old: set[str], now: float) -> set[str]:
+        def holding(family: Collection[str]) -> Holding:
+            blobs = {sha256 for job in family for sha256 in used.by_job.get(job, ())}
+            return Holding(sum(_size(self.artifacts.jobs / job) for job in family), blobs)
+
+        cached = sorted(set(self._exports()).difference(expired), key=_modified)
+        exports = {Holding(_size(path)): path for path in cached}
+        families = {holding(one): one for one in sorted(spare.keys() - old, key=spare.__getitem__)}
+        staying = [Holding(0, used.of_lab), holding(set(used.by_job).difference(*spare))]
+        blob_bytes = {path.name: _size(path) for path in self.artifacts.blobs}
+        removed, left = room.choose(staying, [*exports, *families], blob_bytes, limit)
+        if left > limit:
+            _log.warning(
+                "gc leaves the lab %s over its limit: nearly all is needed", in_units(int(left - limit))
+            )
+        return (
+            [family for one, family in families.items() if one in removed],
+            [path for one, path in exports.items() if one in removed],
+        )
+
+    def _remove_jobs(self, old: set[_Family], now: float) -> set[str]:
+        deleted: set[str] = set()
         try:
-            return self._delete_rows(sorted(old), now)
+            self._delete_rows(old, now, deleted)
         except UNAVAILABLE as error:
             if not is_disk_full(error):
                 raise
             # Even deleting rows takes space, so here their files must go first.
-            for job_id in old:
+            for job_id in _jobs_of(old):
                 shutil.rmtree(self.artifacts.jobs / job_id, ignore_errors=True)
-            return self._delete_rows(sorted(old), now)
-
-    def _delete_rows(self, candidates: list[str], now: float) -> set[str]:
-        deleted: set[str] = set()
-        for start in range(0, len(candidates), _DELETED_AT_ONCE):
-            with self.database.write() as connection:
-                chunk = set(candidates[start : start + _DELETED_AT_ONCE]) - _needed_jobs(connection)
-                deleted |= jobs.delete_finished(connection, chunk, now)
+            self._delete_rows(old, now, deleted)
         return deleted
+
+    def _delete_rows(self, old: set[_Family], now: float, deleted: set[str]) -> None:
+        """One transaction holds a whole family, which stays if one of its jobs was wanted or reopened meanwhile."""
+        families = sorted(old, key=min)
+        for start in range(0, len(families), _DELETED_AT_ONCE):
+            some = families[start : start + _DELETED_AT_ONCE]
+            with self.database.write() as connection:
+                free = jobs.finished_before(connection, _jobs_of(some), now) - _needed_jobs(connection)
+                jobs.delete(connection, whole := _jobs_of(family for family in some if family <= free))
+            deleted |= whole
 
     def _await_submissions(self, unused_since: float) -> None:
         """By then, one that had just sent its files has a job, or has used them again."""
@@ -207,6 +218,17 @@ class Retention:
                 notices.post(connection, HELD_BACK, "gc-held-back", held_back)
             elif judged:
                 notices.close(connection, HELD_BACK)
+
+
+def _spare_families(connection: Connection, ends: Mapping[str, float]) -> dict[_Family, float]:
+    """Returns the families that have ended and that nothing needs, each with the time of its last job's end."""
+    free, several = ends.keys() - _needed_jobs(connection), sweeps.families(connection)
+    families = [*several, *({job} for job in free.difference(*several))]
+    return {frozenset(family): max(ends[job] for job in family) for family in families if family <= free}
+
+
+def _jobs_of(families: Iterable[_Family]) -> set[str]:
+    return {job for family in families for job in family}
 
 
 def _needed_jobs(connection: Connection) -> set[str]:

@@ -8,12 +8,10 @@ from nxlab.admin import references
 from nxlab.documents import SCHEMA_VERSION, wording
 from nxlab.documents.lab import Check, DamagedFile
 from nxlab.documents.team import Verified
-from nxlab.store import checksums, copying, runners, workloads
-from nxlab.store import jobs as stored_jobs
+from nxlab.store import attempts, checksums, copying
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.blobs import last_used
 from nxlab.store.database import Database
-from nxlab.suites import definitions
 from nxlab_agent.contract import Progress
 
 _JOBS_NAMED = 10
@@ -36,6 +34,7 @@ class Verifier:
                 progress(f"checked {wording.count(checked, 'file')}")
                 told_at = time.monotonic()
         damaged = self._lost_blobs(readable=sound is not False)
+        damaged += self._lost_results() if sound is not False else []
         checked += len(damaged)
         for listing in sorted(self.artifacts.jobs.glob(f"*/*/*/{checksums.LIST}")):
             count, bad = checksums.check(listing.parent, listing)
@@ -58,24 +57,29 @@ class Verifier:
             "database": "unchecked" if sound is None else "ok" if sound else "damaged",
         }
 
+    def _lost_results(self) -> list[DamagedFile]:
+        """An attempt's folder holds its own checksums, so only the database can tell that it has gone."""
+        kept = {(path.parent.name, path.name) for path in self.artifacts.jobs.glob("*/*")}
+        with self.database.read(slow=True) as connection:
+            absent = [one for one in attempts.passed(connection) if one not in kept]
+        absent = [one for one in absent if not self.artifacts.jobs.joinpath(*one).exists()]  # else it is new
+        return [
+            {
+                "path": f"jobs/{job}/{attempt}",
+                "problem": "missing",
+                "sha256": None,
+                "name": None,
+                "jobs": [job],
+            }
+            for job, attempt in absent
+        ]
+
     def _lost_blobs(self, *, readable: bool) -> list[DamagedFile]:
         blobs, jobs, names = self.artifacts.blobs, defaultdict[str, list[str]](list), dict[str, str]()
         if readable:
             with self.database.read(slow=True) as connection:
                 used = references.load(connection)
-                names = workloads.file_names(connection, used.all_hashes())
-                for job in filter(None, (stored_jobs.find(connection, one) for one in used.by_job)):
-                    for side in job.sides:
-                        for files in (side.export_files, side.float_files, side.dataset_files):
-                            names |= {sha256: name for name, sha256 in files.items() if sha256 not in names}
-                        if side.source:  # else it was refused, perhaps for a file that never came
-                            names |= references.uploads(side.subject)
-                for subject in definitions.needed_subjects(connection):
-                    names |= references.uploads(subject)
-                for runner in runners.everything(connection):
-                    names[runner.sha256] = runner.file
-                    if runner.layer_sha256:
-                        names[runner.layer_sha256] = f"the layer of {runner.name}"
+                names = references.named_blobs(connection, used)
             for job_id, hashes in used.by_job.items():
                 for sha256 in hashes:
                     jobs[sha256].append(job_id)

@@ -105,6 +105,12 @@ class Gate:
         if found["expired"]:
             message = f"The token expired at {found['expires_at']}. Ask the lab's admin for a new one."
             raise InputError(message, "unauthenticated")
+        if found["suspended"]:
+            message = (
+                "The token is suspended, as the lab was restored from a backup. "
+                f"Ask the lab's admin to run `nxlab token resume {found['name']}`."
+            )
+            raise InputError(message, "unauthenticated")
         self._note_use(found)
         return Caller(found["name"], found["role"], form_key)
 

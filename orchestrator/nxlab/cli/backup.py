@@ -39,15 +39,19 @@ def restore(folder: Path, as_json: bool) -> int:
     output.report(
         done, as_json, lambda _: output.line(f"Restored {_contents(done)}, as of {done['created_at']}.")
     )
+    if names := done["suspended_tokens"]:
+        output.warn(
+            f"These tokens are suspended, as any may have been revoked since the backup: {', '.join(names)}. "
+            "Let each work again with `nxlab token resume NAME`, or revoke it."
+        )
     return _exit_code(done)
 
 
 def _exit_code(done: Backup) -> int:
     if not done["damaged"]:
         return PASSED
-    output.warn(
-        f"The backup has no sound copy of {wording.count(len(done['damaged']), 'damaged file')}. See `nxlab verify`."
-    )
+    files = wording.count(len(done["damaged"]), "damaged or missing file")
+    output.warn(f"The backup has no sound copy of {files}. `nxlab verify` names them.")
     return UNDECIDED
 
 

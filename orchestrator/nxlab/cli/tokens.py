@@ -20,7 +20,7 @@ def _show(document: Tokens) -> None:
             one["role"],
             minute(one["created_at"]),
             minute(one["last_used_at"]),
-            "expired" if one["expired"] else minute(one["expires_at"]),
+            "expired" if one["expired"] else "suspended" if one["suspended"] else minute(one["expires_at"]),
         ]
         for one in document["tokens"]
     ]
@@ -69,6 +69,15 @@ def create(name: str, role: Role, expires: float | None, as_json: bool) -> None:
 def list_tokens(as_json: bool) -> None:
     """List the tokens' names, roles, last uses and expiry."""
     output.report(connect().tokens(), as_json, _show)
+
+
+@token.command()
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@json_option
+def resume(names: tuple[str, ...], as_json: bool) -> None:
+    """Let tokens work again that a restore has suspended."""
+    client = connect()
+    output.report([client.resume_token(name) for name in names][-1], as_json, _show)
 
 
 @token.command()

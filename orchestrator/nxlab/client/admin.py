@@ -110,6 +110,10 @@ class AdminCalls(Connection):
         }
         return cast("NewToken", self._transport.call("POST", "/tokens", body))
 
+    def resume_token(self, name: str) -> Tokens:
+        """Lets a token work again that a restore has suspended."""
+        return cast("Tokens", self._transport.call("POST", route("tokens", name, "resume")))
+
     def revoke_token(self, name: str, *, end_work: bool = False) -> Revoked:
         """Lists what its user holds. `end_work` ends their reservations, suites and jobs."""
         return cast(

@@ -125,6 +125,7 @@ class TokenInfo(TypedDict):
     created_at: str
     expires_at: str | None
     expired: bool
+    suspended: bool  # by a restore, until an admin resumes it
     last_used_at: str | None  # to the minute
 
 
@@ -190,7 +191,8 @@ class Backup(Document):
     jobs: int
     files: int
     bytes: int
-    damaged: list[str]  # paths in the artifact folder that the lab had no sound copy of
+    damaged: list[str]  # paths in the artifact folder that the lab had no sound copy of, or no copy at all
+    suspended_tokens: list[str]  # by a restore; a backup suspends none
 
 
 class MissingBlobs(Document):

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, cast, get_args
 
@@ -87,6 +88,14 @@ def _jobs(connection: Connection, sweep_id: str) -> list[JobRecord]:
     if not (found := jobs.of_requests(connection, keys)):
         raise InputError(f"There is no sweep {sweep_id!r}. A job's label `sweep` names its own.", "not-found")
     return sorted(found, key=lambda job: keys.index(job.request_key or ""))
+
+
+def families(connection: Connection) -> list[set[str]]:
+    """Returns the jobs of each sweep. A sweep is nothing but its jobs, so a part of them would say something else."""
+    found = defaultdict(set)
+    for job_id, key in jobs.with_keys_from(connection, _key(SWEEP_PREFIX, 0).rpartition("/")[0]).items():
+        found[key.rpartition("/")[0]].add(job_id)
+    return list(found.values())
 
 
 def _key(sweep_id: str, number: int) -> str:

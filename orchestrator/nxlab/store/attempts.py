@@ -90,3 +90,9 @@ def usage_of(connection: Connection, user: str) -> UsageRecord | None:
 
 def set_usage(connection: Connection, used: UsageRecord) -> None:
     upsert(connection, usage, vars(used))
+
+
+def passed(connection: Connection) -> list[tuple[str, str]]:
+    """Returns the job and the id of each attempt that passed."""
+    query = sa.select(attempts.c.job_id, attempts.c.id).where(attempts.c.state == AttemptState.PASSED)
+    return [(row.job_id, row.id) for row in connection.execute(query)]

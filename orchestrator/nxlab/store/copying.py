@@ -1,12 +1,14 @@
 """Copies a lab's tables to a backup's SQLite file, and back into a database of either kind."""
 
 import contextlib
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 
 from nxlab.store import lab, tables
 from nxlab.store.artifacts import Artifacts
@@ -47,15 +49,31 @@ def restore(path: Path, empty: sa.Connection, artifacts: Artifacts) -> None:
     # Phones have seen fences above the backup's, and would refuse the old epoch's as stale.
     empty.execute(tables.lab.update().values(epoch=lab.new_epoch()))
     empty.execute(tables.workers.delete())
+    empty.execute(tables.tokens.update().values(suspended=True))  # any may have been revoked since
     empty.execute(tables.devices.update().values(probed_at=None))
     # As if they had not begun, so that their devices are checked first.
     empty.execute(tables.attempts.update().filter_by(state=AttemptState.RUNNING).values(fence=None))
 
 
 @contextlib.contextmanager
+def as_of_today(path: Path, artifacts: Artifacts) -> Iterator[sa.Connection]:
+    """Opens saved tables for reading. Those of an earlier release are read from a migrated copy."""
+    with _plain_sqlite(path, "ro") as saved:
+        if revision(saved) == ScriptDirectory.from_config(alembic_config(saved)).get_current_head():
+            yield saved
+            return
+    with (
+        artifacts.scratch() as scratch,
+        _plain_sqlite(shutil.copyfile(path, scratch / path.name), "rw") as copy,
+    ):
+        command.upgrade(alembic_config(copy), "head")
+        yield copy
+
+
+@contextlib.contextmanager
 def _plain_sqlite(path: Path, mode: str) -> Iterator[sa.Connection]:
     """Not in WAL mode, so that it is one file, and can be read where it cannot be written."""
-    url = sa.URL.create("sqlite", database=path.as_uri(), query={"mode": mode, "uri": "true"})
+    url = sa.URL.create("sqlite", database=path.resolve().as_uri(), query={"mode": mode, "uri": "true"})
     with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
         yield connection
 

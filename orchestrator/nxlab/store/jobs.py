@@ -162,12 +162,23 @@ def finish_times(connection: Connection) -> dict[str, float]:
     )
 
 
-def delete_finished(connection: Connection, job_ids: Collection[str], cutoff: float) -> set[str]:
-    """With their runs, attempts and events. Returns those that it deleted."""
-    statement = jobs.delete().where(jobs.c.id.in_(job_ids), jobs.c.finished_at < cutoff)
-    return set(connection.scalars(statement.returning(jobs.c.id)))
+def finished_before(connection: Connection, job_ids: Collection[str], cutoff: float) -> set[str]:
+    return set(connection.scalars(_AMONG.where(jobs.c.finished_at < cutoff), {"ids": list(job_ids)}))
+
+
+def delete(connection: Connection, job_ids: Collection[str]) -> None:
+    """Deletes them with their runs, attempts and events."""
+    connection.execute(jobs.delete().where(jobs.c.id.in_(job_ids)))
 
 
 def all_sides_as_text(connection: Connection) -> Iterator[tuple[str, str]]:
     """Each job's id and the JSON of its sides, for gc to find hashes in."""
     yield from connection.execute(sa.select(jobs.c.id, sa.cast(jobs.c.sides, sa.Text)))
+
+
+def with_keys_from(connection: Connection, start: str) -> dict[str, str]:
+    """Returns the request key of each job whose key starts so."""
+    query = sa.select(jobs.c.id, jobs.c.request_key).where(
+        jobs.c.request_key.startswith(start, autoescape=True)
+    )
+    return {row.id: row.request_key for row in connection.execute(query)}

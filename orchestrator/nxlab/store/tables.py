@@ -45,6 +45,7 @@ tokens = sa.Table(
     column("created_at", sa.Double),
     column("expires_at", sa.Double, null=True),
     column("used_at", sa.Double, null=True),
+    column("suspended", sa.Boolean, server_default=sa.false()),
 )
 
 audit = sa.Table(

@@ -53,8 +53,17 @@ def listed(connection: sa.Connection) -> list[TokenInfo]:
 
 def revoke(connection: sa.Connection, name: str) -> None:
     if not connection.execute(tokens.delete().where(tokens.c.name == name)).rowcount:
-        hint = did_you_mean(name, [token["name"] for token in listed(connection)])
-        raise InputError(f"There is no token {name!r}.{hint} `nxlab token list` shows them.", "not-found")
+        raise _unknown(connection, name)
+
+
+def resume(connection: sa.Connection, name: str) -> None:
+    if not connection.execute(tokens.update().where(tokens.c.name == name).values(suspended=False)).rowcount:
+        raise _unknown(connection, name)
+
+
+def _unknown(connection: sa.Connection, name: str) -> InputError:
+    hint = did_you_mean(name, [token["name"] for token in listed(connection)])
+    return InputError(f"There is no token {name!r}.{hint} `nxlab token list` shows them.", "not-found")
 
 
 def _info(row: sa.Row[*tuple[Any, ...]]) -> TokenInfo:
@@ -64,5 +73,6 @@ def _info(row: sa.Row[*tuple[Any, ...]]) -> TokenInfo:
         "created_at": iso(row.created_at),
         "expires_at": iso_or_none(row.expires_at),
         "expired": row.expires_at is not None and row.expires_at <= time.time(),
+        "suspended": row.suspended,
         "last_used_at": iso_or_none(row.used_at),
     }

@@ -33,6 +33,14 @@ def create(body: TokenRequest, lab: TheLab, _: Admin) -> NewToken:
     return {"schema_version": SCHEMA_VERSION, "token": token, **info}
 
 
+@router.post("/{name}/resume")
+def resume(name: str, lab: TheLab, caller: Admin) -> Tokens:
+    """Lets a token work again that a restore has suspended."""
+    with lab.database.write() as connection:
+        tokens.resume(connection, name)
+    return list_tokens(lab, caller)
+
+
 @router.delete("/{name}")
 def revoke(name: str, lab: TheLab, caller: Admin, end_work: bool = False) -> Revoked:
     """Lists what its user holds. `end_work` ends that, also for a token that was revoked earlier."""
