@@ -85,7 +85,7 @@ class Gate:
 
 
 def results(cases: Sequence[Case], folder: Path) -> Iterator[Result]:
-    with LabFolder(folder / "lab", "[analysis]\nmlia = false\n") as lab:
+    with LabFolder(folder / "lab", "mlia = false\n") as lab:
         lab.run("virtual", "up", 1, "--script", "latency_ms=4")
         yield from map(Gate(lab, folder / "models").run, cases)
 
@@ -133,7 +133,7 @@ def main() -> int:
             last = time.monotonic()
             found.append(result)
     counts = summary(found)
-    words = "Caught {damaged[caught]} of {damaged[of]} damaged, and passed {harmless[passed]} of {harmless[of]} harmless."
+    words = "Damaged: {damaged[caught]} of {damaged[of]} caught. Harmless: {harmless[passed]} of {harmless[of]} passed."
     print(json.dumps(counts) if arguments.json else words.format(**counts))
     return 0 if all(one.is_right for one in found) else 1
 
