@@ -140,9 +140,15 @@ def test_a_still_scene_passes_although_rounding_is_larger_than_its_changes(chanc
 @pytest.mark.parametrize(("boxes", "classes"), [(4, 3), (4, 1), (4, 80), (40, 1)])
 @pytest.mark.parametrize(
     "arranged",
-    [lambda x: x, lambda x: x.reshape(4, -1, 256), lambda x: x.reshape(4, -1, 256).swapaxes(1, 2), lambda x: x.reshape(4, -1), lambda x: x[:, :, 0, 0]],
+    [
+        lambda x: x,
+        lambda x: x.reshape(4, -1, 256),
+        lambda x: x.reshape(4, -1, 256).swapaxes(1, 2),
+        lambda x: x.reshape(4, -1),
+        lambda x: x[:, :, 0, 0],
+    ],
     ids=["map", "flattened", "channels-last", "vector", "one-box"],
-)  # fmt: skip
+)
 def test_scores_that_are_joined_with_boxes_are_found_lost(chance, boxes, classes, arranged):
     parts = sigmoid(chance.normal(size=(4, boxes + classes, 16, 16)))
     right = arranged(parts * np.array([640] * boxes + [1] * classes).reshape(-1, 1, 1))

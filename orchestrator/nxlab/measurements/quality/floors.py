@@ -99,8 +99,9 @@ class Watch:
             return []
         floor = PICTURE_FLOOR if self._is_picture else LABELLED_FLOOR if self.output.has_labels else FLOOR
         axis = self._channel_axis(values)
-        floors = (EXAMPLE_FLOOR, EXAMPLE_FLOOR) if is_example else (floor, max(floor, _ALIKE_FLOOR))
-        found = [_values_found("float", _whole(values, axis), *floors)]
+        floor, whole = EXAMPLE_FLOOR if is_example else floor, _whole(values, axis)
+        alike_floor = max(floor, _ALIKE_FLOOR) if whole.has_changes.item() else floor
+        found = [_values_found("float", whole, floor, alike_floor)]
         if not (is_example or self.output.has_labels):
             found += _lost_channels(values, axis, is_joined)
         return found
@@ -239,7 +240,7 @@ def _lost_channels(values: Agreement, channel_axis: int | None, is_joined: bool)
         live = _live(sums, values.samples) if axis == channel_axis else sums.peak > _least(sums)
         lost = zeroed = (sums.reach == 0) & (live | (sums.peak > _least(sums)))
         if axis == channel_axis and sums.count >= _ENOUGH_VALUES:
-            lost = zeroed | (live & ~_beats(sums, CHANNEL_FLOOR, _ALIKE_FLOOR))
+            lost = zeroed | (live & ~_beats(sums, CHANNEL_FLOOR, CHANNEL_FLOOR))
         if _are_many(lost, live | lost) or (is_joined and axis == channel_axis and zeroed.any()):
             said = (
                 f"has lost {_named(values, axis, lost)}: in the float model the values there run from"
