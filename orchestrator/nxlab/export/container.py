@@ -25,6 +25,7 @@ from nxlab.workloads.info import Tolerance
 
 LOG = "export.log"
 KILLED = "export-killed"
+CACHE_LABEL = "nxlab.exports"  # It tells the containers of labs that share an engine apart.
 _ANSWER = "answer.json"
 _KILLS = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 _STAGE = "nxlab: "
@@ -90,6 +91,7 @@ def run(
     progress: Progress,
     cancel: threading.Event,
     spare: spares.Spare,
+    cache: Path,
 ) -> Made:
     lines: list[str] = []
 
@@ -113,6 +115,7 @@ def run(
             environment=_ENVIRONMENT,
             progress=heard,
             cancel=cancel,
+            labels={CACHE_LABEL: str(cache)},
             spare=spare.take(recipe) if spared else None,
         )
     if spared:

@@ -163,7 +163,17 @@ class Exporter:
         try:
             client, limits = self._images.client, self._limits
             start = functools.partial(
-                container.run, client, image, toolchain, request, limits, out, progress, cancel, self._spare
+                container.run,
+                client,
+                image,
+                toolchain,
+                request,
+                limits,
+                out,
+                progress,
+                cancel,
+                self._spare,
+                self._cache,
             )
             for _ in range(_RETRIES):
                 try:
