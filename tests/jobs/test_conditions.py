@@ -51,7 +51,11 @@ def test_battery_saver_is_shown_and_has_a_series_of_its_own(lab, pool):
     finally:
         pool.phones[device].shell("settings delete global low_power")
     assert "battery saver ON" in " ".join(lab.run("status", job["id"]).stdout.split())
-    variants = [one["variant"] for one in lab.client.series()["series"] if one["name"].startswith("saving")]
+    variants = [
+        one["variant"]
+        for one in lab.client.series(retired=True)["series"]
+        if one["name"].startswith("saving")
+    ]
     assert sorted(variants) == [min(variants), f"{min(variants)} battery_saver=yes"]
 
 
