@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from statistics import median
 from typing import Any
 
@@ -26,7 +27,9 @@ _CACHE = "/data/local/tmp/nxlab-cache"
 class Evidence:
     script: Script
     # The benchmark's own notes.
-    submitted: dict[str, bool]  # by name: whether its expected output is right
+    submitted: dict[str, bool]  # by name: whether its model is sound
+    scored: set[str]  # the names of those that have a data set
+    collected_until_s: float  # gc was never asked to remove a job that ended after this
     faults: list[Fault]
     notices: list[Document]  # as the webhook's far end got them
     # From the devices themselves, by id, and not through adb.
@@ -36,6 +39,8 @@ class Evidence:
     after: dict[str, Document]
     # nxlab's account.
     jobs: list[Document]  # with those that the lab made itself, for nights and reruns
+    kept: set[str]  # the ids of those that gc has left
+    damaged: list[Document]  # of the files that they need
     nights: list[Document]
     jobs_counted: float
     devices: dict[str, Document]
@@ -49,10 +54,14 @@ def no_job_is_lost(seen: Evidence) -> Iterator[str]:
         if job["state"] not in ("passed", "failed"):
             yield f"{job['name']} ({job['id']}) is {job['state']}: {job['error']}"
         elif job["state"] == "failed" and seen.submitted.get(job["name"], True):
-            device, launches = _last_attempt(seen, job)
+            device, launches = _last_attempt(seen, job) if job["runs"] else ("", [])
             causes = (*_SLOWS, *_CHANGES_CYCLES) if job["error"]["code"] == "regressed" else _SPOILS_A_LAUNCH
             if not any(_may_have_met(seen, device, one) & set(causes) for one in launches):
                 yield f"{job['name']} ({job['id']}) failed with no fault to explain it: {job['error']}"
+        if job["id"] not in seen.kept and not _ended_by(job, seen.collected_until_s):
+            yield f"gc removed {job['name']} ({job['id']}), which was not old enough"
+    for file in seen.damaged:
+        yield f"{file['path']} is {file['problem']}"
     known = {job["id"] for job in seen.jobs}
     for night in seen.nights:
         if not night["finished_at"] or len(known.intersection(night["jobs"])) < JOBS_A_NIGHT:
@@ -91,7 +100,7 @@ def no_phone_runs_two_things_at_once(seen: Evidence) -> Iterator[str]:
 
 def no_bad_result_passes(seen: Evidence) -> Iterator[str]:
     """Every sample is the scripted time of a sound launch of that very attempt, on that very device."""
-    totals = defaultdict(list)
+    totals = defaultdict(list)  # Only one graph is captured.
     for job in seen.jobs:
         if job["state"] != "passed" and not (
             job["state"] == "failed" and job["error"]["code"] == "regressed"
@@ -101,16 +110,22 @@ def no_bad_result_passes(seen: Evidence) -> Iterator[str]:
         device, launches = _last_attempt(seen, job)
         sides = {f"{side}-": run["comparison"][side] for side in "ab"} if run["comparison"] else {"": run}
         shown = [sample for result in sides.values() for sample in result["latency_ms"]["samples"]]
+        shown += [window["latency_ms"] for window in _windows(run)]
         last = _counted(seen, device, launches, plan, shown)
         capturing = plan["capture"] and all(subject["runner"] != "plain" for subject in job["subjects"])
         for (prefix, result), subject in zip(sides.items(), job["subjects"], strict=True):
-            if not seen.submitted.get(job["name"], True) or result["outputs"]["passed"] is not True:
+            if result["outputs"]["passed"] is not True:
                 yield f"{name} passed with a wrong or unchecked output"
             timed, captures = (
                 [launch for its_name, launch in last.items() if its_name.startswith(prefix + kind)]
                 for kind in ("launch-", "capture")
             )
             samples = result["latency_ms"]["samples"]
+            if windows := _windows(result):
+                yield from (
+                    f"{name} {flaw}" for flaw in _sustained_flaws(seen, device, timed, plan, windows, samples)
+                )
+                continue
             wanted = len(samples) if prefix else plan["launches"]
             if not len(timed) == len(samples) == wanted or bool(captures) != capturing:
                 yield f"{name} passed, but {device} ran only {sorted(last)}"
@@ -152,6 +167,18 @@ def no_healthy_phone_ends_quarantined(seen: Evidence) -> Iterator[str]:
             yield f"{notice['device']} never had a fault, yet: {notice['text']}"
 
 
+def no_fault_turns_a_bad_model_into_a_pass(seen: Evidence) -> Iterator[str]:
+    """A bad model neither passes nor is published, and no model passes without the scores that would show it bad."""
+    for job in seen.jobs:
+        name, has_passed = f"{job['name']} ({job['id']})", job["state"] == "passed"
+        if not seen.submitted.get(job["name"], True) and (has_passed or job["published"]):
+            yield f"{name} has a bad model, yet is {job['state']}, and published as {job['published']}"
+        if has_passed and job["name"] in seen.scored:
+            (run,) = job["runs"]
+            if not any(score["against"] == "target" for score in (run["quality"] or {}).get("scores", ())):
+                yield f"{name} passed with no score against its targets"
+
+
 INVARIANTS: tuple[Callable[[Evidence], Iterator[str]], ...] = (
     no_job_is_lost,
     no_job_is_counted_twice,
@@ -159,11 +186,39 @@ INVARIANTS: tuple[Callable[[Evidence], Iterator[str]], ...] = (
     no_bad_result_passes,
     no_setting_stays_changed,
     no_healthy_phone_ends_quarantined,
+    no_fault_turns_a_bad_model_into_a_pass,
 )
 
 
 def violations(seen: Evidence) -> dict[str, list[str]]:
     return {invariant.__name__: list(invariant(seen)) for invariant in INVARIANTS}
+
+
+def _ended_by(job: Document, time_s: float) -> bool:
+    return bool(job["finished_at"]) and datetime.fromisoformat(job["finished_at"]).timestamp() <= time_s
+
+
+def _windows(result: Document) -> list[Document]:
+    return list(result["sustained"]["series"]) if result["sustained"] else []
+
+
+def _sustained_flaws(
+    seen: Evidence,
+    device: str,
+    timed: list[Document],
+    plan: Document,
+    windows: list[Document],
+    samples: list[float],
+) -> Iterator[str]:
+    """A sustained run keeps its hot windows, so only those that met no fault have a known time."""
+    if len(timed) != len(windows) or samples != [max(window["latency_ms"] for window in windows)]:
+        yield f"shows {samples} ms for {len(windows)} windows, of the {len(timed)} that {device} ran"
+    for launch, window in zip(timed, windows, strict=False):
+        is_known = not (launch["hot"] or _may_have_met(seen, device, launch))
+        if launch["outcome"] != "passed" or launch["layer"]:
+            yield f"passed, though its {_launch_name(launch)} was not sound"
+        elif is_known and not _played(seen, device, launch, plan, window["latency_ms"]):
+            yield f"shows {window['latency_ms']} ms, which {device} did not play in {_launch_name(launch)}"
 
 
 def _attempt(launch: Document) -> str:
@@ -218,7 +273,7 @@ def _flaw(
 ) -> str | None:
     """`claimed` is the result's conditions for a timed launch, and None for a capture."""
     capturing = claimed is None
-    sound = {"outcome": "passed", "layer": capturing, "hot": False}
+    sound = {"outcome": "passed", "layer": capturing, "hot": False, "capped": False}
     if claimed:
         sound["fixed_performance"] = claimed["fixed_performance"]  # a phone may refuse it
     blocked = any(f.kind == "settings-blocked" and f.target == device for f in seen.faults)
@@ -244,7 +299,6 @@ def _scripted_ms(seen: Evidence, device: str, launch: Document, plan: Document) 
     script = seen.script
     chance = random.Random(f"{script.seed}/{seen.names[device]}/{launch['number']}")
     level_ms = script.latency_ms * math.exp(chance.gauss(0, script.launch_noise))
-    factors = [
-        math.exp(chance.gauss(0, script.iteration_noise)) for _ in range(plan["warmup"] + plan["repeat"])
-    ]
-    return float(level_ms * median(factors[plan["warmup"] :]))
+    iterations = int(launch["arguments"][launch["arguments"].index("--repeat") + 1])
+    factors = [math.exp(chance.gauss(0, script.iteration_noise)) for _ in range(iterations)]
+    return float(level_ms * median(factors[plan["warmup"] :] or factors))

@@ -12,8 +12,12 @@ from typing import Any, TypeVar
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from docker.errors import APIError
+
 from nxlab.client import Client, LabError
+from nxlab.export.container import CACHE_LABEL
 from nxlab.fleet.virtual.image_files import fault_kinds
+from support.images import lab_images
 from support.lab import LabFolder
 from support.ports import free_port
 from support.postgres import Postgres
@@ -24,7 +28,9 @@ from support.webhook import Receiver
 T = TypeVar("T")
 
 SLOW_FACTOR = 3
-LAB_FAULTS = ("kill-worker", "freeze-worker", "kill-sshd", "kill-adb-server", "database")
+LAB_FAULTS = ("kill-worker", "freeze-worker", "kill-sshd", "kill-adb-server", "database", "gc")
+WORKER_FAULTS = ("kill-worker", "freeze-worker")
+KILL_EXPORT = "kill-export"
 DEVICE_FAULTS = tuple(
     kind.replace("[=N]", "")
     .replace("=NAME", "=update-2")
@@ -37,6 +43,8 @@ DEVICE_FAULTS = tuple(
 _WORKER_TIMEOUT_S = 4
 _PATIENCE_S = 300
 _RESTARTS = 5
+_GC_KEEPS_S = 30
+_DAY_S = 86400
 # Faults come hundreds of times as often as in life, so retries are more and waits are shorter.
 _SETTINGS = f"""
 [scheduling]
@@ -45,6 +53,8 @@ worker_timeout_s = {_WORKER_TIMEOUT_S}
 retry_wait_s = {_PATIENCE_S}
 [health]
 quarantine_s = 5
+[export]
+spare = false
 """
 # Values that differ from both the factory's and nxlab's, so that only a true restore passes.
 _OWNERS_SETTINGS = (
@@ -52,7 +62,7 @@ _OWNERS_SETTINGS = (
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Fault:
     """It was surely in force from `on_s` to `clearing_s`, and cannot have been outside `began_s` to `ended_s`."""
 
@@ -77,6 +87,12 @@ class ChaosLab:
         self.phones = {phone.device.hardware_id: phone for one in self.racks.values() for phone in one.phones}
         for phone in list(self.phones.values())[::2]:
             phone.shell(_OWNERS_SETTINGS)
+        # gc removes jobs, so each is noted here as the lab last showed it.
+        self.jobs: dict[str, Any] = {}
+        self.nights: dict[int, Any] = {}
+        self.collected_until_s = 0.0
+        self._own_containers = {"label": f"{CACHE_LABEL}={folder / 'artifacts' / 'exports'}"}
+        stack.callback(self._remove_export_containers)
         self.webhook = stack.enter_context(Receiver())
         self.postgres = stack.enter_context(Postgres()) if database == "postgresql" else None
         environment = {"NXLAB_DATABASE_URL": self.postgres.new_database()} if self.postgres else {}
@@ -120,11 +136,11 @@ class ChaosLab:
         return {device["id"]: device for device in self.ask(lambda client: client.devices())["devices"]}
 
     def targets(self, kind: str) -> list[str]:
-        if kind in ("kill-worker", "freeze-worker"):
+        if kind in WORKER_FAULTS:
             return list(self.workers)
         if kind in ("kill-sshd", "kill-adb-server"):
             return list(self.racks)
-        return ["database"] if kind == "database" else list(self.phones)[:-1]  # the last is never harmed
+        return [kind] if kind in ("database", "gc") else list(self.phones)[:-1]  # the last is never harmed
 
     def suffer(self, fault: Fault) -> None:
         fault.began_s = time.time()
@@ -133,6 +149,49 @@ class ChaosLab:
             time.sleep(fault.hold_s)
             fault.clearing_s = time.time()
         fault.ended_s = time.time()
+
+    def kill_export(self, fault: Fault, job: str, spared: int) -> None:
+        """Lets `spared` of a job's containers be, kills the next, and waits until the job needs no more."""
+        docker, seen = lab_images().client.api, list[str]()
+        while not ((now := self.ask(lambda client: client.job(job)))["runs"] or now["finished_at"]):
+            for container in docker.containers(quiet=True, filters=self._own_containers):
+                if container["Id"] in seen:
+                    continue
+                seen.append(container["Id"])
+                if len(seen) > spared and not fault.ended_s:
+                    time.sleep(fault.hold_s)
+                    with contextlib.suppress(APIError):  # It may have ended by itself.
+                        docker.kill(container["Id"])
+                        fault.ended_s = time.time()
+            time.sleep(0.5)
+
+    def _remove_export_containers(self) -> None:
+        docker = lab_images().client.api
+        for container in docker.containers(quiet=True, all=True, filters=self._own_containers):
+            with contextlib.suppress(APIError):
+                docker.remove_container(container["Id"], v=True, force=True)
+
+    def note_jobs(self) -> set[str]:
+        """Notes the jobs and nights that may have changed, and gives the ids of the jobs that the lab has now."""
+        listed = {job["id"] for job in self.ask(lambda client: client.jobs(10_000))["jobs"]}
+        for notes, keys, read in (
+            (self.jobs, listed, Client.job),
+            (self.nights, list(self.nights), Client.night),
+        ):
+            for key in keys:
+                if not notes.get(key, {}).get("finished_at"):
+                    notes[key] = self.ask(lambda client, key=key, read=read: read(client, key))
+        return listed
+
+    def _collect(self) -> None:
+        """Has gc remove the jobs that ended well before they were noted."""
+        self.collected_until_s = time.time()
+        self.note_jobs()
+        try:
+            self.ask(lambda client: client.gc((time.time() - self.collected_until_s + _GC_KEEPS_S) / _DAY_S))
+        except LabError as error:
+            if error.code != "conflict":  # A frozen worker's gc may still be running.
+                raise
 
     def do_as_a_person_would(self) -> None:
         """No probe can see that a blocked install has been allowed, so someone has to say so."""
@@ -162,6 +221,9 @@ class ChaosLab:
                 self.racks[target].kill_adb_server()
                 yield
                 self.racks[target].start_adb_server()
+            case "gc":
+                self._collect()
+                yield
             case "database" if self.postgres:
                 self.postgres.stop()
                 yield
