@@ -4,7 +4,6 @@ Lost weights, swapped channels or wrong labels leave the float model as broken a
 was published before can show them. All that is compared is kept with the two jobs, and nothing is run again.
 """
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +16,7 @@ from nxlab.documents.metrics import LEAST_EFFECTS
 from nxlab.documents.quality import LOWER_IS_BETTER, Quality, Score
 from nxlab.documents.requests import Options
 from nxlab.jobs.library import Library, StoredWorkload
-from nxlab.jobs.quality import evaluation, verdicts
+from nxlab.jobs.quality import evaluation, subsets, verdicts
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.example import Example
 from nxlab.measurements.quality import scores
@@ -32,7 +31,8 @@ from nxlab.workloads import graphs
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.ports import Port
 
-_LEAST_SHARED = 1 / 3  # of the holder's samples; those that are held out to calibrate may differ
+_LEAST_SHARED = 0.9  # of the holder's samples
+_LEAST_SHARED_OF_A_PART = 1 / 3  # where a part of the data set calibrates, which may be another part
 _FLOAT_ERROR = 1e-3  # of the largest magnitude
 _STEPS = 2
 _FLIPS = 2.5  # samples whose class a new calibration may change
@@ -64,15 +64,15 @@ class Evidence:
         return record.precision if record else None
 
     @cached_property
-    def numbers(self) -> dict[bytes, int]:
+    def numbers(self) -> dict[int, int]:
         """Each distinct sample's number, by a hash of its inputs. A frame's covers the frames before it too."""
         if self.samples is None:
             return {}
-        data, found, digest = self.samples.data, dict[bytes, int](), b""
+        data, found, digest = self.samples.data, dict[int, int](), 0
         columns = [data.dataset.inputs[at] for at in sorted({port.position for port in data.varying})]
         for number in range(data.dataset.samples):
-            parts = [digest if data.feeds else b"", *(column[number].tobytes() for column in columns)]
-            found.setdefault(digest := hashlib.sha256(b"".join(parts)).digest(), number)
+            marks = (subsets.fingerprint(column[number]) for column in columns)
+            found.setdefault(digest := hash((digest if data.feeds else 0, *marks)), number)
         return found
 
     @cached_property
@@ -171,7 +171,11 @@ class _Pair:
         if holder.has_targets(position) and not ours.has_targets(position):
             return f"that job was scored against targets for output {position}, and this one has none"
         has_dataset = holder.samples is not None and holder.side.samples_from in ("dataset", None)
-        if has_dataset and len(self._ours_at) < _LEAST_SHARED * len(holder.numbers):
+        is_part = any(
+            one.side.export and one.side.export.get("calibrated_by") == "dataset" for one in (holder, ours)
+        )
+        least = _LEAST_SHARED_OF_A_PART if is_part else _LEAST_SHARED
+        if has_dataset and len(self._ours_at) < least * len(holder.numbers):
             return f"only {len(self._ours_at)} of that job's {len(holder.numbers)} samples judge this one"
         if holder.has_targets(position):
             pairs = zip(
