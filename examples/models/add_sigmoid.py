@@ -1,5 +1,7 @@
 """The smallest useful model: two inputs, two operators, no weights."""
 
+from collections.abc import Iterator
+
 import torch
 
 
@@ -10,3 +12,9 @@ class AddSigmoid(torch.nn.Module):
 
 def build() -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
     return AddSigmoid(), (torch.randn(1, 4, 16, 16), torch.randn(1, 4, 16, 16))
+
+
+def calibration() -> Iterator[tuple[torch.Tensor, ...]]:
+    """nxlab holds some of these out, to judge what quantising lost."""
+    for _ in range(16):
+        yield build()[1]

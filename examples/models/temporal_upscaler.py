@@ -79,7 +79,8 @@ def calibration() -> Iterator[tuple[torch.Tensor, ...]]:
             history = MODEL[0](frame, history)[1].detach()
 
 
-def dataset() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Each sample is (frame, target). With --feed, the history starts from zeros."""
+def dataset() -> Iterator[dict[str, torch.Tensor]]:
+    """Without --feed each frame has an empty history. With it, only the first has."""
     torch.manual_seed(7)
-    yield from zip(*clip(30), strict=True)
+    for frame, target in zip(*clip(30), strict=True):
+        yield {"input_0": frame, "input_1": torch.zeros(HISTORY, HEIGHT, WIDTH), "target_0": target}

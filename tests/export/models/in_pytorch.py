@@ -31,9 +31,9 @@ for name, model in both(temporal_upscaler).items():
         torch.zeros(1, temporal_upscaler.HISTORY, temporal_upscaler.HEIGHT, temporal_upscaler.WIDTH),
         [],
     )
-    for frame, _ in temporal_upscaler.dataset():
+    for frame in (one["input_0"] for one in temporal_upscaler.dataset()):
         image, history = model(frame[None], history)
         images.append(image[0].detach().numpy())
     saved[f"frames_{name}"] = images
-saved["frames_target"] = [target.numpy() for _, target in temporal_upscaler.dataset()]
+saved["frames_target"] = [one["target_0"].numpy() for one in temporal_upscaler.dataset()]
 np.savez(f"{sys.argv[1]}/pytorch.npz", **saved)
