@@ -36,7 +36,7 @@ from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
-from nxlab_agent.android import exits, readings, records
+from nxlab_agent.android import exits, logs, readings, records
 
 ROOT = Path(__file__).parents[1]
 _GRAPH = Path(__file__).parents[1] / "tests/data/advice/varied-dynamic.vgf"
@@ -102,7 +102,10 @@ _LOGCAT = b"""--------- beginning of main
 12-25 06:00:02.456  4242  4250 E ScenarioRunner: [Scenario-Runner] ERROR: Invalid VGF header
 12-25 06:00:02.457  4242  4250 I ScenarioService: native exit code=-1
 """
-_DUMPSYS = b"""IsStatusOverride: false
+_DUMPSYS = b"""/sys/class/devfreq/gpufreq_core/cur_freq 979000000 3
+/sys/class/devfreq/gpufreq_top/max_freq 854000000 1
+Clock limit: 60
+IsStatusOverride: false
 Thermal Status: 1
 Current temperatures from HAL:
 \tTemperature{mValue=41.5, mType=3, mName=skin, mStatus=1}
@@ -322,7 +325,9 @@ TARGETS = {
         lambda: {"net.onnx": b"\x08\x08\x0a\x08location\x12\x06w.data", "w.data": b"0"},
         lambda folder: list(gather(folder / "net.onnx").files),
     ),
-    "logcat": Target(lambda: {"input": _LOGCAT}, _on_text(readings.parse_log)),
+    "logcat": Target(
+        lambda: {"input": _LOGCAT}, _on_text(readings.parse_log, logs.of_system, logs.of_launch)
+    ),
     "dumpsys": Target(
         lambda: {"input": _DUMPSYS},
         _on_text(
