@@ -161,7 +161,7 @@ def summary(seen: Evidence) -> str:
         f"jobs: {counted(job['state'] for job in seen.jobs)}",
         f"their kinds: {counted(job['kind'] for job in seen.jobs)}; {len(seen.nights)} nights",
         f"among them: {len(seen.scored)} with a data set, "
-        f"{sum('sustain_s' in job['options'] for job in seen.jobs)} sustained, "
+        f"{sum('sustain_s' in (job['plan'] or {}) for job in seen.jobs)} sustained, "
         f"{sum('sweep' in job['labels'] for job in seen.jobs)} of sweeps; gc removed {len(seen.jobs) - len(seen.kept)}",
         f"meant to fail: {list(seen.submitted.values()).count(False)}",
         f"faults: {len(seen.faults)} of {len({fault.kind for fault in seen.faults})} kinds, "

@@ -32,7 +32,7 @@ def test_every_invariant_holds(chaos, seen):
     assert {job["plan"]["launches"] for job in seen.jobs} >= {1, 9, 40}
     assert {seen.submitted[name] for name in seen.scored} == {True, False}
     assert any("sweep" in job["labels"] for job in seen.jobs)
-    assert any("sustain_s" in job["options"] for job in seen.jobs)
+    assert any("sustain_s" in job["plan"] for job in seen.jobs)
     exported = sum(name.startswith("model") for name in seen.submitted)
     assert sum(fault.kind == chaos.KILL_EXPORT for fault in seen.faults) == exported
     assert {subject["runner"] for job in seen.jobs for subject in job["subjects"]} >= {"usual", "plain"}

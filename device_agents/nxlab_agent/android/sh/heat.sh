@@ -53,12 +53,14 @@ switch_performance() {
 }
 
 # Fixed-performance mode may lower the limits itself. Those that go and come back with it become the full ones.
+# A vendor's limits can flicker too, so this is tried only until a launch has shown what the mode does.
 allow_for_performance() {
-  [[ $fixed ]] && ((limit_percent < min_clock_percent)) || return 0
+  [[ $mode_untried ]] && ((limit_percent < min_clock_percent)) || return 0
+  local with="${limits[*]}"
   switch_performance false || return
   local without=$limit_percent
   switch_performance true || return
-  ((without < min_clock_percent)) || set -A full -- ${limits[*]}
+  [[ ${limits[*]} == "$with" ]] && ((without >= min_clock_percent)) && set -A full -- $with
   read_thermal
 }
 

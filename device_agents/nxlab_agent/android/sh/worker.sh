@@ -80,7 +80,7 @@ hold_conditions() {
   [[ ! $sustain_s ]] || return 0
   ask cmd power set-fixed-performance-mode-enabled true
   local refusal=$? answer=granted
-  if ((refusal)); then answer=refused; else fixed=1; fi
+  if ((refusal)); then answer=refused; else mode_untried=1; fi
   # Appended, so that the record is whole at every moment.
   print -r -- "$answer performance${nl}end" >>$ROOT/undo || problem write $ROOT/undo || return
   record fixed-performance $refusal
@@ -116,6 +116,7 @@ launch() {
       sample_clocks limits
       tally_clocks
       read_thermal $lowest_percent
+      ((limit_percent < min_clock_percent)) || mode_untried=
       read_screen
       screens+=" $screen"
       record $name/after "$thermal"
