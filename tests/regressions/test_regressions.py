@@ -4,9 +4,11 @@ import logging
 import threading
 
 import pytest
+from prometheus_client import generate_latest
 
 from nxlab.coordinator import nightly
 from nxlab.errors import InputError
+from nxlab.metrics.collector import LabCollector
 from nxlab.regressions import confirmations, decisions, views
 from nxlab.store import suites
 from nxlab.store.enums import RegressionState
@@ -43,7 +45,7 @@ def test_a_spike_and_two_steps_give_exactly_two_alerts(bench, tmp_path):
         if night in (30, 40):
             bench.add_suite({30: 13, 40: 14.04}[night])
         states.append(bench.night()["state"])
-    assert [night for night, state in enumerate(states) if state != "passed"] == [30, 40]
+    assert [night for night, state in enumerate(states) if state != "passed"] == [*range(30, 50)]
     assert [alert.event for alert in bench.alerts()] == ["regression", "regression"]
     first, second = bench.regressions()
     assert (first["causes"], second["causes"]) == (["model"], ["model"])
@@ -80,7 +82,7 @@ def test_a_suspect_waits_for_its_phone_and_is_taken_up_when_it_returns(bench):
     bench.set_away("a", False)
     bench.set_away("b", False)
     later = bench.night()
-    assert (later["state"], [one["id"] for one in later["still_open"]]) == ("passed", [found["id"]])
+    assert (later["state"], [one["id"] for one in later["still_open"]]) == ("failed", [found["id"]])
 
 
 def test_two_workers_at_once_repeat_nothing(bench):
@@ -122,6 +124,77 @@ def test_undoing_a_regression_closes_it(bench):
 
 @one_database
 @pytest.mark.parametrize("state", ["accepted", "dismissed"])
+def test_nights_fail_until_their_regression_is_closed(bench, state):
+    settled(bench, 3)
+    bench.add_suite(12, each="device")
+    nights = [bench.night() for _ in range(2)]
+    close(bench, nights[0]["regressed"][0], state, "two more layers")
+    nights.append(bench.night())
+    assert [bench.read(suite_views.night, one["id"])["state"] for one in nights] == [
+        "failed",
+        "failed",
+        "passed",
+    ]
+
+
+@one_database
+@pytest.mark.parametrize(
+    "change", [{"options": [{"repeat": 9}]}, {"name": "renamed"}, {"devices": ["model=Other"]}], ids=str
+)
+def test_an_open_regression_outlives_a_change_to_its_workload(bench, change):
+    bench.plug("c", model="Other")
+    settled(bench, 3, workload={"devices": ["id=a"]})
+    bench.add_suite(12, workload={"devices": ["id=a"]})
+    (found,) = bench.night()["regressed"]
+    (said,) = bench.add_suite(12, workload={"devices": ["id=a"], **change})
+    assert f"Regression {found['id']} stays open" in said
+    bench.add_suite(12, workload={"devices": ["id=a"], **change})
+    night = bench.night()
+    assert (night["state"], [one["id"] for one in night["still_open"]]) == ("failed", [found["id"]])
+    assert f'regression="{found["id"]}"' in generate_latest(LabCollector(bench.lab)).decode()
+    (said,) = bench.add_suite(10, workload={"name": "another"})[:1]
+    assert ("is closed" in said, bench.night()["state"]) == (
+        (False, "failed") if "name" in change else (True, "passed")
+    )
+
+
+@one_database
+@pytest.mark.parametrize(
+    ("costs", "states"),
+    [([10], ["passed"]), ([12, 11, 10], ["failed", "failed", "passed"]), ([12, 9], ["failed", "passed"])],
+)
+def test_a_regression_recovers_under_other_options(bench, costs, states):
+    settled(bench, 3)
+    bench.add_suite(12, each="device")
+    bench.night()
+    for cost, state in zip(costs, states, strict=True):
+        bench.add_suite(cost, each="device", workload={"options": [{"repeat": 9}]})
+        assert bench.night()["state"] == state
+    assert bench.regressions()[0]["state"] == "recovered"
+
+
+@one_database
+def test_a_suspect_that_nothing_can_watch_any_more_waits_for_a_person(bench):
+    settled(bench)
+    bench.slowness = {phone: 1.3 * slowness for phone, slowness in bench.slowness.items()}
+    assert bench.night()["state"] == "passed"
+    bench.add_suite(each="device", workload={"options": [{"repeat": 9}]})
+    night = bench.night()
+    assert (night["state"], [one["watched"] for one in night["unconfirmed"]]) == ("partial", [False])
+
+
+@one_database
+def test_a_result_that_joined_no_series_does_not_pass_its_night(bench):
+    settled(bench, 3)
+    bench.add_suite(12)
+    night = bench.start()
+    bench.add_suite(12, workload={"options": [{"repeat": 9}]})
+    bench.drain()
+    assert bench.read(suite_views.night, night)["state"] == "partial"
+
+
+@one_database
+@pytest.mark.parametrize("state", ["accepted", "dismissed"])
 def test_closing_an_unconfirmed_one_stops_its_reruns_for_good(bench, state):
     settled(bench)
     bench.set_away("b")
@@ -158,7 +231,7 @@ def test_a_slower_export_is_blamed_on_the_new_toolchain(bench, cost_ms, causes):
     bench.add_suite(workload={"subject": bench.model(cost_ms)}, each="device")
     (found,) = bench.night()["regressed"]
     assert (found["causes"], len(bench.alerts())) == (causes, 1)
-    assert bench.night()["state"] == "passed"
+    assert bench.night()["regressed"] == []
 
 
 @one_database

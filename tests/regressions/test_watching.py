@@ -40,7 +40,7 @@ def test_a_lasting_slowdown_is_one_regression_on_its_fourth_night(bench, slow, c
     settled(bench)
     for phone in slow:
         bench.slowness[phone] *= 1.08
-    assert [bench.night()["state"] for _ in range(6)] == ["passed"] * 3 + ["failed"] + ["passed"] * 2
+    assert [bench.night()["state"] for _ in range(6)] == ["passed"] * 3 + ["failed"] * 3
     (found,) = bench.regressions()
     assert (found["causes"], found["watched"], len(bench.alerts())) == ([cause], False, 1)
     assert found["ratio"] == pytest.approx(1.08, abs=0.01)

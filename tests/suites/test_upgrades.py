@@ -1,13 +1,15 @@
 """What migrations make of the tags, suites and nights that 0.2.0 stored."""
 
 import contextlib
+from dataclasses import asdict
 
 import pytest
 import sqlalchemy as sa
 from alembic import command
 
-from nxlab.store import jobs, published, schema
+from nxlab.store import jobs, published, schema, suites
 from nxlab.store.database import Database
+from nxlab.suites import cells, reports
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -40,6 +42,48 @@ def test_tags_become_their_owners_unless_they_were_opened_by_hand(old):
     schema.upgrade(old)
     with old.read() as connection:
         assert [one.tag for one in published.everything(connection) if not one.protected] == ["opened"]
+
+
+def model(entry, **more):
+    return {"upload": {"name": "net", "entry": entry, "files": {}}, **more}
+
+
+def test_a_stored_suite_keeps_the_old_default_wherever_that_applied(old):
+    kept = [{"subject": model(entry)} for entry in ("m.py", "m.pt2", "M.ONNX", "m.tflite")]
+    kept.append({"subject": model("m.py"), "options": [{"precision": "int8"}, {"repeat": 9}]})
+    others = [{"subject": model(entry)} for entry in ("m.tosa", "m.pte", "m.vgf", "scenario.json")]
+    others += [{"subject": {"published": "net@main"}}, {"subject": model("m.py", calibration={})}]
+    others.append({"subject": model("m.py"), "options": [{"precision": "int8"}]})
+    store_suite(old, *({"name": str(n), **one} for n, one in enumerate([*kept, *others])))
+    with old.read() as connection:
+        before = cells.of_suite(suites.find(connection, "s").definition)
+    store(old, "nights", {"id": 1, "suite": "s", "key": "k", "date": "d", "started_at": 0})
+    entry = {"night_id": 1, "budgets": {}}
+    store(
+        old, "entries", *(entry | {"cell": asdict(one), "request_id": str(n)} for n, one in enumerate(before))
+    )
+    schema.upgrade(old)
+    with old.read() as connection:
+        stored = cells.of_suite(suites.find(connection, "s").definition)
+        in_flight = [one.cell for one in suites.entries_of(connection, 1)]
+    for after in (stored, in_flight):
+        assert [(one.key, one.subject.get("precision")) for one in after] == [
+            (one.key, one.subject.get("precision")) for one in before
+        ]
+        defaults = [one.subject.get("default_precision") for one in after if "precision" not in one.subject]
+        assert defaults == ["fp32"] * 5 + [None] * 6
+
+
+def test_a_stored_night_keeps_its_state(old):
+    found = {"direction": "regressed", "open": True, "watched": False, "score": None}
+    states = {"still_open": "passed", "regressed": "failed", "unconfirmed": "partial"}
+    night = {"suite": "s", "date": "d", "started_at": 0, "finished_at": 1}
+    for number, key in enumerate(states, 1):
+        report = {**reports.empty(), "measured": [{}], key: [found]}
+        store(old, "nights", night | {"id": number, "key": key, "report": report})
+    schema.upgrade(old)
+    with old.read() as connection:
+        assert [suites.find_night(connection, number).state for number in (1, 2, 3)] == list(states.values())
 
 
 def test_a_nights_jobs_name_their_suite(old):

@@ -190,11 +190,16 @@ def _show_night(night: Night) -> None:
         _section(title, [f"{one['summary']} (`nxlab regressions show {one['id']}`)" for one in found])
     for title, outcomes in {"failed": night["failed"], "not run": night["not_run"]}.items():
         _section(title, [f"{one['workload']} on {_where(one)}: {one['message']}" for one in outcomes])
+    if night["state"] == "failed" and (night["regressed"] or night["still_open"]):
+        output.line(
+            "Nights fail while a regression is open. Undo it, or use `nxlab regressions accept` or `dismiss`."
+        )
     for line in night["progress"]:
         output.line(line)
     counts = ", ".join(
         f"{len(night[key])} {key.replace('_', ' ')}"
-        for key in ("measured", "regressed", "improved", "failed", "not_run")
+        for key in ("measured", "regressed", "improved", "still_open", "failed", "not_run")
+        if night[key] or key != "still_open"
     )
     tail = f": {counts}" if night["finished_at"] else ""
     output.line(f"Suite {night['suite']}, {night['date']}, ", output.state(night["state"]), tail)

@@ -5,14 +5,18 @@ from dataclasses import replace
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
+from nxlab.documents.export import Precision
 from nxlab.documents.lab import Published
+from nxlab.documents.requests import Subject
 from nxlab.documents.team import TagHistory
 from nxlab.errors import InputError
 from nxlab.jobs import people
-from nxlab.store import audit, jobs, published, suites
+from nxlab.store import audit, jobs, published, runs, suites
 from nxlab.store.database import Connection
 from nxlab.store.records import JobHead, JobRecord, PublishedRecord
 from nxlab.userfiles import did_you_mean
+
+_ASKED_AS: dict[str, Precision] = {"fp32": "fp32", "fp16": "fp32", "int8": "int8", "int16": "int16"}
 
 
 def publish(connection: Connection, job: JobHead, tag: str) -> str:
@@ -26,10 +30,22 @@ def publish(connection: Connection, job: JobHead, tag: str) -> str:
     record = PublishedRecord(job.name, tag, job.id, time.time(), job.user)
     if holder:
         record = replace(record, owner=holder.owner, protected=holder.protected)
+        _note_changes(
+            connection, reference, jobs.get(connection, holder.job_id), jobs.get(connection, job.id)
+        )
     published.put(connection, record)
     published.add_move(connection, record, _workload(connection, job.id), job.user)
     audit.add(connection, job.user, "published.publish", reference, {"job": job.id})
     return f"published as {reference}"
+
+
+def with_holders_precision(connection: Connection, subject: Subject, name: str, tag: str) -> Subject:
+    """A model that states no precision is published at the one that the tag has, so that its series goes on."""
+    holder = published.find(connection, name, tag)
+    export = jobs.get(connection, holder.job_id).sides[0].export if holder else None
+    if "upload" in subject and export and (precision := _ASKED_AS.get(export["precision"])):
+        return {"default_precision": precision, **subject}
+    return subject
 
 
 def refusal(connection: Connection, job: JobHead, tag: str) -> str | None:
@@ -80,6 +96,37 @@ def history(connection: Connection, reference: str) -> TagHistory:
             }
             for one in published.moves(connection, holder.name, holder.tag)
         ],
+    }
+
+
+def _note_changes(connection: Connection, reference: str, old: JobRecord, new: JobRecord) -> None:
+    """Results are judged only within a series, so a publisher must hear of it when the tag starts another."""
+    before, now, notes = _series_terms(old), _series_terms(new), []
+    if changes := [
+        f"{key} {before[key]} to {now[key]}" for key in now if before.get(key, now[key]) != now[key]
+    ]:
+        notes.append(
+            f"{reference} changes from {', and from '.join(changes)}, so its speed is not held against job "
+            f"{old.id}'s. For that, run `nxlab compare {old.id} {new.id}`."
+        )
+    export = new.sides[0].export
+    if export and export["precision"] != "int8" and export.get("precision_stated") is False:
+        notes.append(f"It is {export['precision']} as {reference} was. Give --precision to change that.")
+    for run in runs.of_job(connection, new.id) if notes else ():
+        if run.result:
+            runs.update(connection, run.id, result={**run.result, "notes": [*run.result["notes"], *notes]})
+
+
+def _series_terms(job: JobRecord) -> dict[str, object]:
+    side, plan = job.sides[0], job.plan
+    assert plan  # as the job has passed
+    return {
+        **({"precision": side.export["precision"]} if side.export else {}),
+        "shape": " ".join("x".join(map(str, dims)) for dims in side.input_shapes.values()) or "none",
+        "repeat": plan["repeat"],
+        "warmup": plan["warmup"],
+        "statistics mode": plan["statistics_mode"],
+        "sustain": f"{round(plan.get('sustain_s', 0))} s",
     }
 
 

@@ -62,9 +62,10 @@ class LabCollector(Collector):
             wrong, ratios = _with_wrong_output(connection, outcomes), latest.all_changes(connection)
             gc_is_held = notices.find(connection, HELD_BACK) is not None
         series.sort(key=lambda one: (not one["virtual"], one["latest"]["measured_at"]), reverse=True)
-        live = {one["id"] for one in series}
         regressions = [
-            one for one in changes if one["direction"] == "regressed" and one["series"]["id"] in live
+            one
+            for one in changes
+            if one["direction"] == "regressed" and (one["series"]["model"], one["series"]["kind"]) in present
         ]
         regressions.sort(key=lambda one: (one["series"]["virtual"], one["state"] != "confirmed"))
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
-from nxlab.documents.metrics import MetricKey
+from nxlab.documents.metrics import MetricKey, metric_of
 from nxlab.documents.nightly import Evidence
 from nxlab.errors import InputError
 from nxlab.jobs import people
@@ -15,11 +15,11 @@ from nxlab.regressions import views
 from nxlab.regressions.evidence import SuspectEvidence
 from nxlab.regressions.history import SeriesHistory, unconfirmed
 from nxlab.stats import judging
-from nxlab.stats.detect import Suspect
+from nxlab.stats.detect import Rules, Suspect
 from nxlab.store import notices, regressions, series
 from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState
-from nxlab.store.nightly_records import RegressionRecord
+from nxlab.store.nightly_records import PointRecord, RegressionRecord, SeriesRecord
 
 
 def settle(
@@ -69,7 +69,7 @@ def close(
 
 
 def retire(connection: Connection, series_ids: Collection[str]) -> None:
-    """Retires series that nothing will continue, with their regressions."""
+    """Retires the series of a workload that has been removed, with their regressions."""
     series.retire(connection, series_ids, time.time())
     series.set_all_judged(connection, series_ids)
     for series_id in series_ids:
@@ -84,6 +84,47 @@ def stop_watching(connection: Connection, series_ids: Collection[str]) -> None:
         for regression in regressions.open_of(connection, series_id):
             if regression.state == RegressionState.UNCONFIRMED:
                 _close(connection, regression.id, RegressionState.RETIRED)
+
+
+def recover_in_other_series(connection: Connection, suite: str, point_ids: Collection[int]) -> None:
+    """Closes the regressions that outlived their series' options, where these points show them undone."""
+    for regression in regressions.newest(connection, suite=suite):
+        ended = series.get(connection, regression.series_id)
+        if regression.state != RegressionState.CONFIRMED or series.goes_on(connection, ended):
+            continue
+        heirs = {one.id for one in series.of_suite(connection, suite) if _measures(one) == _measures(ended)}
+        points = [one for one in series.points_among(connection, point_ids) if one.series_id in heirs]
+        moves = regressions.newest(connection, closed=True, point_ids=[one.id for one in points])
+        if all(
+            any(_is_reverted(evidence, point) for point in points)
+            or any(_is_made_up(regression, key, move, ended) for move in moves)
+            for key, evidence in regression.evidence.items()
+            if evidence["state"] == "confirmed"
+        ):
+            _close(connection, regression.id, RegressionState.RECOVERED)
+
+
+def _measures(record: SeriesRecord) -> object:
+    """What is run and where, apart from how it is timed."""
+    built = [record.options.get(key) for key in ("precision", "toolchain", "runner", "runner_kind")]
+    return record.name, record.model, record.kind, list(record.shapes.values()), built
+
+
+def _is_reverted(evidence: Evidence, point: PointRecord) -> bool:
+    """Only the artifacts were to blame, and the point has the last good ones again."""
+    good, now = evidence["last_good"]["provenance"], point.provenance
+    return set(evidence["causes"]) <= {"model", "toolchain", "runner"} and all(
+        good.get(key) == now.get(key) for key in ("model", "toolchain", "runner", "layer")
+    )
+
+
+def _is_made_up(
+    regression: RegressionRecord, key: MetricKey, move: RegressionRecord, of: SeriesRecord
+) -> bool:
+    if key not in move.evidence or move.evidence[key]["state"] != "confirmed":
+        return False
+    suspect, rules = regression.suspects[key], Rules(metric_of(key), of.min_effect_percent / 100)
+    return judging.is_undone(suspect, suspect.shift + move.suspects[key].shift, rules)
 
 
 def needed_jobs(connection: Connection) -> Iterator[str]:

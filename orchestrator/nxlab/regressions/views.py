@@ -148,8 +148,9 @@ def newest(connection: Connection, *, closed: bool = False, limit: int | None = 
 
 
 def summaries(connection: Connection, records: Sequence[RegressionRecord]) -> list[FindingSummary]:
-    names = {one.id: series_name(one) for one in series.among(connection, {one.series_id for one in records})}
-    return [_summary(record, names[record.series_id]) for record in records]
+    found = series.among(connection, {one.series_id for one in records})
+    names = {one.id: (series_name(one), series.goes_on(connection, one)) for one in found}
+    return [_summary(record, *names[record.series_id]) for record in records]
 
 
 def named(connection: Connection, regression_id: int) -> RegressionRecord:
@@ -186,7 +187,7 @@ def _evidence(record: RegressionRecord) -> list[Evidence]:
     )
 
 
-def _summary(record: RegressionRecord, name: SeriesName) -> FindingSummary:
+def _summary(record: RegressionRecord, name: SeriesName, goes_on: bool) -> FindingSummary:
     evidence = _evidence(record)
     return {
         "id": record.id,
@@ -195,6 +196,7 @@ def _summary(record: RegressionRecord, name: SeriesName) -> FindingSummary:
         "state": record.state.value,
         "open": record.closed_at is None,
         "watched": record.state == RegressionState.UNCONFIRMED
+        and goes_on
         and all(one["watch"] for one in evidence if one["state"] == "unconfirmed"),
         "metric": evidence[0]["metric"],
         "ratio": evidence[0]["ratio"],

@@ -172,4 +172,8 @@ def recovered(trial: Trial) -> bool:
     if phone not in then.expected or phone not in now.expected:
         return False
     remaining = now.expected[phone].reading - then.expected[phone].reading
-    return remaining < min(trial.rules.least, trial.suspect.shift / 2)
+    return is_undone(trial.suspect, remaining, trial.rules)
+
+
+def is_undone(regression: Suspect, remaining: float, rules: Rules) -> bool:
+    return remaining < min(rules.least, regression.shift / 2)

@@ -7,7 +7,15 @@ from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, Error
 from nxlab.documents.metrics import MetricKey, Reading
-from nxlab.documents.nightly import Direction, Evidence, Latest, PointProvenance, Report, SuiteRequest
+from nxlab.documents.nightly import (
+    Direction,
+    Evidence,
+    Latest,
+    NightState,
+    PointProvenance,
+    Report,
+    SuiteRequest,
+)
 from nxlab.documents.requests import Options, Subject
 from nxlab.stats.detect import Mark, Suspect
 from nxlab.store.enums import RegressionState
@@ -35,6 +43,7 @@ class NightRecord:
     user: str | None  # None: started by the schedule
     started_at: float
     finished_at: float | None
+    state: NightState
     report: Report | None
 
 

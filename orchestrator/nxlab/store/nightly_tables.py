@@ -41,6 +41,7 @@ nights = sa.Table(
     column("user", null=True),
     column("started_at", sa.Double),
     column("finished_at", sa.Double, null=True, index=True),
+    column("state", server_default="running"),
     column("report", Json, null=True),
     sqlite_autoincrement=True,
 )

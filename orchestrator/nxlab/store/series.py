@@ -69,6 +69,13 @@ def kin(connection: Connection, series_id: str) -> dict[str, SeriesRecord]:
     }
 
 
+def goes_on(connection: Connection, record: SeriesRecord) -> bool:
+    """Whether points may still come that are judged with it."""
+    return record.retired_at is None or any(
+        one.retired_at is None for one in kin(connection, record.id).values()
+    )
+
+
 def live_ids(connection: Connection) -> list[str]:
     return list(connection.scalars(sa.select(series.c.id).where(_LIVE)))
 
@@ -122,6 +129,10 @@ def set_all_judged(connection: Connection, series_ids: Collection[str]) -> None:
 
 def point_of_run(connection: Connection, run_id: int) -> PointRecord | None:
     return next(iter(_points(connection, points.c.run_id == run_id)), None)
+
+
+def points_among(connection: Connection, point_ids: Collection[int]) -> list[PointRecord]:
+    return _points(connection, points.c.id.in_(point_ids))
 
 
 def last_points(connection: Connection, series_id: str, limit: int | None) -> list[PointRecord]:

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 import sqlalchemy as sa
 
 from nxlab.documents.jobs import Error
-from nxlab.documents.nightly import Report, SuiteRequest
+from nxlab.documents.nightly import NightState, Report, SuiteRequest
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection, upsert
 from nxlab.store.enums import RunState
@@ -80,12 +80,18 @@ def insert_night(
     return night
 
 
-def finish_night(connection: Connection, night_id: int, report: Report, now: float) -> None:
-    connection.execute(nights.update().where(nights.c.id == night_id).values(finished_at=now, report=report))
+def finish_night(
+    connection: Connection, night_id: int, state: NightState, report: Report, now: float
+) -> None:
+    connection.execute(
+        nights.update().filter_by(id=night_id).values(finished_at=now, state=state, report=report)
+    )
 
 
 def reopen_night(connection: Connection, night_id: int) -> None:
-    connection.execute(nights.update().where(nights.c.id == night_id).values(finished_at=None, report=None))
+    connection.execute(
+        nights.update().filter_by(id=night_id).values(finished_at=None, state="running", report=None)
+    )
 
 
 def delete_nights_before(connection: Connection, cutoff: float) -> None:

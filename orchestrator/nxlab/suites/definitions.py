@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from nxlab.documents.nightly import SuiteRequest
+from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
 from nxlab.documents.requests import Subject
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views as device_views
@@ -18,11 +18,12 @@ from nxlab.jobs.submit.submission import Submissions
 from nxlab.limits import MAX_JOBS_PER_NIGHT
 from nxlab.names import check_name
 from nxlab.regressions import decisions
-from nxlab.store import devices, notices, series, suites
+from nxlab.store import devices, notices, regressions, series, suites
 from nxlab.store.database import Connection, Database
-from nxlab.store.nightly_records import Cell, SeriesRecord
+from nxlab.store.nightly_records import Cell, SeriesRecord, SuiteRecord
 from nxlab.suites import calendar, cells, nights, outcomes, views
 from nxlab.suites.schedule import Schedule
+from nxlab.workloads.formats import format_of
 
 
 def add(database: Database, subjects: Subjects, request: SuiteRequest, user: str) -> list[str]:
@@ -33,19 +34,23 @@ def add(database: Database, subjects: Subjects, request: SuiteRequest, user: str
     wanted = _checked_cells(database, subjects, request)
     with database.write() as connection:
         before = suites.find(connection, name)
-        suites.put(connection, request, user, now)
+        suites.put(connection, _with_old_precisions(request, before), user, now)
+        suite = views.named(connection, name)
         if before is None or calendar.schedule_of(before) != schedule:
-            calendar.plan(connection, suite := views.named(connection, name), now)
+            calendar.plan(connection, suite, now)
             calendar.expect_results(connection, suite, now)
-        _retire_unwanted(connection, name, wanted)
-        return _warnings(connection, wanted)
+        return [
+            *_retire_unwanted(connection, name, wanted, _removed(before, request)),
+            *_kept_precisions(suite.definition),
+            *_warnings(connection, wanted),
+        ]
 
 
 def remove(database: Database, submissions: Submissions, name: str, user: str) -> None:
     """Its running nights are cancelled and its series retired. Their history stays."""
     with database.write() as connection:
         suites.delete(connection, views.named(connection, name).name)
-        _retire_unwanted(connection, name, [])
+        decisions.retire(connection, [one.id for one in series.of_suite(connection, name)])
         notices.close(connection, calendar.stale_key(name))
         outcomes.forget(connection, name)
         started = nights.abandon(
@@ -63,8 +68,59 @@ def needed_subjects(connection: Connection) -> Iterator[Subject]:
         yield from (entry.cell.subject for entry in suites.entries_of(connection, night.id))
 
 
-def _retire_unwanted(connection: Connection, suite: str, wanted: Sequence[Cell]) -> None:
-    """Retires the suite's series that none of these cells would continue."""
+def _with_old_precisions(request: SuiteRequest, before: SuiteRecord | None) -> SuiteRequest:
+    """A workload that was stored under another default keeps that one until its precision is stated.
+
+    Otherwise adding an unchanged file again, as CI does, would end its series.
+    """
+    stored = {one["name"]: one["subject"] for one in before.definition["workloads"]} if before else {}
+    workloads: list[SuiteWorkload] = []
+    for workload in request["workloads"]:
+        subject, old = workload["subject"], stored.get(workload["name"], {}).get("default_precision")
+        if old and _states_no_precision(workload):
+            subject = {"default_precision": old, **subject}
+        workloads.append({**workload, "subject": subject})
+    return {**request, "workloads": workloads}
+
+
+def _states_no_precision(workload: SuiteWorkload) -> bool:
+    subject = workload["subject"]
+    model = format_of(subject["upload"]["entry"]) if "upload" in subject else None
+    return (
+        bool(model and model.takes_precision)
+        and not {"precision", "calibration"} & subject.keys()
+        and any("precision" not in one for one in workload.get("options") or [{}])
+    )
+
+
+def _kept_precisions(definition: SuiteRequest) -> Iterator[str]:
+    for workload in definition["workloads"]:
+        if old := workload["subject"].get("default_precision"):
+            yield (
+                f"{workload['name']} stays at {old} unless its own file says otherwise, so that its series goes on. "
+                'To choose, give `precision` in its options: NX runs "int8".'
+            )
+
+
+def _removed(before: SuiteRecord | None, request: SuiteRequest) -> set[str]:
+    """The workloads that are gone. One whose source has come back under a new name has only been renamed."""
+
+    def sources(definition: SuiteRequest) -> dict[str, str | None]:
+        subjects = {one["name"]: one["subject"] for one in definition["workloads"]}
+        return {
+            name: one["upload"]["name"] if "upload" in one else one.get("published")
+            for name, one in subjects.items()
+        }
+
+    old, new = sources(before.definition) if before else {}, sources(request)
+    added = {source for name, source in new.items() if name not in old}
+    return {name for name, source in old.items() if name not in new and source not in added}
+
+
+def _retire_unwanted(
+    connection: Connection, suite: str, wanted: Sequence[Cell], removed: set[str]
+) -> list[str]:
+    """Retires the series that no cell would continue, and says what becomes of their open regressions."""
     known = devices.everything(connection)
     selectors: dict[str, set[str]] = {}
     for cell in wanted:
@@ -77,7 +133,17 @@ def _retire_unwanted(connection: Connection, suite: str, wanted: Sequence[Cell])
             for selector in selectors.get(record.cell, ())
         )
 
-    decisions.retire(connection, [one.id for one in series.of_suite(connection, suite) if not continued(one)])
+    ended = {one.id: one for one in series.of_suite(connection, suite) if not continued(one)}
+    said = [
+        f"Regression {one.id} is closed, as {name} has left the suite."
+        if (name := ended[one.series_id].name) in removed
+        else f"Regression {one.id} stays open, though its series of {name} has ended. Undo, accept or dismiss it."
+        for one in regressions.open_of(connection, *ended)
+        if one.direction == "regressed"
+    ]
+    series.retire(connection, ended, time.time())
+    decisions.retire(connection, [one.id for one in ended.values() if one.name in removed])
+    return said
 
 
 def _checked_cells(database: Database, subjects: Subjects, request: SuiteRequest) -> list[Cell]:

@@ -9,6 +9,7 @@ from nxlab.documents.convert import error_document
 from nxlab.documents.requests import JobRequest, Options, Subject
 from nxlab.errors import CancelledError
 from nxlab.jobs.submit.submission import Submissions, request_id
+from nxlab.regressions import decisions
 from nxlab.regressions.series import Feed, record
 from nxlab.store import jobs, runs, series, suites
 from nxlab.store.database import Connection, Database
@@ -106,7 +107,8 @@ def _budget_request(connection: Connection, entry_id: int, run_id: int) -> JobRe
     entry, run = suites.entry(connection, entry_id), runs.get(connection, run_id)
     cell, plan = entry.cell, jobs.get(connection, run.job_id).plan
     assert plan and run.device and cell.baseline
-    baseline: Subject = {"published": cell.baseline, "runner_of": run.job_id}
+    samples = cast(Subject, {key: value for key, value in cell.subject.items() if key in ("dataset", "feed")})
+    baseline: Subject = {"published": cell.baseline, "runner_of": run.job_id, **samples}
     if "shapes" in cell.subject:
         baseline["shapes"] = cell.subject["shapes"]
     options: Options = {
@@ -122,12 +124,9 @@ def _budget_request(connection: Connection, entry_id: int, run_id: int) -> JobRe
     }
     options.pop("each", None)
     options.pop("require_check", None)
-    # The budget is for speed, and its subjects come without the cell's data set.
-    options.pop("scores", None)
-    options.pop("require_scores", None)
     return {
         "kind": "compare",
-        "subjects": [baseline, {"job": run.job_id, "runner_of": run.job_id}],
+        "subjects": [baseline, {"job": run.job_id, "runner_of": run.job_id, **samples}],
         "options": options,
         "request_id": f"{entry.request_id}-budget-{run.id}",
     }
@@ -144,8 +143,10 @@ def _is_over(connection: Connection, night_id: int) -> bool:
 
 
 def _finish(connection: Connection, night: NightRecord) -> None:
+    tonight = series.point_ids_of(connection, suites.jobs_of(connection, night.id))
+    decisions.recover_in_other_series(connection, night.suite, tonight)
     now, report = time.time(), reports.conclude(connection, night)
-    suites.finish_night(connection, night.id, report, now)
+    suites.finish_night(connection, night.id, reports.state(report), report, now)
     suites.delete_nights_before(connection, now - _KEEP_S)
     if (suite := suites.find(connection, night.suite)) is None:
         return

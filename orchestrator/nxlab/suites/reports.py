@@ -5,15 +5,15 @@ import json
 from typing import NamedTuple
 
 from nxlab.documents import condition_wording, wording
-from nxlab.documents.jobs import Error
-from nxlab.documents.nightly import Measured, Outcome, Report
+from nxlab.documents.jobs import Error, MetricVerdict
+from nxlab.documents.nightly import Measured, NightState, Outcome, Report
 from nxlab.documents.results import Cycles, Latency
 from nxlab.fleet.selectors import Target
-from nxlab.regressions import reruns, views
+from nxlab.regressions import views
 from nxlab.store import jobs, notices, regressions, runs, series, suites
 from nxlab.store.database import Connection
-from nxlab.store.enums import RunState
-from nxlab.store.nightly_records import EntryRecord, NightRecord
+from nxlab.store.enums import JobState, RunState
+from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, Submitted
 from nxlab.store.records import RunRecord
 
 _THE_LABS = ("no-match", "missing-upload")  # a suite's files were all there when it was added
@@ -48,6 +48,16 @@ def conclude(connection: Connection, night: NightRecord) -> Report:
     return report
 
 
+def state(report: Report) -> NightState:
+    """A regression fails every night until it is accepted, dismissed or recovered."""
+    if report["failed"] or any(one["open"] for one in (*report["regressed"], *report["still_open"])):
+        return "failed"
+    if not report["measured"]:
+        return "error"
+    undecided = any(one["direction"] == "regressed" and not one["watched"] for one in report["unconfirmed"])
+    return "partial" if report["not_run"] or undecided else "passed"
+
+
 def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, report: Report) -> None:
     its_runs = runs.of_job(connection, entry.job_id)
     if not its_runs:
@@ -62,6 +72,10 @@ def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, r
             report["measured"].append(_measured(connection, place, run.id, latency, run.result["cycles"]))
             held_ms = condition_wording.budgeted_ms(latency, run.result["sustained"])
             problems = _of_budgets(connection, entry, run.id, latency, held_ms)
+            if report["measured"][-1]["series"] is None:
+                problems.gaps.append(
+                    "It joined no series, so it was not held against earlier nights. Run the suite again."
+                )
         else:
             problems = _of_error(run.error)
         _note(connection, night, report, place, run.target, problems)
@@ -114,32 +128,39 @@ def _of_budgets(
     if cell.max_latency_ms is not None and held_ms > cell.max_latency_ms:
         measured = f"The {latency['source']} latency, {wording.ms(held_ms)}"
         problems.failures.append(f"{measured}, is over the budget of {cell.max_latency_ms:g} ms.")
-    if not (sent := entry.budgets.get(str(run_id))):
-        return problems
-    compared = next(iter(runs.of_job(connection, sent["job"])), None)
-    answer = reruns.answer(compared) if compared else None
-    if not (answer and answer["comparison"]):
-        error = compared.error if compared else sent["error"]
-        why = error["message"] if error else "It was cancelled."
-        problems.gaps.append(f"The comparison with {cell.baseline} gave no answer. {why}")
-        return problems
-    budget = f"{cell.max_slowdown_percent:g} % of {cell.baseline}"
-    for result in answer["comparison"]["results"]:
-        if "against" in result:  # a score, which the budget does not cover
-            continue
-        found = (
-            f"{wording.metric_name(result)} {wording.change(result['ratio'])} ({wording.interval(result)})"
-        )
-        high = result["interval"][1]
-        if result["verdict"] == "regressed":
-            problems.failures.append(f"It is not within {budget}: {found}. See job {sent['job']}.")
-        elif high is None or (
-            result["verdict"] == "inconclusive" and high > 1 + cell.max_slowdown_percent / 100
-        ):
-            problems.gaps.append(
-                f"Whether it is within {budget} is undecided: {found}. See job {sent['job']}."
-            )
+    if cell.baseline:
+        _hold_to_baseline(connection, cell, entry.budgets.get(str(run_id)), problems)
     return problems
+
+
+def _hold_to_baseline(
+    connection: Connection, cell: Cell, sent: Submitted | None, problems: _Problems
+) -> None:
+    """Its comparison must have shown that speed, scores and outputs are all no worse."""
+    job = jobs.find(connection, sent["job"]) if sent else None
+    run = next(iter(runs.of_job(connection, job.id)), None) if job else None
+    error = job.error if job else sent["error"] if sent else None
+    see = f" See job {job.id}." if job else ""
+    budget = f"within {cell.max_slowdown_percent:g} % of {cell.baseline}, and as good"
+    if job and error and job.state == JobState.FAILED:
+        problems.failures.append(f"It is not {budget}. {error['message']}{see}")
+    elif not (run and run.state == RunState.PASSED and run.result and run.result["comparison"]):
+        why = error["message"] if error else "It was cancelled."
+        problems.gaps.append(f"The comparison with {cell.baseline} gave no answer. {why}{see}")
+    elif run.result["verdict"] not in ("same", "improved"):
+        # A speed that is somewhere between the same and better is inconclusive, but within its budget.
+        within = {row["metric"] for row in run.result["comparison"]["results"] if _is_within(cell, row)}
+        unmet = [
+            one for one in run.result["checks"] if one["needed_for"] == "pass" and one["result"] != "held"
+        ]
+        left = [one["message"] for one in unmet if one["name"] not in within]
+        if left or not unmet:
+            problems.gaps.append(" ".join([f"Whether it is {budget} is undecided.", *left]) + see)
+
+
+def _is_within(cell: Cell, row: MetricVerdict) -> bool:
+    high = row["interval"][1] if row["metric"] in ("latency", "cycles") else None
+    return high is not None and high <= 1 + cell.max_slowdown_percent / 100
 
 
 def _note(

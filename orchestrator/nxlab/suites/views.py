@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from nxlab.documents import SCHEMA_VERSION, nightly_wording, wording
 from nxlab.documents.convert import iso, iso_or_none
-from nxlab.documents.nightly import Night, NightState, NightSummary, Report, Suite
+from nxlab.documents.nightly import Night, NightSummary, Suite
 from nxlab.errors import InputError
 from nxlab.jobs.queue import waiting
 from nxlab.regressions.views import series_name
@@ -75,23 +75,10 @@ def _night_summary(record: NightRecord) -> NightSummary:
         "suite": record.suite,
         "date": record.date,
         "user": record.user,
-        "state": _night_state(record.report),
+        "state": record.state,
         "started_at": iso(record.started_at),
         "finished_at": iso_or_none(record.finished_at),
     }
-
-
-def _night_state(report: Report | None) -> NightState:
-    if report is None:
-        return "running"
-    if report["regressed"] or report["failed"]:
-        return "failed"
-    if not report["measured"]:
-        return "error"
-    unconfirmed = [
-        one for one in report["unconfirmed"] if one["direction"] == "regressed" and not one["watched"]
-    ]
-    return "partial" if report["not_run"] or unconfirmed else "passed"
 
 
 def _progress(connection: Connection, night_id: int) -> Iterator[str]:

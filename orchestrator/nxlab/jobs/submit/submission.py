@@ -69,7 +69,11 @@ class Submissions:
         kind, options = request.get("kind", "run"), request.get("options", {})
         _check(kind, options, len(request["subjects"]))
         self.artifacts.require_room()
-        sides = [self.subjects.resolve(subject) for subject in request["subjects"]]
+        subjects = request["subjects"]
+        if tag := options.get("publish"):
+            with self.database.read() as connection:
+                subjects = [publishing.with_holders_precision(connection, subjects[0], options["name"], tag)]
+        sides = [self.subjects.resolve(subject) for subject in subjects]
         if kind == "export" and sides[0].workload is not None:
             raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
         return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), sender, key)
