@@ -98,10 +98,16 @@ class Bench:
 
     def _export(self, request, *_):
         cost_ms = float(request.files["model.py"].path.read_text().removeprefix("# "))
+        unknown = ("expected_by", "calibration_samples", "calibrated_on", "lost_in", "against_float")
         report = {
-            "toolchain": {"tag": self.toolchain},
-            "precision": "fp32",
-            "validation": None,
+            **dict.fromkeys([*unknown, "against_tosa", "validation"]),
+            "schema_version": 1,
+            "model": request.entry,
+            "toolchain": {"name": "played", "tag": self.toolchain, "packages": []},
+            "precision": request.precision or "fp32",
+            "vgf_sha256": str(cost_ms),
+            "inputs": [],
+            "outputs": [],
             "warnings": [],
         }
         return Exported(

@@ -30,11 +30,14 @@ _SCENARIO = {
 }
 
 
-def write_workload(folder, cost_ms):
-    """A workload that takes a played phone `cost_ms`. Any other takes it 10."""
-    folder.mkdir(parents=True, exist_ok=True)
+def write_workload(folder, cost_ms, gives=1):
+    """It takes a played phone `cost_ms`, and its output is all `gives`, as expected. Any other takes it 10."""
+    (folder / "expected").mkdir(parents=True, exist_ok=True)
+    np.save(folder / "expected" / "out.npy", np.full(4, gives, np.uint8))
     (folder / "scenario.json").write_text(json.dumps(_SCENARIO))
-    (folder / _SHADER).write_text(f"#version 450\n#define COST {cost_ms}\nvoid main() {{}}\n")
+    (folder / _SHADER).write_text(
+        f"#version 450\n#define COST {cost_ms}\n#define GIVES {gives}\nvoid main() {{}}\n"
+    )
     return folder
 
 
@@ -68,15 +71,18 @@ class PlayedPhone:
     def run(self, batch, destination, cancel, progress):
         bench, level = self._bench, self._bench.level(self._serial, batch.attempt)
         for launch in batch.launches:
-            _write_launch(destination / launch.name, launch, level * _cost_ms(launch) * bench.jitter())
+            _write_launch(
+                destination / launch.name, launch, level * _defined(launch, "COST", 10.0) * bench.jitter()
+            )
         results = tuple(LaunchResult(launch.name, None, {}) for launch in batch.launches)
         app = batch.runner.apk.sha256 if batch.runner.apk else bench.app
         return BatchResult(results, app, None, bench.firmware[self._serial], bench.conditions)
 
 
-def _cost_ms(launch):
+def _defined(launch, name, otherwise):
     shader = launch.payload.files.get(_SHADER)
-    return float(re.search(r"COST (\S+)", shader.path.read_text())[1]) if shader else 10.0
+    found = re.search(rf"{name} (\S+)", shader.path.read_text()) if shader else None
+    return float(found[1]) if found else otherwise
 
 
 def _write_launch(folder, launch, time_ms):
@@ -85,7 +91,7 @@ def _write_launch(folder, launch, time_ms):
         if (known := _EXAMPLE_OUTPUTS / name).exists():  # stored labs' suites run the example
             shutil.copy(known, folder / contract.OUTPUTS)
         else:
-            np.save(folder / contract.OUTPUTS / name, np.ones(4, np.uint8))
+            np.save(folder / contract.OUTPUTS / name, np.full(4, _defined(launch, "GIVES", 1), np.uint8))
     row = {"Command name": "work", "Command type": "ComputeDispatch", "Time for command [ms]": time_ms}
     row |= {"Cycle count before command": 1000, "Cycle count after command": 1900}
     rows = [row | {"Iteration": n + 1} for n in range(launch.iterations)]
