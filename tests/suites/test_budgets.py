@@ -1,29 +1,41 @@
-"""A baseline's budget covers latency and cycles, whatever else its comparison finds."""
+"""A suite's baseline holds a night to its speed, its scores and its outputs."""
 
-import numpy as np
 import pytest
 
-from nxlab.jobs.quality import verdicts
-from nxlab.measurements.quality.choice import Asked
-from nxlab.store import runs, suites
-from nxlab.suites import reports
-from support.bench import Bench
+from nxlab.coordinator import nightly
+from nxlab.suites import views
+from support.played import write_workload
+
+pytestmark = pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
+BUDGET = {"devices": ["id=a"], "baseline": "net@main", "max_slowdown_percent": 20}
 
 
-@pytest.mark.parametrize(("cosine", "verdict"), [(1.0, "same"), (0.5, "regressed")])
-def test_a_score_neither_breaks_a_budget_nor_leaves_it_undecided(tmp_path, cosine, verdict):
-    with Bench(tmp_path / "lab") as bench:
-        bench.publish(10)
-        budget = {"devices": ["id=a"], "baseline": "net@main", "max_slowdown_percent": 20}
-        bench.add_suite(10, workload=budget)
-        assert bench.night()["state"] == "passed"
-        (run,) = bench.read(runs.of_job, bench.jobs()[-1].id)
-        # As two exported models are scored on their example input.
-        a, b = ({Asked(0, "cosine", "float"): np.array([value])} for value in (1.0, cosine))
-        (row,) = verdicts.compared(a, b, run.device, is_example=True, is_sequence=False, are_identical=False)
-        assert row["verdict"] == verdict
-        run.result["comparison"]["results"].append(row)
-        with bench.lab.database.write() as connection:
-            runs.update(connection, run.id, result=run.result)
-            report = reports.conclude(connection, suites.last_night(connection, "s"))
-    assert (report["failed"], report["not_run"], len(report["measured"])) == ([], [], 1)
+def giving(bench, tmp_path, value):
+    return bench.subject(10, write_workload(tmp_path / f"gives-{value}", 10, gives=value))
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "state"),
+    [(1, {}, "passed"), (9, {}, "partial"), (9, {"timing_only": True}, "passed")],
+)
+def test_outputs_that_differ_from_the_baselines_do_not_pass(bench, tmp_path, value, options, state):
+    bench.publish(10)
+    bench.add_suite(workload={**BUDGET, "subject": giving(bench, tmp_path, value), "options": [options]})
+    night = bench.night()
+    assert (night["state"], ["outputs" in one["message"] for one in night["not_run"]]) == (
+        state,
+        [True] * (state == "partial"),
+    )
+
+
+def test_a_comparison_that_never_ran_does_not_pass(bench):
+    bench.publish(10)
+    bench.add_suite(10, workload=BUDGET)
+    night = bench.start()
+    nightly.run_nights(bench.lab.nights)
+    bench.play()
+    bench.set_away("a")
+    bench.drain()
+    report = bench.read(views.night, night)
+    assert (report["state"], len(report["measured"])) == ("partial", 1)
+    assert "gave no answer" in report["not_run"][0]["message"]

@@ -100,11 +100,12 @@ class Bench:
         cost_ms = float(request.files["model.py"].path.read_text().removeprefix("# "))
         unknown = ("expected_by", "calibration_samples", "calibrated_on", "lost_in", "against_float")
         report = {
-            **dict.fromkeys([*unknown, "against_tosa", "validation"]),
+            **dict.fromkeys([*unknown, "against_tosa", "validation", "calibrated_by"]),
             "schema_version": 1,
             "model": request.entry,
             "toolchain": {"name": "played", "tag": self.toolchain, "packages": []},
-            "precision": request.precision or "fp32",
+            "precision": request.precision or request.default_precision or "int8",
+            "precision_stated": request.precision is not None,
             "vgf_sha256": str(cost_ms),
             "inputs": [],
             "outputs": [],

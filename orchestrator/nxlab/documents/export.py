@@ -7,6 +7,14 @@ from typing_extensions import TypedDict
 from nxlab.documents.advice import Advice
 
 Precision = Literal["fp32", "int8", "int16"]
+# The precision to ask for, to match an export that reports each of these.
+ASKED_AS: dict[str, Precision] = {
+    "fp32": "fp32",
+    "fp16": "fp32",
+    "int8": "int8",
+    "uint8": "int8",
+    "int16": "int16",
+}
 
 
 class ExportedTensor(TypedDict):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
-from nxlab.documents.export import Precision
+from nxlab.documents.export import ASKED_AS
 from nxlab.documents.lab import Published
 from nxlab.documents.requests import Subject
 from nxlab.documents.team import TagHistory
@@ -15,8 +15,6 @@ from nxlab.store import audit, jobs, published, runs, suites
 from nxlab.store.database import Connection
 from nxlab.store.records import JobHead, JobRecord, PublishedRecord
 from nxlab.userfiles import did_you_mean
-
-_ASKED_AS: dict[str, Precision] = {"fp32": "fp32", "fp16": "fp32", "int8": "int8", "int16": "int16"}
 
 
 def publish(connection: Connection, job: JobHead, tag: str) -> str:
@@ -43,7 +41,7 @@ def with_holders_precision(connection: Connection, subject: Subject, name: str, 
     """A model that states no precision is published at the one that the tag has, so that its series goes on."""
     holder = published.find(connection, name, tag)
     export = jobs.get(connection, holder.job_id).sides[0].export if holder else None
-    if "upload" in subject and export and (precision := _ASKED_AS.get(export["precision"])):
+    if "upload" in subject and export and (precision := ASKED_AS.get(export["precision"])):
         return {"default_precision": precision, **subject}
     return subject
 

@@ -78,14 +78,6 @@ def retire(connection: Connection, series_ids: Collection[str]) -> None:
             _close(connection, regression.id, RegressionState.RETIRED)
 
 
-def stop_watching(connection: Connection, series_ids: Collection[str]) -> None:
-    """No point will come to settle these. A confirmed regression stays open, for a person to see."""
-    for series_id in series_ids:
-        for regression in regressions.open_of(connection, series_id):
-            if regression.state == RegressionState.UNCONFIRMED:
-                _close(connection, regression.id, RegressionState.RETIRED)
-
-
 def recover_in_other_series(connection: Connection, suite: str, point_ids: Collection[int]) -> None:
     """Closes the regressions that outlived their series' options, where these points show them undone."""
     for regression in regressions.newest(connection, suite=suite):

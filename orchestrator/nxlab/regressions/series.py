@@ -14,7 +14,7 @@ from nxlab.documents.metrics import DEFAULT_MIN_EFFECT_PERCENT, EXAMPLE, metric_
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer, TrackedScore
 from nxlab.documents.placement import signature
 from nxlab.documents.results import Layer
-from nxlab.regressions import decisions, views
+from nxlab.regressions import views
 from nxlab.regressions.history import SeriesHistory
 from nxlab.stats.detect import Mark
 from nxlab.store import jobs, runs, series
@@ -70,7 +70,6 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
         others = series.live_of_same_cell(connection, continued)
         if gone := {one.id for one in others if one.latest["device"] == device}:
             series.retire(connection, gone, time.time())
-            decisions.stop_watching(connection, gone - series.kin(connection, continued.id).keys())
     series.add_point(
         connection, continued.id, job, run, device=device, provenance=provenance, measured=measured, late=late
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
-from nxlab.documents.export import Precision
+from nxlab.documents.export import ASKED_AS
 from nxlab.documents.requests import Options, Subject
 from nxlab.jobs.quality import evaluation, subsets
 from nxlab.jobs.states import with_timing_only
@@ -12,13 +12,6 @@ from nxlab.jobs.submit.subjects import Subjects
 from nxlab.store.records import Side
 from nxlab.workloads.dataset_sources import FOLDER
 
-_ASKED_AS: dict[str, Precision] = {
-    "fp32": "fp32",
-    "fp16": "fp32",
-    "int8": "int8",
-    "uint8": "int8",
-    "int16": "int16",
-}
 _CALIBRATING = ("calibration", "dataset", "feed")
 
 
@@ -57,7 +50,7 @@ class Alike:
         if not (side.model and other.workload and _follows(side)) or (_follows(other) and side.workload):
             return None
         record = evaluation.boundary_of(self.subjects.library.get(other.workload)).record
-        precision = _ASKED_AS.get(record.precision) if record else None
+        precision = ASKED_AS.get(record.precision) if record else None
         if precision in (None, side.model.get("default_precision", "int8")):
             return None
         return cast(Subject, {**side.model, "default_precision": precision})

@@ -7,8 +7,8 @@ from alembic import op
 
 from nxlab.store.rewriting import rewrite
 
-revision = "0010"
-down_revision = "0009"
+revision = "0013"
+down_revision = "0012"
 
 _QUANTISABLE = (".py", ".pt2", ".onnx", ".tflite")
 
