@@ -95,7 +95,7 @@ def test_a_heavier_model_gives_one_regression_that_a_kill_does_not_repeat(lab, p
         assert words in shown
     assert lab.json(*shlex.split(latency["compare"])[1:], "--no-capture", code=1)["verdict"] == "regressed"
 
-    later = lab.json("suite", "run", "heavy")
+    later = lab.json("suite", "run", "heavy", code=1)
     assert (later["regressed"], len(later["still_open"])) == ([], 1)
     assert [message["regression"]["id"] for message in wait_until(lambda: alerts(webhook))] == [found["id"]]
     accepted = lab.json("regressions", "accept", found["id"], "--reason", "more layers")
@@ -114,7 +114,7 @@ def test_new_firmware_on_all_phones_gives_one_regression(lab, pool, add, webhook
     assert [one["watched"] for one in night(lab, "update")["unconfirmed"]] == [True]
     (found,) = night(lab, "update")["regressed"]
     assert (found["causes"], found["ratio"]) == (["firmware"], pytest.approx(1.2, abs=0.02))
-    assert night(lab, "update")["state"] == "passed"
+    assert night(lab, "update")["state"] == "failed"
     assert len(wait_until(lambda: alerts(webhook))) == 1
 
 
@@ -133,7 +133,7 @@ def test_one_slow_night_raises_nothing_and_a_phone_that_stays_slow_gives_one_reg
     assert [night(lab, "worn")["state"] for _ in range(3)] == ["passed"] * 3
     (found,) = night(lab, "worn")["regressed"]
     assert (found["causes"], found["device"]) == (["phone"], pool.ids[1])
-    assert night(lab, "worn")["state"] == "passed"
+    assert night(lab, "worn")["state"] == "failed"
     assert len(wait_until(lambda: alerts(webhook))) == 1
     assert lab.client.dismiss(found["id"])["state"] == "dismissed"
 

@@ -141,9 +141,9 @@ def _hold_to_baseline(
     run = next(iter(runs.of_job(connection, job.id)), None) if job else None
     error = job.error if job else sent["error"] if sent else None
     see = f" See job {job.id}." if job else ""
-    budget = f"within {cell.max_slowdown_percent:g} % of {cell.baseline}, and as good"
+    budget = f"within {cell.max_slowdown_percent:g} % of {cell.baseline} in speed"
     if job and error and job.state == JobState.FAILED:
-        problems.failures.append(f"It is not {budget}. {error['message']}{see}")
+        problems.failures.append(f"It is not {budget}, or not as good. {error['message']}{see}")
     elif not (run and run.state == RunState.PASSED and run.result and run.result["comparison"]):
         why = error["message"] if error else "It was cancelled."
         problems.gaps.append(f"The comparison with {cell.baseline} gave no answer. {why}{see}")
@@ -155,7 +155,7 @@ def _hold_to_baseline(
         ]
         left = [one["message"] for one in unmet if one["name"] not in within]
         if left or not unmet:
-            problems.gaps.append(" ".join([f"Whether it is {budget} is undecided.", *left]) + see)
+            problems.gaps.append(" ".join([f"Whether it is {budget}, and as good, is undecided.", *left]) + see)
 
 
 def _is_within(cell: Cell, row: MetricVerdict) -> bool:
