@@ -94,9 +94,10 @@ def test_a_bad_sweep_makes_no_job(lab, words, said):
     assert lab.client.jobs(1) == before
 
 
-def row_of(number, latency, scores, state="passed", model="Phone"):
+def row_of(number, latency, scores, state="passed", model="Phone", samples=8):
     device = {"id": model, "model": model, "virtual": False}
     quality = {"scores": [{"output": 0, "name": n, "against": a, "value": value} for n, a, value in scores]}
+    quality["samples"] = samples
     run = {
         "state": state,
         "device": device,
@@ -150,6 +151,13 @@ def test_the_best_are_those_that_nothing_beats(variants):
 def test_a_difference_under_the_least_effect_neither_earns_a_star_nor_costs_one(score, variants, starred):
     rows = [row_of(n, latency, [(*score, value)]) for n, (latency, value) in enumerate(variants)]
     assert [n for n, result in enumerate(sweep_table.results(rows)) if result["best"]] == starred
+
+
+def test_scores_on_other_samples_take_no_star_and_give_none():
+    whole, held_out = row_of(0, 1, [("top1", "target", 0.9)], samples=16), [("top1", "target", 0.8)]
+    results = sweep_table.results([whole, row_of(1, 2, held_out), row_of(2, 3, held_out)])
+    assert [result["best"] for result in results] == [False, True, False]
+    assert "scored on other samples than the rest: n=0." in sweep_table.legend(results)
 
 
 def test_a_float_variant_with_no_score_can_be_the_fastest():

@@ -1,6 +1,7 @@
 """From points to regressions, on both databases, with phones that the test plays."""
 
 import logging
+import shutil
 import threading
 
 import pytest
@@ -10,10 +11,11 @@ from nxlab.coordinator import nightly
 from nxlab.errors import InputError
 from nxlab.metrics.collector import LabCollector
 from nxlab.regressions import confirmations, decisions, views
-from nxlab.store import suites
+from nxlab.store import nightly_tables, suites
 from nxlab.store.enums import RegressionState
 from nxlab.suites import views as suite_views
 from support.lab import LabFolder
+from support.played import write_workload
 from support.workloads import VGFS
 
 one_database = pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
@@ -146,7 +148,7 @@ def test_an_open_regression_outlives_a_change_to_its_workload(bench, change):
     settled(bench, 3, workload={"devices": ["id=a"]})
     bench.add_suite(12, workload={"devices": ["id=a"]})
     (found,) = bench.night()["regressed"]
-    (said,) = bench.add_suite(12, workload={"devices": ["id=a"], **change})
+    said, _ = bench.add_suite(12, workload={"devices": ["id=a"], **change})
     assert f"Regression {found['id']} stays open" in said
     bench.add_suite(12, workload={"devices": ["id=a"], **change})
     night = bench.night()
@@ -181,6 +183,18 @@ def test_a_suspect_that_nothing_can_watch_any_more_waits_for_a_person(bench):
     bench.add_suite(each="device", workload={"options": [{"repeat": 9}]})
     night = bench.night()
     assert (night["state"], [one["watched"] for one in night["unconfirmed"]]) == ("partial", [False])
+
+
+@one_database
+def test_a_workload_that_is_no_longer_scored_does_not_pass_its_nights(bench, tmp_path):
+    shutil.rmtree(write_workload(tmp_path / "unchecked", 10) / "expected")
+    workload = {"subject": bench.subject(10, tmp_path / "unchecked"), "devices": ["id=a"]}
+    settled(bench, 1, workload=workload)
+    with bench.lab.database.write() as connection:
+        scored = {"point_id": 1, "metric": "psnr:0:target:0123456789ab", "value": 30, "disputed": False}
+        connection.execute(nightly_tables.readings.insert(), scored)
+    assert [bench.night()["state"] for _ in range(2)] == ["partial"] * 2
+    settled(bench, 1, workload=workload | {"options": [{"timing_only": True}]})
 
 
 @one_database

@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import multimode
 from typing import cast
 
 from nxlab.documents import outcome_wording, quality_wording, wording
@@ -71,13 +72,24 @@ def _weighed_scores(group: Sequence[SweepResult]) -> list[str]:
     ]
 
 
+def _on_other_samples(group: Sequence[SweepResult]) -> list[SweepResult]:
+    """A variant that a data set calibrated is scored on the rest of it, and a float one on all of it."""
+    keys = _weighed_scores(group)
+    scored = [one for one in group if keys and one["state"] == "passed" and one["scores"].keys() >= set(keys)]
+    usual = min(multimode(one["samples"] or 0 for one in scored), default=0)
+    return [one for one in scored if one["samples"] != usual]
+
+
 def _mark_best(group: Sequence[SweepResult]) -> None:
     """Only a variant that has a star can take another's, so that small steps never add up to a large loss."""
-    keys = _weighed_scores(group)
+    keys, apart = _weighed_scores(group), _on_other_samples(group)
     costs = [
         (one, [_speed_cost(latency), *(_score_cost(key, one["scores"][key]) for key in keys)])
         for one in group
-        if one["state"] == "passed" and (latency := one["latency_ms"]) and one["scores"].keys() >= set(keys)
+        if one not in apart
+        and one["state"] == "passed"
+        and (latency := one["latency_ms"])
+        and one["scores"].keys() >= set(keys)
     ]
     best: list[tuple[SweepResult, list[float]]] = []
     for one, own in sorted(costs, key=lambda pair: pair[1]):
@@ -122,6 +134,7 @@ def _result(row: SweepRow, run: Run | None) -> SweepResult:
         "operators_off_nx": None if run is None or run["off_nx"] is None else len(run["off_nx"]),
         "session_memory_bytes": run["session_memory_bytes"] if run else None,
         "scores": {_key(score): score["value"] for score in scores},
+        "samples": run["quality"]["samples"] if run and run["quality"] else None,
         "best": False,
     }
 
@@ -168,6 +181,11 @@ def legend(group: Sequence[SweepResult]) -> str:
         said = f"{BEST} No other variant is both faster and as good."
         if lacking := _lacking(group, weighed):
             said = f"{BEST} No other scored variant is both faster and as good. Not scored: {lacking}."
+        if apart := dict.fromkeys(variant_name(one["variant"]) for one in _on_other_samples(group)):
+            said += (
+                f" Not weighed, as scored on other samples than the rest: {', '.join(apart)}."
+                " With samples of its own to calibrate on, a model is scored on the whole data set."
+            )
     elif lacking := _lacking(group, shown):
         said = (
             f"{BEST} The fastest. Not scored: {lacking}. With targets in --dataset, quality is weighed too."

@@ -48,6 +48,7 @@ class SweepResult(TypedDict):
     operators_off_nx: int | None  # their time is in the latency, and not in the cycles
     session_memory_bytes: int | None
     scores: dict[str, float]  # by NAME[:OUTPUT][@float]
+    samples: int | None  # how many were scored
     best: bool  # it passed, and is among the best trade-offs on this model of phone
 
 

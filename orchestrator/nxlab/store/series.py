@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
-from nxlab.documents.metrics import MetricKey, Reading
+from nxlab.documents.metrics import EXAMPLE, MetricKey, Reading
 from nxlab.documents.nightly import PointProvenance
 from nxlab.stats.detect import Mark
 from nxlab.store.columns import load_all, load_first, load_one
@@ -158,6 +158,12 @@ def timely_window(
 def last_point_id(connection: Connection, *series_ids: str) -> int:
     query = sa.select(sa.func.max(points.c.id)).where(points.c.series_id.in_(series_ids))
     return connection.scalar(query) or 0
+
+
+def has_data_set_scores(connection: Connection, series_id: str) -> bool:
+    scored = readings.c.metric.contains(":"), ~readings.c.metric.endswith(f":{EXAMPLE}")
+    query = sa.select(points.c.id).join(readings).where(points.c.series_id == series_id, *scored)
+    return connection.scalar(query.limit(1)) is not None
 
 
 def is_first(connection: Connection, point: PointRecord) -> bool:

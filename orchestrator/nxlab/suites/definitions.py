@@ -141,6 +141,10 @@ def _retire_unwanted(
         for one in regressions.open_of(connection, *ended)
         if one.direction == "regressed"
     ]
+    afresh = {one.name for one in ended.values() if one.retired_at is None} - removed
+    said += [
+        f"A series of {name} ends here: later nights are not held against it." for name in sorted(afresh)
+    ]
     series.retire(connection, ended, time.time())
     decisions.retire(connection, [one.id for one in ended.values() if one.name in removed])
     return said

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from nxlab.documents import condition_wording, wording
 from nxlab.documents.jobs import Error, MetricVerdict
+from nxlab.documents.metrics import score_key
 from nxlab.documents.nightly import Measured, NightState, Outcome, Report
 from nxlab.documents.results import Cycles, Latency
 from nxlab.fleet.selectors import Target
@@ -14,7 +16,7 @@ from nxlab.store import jobs, notices, regressions, runs, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import JobState, RunState
 from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, Submitted
-from nxlab.store.records import RunRecord
+from nxlab.store.records import RunRecord, RunResult
 
 _THE_LABS = ("no-match", "missing-upload")  # a suite's files were all there when it was added
 
@@ -72,10 +74,7 @@ def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, r
             report["measured"].append(_measured(connection, place, run.id, latency, run.result["cycles"]))
             held_ms = condition_wording.budgeted_ms(latency, run.result["sustained"])
             problems = _of_budgets(connection, entry, run.id, latency, held_ms)
-            if report["measured"][-1]["series"] is None:
-                problems.gaps.append(
-                    "It joined no series, so it was not held against earlier nights. Run the suite again."
-                )
+            problems.gaps.extend(_unjudged(connection, entry.cell, run.id, run.result))
         else:
             problems = _of_error(run.error)
         _note(connection, night, report, place, run.target, problems)
@@ -121,6 +120,20 @@ def _measured(
     }
 
 
+def _unjudged(connection: Connection, cell: Cell, run_id: int, result: RunResult) -> Iterator[str]:
+    """Why a run that passed was not held against all that earlier nights measured."""
+    point = series.point_of_run(connection, run_id)
+    if point is None or point.late:
+        yield "It was not held against earlier nights, as its suite changed while it ran. Run the suite again."
+    elif (
+        not cell.options.get("timing_only")
+        and any(one["needed_for"] == "publishing" and one["result"] != "held" for one in result["checks"])
+        and series.has_data_set_scores(connection, point.series_id)
+        and not any(map(score_key, point.readings))
+    ):
+        yield "Earlier nights scored it on a data set, and this one did not. Restore that, or set `timing_only = true`."
+
+
 def _of_budgets(
     connection: Connection, entry: EntryRecord, run_id: int, latency: Latency, held_ms: float
 ) -> _Problems:
@@ -155,7 +168,9 @@ def _hold_to_baseline(
         ]
         left = [one["message"] for one in unmet if one["name"] not in within]
         if left or not unmet:
-            problems.gaps.append(" ".join([f"Whether it is {budget}, and as good, is undecided.", *left]) + see)
+            problems.gaps.append(
+                " ".join([f"Whether it is {budget}, and as good, is undecided.", *left]) + see
+            )
 
 
 def _is_within(cell: Cell, row: MetricVerdict) -> bool:
