@@ -91,7 +91,8 @@ def test_the_sweep_weighs_quality_against_latency(steps):
     assert [one["state"] for one in results] == ["passed"] * 6
     narrow, _, wide = (one for one in results if one["variant"]["precision"] == "int8")
     assert narrow["latency_ms"] < wide["latency_ms"] and narrow["scores"]["psnr"] < wide["scores"]["psnr"]
-    assert max(results, key=lambda one: one["scores"]["psnr"])["best"]
+    starred = [one["scores"]["psnr"] for one in results if one["best"]]
+    assert max(starred) > max(one["scores"]["psnr"] for one in results) - 0.25  # the least effect
     rules = [[one["rule"] for one in row["job"]["runs"][0]["advice"]] for row in steps["sweep"]["rows"]]
     assert rules == [[], ["float-operator"]] * 3
     assert [bool(one["operators_off_nx"]) for one in results] == [False, True] * 3
