@@ -5,6 +5,7 @@ device, on a virtual device with scripted timings and real outputs. It needs Doc
 """
 
 import argparse
+import contextlib
 import json
 import shutil
 import sys
@@ -84,10 +85,11 @@ class Gate:
         return Answer(ended.returncode, job["verdict"] or job["state"], unmet)
 
 
-def results(cases: Sequence[Case], folder: Path) -> Iterator[Result]:
+@contextlib.contextmanager
+def opened(folder: Path) -> Iterator[Gate]:
     with LabFolder(folder / "lab", "mlia = false\n") as lab:
         lab.run("virtual", "up", 1, "--script", "latency_ms=4")
-        yield from map(Gate(lab, folder / "models").run, cases)
+        yield Gate(lab, folder / "models")
 
 
 def summary(found: Sequence[Result]) -> dict[str, dict[str, int]]:
@@ -127,8 +129,8 @@ def main() -> int:
     names = set(arguments.names) or known
     cases = [case for case in CASES if names & {case.name, case.kind, case.baseline}]
     found, last = [], time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="nxlab-gates-") as folder:
-        for result in results(cases, Path(folder)):
+    with tempfile.TemporaryDirectory(prefix="nxlab-gates-") as folder, opened(Path(folder)) as gate:
+        for result in map(gate.run, cases):
             _show(result, time.monotonic() - last, with_messages=arguments.messages)
             last = time.monotonic()
             found.append(result)

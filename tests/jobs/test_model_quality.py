@@ -1,5 +1,6 @@
 """Exported models on a device, against PyTorch, LiteRT and scikit-image."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ def outputs_of(lab, job, folder):
 
 def test_a_model_ruined_by_its_calibration_fails_and_is_not_published(lab, pool, tmp_path):
     client, model = lab.client, MODELS / "miscalibrated.py"
-    gated = {"require_check": True, "name": "net", "publish": "main", **VIRTUAL}
+    gated = {"name": "net", "publish": "main", **VIRTUAL}
     good = lab.finish(client.subject(model), **gated)
     ruined = lab.finish(client.subject(model, params={"peak": 255}), **gated)
     assert (good["state"], client.job(good["id"])["published"]) == ("passed", "net@main")
@@ -35,15 +36,20 @@ def test_a_model_ruined_by_its_calibration_fails_and_is_not_published(lab, pool,
     (run,) = ruined["runs"]
     assert (ruined["state"], ruined["published"], run["error"]["code"]) == ("failed", None, "low-score")
     assert (run["outputs"]["passed"], run["outputs"]["against"]) == (True, "the quantised model")
-    assert scores_of(run) == {(0, "cosine", "float"): pytest.approx(0.73, abs=0.02)}
+    assert "On the example input" in run["error"]["message"]
     assert "CALIBRATION DOES NOT FIT" in run["error"]["message"]
     assert "matches the quantised model" in lab.run("status", ruined["id"], code=None).stdout
-    excused = lab.finish(ruined["id"], require_check=True, require_scores=["cosine>=0.5"], **VIRTUAL)
-    assert excused["state"] == "passed"
+    # Its cosine is near 1 on what calibration() yields, and 0.73 on the example.
+    for options, state in [
+        ({"require_scores": ["cosine>=0.5"]}, "passed"),
+        ({"require_scores": ["cosine>=0.9"]}, "failed"),
+        ({"timing_only": True}, "passed"),
+    ]:
+        assert lab.finish(ruined["id"], **options, **VIRTUAL)["state"] == state
 
     compared = client.wait(client.compare("net@main", ruined["id"], max_launches=1, **VIRTUAL)["id"])
     assert (compared["state"], compared["verdict"]) == ("failed", "regressed")
-    assert [row["metric"] for row in compared["results"] if row["verdict"] == "regressed"] == ["cosine"]
+    assert "cosine" in [row["metric"] for row in compared["results"] if row["verdict"] == "regressed"]
     assert "CALIBRATION DOES NOT FIT" in compared["runs"][0]["error"]["message"]
 
     # A published name still has its float model, for a data set that it has never seen.
@@ -51,6 +57,17 @@ def test_a_model_ruined_by_its_calibration_fails_and_is_not_published(lab, pool,
     (run,) = lab.finish(client.subject("net@main", dataset=tmp_path / "noise.npz"), **VIRTUAL)["runs"]
     assert run["quality"]["samples"] == 3
     assert 40 < scores_of(run)[0, "psnr", "float"] < 80
+
+
+def test_scores_that_collapse_beside_boxes_fail_and_the_concatenation_is_named(lab, pool):
+    job = lab.finish(MODELS / "joined_head.py", **VIRTUAL)
+    (run,) = job["runs"]
+    assert (job["state"], run["error"]["code"]) == ("failed", "low-score")
+    assert scores_of(run)[0, "cosine", "float"] > 0.9999
+    assert "channels 4, 5, 6 of axis 1" in run["error"]["message"]
+    assert re.search(r"concatenation at .*joined_head.py:\d+", run["error"]["message"])
+    for bound, state in [("cosine>=0.999", "failed"), ("cosine:0>=0.999", "passed")]:
+        assert lab.finish(job["id"], require_scores=[bound], **VIRTUAL)["state"] == state
 
 
 @pytest.fixture(scope="module")

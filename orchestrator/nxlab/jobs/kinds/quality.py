@@ -1,12 +1,14 @@
 """Adds scores to a kind of job: a data set after its timed launches, or else a look at the example input."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from nxlab.documents import wording
 from nxlab.documents.checks import QUALITY, REGRESSED, Check, Question
 from nxlab.documents.jobs import Measurement
+from nxlab.documents.requests import Options
 from nxlab.errors import InputError, LabError
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
@@ -14,6 +16,7 @@ from nxlab.jobs.quality import evaluation, holder, launching, results, verdicts
 from nxlab.jobs.quality.chunks import Chunks
 from nxlab.jobs.quality.example import Example
 from nxlab.jobs.quality.scoring import Scorer
+from nxlab.measurements.quality import choice
 from nxlab.measurements.quality.choice import Asked
 from nxlab.measurements.quality.floors import Watch
 from nxlab.store import checksums
@@ -98,21 +101,31 @@ def _side(session: Session, position: int, result: Measurement, of: str) -> Judg
     if judged.watches:
         judged.checks += judge.against_float(judged.watches) + judge.against_targets(judged.watches)
         judged.checks = judge.ignored_input(judged.watches, judged.inputs_differ) + judged.checks
-    if evaluation.example_may_judge(side, workload) and side.samples_from in (None, "calibration"):
-        on_example = replace(judge, on=_EXAMPLE)
+    if evaluation.example_may_judge(side, workload):
         if not side.dataset_files:
-            judged.checks += on_example.against_float(example.watches(folder)) + on_example.recorded(
-                example.recorded
-            )
+            judged.checks += judge.against_float(example.watches(folder)) + judge.recorded(example.recorded)
         elif side.samples_from == "calibration" and not example.is_blank:
-            # Samples of calibration() fit it however it is scaled. Only the example can show that it is wrong.
-            found = on_example.against_float(example.watches(folder), is_example=True)
-            judged.checks += [one for one in found if one["result"] != "held"]
+            judged.checks += _misses_on_example(judge, example, folder)
     if not judged.checks and evaluation.boundary_of(workload).record:
         judged.checks = [_unjudged(example, judge.on)]
     if all(one["result"] == "held" for one in judged.checks):
         judged.checks += _against_holder(session, result, judge)
     return judged
+
+
+def _misses_on_example(judge: verdicts.Judge, example: Example, folder: Path) -> list[Check]:
+    """Samples of calibration() fit it however it is scaled. Only the example can show that the scale is wrong.
+
+    So a bound replaces this floor only if it is held to the example too, which a cosine's is.
+    """
+    written = judge.options.get("require_scores", ())
+    bounds: Options = {
+        "require_scores": [one for one in written if choice.parse_gate(one).named.name == "cosine"]
+    }
+    judge = replace(judge, options=bounds, outputs=example.outputs, samples=1, on=_EXAMPLE)
+    found = judge.gates(example.score(folder, bounds, is_as_expected=True))
+    found += judge.against_float(example.watches(folder), is_example=True)
+    return [one for one in found if one["result"] != "held"]
 
 
 def _unjudged(example: Example, on: str) -> Check:
