@@ -22,6 +22,9 @@ from gates_cases import BASELINES, CASES, HARMLESS, MODELS, Case, source_of
 from support.lab import LabFolder
 
 _DEVICE = ("--device", "kind=virtual")
+_SETTINGS = (
+    "mlia = false\n[export]\nspare = false\n"  # neither decides anything, and both take the same cores
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Gate:
 
 @contextlib.contextmanager
 def opened(folder: Path) -> Iterator[Gate]:
-    with LabFolder(folder / "lab", "mlia = false\n") as lab:
+    with LabFolder(folder / "lab", _SETTINGS) as lab:
         lab.run("virtual", "up", 1, "--script", "latency_ms=4")
         yield Gate(lab, folder / "models")
 

@@ -38,9 +38,16 @@ def check(found: Evaluation, options: Options) -> Iterator[str]:
         given = options.get("score_range")
         if misfit := _misfit(found, port, given, has_target=has_target, has_flip="flip" in names):
             is_demanded = any(one.output == port.position and one.name in IMAGE_SCORES for one in demanded)
-            if is_demanded or given or (has_target and not options.get("timing_only")):
+            is_judged = has_target and not options.get("timing_only") and _is_picture(found, port)
+            if is_demanded or given or is_judged:
                 raise InputError(misfit, "dataset-misfit")
             yield misfit
+
+
+def _is_picture(found: Evaluation, port: Port) -> bool:
+    """A map of boxes or of depths has an image's shape and a range of its own. The floors judge it in any range."""
+    is_rgb = len(port.shape) == 4 and port.shape[port.channel_axis] == 3
+    return is_rgb or port.kind == "image" or found.data.dataset.targets[port.position].is_image
 
 
 def _misfit(
