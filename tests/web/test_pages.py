@@ -85,7 +85,7 @@ def test_a_job_shows_the_numbers_of_its_document(site, page):
         run["provenance"]["runner"],
         HOSTILE,
         wording.VIRTUAL_NOTICE,
-        "job passed",
+        "The log may quote source",
     ):
         assert words in shown
 

@@ -15,7 +15,7 @@ _OF_ANY_EXPORT = ("export.log", "model.tosa", "model.vgf")
 _OF_A_FAILED_EXPORT = ("failure.json", "graph.txt", "model.mlir", "partition_*.tosa")
 _OF_A_PASSED_EXPORT = (
     *("export.json", "scenario.json", "workload.toml", "model.pte", "model.etrecord", "model.etdp"),
-    *("input_[0-9]*.npy", "expected/output_[0-9]*.npy", "float/output_[0-9]*.npy"),
+    *("input_[0-9]*.npy", "expected/output_[0-9]*.npy", "float/output_[0-9]*.npy", "float/input_[0-9]*.npy"),
 )
 _OF_AN_EXPORT = (*_OF_ANY_EXPORT, *_OF_A_FAILED_EXPORT, *_OF_A_PASSED_EXPORT)
 _OF_A_DEVICE = (
