@@ -82,10 +82,7 @@ def _show(found: Bisection, path: Path) -> None:
         output.table(["", ""], ([one[:10], titles[one]] for one in candidates[:_CANDIDATES_SHOWN]), indent=2)
         if len(candidates) > _CANDIDATES_SHOWN:
             output.line("  --json lists the rest.")
-    elif ends["verdict"] == "inconclusive":
-        output.line(
-            "The two ends could not be told apart, so there is nothing to search."
-            " Raise --max-time, and --max-launches if you gave it."
-        )
+    elif ends["verdict"] in ("inconclusive", "regressed"):
+        output.line(f"No metric is clearly worse at --bad, so there is nothing to search. {ends['note'] or ''}")
     else:
         output.line(f"{path} is no worse at --bad than at --good, so there is nothing to search.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from nxlab.cli.output import clean
-from nxlab.documents import quality_wording, wording
+from nxlab.documents import headline, outcome_wording, quality_wording, wording
 from nxlab.documents.jobs import Error, Job, Run
 
 
@@ -16,18 +16,20 @@ def junit(job: Job) -> str:
         "testsuite", name=_xml(f"nxlab {job['name']}"), id=job["id"], timestamp=job["created_at"]
     )
     properties = ElementTree.SubElement(suite, "properties")
-    for name, value in {**job["labels"], "virtual": str(job["virtual"]).lower()}.items():
+    flags = {"virtual": str(job["virtual"]).lower(), "timing_only": str(job["timing_only"]).lower()}
+    for name, value in {**job["labels"], **flags}.items():
         ElementTree.SubElement(properties, "property", name=_xml(name), value=_xml(value))
     for run, case_name in zip(job["runs"], _case_names(job["runs"]), strict=True):
         case = _case(suite, job, case_name, run["state"], run["error"])
-        verdicts = [result["verdict"] for result in run["comparison"]["results"]] if run["comparison"] else []
-        if run["state"] == "passed" and "inconclusive" in verdicts:
-            ElementTree.SubElement(case, "skipped", message="inconclusive")
+        questions = outcome_wording.open_questions(run)
+        if run["state"] == "passed" and run["verdict"] == "inconclusive":
+            ElementTree.SubElement(case, "skipped", message="inconclusive").text = _xml(" ".join(questions))
+        said = [headline.of_runs(job, [run]), *questions, f"device: {wording.run_name(run)}"]
         ElementTree.SubElement(case, "system-out").text = _xml(
-            "\n".join([f"device: {wording.run_name(run)}", *_summary(run), *wording.notices([run])])
+            "\n".join([*said, *_summary(run), *wording.notices([run])])
         )
-    if not job["runs"]:
-        _case(suite, job, "export", job["state"], job["error"])
+    if not job["runs"] or outcome_wording.is_own_error(job):
+        _case(suite, job, "publishing" if job["runs"] else "export", job["state"], job["error"])
     for count, tag in (
         ("tests", "testcase"),
         ("failures", "*/failure"),

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from nxlab.cli import layer_view, output
 from nxlab.cli.output import Cell
-from nxlab.documents import condition_wording, layer_wording, outcome_wording, quality_wording, wording
+from nxlab.documents import (
+    condition_wording,
+    headline,
+    layer_wording,
+    outcome_wording,
+    quality_wording,
+    wording,
+)
 from nxlab.documents.advice import Advice
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
 from nxlab.documents.results import Cycles
@@ -16,6 +23,9 @@ _LABEL_CHARS = len("conditions")  # at least, so that the blocks of one run line
 
 
 def show(job: Job) -> None:
+    outcome = outcome_wording.of_job(job)
+    output.line(output.state(outcome), ": ", (headline.of_job(job), "bold"))
+    output.line()
     for label, subject in zip(
         ("A ", "B ") if job["kind"] == "compare" else ("",), job["subjects"], strict=True
     ):
@@ -27,23 +37,22 @@ def show(job: Job) -> None:
         output.line((notice, "yellow"))
     for warning in outcome_wording.warnings(job):
         output.line(("warning: ", "bold yellow"), warning)
-    outcome = outcome_wording.of_job(job)
     verdict: list[Cell] = []
     if job["verdict"] not in (None, outcome):
         verdict = ["; verdict: ", output.state(str(job["verdict"]))]
-    published = f"; published as {job['published']}" if job["published"] else ""
+    published = (
+        f"; published as {outcome_wording.marked(job['published'], job['timing_only'])}"
+        if job["published"]
+        else ""
+    )
     judged = ": " if outcome == job["verdict"] else " "
     output.line(f"Job {job['id']} ({job['name']}){judged}", output.state(outcome), *verdict, published)
     if job["over_budget"]:
         output.line(job["over_budget"])
-    if job["error"] and not job["runs"]:
+    if job["error"] and outcome_wording.is_own_error(job):
         output.line((f"{outcome_wording.fault(job['error'])}: ", "red"), job["error"]["message"])
-    if job["verdict"] == "inconclusive" and job["state"] == "passed":
-        undecided = [result for result in job["results"] if result["verdict"] == "inconclusive"]
-        if any("against" not in result for result in undecided):
-            output.line("The budget ran out first. Raise --max-time, --max-launches or --min-effect.")
-        if any("against" in result for result in undecided):
-            output.line("The samples are too few to settle every score. Give a larger --dataset.")
+    for question in dict.fromkeys(one for run in job["runs"] for one in outcome_wording.open_questions(run)):
+        output.line(question)
 
 
 def _subject(label: str, subject: JobSubject, job: Job) -> None:
@@ -55,7 +64,8 @@ def _subject(label: str, subject: JobSubject, job: Job) -> None:
         rows += _advice(subject["export"].get("advice", []), None, job)
     if rows or label:
         output.line(
-            (label + subject["title"], "bold"), f"  runner {subject['runner']}" if subject["runner"] else ""
+            (label + outcome_wording.marked(subject["title"], subject["timing_only"]), "bold"),
+            f"  runner {subject['runner']}" if subject["runner"] else "",
         )
         _facts(rows)
         output.line()

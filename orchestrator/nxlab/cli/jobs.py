@@ -44,7 +44,7 @@ def _show_jobs(document: JobList, filtered: bool) -> None:
         [
             job["id"],
             output.state(outcome_wording.of_job(job)),
-            job["name"]
+            outcome_wording.marked(job["name"], job["timing_only"])
             + (" (export)" if job["kind"] == "export" else " (virtual)" if job["virtual"] else ""),
             list_wording.latency(job),
             list_wording.cycles(job),

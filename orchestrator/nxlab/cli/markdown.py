@@ -4,31 +4,27 @@ import re
 from collections.abc import Iterable, Sequence
 
 from nxlab.cli.output import clean
-from nxlab.documents import layer_wording, layers, outcome_wording, quality_wording, sweep_table, wording
-from nxlab.documents.jobs import Job, MetricVerdict, Run
+from nxlab.documents import (
+    headline,
+    layer_wording,
+    layers,
+    outcome_wording,
+    quality_wording,
+    sweep_table,
+    wording,
+)
+from nxlab.documents.jobs import Job, Run
 from nxlab.documents.sweeps import Sweep
 
 _TOP = 5
 _TOP_ADVICE = 3
-_WORST_FIRST = ("regressed", "inconclusive", "improved", "same")
-_SPEED = {
-    "regressed": "slower",
-    "improved": "faster",
-    "same": "same speed",
-    "inconclusive": "speed undecided",
-}
-_QUALITY = {
-    "regressed": "worse quality",
-    "improved": "better quality",
-    "same": "same quality",
-    "inconclusive": "quality undecided",
-}
 
 
 def of_job(job: Job) -> str:
     """The first line is the verdict. Of a comparison, only what moved or is undecided follows."""
-    outcome, summary = outcome_wording.of_job(job), _text(_summary(job))
-    blocks = [f"### nxlab: {_text(job['name'])}: **{outcome}**{': ' if summary else ''}{summary}"]
+    blocks = [
+        f"### nxlab: {_text(job['name'])}: **{outcome_wording.of_job(job)}**: {_text(headline.of_job(job))}"
+    ]
     # Scores are not to be read without what is known against their data set.
     is_scored = any(run["quality"] for run in job["runs"])
     doubts = outcome_wording.with_notes(job) if is_scored else outcome_wording.warnings(job)
@@ -39,10 +35,11 @@ def of_job(job: Job) -> str:
         )
     for run in job["runs"]:
         details = [_text(run["error"]["message"])] if run["error"] else []
+        details += map(_text, outcome_wording.open_questions(run))
         details += _moved(run) if run["comparison"] else _breakdown(run)
         if details:
             blocks += [f"#### {_text(wording.run_name(run))}: {outcome_wording.of_run(run)}", *details]
-    if job["error"] and not job["runs"]:
+    if job["error"] and outcome_wording.is_own_error(job):
         blocks.append(_text(job["error"]["message"]))
     labels = "".join(f", {key}={value}" for key, value in job["labels"].items())
     return "\n\n".join([*blocks, _text(f"Job {job['id']}{labels}")]) + "\n"
@@ -58,49 +55,6 @@ def of_sweep(sweep: Sweep) -> str:
         blocks += [f"#### {_text(title)}", table, _text(sweep_table.legend(group))]
     blocks += [_text(f"{names}: {error}") for names, error in sweep_table.failures(sweep)]
     return "\n\n".join(filter(None, [*blocks, sweep["id"]])) + "\n"
-
-
-def _summary(job: Job) -> str:
-    measured = [run for run in job["runs"] if run["latency_ms"]]
-    if not measured:
-        return ""
-    if job["kind"] == "compare":
-        scores = [result for result in job["results"] if "against" in result]
-        speeds = [result for result in job["results"] if "against" not in result]
-        parts = [_worst(speeds, _SPEED), _worst(scores, _QUALITY) if scores else "quality not scored"]
-        # Two different models may each be true to their own float model.
-        if {(result["against"], result["verdict"]) for result in scores} == {("float", "same")}:
-            parts[1] += " against each side's own float model"
-    else:
-        slowest = max(
-            (run["latency_ms"] for run in measured if run["latency_ms"]), key=lambda one: one["median"]
-        )
-        parts = [f"{wording.ms(slowest['median'])} {slowest['source']}{' at worst' if measured[1:] else ''}"]
-        if (quality := measured[0]["quality"]) and quality["scores"]:
-            where = f" on {wording.run_name(measured[0])}" if measured[1:] else ""
-            parts.append(quality_wording.score_line(quality["scores"][0], quality) + where)
-    sides = [
-        side for run in measured for side in ([run["comparison"]["a"], run] if run["comparison"] else [run])
-    ]
-    if any(side["outputs"]["passed"] is False for side in sides):
-        parts.append("WRONG output")
-    elif any(side["outputs"]["passed"] is None for side in sides):
-        parts.append("output unchecked")
-    if missing := len(job["runs"]) - len(measured):
-        parts.append(f"no result from {wording.count(missing, 'device')}")
-    return ", ".join(filter(None, parts))
-
-
-def _worst(results: Sequence[MetricVerdict], words: dict[str, str]) -> str:
-    """The worst verdict among the metrics and devices, with its largest change."""
-    if not results:
-        return ""
-    worst = min(
-        results, key=lambda result: (_WORST_FIRST.index(result["verdict"]), -abs((result["ratio"] or 1) - 1))
-    )
-    metric, _, _, _, change, *_ = wording.verdict_row(worst)
-    moved = worst["verdict"] in ("regressed", "improved")
-    return words[worst["verdict"]] + (f" ({metric} {change})" if moved else "")
 
 
 def _run_row(run: Run) -> list[str]:

@@ -13,7 +13,8 @@ from nxlab.cli.refusals import FAILED, PASSED
 from nxlab.documents import wording
 
 if TYPE_CHECKING:
-    from nxlab.documents.lab import PublishedList
+    from nxlab.documents import outcome_wording
+from nxlab.documents.lab import PublishedList
     from nxlab.documents.team import Audit, TagHistory, Verified
 
 _reference = click.argument("reference", metavar="NAME@TAG")
@@ -64,7 +65,7 @@ def _show_published(document: PublishedList) -> None:
         return
     rows = [
         [
-            f"{one['name']}@{one['tag']}",
+            outcome_wording.marked(f"{one['name']}@{one['tag']}", one["timing_only"]),
             one["job"],
             minute(one["published_at"]),
             one["owner"],
@@ -78,7 +79,8 @@ def _show_published(document: PublishedList) -> None:
 
 def _show_guard(one: TagHistory) -> None:
     who = f"Only {one['owner']} or an admin" if one["protected"] else "Any submitter"
-    output.line(f"{one['name']}@{one['tag']} is {one['owner']}'s. {who} can move it.")
+    reference = outcome_wording.marked(f"{one['name']}@{one['tag']}", one["timing_only"])
+    output.line(f"{reference} is {one['owner']}'s. {who} can move it.")
 
 
 def _show_history(document: TagHistory) -> None:

@@ -17,7 +17,7 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.errors import Fault, InputError, LabError
 
 if TYPE_CHECKING:
-    from nxlab.client.bisection import Standing
+    from nxlab.client.bisection import Change, Standing
     from nxlab.client.checkouts import Checkouts
     from nxlab.documents.bisect import Bisection, BisectStep
     from nxlab.documents.jobs import Job
@@ -115,11 +115,11 @@ class _Search:
             self._change = Change.among(job["results"])
             if not self._change.results and _was_cut_short(job):
                 raise _stopped(job)
-            step = self._record(bad, good, job["id"], job["verdict"] or "inconclusive")
+            step = self._record(bad, good, job["id"], job["verdict"] or "inconclusive", _doubt(job, self._change))
             self._answers[self._workload(good)[1], self._workload(bad)[1]] = "bad", step
         if self._change.results:
             asked = self._options.get("min_effect_percent") or _DEFAULT_MIN_EFFECT_PERCENT
-            self._options = {**self._options, "min_effect_percent": self._change.min_effect_percent(asked)}
+            self._options = {**self._options, "min_effect_percent": self._change.min_effect_percent(asked), "only_metrics": self._change.metrics}
             candidates = search(parents, lambda commit: self._standing(good, commit), self._standing)
         elif moved := [name for name, commits in self._checkouts.left_empty.items() if len(commits) > 1]:
             raise InputError(
@@ -232,6 +232,12 @@ class _Search:
         if error and error["kind"] in ("workload", "input") and error["code"] not in _NOT_THE_COMMITS:
             raise _Unusable(f"{commit[:10]} does not run: {error['message']}", job["id"])
         raise _stopped(job)
+
+
+def _doubt(job: Job, change: Change) -> str | None:
+    """Says why two ends between which no metric got worse are not the same either."""
+    unmet = (one for run in job["runs"] for one in run["checks"] if one["needed_for"] == "pass" and one["result"] != "held")
+    return None if change.results else " ".join(dict.fromkeys(one["message"] for one in unmet)) or None
 
 
 def _stopped(job: Job) -> LabError:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import MetricVerdict
+    from nxlab.documents.metrics import MetricName
 
 Standing = Literal["good", "bad", "unknown"]
 
@@ -23,7 +24,11 @@ class Change:
 
     @classmethod
     def among(cls, results: Sequence[MetricVerdict]) -> Change:
-        return cls([result for result in results if result["verdict"] == "regressed"])
+        return cls([result for result in results if result["verdict"] == "regressed" and result["metric"] != "outputs"])
+
+    @property
+    def metrics(self) -> list[MetricName | Literal["outputs"]]:
+        return sorted({result["metric"] for result in self.results})
 
     def min_effect_percent(self, asked: float) -> float:
         """Half the change: a commit need only be told to lie on one side of it, which takes few launches."""

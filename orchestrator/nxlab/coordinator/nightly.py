@@ -24,7 +24,7 @@ def record_results(connection: Connection, job: JobHead) -> None:
     with _contained(f"Recording job {job.id}"), savepoint(connection):
         if not (tag := job.options.get("publish")):
             nights.record_results(connection, job)
-        elif job.state == JobState.PASSED and not publishing.refusal(connection, job, tag):
+        elif job.state == JobState.PASSED:
             series.record(connection, job.id, series.Feed(None, f"{job.name}@{tag}"))
 
 

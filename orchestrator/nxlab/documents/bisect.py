@@ -13,7 +13,7 @@ class BisectStep(TypedDict):
     against: str  # the good commit or, in the last check, the parent
     job: str | None  # null where no job could be made, or none was needed
     verdict: Literal["regressed", "same", "improved", "inconclusive", "skipped"]
-    note: str | None  # why it was skipped, or whose answer it shares
+    note: str | None  # why it was skipped or undecided, or whose answer it shares
 
 
 class Bisection(Document):

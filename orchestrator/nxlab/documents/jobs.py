@@ -105,6 +105,9 @@ class MetricVerdict(TypedDict):
     difference: NotRequired[float]  # B minus A, which is what is judged
     difference_interval: NotRequired[list[float | None]]
     least_effect: NotRequired[float]  # in the score's own units
+    # The row of `outputs` has these. Its `launches` counts the samples, and it has no `a`, `b` or `ratio`.
+    changed: NotRequired[bool]  # by more than rounding; its verdict is then that of the scores
+    largest_difference: NotRequired[float | None]  # on the device, in real values
 
 
 class Comparison(TypedDict):
@@ -135,6 +138,7 @@ class JobSubject(TypedDict):
     input_shapes: dict[str, list[int]]
     runner: str | None
     export: ExportReport | None
+    timing_only: bool  # it comes from a job, or a published name, whose quality was not judged
     notes: list[str]
 
 

@@ -112,6 +112,7 @@ class Published(TypedDict):
     published_at: str
     owner: str
     protected: bool
+    timing_only: bool  # its quality was not judged
     baseline_of: list[str]  # suites
 
 

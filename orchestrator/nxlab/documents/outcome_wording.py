@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from nxlab.documents import wording
+from nxlab.documents.checks import Check
 from nxlab.documents.jobs import Error, Job, JobSummary, Measurement, Run
 
+TIMING_ONLY = "timing only"
 # These are findings about the model, and nothing broke.
 _FINDINGS = {
     "regressed": "regressed",
@@ -14,6 +16,9 @@ _FINDINGS = {
     "overheated": "overheated",
     "wrong-output": "wrong output",
     "unchecked": "unchecked",
+    "unsteady-output": "unsteady output",
+    "not-judged": "not published",
+    "forbidden": "refused",
     "low-score": "low score",
 }
 _OUTPUT = re.compile(r"\boutput_\d+\b(?![.\w]\w)")
@@ -34,6 +39,30 @@ def of_run(run: Run) -> str:
 
 def _is_judged(state: str, error: Error | None) -> bool:
     return state == "passed" or (error is not None and error["code"] == "regressed")
+
+
+def marked(name: str, timing_only: bool) -> str:
+    """A job's name or a published one, which says so if its quality was not judged."""
+    return f"{name} ({TIMING_ONLY})" if timing_only else name
+
+
+def is_own_error(job: Job) -> bool:
+    """Says whether the job failed before or after its runs, so that none of them shows why."""
+    return job["error"] is not None and all(run["error"] != job["error"] for run in job["runs"])
+
+
+def open_questions(run: Run) -> list[str]:
+    """What could not be established, with the cure. The run's error has those that failed it."""
+    lacking = [one for one in run["checks"] if one["result"] == "not-made" and one["needed_for"] != "nothing"]
+    return [] if run["error"] else list(dict.fromkeys(one["message"] for one in lacking))
+
+
+def check_row(check: Check) -> list[str]:
+    """Under CHECK_HEADERS."""
+    return [check["result"].replace("-", " "), check["compared"], check["samples"], check["message"]]
+
+
+CHECK_HEADERS = ["verdict", "compared", "on", "found"]
 
 
 def fault(error: Error) -> str:

@@ -212,7 +212,9 @@ def failures(sweep: Sweep) -> Iterator[tuple[str, str]]:
 
 
 def notices(sweep: Sweep) -> list[str]:
-    return wording.notices([run for row in sweep["rows"] for run in row["job"]["runs"]])
+    jobs = [row["job"] for row in sweep["rows"]]
+    unjudged = ["Timing only: quality is not judged."] if any(job["timing_only"] for job in jobs) else []
+    return [*wording.notices([run for job in jobs for run in job["runs"]]), *unjudged]
 
 
 def warnings(sweep: Sweep) -> list[str]:

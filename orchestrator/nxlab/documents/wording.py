@@ -138,6 +138,8 @@ def interval(result: MetricVerdict) -> str:
 
 
 def metric_name(result: MetricVerdict) -> str:
+    if result["metric"] == "outputs":
+        return "outputs"
     if result["metric"] not in METRICS or "against" in result:
         return quality_wording.metric_name(result)
     metric = METRICS[result["metric"]]
@@ -154,6 +156,9 @@ def verdict_row(result: MetricVerdict) -> list[str]:
     """Under VERDICT_HEADERS."""
     if "against" in result:
         return quality_wording.verdict_row(result)
+    if result["metric"] == "outputs":
+        how = "changed" if result["changed"] else "none" if result["largest_difference"] == 0 else "rounding"
+        return ["outputs", result["verdict"], "-", "-", how, "-", count(result["launches"], "sample")]
     a, b = metric_value(result, result["a"]), metric_value(result, result["b"])
     return [
         metric_name(result),

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.checks import Error
 from nxlab.documents.convert import iso
 from nxlab.documents.export import ASKED_AS
 from nxlab.documents.lab import Published
@@ -19,8 +20,6 @@ from nxlab.userfiles import did_you_mean
 
 def publish(connection: Connection, job: JobHead, tag: str) -> str:
     """Returns a line for the job's log."""
-    if why := refusal(connection, job, tag):
-        return f"not published: {why}"
     holder, reference = published.find(connection, job.name, tag), f"{job.name}@{tag}"
     # Jobs end in any order; the name belongs to the one submitted last.
     if holder and jobs.get(connection, holder.job_id).seq > job.seq:
@@ -46,9 +45,10 @@ def with_holders_precision(connection: Connection, subject: Subject, name: str, 
     return subject
 
 
-def refusal(connection: Connection, job: JobHead, tag: str) -> str | None:
-    """Why its user may not move the tag, which another may have taken or protected while the job ran."""
-    return _why_fixed(connection, job.name, tag, job.user)
+def refused(connection: Connection, job: JobHead) -> Error | None:
+    """Fails a job that may not move its tag, which another may have taken or protected while it ran."""
+    why = "publish" in job.options and _why_fixed(connection, job.name, job.options["publish"], job.user)
+    return {"kind": "input", "code": "forbidden", "message": f"Not published: {why}"} if why else None
 
 
 def require_movable(connection: Connection, name: str, tag: str, user: str) -> None:
@@ -173,5 +173,6 @@ def _document(connection: Connection, one: PublishedRecord, users: dict[str, lis
         "published_at": iso(one.published_at),
         "owner": one.owner,
         "protected": one.protected,
+        "timing_only": jobs.get(connection, one.job_id).options.get("timing_only", False),
         "baseline_of": users.get(f"{one.name}@{one.tag}", []),
     }

@@ -180,6 +180,10 @@ class Transitions:
         error: Error | None,
         verdict: Verdict | None = None,
     ) -> None:
+        if state == JobState.PASSED and (
+            error := publishing.refused(connection, jobs.get(connection, job_id))
+        ):
+            state = JobState.FAILED
         job = jobs.move(
             connection, job_id, UNFINISHED_JOBS, state, error=error, verdict=verdict, finished_at=time.time()
         )

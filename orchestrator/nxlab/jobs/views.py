@@ -139,5 +139,6 @@ def _subject(side: Side, title: str) -> JobSubject:
         "input_shapes": side.input_shapes,
         "runner": side.runner.name if side.runner else None,
         "export": side.export,
+        "timing_only": side.timing_only,
         "notes": side.notes,
     }

@@ -15,9 +15,14 @@ from nxlab.workloads.arrays import Values
 from nxlab.workloads.info import BUFFER, Tolerance, WorkloadInfo
 
 
-def check(outputs: Path, expected: Mapping[str, Path], info: WorkloadInfo) -> Outputs:
-    """`outputs` is the folder that the runner wrote, and `expected` is by dst."""
-    checks = [_check_one(outputs / dst, dst, expected.get(dst), info) for dst in info.outputs]
+def check(
+    outputs: Path, expected: Mapping[str, Path], info: WorkloadInfo, *, is_exported: bool = False
+) -> Outputs:
+    """`outputs` is the folder that the runner wrote, and `expected` is by dst.
+
+    A user may expect NaN. An export's expected values are only what the model gave, so NaN there is a broken model.
+    """
+    checks = [check_one(outputs / dst, dst, expected.get(dst), info, is_exported) for dst in info.outputs]
     verdicts = {one["passed"] for one in checks}
     return {"passed": False if False in verdicts else True if verdicts == {True} else None, "checks": checks}
 
@@ -34,7 +39,9 @@ def _verdict(name: str, passed: bool | None, message: str) -> OutputCheck:
     }
 
 
-def _check_one(path: Path, dst: str, expected: Path | None, info: WorkloadInfo) -> OutputCheck:
+def check_one(
+    path: Path, dst: str, expected: Path | None, info: WorkloadInfo, is_exported: bool = False
+) -> OutputCheck:
     if not path.is_file():
         return _verdict(dst, False, "missing: the runner did not write it")
     vk_format = info.output_formats.get(dst, "")
@@ -53,8 +60,11 @@ def _check_one(path: Path, dst: str, expected: Path | None, info: WorkloadInfo) 
     except InputError as error:
         return _verdict(dst, False, f"unreadable: {error.message}")
     verdict = _judge(dst, tally, want, info.output_tolerances.get(dst, info.tolerance))
+    nans = f"{tally.expected_nans} of {tally.count} values are NaN"
+    if tally.expected_nans and is_exported:
+        return _verdict(dst, False, f"{nans}, in the model as on the device. Mend its weights or its input.")
     if verdict["passed"] and tally.expected_nans:
-        verdict["message"] += f"; {tally.expected_nans} of {tally.count} values are NaN, as expected"
+        verdict["message"] += f"; {nans}, as expected"
     return verdict
 
 
@@ -62,6 +72,10 @@ def _unchecked(path: Path, dst: str, vk_format: str) -> OutputCheck:
     message = f"output unchecked: there is no expected/{dst}"
     numbers = open_numbers(path, dst, vk_format)
     if nans := sum(int(np.isnan(chunk).sum()) for chunk in numbers.chunks() if chunk.dtype.kind == "f"):
+        if nans == math.prod(numbers.shape):
+            return _verdict(
+                dst, False, "every value is NaN. Mend the workload, or give it an --input that it can take."
+            )
         message += f"; {nans} of its values are NaN"
     return _verdict(dst, None, message)
 

@@ -110,6 +110,7 @@ class Reruns:
             "statistics_mode": cast(Literal[0, 1], series.options["statistics_mode"]),
             "capture": self._metric.sampled_by == "capture",
             "mlia": False,
+            "only_metrics": [self._metric.name],
             "launches": rerun["launches"],
         }
         if job and job.plan:

@@ -41,6 +41,7 @@ class Side:
     samples_doubt: str | None = None  # how B's dataset() falls short of A's, with the cure
     float_files: dict[str, str] = field(default_factory=dict)  # the float model's outputs for the data set
     model: Subject | None = None  # what was exported, which outlives `subject` in a job made from this one
+    timing_only: bool = False  # the job that it was taken from did not judge its quality
 
 
 @dataclass(frozen=True)

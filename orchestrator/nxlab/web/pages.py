@@ -8,6 +8,7 @@ from nxlab import __version__
 from nxlab.documents import (
     NO_SUITE,
     condition_wording,
+    headline,
     layer_wording,
     layers,
     list_wording,
@@ -51,6 +52,7 @@ _templates.globals.update(
 _templates.globals.update(
     condition_words=condition_wording,
     outcomes=outcome_wording,
+    first_line=headline,
     quality_words=quality_wording,
     layer_words=layer_wording,
     layer_facts=layers,

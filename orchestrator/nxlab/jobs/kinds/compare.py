@@ -11,7 +11,15 @@ from nxlab.documents import placement, verdict_wording, wording
 from nxlab.documents.checks import Check, Question
 from nxlab.documents.jobs import Comparison, MetricVerdict, Outlook
 from nxlab.documents.metrics import MetricName
-from nxlab.jobs.kinds import first_iteration, launches, measurement, run_checks, sustained, warm_up
+from nxlab.jobs.kinds import (
+    equal_inputs,
+    first_iteration,
+    launches,
+    measurement,
+    run_checks,
+    sustained,
+    warm_up,
+)
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.measurements.cycles import layer_moves
@@ -34,6 +42,7 @@ class _Interleaving:
         self.sides = _Side(), _Side()
         self.latency = self.cycles = sequential.NO_DATA
         self.capturing = all(launches.can_capture(session, workload) for workload in session.workloads)
+        self.equal_inputs: equal_inputs.Launches | None = None
         self._min_effect = session.plan["min_effect_percent"] / 100
         self._budget = session.plan["max_launches"]
         # Changing the runner costs an install.
@@ -137,6 +146,7 @@ def launch(session: Session) -> _Interleaving:
     interleaved.run()
     for position, side in enumerate(interleaved.sides):
         side.checking = first_iteration.launch(session, position, side.launched, f"{'ab'[position]}-")
+    interleaved.equal_inputs = equal_inputs.launch(session)
     return interleaved
 
 
@@ -172,8 +182,16 @@ def judge(session: Session) -> Outcome:
             a["cycles"]["layers"], b["cycles"]["layers"], session.plan["min_effect_percent"] / 100
         )
     comparison: Comparison = {"a": a, "b": b, "results": results, "layers": moves}
-    checks = [*run_checks.of(a, session.options, "A"), *run_checks.of(b, session.options, "B")]
-    return Outcome(b, comparison, [*checks, *map(_speed_check, results)])
+    checks = [
+        check
+        for position, (result, side) in enumerate(zip((a, b), interleaved.sides, strict=True))
+        for check in run_checks.of(session, position, result, side.launched)
+    ]
+    checks += map(_speed_check, results)
+    if unlike:
+        question = Question("cycles", "B's cycles with A's", "a capture of each", "nothing")
+        checks.append(question.not_made("unlike-placement", unlike))
+    return Outcome(b, comparison, checks, interleaved.equal_inputs)
 
 
 def _verdict(

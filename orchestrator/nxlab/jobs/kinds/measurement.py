@@ -12,6 +12,7 @@ from nxlab.documents.placement import OffNx
 from nxlab.documents.results import Cycles, Latency, Outputs
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import output_checks, sustained, ways
+from nxlab.jobs.kinds.equal_inputs import Launches
 from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.library import StoredWorkload
 from nxlab.measurements.cycles import capture
@@ -27,6 +28,7 @@ class Outcome:
     measurement: Measurement
     comparison: Comparison | None
     checks: list[Check]
+    equal_inputs: Launches | None = None  # of a comparison with no data set
 
 
 def timing_of(session: Session, launched: Launched) -> LaunchTiming:
@@ -76,8 +78,6 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     notes += ways.notes(launched[-1].conditions)
     if redos := sum(one.redos for one in launched):
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
-    if len({tuple(sorted(one.output_hashes.items())) for one in launched}) > 1:
-        notes.append("The outputs were not the same in every launch.")
     counted = _cycles(session, workload, captured, notes)
     return {
         **timing,

@@ -17,8 +17,9 @@ def check(workload: StoredWorkload, launched: Launched) -> Outputs:
     key = workload.hash, *sorted(launched.output_hashes.items())
     if known := _verdicts.get(key):
         return copy.deepcopy(known)
-    verdict = outputs.check(launched.outputs, workload.expected, workload.info)
-    if reference := _reference(workload):
+    reference = _reference(workload)
+    verdict = outputs.check(launched.outputs, workload.expected, workload.info, is_exported=bool(reference))
+    if reference:
         verdict["against"] = reference
     # A failure may come from a copy that was damaged after it was hashed.
     if verdict["passed"] is not False:

@@ -24,4 +24,4 @@ def judge(session: Session) -> Outcome:
     launched, checking = launch(session)
     result = measurement.measure(session, 0, launched)
     result = first_iteration.revise(result, session.workloads[0], launched, checking)
-    return Outcome(result, None, list(run_checks.of(result, session.options)))
+    return Outcome(result, None, list(run_checks.of(session, 0, result, launched)))

@@ -1,20 +1,30 @@
 """The checks that any side's launches answer: its outputs, its heat, its budget and its capture."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from nxlab.documents import condition_wording, wording
-from nxlab.documents.checks import EXPECTED, Check, Question
+from nxlab.documents.checks import EXPECTED, Check, Need, Question
 from nxlab.documents.jobs import Measurement
-from nxlab.documents.requests import Options
 from nxlab.jobs.kinds import sustained
+from nxlab.jobs.kinds.session import Launched, Session, each_window
+from nxlab.jobs.quality import evaluation
 
 
-def of(result: Measurement, options: Options, side: str = "") -> Iterator[Check]:
-    """`side` is "A" or "B" in a comparison, where only B has to keep the budget."""
-    whose, latency = f" of {side}" if side else "", result["latency_ms"]
+def of(session: Session, position: int, result: Measurement, launched: Sequence[Launched]) -> Iterator[Check]:
+    """In a comparison, only B has to keep the budget."""
+    side = "AB"[position] if session.sides[1:] else ""
+    whose, latency, options = f" of {side}" if side else "", result["latency_ms"], session.options
     assert latency is not None
     launches = wording.count(len(latency["samples"]), "launch")
-    yield _outputs(result, options, whose)
+    yield _outputs(session, position, result, whose)
+    if unsteady := _unsteady(result, each_window(launched)):
+        need: Need = "nothing" if options.get("timing_only") else "pass"
+        yield Question("steady", f"each launch's outputs{whose} with the others'", launches, need).failed(
+            "unsteady-output",
+            f"The output {unsteady}{whose} is not the same in every launch, as when a shader has a race. If that is"
+            f" meant, add expected/{unsteady} and a tolerance in workload.toml, or give --timing-only.",
+        )
     if result["sustained"]:
         heat = Question("sustain", f"the phone's temperature{whose} with its safe limit", launches)
         stopped = sustained.failure(result["sustained"])
@@ -34,10 +44,17 @@ def of(result: Measurement, options: Options, side: str = "") -> Iterator[Check]
     if error := result["cycles_error"]:
         capture = Question("capture", f"the capture{whose} with the workload's graphs", "a capturing launch")
         yield capture.not_made(error["code"], error["message"], error["kind"])
+    if options.get("mlia") and result["cycles"] and result["cycles"]["confirmation"] == "unconfirmed":
+        said = " ".join(
+            [f"--mlia is set, but the cycles{whose} are not confirmed.", *result["cycles"]["notes"]]
+        )
+        yield Question("mlia", f"the cycles{whose} with MLIA's", "a capture").not_made(
+            "unconfirmed", said, "lab"
+        )
 
 
-def _outputs(result: Measurement, options: Options, whose: str) -> Check:
-    outputs, is_required = result["outputs"], options.get("require_check")
+def _outputs(session: Session, position: int, result: Measurement, whose: str) -> Check:
+    outputs, options = result["outputs"], session.options
     reference = outputs.get("against", "expected/")
     compared, samples = f"the device's outputs{whose} with {reference}", "the workload's own inputs"
     question = Question(EXPECTED, compared, samples)
@@ -47,15 +64,47 @@ def _outputs(result: Measurement, options: Options, whose: str) -> Check:
         return question.failed(
             "wrong-output", f"Wrong output{whose}. {wrong[0]['name']}: {wrong[0]['message']}"
         )
-    names = ", ".join(f"expected/{one['name']}" for one in outputs["checks"] if one["passed"] is None)
-    cure = f"Add {names} to the workload" if names else "Give an output a `dst`, and its value in expected/"
-    if is_required:
-        return question.failed(
-            "unchecked", f"The output{whose} is unchecked, and --require-check is set. {cure}."
-        )
-    question = Question(
-        EXPECTED, compared, samples, "nothing" if options.get("timing_only") else "publishing"
-    )
-    if "publish" in options and not options.get("timing_only"):
-        cure += ", or publish it with --timing-only"
-    return question.not_made("unchecked", f"There is nothing to check the output{whose} against. {cure}.")
+    names = [one["name"] for one in outputs["checks"] if one["passed"] is None]
+    if options.get("require_check"):
+        said = f"The output{whose} is unchecked, and --require-check is set. {_cure(names)}."
+        return question.failed("unchecked", said)
+    is_scored = bool(names) and _scored(session, position).issuperset(names)
+    need: Need = "nothing" if is_scored or options.get("timing_only") or whose else "publishing"
+    said = unchecked(names, whose, publishing=need == "publishing" and "publish" in options)
+    return Question(EXPECTED, compared, samples, need).not_made("unchecked", said)
+
+
+def unchecked(names: Sequence[str], whose: str = "", *, publishing: bool) -> str:
+    """Words the lack of expected values for these outputs."""
+    lack = f"There is nothing to check the output{whose} against"
+    if publishing:
+        return f"{lack}, so it cannot be a baseline. {_cure(names)}, or publish it with --timing-only."
+    return f"{lack}. {_cure(names)}."
+
+
+def _cure(names: Sequence[str]) -> str:
+    listed = ", ".join(f"expected/{name}" for name in names)
+    return f"Add {listed} to the workload" if names else "Give an output a `dst`, and its value in expected/"
+
+
+def _scored(session: Session, position: int) -> set[str | None]:
+    """Each `dst` that a data set checks: by its targets, by the float model, or through what it is fed into."""
+    side = session.sides[position]
+    if not evaluation.samples_may_judge(side):
+        return set()
+    data = evaluation.fitted(session.artifacts.blobs, side, session.workloads[position])
+    scored = {
+        port.dst
+        for port in data.boundary.outputs
+        if port.position in data.dataset.targets or f"output_{port.position}.npy" in side.float_files
+    }
+    return scored | {port.dst for port in data.feeds.values() if scored}
+
+
+def _unsteady(result: Measurement, launched: Sequence[Launched]) -> str | None:
+    """Names an unchecked output that differs between launches of equal length. Only the first launch's was read."""
+    seen: dict[tuple[str, int], set[str | None]] = defaultdict(set)
+    for check in result["outputs"]["checks"]:
+        for one in launched if check["passed"] is None else ():
+            seen[check["name"], one.launch.iterations].add(one.output_hashes.get(check["name"]))
+    return next((name for (name, _), hashes in seen.items() if len(hashes) > 1), None)

@@ -155,7 +155,7 @@ class Subjects:
         if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
             side = self._with_workload(side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
             side = replace(side, source=_source(side.source, subject))
-        return replace(side, name=name)
+        return replace(side, name=name, timing_only=job.options.get("timing_only", False))
 
 
 def _notes(side: Side, workload: StoredWorkload) -> list[str]:

@@ -16,6 +16,8 @@ from nxlab.fleet.selectors import Target, parse
 from nxlab.jobs import lookup, people, publishing
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.cancels import Cancels
+from nxlab.jobs.kinds import run_checks
+from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import RUNS_WITHOUT_RESULT, Transitions
 from nxlab.jobs.submit import planning
@@ -133,6 +135,8 @@ class Submissions:
         placed = kind != "export" and "virtual" not in options
         ready = self.subjects.library.of_sides(sides)
         plan = planning.plan(options, ready) if ready else None
+        if "publish" in options and ready and not options.get("timing_only"):
+            _require_checkable(sides[0], ready[0])
         if placed:
             self._look_for_devices(options)
         with self.database.write() as connection:
@@ -205,6 +209,13 @@ def _check(kind: str, options: Options, subject_count: int) -> None:
             raise InputError("What is published is judged in full. Leave out `only_metrics`, or `publish`.")
         check_name("name", options["name"])
         check_name("tag", options["publish"])
+
+
+def _require_checkable(side: Side, workload: StoredWorkload) -> None:
+    """Refuses what could never be published. Where there may be samples to score, the run itself decides."""
+    lacking = [dst for dst in workload.info.outputs if dst not in workload.expected]
+    if (lacking or not workload.expected) and not (side.model or "dataset" in side.subject):
+        raise InputError(run_checks.unchecked(lacking, publishing=True), "unchecked")
 
 
 def _with_origin(options: Options, subject: Subject) -> Options:
