@@ -9,12 +9,12 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import connect, json_option, runs_alone
+from nxlab.documents import outcome_wording
 from nxlab.cli.refusals import FAILED, PASSED
 from nxlab.documents import wording
 
 if TYPE_CHECKING:
-    from nxlab.documents import outcome_wording
-from nxlab.documents.lab import PublishedList
+    from nxlab.documents.lab import PublishedList
     from nxlab.documents.team import Audit, TagHistory, Verified
 
 _reference = click.argument("reference", metavar="NAME@TAG")
