@@ -83,6 +83,8 @@ def _show(found: Bisection, path: Path) -> None:
         if len(candidates) > _CANDIDATES_SHOWN:
             output.line("  --json lists the rest.")
     elif ends["verdict"] in ("inconclusive", "regressed"):
-        output.line(f"No metric is clearly worse at --bad, so there is nothing to search. {ends['note'] or ''}")
+        output.line(
+            f"No metric is clearly worse at --bad, so there is nothing to search. {ends['note'] or ''}"
+        )
     else:
         output.line(f"{path} is no worse at --bad than at --good, so there is nothing to search.")

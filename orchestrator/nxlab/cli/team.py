@@ -9,9 +9,8 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import connect, json_option, runs_alone
-from nxlab.documents import outcome_wording
 from nxlab.cli.refusals import FAILED, PASSED
-from nxlab.documents import wording
+from nxlab.documents import outcome_wording, wording
 
 if TYPE_CHECKING:
     from nxlab.documents.lab import PublishedList

@@ -115,11 +115,17 @@ class _Search:
             self._change = Change.among(job["results"])
             if not self._change.results and _was_cut_short(job):
                 raise _stopped(job)
-            step = self._record(bad, good, job["id"], job["verdict"] or "inconclusive", _doubt(job, self._change))
+            step = self._record(
+                bad, good, job["id"], job["verdict"] or "inconclusive", _doubt(job, self._change)
+            )
             self._answers[self._workload(good)[1], self._workload(bad)[1]] = "bad", step
         if self._change.results:
             asked = self._options.get("min_effect_percent") or _DEFAULT_MIN_EFFECT_PERCENT
-            self._options = {**self._options, "min_effect_percent": self._change.min_effect_percent(asked), "only_metrics": self._change.metrics}
+            self._options = {
+                **self._options,
+                "min_effect_percent": self._change.min_effect_percent(asked),
+                "only_metrics": self._change.metrics,
+            }
             candidates = search(parents, lambda commit: self._standing(good, commit), self._standing)
         elif moved := [name for name, commits in self._checkouts.left_empty.items() if len(commits) > 1]:
             raise InputError(
@@ -236,7 +242,12 @@ class _Search:
 
 def _doubt(job: Job, change: Change) -> str | None:
     """Says why two ends between which no metric got worse are not the same either."""
-    unmet = (one for run in job["runs"] for one in run["checks"] if one["needed_for"] == "pass" and one["result"] != "held")
+    unmet = (
+        one
+        for run in job["runs"]
+        for one in run["checks"]
+        if one["needed_for"] == "pass" and one["result"] != "held"
+    )
     return None if change.results else " ".join(dict.fromkeys(one["message"] for one in unmet)) or None
 
 

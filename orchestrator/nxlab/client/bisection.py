@@ -24,7 +24,13 @@ class Change:
 
     @classmethod
     def among(cls, results: Sequence[MetricVerdict]) -> Change:
-        return cls([result for result in results if result["verdict"] == "regressed" and result["metric"] != "outputs"])
+        return cls(
+            [
+                result
+                for result in results
+                if result["verdict"] == "regressed" and result["metric"] != "outputs"
+            ]
+        )
 
     @property
     def metrics(self) -> list[MetricName | Literal["outputs"]]:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nxlab.jobs import publishing
 from nxlab.regressions import changes, confirmations, series
 from nxlab.regressions.confirmations import Confirmations
 from nxlab.store import suites

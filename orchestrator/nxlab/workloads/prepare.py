@@ -105,7 +105,9 @@ class _Preparation:
             self._files[SETTINGS] = self._contents.write(text.encode())
         self._files |= self._record()
         if self._record():
-            Boundary.of(self._scenario, self._record())  # so that an export.json that cannot be read is refused now
+            Boundary.of(
+                self._scenario, self._record()
+            )  # so that an export.json that cannot be read is refused now
         refuse_clashes(list(self._files), self._scenario.name)
         check_sizes(self._files)
         graph_dispatches = sum(

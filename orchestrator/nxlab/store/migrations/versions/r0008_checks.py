@@ -31,10 +31,15 @@ def _mark_random_weights() -> None:
     found = [
         (seq, options)
         for seq, options, sides in connection.execute(sa.select(jobs))
-        if all(side["export"] and any(one["code"] == "random-weights" for one in side["export"]["warnings"]) for side in sides)
+        if all(
+            side["export"] and any(one["code"] == "random-weights" for one in side["export"]["warnings"])
+            for side in sides
+        )
     ]
     for seq, options in found:
-        connection.execute(jobs.update().where(jobs.c.seq == seq).values(options={**options, "timing_only": True}))
+        connection.execute(
+            jobs.update().where(jobs.c.seq == seq).values(options={**options, "timing_only": True})
+        )
 
 
 def _verdict(comparison: dict[str, Any] | None) -> str | None:
