@@ -104,10 +104,10 @@ class _Preparation:
         if text := settings.canonical():
             self._files[SETTINGS] = self._contents.write(text.encode())
         self._files |= self._record()
-        if self._record():
-            Boundary.of(
-                self._scenario, self._record()
-            )  # so that an export.json that cannot be read is refused now
+        try:
+            Boundary.of(self._scenario, self._record())
+        except InputError as error:
+            raise InputError(f"{error.message} Export the model again, or remove the file.") from None
         refuse_clashes(list(self._files), self._scenario.name)
         check_sizes(self._files)
         graph_dispatches = sum(
