@@ -145,22 +145,21 @@ def build():
 """
 
 
-def scored_without_floats(lab, folder, mishap, **options):
+def error_without_floats(lab, folder, mishap, **options):
     (folder / "net.py").write_text(_FRAGILE % mishap)
     data = {"input_0": np.eye(4), "input_1": np.ones(4), "target_0": np.eye(4)[[0, 1, 2, 0]]}
     job = lab.finish(lab.client.subject(folder / "net.py", dataset=data), **options)
-    assert job["state"] == "passed" and scores_of(job["runs"][0]) == {(0, "top1", "target"): 0.75}
-    (note,) = (one for one in job["subjects"][0]["notes"] if "no scores against the float model" in one)
-    return note
+    assert job["state"] != "passed" and not job["runs"]
+    return job["error"]["message"]
 
 
-def test_one_hot_targets_are_scored_though_the_float_model_crashes(lab, pool, tmp_path):
-    note = scored_without_floats(lab, tmp_path, "os.abort()", **VIRTUAL)
-    assert "SIGABRT" in note and "net.py, line 10" in note
+def test_a_float_model_that_crashes_on_the_data_set_fails_the_job(lab, pool, tmp_path):
+    message = error_without_floats(lab, tmp_path, "os.abort()", **VIRTUAL)
+    assert "SIGABRT" in message and "net.py, line 10" in message
 
 
 @pytest.mark.long
-def test_targets_are_scored_though_the_float_model_times_out(tmp_path):
+def test_a_float_model_that_times_out_fails_the_job(tmp_path):
     with LabFolder(tmp_path / "lab", "[export]\ntimeout_s = 45\n") as lab:
-        note = scored_without_floats(lab, tmp_path, "time.sleep(600)", virtual=1, **BRIEF)
-    assert "time limit of 45 s" in note and "raise timeout_s" in note
+        message = error_without_floats(lab, tmp_path, "time.sleep(600)", virtual=1, **BRIEF)
+    assert "time limit of 45 s" in message and "raise timeout_s" in message
