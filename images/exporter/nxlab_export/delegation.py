@@ -32,6 +32,16 @@ class Port:
     order: tuple[int, ...]
     limits: tuple[int, int] | None  # where the model's tensor is float and the VGF's is quantised
 
+    @property
+    def quantised_range(self) -> tuple[float, float] | None:
+        """Returns what the model's own tensor may hold, where the VGF's has a scale."""
+        scale, zero_point = self.tensor.scale, self.tensor.zero_point or 0
+        if scale is None:
+            return None
+        if self.limits is None:
+            return torch.iinfo(self.dtype).min, torch.iinfo(self.dtype).max
+        return (self.limits[0] - zero_point) * scale, (self.limits[1] - zero_point) * scale
+
     def arranged(self, value: Any) -> Any:
         return value.detach().permute(self.order).contiguous()
 

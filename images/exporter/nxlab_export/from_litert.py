@@ -1,5 +1,6 @@
 """A .tflite, through Arm's TOSA converter. Its inputs are seeded noise, and LiteRT says what is right."""
 
+import contextlib
 import re
 import subprocess
 from pathlib import Path
@@ -9,13 +10,24 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from nxlab_export import checks, litert_model, litert_quantisation, programs, samples, shapes, tosa_graph
+from nxlab_export import (
+    checks,
+    litert_model,
+    litert_quantisation,
+    lowering,
+    programs,
+    rounding,
+    samples,
+    shapes,
+    tosa_graph,
+)
 from nxlab_export.answer import OUT, TOSA, Array, Made, Request, Tensor, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
 
 _MLIR = OUT / "model.mlir"
 _STATIC = Path("/tmp/model.tflite")
+_SHIFTS: dict[int | None, int] = {2: 1, 3: -1}  # the trials in which every value moves one way
 
 
 def export(request: Request) -> Made:
@@ -56,13 +68,13 @@ def export(request: Request) -> Made:
     stage("Computing expected outputs with LiteRT")
     takes, gives, inputs, expected = _run(request.entry, inputs)
     checks.require_finite(request.entry, expected)
-    inputs, expected = map(_as_lowered, (inputs, expected), tosa_graph.boundary(TOSA))
     made.inputs = [_tensor("input", index, details) for index, details in enumerate(takes)]
     made.outputs = [_tensor("output", index, details) for index, details in enumerate(gives)]
     for tensor, details in zip(made.outputs, gives, strict=True):
         tensor.made_by, tensor.joined_at = litert_model.origin_of(model, details["index"])
     steps = [_dequantised_step(model, details["index"]) for details in gives]
-    outside, inside = precision_of([*inputs, *expected]), litert_model.quantised_to(model)
+    probes = _probes(model, request.entry, made, inputs, steps)
+    outside, inside = precision_of([*probes[0].inputs, *probes[0].expected]), litert_model.quantised_to(model)
     is_uint8 = (outside, inside) == ("uint8", "int8") and not any(steps)
     made.precision = outside if is_uint8 else inside or outside
     if exact is not None:
@@ -71,8 +83,71 @@ def export(request: Request) -> Made:
             for one, array in zip(made.outputs, expected, strict=True)
         ]
         checks.compare_with_float(made, exact, real)
-    checks.expect(made, "LiteRT", inputs, expected, steps)
+    lowering.check(made, request.entry, "LiteRT", probes)
     return made
+
+
+def _probes(
+    model: Any, entry: str, made: Made, example: list[Array], steps: list[float | None]
+) -> list[lowering.Probe]:
+    """Gives the example, and noise, which shows what a smooth or a blank example would hide."""
+    takes, gives = tosa_graph.boundary(TOSA)
+    scaled = [one.position for one in made.inputs if one.scale]
+    is_quantised = bool(litert_model.quantised_to(model))
+
+    def nudged(inputs: list[Array], trial: int | None) -> list[Array]:
+        """LiteRT's kernels cannot be made to round otherwise, so a trial moves the inputs by a step instead."""
+        chance, moved = np.random.default_rng(trial), list(inputs)
+        for position, array in enumerate(inputs if trial is not None else ()):
+            signs = _SHIFTS.get(trial) or chance.integers(-1, 2, array.shape)
+            if position in scaled:
+                unit, ends = rounding.unit_of(array, None, is_quantised=True), np.iinfo(array.dtype)
+                moved[position] = np.asarray(
+                    np.clip(array.astype("i4") + signs * unit, ends.min, ends.max), array.dtype
+                )
+            elif array.dtype.kind == "f":
+                step = np.ptp(array) / 255 if is_quantised else array * np.finfo(array.dtype).eps
+                moved[position] = np.asarray(array + signs * step, array.dtype)
+        return moved
+
+    def probe(name: str, inputs: list[Array]) -> lowering.Probe:
+        def outputs(trial: int | None) -> list[Array]:
+            return _as_lowered(_run(entry, nudged(inputs, trial))[3], gives)
+
+        def layers(trial: int | None) -> list[rounding.Layer]:
+            return _layers(model, nudged(inputs, trial))
+
+        return lowering.Probe(name, _as_lowered(inputs, takes), outputs(None), steps, outputs, layers)
+
+    probes = [probe("the example input", example)]
+    ranges = {at: (np.iinfo(example[at].dtype).min, np.iinfo(example[at].dtype).max) for at in scaled}
+    for row in rounding.noises(list(example), ranges):
+        with contextlib.suppress(RefusalError):  # LiteRT refuses the root of a negative number
+            if checks.are_finite((found := probe("noise", [one for one in row if one is not None])).expected):
+                return [*probes, found]
+    return probes
+
+
+def _layers(model: Any, inputs: list[Array]) -> list[rounding.Layer]:
+    runtime = Interpreter(
+        str(_STATIC),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    runtime.allocate_tensors()
+    for details, array in zip(runtime.get_input_details(), inputs, strict=True):
+        runtime.set_tensor(details["index"], array)
+    runtime.invoke()
+    graph = model.subgraphs[0]
+    layers: list[rounding.Layer] = []
+    made: dict[int, list[int]] = {tensor: [] for tensor in graph.inputs}
+    for operator in graph.operators:
+        if sources := [made[tensor] for tensor in operator.inputs if tensor in made]:
+            for tensor in operator.outputs:
+                made[tensor], values = [len(layers)], rounding.as_signed(runtime.get_tensor(tensor))
+                name = litert_model.described(model, operator, tensor)
+                layers.append(rounding.Layer(name, values, [at for source in sources for at in source]))
+    return layers
 
 
 def _run(entry: str, inputs: list[Array]) -> tuple[list[Any], list[Any], list[Array], list[Array]]:

@@ -1,5 +1,6 @@
 """A PyTorch model, through ExecuTorch's VGF backend."""
 
+import contextlib
 import copy
 import importlib
 import traceback
@@ -14,13 +15,17 @@ from nxlab_export import (
     constants,
     delegation,
     locations,
+    lowering,
     pytorch_source,
     quantisation,
+    resizing,
+    rounding,
     runtime_checks,
+    torch_rounding,
 )
 from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError
-from nxlab_export.torch_inputs import as_row
+from nxlab_export.torch_inputs import Inputs, as_row
 
 _SPECS = {"fp32": "TOSA-1.0+FP", "int8": "TOSA-1.0+INT", "int16": "TOSA-1.0+INT+int16"}
 _MIXED = "TOSA-1.0+FP+INT+int16"
@@ -93,10 +98,22 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
                 made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
             )
 
-    steps = _steps(program, gives, expected, is_integer=source.precision != "fp32")
-    checks.expect(made, "PyTorch" if quantising else source.framework, inputs, expected, steps, meanwhile)
+    probes = _probes(source, program, takes, gives, expected)
+    try:
+        expected = lowering.check(
+            made, request.entry, "PyTorch" if quantising else source.framework, probes, meanwhile
+        )
+    except RefusalError as error:
+        if not shaders or error.code != "lowering-differs":
+            raise
+        traceback.print_exc()
+        raise runtime_checks.bad_shaders(request.entry, shaders, "is lowered wrongly") from error
     if shaders:
-        runtime_checks.check_shaders(made, source.example.leaves, gives, expected, shaders, request.entry)
+        named = "; ".join(shaders)
+        made.warn(
+            "stays-float",
+            f"These become GPU shaders, which take float coordinates and cannot run on NX: {named}.",
+        )
     if request.validate:
         runtime_checks.validate(made, source.example.leaves, gives, expected)
     return made
@@ -112,6 +129,7 @@ def _compile_spec(tosa: str) -> Any:
 
     importlib.import_module("executorch.kernels.quantized")  # for the conversions around an integer graph
     locations.install()
+    resizing.install()
     spec = VgfCompileSpec(tosa, compiler_flags=["--emit-debug-info"])
     return spec.dump_intermediate_artifacts_to(str(OUT)).dump_debug_info(VgfCompileSpec.DebugMode.TOSA)
 
@@ -200,17 +218,37 @@ def _warn_of_absentees(made: Made, role: str, ports: list[delegation.Port], valu
     return absent
 
 
-def _steps(
-    program: Any, gives: list[delegation.Port], expected: list[Array], *, is_integer: bool
-) -> list[float | None]:
-    """For each float output of an integer graph, the size of one step of the integers behind it."""
-    steps: list[float | None] = []
-    for port, array in zip(gives, expected, strict=True):
-        node = delegation.user_outputs(program)[port.tensor.position]
-        if array.dtype.kind != "f" or not is_integer:
-            steps.append(None)
-        elif "dequantize_per_tensor" in str(node.target) and node.args[5] == torch.int8:
-            steps.append(float(node.args[1]))
-        else:
-            steps.append(float(np.ptp(np.append(array[np.isfinite(array)], 0))) / 255 or None)
-    return steps
+def _probes(
+    source: pytorch_source.Source,
+    program: Any,
+    takes: list[delegation.Port],
+    gives: list[delegation.Port],
+    expected: list[Array],
+) -> list[lowering.Probe]:
+    """Gives the example, and noise, which shows what a smooth or a blank example would hide."""
+    rounder, exact = torch_rounding.Rounder(program), source.program.module(check_guards=False)
+
+    def probe(name: str, inputs: Inputs, right: list[Array]) -> lowering.Probe:
+        return lowering.Probe(
+            name,
+            _stored(takes, inputs.leaves),
+            right,
+            [
+                None
+                if source.precision == "fp32"
+                else torch_rounding.step_of(program, port.tensor.position, array)
+                for port, array in zip(gives, right, strict=True)
+            ],
+            lambda trial: _stored(gives, rounder.outputs(inputs, trial)),
+            lambda trial: rounder.layers(inputs, trial),
+            lambda: runtime_checks.emulate(inputs.leaves, gives),
+        )
+
+    probes = [probe("the example input", source.example, expected)]
+    ranges = {port.tensor.position: ends for port in takes if (ends := port.quantised_range)}
+    for noise in map(source.example.with_row, rounding.noises(as_row(source.example.leaves), ranges)):
+        # The model may make indexes of its inputs, or take their logarithm.
+        with contextlib.suppress(RuntimeError, IndexError):
+            if checks.are_finite(as_row(noise.through(exact))):
+                return [*probes, probe("noise", noise, _stored(gives, rounder.outputs(noise, None)))]
+    return probes

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nxlab_export.answer import OUT, Array, Made
+from nxlab_export.checks import are_finite
 from nxlab_export.failures import bad_model
 from nxlab_export.samples import Row, Run, Stored
 from nxlab_export.stacks import Stack
@@ -102,7 +103,7 @@ def _keys_of(data: Stored) -> list[_Key]:
 def _checked(given: Given) -> Iterator[Row]:
     count = 0
     for count, row in enumerate(given.rows, 1):
-        if not all(one is None or np.isfinite(one).all() for one in row):
+        if not are_finite(row):
             raise bad_model(f"Sample {count} of {given.name} holds NaN or infinity. Correct or remove it.")
         yield row
     if not count:
@@ -191,7 +192,7 @@ def _stack(role: str, rows: list[Row]) -> None:
     for position, column in enumerate(zip(*rows, strict=True)):
         if (first := column[0]) is None:
             continue
-        if not np.isfinite(column).all():
+        if not are_finite(column):
             raise bad_model(
                 f"For a calibration sample, output {position} of the float model holds NaN or infinity."
                 " Correct the model, or remove that sample."

@@ -131,9 +131,13 @@ def origin_of(model: Any, tensor: int) -> tuple[str | None, str | None]:
         if tensor in operator.outputs and (kind := kind_of(model, operator)) in _MOVING:
             tensor = operator.inputs[0]
         elif tensor in operator.outputs:
-            where = name_of(graph.tensors[tensor])
-            return f"{_NAMES.get(kind)} at {where}", where if kind in (Op.CONCATENATION, Op.PACK) else None
+            joined = name_of(graph.tensors[tensor]) if kind in (Op.CONCATENATION, Op.PACK) else None
+            return described(model, operator, tensor), joined
     return None, None
+
+
+def described(model: Any, operator: Any, output: int) -> str:
+    return f"{_NAMES.get(kind_of(model, operator))} at {name_of(model.subgraphs[0].tensors[output])}"
 
 
 def dequantise_weights(model: Any, entry: str, made: Made) -> None:

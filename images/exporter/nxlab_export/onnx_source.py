@@ -9,7 +9,7 @@ import onnx.inliner
 import onnxruntime
 import torch
 
-from nxlab_export import checks, onnx_quantised, samples, shapes
+from nxlab_export import checks, onnx_quantised, rounding, samples, shapes, torch_rounding
 from nxlab_export.answer import Array, Made, Request, stage
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
@@ -17,7 +17,7 @@ from nxlab_export.onnx_graph import Graph, has_only_integer_weights
 from nxlab_export.pytorch_source import Source
 from nxlab_export.torch_inputs import Inputs
 
-_QUANTISED_COSINE = 0.99  # rounding a tie the other way moves all that follows by a step or so
+_LEAST_ERROR = 2e-7  # ONNX Runtime's sigmoid and tanh are that far off, however small their result
 
 
 def load(request: Request, made: Made) -> Source:
@@ -30,13 +30,10 @@ def load(request: Request, made: Made) -> Source:
     example = _for_pytorch(inputs)
 
     stage("Computing expected outputs with ONNX Runtime")
-    options = onnxruntime.SessionOptions()
-    # Its fused kernels round in ways of their own.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
     with users_fault(f"ONNX Runtime cannot run {entry}"):
-        session = onnxruntime.InferenceSession(str(request.path), options, ["CPUExecutionProvider"])
+        session = _session(str(request.path))
         expected = session.run(None, dict(zip(names[0], inputs, strict=True)))
+    checks.require_finite(entry, expected)
 
     stage("Translating to PyTorch")
     with torch.no_grad():
@@ -49,22 +46,32 @@ def load(request: Request, made: Made) -> Source:
             f"Only the weights of {entry} are integers, so it is taken as a float model.",
         )
     is_quantised = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
-    trials = [(example, expected)]
-    # A black first frame, or a state of zeros, would hide what the translation does with that input.
-    probe = [other if one.min() == one.max() else one for one, other in zip(inputs, random, strict=True)]
-    if not all(map(np.array_equal, probe, inputs)):
-        with contextlib.suppress(Exception):  # the model may have no use for such values
-            trials.append((_for_pytorch(probe), session.run(None, dict(zip(names[0], probe, strict=True)))))
+    program = example.trace(module)
+    program = onnx_quantised.fitted(program, example) if is_quantised else program
+    trials = [(inputs, expected)]
+    # Blank integers would hide what the translation does with that input.
+    lively = [other if one.min() == one.max() else one for one, other in zip(inputs, random, strict=True)]
+    for row in rounding.noises(list(lively), {}):
+        probe = [one for one in row if one is not None]
+        with contextlib.suppress(Exception):  # ONNX Runtime's own: the model may have no use for such values
+            if checks.are_finite(results := session.run(None, dict(zip(names[0], probe, strict=True)))):
+                trials.append((probe, results))
+                break
     for given, rights in trials:
-        for name, right, got in zip(names[1], rights, given.through(module), strict=True):
-            _require_same(f"{name} of {entry}", right, got.numpy(), is_quantised)
+        _require_same(entry, model, program, dict(zip(names[0], given, strict=True)), rights, is_quantised)
     outputs = [
         torch.from_numpy(np.asarray(one, np.int32 if one.dtype == np.int64 else None)) for one in expected
     ]
     precision = request.choose_precision(made)
-    program = example.trace(module)
-    program = onnx_quantised.fitted(program, example) if is_quantised else program
     return Source(program, example, outputs, precision, names=names, framework="ONNX Runtime")
+
+
+def _session(model: str | bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    # Its fused kernels round in ways of their own.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def _read(request: Request) -> Any:
@@ -105,17 +112,43 @@ def _noise(request: Request, takes: list[Any], made: Made) -> list[Array]:
     return [noise(blank, random) for blank in blanks]
 
 
-def _require_same(shown: str, right: Array, got: Array, is_quantised: bool) -> None:
-    """So that an attribute that the translation does not follow never becomes a wrong graph."""
-    gap = checks.difference(shown, right, got) if right.shape == got.shape else None
-    if gap and gap.max_error is not None and gap.max_error <= checks.plain_tolerance(right)["max_error"]:
+def _require_same(
+    entry: str, model: Any, program: Any, inputs: dict[str, Array], rights: list[Array], is_quantised: bool
+) -> None:
+    """Keeps an attribute that the translation does not follow from ever becoming a wrong graph."""
+    rounder, given = torch_rounding.Rounder(program), _for_pytorch(list(inputs.values()))
+
+    def run(trial: int | None) -> list[Array]:
+        return [one.numpy() for one in rounder.outputs(given, trial)]
+
+    ours, units = run(None), []
+    for position, (right, got) in enumerate(zip(rights, ours, strict=True)):
+        if right.shape != got.shape:
+            how = f"has the shape {list(got.shape)}, where ONNX Runtime's has {list(right.shape)}."
+            raise _differs(entry, model.graph.output[position].name, how)
+        step = torch_rounding.step_of(program, position, got) if is_quantised else None
+        unit = rounding.unit_of(
+            got, step, is_quantised=is_quantised and got.itemsize <= 2 and got.dtype != bool
+        )
+        units.append(unit and max(unit, _LEAST_ERROR))
+    if (at := rounding.unexplained(ours, rights, units, run)) is None:
         return
-    if gap and is_quantised and (gap.cosine or 0) > _QUANTISED_COSINE and right.dtype == got.dtype:
-        return
-    how = f"by up to {gap.max_error}" if gap else f"in shape: {list(got.shape)}, not {list(right.shape)}"
-    raise RefusalError(
+    name, gap = model.graph.output[at].name, checks.errors_of(rights[at], ours[at]).max()
+    inner = {one for node in model.graph.node for one in node.output if one} - {
+        one.name for one in model.graph.output
+    }
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, sorted(inner)))
+    found = [*inputs.values(), *_session(model.SerializeToString()).run(None, inputs)]
+    tensors = [rounding.as_signed(one) for one in found if isinstance(one, np.ndarray)]
+    layer = rounding.first_differing(lambda trial: rounder.layers(given, trial), tensors)
+    where = f" The first layer that differs is {layer}." if layer else ""
+    raise _differs(entry, name, f"differs from ONNX Runtime's by up to {gap:.3g}.{where}")
+
+
+def _differs(entry: str, output: str, how: str) -> RefusalError:
+    return RefusalError(
         "workload",
         "translation-differs",
-        f"Translated to PyTorch, {shown} differs from ONNX Runtime's {how}. An operator has a setting that nxlab"
-        " does not follow, such as a Resize's rounding, or the output is uint8. Submit the model in another format.",
+        f"Translated to PyTorch, {output} of {entry} {how} An operator has a setting that nxlab does not follow,"
+        " such as a Resize's rounding, or the output is uint8. Submit the model in another format.",
     )

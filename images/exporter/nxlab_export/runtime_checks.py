@@ -1,40 +1,13 @@
 """Runs an export's .pte on ExecuTorch's VGF runtime, on lavapipe."""
 
-import math
 from typing import Any
 
 from nxlab_export import checks, delegation
-from nxlab_export.answer import OUT, VGF, Array, Made, Validation, stage
+from nxlab_export.answer import OUT, Array, Made, Validation, stage
 from nxlab_export.failures import RefusalError
 
 PTE = OUT / "model.pte"
 _ETDUMP = OUT / "model.etdp"
-
-
-def check_shaders(
-    made: Made,
-    example: list[Any],
-    gives: list[delegation.Port],
-    expected: list[Array],
-    shaders: list[str],
-    entry: str,
-) -> None:
-    """The TOSA reference model cannot run a shader, and ExecuTorch's are wrong for some shapes."""
-    stage("Checking its shaders on ExecuTorch's VGF runtime")
-    made.warn(
-        "stays-float",
-        f"These become GPU shaders, which take float coordinates and cannot run on NX: {'; '.join(shaders)}.",
-    )
-    try:
-        _, actual = _run(example, gives)
-    except RefusalError as error:
-        made.warn("shaders-unchecked", f"Its shaders were not checked. {error}")
-        return
-    for tensor, right, got in zip(made.outputs, expected, actual, strict=True):
-        if not checks.holds(tensor, right, got):
-            VGF.unlink()
-            gap = checks.difference(tensor.uid, right, got).max_error or math.nan
-            raise bad_shaders(entry, shaders, f"is lowered wrongly, with {tensor.uid} off by up to {gap:.3g}")
 
 
 def bad_shaders(entry: str, shaders: list[str], problem: str) -> RefusalError:
@@ -44,6 +17,10 @@ def bad_shaders(entry: str, shaders: list[str], problem: str) -> RefusalError:
     )
     lines = [f"{entry} {problem}. These become shaders:", *(f"  {one}" for one in shaders), cure]
     return RefusalError("workload", "unsupported-operator", "\n".join(lines))
+
+
+def emulate(inputs: list[Any], gives: list[delegation.Port]) -> list[Array]:
+    return _run(inputs, gives)[1]
 
 
 def validate(made: Made, example: list[Any], gives: list[delegation.Port], expected: list[Array]) -> None:
@@ -63,7 +40,7 @@ def _run(example: list[Any], gives: list[delegation.Port]) -> tuple[Any, list[Ar
 
     runtime = Runtime.get()
     if not runtime.backend_registry.is_available("VgfBackend"):
-        message = "This toolchain cannot validate: it lacks a Vulkan driver or Arm's emulation layer."
+        message = "This toolchain cannot run a VGF: it lacks a Vulkan driver or Arm's emulation layer."
         raise RefusalError("input", "wrong-toolchain", message)
     try:
         program = runtime.load_program(PTE, enable_etdump=True, debug_buffer_size=0)
