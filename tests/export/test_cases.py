@@ -105,10 +105,10 @@ def requests(top):
     params = {"gain": 10, "weights": "runs/a/best.safetensors"}
     return {
         "tool": request_for(repository / "tools/nx.py"),
-        "package": request_for(f"{repository}/src/upsc/zoo/model.py:small", params=params),
+        "package": request_for(f"{repository}/src/upsc/zoo/model.py:small", params=params, precision="fp32"),
         "wrong-param": request_for(f"{repository}/src/upsc/zoo/model.py:small", params={"gian": 1}),
         "switch": request_for(top / "switch.py", params={"wide": "False"}),
-        "masked": request_for(top / "masked.py"),
+        "masked": request_for(top / "masked.py", precision="fp32"),
         "inplace": request_for(CASES / "inplace-relu-first/model.py"),
         "state": request_for(top / "state.py"),
         "int64": request_for(CASES / "int64-argmax-advice/model.py"),
@@ -149,7 +149,7 @@ def test_a_function_in_a_package_takes_params_and_reads_safetensors_from_the_roo
         ("state", ["writes to its buffer `total`", "state.py:10"]),
         ("int64", ["aten.argmax.default at model.py:11", "use int32"]),
         ("warp", ["grid_sample at model.py:7", "into a shader"]),
-        ("misshapen", ["input_0 of sample 0 of small.npz is [3, 5, 5]", "[1, 3, 16, 16]"]),
+        ("misshapen", ["In small.npz, input_0 of sample 0 is [3, 5, 5]", "[1, 3, 16, 16]"]),
     ],
 )
 def test_a_refusal_names_the_cause_the_line_and_the_cure(made, case, said):
@@ -176,7 +176,7 @@ def test_an_int8_grid_sample_runs_and_says_what_is_not_on_nx(made, tmp_path):
 
 def test_a_calibration_that_is_too_wide_is_named_as_the_cause(made):
     warnings = made["ruined"].warnings
-    assert "calibration() in ruined.py gives input the range 0 to 255" in warnings["calibration-misfit"]
+    assert "calibration() in ruined.py gives input the range 0 to 25" in warnings["calibration-misfit"]
     assert "The cause is its calibration" in warnings["poor-quantisation"]
 
 
@@ -191,7 +191,7 @@ def test_the_layer_that_loses_the_most_is_named(made):
     assert (report["precision"], report["calibrated_on"], report["calibration_samples"]) == (
         "int8",
         "frames",
-        5,
+        4,
     )
     assert report["inputs"][0]["scale"] == pytest.approx(1 / 255, rel=0.05)
     assert report["lost_in"][0]["layer"] == "spiky (outlier.py:13)"
@@ -203,5 +203,5 @@ def test_int16_recovers_what_int8_lost(made, tmp_path):
     narrow, wide = (made[name].report["against_float"][0]["max_error"] for name in ("int8", "int16"))
     assert wide < narrow / 10
     assert made["int16"].report["inputs"][0]["dtype"] == "int16"
-    assert "calibrated-on-dataset" in made["int16"].warnings
+    assert made["int16"].report["calibrated_on"] == "a part of frames"
     assert made["int16"].passes(tmp_path)

@@ -33,7 +33,7 @@ def requests(top):
     return {
         **{name: request_for(case(name)) for name in ("argmax-int64", "custom-op", "dynamic-range")},
         "open": request_for(case("open-height-width")),
-        "shaped": request_for(**shaped),
+        "shaped": request_for(**shaped, precision="fp32"),
         "int8": request_for(**shaped, calibration=samples_of(top / "frames.npz")),
         "stateful": request_for(top / "stateful.tflite"),
     }
@@ -55,7 +55,7 @@ def test_shape_chooses_the_open_dimensions(made):
 
 def test_a_float_model_is_quantised_on_samples(made):
     report = made["int8"].report
-    assert (report["precision"], report["calibration_samples"]) == ("int8", 6)
+    assert (report["precision"], report["calibration_samples"]) == ("int8", 4)
     assert report["inputs"][0]["scale"] == pytest.approx(4 / 255, rel=0.05)
     assert report["against_float"][0]["cosine"] > 0.999
 

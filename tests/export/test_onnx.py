@@ -19,7 +19,10 @@ def requests(top):
     shutil.copy(top / "split.onnx", top / "lone")
     (top / "cut.onnx").write_bytes((top / "open.onnx").read_bytes()[:500])
     return {
-        "conv": request_for(CASES / "onnx-conv/model.onnx"),
+        "conv": request_for(CASES / "onnx-conv/model.onnx", precision="fp32"),
+        "default": request_for(CASES / "onnx-conv/model.onnx"),
+        "resize": request_for(CASES / "qdq-resize/model.onnx"),
+        "packed": request_for(top / "packed.onnx", precision="fp32"),
         "qdq": request_for(top / "qdq.onnx", shapes=["1,3,8,8"]),
         "int8": request_for(
             top / "split.onnx", shapes=["frame=1x3x6x10"], calibration=samples_of(top / "frames.npz")
@@ -27,7 +30,7 @@ def requests(top):
         "misshapen": request_for(top / "open.onnx", shapes=["1,4,8,8"]),
         "hidden": request_for(top / "ceil.onnx", calibration=samples_of(top / "black.npz")),
         "lone": request_for(top / "lone/split.onnx"),
-        **{name: request_for(top / f"{name}.onnx") for name in ("open", "cut", "cumsum", "ceil", "packed")},
+        **{name: request_for(top / f"{name}.onnx") for name in ("open", "cut", "cumsum", "ceil")},
     }
 
 
@@ -39,6 +42,10 @@ def made(tmp_path_factory):
 def test_a_float_model_is_checked_against_onnx_runtime(made, tmp_path):
     assert (made["conv"].report["precision"], made["conv"].report["expected_by"]) == ("fp32", "ONNX Runtime")
     assert made["conv"].passes(tmp_path)
+
+
+def test_a_float_model_is_quantised_by_default_and_its_noise_judges_nothing(made):
+    assert (made["default"].report["precision"], made["default"].report["example_judges"]) == ("int8", False)
 
 
 def test_a_qdq_model_keeps_its_integers(made, tmp_path):
@@ -53,7 +60,7 @@ def test_a_qdq_model_keeps_its_integers(made, tmp_path):
 
 def test_a_float_model_with_external_weights_is_shaped_and_quantised(made):
     report = made["int8"].report
-    assert (report["precision"], report["calibration_samples"]) == ("int8", 6)
+    assert (report["precision"], report["calibration_samples"]) == ("int8", 4)
     assert report["inputs"][0]["shape"] == [1, 3, 6, 10]
     assert report["inputs"][0]["scale"] == pytest.approx(4 / 255, rel=0.05)
     assert report["against_float"][0]["cosine"] > 0.999
@@ -80,6 +87,7 @@ def test_operators_translate_to_what_onnx_runtime_computes(made):
         ("cut", "cut.onnx is damaged"),
         ("cumsum", "CumSum at only"),
         ("ceil", "differs from ONNX Runtime's"),
+        ("resize", "The first layer that differs is upsample_nearest2d"),
         ("hidden", "differs from ONNX Runtime's"),
     ],
 )

@@ -122,7 +122,5 @@ def test_a_model_gives_the_same_graph_and_labels_every_time(conv, tmp_path):
 @pytest.mark.parametrize("name", ["add_sigmoid", "upscaler", "mobilenet", "deit_tiny"])
 def test_the_examples_pass(shared, tmp_path, name):
     exported = export(shared, EXAMPLES / f"{name}.py")
-    assert warnings_of(exported) - {"random-weights"} == (
-        {"float-operators"} if name == "add_sigmoid" else set()
-    )
+    assert warnings_of(exported) <= {"random-weights"}
     assert run_and_check(exported.folder, tmp_path / "out")["passed"] is True

@@ -17,7 +17,7 @@ def build():
     return Sum(), (torch.ones(1, 4), torch.zeros(1, 4))
 
 def dataset():
-    return torch.ones(10, 4), torch.zeros(10, 4)  # all the frames, and their targets
+    return torch.linspace(0.98, 1.02, 10)[:, None].repeat(1, 4), torch.zeros(10, 4)  # all the frames, and their targets
 """
 
 
@@ -29,6 +29,6 @@ def requests(top):
 
 def test_the_fed_input_is_calibrated_on_the_state_that_builds_up(tmp_path_factory):
     report = export_all(tmp_path_factory, "sequence", "executorch-1.5.1", requests)["sum"].report
-    assert report["calibration_samples"] == 10
+    assert report["calibration_samples"] == 5
     assert report["inputs"][1]["scale"] == pytest.approx(9 / 255, rel=0.05)
     assert report["outputs"][0]["scale"] == pytest.approx(10 / 255, rel=0.05)
