@@ -368,7 +368,7 @@ def test_a_series_is_retired_with_what_fed_it(bench):
 
 def test_each_shape_of_a_published_name_has_its_series_and_its_budget(bench):
     subject = bench.subject(10, VGFS / "dynamic.vgf")
-    options = {"name": "net", "publish": "v1", "device": "id=a", "capture": False}
+    options = {"name": "net", "publish": "v1", "device": "id=a", "capture": False, "timing_only": True}
     bench.lab.submissions.submit({"subjects": [{**subject, "shapes": ["1,8,8,1"]}], "options": options}, "ci")
     bench.drain()
     shapes = [["1,8,8,1"], ["1,16,16,1"]]

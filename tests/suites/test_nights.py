@@ -210,3 +210,12 @@ def test_a_fall_in_scores_is_one_regression_and_a_new_data_set_is_none(lab, pool
     assert f"{bad['value']:.2f} dB" in lab.run("history", "scored").stdout
     assert f"{good['value']:.2f} dB on" in lab.run("regressions", "show", found["id"]).stdout
     assert "psnr of output 1 against target" in wait_until(lambda: alerts(webhook))[0]["text"]
+
+
+def test_a_score_under_the_baselines_fails_the_first_night(lab, pool, tmp_path):
+    device = f"id={pool.ids[0]}"
+    lab.finish(SHARPEN, name="scored", publish="v1", device=device, launches=1, repeat=1, capture=False)
+    report = scored_night(lab, tmp_path, device, waves=30, worse=True, baseline="scored@v1")
+    (failed,) = report["failed"]
+    assert (report["state"], len(report["measured"]), report["regressed"]) == ("failed", 1, [])
+    assert "scored@v1" in failed["message"] and "psnr" in failed["message"]

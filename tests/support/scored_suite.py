@@ -9,7 +9,7 @@ from support.scripted import SHARPEN
 from support.workloads import VGFS
 
 
-def scored_night(lab, folder, devices, waves=40, worse=False):
+def scored_night(lab, folder, devices, waves=40, worse=False, baseline=None):
     """More `waves` in the image give a lower PSNR."""
     shutil.copytree(SHARPEN, folder / "scored", ignore=shutil.ignore_patterns("expected"), dirs_exist_ok=True)
     y, x = np.mgrid[:64, :64]
@@ -22,6 +22,7 @@ def scored_night(lab, folder, devices, waves=40, worse=False):
         "[options]\nlaunches = 1\nrepeat = 1\nwarmup = 1\ncapture = false\nscores = ['psnr', 'ssim']\n"
         "[[workloads]]\nname = 'scored'\npath = 'scored'\ndataset = 'waves'\n"
         + (f"replace.network = '{VGFS / 'wrong.vgf'}'\n" if worse else "")
+        + (f"baseline = '{baseline}'\nmax_slowdown_percent = 50\n" if baseline else "")
     )
     lab.client.add_suite(path)
     return lab.client.wait_night(lab.client.run_suite("scored")["id"])
