@@ -267,19 +267,86 @@ def test_a_comparison_fails_a_model_that_is_only_worse(lab, pool, photos, tmp_pa
     assert "psnr of output 1 against target" in lab.client.report(job["id"])
 
 
-def test_a_job_says_what_may_make_its_scores_misleading(lab, pool, photos, tmp_path):
-    (exif := Image.Exif())[0x0112] = 6
-    (folder := tmp_path / "set" / "input_0").mkdir(parents=True)
-    Image.fromarray(photos[1][0]).save(folder / "0.jpg", exif=exif)
-    np.save(folder.with_name("target_1.npy"), np.linspace(-1, 1, 64 * 64 * 3).reshape(1, 64, 64, 3))
-    for options, said in (
-        ({}, "give --score-range"),
-        ({"score_range": 2}, "flip takes all below 0 for black"),
-    ):
-        job = lab.client.submit(lab.client.subject(SHARPEN, dataset=folder.parent), **options, **VIRTUAL)
-        lab.client.wait(lab.client.cancel(job["id"])["id"])
-        notes = " ".join(job["subjects"][0]["notes"])
-        assert said in notes and "In set, input_0/0.jpg is read as it is stored" in notes
+def test_bgra_images_and_a_signed_range_score_as_rgba_does(lab, pool, photos, tmp_path):
+    swapped = shutil.copytree(SHARPEN, tmp_path / "bgra", ignore=shutil.ignore_patterns("expected"))
+    text = (swapped / "scenario.json").read_text().replace("R8G8B8A8", "B8G8R8A8")
+    (swapped / "scenario.json").write_text(text.replace("sharpened.png", "sharpened.dds"))
+    inputs = np.array([np.dstack([one, np.full((64, 64), 255)]) for one in photos[1][:2]]) / 255
+    right = np.array([sharpened(one) for one in photos[1][:2]]) / 255
+    np.savez(tmp_path / "set.npz", input_0=inputs, target_1=right + 0.01)
+    flags = ["--dataset", tmp_path / "set.npz", "--score", "psnr", "--device", "kind=virtual", *BRIEF_FLAGS]
+    (run,) = lab.json("submit", swapped, *flags, "--score-range", "-1:1")["runs"]
+    assert scores_of(run) == {(1, "psnr", "target"): pytest.approx(20 * np.log10(2 / 0.01), rel=1e-4)}
+
+
+_PICKER = """
+import torch
+
+def build():
+    net = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 4, bias=False), torch.nn.Flatten())
+    net[0].weight.data = torch.eye(3).reshape(3, 3, 1, 1).repeat(1, 1, 4, 4) / 16
+    return net, (torch.rand(1, 3, 4, 4),)
+
+def calibration():
+    return [torch.full((1, 3, 4, 4), level / 8) for level in range(9)]
+"""
+
+
+def stored_bytes(lab):
+    return sum(path.stat().st_size for path in lab.home.glob("artifacts/blobs/*/*"))
+
+
+def test_a_model_is_held_to_its_labels_and_nothing_is_kept_of_a_refused_set(lab, pool, tmp_path):
+    """The model names an image's strongest colour."""
+    (model := tmp_path / "picker.py").write_text(_PICKER)
+    (folder := tmp_path / "set").mkdir()
+    for n in range(30):
+        Image.new("RGB", (4, 4), tuple(int(one) for one in np.roll([250 - n, 40, n], n))).save(
+            folder / f"{n}.png"
+        )
+
+    def ended(dataset):
+        subject = lab.client.subject(model, dataset=dataset)
+        return lab.client.wait(lab.client.submit(subject, require_scores=["top1>=0.9"], **VIRTUAL)["id"])
+
+    assert "'top1@float>=0.9'" in ended(folder)["error"]["message"]
+    for shift, state in ((0, "passed"), (1, "failed")):
+        (folder / "labels.csv").write_text("".join(f"{n}.png,{(n + shift) % 3}\n" for n in range(30)))
+        job = ended(folder)
+        assert (job["state"], scores_of(job["runs"][0])[0, "top1", "target"]) == (state, 1 - shift)
+
+    (large := tmp_path / "large").mkdir()
+    Image.new("RGB", (2000, 2000)).save(large / "0.png")
+    before = stored_bytes(lab)
+    refused = ended(large)
+    again = lab.client.wait(lab.client.rerun(refused["id"])["id"])
+    assert "[2000, 2000, 3]" in refused["error"]["message"] == again["error"]["message"]
+    wait_until(lambda: stored_bytes(lab) < before + 10**6)
+    assert lab.client.verify()["damaged"] == []
+
+
+def test_bytes_are_refused_though_the_model_was_calibrated_on_them(lab, pool, tmp_path):
+    (model := tmp_path / "picker.py").write_text(_PICKER.partition("def calibration")[0])
+    pixels = np.random.default_rng(0).integers(0, 256, (12, 3, 4, 4))
+    job = lab.finish(lab.client.subject(model, dataset={"input_0": pixels}), **VIRTUAL)
+    assert job["error"]["code"] == "dataset-misfit" and "dividing by 255" in job["error"]["message"]
+
+
+def test_a_refusal_leaves_only_what_a_job_needs(lab, pool, photos, tmp_path):
+    np.savez_compressed(
+        tmp_path / "set.npz", input_0=np.zeros((100, 64, 64, 4)), target_1=np.zeros((100, 64, 64, 3))
+    )
+    subject = lab.client.subject(SHARPEN, dataset=tmp_path / "set.npz")
+    before = stored_bytes(lab)
+    with pytest.raises(LabError, match="not a classifier's"):
+        lab.client.submit(subject, scores=["top1"], **VIRTUAL)
+    assert stored_bytes(lab) < before + 10**6
+
+    subject = lab.client.subject(SHARPEN, dataset=photos[0])
+    job = lab.client.submit(subject, scores=["psnr"], **VIRTUAL)
+    with pytest.raises(LabError, match="not a classifier's"):
+        lab.client.submit(subject, scores=["top1"], **VIRTUAL)
+    assert lab.client.wait(job["id"])["state"] == "passed"
 
 
 _GOOD = np.zeros((4, 32, 32, 3), "i1")

@@ -69,6 +69,7 @@ def test_names_may_hold_spaces_commas_and_accents(graph, ready):
     (graph / "input.npy").rename(graph / unicodedata.normalize("NFD", "my data/entrée, 1.npy"))
     set_fields(graph, "in", src="my data\\entrée, 1.npy")
     set_fields(graph, "out", dst="out\\résultat, 1.npy")
+    shutil.rmtree(graph / "expected")
     workload = ready(graph)
     assert resources_of(scenario_of(workload))["in"]["src"] == "my data/entrée, 1.npy"
     assert "my data/entrée, 1.npy" in workload.info.shipped
@@ -334,9 +335,9 @@ def test_another_graph_is_held_to_the_same_outputs(graph, ready, refusal):
     assert "Did you mean 'net'?" in refusal(graph, replace={"nett": named(VGFS / "heavier.vgf")})
 
 
-def test_a_misnamed_expected_file_is_pointed_out(graph, ready):
+def test_a_misnamed_expected_file_is_refused(graph, refusal):
     (graph / "expected/output.npy").rename(graph / "expected/output_0.npy")
-    assert "expected/output_0.npy is not named after any output" in ready(graph).info.notes[0]
+    assert "expected/output_0.npy is not named after any output" in refusal(graph)
 
 
 def test_a_name_is_the_same_whichever_way_its_accents_are_stored(graph, ready):

@@ -88,9 +88,11 @@ def test_a_scalar_stays_one(ready, tmp_path):
     assert np.load(workload.files["gain.npy"]).tolist() == 1.5
 
 
-def test_values_that_the_range_clips_get_a_note(ready, tmp_path):
-    workload = ready(exported(tmp_path / "net", TWICE), inputs={"": saved(tmp_path / "x.npy", REAL * 255)})
+def test_values_that_the_range_clips_get_a_note_and_bytes_are_refused(ready, refusal, tmp_path):
+    folder = exported(tmp_path / "net", TWICE)
+    workload = ready(folder, inputs={"": saved(tmp_path / "x.npy", REAL * 2)})
     assert "of x.npy lie outside 0 to 1, the range of input 0 (x), and are clipped" in workload.info.notes[0]
+    assert "lie outside 0 to 1" in refusal(folder, inputs={"": saved(tmp_path / "x.npy", REAL * 255)})
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from nxlab import limits
 from nxlab.errors import InputError
+from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.sources import gather, kind_of
 from support.workloads import edit_scenario, set_fields
 
@@ -129,6 +130,24 @@ def test_a_file_past_the_limit_is_refused_before_any_upload(graph):
         stream.truncate(limits.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match=r"input\.npy is .* limit for one file is 8 GiB"):
         gather(graph)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "said"),
+    [
+        *(
+            (f"net{ending}", 1 << 40, "limit for one file is 8 GiB")
+            for ending in (".onnx", ".py", ".json", ".npz")
+        ),
+        ("net.onnx", 3 * limits.GIB, "save_as_external_data"),
+    ],
+)
+def test_an_oversized_file_is_refused_unread(tmp_path, name, size, said):
+    """A terabyte could not be read before the test timed out."""
+    with (tmp_path / name).open("wb") as stream:
+        stream.truncate(size)
+    with pytest.raises(InputError, match=said):
+        (gather_dataset if name.endswith(".npz") else gather)(tmp_path / name)
 
 
 def test_too_many_resources_are_refused(graph):

@@ -176,7 +176,8 @@ def _checked_cells(database: Database, subjects: Subjects, request: SuiteRequest
 def _check(database: Database, subjects: Subjects, cell: Cell) -> None:
     if {"job", "runner_of"} & cell.subject.keys():
         raise InputError("A suite runs files or a published NAME@TAG, as a job does not last.")
-    sides = Samples(subjects, cell.options).check([subjects.resolve(cell.subject)])
+    with subjects.keeping_no_refusal():
+        sides = Samples(subjects, cell.options).check([subjects.resolve(cell.subject)])
     if ready := subjects.library.of_sides(sides):
         planning.plan(cell.options, ready)
     if cell.baseline:

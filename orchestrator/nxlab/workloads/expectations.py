@@ -46,10 +46,10 @@ def files(
         return {}
     top = folder.locate(EXPECTED)
     spare = sorted(set(folder.walk(top)) - set(found.values())) if top else []
-    if spare and (lacking := [dst for dst in outputs if dst not in found]):
-        notes.append(
+    if spare and not changed_by and (lacking := [dst for dst in outputs if dst not in found]):
+        raise InputError(
             f"{spare[0]} is not named after any output, and there is no {EXPECTED}/{lacking[0]}."
-            " Rename it if it is that output's right value."
+            " Rename it if it is that output's right value, or else remove it."
         )
     return {dst: NamedFile(key, folder.path(key)) for dst, key in found.items()}
 

@@ -15,8 +15,6 @@ from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import Column, Dataset
 from nxlab.workloads.ports import Boundary, MisfitError, Port
 
-_REFUSED_CLIPPING = 0.5  # a share of the values that are not 0
-
 
 def feeds(written: Sequence[str], boundary: Boundary) -> dict[int, Port]:
     """The output that feeds each input, by the input's position."""
@@ -237,7 +235,7 @@ class Fitted:
         if share < ports.NOTED_CLIPPING:
             return []
         said = f"In {self.dataset.name}, {port.clipping(share, column.name)}"
-        if stored.kind in "iu" and not column.is_image and clipped > _REFUSED_CLIPPING * lit:
+        if stored.kind in "iu" and not column.is_image and clipped > ports.REFUSED_CLIPPING * lit:
             raise InputError(f"{said}. They are {stored}: save real values, as float32.", "dataset-misfit")
         return [
             f"{said}, and are clipped. Scale the data as the model expects, or calibrate on data like it."

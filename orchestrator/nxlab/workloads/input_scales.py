@@ -10,11 +10,10 @@ import numpy as np
 from nxlab.errors import InputError
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.fitting import Fitted
-from nxlab.workloads.ports import Port
+from nxlab.workloads.ports import BYTE_LEVEL, Port
 
 _UNIT = (-0.25, 2)  # what runs beyond these is not from 0 to 1
 _NORMALISED = 8  # the largest value of normalised pixels, or of Gaussian noise
-_BYTES = 16  # pixels that pass this are from 0 to 255, or deeper
 _SAMPLES = 64
 
 
@@ -68,19 +67,21 @@ def _check(data: Fitted, port: Port, known: _Known | None) -> None:
                 f" {known.cure}."
             )
     elif known is None:
-        if is_whole and high > _BYTES:
+        if is_whole and high > BYTE_LEVEL:
             problem = (
                 f"{runs}, and nothing says whether {port} takes that or 0 to 1. Save its real values as float32,"
                 " divided by 255 if they should be."
             )
     elif (
-        high > _BYTES and known.high <= _NORMALISED and (is_whole or (port.is_picture and mean > _NORMALISED))
+        high > BYTE_LEVEL
+        and known.high <= _NORMALISED
+        and (is_whole or (port.is_picture and mean > _NORMALISED))
     ):
         problem = (
             f"{runs}, but {known.said}. Scale it as the model expects, such as by dividing by 255. If the model"
             f" does take these, {known.cure}."
         )
-    elif port.is_picture and known.high > 4 * _BYTES and 0 <= low < high <= 1:
+    elif port.is_picture and known.high > 4 * BYTE_LEVEL and 0 <= low < high <= 1:
         problem = (
             f"{runs}, but {known.said}. Scale it as the model expects. If it does take these, {known.cure}."
         )

@@ -20,6 +20,8 @@ from nxlab.workloads.graphs import Shape
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, Entry, Scenario
 
 NOTED_CLIPPING = 0.01  # a share of an input's values
+REFUSED_CLIPPING = 0.5  # a share of its bytes that are not 0
+BYTE_LEVEL = 16  # pixels that pass this are from 0 to 255, or deeper
 _TO_NHWC = (0, 2, 3, 1)
 _CHANNELS_LAST_FORMATS = (".tflite", ".tosa")  # their tensors are in the model as they are in the VGF
 _COLOUR_CHANNELS = (1, 3, 4)

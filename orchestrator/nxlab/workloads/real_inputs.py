@@ -12,7 +12,7 @@ from nxlab.workloads.arrays import Values
 from nxlab.workloads.contents import Contents, NamedFile
 from nxlab.workloads.dataset_sources import IMAGE_SUFFIXES
 from nxlab.workloads.folders import suffix
-from nxlab.workloads.ports import NOTED_CLIPPING, Boundary, MisfitError, Port
+from nxlab.workloads.ports import BYTE_LEVEL, NOTED_CLIPPING, REFUSED_CLIPPING, Boundary, MisfitError, Port
 from nxlab.workloads.scenario import Entry, Scenario
 
 
@@ -97,9 +97,10 @@ class RealInputs:
 
     def _stored(self, port: Port, real: Values, file: NamedFile) -> NamedFile:
         if (share := port.clipped(real) / real.size) >= NOTED_CLIPPING:
-            self.notes.append(
-                f"{port.clipping(share, file.name)}, and are clipped. Scale them as the model expects."
-            )
+            said = f"{port.clipping(share, file.name)}, and are clipped. Scale them as the model expects."
+            if share * real.size > REFUSED_CLIPPING * np.count_nonzero(real) and real.max() > BYTE_LEVEL:
+                raise InputError(f"--input: {said}")
+            self.notes.append(said)
         return NamedFile(f"{posixpath.splitext(file.name)[0]}.npy", self.contents.save(port.stored(real)))
 
 

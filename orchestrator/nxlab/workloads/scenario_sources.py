@@ -33,7 +33,7 @@ def files_of_scenario(path: Path, name: str, root: Path) -> dict[str, Path]:
     outputs = [dst for resource in scenario.resources.values() if (dst := resource.path("dst"))]
     expected = [folder.find(f"{EXPECTED}/{dst}") for dst in outputs]
     if not all(expected) and (top := folder.locate(EXPECTED)):
-        # One of these may be a misnamed expected value, which the lab then points out.
+        # One of these may be a misnamed expected value, which the lab then refuses.
         keys |= {key for key in folder.walk(top) if suffix(key) in (".npy", ".png", ".dds")}
     keys |= {key for key in expected if key}
     return {name: path} | {key: folder.path(key) for key in sorted(keys - {name})}

@@ -18,7 +18,8 @@ from nxlab.jobs.submit.subjects import Subjects
 from nxlab.measurements.quality import choice, scores
 from nxlab.measurements.quality.reading import real_values
 from nxlab.store.records import Side
-from nxlab.workloads import arrays
+from nxlab.workloads import arrays, input_scales
+from nxlab.workloads.arrays import Values
 from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.scenario import EXPECTED
@@ -45,6 +46,8 @@ class Samples:
         """All that can be refused at once. Adds notes."""
         choice.names_of(self.options), choice.gates_of(self.options)
         checked = []
+        # A job that was refused kept no samples, which its rerun needs.
+        sides = list(map(self.subjects.with_dataset, sides))
         for side in sides:
             has_samples = bool(side.dataset_files or self._sources.maker(side, sides))
             if side.subject.get("feed") and not has_samples:
@@ -71,9 +74,22 @@ class Samples:
         if not side.dataset_files:
             Example.of(blobs, side, workload).asked(self.options)
             return side
-        notes = evaluation.fitted(blobs, side, workload).check()
+        notes = (data := evaluation.fitted(blobs, side, workload)).check()
+        if side.samples_from in (None, "dataset") and not self.options.get("timing_only"):
+            is_calibration = bool(side.export and side.export.get("calibrated_by") == "dataset")
+            input_scales.check(data, self._example(side), calibrated_on_these=is_calibration)
         found = Evaluation.of(blobs, side, workload, self.options, expecting=expecting)
         return _noted(side, [*notes, *ranges.check(found, self.options)])
+
+    def _example(self, side: Side) -> dict[int, Values]:
+        """Returns the inputs that the model's author wrote. Only PyTorch's formats have any."""
+        if not side.export or suffix(side.export["model"]) not in (".py", ".pt2"):
+            return {}
+        saved = evaluation.saved(side, evaluation.EXAMPLE_FOLDER, "input")
+        return {
+            int(Path(name).stem.removeprefix("input_")): np.load(self.subjects.blobs.file(blob, name).path)
+            for name, blob in saved.items()
+        }
 
     def _has_float_model(self, side: Side) -> bool:
         if not (side.model and side.export and side.workload and side.dataset_files):
@@ -95,6 +111,7 @@ class Samples:
         }
 
         def make(out: Path) -> dict[str, Path]:
+            artifacts.require_room(4 * data.dataset.samples * sum(port.size for port in data.varying))
             with artifacts.scratch() as scratch:
                 tasks.run(exporter, request, task, _real_inputs(data, scratch), out, progress, cancel)
             return {path.name: path for path in out.glob("*.npy")}

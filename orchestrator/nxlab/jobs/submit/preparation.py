@@ -10,11 +10,12 @@ from nxlab.export import ExportError
 from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.jobs import faults
 from nxlab.jobs.cancels import Cancels
+from nxlab.jobs.quality.cache import Drop
 from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import Transitions
 from nxlab.jobs.submit import export_advice, planning
 from nxlab.jobs.submit.alike import Alike
-from nxlab.jobs.submit.subjects import Subjects
+from nxlab.jobs.submit.subjects import Subjects, without_samples
 from nxlab.jobs.workflows import EXPORT, Work, Workflows
 from nxlab.measurements.cycles.mlia import Mlia
 from nxlab.store import counters, jobs
@@ -36,12 +37,14 @@ class Preparer:
 
     def prepare(self, job_id: str) -> None:
         """Leaves a job whose model is not in the cache to `export`."""
-        self._prepare(job_id, only_cached=True)
+        with self.subjects.keeping_no_refusal() as drop:
+            self._prepare(job_id, drop, only_cached=True)
 
     def export(self, job_id: str) -> None:
-        self._prepare(job_id, only_cached=False)
+        with self.subjects.keeping_no_refusal() as drop:
+            self._prepare(job_id, drop, only_cached=False)
 
-    def _prepare(self, job_id: str, *, only_cached: bool) -> None:
+    def _prepare(self, job_id: str, drop: Drop, *, only_cached: bool) -> None:
         with self.database.write() as connection:
             if (job := _unprepared(connection, job_id)) is None:
                 return
@@ -75,9 +78,10 @@ class Preparer:
                         self.transitions.queue_runs(connection, job, plan, targets)
         except LabError as error:
             with self.database.write() as connection:
-                if self._save(connection, job_id, sides):
+                if self._save(connection, job_id, list(map(without_samples, sides))):
                     state = JobState.FAILED if error.kind == Fault.WORKLOAD else JobState.ERROR
                     self.transitions.end_job(connection, job_id, state, error_document(error))
+            drop([blob for side in sides for blob in side.dataset_files.values()])
         self.rematch.set()
 
     def _queue_export(self, job: JobRecord, sides: list[Side]) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -14,13 +15,15 @@ from nxlab.export import Exporter, ExportRequest
 from nxlab.export.samples import Samples
 from nxlab.jobs import lookup, publishing
 from nxlab.jobs.library import Library, StoredWorkload
-from nxlab.jobs.quality import cache
+from nxlab.jobs.quality import cache, evaluation
 from nxlab.measurements.cycles import placement
 from nxlab.runners import registry
 from nxlab.store.artifacts import files_under
 from nxlab.store.blobs import Blobs
 from nxlab.store.database import Database
 from nxlab.store.records import Side
+from nxlab.workloads.datasets import Dataset
+from nxlab.workloads.fitting import Fitted, feeds
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.sources import kind_of
 from nxlab_agent.contract import Progress
@@ -38,17 +41,25 @@ class Subjects:
     def resolve(self, subject: Subject) -> Side:
         """Does all that is quick, so that bad input is refused at once. A model is left for `export`."""
         side, dataset = self._resolve(subject), subject.get("dataset")
-        is_stored = dataset and suffix(dataset["entry"]) != ".py"
-        files = cache.unpacked(self.library.artifacts, dataset) if dataset and is_stored else {}
-        return replace(
-            side,
-            dataset_files=files,
-            dataset_name=dataset["name"] if dataset else None,
-            samples_from=None,
-            samples_calibrated=False,
-            samples_doubt=None,
-            float_files={},
+        return self.with_dataset(
+            replace(without_samples(side), dataset_name=dataset["name"] if dataset else None)
         )
+
+    def with_dataset(self, side: Side) -> Side:
+        """Unpacks its --dataset, unless it has it. Where the workload is known, the shapes are checked first."""
+        dataset = side.subject.get("dataset")
+        if side.dataset_files or not dataset or suffix(dataset["entry"]) == ".py":
+            return side
+
+        def fits(outline: Dataset) -> None:
+            if side.workload:
+                boundary = evaluation.boundary_of(self.library.get(side.workload))
+                Fitted(outline, boundary, feeds(side.subject.get("feed", ()), boundary)).check_shapes()
+
+        return replace(side, dataset_files=cache.unpacked(self.library.artifacts, dataset, fits))
+
+    def keeping_no_refusal(self) -> AbstractContextManager[cache.Drop]:
+        return cache.dropped_if_refused(self.database, self.library.artifacts)
 
     def _resolve(self, subject: Subject) -> Side:
         if sum(key in subject for key in ("upload", "published", "job")) != 1:
@@ -156,6 +167,17 @@ class Subjects:
             side = self._with_workload(side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
             side = replace(side, source=_source(side.source, subject))
         return replace(side, name=name, timing_only=job.options.get("timing_only", False))
+
+
+def without_samples(side: Side) -> Side:
+    return replace(
+        side,
+        dataset_files={},
+        samples_from=None,
+        samples_calibrated=False,
+        samples_doubt=None,
+        float_files={},
+    )
 
 
 def _notes(side: Side, workload: StoredWorkload) -> list[str]:

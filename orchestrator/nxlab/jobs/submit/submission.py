@@ -75,10 +75,11 @@ class Submissions:
         if tag := options.get("publish"):
             with self.database.read() as connection:
                 subjects = [publishing.with_holders_precision(connection, subjects[0], options["name"], tag)]
-        sides = [self.subjects.resolve(subject) for subject in subjects]
-        if kind == "export" and sides[0].workload is not None:
-            raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
-        return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), sender, key)
+        with self.subjects.keeping_no_refusal():
+            sides = [self.subjects.resolve(subject) for subject in subjects]
+            if kind == "export" and sides[0].workload is not None:
+                raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
+            return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), sender, key)
 
     def submit_unattended(self, request: JobRequest, user: str, suite: str | None = None) -> Submitted:
         """For the lab's own jobs, whose refusal is kept for a report."""
@@ -94,7 +95,8 @@ class Submissions:
             job = lookup.job(connection, name)
         options: Options = {**job.options, "name": job.name}
         options.pop("publish", None)
-        return self._create(job.kind, job.sides, options, _Sender(user), _request_key(user, request_id))
+        with self.subjects.keeping_no_refusal():
+            return self._create(job.kind, job.sides, options, _Sender(user), _request_key(user, request_id))
 
     def complete(self, name: str) -> str:
         """Reopens a job for just those of its runs that gave no result."""
