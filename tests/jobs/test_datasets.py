@@ -118,7 +118,8 @@ def test_a_sequence_through_shaders_survives_a_lost_phone(lab, pool, photos, tmp
     subject = lab.client.subject(SHARPEN, dataset=tmp_path / "still.npz", feed=["sharpened=picture"])
 
     pool.script(wall_s=1)
-    job_id = lab.client.submit(subject, samples_per_launch=8, scores=["psnr", "tpsnr"], **VIRTUAL)["id"]
+    asked = {"scores": ["psnr", "tpsnr"], "require_scores": ["psnr>=5"]}  # it sharpens past the default floor
+    job_id = lab.client.submit(subject, samples_per_launch=8, **asked, **VIRTUAL)["id"]
 
     def started():
         return [one for one in lab.client.events(job_id)["events"] if one["text"].startswith("samples ")]

@@ -155,8 +155,6 @@ def test_an_image_of_any_format_is_read_as_rgba(tmp_path, vk_format, dxgi, pixel
 
 @pytest.mark.parametrize("vk_format", ["BC7_UNORM_BLOCK", "D24_UNORM_S8_UINT"])
 def test_an_image_that_cannot_be_read_is_refused_before_it_is_run(vk_format):
-    data = Fitted(
-        Dataset("set", 1, {}, {}, [], []), Boundary([], [image_port(vk_format)], None), {}
-    )
+    data = Fitted(Dataset("set", 1, {}, {}, [], []), Boundary([], [image_port(vk_format)], None), {})
     with pytest.raises(InputError, match=f"cannot read the pixels .* is VK_FORMAT_{vk_format}"):
         data.check_shapes()

@@ -183,6 +183,7 @@ def test_padded_numbers_or_a_list_settle_the_order_of_classes(tmp_path):
         {"labels.csv": ",id,class_id,class_name\n0,2,1,b\n1,0,2,c\n2,1,0,a\n"},
         {"metadata.csv": 'file_name,width,label\n"0.png",5,"dog, big"\n1.png,5,ant\n2.png,5,cat\n'},
         {"gt.tsv": "image\tanimal\n0.png\tdog\n1.png\tant\n2.png\tcat\n"},
+        {"labels.csv": "0.png,2.000e+00\n1.png,\uff10\n2.png,\u00a01\n"},
         {"val.txt": "0.png 2\n1.png 0\n2.png 1\n"},
         {"labels.csv": "0.png,ant\n1.png,dog\n2.png,cat\n", "labels.txt": "dog\ncat\nant\n"},
     ],

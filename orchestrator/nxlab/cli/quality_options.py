@@ -7,7 +7,8 @@ from nxlab.documents.quality import SCORE_NAMES
 
 
 def _span_or_ends(written: str) -> float | str:
-    return written if ":" in written else click.FloatRange(0, min_open=True).convert(written, None, None)
+    """The lab checks either."""
+    return written if ":" in written else float(written)
 
 
 quality_options = together(

@@ -4,6 +4,7 @@ import csv
 import io
 import posixpath
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ class Tables:
             )
         spellings: dict[str, str] = {}
         for one in numbers:
-            if numbers[first := spellings.setdefault(fold(one), one)] != numbers[one]:
+            if numbers[first := spellings.setdefault(fold(one).rstrip("."), one)] != numbers[one]:
                 raise InputError(
                     f"{self.table.shown} has both the label {first!r} and {one!r}. Spell it one way."
                 )
@@ -93,7 +94,7 @@ class Tables:
         if self.listing is None:
             names = [] if is_indexed else sorted(written)
             return indexes if is_indexed else {one: index for index, one in enumerate(names)}, names
-        names = [line.strip() for line in self.listing.text.splitlines() if line.strip()]
+        names = [_tidy(line) for line in self.listing.text.splitlines() if line.strip()]
         places: dict[str, set[int]] = defaultdict(set)
         for index, line in enumerate(names):
             places[fold(line)].add(index)
@@ -199,7 +200,7 @@ class _Table:
     def _each(self, rows: Sequence[_Row], files: int, labels: int) -> Iterator[tuple[str, str]]:
         seen: dict[str, str] = {}
         for line, row in rows:
-            where, label = f"{self._source.shown}, line {line}", _cell(row, labels)
+            where, label = f"{self._source.shown}, line {line}", _tidy(_cell(row, labels))
             key, *others = sorted(self._samples(row[files]))
             if others:
                 raise InputError(
@@ -218,6 +219,14 @@ class _Table:
             if seen.setdefault(key, label) != label:
                 raise InputError(f"{where}: {key} has a second label, {label[:80]!r}. Give each sample one.")
             yield key, label
+
+
+def _tidy(label: str) -> str:
+    """Undoes what an editor or a number format may do to a label, such as wide digits or 2.000e+00."""
+    label = unicodedata.normalize("NFKC", label).strip()
+    if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+0?[0-8]", label) and float(label).is_integer():
+        return str(int(float(label)))
+    return label
 
 
 def _cell(row: Sequence[str], column: int) -> str:
