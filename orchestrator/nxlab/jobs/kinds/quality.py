@@ -96,15 +96,16 @@ def _side(session: Session, position: int, result: Measurement, of: str) -> Judg
     if not is_judged:
         return judged
     judged.checks = judge.gates(result["quality"])
-    if session.options.get("timing_only"):
+    # A device that gave a wrong output has failed already, and the floors would blame the model for it.
+    if session.options.get("timing_only") or result["outputs"]["passed"] is False:
         return judged
     if judged.watches:
         judged.checks += judge.against_float(judged.watches) + judge.against_targets(judged.watches)
         judged.checks = judge.ignored_input(judged.watches, judged.inputs_differ) + judged.checks
-    if evaluation.example_may_judge(side, workload):
+    if evaluation.example_may_judge(side, workload) and not example.is_blank:
         if not side.dataset_files:
             judged.checks += judge.against_float(example.watches(folder)) + judge.recorded(example.recorded)
-        elif side.samples_from == "calibration" and not example.is_blank:
+        elif side.samples_from == "calibration":
             judged.checks += _misses_on_example(judge, example, folder)
     if not judged.checks and evaluation.boundary_of(workload).record:
         judged.checks = [_unjudged(example, judge.on)]

@@ -186,7 +186,9 @@ class _Pair:
             if not all(_is_near(a, b, 0) for a, b in pairs):
                 return f"the targets of output {position} are not those that judged that job"
         elif self._floats(theirs.port, own.port) is None and not self._has_same_example:
-            return "the two have no input in common, neither in a data set nor as their example"
+            return (
+                "the two have no input in common, neither in a data set nor as an example that is not blank"
+            )
         return None
 
     def fall(self, position: int) -> str | None:
@@ -204,6 +206,9 @@ class _Pair:
 
     @cached_property
     def _has_same_example(self) -> bool:
+        """An example of zeros hides most weights and any swap of channels, so it counts only for the same files."""
+        if self._ours.example.is_blank and self._ours.side.source != self._holder.side.source:
+            return False
         theirs, own = self._holder.example.input_values(), self._ours.example.input_values()
         return len(theirs) == len(own) and all(
             _is_near(a, b, max(first.scale or 0, second.scale or 0))
