@@ -160,6 +160,12 @@ def test_class_folders_are_found_under_any_folders_that_hold_them_all(tmp_path, 
     }
 
 
+def test_classes_may_be_called_as_inputs_and_targets_are(tmp_path):
+    assert opened(write(tmp_path / "a", pictures("blur/0", "sharp/0"))).classes == ["blur", "sharp"]
+    listed = pictures("target/0", "other/0", classes_txt=b"target\nother")
+    assert labels(opened(write(tmp_path / "b", listed))) == {"target/0.png": 0, "other/0.png": 1}
+
+
 def test_padded_numbers_or_a_list_settle_the_order_of_classes(tmp_path):
     padded = opened(write(tmp_path, {f"a/{n:02}/0.png": PIXELS for n in range(12)}))
     assert labels(padded) == {f"{n:02}/0.png": n for n in range(12)}

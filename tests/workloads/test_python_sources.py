@@ -208,6 +208,7 @@ def test_a_credential_is_refused_by_its_file_and_key(tmp_path, name, text, said,
             "config.yaml",
             "password: null\napi_key: ${oc.env:KEY}\nsecret:\n  size: 3\npwd: /home/me/x\ncls_token: true",
         ),
+        ("w.safetensors", " " * 5000 + "\1://a:b@c"),
         ("merges.txt", "pass word\npassword =\n_ token\nthe secret: nobody knows"),
         (
             "net.py",

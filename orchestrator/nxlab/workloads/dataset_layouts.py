@@ -140,13 +140,14 @@ class _Reader:
                 f" classes. Give one of them, as in {self.name}/{self.top}{scored}."
             )
         words = {folder: set(words_of(folder)) for folder in groups}
-        targets = [folder for folder in groups if words[folder] & _PARTNER_WORDS]
+        targets = [folder for folder in groups if words[folder] & (TARGET_WORDS | {"hr", "hq"})]
         inputs = [folder for folder in groups if words[folder] & INPUT_WORDS and folder not in targets]
         plain = [folder for folder in targets if words[folder] <= _PLAIN_TARGETS]
-        if len(groups) <= 4 and (plain or (targets and inputs)):
+        if len(groups) <= 4 and not self.tables.listing and (plain or (targets and inputs)):
             raise InputError(
                 f"{self.name} holds {' and '.join(groups)}, which look like inputs and targets, and not classes."
-                " Call them input_0 and target_0, by position in the model."
+                " Call them input_0 and target_0, by position in the model. If they are classes, list them in"
+                " classes.txt."
             )
 
     def refuse_mixed_roles(self, keys: Sequence[str], *, is_named: bool) -> None:

@@ -20,6 +20,7 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _SEARCHED_BYTES = 64 * limits.MIB
+_PROBED_BYTES = 4 * limits.KIB
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _WELL_KNOWN = [
     re.compile(re.escape(start) + rb"(?<![\w-]%b)" % re.escape(start) + rest)
@@ -69,9 +70,11 @@ def has_secret_name(path: Path) -> bool:
 def refuse_credentials(files: Mapping[str, Path]) -> None:
     """The message names the place, and never the value."""
     for name, path in files.items():
-        if _BINARY.search(read_start(path, 4 * limits.KIB, name)):
+        if _BINARY.search(read_start(path, _PROBED_BYTES, name)):
             continue
         text = read_start(path, min(path.stat().st_size, _SEARCHED_BYTES), name)
+        if _BINARY.search(text[-_PROBED_BYTES:]):  # a .safetensors starts with JSON
+            continue
         text = text.replace(b"\0", b"")  # which leaves the ASCII of UTF-16
         if found := next(_credentials(text, suffix(name)), None):
             line = text.count(b"\n", 0, found[0]) + 1
