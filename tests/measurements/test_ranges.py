@@ -106,6 +106,8 @@ def test_the_float_models_range_is_refused_only_for_a_score_that_was_asked_for(t
     with pytest.raises(InputError) as caught:
         list(ranges.check(evaluation(tmp_path, 0.01 * FRAMES, options, as_target=False), options))
     assert caught.value.message == note
+    rerun = {"scores": ["psnr:0"], "only_metrics": ["psnr"]}
+    assert list(ranges.check(evaluation(tmp_path, 0.01 * FRAMES, rerun, as_target=False), rerun)) == [note]
 
 
 @pytest.mark.parametrize(("port", "name"), [(LOGITS, "top1"), (LOGITS, "top5:y"), (PICTURE, "psnr")])

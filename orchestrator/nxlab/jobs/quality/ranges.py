@@ -39,7 +39,8 @@ def check(found: Evaluation, options: Options) -> Iterator[str]:
         if misfit := _misfit(found, port, given, has_target=has_target, has_flip="flip" in names):
             is_demanded = any(one.output == port.position and one.name in IMAGE_SCORES for one in demanded)
             is_judged = has_target and not options.get("timing_only") and _is_picture(found, port)
-            if is_demanded or given or is_judged:
+            # A rerun or a bisection asks only how far a score has moved, on samples that were accepted before.
+            if (is_demanded or given or is_judged) and (gated or "only_metrics" not in options):
                 raise InputError(misfit, "dataset-misfit")
             yield misfit
 
