@@ -206,7 +206,7 @@ def test_a_state_is_requantised_and_transposed_between_frames(lab, pool, tmp_pat
         right.append(state := (50 * a + 90 * b).astype("f4") * np.float32(0.0001))
     np.savez(tmp_path / "frames.npz", input_0=frames, target_0=right)
     subject = lab.client.subject(folder, dataset=tmp_path / "frames.npz", feed=["0=1"])
-    job = lab.finish(subject, samples_per_launch=5, scores=["psnr"], **VIRTUAL)
+    job = lab.finish(subject, samples_per_launch=5, scores=["psnr"], score_range="-1:1", **VIRTUAL)
     assert scores_of(job["runs"][0]) == {(0, "psnr", "target"): 100}
     said = [one["text"] for one in lab.client.events(job["id"])["events"]]
     assert "samples 6 to 9 of 9" in said and not any("window" in text for text in said)

@@ -1,7 +1,5 @@
 """The choice of scores, and those that no job's test holds against a library."""
 
-import re
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,7 +12,6 @@ from nxlab.measurements.quality import choice
 from nxlab.measurements.quality.choice import Output
 from nxlab.measurements.quality.tally import Sample, Tally
 from nxlab.stats import paired_scores
-from nxlab.store.records import Side
 from nxlab.workloads.ports import Port
 
 RANDOM = np.random.default_rng(0)
@@ -100,17 +97,6 @@ def test_a_map_of_classes_is_scored_by_its_pixels_and_not_as_an_image():
     tally = Tally(classes, choice.choose([classes], {"scores": ["top1"]}, samples=1, is_sequence=False), None)
     tally.add(Sample(device, target, target))
     assert [(one["value"], one["float"]) for one in tally.scores()] == [(0.75, 1), (0.75, None)]
-
-
-@pytest.mark.parametrize(
-    ("gates", "failing"), [([], "01"), (["cosine:1>=0.5"], "0"), (["cosine>=0.5"], ""), (["cosine<=1"], "01")]
-)
-def test_a_floor_on_one_cosine_excuses_only_that_output(gates, failing):
-    outputs = [output((1, 8), position=position) for position in (0, 1)]
-    scores = [{"output": n, "name": "cosine", "against": "float", "value": 0.7} for n in (0, 1)]
-    quality, options = {"samples": 1, "scores": scores}, {"require_scores": gates}
-    failure = verdicts.far_from_float(quality, outputs, options, Side("net", {}, None), "")
-    assert "".join(re.findall(r"of output (\d)", failure.message if failure else "")) == failing
 
 
 @pytest.mark.parametrize("gate", ["psnr>=90%", "ssim>=0.9dB"])

@@ -326,7 +326,9 @@ def test_an_option_fills_a_placeholder(graph, ready):
 
 
 def test_another_graph_is_held_to_the_same_outputs(graph, ready, refusal):
-    (graph / "export.json").write_text('{"model": "net.py", "precision": "int8", "inputs": [], "outputs": []}')
+    (graph / "export.json").write_text(
+        '{"model": "net.py", "precision": "int8", "inputs": [], "outputs": []}'
+    )
     assert "export.json" in ready(graph).files
     workload = ready(graph, replace={"net": NamedFile("C:\\models\\input.npy", VGFS / "heavier.vgf")})
     assert set(workload.files) == {"scenario.json", "input.npy", "input-2.npy", "expected/output.npy"}
