@@ -54,15 +54,16 @@ class Gate:
         self._lab, self._folder = lab, folder
         self._published: set[str] = set()
 
-    def run(self, case: Case) -> Result:
+    def run(self, case: Case, *more: str) -> Result:
+        """The benchmark gives no `more`, which are options for the edited model's commands."""
         name, options = case.baseline, (*_DEVICE, *BASELINES[case.baseline].options)
         # Each case publishes over a tag of its own, so that one that passes does not move the others' baseline.
         for tag in ("main", case.name) if name not in self._published else (case.name,):
             self._lab.run("submit", self._write(name), "--name", name, "--publish", tag, *options)
         self._published.add(name)
         holder, path = self._holder(name, case.name), self._write(name, case)
-        compared = self._ask("compare", f"{name}@main", path, *options)
-        submitted = self._ask("submit", path, "--name", name, "--publish", case.name, *options)
+        compared = self._ask("compare", f"{name}@main", path, *options, *more)
+        submitted = self._ask("submit", path, "--name", name, "--publish", case.name, *options, *more)
         return Result(case, compared, submitted, self._holder(name, case.name) != holder)
 
     def _write(self, baseline: str, case: Case | None = None) -> Path:

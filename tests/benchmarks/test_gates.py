@@ -38,3 +38,8 @@ def test_the_gate_answers(gate, name, compared, submitted):
     result = gate.run(_BY_NAME[name])
     assert (result.compared.said, result.submitted.said) == (compared, submitted), result
     assert result.is_right and result.is_published == (result.case.kind == HARMLESS)
+
+
+@pytest.mark.docker
+def test_a_bound_publishes_a_change_that_was_meant(gate):
+    assert gate.run(_BY_NAME["darkened-no-targets"], "--require-score", "cosine:0>=0.99").is_published
