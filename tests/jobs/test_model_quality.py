@@ -60,12 +60,12 @@ def test_a_model_ruined_by_its_calibration_fails_and_is_not_published(lab, pool,
 
 
 def test_scores_that_collapse_beside_boxes_fail_and_the_concatenation_is_named(lab, pool):
-    job = lab.finish(MODELS / "joined_head.py", **VIRTUAL)
+    job = lab.finish(MODELS.parent / "cases" / "flat-channel" / "model.py", **VIRTUAL)
     (run,) = job["runs"]
     assert (job["state"], run["error"]["code"]) == ("failed", "low-score")
     assert scores_of(run)[0, "cosine", "float"] > 0.9999
     assert "channels 4, 5, 6 of axis 1" in run["error"]["message"]
-    assert re.search(r"concatenation at .*joined_head.py:\d+", run["error"]["message"])
+    assert re.search(r"concatenation at .*model.py:\d+", run["error"]["message"])
     for bound, state in [("cosine>=0.999", "failed"), ("cosine:0>=0.999", "passed")]:
         assert lab.finish(job["id"], require_scores=[bound], **VIRTUAL)["state"] == state
 
