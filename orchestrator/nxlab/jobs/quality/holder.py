@@ -19,6 +19,7 @@ from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import evaluation, subsets, verdicts
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.example import Example
+from nxlab.measurements.likeness import Likeness
 from nxlab.measurements.quality import scores
 from nxlab.measurements.quality.choice import Asked, Output
 from nxlab.measurements.quality.floors import Watch
@@ -34,7 +35,6 @@ from nxlab.workloads.ports import Port
 _LEAST_SHARED = 0.9  # of the holder's samples
 _LEAST_SHARED_OF_A_PART = 1 / 3  # where a part of the data set calibrates, which may be another part
 _FLOAT_ERROR = 1e-3  # of the largest magnitude
-_STEPS = 2
 _FLIPS = 2.5  # samples whose class a new calibration may change
 
 
@@ -224,14 +224,19 @@ class _Pair:
         return (a, b) if a and b and self._has_same_example else None
 
     def _has_changed(self, theirs: Port, own: Port) -> bool:
-        if (floats := self._floats(theirs, own)) is not None:
-            return not all(_is_near(a, b, 0) for a, b in floats)
-        if (examples := self._examples(theirs, own)) is None:
-            return True
-        a, b = examples
-        if a.exact is not None and b.exact is not None:
-            return not _is_near(a.exact, b.exact, 0)
-        return not _is_near(a.device, b.device, _STEPS * max(theirs.scale or 0, own.scale or 0))
+        """Float outputs decide where both have them, since they do not depend on the calibration."""
+        likeness = Likeness()
+        if (pairs := self._floats(theirs, own)) is None:
+            if (examples := self._examples(theirs, own)) is None:
+                return True
+            a, b = examples
+            if a.exact is not None and b.exact is not None:
+                pairs = iter([(a.exact, b.exact)])
+            else:
+                likeness, pairs = Likeness((theirs.scale, own.scale)), iter([(a.device, b.device)])
+        for pair in pairs:
+            likeness.add(pair)
+        return likeness.change is not None
 
     def _fall_on_targets(self, theirs: Output, own: Output) -> str | None:
         """A score moves by what the float model lost on the shared samples, and by what more quantising loses."""
