@@ -10,7 +10,7 @@ from support.export_batch import CASES, export_all, request_for
 pytestmark = pytest.mark.docker
 
 # ExecuTorch's own lowering of these resizes is wrong, which makes it a real fault to catch.
-UNMENDED = "\nimport nxlab_export.resizing\nnxlab_export.resizing.install = lambda: None\n"
+UNMENDED = "\nimport nxlab_export.backend_fixes\nnxlab_export.backend_fixes.install = lambda: None\n"
 MODEL = """
 import torch
 from torch import nn
@@ -48,6 +48,8 @@ def requests(top):
             model("halved", hidden),
             ("enlarged", request_for(CASES / "resize-caught/model.py")),
             ("joined", request_for(CASES / "flat-channel/model.py")),
+            ("half", request_for(CASES / "fp16-calibration/model.py")),
+            ("clamped", request_for(CASES / "hardtanh/model.py")),
             model("nan", MODEL.format("(x - 0.5).sqrt()")),
         ]
     )
@@ -81,6 +83,11 @@ def test_an_output_names_the_concatenation_behind_it_and_held_out_samples_have_f
     )
     assert (report["calibration_samples"], report["held_out_samples"]) == (12, 4)
     assert np.load(folder / "samples/output_0.npy").shape == (4, 1, 7, 64)
+
+
+@pytest.mark.parametrize("case", ["half", "clamped"])
+def test_int8_takes_a_float16_model_and_a_hardtanh_up_to_one(made, case):
+    assert made[case].report["against_float"][0]["cosine"] > 0.999
 
 
 def test_an_output_that_holds_nan_is_refused(made):

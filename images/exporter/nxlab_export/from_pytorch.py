@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from nxlab_export import (
+    backend_fixes,
     checks,
     constants,
     delegation,
@@ -18,13 +19,12 @@ from nxlab_export import (
     lowering,
     pytorch_source,
     quantisation,
-    resizing,
     rounding,
     runtime_checks,
     torch_rounding,
 )
 from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, precision_of, save_example, stage
-from nxlab_export.failures import RefusalError
+from nxlab_export.failures import RefusalError, as_refusal
 from nxlab_export.torch_inputs import Inputs, as_row
 
 _SPECS = {"fp32": "TOSA-1.0+FP", "int8": "TOSA-1.0+INT", "int16": "TOSA-1.0+INT+int16"}
@@ -38,6 +38,17 @@ def export(request: Request) -> Made:
     source = pytorch_source.load(request, made)
     checks.require_finite(request.entry, as_row(source.outputs))
     save_example(as_row(source.example.leaves))
+    try:
+        return _exported_or_folded(source, request, made)
+    except Exception as error:
+        if isinstance(error, RefusalError) or source.precision == "fp32" or source.quantised:
+            raise
+        refusal = as_refusal(error, request.entry)
+        cure = f"This was in {source.precision}. --precision fp32 tries the float model, which NX cannot run."
+        raise RefusalError(refusal.kind, refusal.code, f"{refusal}\n{cure}") from error
+
+
+def _exported_or_folded(source: pytorch_source.Source, request: Request, made: Made) -> Made:
     try:
         return _exported(source, request, copy.deepcopy(made))
     except RefusalError as error:
@@ -129,7 +140,7 @@ def _compile_spec(tosa: str) -> Any:
 
     importlib.import_module("executorch.kernels.quantized")  # for the conversions around an integer graph
     locations.install()
-    resizing.install()
+    backend_fixes.install()
     spec = VgfCompileSpec(tosa, compiler_flags=["--emit-debug-info"])
     return spec.dump_intermediate_artifacts_to(str(OUT)).dump_debug_info(VgfCompileSpec.DebugMode.TOSA)
 

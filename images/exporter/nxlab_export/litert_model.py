@@ -144,18 +144,42 @@ def dequantise_weights(model: Any, entry: str, made: Made) -> None:
     """For dynamic-range quantisation LiteRT rounds each input as it runs, but TOSA computes in float."""
     changed = False
     for graph in model.subgraphs:
-        for operator in graph.operators or ():
+        graph.operators = [one for one in graph.operators or () if not _widen(model, graph, one)]
+        for operator in graph.operators:
             if (
                 kind_of(model, operator) in _WEIGHTED
                 and graph.tensors[operator.outputs[0]].type == Type.FLOAT32
             ):
                 for tensor in (graph.tensors[index] for index in operator.inputs if index >= 0):
                     changed |= _dequantise(model, tensor)
+    # The calibrator refuses a model that lists an operator which it lacks, even one that is no longer used.
+    operators = [operator for graph in model.subgraphs for operator in graph.operators]
+    used = sorted({operator.opcodeIndex for operator in operators})
+    model.operatorCodes = [model.operatorCodes[index] for index in used]
+    for operator in operators:
+        operator.opcodeIndex = used.index(operator.opcodeIndex)
     if changed:
         made.warn(
             "dynamic-range",
             f"{entry} has int8 weights but float activations, so it is taken as a float model.",
         )
+
+
+def _widen(model: Any, graph: Any, operator: Any) -> bool:
+    """Makes float16 weights plain float32 ones, as LiteRT's calibrator crashes on them."""
+    if kind_of(model, operator) != Op.DEQUANTIZE:
+        return False
+    halves, singles = graph.tensors[operator.inputs[0]], graph.tensors[operator.outputs[0]]
+    if halves.type != Type.FLOAT16 or (data := model.buffers[halves.buffer].data) is None:
+        return False
+    _hold(model, singles, np.asarray(data, np.uint8).view("<f2"))
+    return True
+
+
+def _hold(model: Any, tensor: Any, real: Array) -> None:
+    tensor.type, tensor.quantization, tensor.buffer = Type.FLOAT32, None, len(model.buffers)
+    model.buffers.append(schema.BufferT())
+    model.buffers[-1].data = np.frombuffer(real.astype("<f4").tobytes(), np.uint8)
 
 
 def _dequantise(model: Any, tensor: Any) -> bool:
@@ -165,10 +189,7 @@ def _dequantise(model: Any, tensor: Any) -> bool:
     # Old converters wrote signed weights as UINT8, and LiteRT reads them as signed.
     integers = np.asarray(data, np.uint8).view(np.int8).reshape(tensor.shape)
     along = [-1 if axis == scaling.quantizedDimension else 1 for axis in range(integers.ndim)]
-    real = integers * np.reshape(scaling.scale, along).astype(np.float32)
-    tensor.type, tensor.quantization, tensor.buffer = Type.FLOAT32, None, len(model.buffers)
-    model.buffers.append(schema.BufferT())
-    model.buffers[-1].data = np.frombuffer(real.tobytes(), np.uint8)
+    _hold(model, tensor, integers * np.reshape(scaling.scale, along).astype(np.float32))
     return True
 
 

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from nxlab_export import calibration, held_out, losses
 from nxlab_export.answer import Made, Request, stage
 from nxlab_export.failures import users_fault
@@ -21,6 +23,7 @@ _INT16_EPSILON = 2**-16
 def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[Any, Callable[[], None]]:
     """The module with quantise and dequantise operators, and a function that reports what they lose."""
     from executorch.backends.arm.quantizer import VgfQuantizer, arm_quantizer
+    from torchao.quantization.pt2e import ObserverBase
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     stage(f"Quantising to {source.precision}")
@@ -38,6 +41,9 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
     data, given = calibration.data(request, source), calibration.given(request, source, run)
     # With its guards, the module holds a call that the quantiser's passes refuse.
     observed = prepare_pt2e(source.program.module(check_guards=False), VgfQuantizer(spec).set_global(config))
+    for observer in observed.modules():
+        if isinstance(observer, ObserverBase):
+            _observe_in_float32(observer)
     held_out.calibrate(
         lambda row: example.with_row(row).through(observed),
         run,
@@ -66,3 +72,15 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
                 )
 
     return convert_pt2e(observed), report_losses
+
+
+def _observe_in_float32(observer: Any) -> None:
+    """A histogram that is counted in float16 overflows. The model still gets each value in its own type."""
+    types = []
+
+    def widen(_: Any, values: tuple[Any]) -> Any:
+        types.append(values[0].dtype)
+        return values[0].float() if types[-1] == torch.float16 else None
+
+    observer.register_forward_pre_hook(widen)
+    observer.register_forward_hook(lambda _, __, seen: seen.to(types.pop()))

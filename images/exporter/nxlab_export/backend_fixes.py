@@ -1,7 +1,4 @@
-"""Mends ExecuTorch's lowering of a bilinear resize by a factor that gives no whole size.
-
-PyTorch then samples by the factor that it was given, and ExecuTorch by the ratio of the two sizes.
-"""
+"""Mends faults of ExecuTorch's Arm backend."""
 
 import functools
 from fractions import Fraction
@@ -12,6 +9,26 @@ _MAX_DENOMINATOR = 512  # TOSA's numerator, which is doubled, may be up to 2048
 
 @functools.cache
 def install() -> None:
+    _sample_by_factor()
+    _give_hardtanh_its_defaults()
+
+
+def _give_hardtanh_its_defaults() -> None:
+    """PyTorch leaves out a limit of -1 or 1, and the backend reads both."""
+    from executorch.backends.arm._passes.fuse_quantized_activation_pass import FuseQuantizedActivationPass
+
+    theirs = FuseQuantizedActivationPass._is_fuseable_quantized_activation
+
+    def is_fuseable(node: Any) -> Any:
+        if ".hardtanh." in getattr(node.target, "__name__", ""):
+            node.args = (*node.args, *(None, -1.0, 1.0)[len(node.args) :])
+        return theirs(node)
+
+    FuseQuantizedActivationPass._is_fuseable_quantized_activation = staticmethod(is_fuseable)
+
+
+def _sample_by_factor() -> None:
+    """Where a bilinear resize gives no whole size, PyTorch samples by its factor, not by the ratio of the sizes."""
     from executorch.backends.arm._passes.rewrite_upsample import RewriteUpsamplePass
 
     theirs = RewriteUpsamplePass.get_resize_parameters_1d
