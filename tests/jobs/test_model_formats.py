@@ -1,6 +1,5 @@
 """Each model format's data sets and --input, from the command line, against numpy."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ pytestmark = [pytest.mark.docker, pytest.mark.long]
 MODELS = Path(__file__).parents[1] / "export" / "models"
 FLAGS = ["--device", "kind=virtual", *BRIEF_FLAGS]
 FRAMES, TARGETS = np.random.default_rng(1).random((2, 6, 3, 12, 16), "f4")
+LONGER = np.concatenate([FRAMES, FRAMES * 1.01])  # its second half calibrates
 PIXELS = np.random.default_rng(2).integers(0, 256, (12, 16, 3), "u1")
 NCHW = ["--shape", "frame=1,3,12,16"]  # the history follows
 NHWC = ["--shape", "frame=1,12,16,3", "--shape", "history=1,12,16,3"]
@@ -52,10 +52,11 @@ def submitted(lab, out, *words):
     return job, out / job["runs"][0]["device"]["id"]
 
 
-def sequence(lab, tmp_path, *words, channels_last=False):
+def sequence(lab, tmp_path, *words, channels_last=False, calibrating=False):
     """The job, and the device's outputs, channels first."""
     there, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if channels_last else (None, None)
-    frames, targets = (one.transpose(there) if there else one for one in (FRAMES, TARGETS))
+    clip = (LONGER, np.concatenate([TARGETS] * 2)) if calibrating else (FRAMES, TARGETS)
+    frames, targets = (one.transpose(there) if there else one for one in clip)
     np.savez(tmp_path / "clip.npz", input_0=frames, target_0=targets)
     job, folder = submitted(lab, tmp_path / "out", *words, "--dataset", tmp_path / "clip.npz")
     outputs = [np.load(folder / "quality" / f"output_{n}.npy") for n in range(2)]
@@ -78,7 +79,7 @@ def assert_scored(job, outputs, exact, least_db):
 @pytest.mark.parametrize("name", ["blend.pt2", "blend.onnx"])
 def test_a_quantised_model_is_scored_against_its_float_self(lab, pool, pytorch, tmp_path, name):
     job, outputs = sequence(
-        lab, tmp_path, pytorch / name, *NCHW, "--precision", "int8", "--feed", "0=history"
+        lab, tmp_path, pytorch / name, *NCHW, "--precision", "int8", "--feed", "0=history", calibrating=True
     )
     assert_scored(job, outputs, blended(pytorch, FRAMES), 50)
 
@@ -88,12 +89,14 @@ def test_a_float_tflite_is_calibrated_and_scored_on_its_own_state(
     lab, pool, litert, tmp_path, precision, least_db
 ):
     words = [litert / "blend.tflite", *NHWC, "--precision", precision, "--feed", "mixed=history"]
-    job, outputs = sequence(lab, tmp_path, *words, channels_last=True)
-    assert_scored(job, outputs, exact := blended(litert, FRAMES), least_db)
+    job, outputs = sequence(lab, tmp_path, *words, channels_last=True, calibrating=precision != "fp32")
+    assert_scored(job, outputs, blended(litert, FRAMES), least_db)
     export = job["subjects"][0]["export"]
     assert export["precision"] == precision
     if steps := {"int8": 255, "int16": 32767}.get(precision):
-        assert export["inputs"][1]["scale"] == pytest.approx(exact[0, :-1].max() / steps, rel=1e-3)
+        assert export["inputs"][1]["scale"] == pytest.approx(
+            blended(litert, LONGER)[0, 5:-1].max() / steps, rel=1e-3
+        )
 
 
 @pytest.mark.parametrize("name", ["int16-ends.tflite", "float32-ends.tflite"])
@@ -112,34 +115,33 @@ def tosa_of(lab, tmp_path, *words):
 
 
 def test_a_float_tosa_is_scored_against_the_reference_model(lab, pool, litert, tmp_path):
-    tosa = tosa_of(lab, tmp_path, litert / "fixed.tflite")
+    tosa = tosa_of(lab, tmp_path, litert / "fixed.tflite", "--precision", "fp32")
     job, outputs = sequence(lab, tmp_path, tosa, "--feed", "0=1", channels_last=True)
     assert_scored(job, outputs, blended(litert, FRAMES), 99)
 
 
-@pytest.mark.parametrize(
-    ("function", "shapes", "why"),
-    [
-        ("warp", [(4, 12, 12), (12, 12, 2), (4, 12, 12)], "the TOSA reference model cannot run model.tosa"),
-        ("power", [(8,)] * 3, "it could not be run on zeros.npz"),
-    ],
-)
-def test_a_tosa_that_the_reference_model_cannot_run_has_its_targets(
-    lab, pool, tmp_path, function, shapes, why
-):
+def on_zeros(lab, tmp_path, function, *shapes):
     first, second, target = (np.zeros((2, *shape), "f4") for shape in shapes)
     np.savez(tmp_path / "zeros.npz", input_0=first, input_1=second, target_0=target + 0.1)
-    words = [
-        tosa_of(lab, tmp_path, f"{MODELS}/boundaries.py:{function}"),
-        "--dataset",
-        tmp_path / "zeros.npz",
-    ]
-    job, folder = submitted(lab, tmp_path / "out", *words, "--score", "psnr")
+    tosa = tosa_of(lab, tmp_path, f"{MODELS}/boundaries.py:{function}", "--precision", "fp32")
+    return [tosa, "--dataset", tmp_path / "zeros.npz"]
+
+
+def test_a_tosa_that_the_reference_model_cannot_run_has_its_targets(lab, pool, tmp_path):
+    words = on_zeros(lab, tmp_path, "warp", (4, 12, 12), (12, 12, 2), (4, 12, 12))
+    job, folder = submitted(lab, tmp_path / "out", *words, "--score", "psnr", "--timing-only")
     error = np.load(folder / "quality" / "output_0.npy") - 0.1
     right = -10 * np.log10(np.mean(error**2))
     assert scores_of(job["runs"][0]) == {(0, "psnr", "target"): pytest.approx(right, abs=1e-3)}
-    assert f"no scores against the float model: {why}" in json.dumps(job["subjects"][0]["notes"])
-    assert why in lab.json("submit", *words, *FLAGS, "--score", "psnr@float", code=2)["error"]["message"]
+    assert (
+        "float model"
+        in lab.json("submit", *words, *FLAGS, "--score", "psnr@float", code=2)["error"]["message"]
+    )
+
+
+def test_a_float_model_that_cannot_run_on_the_samples_fails_the_job(lab, pool, tmp_path):
+    job = lab.json("submit", *on_zeros(lab, tmp_path, "power", (8,), (8,), (8,)), *FLAGS, code=1)
+    assert (job["state"], job["error"]["code"]) == ("failed", "reference-failed")
 
 
 def test_a_shape_that_a_pt2_forbids_is_blamed_on_the_option(lab, pytorch, tmp_path):
@@ -158,7 +160,7 @@ def first_output(lab, out, *words):
     ("name", "words", "error"),
     [
         ("blend.onnx", [*NCHW, "--precision", "int8"], 0.06),
-        ("fixed.tflite", [], 1e-5),
+        ("fixed.tflite", ["--precision", "fp32"], 1e-5),
         ("int16-ends.tflite", [], 5e-3),
     ],
 )
