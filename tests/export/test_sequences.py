@@ -24,11 +24,22 @@ def dataset():
 def requests(top):
     (model := top / "sum.py").write_text(MODEL)
     options = {"precision": "int8", "feed": ["output['total']=history"], "dataset": samples_of(model)}
-    return {"sum": request_for(model, **options)}
+    wider = MODEL.replace("torch.zeros(10, 4)", "torch.zeros(10, 9)")  # no target could pass for the history
+    (calibrated := top / "calibrated.py").write_text(f"{wider}\ndef calibration():\n    yield build()[1]\n")
+    return {"sum": request_for(model, **options), "unfed": request_for(calibrated)}
 
 
-def test_the_fed_input_is_calibrated_on_the_state_that_builds_up(tmp_path_factory):
-    report = export_all(tmp_path_factory, "sequence", "executorch-1.5.1", requests)["sum"].report
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    return export_all(tmp_path_factory, "sequence", "executorch-1.5.1", requests)
+
+
+def test_a_model_with_a_calibration_exports_without_the_feed_that_its_dataset_needs(made):
+    assert made["unfed"].report["calibrated_by"] == "calibration"
+
+
+def test_the_fed_input_is_calibrated_on_the_state_that_builds_up(made):
+    report = made["sum"].report
     assert report["calibration_samples"] == 5
     assert report["inputs"][1]["scale"] == pytest.approx(9 / 255, rel=0.05)
     assert report["outputs"][0]["scale"] == pytest.approx(10 / 255, rel=0.05)

@@ -58,7 +58,10 @@ def sequence(lab, tmp_path, *words, channels_last=False, calibrating=False):
     clip = (LONGER, np.concatenate([TARGETS] * 2)) if calibrating else (FRAMES, TARGETS)
     frames, targets = (one.transpose(there) if there else one for one in clip)
     np.savez(tmp_path / "clip.npz", input_0=frames, target_0=targets)
-    job, folder = submitted(lab, tmp_path / "out", *words, "--dataset", tmp_path / "clip.npz")
+    # The targets are random, so the scores are right but earn no pass.
+    job, folder = submitted(
+        lab, tmp_path / "out", *words, "--dataset", tmp_path / "clip.npz", "--timing-only"
+    )
     outputs = [np.load(folder / "quality" / f"output_{n}.npy") for n in range(2)]
     return job, [one.transpose(back) if back else one for one in outputs]
 

@@ -15,6 +15,7 @@ from fixtures.stored_history import FIXTURES, HISTORIES, contents, opened
 from fixtures.stored_lab import DEVICE, LABS, the_same_phone
 from nxlab import __version__
 from nxlab.store import devices, schema, series, tables
+from nxlab.store import jobs as stored_jobs
 from nxlab.store.database import Database
 from support.lab import LabFolder
 from support.rack import launches_of
@@ -129,3 +130,18 @@ def test_an_attempt_is_not_resumed_on_another_phone_at_the_same_address(phone, t
         lab.client.wait_night(lab.client.suites()["suites"][0]["last_night"]["id"])
     attempts = [(one["device"], one["error"] and one["error"]["code"]) for one in run["attempts"]]
     assert attempts == [(DEVICE, "device-replaced"), ("a-stranger", None)]
+
+
+def test_a_model_that_was_waiting_for_its_export_stays_at_fp32(tmp_path):
+    with tarfile.open(LABS / "0.2.0.tar.gz") as archive:
+        archive.extract("lab.db", tmp_path, filter="data")
+    subject = {"upload": {"name": "net", "entry": "net.py", "files": {"net.py": "0" * 64}}}
+    with contextlib.closing(sqlite3.connect(tmp_path / "lab.db")) as old, old:
+        job, sides = old.execute("SELECT id, sides FROM jobs WHERE name = 'queued'").fetchone()
+        side = json.loads(sides)[0] | {"subject": subject, "model": subject, "workload": None}
+        old.execute("UPDATE jobs SET sides = ? WHERE id = ?", (json.dumps([side]), job))
+    with contextlib.closing(Database(None, tmp_path / "lab.db")) as database:
+        schema.upgrade(database)
+        with database.read() as connection:
+            (side,) = stored_jobs.find(connection, job).sides
+    assert side.model == side.subject == subject | {"default_precision": "fp32"}

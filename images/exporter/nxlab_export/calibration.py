@@ -10,7 +10,7 @@ from typing import Any
 
 from nxlab_export import model_dataset, pytorch_source, samples, user_code
 from nxlab_export.answer import MODEL, Request
-from nxlab_export.failures import bad_model, users_fault
+from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.held_out import Given
 from nxlab_export.pytorch_source import Source
 from nxlab_export.samples import Row, Run, Stored
@@ -39,7 +39,19 @@ def given(request: Request, source: Source, run: Run) -> Given | None:
     return Given(name, rows())
 
 
-def data(request: Request, source: Source) -> Stored | None:
+def data(request: Request, source: Source, run: Run, *, is_needed: bool) -> Stored | None:
+    """A data set that does not fit, and is not needed to calibrate, is left for the job that scores it to refuse."""
+    try:
+        if found := _data(request, source):
+            next(found.rows(run))
+    except RefusalError as error:
+        if is_needed or error.code != "dataset-misfit":
+            raise
+        return None
+    return found
+
+
+def _data(request: Request, source: Source) -> Stored | None:
     """--dataset wins over the model's own dataset()."""
     if (told := request.samples.get("dataset")) is None:
         return _of_function(source.dataset, request.entry, request, source) if source.dataset else None

@@ -38,7 +38,8 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
         with users_fault(f"The float model in {request.entry} failed on a sample"):
             return as_row(example.with_row(row).through(exact))
 
-    data, given = calibration.data(request, source), calibration.given(request, source, run)
+    given = calibration.given(request, source, run)
+    data = calibration.data(request, source, run, is_needed=not given)
     # With its guards, the module holds a call that the quantiser's passes refuse.
     observed = prepare_pt2e(source.program.module(check_guards=False), VgfQuantizer(spec).set_global(config))
     for observer in observed.modules():
@@ -58,7 +59,7 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
 
     def report_losses() -> None:
         stage("Finding the layers that lose the most")
-        rows = itertools.islice(data.rows(run), _DATA_SAMPLES) if data and not data.lacking else ()
+        rows = itertools.islice(data.rows(run), _DATA_SAMPLES) if data else ()
         surveyed = list(map(example.with_row, rows))
         survey = losses.Survey(unfolded, surveyed or [example], source.input_names)
         made.lost_in = survey.worst_layers()

@@ -27,7 +27,7 @@ class Stored:
         if extra := [position for position in self._columns if position >= len(like)]:
             raise _misfit(f"There is an input_{extra[0]} in {name}, but the model has {len(like)} input(s).")
         self.varying = self._columns.keys() - fed.keys()
-        self.lacking = [
+        self._lacking = [
             at for at, one in enumerate(like) if one is not None and at not in {*self._columns, *fed}
         ]
 
@@ -52,9 +52,9 @@ class Stored:
 
     def rows(self, run: Run, wanted: Collection[int] | None = None) -> Iterator[Row]:
         """Yields whole inputs. A sequence gets the state that `run`, the float model, carries."""
-        if self.lacking:
+        if self._lacking:
             raise _misfit(
-                f"{self.name} has no input_{self.lacking[0]}. Add it, or carry an output into it with --feed."
+                f"{self.name} has no input_{self._lacking[0]}. Add it, or carry an output into it with --feed."
             )
         numbers = range(len(self)) if wanted is None else sorted(wanted)
         state: dict[int, Array | None] = {}

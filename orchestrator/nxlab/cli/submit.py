@@ -54,7 +54,10 @@ _job_options = together(
         help="Give up waiting for a device.",
     ),
     click.option(
-        "--precision", type=_PRECISION, multiple=True, help="Keep a float model as it is, or quantise it."
+        "--precision",
+        type=_PRECISION,
+        multiple=True,
+        help="Quantise to this (default int8), or keep it float.",
     ),
     click.option(
         "--toolchain", metavar="NAME", multiple=True, help="Export with this image; see `nxlab images`."
@@ -179,13 +182,15 @@ def compare(a: str, b: str | None, **given: Any) -> int:
 @click.command(help=f"Turn MODEL ({MODEL_SUFFIXES}) into a ready workload. It uses no device.")
 @click.argument("model")
 @click.option("--out", type=PATH, metavar="DIR", required=True, help="The workload's folder.")
-@click.option("--precision", type=_PRECISION, help="Keep a float model as it is, or quantise it.")
+@click.option("--precision", type=_PRECISION, help="Quantise to this (default int8), or keep it float.")
 @click.option("--toolchain", metavar="NAME", help="Export with this image; see `nxlab images`.")
 @click.option(
     "--validate", is_flag=True, help="Run the .pte on ExecuTorch's VGF runtime and check it against PyTorch."
 )
 @model_options
 @click.option("--shape", "shapes", metavar="[INPUT=]DIMS", multiple=True, help="Fix an open dimension.")
+@click.option("--dataset", metavar="PATH", help="Calibrate on the part of this data set that `submit` would.")
+@click.option("--feed", metavar="OUTPUT=INPUT", multiple=True, help="Carry this output into the next sample.")
 @json_option
 def export(model: str, out: Path, validate: bool, as_json: bool, **variation: Any) -> int:
     variation.update(take_model_options(variation))

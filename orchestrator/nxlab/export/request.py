@@ -67,7 +67,8 @@ class ExportRequest:
         words[-1] += f":{self.function}" if self.function else ""
         words += [word for shape in self.shapes for word in ("--shape", shape)]
         words += ["--requirements", "requirements.txt"] if self.requirements else []
-        words += [word for one in self.samples.values() for word in ("--calibration", one.name)][:2]
+        words += [word for role, one in self.samples.items() for word in (f"--{role}", one.name)]
+        words += [word for link in self.feed for word in ("--feed", link)]
         if self.precision or self._usual_precision != "int8":
             words += ["--precision", self.precision or self._usual_precision]
         for name, value in self.params.items():
