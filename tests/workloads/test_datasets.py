@@ -162,8 +162,8 @@ def test_class_folders_are_found_under_any_folders_that_hold_them_all(tmp_path, 
 
 def test_classes_may_be_called_as_inputs_and_targets_are(tmp_path):
     assert opened(write(tmp_path / "a", pictures("blur/0", "sharp/0"))).classes == ["blur", "sharp"]
-    listed = pictures("target/0", "other/0", classes_txt=b"target\nother")
-    assert labels(opened(write(tmp_path / "b", listed))) == {"target/0.png": 0, "other/0.png": 1}
+    listed = pictures("mask/0", "image/0", classes_txt=b"mask\nimage")
+    assert labels(opened(write(tmp_path / "b", listed))) == {"mask/0.png": 0, "image/0.png": 1}
 
 
 def test_padded_numbers_or_a_list_settle_the_order_of_classes(tmp_path):
