@@ -87,8 +87,8 @@ def run(
                 work.submit_next()
                 # Paced by the jobs, so that faults land on a busy lab however fast this machine is.
                 due = math.ceil(faults * (len(work.submitted) - first) / (jobs - first))
-                for fault in planned[:due]:
-                    if fault in coming and may_start(fault):
+                for fault in coming[: due - (len(planned) - len(coming))]:
+                    if may_start(fault):
                         start(fault)
             while coming and _comes_true(lambda: may_start(coming[0])):
                 start(coming[0])
