@@ -251,6 +251,13 @@ def test_segments_are_numbered_as_in_the_vgf(tmp_path):
     assert "not the VGF's" in decode(tmp_path, vgfs=[VGFS / "wrong.vgf"] * 2)["notes"][0]
 
 
+def test_a_capture_of_part_of_a_vgf_gives_no_total(tmp_path):
+    path = VGFS / "two-segments.vgf"
+    captures.write(tmp_path, segments(code=code_of(path, 0)))
+    with pytest.raises(LabError, match="covers 1 graph segments, and the VGF has 2"):
+        decode(tmp_path, vgfs=[path])
+
+
 def test_a_stored_vgf_is_read_once_although_its_date_changes(tmp_path):
     (tmp_path / "scratch").mkdir()
     blobs = Blobs(tmp_path / "blobs", tmp_path / "scratch", tmp_path / "aside")

@@ -31,6 +31,7 @@ def of_launch(log: str) -> str:
 
 
 def _judged(log: str) -> Iterator[tuple[str, bool | None]]:
+    """Gives each line with whether it is about the runner, or with None if it is not in logcat's format."""
     texts = log.split("\n")
     lines = [parse_log_line(text) for text in texts]
     # A pid can be used again, so a process is a pid and the number of times that Android has started one with it.
@@ -46,7 +47,7 @@ def _judged(log: str) -> Iterator[tuple[str, bool | None]]:
                 ours.add((pid, starts[pid]))
         ours |= {(pid, starts[pid]) for pid in _runner_pids(line)}
     for text, line, writer in zip(texts, lines, writers, strict=True):
-        yield text, line and (writer in ours or _is_the_systems(line))
+        yield text, (writer in ours or _is_the_systems(line)) if line else None
 
 
 def _runner_pids(line: LogLine) -> list[int]:

@@ -110,7 +110,7 @@ def main_conditions(values: Conditions) -> str:
         *([f"cooling devices at work: {cooling}"] if cooling else []),
         *([f"GPU clock up to {gpu_khz // 1000} MHz"] if isinstance(gpu_khz, int) else []),
         *[
-            f"{key.removesuffix('_limit_khz')} limit {khz // 1000} MHz"
+            f"{key.removesuffix('_khz').replace('gpu_', 'GPU ').replace('_limit', ' limit')} {khz // 1000} MHz"
             for key, khz in values.items()
             if key.endswith("_limit_khz") and not key.startswith("cpu") and isinstance(khz, int)
         ],

@@ -20,5 +20,4 @@ def set_aside(fetched: Path, batch_folder: Path, *, finished: bool) -> None:
 
 
 def discard(attempt_folder: Path) -> None:
-    """The unfiltered log is large, and holds other apps' lines."""
     shutil.rmtree(attempt_folder / EVIDENCE, ignore_errors=True)

@@ -77,6 +77,12 @@ def read(
         raise tree.nothing_counted("the driver gave no statistics of a graph segment with integer operators")
     if expect:
         _check(capture, expect, may_lack=without_work)
+    elif len(capture.sessions) < len(graphs) - without_work:
+        raise fault(
+            "capture-wrong-count",
+            f"The capture covers {len(capture.sessions)} graph segments, and the VGF has {len(graphs)}, so its"
+            " total would be too low. Give the VGF that was captured, or capture again.",
+        )
     notes = list(capture.warnings)
     layout = LAYOUTS[capture.generation, capture.mode]
     stripes = [read_stripes(session.statistics_info) for session in capture.sessions]
