@@ -25,6 +25,7 @@ OURS = [
 ]
 OTHERS = [
     logged(700, "Bank", "balance 12"),
+    logged(510, "Bank", "with the pid of a crash's reporter"),
     logged(700, "Launcher", f"installed: {PACKAGE}"),
     logged(700, "vulkan", "searching for layers in '/data/app/org.bank'"),
     logged(700, "mali", "context made"),

@@ -36,7 +36,7 @@ def _judged(log: str) -> Iterator[tuple[str, bool | None]]:
     lines = [parse_log_line(text) for text in texts]
     # A pid can be used again, so a process is a pid and the number of times that Android has started one with it.
     starts: Counter[int] = Counter()
-    writers, ours = [], set()
+    writers, ours, reporters = [], set(), set()
     for line in lines:
         writers.append(line and (line.pid, starts[line.pid]))
         if line is None:
@@ -45,17 +45,15 @@ def _judged(log: str) -> Iterator[tuple[str, bool | None]]:
             starts[pid := int(started[1])] += 1
             if started[2] == PACKAGE:
                 ours.add((pid, starts[pid]))
-        ours |= {(pid, starts[pid]) for pid in _runner_pids(line)}
+        if line.tag in _RUNNER_TAGS or (line.tag == "AndroidRuntime" and f"Process: {PACKAGE}," in line.text):
+            ours.add((line.pid, starts[line.pid]))
+        elif line.tag == "DEBUG" and (crashed := _CRASHED.match(line.text)):
+            ours.add((pid := int(crashed[1]), starts[pid]))
+            reporters.add((line.pid, starts[line.pid]))
     for text, line, writer in zip(texts, lines, writers, strict=True):
-        yield text, (writer in ours or _is_the_systems(line)) if line else None
-
-
-def _runner_pids(line: LogLine) -> list[int]:
-    """The processes that this line shows to be the runner, or to be reporting its crash."""
-    if line.tag in _RUNNER_TAGS or (line.tag == "AndroidRuntime" and f"Process: {PACKAGE}," in line.text):
-        return [line.pid]
-    crashed = line.tag == "DEBUG" and _CRASHED.match(line.text)
-    return [line.pid, int(crashed[1])] if crashed else []
+        # A crash's reporter ends at once, and the log does not say who has its pid next.
+        is_report = line is not None and line.tag == "DEBUG" and writer in reporters
+        yield text, (writer in ours or is_report or _is_the_systems(line)) if line else None
 
 
 def _is_the_systems(line: LogLine) -> bool:
