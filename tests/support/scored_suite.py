@@ -1,4 +1,4 @@
-"""A suite that scores the example on one image, with no expected outputs, so that a worse network still passes."""
+"""A suite that scores the example on one image, with no expected outputs and a low bound, so that a worse network still passes."""
 
 import shutil
 
@@ -20,7 +20,7 @@ def scored_night(lab, folder, devices, waves=40, worse=False, baseline=None):
     (path := folder / "scored.toml").write_text(
         f"devices = '{devices}'\n"
         "[options]\nlaunches = 1\nrepeat = 1\nwarmup = 1\ncapture = false\nscores = ['psnr', 'ssim']\n"
-        "[[workloads]]\nname = 'scored'\npath = 'scored'\ndataset = 'waves'\n"
+        "[[workloads]]\nname = 'scored'\npath = 'scored'\ndataset = 'waves'\nrequire_scores = 'psnr:1>=1'\n"
         + (f"replace.network = '{VGFS / 'wrong.vgf'}'\n" if worse else "")
         + (f"baseline = '{baseline}'\nmax_slowdown_percent = 50\n" if baseline else "")
     )
