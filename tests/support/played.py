@@ -74,9 +74,16 @@ class PlayedPhone:
             _write_launch(
                 destination / launch.name, launch, level * _defined(launch, "COST", 10.0) * bench.jitter()
             )
-        results = tuple(LaunchResult(launch.name, None, {}) for launch in batch.launches)
+        results = tuple(
+            LaunchResult(launch.name, None, _hashes(destination, launch)) for launch in batch.launches
+        )
         app = batch.runner.apk.sha256 if batch.runner.apk else bench.app
         return BatchResult(results, app, None, bench.firmware[self._serial], bench.conditions)
+
+
+def _hashes(destination, launch):
+    folder = destination / launch.name / contract.OUTPUTS
+    return {name: contract.File.of(folder / name).sha256 for name in launch.payload.outputs}
 
 
 def _defined(launch, name, otherwise):
