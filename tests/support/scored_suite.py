@@ -1,4 +1,4 @@
-"""A suite that scores the example on one image, with no expected outputs and a low bound, so that a worse network still passes."""
+"""A suite that scores the example on one image. With no expected outputs and a low bound, a worse network passes."""
 
 import shutil
 
