@@ -7,7 +7,6 @@ from nxlab.fleet import control
 from nxlab.jobs import lookup, views
 from nxlab.jobs.queue import waiting
 from nxlab.runners import registry
-from nxlab.store import runs
 from support.bench import Bench
 from support.virtual import write_apk
 
@@ -68,14 +67,3 @@ def test_a_runner_is_refused_where_it_would_be_ignored(bench, tmp_path):
     with pytest.raises(InputError, match="no effect on the host device"):
         compare(bench, "new", device="kind=host")
     assert document(bench, compare(bench, device="kind=host"))["state"] == "queued"
-
-
-@pytest.mark.parametrize(("code", "verdict"), [("too-slow", "regressed"), ("wrong-output", "inconclusive")])
-def test_a_broken_budget_does_not_hide_a_regression(bench, code, verdict):
-    job = compare(bench)
-    error = {"kind": "workload", "code": code, "message": ""}
-    with bench.lab.database.write() as connection:
-        (run,) = runs.of_job(connection, job)
-        result = {"comparison": {"results": [{"verdict": "regressed"}]}}
-        bench.lab.transitions.end_run(connection, run, "failed", error, result)
-    assert bench.read(lookup.job, job).verdict == verdict

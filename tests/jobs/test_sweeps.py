@@ -220,14 +220,14 @@ def test_a_comparison_is_worded_by_its_verdict(lab, pool, tmp_path):
     shown = lab.run("compare", second, first, *flags, code=1).stdout
     assert f"(net (job {second}) vs net (job {first})): regressed" in shown
     assert "fault" not in shown and "failed" not in shown
-    assert "**regressed**: slower (" in (tmp_path / "pr.md").read_text().partition("\n")[0]
+    assert "**regressed**: Slower (" in (tmp_path / "pr.md").read_text().partition("\n")[0]
 
     done = lab.run("compare", first, first, *flags, "--max-launches", 1, code=4)
     assert "passed" not in done.stdout + done.stderr and "net (A) vs net (B)): inconclusive" in done.stdout
 
     lab.run("compare", first, first, *flags)
     first_line, _, rest = (tmp_path / "pr.md").read_text().partition("\n")
-    assert first_line.endswith("**same**: same speed, quality not scored, output unchecked")
+    assert first_line.endswith("**same**: Same speed; same outputs; output unchecked.")
     assert "|" not in rest, "nothing moved"
 
 

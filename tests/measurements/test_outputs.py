@@ -103,9 +103,17 @@ def test_nan_where_nan_is_expected_passes_with_a_note_and_hides_no_error(compare
     assert result["psnr_db"] == pytest.approx(10 * np.log10(4**2 / 0.5))
 
 
+def test_nan_passes_only_where_a_user_expects_it(tmp_path):
+    save(tmp_path / "a", np.float32([np.nan, np.nan]))
+    info, expected = WorkloadInfo(outputs=["a"]), {"a": tmp_path / "a"}
+    assert check(tmp_path, expected, info)["passed"] is True
+    assert check(tmp_path, expected, info, is_exported=True)["passed"] is False
+    assert check(tmp_path, {}, info)["passed"] is False
+
+
 def test_a_run_passes_only_if_every_output_was_checked(tmp_path):
     save(tmp_path / "a", np.int8([1]))
-    save(tmp_path / "b", np.float32([np.nan]))
+    save(tmp_path / "b", np.float32([np.nan, 1]))
 
     def result(*names):
         return check(tmp_path, {"a": tmp_path / "a"}, WorkloadInfo(outputs=list(names)))

@@ -20,6 +20,8 @@ _QUALITY = {
     "same": "same quality",
 }
 _UNMET = {
+    "holder": "not shown to be as good as what holds its tag",
+    "steady": "outputs differ between launches",
     "budget": "over --max-latency",
     "sustain": "overheated",
     "capture": "no NX cycles",

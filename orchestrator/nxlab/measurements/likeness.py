@@ -58,7 +58,7 @@ class Likeness:
 
     def add(self, device: tuple[Values, Values], floats: tuple[Values, Values] | None = None) -> None:
         """Takes one sample's real values, each as A's and B's. Every sample has `floats`, or none has."""
-        self._device.add(*device, step=min(filter(None, self.steps), default=0.0))
+        self._device.add(*device, step=min(step or 0.0 for step in self.steps))
         if floats:
             self._floats.add(*floats)
             for error, on_device in zip(self._errors, device, strict=True):
