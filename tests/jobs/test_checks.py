@@ -74,6 +74,7 @@ def test_an_unchecked_output_is_published_only_as_timing_only_which_is_said_ever
         assert "Timed; quality not judged (timing only); output unchecked" in text.partition("\n")[0]
     assert "Timed; quality not judged (timing only)" in team.ann.report(job["id"])
     assert "net@main (timing only)" in team.run("ann", "published").stdout
+    assert "net@main (timing only) on Phone" in team.run("ann", "history").stdout
     assert "net (timing only)" in team.run("ann", "jobs").stdout
     compared = team.ann.compare("net@main", unchecked(team), **QUICK)
     team.bench.drain()

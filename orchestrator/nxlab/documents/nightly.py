@@ -102,6 +102,7 @@ class SeriesName(TypedDict):
 
 
 class Series(SeriesName):
+    timing_only: bool  # it is of a published name whose quality was not judged
     shapes: dict[str, list[int]]
     options: dict[str, str | int]
     conditions: Conditions

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nxlab.documents import quality_wording
+from nxlab.documents import outcome_wording, quality_wording
 from nxlab.documents.metrics import METRICS
 from nxlab.documents.wording import change, count, ms
 
@@ -30,6 +30,7 @@ def cycles(total: float | None) -> str:
 
 def series_name(series: SeriesName) -> str:
     name = f"{series['suite']}/{series['name']}" if series["suite"] else series["name"]
+    name = outcome_wording.marked(name, bool(series.get("timing_only")))
     return f"{name} on {series['model']}{' (virtual)' if series['virtual'] else ''}"
 
 

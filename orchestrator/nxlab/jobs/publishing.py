@@ -75,6 +75,12 @@ def owner_of(connection: Connection, reference: str) -> str | None:
     return holder.owner if holder else None
 
 
+def is_timing_only(connection: Connection, reference: str) -> bool:
+    name, _, tag = reference.rpartition("@")
+    holder = published.find(connection, name, tag)
+    return holder is not None and jobs.get(connection, holder.job_id).options.get("timing_only", False)
+
+
 def documents(connection: Connection) -> list[Published]:
     users = _baseline_users(connection)
     return [_document(connection, one, users) for one in published.everything(connection)]
@@ -173,6 +179,6 @@ def _document(connection: Connection, one: PublishedRecord, users: dict[str, lis
         "published_at": iso(one.published_at),
         "owner": one.owner,
         "protected": one.protected,
-        "timing_only": jobs.get(connection, one.job_id).options.get("timing_only", False),
+        "timing_only": is_timing_only(connection, f"{one.name}@{one.tag}"),
         "baseline_of": users.get(f"{one.name}@{one.tag}", []),
     }

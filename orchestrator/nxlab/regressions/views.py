@@ -31,7 +31,7 @@ from nxlab.store.nightly_records import PointRecord, RegressionRecord, SeriesRec
 def all_series(connection: Connection, *, retired: bool = False) -> list[Series]:
     """With their latest results. It reads no point, so it costs the same at any history."""
     counts = regressions.open_counts(connection)
-    return [_series(record, counts) for record in series.everything(connection, retired=retired)]
+    return [_series(connection, record, counts) for record in series.everything(connection, retired=retired)]
 
 
 def history(connection: Connection, series_id: str, limit: int | None = None) -> History:
@@ -40,7 +40,7 @@ def history(connection: Connection, series_id: str, limit: int | None = None) ->
         raise InputError(f"There is no series {series_id!r}. `nxlab history` lists them.", "not-found")
     return {
         "schema_version": SCHEMA_VERSION,
-        "series": _series(record, regressions.open_counts(connection)),
+        "series": _series(connection, record, regressions.open_counts(connection)),
         "points": [point(one) for one in series.last_points(connection, series_id, limit)],
         "regressions": summaries(
             connection, regressions.newest(connection, closed=True, series_id=series_id)
@@ -129,9 +129,12 @@ def series_name(record: SeriesRecord) -> SeriesName:
     }
 
 
-def _series(record: SeriesRecord, counts: Counter[tuple[str, RegressionState]]) -> Series:
+def _series(
+    connection: Connection, record: SeriesRecord, counts: Counter[tuple[str, RegressionState]]
+) -> Series:
     return {
         **series_name(record),
+        "timing_only": record.suite is None and publishing.is_timing_only(connection, record.name),
         "shapes": record.shapes,
         "options": record.options,
         "conditions": record.conditions,
