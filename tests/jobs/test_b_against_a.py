@@ -82,6 +82,11 @@ def test_a_model_that_lost_its_weights_does_not_pass_and_a_harmless_edit_does(la
     assert (job["state"], row["changed"], check["result"]) == ("passed", False, "held")
     assert {one["verdict"] for one in job["results"] if one["metric"] != "latency"} == {"same"}
 
+    # As exported folders they have other scales, and no float model to go by.
+    lab.client.fetch(job["id"], tmp_path / "saved")
+    _, row, check = compared(lab, *(tmp_path / "saved" / side / "export" for side in "ab"))
+    assert (row["verdict"], "B took" in check["samples"]) == ("same", True), check["message"]
+
 
 def test_changed_outputs_are_judged_by_their_scores_if_there_are_enough_samples(lab, tmp_path):
     pictures = [

@@ -21,7 +21,7 @@ def likeness(a, b, steps=(None, None), floats=None):
 
 
 def test_sums_in_another_order_are_the_same_and_a_small_change_of_weights_is_not():
-    reordered = INPUT[:, 256:] @ WEIGHTS[256:] + INPUT[:, :256] @ WEIGHTS[:256]
+    reordered = sum(np.outer(INPUT[:, at], WEIGHTS[at]) for at in reversed(range(512)))
     assert (reordered != EXACT).any() and likeness(EXACT, reordered).change is None
     assert "on the device" in likeness(EXACT, INPUT @ (WEIGHTS + np.float32(1e-3))).change
 
