@@ -50,6 +50,7 @@ def requests(top):
             ("joined", request_for(CASES / "flat-channel/model.py")),
             ("half", request_for(CASES / "fp16-calibration/model.py")),
             ("clamped", request_for(CASES / "hardtanh/model.py")),
+            model("relu6", MODEL.format("F.relu6(self.first(x))")),
             model("nan", MODEL.format("(x - 0.5).sqrt()")),
         ]
     )
@@ -85,8 +86,8 @@ def test_an_output_names_the_concatenation_behind_it_and_held_out_samples_have_f
     assert np.load(folder / "samples/output_0.npy").shape == (4, 1, 7, 64)
 
 
-@pytest.mark.parametrize("case", ["half", "clamped"])
-def test_int8_takes_a_float16_model_and_a_hardtanh_up_to_one(made, case):
+@pytest.mark.parametrize("case", ["half", "clamped", "relu6"])
+def test_int8_takes_a_float16_model_and_any_hardtanh(made, case):
     assert made[case].report["against_float"][0]["cosine"] > 0.999
 
 

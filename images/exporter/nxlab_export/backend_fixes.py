@@ -4,30 +4,25 @@ import functools
 from fractions import Fraction
 from typing import Any
 
+import torch
+
+from nxlab_export.locations import kind_of
+
 _MAX_DENOMINATOR = 512  # TOSA's numerator, which is doubled, may be up to 2048
+
+
+def with_clamps(module: Any) -> Any:
+    """PyTorch leaves out a Hardtanh's upper limit if it is 1, and the backend then fails to read it."""
+    for node in module.graph.nodes:
+        if kind_of(node) in ("hardtanh", "hardtanh_") and node.args[2:] in ((), (1,)) and not node.kwargs:
+            node.target = torch.ops.aten.clamp.default
+            node.args = (node.args[0], node.args[1] if node.args[1:] else -1.0, 1.0)
+    module.recompile()
+    return module
 
 
 @functools.cache
 def install() -> None:
-    _sample_by_factor()
-    _give_hardtanh_its_defaults()
-
-
-def _give_hardtanh_its_defaults() -> None:
-    """PyTorch leaves out a limit of -1 or 1, and the backend reads both."""
-    from executorch.backends.arm._passes.fuse_quantized_activation_pass import FuseQuantizedActivationPass
-
-    theirs = FuseQuantizedActivationPass._is_fuseable_quantized_activation
-
-    def is_fuseable(node: Any) -> Any:
-        if ".hardtanh." in getattr(node.target, "__name__", ""):
-            node.args = (*node.args, *(None, -1.0, 1.0)[len(node.args) :])
-        return theirs(node)
-
-    FuseQuantizedActivationPass._is_fuseable_quantized_activation = staticmethod(is_fuseable)
-
-
-def _sample_by_factor() -> None:
     """Where a bilinear resize gives no whole size, PyTorch samples by its factor, not by the ratio of the sizes."""
     from executorch.backends.arm._passes.rewrite_upsample import RewriteUpsamplePass
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from nxlab_export import calibration, held_out, losses
+from nxlab_export import backend_fixes, calibration, held_out, losses
 from nxlab_export.answer import Made, Request, stage
 from nxlab_export.failures import users_fault
 from nxlab_export.pytorch_source import Source
@@ -41,7 +41,8 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
     given = calibration.given(request, source, run)
     data = calibration.data(request, source, run, is_needed=not given)
     # With its guards, the module holds a call that the quantiser's passes refuse.
-    observed = prepare_pt2e(source.program.module(check_guards=False), VgfQuantizer(spec).set_global(config))
+    module = backend_fixes.with_clamps(source.program.module(check_guards=False))
+    observed = prepare_pt2e(module, VgfQuantizer(spec).set_global(config))
     for observer in observed.modules():
         if isinstance(observer, ObserverBase):
             _observe_in_float32(observer)
