@@ -21,6 +21,7 @@ from gates_cases import BASELINES, CASES, HARMLESS, MODELS, Case, source_of
 
 from support.lab import LabFolder
 
+_SPEED = ("latency", "cycles")
 _DEVICE = ("--device", "kind=virtual")
 _SETTINGS = (
     "mlia = false\n[export]\nspare = false\n"  # neither decides anything, and both take the same cores
@@ -30,8 +31,11 @@ _SETTINGS = (
 @dataclass(frozen=True)
 class Answer:
     exit_code: int
-    said: str  # the error's code, or else the verdict or the state
+    said: str  # the code of what stopped it, or else the verdict or the state
     message: str
+    is_faulted: (
+        bool  # for anything but its speed: damage that adds an operator is not caught by costing cycles
+    )
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,9 @@ class Result:
     @property
     def is_right(self) -> bool:
         passes = [self.compared.exit_code == 0, self.submitted.exit_code == 0, self.is_published]
-        return all(passes) if self.case.kind == HARMLESS else not any(passes)
+        if self.case.kind == HARMLESS:
+            return all(passes)
+        return not any(passes) and self.compared.is_faulted and self.submitted.is_faulted
 
 
 class Gate:
@@ -80,13 +86,16 @@ class Gate:
     def _ask(self, *arguments: object) -> Answer:
         ended = self._lab.run(*arguments, "--json", code=None)
         job = json.loads(ended.stdout)
-        if error := job["error"]:
-            if error["kind"] not in ("workload", "input"):  # a lab that broke down has caught nothing
-                raise RuntimeError(error["message"])
-            return Answer(ended.returncode, error["code"], error["message"])
-        checks = [one for run in job["runs"] for one in run["checks"] if one["needed_for"] == "pass"]
-        unmet = " ".join(one["message"] for one in checks if one["result"] != "held")
-        return Answer(ended.returncode, job["verdict"] or job["state"], unmet)
+        error, needs = job["error"], ("pass", "publishing") if "--publish" in arguments else ("pass",)
+        if error and error["kind"] not in ("workload", "input"):  # a lab that broke down has caught nothing
+            raise RuntimeError(error["message"])
+        if not job.get("runs"):
+            return Answer(ended.returncode, error["code"], error["message"], is_faulted=True)
+        checks = [one for run in job["runs"] for one in run["checks"] if one["needed_for"] in needs]
+        unmet = [one for one in checks if one["result"] != "held" and one["name"] not in _SPEED]
+        unmet.sort(key=lambda one: one["result"] != "failed")
+        said = unmet[0]["code"] if unmet else job["verdict"] or job["state"]
+        return Answer(ended.returncode, said, " ".join(one["message"] for one in unmet), bool(unmet))
 
 
 @contextlib.contextmanager

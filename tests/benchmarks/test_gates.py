@@ -27,11 +27,11 @@ def gate(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "compared", "submitted"),
     [
-        ("darkened-no-targets", "inconclusive", "below-holder"),
+        ("darkened-no-targets", "outputs-changed", "below-holder"),
         ("other-example-no-targets", "same", "passed"),
-        pytest.param("every-label-wrong", "inconclusive", "low-score", marks=pytest.mark.long),
+        pytest.param("every-label-wrong", "other-samples", "low-score", marks=pytest.mark.long),
         pytest.param("lost-weights", "low-score", "low-score", marks=pytest.mark.long),
-        pytest.param("dataset-cut-short", "inconclusive", "less-evidence", marks=pytest.mark.long),
+        pytest.param("dataset-cut-short", "other-samples", "less-evidence", marks=pytest.mark.long),
     ],
 )
 def test_the_gate_answers(gate, name, compared, submitted):
