@@ -75,7 +75,8 @@ class PlayedPhone:
                 destination / launch.name, launch, level * _defined(launch, "COST", 10.0) * bench.jitter()
             )
         results = tuple(
-            LaunchResult(launch.name, None, _hashes(destination, launch)) for launch in batch.launches
+            LaunchResult(launch.name, None, {}, output_hashes=_hashes(destination, launch))
+            for launch in batch.launches
         )
         app = batch.runner.apk.sha256 if batch.runner.apk else bench.app
         return BatchResult(results, app, None, bench.firmware[self._serial], bench.conditions)
