@@ -22,7 +22,7 @@ def test_outputs_that_differ_from_the_baselines_do_not_pass(bench, tmp_path, val
     bench.publish(10)
     bench.add_suite(workload={**BUDGET, "subject": giving(bench, tmp_path, value), "options": [options]})
     night = bench.night()
-    assert (night["state"], ["outputs" in one["message"] for one in night["not_run"]]) == (
+    assert (night["state"], ["output 0 (out) differs" in one["message"] for one in night["not_run"]]) == (
         state,
         [True] * (state == "partial"),
     )
