@@ -1,6 +1,10 @@
 """Migrations, and databases that a coordinator must refuse."""
 
 import contextlib
+import json
+import sqlite3
+import tarfile
+import tracemalloc
 
 import pytest
 import sqlalchemy as sa
@@ -8,9 +12,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from fixtures.stored_lab import LABS
 from nxlab.errors import LabError
-from nxlab.store import ownership, schema, tables
+from nxlab.store import devices, ownership, schema, series, tables
 from nxlab.store.artifacts import Artifacts
+from nxlab.store.columns import JsonOf
 from nxlab.store.database import Database
 from support.ports import free_port
 
@@ -30,6 +36,64 @@ def test_the_migrations_are_one_chain_that_makes_exactly_the_tables(database):
         for table in tables.metadata.sorted_tables:  # which Alembic does not compare
             key = sa.inspect(connection).get_pk_constraint(table.name)["constrained_columns"]
             assert key == [column.name for column in table.primary_key]
+
+
+@contextlib.contextmanager
+def stored_database(release, folder, *statements):
+    """Yields the release's own database, changed by `statements`, and not yet migrated."""
+    with tarfile.open(LABS / f"{release}.tar.xz") as archive:
+        archive.extract("lab/lab.db", folder, filter="data")
+    with contextlib.closing(sqlite3.connect(folder / "lab/lab.db")) as old, old:
+        for statement in statements:
+            old.execute(statement)
+    with contextlib.closing(Database(None, folder / "lab/lab.db")) as database:
+        yield database
+
+
+@pytest.mark.parametrize("release", [path.name.removesuffix(".tar.xz") for path in sorted(LABS.glob("*.xz"))])
+def test_a_releases_database_gets_exactly_todays_tables_and_records(release, tmp_path):
+    with stored_database(release, tmp_path) as database:
+        schema.upgrade(database)
+        with database.read() as connection:
+            changes = compare_metadata(MigrationContext.configure(connection), tables.metadata)
+            # A record's defaults would hide a field that no migration has added.
+            for column in (one for table in tables.metadata.sorted_tables for one in table.columns):
+                if isinstance(column.type, JsonOf):
+                    for stored in filter(
+                        None, connection.scalars(sa.select(sa.type_coerce(column, sa.JSON)))
+                    ):
+                        assert json.loads(json.dumps(column.type.dump(column.type.load(stored)))) == stored
+    ours = [change for change in changes if change[0] not in ("remove_table", "remove_index")]  # not DBOS's
+    assert ours == [], "a released migration was edited; add a new one instead"
+
+
+def test_what_no_document_shows_is_migrated_too(tmp_path):
+    low = "UPDATE devices SET condition = 'held', reason = 'battery at 15 %' WHERE id = 'phone-b'"
+    with stored_database("0.1.0", tmp_path, low, "UPDATE points SET disputed = (run_id = 1)") as database:
+        schema.upgrade(database)
+        with database.read() as connection:
+            assert series.point_of_run(connection, 1).readings["cycles"].disputed
+            assert [one.id for one in devices.everything(connection) if one.recharging] == ["phone-b"]
+
+
+def test_a_large_lab_is_migrated_whole_in_bounded_memory(tmp_path):
+    padded = "json_set(result, '$.notes', json_array(hex(zeroblob(25000))))"
+    copies = (
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 600) "
+        "INSERT INTO runs (job_id, state, target, avoid, queued_at, result) "
+        f"SELECT job_id, state, target, avoid, queued_at, {padded} FROM runs, n WHERE id = 1"
+    )
+    with stored_database("0.1.0", tmp_path, copies) as database:
+        tracemalloc.start()
+        try:
+            schema.upgrade(database)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        with database.read() as connection:
+            results = connection.scalars(sa.text("SELECT result FROM runs WHERE result IS NOT NULL"))
+            assert sum("advice" in json.loads(result) for result in results) > 650
+    assert peak < 15e6  # the results come to over 30 MB
 
 
 def test_a_newer_releases_database_is_refused(database):

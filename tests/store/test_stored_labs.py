@@ -1,147 +1,316 @@
-"""A lab that any release stored, with work in flight, opens in this one and finishes."""
+"""A lab that any release stored opens in this one, says what it said then, and finishes its work.
+
+These tests reach the lab only as its users do, by the command line and HTTP.
+"""
 
 import contextlib
 import csv
+import hashlib
+import html
 import io
+import itertools
 import json
-import sqlite3
+import re
 import tarfile
+from types import SimpleNamespace
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
+from prometheus_client.parser import text_string_to_metric_families
 
-from fixtures.stored_history import FIXTURES, HISTORIES, contents, opened
-from fixtures.stored_lab import DEVICE, LABS, the_same_phone
+from fixtures.stored_lab import IN_FLIGHT, LABS, PHONES, SETTINGS, TIMINGS, http, the_same_phones
 from nxlab import __version__
-from nxlab.store import devices, schema, series, tables
-from nxlab.store import jobs as stored_jobs
-from nxlab.store.database import Database
 from support.lab import LabFolder
-from support.rack import launches_of
+from support.routes import every_route
+from support.virtual import Phone, Script, virtual_pool, wait_until
+
+RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in LABS.glob("*.tar.xz"))
+WAYS = ("in place", "restored into PostgreSQL")
+# What later releases changed on purpose. The changelog has each.
+CHANGED_KEYS = ("protected", "best")
+SIFTED_FILES = ("device.log", "logcat.txt", "report.txt")
 
 
-def recorded(stored):
-    """What the release that stored the lab read from it."""
-    return json.loads(stored.with_name(stored.name.replace(".tar.gz", ".json")).read_text("utf-8"))
+@contextlib.contextmanager
+def opened(release, way, folder, request, settings=SETTINGS, **environment):
+    """Yields the lab, serving, with `then`, which holds what the release answered."""
+    with tarfile.open(LABS / f"{release}.tar.xz") as archive:
+        unused = "backup/" if way == "in place" else "lab/"
+        archive.extractall(folder, (one for one in archive if not one.name.startswith(unused)), filter="data")
+    then = SimpleNamespace(**json.loads((folder / "answers.json").read_text()))
+    if way != "in place":
+        environment["NXLAB_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
+    with LabFolder(folder / "lab", settings, environment) as lab:
+        suspended = [] if way == "in place" else lab.json("restore", folder / "backup")["suspended_tokens"]
+        lab.serve()
+        if suspended:
+            lab.run("token", "resume", *suspended)
+        with http(lab.url, then.token) as lab.web:
+            lab.then, lab.get = then, lambda path: lab.web.get(f"/api/v1/{path}").raise_for_status().json()
+            yield lab
 
 
-def as_far_as(then, now):
-    """`now` without the keys that later releases have added. Lists keep their length."""
+@pytest.fixture(scope="module", params=itertools.product(RELEASES, WAYS), ids=" ".join)
+def old(request, tmp_path_factory):
+    """It has neither phones nor Docker, so nothing that was in flight gets anywhere."""
+    folder = tmp_path_factory.mktemp("stored")
+    with opened(*request.param, folder, request, DOCKER_HOST=f"unix://{folder}/none") as lab:
+        yield lab
+
+
+def answers(lab, kind):
+    """Returns the release's documents under /api/v1/KIND/, by id."""
+    found = ((re.fullmatch(rf"{kind}/([^/]+)", path), answer) for path, answer in lab.then.get.items())
+    return {match[1]: answer for match, answer in found if match}
+
+
+def differences(then, now, where):
+    """Yields what has gone or changed. A later release may add keys."""
     if isinstance(then, dict) and isinstance(now, dict):
-        return {key: as_far_as(then[key], value) for key, value in now.items() if key in then}
-    if isinstance(then, list) and isinstance(now, list):
-        return [*map(as_far_as, then, now), *now[len(then) :]]
-    return now
+        for key in then.keys() - CHANGED_KEYS:
+            yield from differences(then[key], now.get(key, "(gone)"), f"{where}.{key}")
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for number, pair in enumerate(zip(then, now, strict=True)):
+            yield from differences(*pair, f"{where}[{number}]")
+    elif then != now:
+        yield f"{where}: {then!r:.200} became {now!r:.200}"
 
 
-def places(changes):
-    return {(one["metric"], one["kind"], one["first_bad"]["id"], round(one["ratio"], 2)) for one in changes}
+def figures(job, *, cycles=True):
+    """Returns the latencies and cycles that any account of the job must give, of both sides of a comparison."""
+    measured = [
+        side
+        for run in job["runs"]
+        for side in ([run["comparison"]["a"], run["comparison"]["b"]] if run["comparison"] else [run])
+    ]
+    latencies = [one["latency_ms"]["median"] for one in measured if one["latency_ms"]]
+    return latencies + [one["cycles"]["total"] for one in measured if cycles and one["cycles"]]
+
+
+def not_shown(wanted, text):
+    """Returns the figures that are not in the text to three digits or more."""
+    words = html.unescape(re.sub(r"<style.*?</style>|<[a-z/][^>]*>", " ", text, flags=re.DOTALL))
+    numbers = [float(one.replace(",", "")) for one in re.findall(r"\d[\d,]*(?:\.\d+)?", words)]
+    return [one for one in wanted if pytest.approx(one, rel=0.005) not in numbers]
 
 
 def test_this_release_has_stored_a_lab():
-    assert (LABS / f"{__version__}.tar.gz").exists(), "run tests/fixtures/stored_lab.py"
-    assert (HISTORIES / f"{__version__}.tar.gz").exists(), "run tests/fixtures/stored_history.py"
+    assert __version__ in RELEASES, "run tests/fixtures/stored_lab.py"
 
 
-@pytest.mark.parametrize(
-    "stored", sorted(FIXTURES.glob("*/*.tar.gz")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
-def test_series_points_and_regressions_are_whole(stored, tmp_path):
-    then = recorded(stored)
-    with opened(stored, tmp_path) as lab:
-        now = contents(lab.client)
-        table = list(csv.DictReader(io.StringIO(lab.run("history", "--all", "--csv", "-").stdout)))
-    for part, documents in then.items():
-        assert now[part].keys() == documents.keys() or part == "audit"  # to which opening may add
-        for key, document in documents.items():
-            # Hindsight is worked out anew, and a later release may see more.
-            assert places(document.pop("changes", [])) <= places(now[part][key].get("changes", []))
-            assert as_far_as(document, now[part][key]) == document
-    points = [point for history in then["series"].values() for point in history["points"]]
-    assert points and [(row["job"].lstrip("'"), float(row["latency_ms"])) for row in table] == [
-        (point["job"], point["latency_ms"]) for point in points
-    ]
+def test_the_lab_holds_every_kind_of_job_in_every_state(old):
+    jobs = answers(old, "jobs").values()
+    ended = ("passed", "failed", "error", "cancelled")
+    assert {(job["kind"], job["state"]) for job in jobs} == {
+        *itertools.product(("run", "compare"), (*ended, "partial")),
+        *itertools.product(["export"], ended),
+    }
+    assert {job["verdict"] for job in jobs} == {None, "same", "improved", "regressed", "inconclusive"}
+    assert {state for _, state in old.then.unfinished.values()} == {"queued", "running"}
+    assert {one["state"] for one in answers(old, "regressions").values()} == {
+        *("unconfirmed", "confirmed", "accepted", "dismissed", "recovered", "cleared", "retired")
+    }
 
 
-def test_what_no_document_shows_is_migrated_too(tmp_path):
-    with tarfile.open(HISTORIES / "0.1.0.tar.gz") as archive:
-        archive.extract("lab.db", tmp_path, filter="data")
-    with contextlib.closing(sqlite3.connect(tmp_path / "lab.db")) as old:
-        disputed = dict(old.execute("SELECT run_id, disputed FROM points WHERE cycles IS NOT NULL"))
-    with contextlib.closing(Database(None, tmp_path / "lab.db")) as database:
-        schema.upgrade(database)
-        with database.read() as connection:
-            now = {run: series.point_of_run(connection, run).readings["cycles"].disputed for run in disputed}
-            recharging = [device.id for device in devices.everything(connection) if device.recharging]
-    assert (now, set(now.values()), recharging) == (disputed, {True, False}, ["b"])
+def test_every_document_says_what_it_said(old):
+    found = []
+    for path, then in old.then.get.items():
+        now = old.get(path + "?limit=1000" * (path == "audit"))
+        if path == "audit":  # which a restore adds to
+            now["entries"] = [one for one in now["entries"] if one["id"] <= then["entries"][0]["id"]]
+            now["entries"] = now["entries"][: len(then["entries"])]
+        elif path == "tokens":  # one of which is in use
+            then, now = ([(one["name"], one["role"]) for one in each["tokens"]] for each in (then, now))
+        elif path == "suites":
+            then, now = ([one for one in each[path] if one["name"] != IN_FLIGHT] for each in (then, now))
+        elif path.endswith("/files"):
+            then, now = (sorted(one["path"] for one in each["files"]) for each in (then, now))
+        found += differences(then, now, path)
+    assert found == []
+    listed = {job["id"]: job for job in old.get("jobs?limit=1000")["jobs"]}
+    for name, job in answers(old, "jobs").items():
+        assert [one["latency_ms"] for one in listed[name]["figures"]] == [
+            run["latency_ms"]["median"] for run in job["runs"] if run["latency_ms"]
+        ]
+
+
+def test_every_file_is_as_it_was(old):
+    for job, hashes in old.then.files.items():
+        # Of a file that every launch has, one copy is enough.
+        for path in {re.sub(r"launches/[^/]+", "", path): path for path in hashes}.values():
+            content = old.web.get(f"/api/v1/jobs/{job}/files/{path}").raise_for_status().content
+            assert hashlib.sha256(content).hexdigest() == hashes[path] or path.endswith(SIFTED_FILES), path
+    assert old.json("verify")["damaged"] == []
+
+
+def test_every_route_answers_and_every_page_has_its_figures(old):
+    jobs, then = answers(old, "jobs"), old.then
+    shown = {name: figures(job) for name, job in jobs.items()}
+    for name, sweep in answers(old, "sweeps").items():
+        shown[name] = [one["latency_ms"] for one in sweep["results"] if one["latency_ms"]]
+    for name, history in answers(old, "series").items():
+        shown[name] = [history["points"][-1]["latency_ms"]]
+    for name, regression in answers(old, "regressions").items():
+        shown[name] = [regression["evidence"][0][end]["latency_ms"] for end in ("last_good", "first_bad")]
+    reruns = [name for name, job in jobs.items() if job["user"] != "ci"]
+    values = {
+        "jobs/{job}": [*then.shown.values(), *then.unfinished, *reruns[::5]],
+        "sweeps/{sweep}": answers(old, "sweeps"),
+        "series/{series}": answers(old, "series"),
+        "regressions/{regression}": answers(old, "regressions"),
+        "nights/{night}": answers(old, "nights"),
+        "suites/{name}": [one["name"] for one in then.get["suites"]["suites"]],
+        "runners/{name}": [one["name"] for one in then.get["runners"]["runners"]],
+        "published/{reference}": [
+            f"{one['name']}@{one['tag']}" for one in then.get["published"]["published"]
+        ],
+    }
+    for route in (one.removeprefix("GET ") for one in every_route() if one.startswith("GET ")):
+        if route.endswith(("/files/{path:path}", "/doctor", "/images")):
+            continue  # files have their own test, and the others ask Docker
+        parameter = re.search(r"\w+/(\{\w+\})", route)
+        for value in values[parameter[0]] if parameter else [""]:
+            response = old.web.get(route.replace(parameter[1], value) if parameter else route)
+            assert response.status_code == 200, (response.url, response.text, old.log()[-3000:])
+            if response.headers["content-type"].startswith("text/html"):
+                assert not_shown(shown.get(value, []), response.text) == [], response.url
+
+
+def test_the_command_line_and_its_reports_have_the_figures(old, tmp_path):
+    if "NXLAB_DATABASE_URL" in old.environment:
+        shown = {name: old.then.shown[name] for name in ("tiny", "regressed")}  # they are made from the JSON
+    else:
+        shown = old.then.shown
+    for name, job_id in shown.items():
+        job, junit, markdown = (
+            old.then.get[f"jobs/{job_id}"],
+            tmp_path / f"{name}.xml",
+            tmp_path / f"{name}.md",
+        )
+        saving = ["--out", tmp_path / name] if name in ("tiny", "regressed", "crashed", "export") else []
+        code = old.then.exit_codes[job_id]
+        done = old.run("status", job_id, "--junit", junit, "--markdown", markdown, *saving, code=code)
+        assert not_shown(figures(job), done.stdout) == [], name
+        if job["kind"] != "compare" or job["verdict"] in (
+            "regressed",
+            "improved",
+        ):  # it shows only what moved
+            assert not_shown(figures(job, cycles=False), markdown.read_text()) == [], name
+        cases = ElementTree.parse(junit).getroot()
+        assert (cases.find(".//failure") is not None) == (job["state"] == "failed"), name
+        if saving:
+            saved = json.loads((tmp_path / name / "result.json").read_text())
+            assert list(differences(job, saved, name)) == []
+    assert "blend" in old.run("jobs", "--limit", 1000).stdout and old.run("layers", shown["tiny"]).stdout
+    for name, sweep in answers(old, "sweeps").items():
+        latencies = [one["latency_ms"] for one in sweep["results"] if one["latency_ms"]]
+        reports = ["--junit", tmp_path / f"{name}.xml", "--markdown", tmp_path / f"{name}.md"]
+        done = old.run("status", name, *reports, code={"passed": 0, "partial": 4}[sweep["state"]])
+        assert not_shown(latencies, done.stdout) == not_shown(latencies, reports[-1].read_text()) == []
+
+
+def test_the_history_and_the_regressions_print_what_they_did(old):
+    then, now = (
+        {(row["job"], row["device"]): row for row in csv.DictReader(io.StringIO(text))}
+        for text in (old.then.csv, old.run("history", "--all", "--csv", "-").stdout)
+    )
+    settled = {key: row for key, row in then.items() if IN_FLIGHT not in str(row)}
+    assert len(settled) > 30 and list(differences(settled, now, "csv")) == []
+    listed = old.run("regressions", "--all").stdout
+    for number, regression in answers(old, "regressions").items():
+        assert re.search(rf"^ *{number} ", listed, re.MULTILINE)
+        if regression["open"]:
+            percent = round(100 * abs(regression["ratio"] - 1), 1)
+            assert not_shown([percent], old.run("regressions", "show", number, code=None).stdout) == []
+    for suite in old.then.get["suites"]["suites"]:
+        if suite["name"] != IN_FLIGHT:
+            code = {"passed": 0, "failed": 1, "partial": 4}[suite["last_night"]["state"]]
+            assert "tiny" in old.run("suite", "report", suite["name"], code=code).stdout
+
+
+def test_the_metrics_of_results_are_as_they_were(old):
+    then, now = (
+        [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        for text in (old.then.metrics, old.web.get("/metrics").raise_for_status().text)
+    )
+    results = [one for one in then if "workload" in one.labels and IN_FLIGHT not in str(one.labels)]
+    assert len({one.name for one in results}) > 3
+    for one in results:
+        alike = (
+            other for other in now if other.name == one.name and one.labels.items() <= other.labels.items()
+        )
+        assert one.value in [other.value for other in alike], one
+
+
+@pytest.fixture(scope="module")
+def phones(tmp_path_factory):
+    with virtual_pool(tmp_path_factory.mktemp("virtual"), 2, script=Script(**TIMINGS)) as pool:
+        yield [Phone(pool, device) for device in pool.list()]
+
+
+def ended(lab, path):
+    return wait_until(lambda: (found := lab.get(path))["finished_at"] and found, 900)
 
 
 @pytest.mark.docker
-@pytest.mark.parametrize("stored", sorted(LABS.glob("*.tar.gz")), ids=lambda path: path.name)
-def test_a_stored_lab_opens_and_finishes(stored, phone, tmp_path):
-    with tarfile.open(stored) as archive:
-        archive.extractall(home := tmp_path / "lab", filter="data")
-    with contextlib.closing(sqlite3.connect(home / "lab.db")) as database:
-        before = {
-            name: (job, state) for job, name, state in database.execute("SELECT id, name, state FROM jobs")
-        }
-    assert [before[name][1] for name in ("finished", "running", "queued")] == ["passed", "running", "queued"]
+@pytest.mark.parametrize("way", [WAYS[0], pytest.param(WAYS[1], marks=pytest.mark.long)])
+@pytest.mark.parametrize("release", RELEASES)
+def test_work_in_flight_is_finished(release, way, phones, tmp_path, request):
+    with (
+        the_same_phones(phones, tmp_path / "adb") as settings,
+        opened(release, way, tmp_path, request, settings) as lab,
+    ):
+        jobs = {name: ended(lab, f"jobs/{job}") for job, (name, _) in lab.then.unfinished.items()}
+        failed = {name: job["error"] for name, job in jobs.items() if job["state"] != "passed"}
+        assert {error["code"] for error in failed.values()} == {"regressed"}, failed
+        jobs = {name.removeprefix(f"{IN_FLIGHT}-"): job for name, job in jobs.items()}
+        assert (jobs["running-compare"]["verdict"], jobs["queued-compare"]["verdict"]) == (
+            "same",
+            "regressed",
+        )
+        for name, phone in zip(("running-compare", "running"), PHONES, strict=True):
+            (run,) = jobs[name]["runs"]
+            assert [one["device"] for one in run["attempts"]] == [phone] and run["outputs"]["passed"], run
+        # It stated no precision, at a time when that meant fp32.
+        assert jobs["exporting"]["subjects"][0]["export"]["precision"] == "fp32"
+        assert jobs["queued"]["published"] == f"{IN_FLIGHT}-queued@main"
+        if "scored" in jobs:
+            scores = lab.then.get[f"jobs/{lab.then.shown['scored']}"]["runs"][0]["quality"]["scores"]
+            assert list(differences(scores, jobs["scored"]["runs"][0]["quality"]["scores"], "scores")) == []
+            assert jobs["sustained"]["runs"][0]["sustained"]["series"]
+        assert ended(lab, f"suites/{IN_FLIGHT}/report")["state"] == "passed"
 
-    with the_same_phone(phone, tmp_path / "adb") as settings, LabFolder(home, settings) as lab:
-        jobs = {name: lab.client.wait(job) for name, (job, _) in before.items()}
-        for name, job in jobs.items():
-            (run,) = job["runs"]
-            assert (job["state"], run["device"]["id"], len(run["attempts"])) == ("passed", DEVICE, 1), job
-            assert (
-                run["outputs"]["passed"]
-                and run["cycles"]["total"] == jobs["finished"]["runs"][0]["cycles"]["total"]
-            )
-            assert bool(launches_of(phone, job)) == (before[name][1] != "passed")
-        assert "output.npy" in {
-            path.name for path in lab.client.fetch(jobs["finished"]["id"], tmp_path / "out")
-        }
-        assert [one["job"] for one in lab.client.published()["published"]] == [jobs["finished"]["id"]]
-        (suite,) = lab.client.suites()["suites"]
-        lab.client.wait_night(suite["last_night"]["id"])
-        assert lab.client.suites()["suites"][0]["measured_at"]
-        for series_id, history in recorded(stored)["series"].items():
-            assert as_far_as(history, lab.client.history(series_id, changes=True)) == history
-        assert not lab.client.verify()["damaged"]
-        if scored := jobs["finished"]["runs"][0]["quality"]:  # then the night's job reads the stored data set
-            assert jobs["nightly/finished@main"]["runs"][0]["quality"]["scores"] == scored["scores"]
-        assert [token["name"] for token in lab.client.tokens()["tokens"]] == ["ci"]
+        def suspect():
+            listed = lab.get("regressions")["regressions"]
+            return [(one["state"], one["causes"]) for one in listed if IN_FLIGHT in one["series"]["name"]]
 
-    with contextlib.closing(Database(None, home / "lab.db")) as database, database.read() as connection:
-        changes = compare_metadata(MigrationContext.configure(connection), tables.metadata)
-    ours = [change for change in changes if change[0] not in ("remove_table", "remove_index")]  # not DBOS's
-    assert ours == [], "a released migration was edited; add a new one instead"
+        assert wait_until(suspect) == [("confirmed", ["model"])]
+
+        # What was stored can be used again, and continues its series.
+        again = lab.json("rerun", lab.then.shown["regressed"], code=1)
+        assert again["verdict"] == "regressed"
+        frames = np.random.default_rng(1).random((2, 4, 3, 16, 16), np.float32)
+        np.savez(tmp_path / "frames.npz", input_0=frames[0], input_1=frames[1] - 0.5)
+        quick = ["--device", "id=phone-a", "--repeat", 3, "--warmup", 1, "--no-mlia"]
+        scored = lab.json("compare", "blend@main", "blend@main", "--dataset", tmp_path / "frames.npz", *quick)
+        assert "cosine" in {one["metric"] for one in scored["results"]} and scored["verdict"] == "same"
+        assert lab.json("submit", "blend@main", "--name", "blend", "--publish", "main", *quick)["published"]
+        before = {one["id"] for one in lab.get("series")["series"]}
+        night = lab.json("suite", "run", "both")
+        assert {one["series"] for one in night["measured"]} <= before and len(night["measured"]) == 2
+        wait_until(lambda: all(job["finished_at"] for job in lab.get("jobs")["jobs"]))
+        assert lab.json("verify")["damaged"] == []
 
 
 @pytest.mark.docker
-def test_an_attempt_is_not_resumed_on_another_phone_at_the_same_address(phone, tmp_path):
-    with tarfile.open(LABS / f"{__version__}.tar.gz") as archive:
-        archive.extractall(home := tmp_path / "lab", filter="data")
-    with the_same_phone(phone, tmp_path / "adb", "a-stranger") as settings, LabFolder(home, settings) as lab:
-        (run,) = lab.client.wait(lab.client.jobs(name="running")["jobs"][0]["id"])["runs"]
-        # The phone is rebooted next, and with the lab gone nobody would undo a batch cut short.
-        for job in lab.client.jobs()["jobs"]:
-            lab.client.wait(job["id"])
-        lab.client.wait_night(lab.client.suites()["suites"][0]["last_night"]["id"])
-    attempts = [(one["device"], one["error"] and one["error"]["code"]) for one in run["attempts"]]
-    assert attempts == [(DEVICE, "device-replaced"), ("a-stranger", None)]
-
-
-def test_a_model_that_was_waiting_for_its_export_stays_at_fp32(tmp_path):
-    with tarfile.open(LABS / "0.2.0.tar.gz") as archive:
-        archive.extract("lab.db", tmp_path, filter="data")
-    subject = {"upload": {"name": "net", "entry": "net.py", "files": {"net.py": "0" * 64}}}
-    with contextlib.closing(sqlite3.connect(tmp_path / "lab.db")) as old, old:
-        job, sides = old.execute("SELECT id, sides FROM jobs WHERE name = 'queued'").fetchone()
-        side = json.loads(sides)[0] | {"subject": subject, "model": subject, "workload": None}
-        old.execute("UPDATE jobs SET sides = ? WHERE id = ?", (json.dumps([side]), job))
-    with contextlib.closing(Database(None, tmp_path / "lab.db")) as database:
-        schema.upgrade(database)
-        with database.read() as connection:
-            (side,) = stored_jobs.find(connection, job).sides
-    assert side.model == side.subject == subject | {"default_precision": "fp32"}
+def test_an_attempt_is_not_resumed_on_another_phone_at_the_same_address(phones, tmp_path, request):
+    with (
+        the_same_phones(phones, tmp_path / "adb", ("a-stranger", "another")) as settings,
+        opened(
+            RELEASES[-1], WAYS[0], tmp_path, request, settings, DOCKER_HOST=f"unix://{tmp_path}/none"
+        ) as lab,
+    ):
+        (job,) = (job for job, (name, _) in lab.then.unfinished.items() if name == f"{IN_FLIGHT}-running")
+        error = wait_until(lambda: lab.get(f"jobs/{job}")["runs"][0]["attempts"][0]["error"])
+    assert error["code"] == "device-replaced"

@@ -34,7 +34,7 @@ def upgrade() -> None:
 
 
 def _result(result: _Document) -> None:
-    sides = [one for key, one in (result["comparison"] or {}).items() if key in ("a", "b")]
+    sides = [result["comparison"][side] for side in "ab"] if result["comparison"] else []
     for measured in (result, *sides):
         fill(measured, warmup=None, sustained=None, cycles_error=None, off_nx=None)
         fill(measured, quality=None, frames=None, advice=[])
