@@ -81,11 +81,11 @@ class ExportReport(TypedDict):
     expected_by: str | None  # what computed expected/; null where nothing could
     calibration_samples: int | None  # null where this export did not quantise
     calibrated_on: str | None
-    calibrated_by: NotRequired[Literal["calibration", "dataset", "example"] | None]
-    held_out_samples: NotRequired[int]  # of the calibration, kept in samples/ to judge by
-    example_judges: NotRequired[bool]  # false where the example calibrated it, or is noise that nxlab made
-    has_dataset: NotRequired[bool]  # the model's file has a dataset()
-    precision_stated: NotRequired[bool]  # by an option, the file or its own types, and not by default
+    calibrated_by: Literal["calibration", "dataset", "example"] | None  # null too where it was not recorded
+    held_out_samples: int  # of the calibration, kept in samples/ to judge by
+    example_judges: bool  # false where the example calibrated it, or is noise that nxlab made
+    has_dataset: bool | None  # the model's file has a dataset(); null where that was not recorded
+    precision_stated: bool  # by an option, the file or its own types, and not by default
     lost_in: list[LayerLoss] | None  # the worst first
     against_float: list[OutputDifference] | None  # the int8 model against the float one, in real units
     against_tosa: list[OutputDifference] | None  # the TOSA reference model against expected/, in its units

@@ -217,7 +217,7 @@ def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
     yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
     yield from ((f"input {one['position']}", tensor(one)) for one in report["inputs"])
     yield from ((f"output {one['position']}", tensor(one)) for one in report["outputs"])
-    if report["against_float"] and report.get("example_judges", True):
+    if report["against_float"] and report["example_judges"]:
         yield "against float", differences(report["against_float"])
     yield from loss_facts(report)
     if validation := report["validation"]:

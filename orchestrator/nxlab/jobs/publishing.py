@@ -114,7 +114,7 @@ def _note_changes(connection: Connection, reference: str, old: JobRecord, new: J
             f"{old.id}'s. For that, run `nxlab compare {old.id} {new.id}`."
         )
     export = new.sides[0].export
-    if export and export["precision"] != "int8" and export.get("precision_stated") is False:
+    if export and export["precision"] != "int8" and not export["precision_stated"]:
         notes.append(f"It is {export['precision']} as {reference} was. Give --precision to change that.")
     for run in runs.of_job(connection, new.id) if notes else ():
         if run.result:

@@ -172,7 +172,7 @@ class _Pair:
             return f"that job was scored against targets for output {position}, and this one has none"
         has_dataset = holder.samples is not None and holder.side.samples_from in ("dataset", None)
         is_part = any(
-            one.side.export and one.side.export.get("calibrated_by") == "dataset" for one in (holder, ours)
+            one.side.export and one.side.export["calibrated_by"] == "dataset" for one in (holder, ours)
         )
         least = _LEAST_SHARED_OF_A_PART if is_part else _LEAST_SHARED
         if has_dataset and len(self._ours_at) < least * len(holder.numbers):

@@ -76,7 +76,7 @@ class Samples:
             return side
         notes = (data := evaluation.fitted(blobs, side, workload)).check()
         if side.samples_from in (None, "dataset") and not self.options.get("timing_only"):
-            is_calibration = bool(side.export and side.export.get("calibrated_by") == "dataset")
+            is_calibration = bool(side.export and side.export["calibrated_by"] == "dataset")
             input_scales.check(data, self._example(side), calibrated_on_these=is_calibration)
         found = Evaluation.of(blobs, side, workload, self.options, expecting=expecting)
         return _noted(side, [*notes, *ranges.check(found, self.options)])

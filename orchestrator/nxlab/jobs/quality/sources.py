@@ -80,7 +80,7 @@ class Sources:
         return not is_timing or evaluation.asks_for_scores(self.options)
 
     def _has_dataset(self, side: Side) -> bool:
-        if side.export and "has_dataset" in side.export:
+        if side.export and side.export["has_dataset"] is not None:
             return side.export["has_dataset"]
         if not side.model or suffix(entry := side.model["upload"]["entry"]) != ".py":
             return False

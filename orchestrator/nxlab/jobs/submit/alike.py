@@ -91,10 +91,10 @@ class Alike:
 
 def _follows(side: Side) -> bool:
     """Says whether the side is a model that states no precision, as far as is known yet."""
-    is_stated = side.export is not None and side.export.get("precision_stated", True)
+    is_stated = side.export is not None and side.export["precision_stated"]
     is_open = side.model is not None and not side.subject.keys() & {"precision", "default_precision"}
     return is_open and "upload" in side.subject and not is_stated
 
 
 def _calibrated_by(side: Side) -> str | None:
-    return side.export.get("calibrated_by") if side.export else None
+    return side.export["calibrated_by"] if side.export else None
