@@ -263,6 +263,10 @@ def test_work_in_flight_is_finished(release, way, phones, tmp_path, request):
     ):
         jobs = {name: ended(lab, f"jobs/{job}") for job, (name, _) in lab.then.unfinished.items()}
         failed = {name: job["error"] for name, job in jobs.items() if job["state"] != "passed"}
+        # 0.1.0 kept no float outputs of a quantised model, so there is nothing to earn its publishing.
+        is_judged = release != "0.1.0"
+        if not is_judged:
+            assert failed.pop(f"{IN_FLIGHT}-queued")["code"] == "not-judged"
         assert {error["code"] for error in failed.values()} == {"regressed"}, failed
         jobs = {name.removeprefix(f"{IN_FLIGHT}-"): job for name, job in jobs.items()}
         assert (jobs["running-compare"]["verdict"], jobs["queued-compare"]["verdict"]) == (
@@ -274,7 +278,7 @@ def test_work_in_flight_is_finished(release, way, phones, tmp_path, request):
             assert [one["device"] for one in run["attempts"]] == [phone] and run["outputs"]["passed"], run
         # It stated no precision, at a time when that meant fp32.
         assert jobs["exporting"]["subjects"][0]["export"]["precision"] == "fp32"
-        assert jobs["queued"]["published"] == f"{IN_FLIGHT}-queued@main"
+        assert jobs["queued"]["published"] == (f"{IN_FLIGHT}-queued@main" if is_judged else None)
         if "scored" in jobs:
             scores = lab.then.get[f"jobs/{lab.then.shown['scored']}"]["runs"][0]["quality"]["scores"]
             assert list(differences(scores, jobs["scored"]["runs"][0]["quality"]["scores"], "scores")) == []
@@ -293,7 +297,8 @@ def test_work_in_flight_is_finished(release, way, phones, tmp_path, request):
         frames = np.random.default_rng(1).random((2, 4, 3, 16, 16), np.float32)
         np.savez(tmp_path / "frames.npz", input_0=frames[0], input_1=frames[1] - 0.5)
         quick = ["--device", "id=phone-a", "--repeat", 3, "--warmup", 1, "--no-mlia"]
-        scored = lab.json("compare", "blend@main", "blend@main", "--dataset", tmp_path / "frames.npz", *quick)
+        quick += ["--dataset", tmp_path / "frames.npz"]
+        scored = lab.json("compare", "blend@main", "blend@main", *quick)
         assert "cosine" in {one["metric"] for one in scored["results"]} and scored["verdict"] == "same"
         assert lab.json("submit", "blend@main", "--name", "blend", "--publish", "main", *quick)["published"]
         before = {one["id"] for one in lab.get("series")["series"]}
