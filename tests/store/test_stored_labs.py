@@ -29,6 +29,7 @@ RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in LABS.glob("*.tar
 WAYS = ("in place", "restored into PostgreSQL")
 # What later releases changed on purpose. The changelog has each.
 CHANGED_KEYS = ("protected", "best")
+POSTPONED_KEYS = ("next_at", "stale_at")  # by the script that stores a lab
 SIFTED_FILES = ("device.log", "logcat.txt", "report.txt")
 
 
@@ -68,7 +69,7 @@ def answers(lab, kind):
 def differences(then, now, where):
     """Yields what has gone or changed. A later release may add keys."""
     if isinstance(then, dict) and isinstance(now, dict):
-        for key in then.keys() - CHANGED_KEYS:
+        for key in then.keys() - {*CHANGED_KEYS, *POSTPONED_KEYS}:
             yield from differences(then[key], now.get(key, "(gone)"), f"{where}.{key}")
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         for number, pair in enumerate(zip(then, now, strict=True)):
