@@ -25,11 +25,12 @@ from typing import Any
 
 import numpy as np
 
+from nxlab.cycles import capture, spirv
+from nxlab.cycles.graph import explain, operators, shapes
 from nxlab.errors import LabError
 from nxlab.fleet import selectors
-from nxlab.measurements import latency, outputs
-from nxlab.measurements.cycles import capture, spirv
-from nxlab.measurements.graph import explain, operators, shapes
+from nxlab.quality import outputs
+from nxlab.runtimes.scenario import latency
 from nxlab.workloads import dataset_files, requirements, vgf
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.datasets import Dataset

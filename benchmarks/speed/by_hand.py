@@ -19,9 +19,9 @@ from pathlib import Path
 from benchmarks.speed.figures import require
 from benchmarks.speed.labs import OPTIONS
 
+from nxlab.cycles import capture
 from nxlab.fleet.virtual.adb_process import SCAN_FOR_NOTHING, adb_binary
-from nxlab.measurements import latency
-from nxlab.measurements.cycles import capture
+from nxlab.runtimes.scenario import latency
 from nxlab_agent import archives
 from nxlab_agent.android.script import PACKAGE
 from nxlab_agent.contract import PROFILING

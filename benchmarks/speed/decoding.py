@@ -18,7 +18,7 @@ from benchmarks.speed.figures import Figure, require
 from benchmarks.speed.releases import ROOT
 
 from nxlab.containers import sandbox
-from nxlab.measurements.cycles.capture import decode, with_mlia
+from nxlab.cycles.capture import decode, with_mlia
 
 STRIPES = 100
 # The statistics mode, and the tasks in a stripe: a few, or all that it holds.

@@ -9,8 +9,8 @@ from benchmarks.speed import labs, seeding
 from benchmarks.speed.figures import Figure, in_turns, require, wall_s
 from benchmarks.speed.labs import Coordinator
 
-from nxlab.coordinator.lab import Lab
 from nxlab.jobs.queue import matcher
+from nxlab.server.coordinator.lab import Lab
 from nxlab.store.tables import attempts, devices, hosts
 
 

@@ -13,8 +13,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from nxlab.api.server import serve
 from nxlab.home import Home
+from nxlab.server.api.server import serve
 from nxlab.workloads import vgf
 from nxlab_agent import contract
 from nxlab_agent.contract import Batch, BatchResult, Fence, File, Launch, LaunchResult, Probe, Progress

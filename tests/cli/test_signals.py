@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from nxlab.bundled import bundled
-from nxlab.coordinator import nightly
 from nxlab.jobs.submit.submission import Submissions
+from nxlab.server.coordinator import nightly
 from support.lab import NXLAB
 from support.played import write_workload
 from support.virtual import wait_until, write_apk

@@ -6,8 +6,8 @@ import pytest
 from nxlab.client import LabError
 from nxlab.documents import list_wording, outcome_wording
 from nxlab.jobs import listing, views
+from nxlab.server.web import pages
 from nxlab.store import job_lists, jobs
-from nxlab.web import pages
 from support.lab import LabFolder
 from support.scripted import SHARPEN
 

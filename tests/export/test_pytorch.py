@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nxlab.measurements.cycles import spirv
+from nxlab.cycles import spirv
 from nxlab.workloads import vgf
 from support.exports import EXAMPLES, export, exporter, run_and_check, run_in, warnings_of
 

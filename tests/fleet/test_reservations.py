@@ -4,11 +4,11 @@ import contextlib
 
 import pytest
 
-from nxlab.coordinator import webhook
-from nxlab.coordinator.lab import Lab
 from nxlab.errors import LabError
 from nxlab.fleet import control, records, reservations, views
 from nxlab.home import Home
+from nxlab.server.coordinator import webhook
+from nxlab.server.coordinator.lab import Lab
 from nxlab.store import devices
 from nxlab_agent.contract import Health, Identity, Probe
 from nxlab_agent.transport.adb import Listing

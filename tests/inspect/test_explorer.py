@@ -5,10 +5,10 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 
+from nxlab.cycles.capture import decode
 from nxlab.errors import InputError, LabError
 from nxlab.inspect.colours import cycles_by_node
 from nxlab.inspect.explorer import SUFFIXES, Explorer
-from nxlab.measurements.cycles.capture import decode
 from support import exports
 from support.images import lab_images
 from support.workloads import DATA

@@ -2,10 +2,10 @@
 
 import pytest
 
+from nxlab.cycles.tree import NO_COUNTERS, NOTHING_COUNTED
 from nxlab.errors import CancelledError, Fault, LabError
 from nxlab.jobs import policy
 from nxlab.jobs.policy import DeviceAction, Retry
-from nxlab.measurements.cycles.tree import NO_COUNTERS, NOTHING_COUNTED
 from nxlab.settings import HealthPolicy
 
 HEALTH = HealthPolicy()

@@ -7,16 +7,16 @@ from unittest import mock
 
 import sqlalchemy as sa
 
-from nxlab.coordinator import nightly
-from nxlab.coordinator.lab import Lab
 from nxlab.export import Exported
 from nxlab.home import Home
 from nxlab.jobs.queue import matcher, waiting
 from nxlab.jobs.workflows import EXPORT, PREPARE
-from nxlab.regressions import confirmations, views
+from nxlab.server.coordinator import nightly
+from nxlab.server.coordinator.lab import Lab
 from nxlab.store import attempts, jobs, runs, suites, tables
-from nxlab.suites import calendar, definitions
-from nxlab.suites import views as suite_views
+from nxlab.tracking.regressions import confirmations, views
+from nxlab.tracking.suites import calendar, definitions
+from nxlab.tracking.suites import views as suite_views
 from nxlab.workloads.sources import gather
 from support.lab import NO_PHONES
 from support.played import PlayedHost, PlayedPhone, write_workload

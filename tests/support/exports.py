@@ -11,7 +11,7 @@ from nxlab.containers.image_folders import context_files
 from nxlab.containers.images import BuildSettings, Images
 from nxlab.export import Exporter, ExportLimits, ExportRequest, image_folders
 from nxlab.export.container import code_folder
-from nxlab.measurements import outputs
+from nxlab.quality import outputs
 from nxlab.workloads.prepare import prepare
 from nxlab_agent.contract import File
 from support.images import built, lab_images

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from fastapi.routing import iter_route_contexts
 
-from nxlab.api import app
+from nxlab.server.api import app
 
 
 def every_route():

@@ -5,10 +5,10 @@ import time
 
 from prometheus_client import generate_latest
 
-from nxlab.coordinator.lab import Lab
 from nxlab.documents.convert import iso
 from nxlab.home import Home
-from nxlab.metrics.collector import LabCollector
+from nxlab.server.coordinator.lab import Lab
+from nxlab.server.metrics.collector import LabCollector
 from nxlab.store import nightly_tables, tables
 from nxlab_agent.contract import Health
 from support.prometheus import Scrape

@@ -8,9 +8,9 @@ import threading
 import pytest
 import uvicorn
 
-from nxlab.api import app, sockets
 from nxlab.client import Client
 from nxlab.errors import LabError
+from nxlab.server.api import app, sockets
 from nxlab.settings import LimitSettings
 from nxlab.store import tokens
 from support.lab import NXLAB

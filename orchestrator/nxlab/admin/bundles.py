@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from nxlab.cycles import capture
 from nxlab.documents.lab import Check
 from nxlab.errors import LabError
-from nxlab.measurements.cycles import capture
-from nxlab.measurements.latency import read_launch
+from nxlab.runtimes.scenario.latency import read_launch
 from nxlab.store.artifacts import files_under
 from nxlab_agent.android import checkup, evidence
 from nxlab_agent.android.records import parse_records

@@ -5,7 +5,7 @@ from nxlab.fleet import reservations
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.store import devices, holdings, jobs, published, suites
 from nxlab.store.database import Connection, Database
-from nxlab.suites import definitions, nights
+from nxlab.tracking.suites import definitions, nights
 
 
 def holdings_of(connection: Connection, user: str) -> Holdings:

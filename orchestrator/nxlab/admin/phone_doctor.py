@@ -21,7 +21,7 @@ from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet
 from nxlab.jobs.library import Library, StoredWorkload
-from nxlab.measurements import outputs
+from nxlab.quality import outputs
 from nxlab.runners import registry
 from nxlab.store import devices, lab
 from nxlab.store.artifacts import files_under

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nxlab.documents.requests import Subject
 from nxlab.store import jobs, runners, workloads
 from nxlab.store.database import Connection
-from nxlab.suites import definitions
+from nxlab.tracking.suites import definitions
 
 _SHA256 = re.compile(r'"([0-9a-f]{64})"')
 

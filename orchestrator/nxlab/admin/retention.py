@@ -17,14 +17,14 @@ from nxlab.documents.lab import Collected
 from nxlab.errors import LabError
 from nxlab.jobs import sweeps
 from nxlab.limits import in_units
-from nxlab.regressions import decisions, series
 from nxlab.runners import builds
 from nxlab.settings import StorageSettings
 from nxlab.store import checksums, jobs, notices, published, workloads
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.blobs import last_used
 from nxlab.store.database import UNAVAILABLE, Connection, Database, is_disk_full
-from nxlab.suites import nights
+from nxlab.tracking.regressions import decisions, series
+from nxlab.tracking.suites import nights
 
 HELD_BACK = "gc:held-back"  # the notice's key
 _log = logging.getLogger(__name__)

@@ -24,7 +24,7 @@ from nxlab.limits import in_units
 def serve(host: str, port: int, plain_http: bool) -> None:
     """Run the lab in NXLAB_HOME for a team, in the foreground. Every route but health needs a token."""
     arguments = [host, str(port), *["--plain-http"] * plain_http]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "nxlab.api", *arguments])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "nxlab.server.api", *arguments])
 
 
 @click.command()

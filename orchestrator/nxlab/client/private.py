@@ -27,7 +27,7 @@ def start(home: Home) -> None:
     home.log.touch(0o600)
     with home.log.open("ab") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "nxlab.api"],
+            [sys.executable, "-P", "-m", "nxlab.server.api"],
             env={**os.environ, "NXLAB_HOME": str(home.root)},
             cwd="/",
             stdin=subprocess.DEVNULL,

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from nxlab.cycles import placement
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.export import ExportedTensor, ExportReport, ExportToolchain
 from nxlab.errors import Fault, InputError
 from nxlab.export.container import Made, Tensor
 from nxlab.export.request import ExportError, ExportRequest
-from nxlab.measurements.cycles import placement
 from nxlab.workloads import arrays, graphs, vgf
 from nxlab.workloads.info import Settings
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Scenario

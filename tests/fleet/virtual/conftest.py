@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nxlab.measurements.cycles.mlia import Mlia
+from nxlab.cycles.mlia import Mlia
 from nxlab_agent import archives
 from nxlab_agent.errors import Fault
 from support.images import lab_images

@@ -2,11 +2,11 @@
 
 import functools
 
+from nxlab.cycles.graph import explain
 from nxlab.documents.jobs import Measurement
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.library import StoredWorkload
-from nxlab.measurements.graph import explain
 from nxlab_agent.contract import CAPTURE
 
 _graphs_of = functools.lru_cache(maxsize=32)(explain.graphs_of)  # stored files are named by their content

@@ -12,9 +12,9 @@ from nxlab.jobs.kinds.equal_inputs import Launches, Pair
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.quality import evaluation
 from nxlab.jobs.quality.chunks import Chunks
-from nxlab.measurements import outputs
-from nxlab.measurements.likeness import Likeness
-from nxlab.measurements.quality.reading import real_values
+from nxlab.quality import outputs
+from nxlab.quality.likeness import Likeness
+from nxlab.quality.reading import real_values
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import Column

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from nxlab.cycles import layer_moves
 from nxlab.documents import placement, verdict_wording, wording
 from nxlab.documents.checks import Check, Question
 from nxlab.documents.jobs import Comparison, MetricVerdict, Outlook
@@ -22,7 +23,6 @@ from nxlab.jobs.kinds import (
 )
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
-from nxlab.measurements.cycles import layer_moves
 from nxlab.stats import budget, sequential
 from nxlab.stats.sequential import Judgement
 from nxlab_agent.contract import OUTPUTS, Launch

@@ -11,8 +11,8 @@ from nxlab.errors import InputError
 from nxlab.jobs.kinds.first_iteration import FIRST_ITERATION
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.quality import evaluation, launching
-from nxlab.measurements.quality.reading import real_values
-from nxlab.workloads import unrolling
+from nxlab.quality.reading import real_values
+from nxlab.runtimes.scenario import unrolling
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import Boundary, MisfitError, Port
 from nxlab.workloads.scenario import SCENARIO

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from nxlab.cycles import capture
 from nxlab.documents import wording
 from nxlab.documents.checks import Check
 from nxlab.documents.conditions import Warmup
@@ -15,8 +16,7 @@ from nxlab.jobs.kinds import output_checks, sustained, ways
 from nxlab.jobs.kinds.equal_inputs import Launches
 from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.library import StoredWorkload
-from nxlab.measurements.cycles import capture
-from nxlab.measurements.latency import LaunchTiming, read_launch, summarise
+from nxlab.runtimes.scenario.latency import LaunchTiming, read_launch, summarise
 from nxlab.store.records import Side
 from nxlab_agent.contract import CAPTURE
 

@@ -7,11 +7,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from nxlab.cycles.capture import with_mlia
+from nxlab.cycles.mlia import Mlia
 from nxlab.documents.results import Cycles
 from nxlab.errors import LabError
 from nxlab.jobs.library import StoredWorkload
-from nxlab.measurements.cycles.capture import with_mlia
-from nxlab.measurements.cycles.mlia import Mlia
 from nxlab.store import workloads
 from nxlab.store.artifacts import files_under
 from nxlab.store.blobs import Blobs

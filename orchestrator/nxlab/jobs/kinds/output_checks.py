@@ -6,7 +6,7 @@ from nxlab.documents.results import Outputs
 from nxlab.jobs.kinds.session import Launched
 from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.quality import evaluation
-from nxlab.measurements import outputs
+from nxlab.quality import outputs
 from nxlab.workloads.scenario import EXPORT_RECORD
 
 _MOST_KEPT = 1000

@@ -16,9 +16,9 @@ from nxlab.jobs.quality import evaluation, holder, launching, results, verdicts
 from nxlab.jobs.quality.chunks import Chunks
 from nxlab.jobs.quality.example import Example
 from nxlab.jobs.quality.scoring import Scorer
-from nxlab.measurements.quality import choice
-from nxlab.measurements.quality.choice import Asked
-from nxlab.measurements.quality.floors import Watch
+from nxlab.quality import choice
+from nxlab.quality.choice import Asked
+from nxlab.quality.floors import Watch
 from nxlab.store import checksums
 from nxlab.workloads.arrays import Values
 

@@ -12,8 +12,8 @@ from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import ways
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.limits import MAX_ITERATIONS
-from nxlab.measurements import trends
-from nxlab.measurements.latency import read_launch
+from nxlab.runtimes.scenario.latency import read_launch
+from nxlab.stats import trends
 from nxlab.store.records import RunnerPin
 from nxlab_agent.contract import PERF_COUNTERS, PROFILING, Conditions, Launch, Sustain
 

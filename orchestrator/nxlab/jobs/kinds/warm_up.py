@@ -10,8 +10,8 @@ import statistics
 
 from nxlab.jobs.kinds.session import Session
 from nxlab.limits import MAX_ITERATIONS
-from nxlab.measurements import trends
-from nxlab.measurements.latency import read_launch
+from nxlab.runtimes.scenario.latency import read_launch
+from nxlab.stats import trends
 from nxlab_agent.contract import Launch
 
 _FIRST_ITERATIONS = 20

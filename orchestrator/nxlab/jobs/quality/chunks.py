@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from nxlab.errors import InputError
-from nxlab.measurements.quality.reading import real_values
+from nxlab.quality.reading import real_values
+from nxlab.runtimes.scenario.unrolling import output_name
 from nxlab.store import checksums
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.ports import Port
-from nxlab.workloads.unrolling import output_name
 
 _RECORD = "chunk.json"
 

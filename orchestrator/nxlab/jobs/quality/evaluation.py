@@ -7,8 +7,8 @@ from pathlib import Path
 from nxlab.documents.requests import Options
 from nxlab.errors import InputError
 from nxlab.jobs.library import StoredWorkload
-from nxlab.measurements.quality import choice
-from nxlab.measurements.quality.choice import Asked, Output
+from nxlab.quality import choice
+from nxlab.quality.choice import Asked, Output
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side
 from nxlab.workloads import arrays, fitting

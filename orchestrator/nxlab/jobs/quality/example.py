@@ -11,11 +11,11 @@ from nxlab.documents.requests import Options
 from nxlab.errors import InputError
 from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.quality import evaluation
-from nxlab.measurements.quality import choice
-from nxlab.measurements.quality.choice import Asked, Output
-from nxlab.measurements.quality.floors import Watch
-from nxlab.measurements.quality.reading import real_values
-from nxlab.measurements.quality.tally import Sample, Tally
+from nxlab.quality import choice
+from nxlab.quality.choice import Asked, Output
+from nxlab.quality.floors import Watch
+from nxlab.quality.reading import real_values
+from nxlab.quality.tally import Sample, Tally
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side
 from nxlab.workloads.arrays import Values

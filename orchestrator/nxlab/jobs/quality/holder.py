@@ -19,12 +19,12 @@ from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import evaluation, subsets, verdicts
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.example import Example
-from nxlab.measurements.likeness import Likeness
-from nxlab.measurements.quality import scores
-from nxlab.measurements.quality.choice import Asked, Output
-from nxlab.measurements.quality.floors import Watch
-from nxlab.measurements.quality.reading import real_values
-from nxlab.measurements.quality.tally import Sample, Tally
+from nxlab.quality import scores
+from nxlab.quality.choice import Asked, Output
+from nxlab.quality.floors import Watch
+from nxlab.quality.likeness import Likeness
+from nxlab.quality.reading import real_values
+from nxlab.quality.tally import Sample, Tally
 from nxlab.store import jobs, published, runs
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side

@@ -16,14 +16,14 @@ from nxlab.jobs.quality import evaluation, results
 from nxlab.jobs.quality.chunks import Chunks
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.limits import MIB
-from nxlab.measurements.latency import read_launch
-from nxlab.measurements.quality.reading import real_values
-from nxlab.workloads import unrolling
+from nxlab.quality.reading import real_values
+from nxlab.runtimes.scenario import unrolling
+from nxlab.runtimes.scenario.latency import read_launch
+from nxlab.runtimes.scenario.looping import Loop
+from nxlab.runtimes.scenario.unrolling import Unroller
 from nxlab.workloads.arrays import Values
-from nxlab.workloads.looping import Loop
 from nxlab.workloads.ports import MisfitError, Port
 from nxlab.workloads.scenario import SCENARIO
-from nxlab.workloads.unrolling import Unroller
 from nxlab_agent.contract import PROFILING, File, Launch, Payload
 
 _MAX_SAMPLES = 128  # in a launch; more would save little, and a lost phone would lose more

@@ -6,10 +6,10 @@ import numpy as np
 
 from nxlab.documents import quality_wording
 from nxlab.documents.quality import Confusion, Looks, Picture, WorstSample
-from nxlab.measurements.quality import pictures, scores
-from nxlab.measurements.quality.choice import Asked, Output
-from nxlab.measurements.quality.scores import Levels
-from nxlab.measurements.quality.tally import Sample, Tally, as_pictures
+from nxlab.quality import pictures, scores
+from nxlab.quality.choice import Asked, Output
+from nxlab.quality.scores import Levels
+from nxlab.quality.tally import Sample, Tally, as_pictures
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.ports import Port

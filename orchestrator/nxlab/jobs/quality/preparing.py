@@ -15,8 +15,8 @@ from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.example import Example
 from nxlab.jobs.quality.sources import Sources
 from nxlab.jobs.submit.subjects import Subjects
-from nxlab.measurements.quality import choice, scores
-from nxlab.measurements.quality.reading import real_values
+from nxlab.quality import choice, scores
+from nxlab.quality.reading import real_values
 from nxlab.store.records import Side
 from nxlab.workloads import arrays, input_scales
 from nxlab.workloads.arrays import Values

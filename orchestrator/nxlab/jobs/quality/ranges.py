@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from nxlab.documents.requests import Options
 from nxlab.errors import InputError
 from nxlab.jobs.quality.evaluation import Evaluation
-from nxlab.measurements.quality import choice
-from nxlab.measurements.quality.choice import IMAGE_SCORES
-from nxlab.measurements.quality.scores import Levels
-from nxlab.measurements.quality.tally import levels_of
+from nxlab.quality import choice
+from nxlab.quality.choice import IMAGE_SCORES
+from nxlab.quality.scores import Levels
+from nxlab.quality.tally import levels_of
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.ports import Port
 

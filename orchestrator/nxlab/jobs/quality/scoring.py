@@ -15,10 +15,10 @@ from nxlab.jobs.quality import looks
 from nxlab.jobs.quality.chunks import Chunks
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.results import FILES, LOOKS
-from nxlab.measurements.quality import scores
-from nxlab.measurements.quality.choice import Asked
-from nxlab.measurements.quality.floors import Watch
-from nxlab.measurements.quality.tally import Sample, Tally
+from nxlab.quality import scores
+from nxlab.quality.choice import Asked
+from nxlab.quality.floors import Watch
+from nxlab.quality.tally import Sample, Tally
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.ports import Port

@@ -16,7 +16,7 @@ from nxlab.export import tasks
 from nxlab.jobs.quality import cache, evaluation, subsets
 from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
-from nxlab.measurements.quality.reading import real_values
+from nxlab.quality.reading import real_values
 from nxlab.store.records import Side
 from nxlab.workloads import arrays, dataset_files, fitting
 from nxlab.workloads.arrays import Values

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from nxlab.cycles.graph.explain import explain
 from nxlab.jobs.kinds.advice import graphs_of
 from nxlab.jobs.library import Library
-from nxlab.measurements.graph.explain import explain
 from nxlab.store.records import Side
 
 

@@ -4,6 +4,7 @@ import threading
 import time
 from dataclasses import dataclass
 
+from nxlab.cycles.mlia import Mlia
 from nxlab.documents.convert import error_document
 from nxlab.errors import Fault, LabError
 from nxlab.export import ExportError
@@ -17,7 +18,6 @@ from nxlab.jobs.submit import export_advice, planning
 from nxlab.jobs.submit.alike import Alike
 from nxlab.jobs.submit.subjects import Subjects, without_samples
 from nxlab.jobs.workflows import EXPORT, Work, Workflows
-from nxlab.measurements.cycles.mlia import Mlia
 from nxlab.store import counters, jobs
 from nxlab.store.database import Connection, Database
 from nxlab.store.enums import JobState

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
+from nxlab.cycles import placement
 from nxlab.documents.requests import Subject, Upload
 from nxlab.errors import InputError
 from nxlab.export import Exporter, ExportRequest
@@ -16,7 +17,6 @@ from nxlab.export.samples import Samples
 from nxlab.jobs import lookup, publishing
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import cache, evaluation
-from nxlab.measurements.cycles import placement
 from nxlab.runners import registry
 from nxlab.store.artifacts import files_under
 from nxlab.store.blobs import Blobs

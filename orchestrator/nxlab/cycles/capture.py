@@ -1,0 +1,242 @@
+"""Decodes a neural-statistics capture into cycles by dispatch and by layer."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nxlab.cycles import placement, spirv, tree
+from nxlab.cycles.chains import Chain, assign_keys, name_of, read_chains
+from nxlab.cycles.confirmation import with_mlia
+from nxlab.cycles.counters import LAYOUTS, Layout, Table, read_counters, read_stripes
+from nxlab.cycles.tree import Capture, CaptureError, Session, fault
+from nxlab.documents.placement import OffNx, listed, no_nx_work
+from nxlab.documents.results import Cycles, Layer
+from nxlab.errors import Fault, LabError
+
+__all__ = ["CaptureError", "Expectation", "decode", "read", "with_mlia"]
+
+_LOST_TO_A_SEGMENT = (
+    "No NX cycles: a segment of the graph has no work for NX, and the capture layer then counts none of the others."
+    " Quantise that segment to int8, or move it out of the workload."
+)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What the launch asked the layer for."""
+
+    mode: int
+    first: int  # executed indexes, inclusive
+    last: int
+    pipelines: int | None = None  # graph segments dispatched in an iteration, where that is known
+
+
+@dataclass(frozen=True)
+class Decoded:
+    cycles: Cycles | None  # None if the graph, or a segment of it, has no work for NX
+    off_nx: list[OffNx] | None  # None if the capture does not say which operators it counted
+    why_none: str | None = None  # there are no cycles
+
+
+def decode(
+    root: Path, *, expect: Expectation | None = None, vgfs: Sequence[Path] = (), synthetic: bool = False
+) -> Cycles:
+    """As `read`, for a caller that has no use for a capture without cycles."""
+    decoded = read(root, expect=expect, vgfs=vgfs, synthetic=synthetic)
+    if decoded.cycles is None:
+        raise CaptureError(Fault.WORKLOAD, "cycles-unavailable", str(decoded.why_none))
+    if decoded.off_nx:
+        decoded.cycles["notes"].append(f"Off NX, and so not in the cycles: {listed(decoded.off_nx)}.")
+    return decoded.cycles
+
+
+def read(
+    root: Path, *, expect: Expectation | None = None, vgfs: Sequence[Path] = (), synthetic: bool = False
+) -> Decoded:
+    """`vgfs`, in dispatch order, number the segments as the VGFs and MLIA do.
+
+    Raises CaptureError; the code is `cycles-unavailable` if the capture may be sound but is of an
+    unknown GPU or format.
+    """
+    segments = placement.segments_of(vgfs)
+    graphs = {number: segment for number, segment in enumerate(segments) if segment}
+    without_work = sum(not placement.has_nx_work(graph.operators) for graph in graphs.values())
+    try:
+        capture = tree.read(root)
+    except LabError as error:
+        is_all_known = bool(graphs) and (expect is None or expect.pipelines == len(graphs))
+        if error.code in tree.NO_COUNTERS and is_all_known and without_work == len(graphs):
+            return _without_work({number: graph.code for number, graph in graphs.items()})
+        if error.code == tree.NOTHING_COUNTED and 0 < without_work < len(graphs):
+            return Decoded(None, None, _LOST_TO_A_SEGMENT)
+        raise
+    if any(_should_count(tree.payload(path) if path else b"") for path in capture.uncounted):
+        raise tree.nothing_counted("the driver gave no statistics of a graph segment with integer operators")
+    if expect:
+        _check(capture, expect, may_lack=without_work)
+    elif len(capture.sessions) < len(graphs) - without_work:
+        raise fault(
+            "capture-wrong-count",
+            f"The capture covers {len(capture.sessions)} graph segments, and the VGF has {len(graphs)}, so its"
+            " total would be too low. Give the VGF that was captured, or capture again.",
+        )
+    notes = list(capture.warnings)
+    layout = LAYOUTS[capture.generation, capture.mode]
+    stripes = [read_stripes(session.statistics_info) for session in capture.sessions]
+    codes = [tree.payload(session.spirv) if session.spirv else b"" for session in capture.sessions]
+    numbers = _segment_numbers(codes, graphs, notes)
+    # The captured SPIR-V has the ids that the chains use, even where the runner has rewritten it.
+    by_number = {number: graph.code for number, graph in graphs.items()} if len(graphs) > len(codes) else {}
+    by_number |= dict(zip(numbers, codes, strict=True))
+
+    @functools.lru_cache(maxsize=8)
+    def tables(index: int) -> list[Table]:
+        return [_counted(*each, index, layout) for each in zip(capture.sessions, stripes, codes, strict=True)]
+
+    totals = {
+        index: sum(int(layout.cycles(table).sum()) for table in tables(index))
+        for index in _indexes(capture, notes)
+    }
+    # The lower median is a dispatch that really ran, so its layers add up to its total.
+    median = sorted(totals, key=totals.__getitem__)[(len(totals) - 1) // 2]
+    layers: list[Layer] = []
+    for at in sorted(range(len(numbers)), key=numbers.__getitem__):
+        if layout.cycles(table := tables(median)[at]).any():
+            chains = read_chains(capture.sessions[at].debug_database, stripes[at], spirv.read(codes[at]))
+            layers += _layers(numbers[at], chains, table, layout)
+    if not layers:
+        return _without_work(by_number)
+    assign_keys(layers)
+    counters = np.concatenate(tables(median)).sum(axis=0).tolist()
+    cycles: Cycles = {
+        "total": totals[median],
+        "index": median,
+        "mode": capture.mode,
+        "source": "synthetic" if synthetic or capture.is_synthetic else "measured",
+        "gpu": capture.gpu,
+        "dispatches": [{"index": index, "total_cycles": total} for index, total in totals.items()],
+        "layers": sorted(layers, key=lambda layer: -layer["cycles"]),
+        "counters": dict(zip(layout.counters.values(), counters, strict=True)),
+        "mlia_total": None,
+        "confirmation": "unconfirmed",
+        "notes": notes,
+    }
+    return Decoded(cycles, _off_nx(by_number, layers))
+
+
+def _without_work(codes: Mapping[int, bytes]) -> Decoded:
+    off_nx = _off_nx(codes, [])
+    return Decoded(None, off_nx, no_nx_work(off_nx))
+
+
+def _should_count(code: bytes) -> bool:
+    return not placement.is_spirv(code) or placement.has_nx_work(placement.operators_of(code))
+
+
+def _off_nx(codes: Mapping[int, bytes], layers: Sequence[Layer]) -> list[OffNx] | None:
+    found = []
+    for number, code in sorted(codes.items()):
+        own = [layer for layer in layers if layer["segment"] == number]
+        owned = [operator for layer in own for operator in layer["operators"]]
+        operators = placement.operators_of(code)
+        left = placement.unowned(number, operators, owned)
+        # Layers that match no operator have labels that nxlab cannot read.
+        is_readable = all(layer["operators"] for layer in own) and not (
+            own and 0 < len(left) == len(operators)
+        )
+        if not (placement.is_spirv(code) and is_readable):
+            return None
+        found += left
+    return found
+
+
+def _check(capture: Capture, expect: Expectation, may_lack: int) -> None:
+    """A driver need not give statistics for a segment that has no work for NX."""
+    if capture.mode != expect.mode:
+        raise fault(
+            "capture-wrong-mode",
+            f"The capture is in statistics mode {capture.mode}, not {expect.mode} as asked. A"
+            " debug.vulkan.lgl_neural_statistics property may be overriding the settings; a reboot clears it.",
+        )
+    if expect.pipelines is not None and not 0 <= expect.pipelines - len(capture.sessions) <= may_lack:
+        raise fault(
+            "capture-wrong-count",
+            f"The capture covers {len(capture.sessions)} graph segments, and the workload runs {expect.pipelines}.",
+        )
+    for session in capture.sessions:
+        held = sorted(session.statistics)
+        if held != list(range(expect.first, expect.last + 1)):
+            raise fault(
+                "capture-wrong-count",
+                f"The capture holds {len(held)} dispatches of a segment, from {held[0]} to {held[-1]}, where"
+                f" {expect.first} to {expect.last} were asked for.",
+            )
+
+
+def _indexes(capture: Capture, notes: list[str]) -> list[int]:
+    """The executed indexes that every segment has: a sum over some of the segments would be too low."""
+    held = [set(session.statistics) for session in capture.sessions]
+    shared = set.intersection(*held)
+    if not shared:
+        raise fault("capture-wrong-count", "No dispatch was captured for all of the graph's segments.")
+    if partial := sorted(set.union(*held) - shared):
+        notes.append(
+            f"Left out, as only some segments have them: dispatches {', '.join(map(str, partial[:10]))}."
+        )
+    return sorted(shared)
+
+
+def _counted(session: Session, stripes: list[int], code: bytes, index: int, layout: Layout) -> Table:
+    path = session.statistics[index]
+    table = read_counters(path, layout, stripes)
+    if layout.cycles(table).any():
+        return table
+    if _should_count(code):
+        raise fault(
+            "capture-all-zero",
+            f"The capture's cycle counters are all zero in {path.parent.name}: the accelerator counted nothing."
+            " The graph has integer operators, so it should have. Try another driver, or --no-capture.",
+        )
+    return table
+
+
+def _layers(segment: int, chains: list[Chain], table: Table, layout: Layout) -> list[Layer]:
+    rows = [row for chain in chains for row in chain.rows]
+    sums = np.add.reduceat(table[rows], np.cumsum([0, *(len(chain.rows) for chain in chains[:-1])]))
+    return [
+        {
+            "id": f"chain/segment_{segment}/{chain.id}",
+            "key": "",
+            "name": name_of(chain.operators),
+            "segment": segment,
+            "operators": chain.operators,
+            "cycles": cycles,
+            "counters": dict(zip(layout.counters.values(), counters, strict=True)),
+        }
+        for chain, cycles, counters in zip(chains, layout.cycles(sums).tolist(), sums.tolist(), strict=True)
+    ]
+
+
+def _segment_numbers(
+    codes: list[bytes], graphs: Mapping[int, placement.Segment], notes: list[str]
+) -> list[int]:
+    """A number for each captured SPIR-V. Shader segments take numbers too, and each VGF carries on from the last."""
+    free, numbers = dict(graphs), []
+    for code in codes:
+        if (number := next((number for number in free if free[number].code == code), None)) is not None:
+            numbers.append(number)
+            del free[number]
+    if len(numbers) == len(codes) and not any(placement.has_nx_work(one.operators) for one in free.values()):
+        return numbers
+    if len(graphs) != len(codes):
+        if graphs:
+            notes.append(f"The capture has {len(codes)} graph segments, and the VGF has {len(graphs)}.")
+        return list(range(len(codes)))
+    notes.append(
+        "The captured graph is not the VGF's, byte for byte. That is expected of a VGF with dynamic"
+        " shapes; otherwise the capture is of another model."
+    )
+    return list(graphs)

@@ -1,1 +1,0 @@
-"""What comes out of a run: latency, cycles and outputs."""

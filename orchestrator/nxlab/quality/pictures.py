@@ -1,0 +1,33 @@
+"""Samples as small PNG files, in base64."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from nxlab.quality import scores
+from nxlab.quality.scores import Levels
+from nxlab.workloads.arrays import Values
+
+_LONGEST_SIDE = 320
+
+
+def picture(values: Values, levels: Levels) -> str:
+    """Of [height, width, channels]."""
+    return _encoded(Image.fromarray(np.rint(255 * scores.rgb(levels.unit(values))).astype("u1")))
+
+
+def error_map(values: Values, reference: Values) -> tuple[str, float]:
+    """Each pixel's largest error, from black for none to yellow for the largest, which is returned too."""
+    channels = min(values.shape[2], reference.shape[2])
+    errors = np.abs(values[..., :channels].astype("f4") - reference[..., :channels].astype("f4")).max(axis=2)
+    largest = float(errors.max())
+    grey = Image.fromarray(np.rint(255 * (errors / (largest or 1))).astype("u1"))
+    return _encoded(ImageOps.colorize(grey, "black", "#fcf58a", mid="#c23a75")), largest
+
+
+def _encoded(image: Image.Image) -> str:
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.save(stream := io.BytesIO(), "PNG")
+    return base64.b64encode(stream.getvalue()).decode()

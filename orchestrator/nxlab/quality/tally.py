@@ -1,0 +1,109 @@
+"""Scores one output, a sample at a time."""
+
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nxlab.documents.quality import LOWER_IS_BETTER, Score, ScoreName
+from nxlab.quality import scores
+from nxlab.quality.choice import Asked, Output
+from nxlab.quality.scores import Levels
+from nxlab.workloads.arrays import Values
+from nxlab.workloads.fitting import rows_of_logits
+from nxlab.workloads.ports import Port
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Real values in the model's layout. A classifier's target holds class indexes."""
+
+    device: Values
+    target: Values | None
+    exact: Values | None  # the float model's
+
+
+def levels_of(port: Port, span: float | str | None) -> Levels:
+    """Real values take a range of 1, and integers with no scale take their type's."""
+    if span is None and port.is_plain_integer and port.dtype is not None and port.dtype.kind != "b":
+        ends = np.iinfo(port.dtype)
+        return Levels(float(ends.min), float(ends.max) - float(ends.min))
+    return Levels.parse(1 if span is None else span)
+
+
+def as_pictures(port: Port, values: Values) -> Values:
+    """[batch, height, width, channels]"""
+    values = values.reshape(-1, *(1, 1, 1, *values.shape)[-3:])
+    return values.transpose(0, 2, 3, 1) if port.channel_axis == 1 else values
+
+
+class Tally:
+    def __init__(self, output: Output, asked: Sequence[Asked], span: float | str | None) -> None:
+        self.output = output
+        self.levels = levels_of(output.port, span)
+        # Each sample's score. A temporal one has none for the first.
+        self.values = {one: array("d") for one in asked}
+        self._of_float: dict[Asked, list[float]] = {}
+        self.confusions: Counter[tuple[int, int]] = Counter()  # by the right class and the device's
+        self._before: Sample | None = None
+
+    def add(self, sample: Sample) -> None:
+        before = self._before
+        for asked, values in self.values.items():
+            reference = "target" if asked.against == "target" else "exact"
+            if asked.name == "tpsnr" and before is None:
+                continue
+            values.append(self._score(asked.name, sample, "device", reference))
+            if reference == "target" and sample.exact is not None:
+                own = self._score(asked.name, sample, "exact", reference)
+                self._of_float.setdefault(asked, []).append(own)
+        if self.output.has_labels and sample.target is not None:
+            right, said = sample.target.ravel(), scores.classes(sample.device, sample.target.size)
+            wrong = right != said
+            self.confusions.update(zip(right[wrong].tolist(), said[wrong].tolist(), strict=True))
+        self._before = sample
+
+    def _score(self, name: ScoreName, sample: Sample, of: str, against: str) -> float:
+        port = self.output.port
+        if name in ("top1", "top5"):
+            labels = getattr(sample, against)
+            if not (against == "target" and self.output.has_labels):
+                labels = scores.classes(labels, rows_of_logits(port) or labels.size)
+            return scores.top(int(name[-1]), getattr(sample, of), labels)
+        values, reference = self._pair(sample, of, against)
+        if name == "tpsnr":
+            assert self._before is not None
+            earlier, earlier_reference = self._pair(self._before, of, against)
+            return scores.psnr(values - earlier, reference - earlier_reference, self.levels)
+        if name == "cosine":
+            return scores.cosine(values, reference)
+        return {"psnr": scores.psnr, "ssim": scores.ssim, "flip": scores.flip}[name](
+            values, reference, self.levels
+        )
+
+    def _pair(self, sample: Sample, of: str, against: str) -> tuple[Values, Values]:
+        values, reference = (
+            as_pictures(self.output.port, getattr(sample, key)).astype("f8") for key in (of, against)
+        )
+        has_no_alpha = (values.shape[3], reference.shape[3]) == (4, 3)
+        return values[..., :3] if has_no_alpha else values, reference
+
+    def scores(self) -> list[Score]:
+        return [
+            {
+                "output": asked.output,
+                "name": asked.name,
+                "against": asked.against,
+                "value": scores.mean(asked.name, values),
+                "float": scores.mean(asked.name, own) if (own := self._of_float.get(asked)) else None,
+                "worst_sample": self.worst(asked, 1)[0],
+            }
+            for asked, values in self.values.items()
+        ]
+
+    def worst(self, asked: Asked, count: int) -> list[int]:
+        values = np.asarray(self.values[asked])
+        order = np.argsort(-values if asked.name in LOWER_IS_BETTER else values, kind="stable")
+        return [int(at) + (asked.name == "tpsnr") for at in order[:count]]

@@ -1,0 +1,184 @@
+"""Latency from the runner's profiles. A launch is one sample: the median of its timed iterations."""
+
+import itertools
+import json
+import math
+import operator
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeGuard
+
+import msgspec
+import numpy as np
+
+from nxlab import limits
+from nxlab.documents.results import Timing
+from nxlab.errors import Fault, LabError
+from nxlab.stats.trends import drift_percent
+from nxlab_agent.contract import PERF_COUNTERS, PROFILING
+
+_GRAPH = "DataGraphDispatch"
+# A profile has many rows, and these keep the loops over them in C.
+_ITERATION, _MS = operator.attrgetter("iteration"), operator.attrgetter("ms")
+_DISPATCH = operator.attrgetter("name", "type")
+
+
+@dataclass(frozen=True)
+class LaunchTiming:
+    iterations_ms: list[float]  # the timed ones; each is the sum of its dispatches
+    dispatches: list[tuple[str, str]]  # the name and type of each dispatch in an iteration
+    dispatch_medians_ms: list[float]
+    compile_ms: float | None
+    session_memory_bytes: int | None
+
+    @property
+    def sample_ms(self) -> float:
+        return statistics.median(self.iterations_ms)
+
+
+class _Row(msgspec.Struct, gc=False):
+    ms: Any = msgspec.field(name="Time for command [ms]")
+    iteration: Any = msgspec.field(name="Iteration", default=None)
+    name: str = msgspec.field(name="Command name", default="")
+    type: str = msgspec.field(name="Command type", default="")
+    before: Any = msgspec.field(name="Cycle count before command", default=None)
+    after: Any = msgspec.field(name="Cycle count after command", default=None)
+
+
+class _Profile(msgspec.Struct):
+    rows: list[_Row] | None = msgspec.field(name="Timestamps", default=None)
+    memory: Any = msgspec.field(name="Memory Usage", default=None)
+
+
+def read_launch(folder: Path, warmup: int, repeat: int) -> LaunchTiming:
+    profile = _load(folder / PROFILING)
+    if not profile.rows:
+        raise LabError(
+            Fault.WORKLOAD,
+            "nothing-timed",
+            f"The runner finished, but {PROFILING} holds no timestamps. The scenario has to dispatch a graph or"
+            " a shader.",
+        )
+    dispatches = _dispatches(profile.rows, warmup + repeat)
+    times_ms = _times_ms(profile.rows[warmup * len(dispatches) :])
+    columns = [times_ms[at :: len(dispatches)] for at in range(len(dispatches))]
+    totals_ms = list(map(math.fsum, zip(*columns, strict=True)))
+    if min(totals_ms) <= 0:
+        raise _bad("timing-invalid", "says that a whole iteration took no time")
+    return LaunchTiming(
+        totals_ms,
+        dispatches,
+        [statistics.median(column) for column in columns],
+        _compile_ms(folder / PERF_COUNTERS),
+        _session_memory_bytes(profile.memory),
+    )
+
+
+def summarise(launches: Sequence[LaunchTiming], emulated: bool) -> Timing:
+    first = launches[0]
+    if any(launch.dispatches != first.dispatches for launch in launches):
+        raise _bad("timing-inconsistent", "lists other dispatches in one launch than in another")
+    samples = [launch.sample_ms for launch in launches]
+    median = statistics.median(samples)
+    drifts = [drift for launch in launches if (drift := drift_percent(launch.iterations_ms)) is not None]
+    compile_ms = [launch.compile_ms for launch in launches if launch.compile_ms is not None]
+    memory = [launch.session_memory_bytes for launch in launches if launch.session_memory_bytes is not None]
+    return {
+        "latency_ms": {
+            "median": median,
+            "p95": float(np.percentile(np.concatenate([launch.iterations_ms for launch in launches]), 95)),
+            "min": min(samples),
+            "max": max(samples),
+            "spread_percent": 100 * statistics.stdev(samples) / median if len(samples) > 1 else None,
+            "drift_percent": statistics.median(drifts) if drifts else None,
+            "samples": samples,
+            "source": "emulated" if emulated else "measured",
+        },
+        "dispatches": [
+            {
+                "position": position,
+                "name": name,
+                "type": kind,
+                "median_ms": statistics.median(launch.dispatch_medians_ms[position] for launch in launches),
+            }
+            for position, (name, kind) in enumerate(first.dispatches)
+        ],
+        "compile_ms": statistics.median(compile_ms) if compile_ms else None,
+        "session_memory_bytes": max(memory, default=None),
+    }
+
+
+def _bad(code: str, cause: str) -> LabError:
+    return LabError(Fault.DEVICE, code, f"The runner's {PROFILING} {cause}, so the launch gives no timing.")
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    """Not negative, and small enough for sums to stay finite."""
+    return (type(value) is float or type(value) is int) and 0 <= value < 2**64
+
+
+def _load(path: Path) -> _Profile:
+    if not path.is_file():
+        raise _bad("timing-missing", "is missing")
+    if (size := path.stat().st_size) == 0:
+        raise _bad("timing-empty", "is empty, as when the runner stops before its last iteration")
+    if size > limits.MAX_PROFILE_BYTES:
+        raise LabError(
+            Fault.WORKLOAD,
+            "timing-too-large",
+            f"{PROFILING} is past the limit of {limits.in_units(limits.MAX_PROFILE_BYTES)}. Lower --repeat.",
+        )
+    try:
+        return msgspec.json.decode(path.read_bytes().rstrip(b"\0"), type=_Profile)
+    except (ValueError, RecursionError):
+        raise _bad("timing-damaged", "is cut short or damaged") from None
+
+
+def _dispatches(rows: list[_Row], count: int) -> list[tuple[str, str]]:
+    """The name and type of each, which every iteration must repeat."""
+    groups = [(number, list(map(_DISPATCH, group))) for number, group in itertools.groupby(rows, _ITERATION)]
+    if [number for number, _ in groups] != list(range(1, count + 1)):
+        raise _bad("timing-wrong-count", f"holds {len(groups)} iterations, not the numbers 1 to {count}")
+    # Names repeat when a graph is dispatched twice, so a dispatch is known by its position.
+    _, first = groups[0]
+    if [names for _, names in groups].count(first) != count:
+        raise _bad("timing-inconsistent", "lists other dispatches in one iteration than in another")
+    return first
+
+
+def _times_ms(rows: list[_Row]) -> list[float]:
+    for row in rows:
+        is_usual = type(row.ms) is float and 0 < row.ms < 2**64 and type(row.before) is type(row.after) is int
+        if not (is_usual and row.before <= row.after):
+            _check_time(row)
+    return list(map(float, map(_MS, rows)))
+
+
+def _check_time(row: _Row) -> None:
+    has_wrapped = _is_number(row.before) and _is_number(row.after) and row.after < row.before
+    # A very short shader can fall between two ticks of the GPU's clock; a graph cannot.
+    if not _is_number(row.ms) or has_wrapped or (row.ms == 0 and row.type == _GRAPH):
+        said = "a clock that ran backwards" if has_wrapped else f"a time of {repr(row.ms)[:40]} ms"
+        raise _bad("timing-invalid", f"has {said} for {row.name[:80]!r} in iteration {row.iteration}")
+
+
+def _compile_ms(path: Path) -> float | None:
+    try:
+        setup = json.loads(path.read_bytes())["Pipeline Setup"]
+        is_known = (
+            setup["unit"] == "microseconds" and _is_number(setup["total time"]) and setup["total time"] > 0
+        )
+        return float(setup["total time"] / 1000) if is_known else None
+    except (OSError, ValueError, RecursionError, LookupError, TypeError):
+        return None
+
+
+def _session_memory_bytes(rows: Any) -> int | None:
+    """Every graph dispatch has a session of its own, so an iteration's rows add up."""
+    try:
+        sizes = [row["Session memory [bytes]"] for row in rows if row["Iteration"] == rows[0]["Iteration"]]
+    except (LookupError, TypeError):
+        return None
+    return int(sum(sizes)) if sizes and all(map(_is_number, sizes)) else None

@@ -1,0 +1,1 @@
+"""The coordinator process: its API, pages, metrics and wiring."""

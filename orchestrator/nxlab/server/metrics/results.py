@@ -1,0 +1,180 @@
+"""Metrics of suites and published names: each series' latest result, and the open regressions."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+
+from prometheus_client import Metric
+
+from nxlab.documents import NO_SUITE
+from nxlab.documents.nightly import FindingSummary, Latest, Series, SeriesName, Suite
+from nxlab.server.metrics.families import Labels, flag, gauge, scaled
+
+MAX_SCORES = 8
+TOP_LAYERS = 10
+TOP_STALLS = 6
+
+
+def per_series(
+    shown: Sequence[Series], wrong: Collection[str], changes: Mapping[str, Mapping[str, float]]
+) -> Iterator[Metric]:
+    """`wrong` has the series whose last output was wrong. Only a run that passed gives a result."""
+    results = [(_labels(one), one["latest"]) for one in shown]
+    yield gauge(
+        "nxlab_result_timestamp_seconds",
+        "When a series' latest result was measured.",
+        ((labels, _seconds(latest["measured_at"])) for labels, latest in results),
+    )
+    yield gauge(
+        "nxlab_result_latency_seconds",
+        "Latency, as the median of the launches. From a virtual device it is an emulation time.",
+        ((labels, scaled(latest["latency_ms"], over=1000)) for labels, latest in results),
+    )
+    yield gauge(
+        "nxlab_result_latency_p95_seconds",
+        "The 95th percentile of the latencies of all timed iterations.",
+        ((labels, scaled(latest["p95_ms"], over=1000)) for labels, latest in results),
+    )
+    yield gauge(
+        "nxlab_result_cycles",
+        "NX cycles of one inference. From a virtual device they are synthetic, as are all counters.",
+        ((labels, latest["cycles"]) for labels, latest in results),
+    )
+    yield gauge(
+        "nxlab_result_output_passed",
+        "1 if every output was checked and right, 0 if one was wrong. Absent if any was unchecked.",
+        ((_labels(one), one["id"] not in wrong and one["latest"]["output_passed"]) for one in shown),
+    )
+    yield gauge(
+        "nxlab_result_baseline_ratio",
+        "The latest latency or cycles over the series' baseline.",
+        (
+            ({**_labels(one), "metric": metric}, ratio)
+            for one in shown
+            for metric, ratio in changes.get(one["id"], {}).items()
+        ),
+    )
+    yield gauge(
+        "nxlab_result_output_max_error",
+        "The largest error of any checked output, in that output's own units.",
+        ((_labels(one), one["latest"]["output_max_error"]) for one in shown if one["id"] not in wrong),
+    )
+    yield from _breakdowns(results)
+
+
+def _breakdowns(results: Sequence[tuple[Labels, Latest]]) -> Iterator[Metric]:
+    yield gauge(
+        "nxlab_result_score",
+        f"Each of the first {MAX_SCORES} quality scores. Higher is better, except for flip.",
+        (
+            (
+                {**labels, "score": one["name"], "output": str(one["output"]), "against": one["against"]},
+                one["value"],
+            )
+            for labels, latest in results
+            for one in latest["scores"][:MAX_SCORES]
+        ),
+    )
+    yield gauge(
+        "nxlab_result_active_cycles",
+        "Cycles for which a unit of the accelerator was active.",
+        (
+            ({**labels, "unit": unit}, cycles)
+            for labels, latest in results
+            for unit, cycles in _largest(latest["counters"], "_active")
+        ),
+    )
+    yield gauge(
+        "nxlab_result_stall_cycles",
+        f"Cycles lost to each of the {TOP_STALLS} largest causes of stalls.",
+        (
+            ({**labels, "cause": cause}, cycles)
+            for labels, latest in results
+            for cause, cycles in _largest(latest["counters"], "_stall")[:TOP_STALLS]
+        ),
+    )
+    yield gauge(
+        "nxlab_result_layer_cycles",
+        f"Cycles of each of the {TOP_LAYERS} costliest layers.",
+        (
+            ({**labels, "layer": layer["name"]}, layer["cycles"])
+            for labels, latest in results
+            for layer in latest["layers"][:TOP_LAYERS]
+        ),
+    )
+
+
+def regression_totals(regressions: Sequence[FindingSummary]) -> Metric:
+    counts = Counter((one["state"], one["series"]["virtual"]) for one in regressions)
+    return gauge(
+        "nxlab_regressions_open",
+        "Regressions that have not been accepted, dismissed or recovered from.",
+        (
+            ({"state": state, "virtual": flag(virtual)}, counts[state, virtual])
+            for state in ("confirmed", "unconfirmed")
+            for virtual in (False, True)
+        ),
+    )
+
+
+def per_regression(shown: Sequence[FindingSummary]) -> Iterator[Metric]:
+    labelled = [
+        (
+            {
+                **_labels(one["series"]),
+                "regression": str(one["id"]),
+                "metric": one["metric"],
+                "state": one["state"],
+            },
+            one,
+        )
+        for one in shown
+    ]
+    yield gauge(
+        "nxlab_regression_ratio",
+        "An open regression's new level over its old one.",
+        ((labels, one["ratio"]) for labels, one in labelled),
+    )
+    yield gauge(
+        "nxlab_regression_score_change",
+        "An open regression's new score less its old one. A score has no ratio.",
+        ((labels, score["difference"]) for labels, one in labelled if (score := one["score"])),
+    )
+    yield gauge(
+        "nxlab_regression_timestamp_seconds",
+        "When an open regression's first bad result was measured.",
+        ((labels, _seconds(one["first_bad_at"])) for labels, one in labelled),
+    )
+
+
+def per_suite(suites: Sequence[Suite]) -> Iterator[Metric]:
+    yield gauge(
+        "nxlab_suite_measured_timestamp_seconds",
+        "The end of the last night on which a suite measured anything.",
+        (({"suite": suite["name"]}, _seconds(suite["measured_at"])) for suite in suites),
+    )
+    yield gauge(
+        "nxlab_suite_stale_timestamp_seconds",
+        "When a scheduled suite becomes stale, unless it measures something first.",
+        (({"suite": suite["name"]}, _seconds(suite["stale_at"])) for suite in suites),
+    )
+
+
+def _labels(name: SeriesName) -> Labels:
+    return {
+        "suite": name["suite"] or NO_SUITE,
+        "workload": name["name"],
+        "variant": name["variant"] or "default",  # Grafana cannot offer an empty value
+        "device_model": name["model"],
+        "kind": name["kind"],
+        "virtual": flag(name["virtual"]),
+    }
+
+
+def _largest(counters: Mapping[str, float], suffix: str) -> list[tuple[str, float]]:
+    found = [(name.removesuffix(suffix), value) for name, value in counters.items() if name.endswith(suffix)]
+    return sorted(found, key=lambda pair: (-pair[1], pair[0]))
+
+
+def _seconds(moment: str | None) -> float | None:
+    return None if moment is None else datetime.fromisoformat(moment).timestamp()

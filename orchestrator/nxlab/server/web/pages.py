@@ -1,0 +1,176 @@
+"""The lab's pages. They hold no script and load nothing, so each also stands alone as one file."""
+
+from typing import Any
+
+import jinja2
+
+from nxlab import __version__
+from nxlab.documents import (
+    NO_SUITE,
+    condition_wording,
+    headline,
+    layer_wording,
+    layers,
+    list_wording,
+    nightly_wording,
+    outcome_wording,
+    quality_wording,
+    sweep_table,
+    wording,
+)
+from nxlab.documents.jobs import Measurement, Run
+from nxlab.documents.quality import Looks
+from nxlab.fleet import views as fleet
+from nxlab.jobs import listing, lookup, people, sweeps, viewers
+from nxlab.jobs import views as job_views
+from nxlab.jobs.quality.results import looks
+from nxlab.server.web import charts, source_lines, trade_offs
+from nxlab.server.web.buttons import NOBODY, Reader
+from nxlab.store import devices, events, job_lists, jobs
+from nxlab.store.artifacts import Artifacts
+from nxlab.store.database import Connection
+from nxlab.store.enums import UNFINISHED_JOBS, JobState
+from nxlab.tracking.regressions import views as regression_views
+from nxlab.tracking.suites import views as suite_views
+
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
+_ROWS = 30
+_LISTED = 200
+_LOG_LINES = 500
+_POINTS = 400
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("nxlab.server.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(
+    words=wording, nightly_words=nightly_wording, charts=charts, version=__version__, policy=POLICY
+)
+_templates.globals.update(
+    condition_words=condition_wording,
+    outcomes=outcome_wording,
+    first_line=headline,
+    quality_words=quality_wording,
+    layer_words=layer_wording,
+    layer_facts=layers,
+    source_lines=source_lines,
+    list_words=list_wording,
+)
+_templates.filters["when"] = lambda moment: moment[:16].replace("T", " ") + " UTC"
+_templates.filters["whole"] = lambda number: f"{number:,.0f}"
+
+
+def _render(template: str, root: str | None, reader: Reader = NOBODY, **values: Any) -> str:
+    """`root` leads from the page to the lab's front page, so links work behind a proxy's prefix. A file has none."""
+    return _templates.get_template(template).render(root=root, reader=reader, **values)
+
+
+def overview(connection: Connection, reader: Reader = NOBODY) -> str:
+    queued = jobs.newest(connection, _ROWS, state=JobState.QUEUED)
+    active = [*jobs.newest(connection, _ROWS, state=JobState.RUNNING), *reversed(queued)]
+    known = devices.everything(connection)
+    return _render(
+        "overview.html",
+        "./",
+        reader,
+        devices=[fleet.document(device) for device in known],
+        drained={device.id for device in known if device.drained},
+        hosts=fleet.host_documents(connection),
+        active=[job_views.document(connection, jobs.get(connection, job.id)) for job in active],
+        counts={state: jobs.count(connection, state) for state in UNFINISHED_JOBS},
+        finished=listing.listed(connection, jobs.last_finished(connection, _ROWS)),
+        regressions=[one for one in regression_views.newest(connection) if one["direction"] == "regressed"],
+    )
+
+
+def job_list(connection: Connection, wanted: job_lists.Filter) -> str:
+    named = {key: getattr(wanted, key) for key in ("state", "user", "name", "kind", "search", "commit")}
+    return _render(
+        "jobs.html",
+        "./",
+        jobs=listing.listed(connection, job_lists.newest(connection, _LISTED, wanted)),
+        filters={key: value for key, value in named.items() if value} | dict(wanted.labels),
+        most=_LISTED,
+    )
+
+
+def job(
+    connection: Connection, artifacts: Artifacts, name: str, reader: Reader = NOBODY, *, as_file: bool = False
+) -> str:
+    record = lookup.job(connection, name)
+    is_viewer = reader.role == "viewer"
+    left_out_up_to = 0 if is_viewer else events.id_before_last(connection, record.id, _LOG_LINES)
+    document = job_views.document(connection, record)
+    document = viewers.job(document) if is_viewer else document
+
+    def looks_of(run: Run, side: str) -> Looks:
+        found = looks(artifacts.jobs / record.id / run["attempts"][-1]["id"], side)
+        return {**found, "worst": []} if is_viewer else found
+
+    compared = [run["comparison"] for run in document["runs"] if run["comparison"]]
+    results: list[list[Measurement]] = [[one["a"] for one in compared], list(document["runs"])]
+    return _render(
+        "job.html",
+        None if as_file else "../",
+        NOBODY if as_file else reader,
+        job=document,
+        owner=people.answerable_for(connection, record.user, record.suite),
+        sources=[
+            {} if is_viewer else source_lines.read(artifacts.blobs, side, own)
+            for side, own in zip(record.sides, results[-len(record.sides) :], strict=True)
+        ],
+        looks=looks_of,
+        log=(viewers.log if is_viewer else job_views.log)(connection, record, left_out_up_to)["events"],
+        log_is_cut=bool(left_out_up_to),
+        fed=regression_views.series_of_job(connection, record.id),
+    )
+
+
+def sweep(connection: Connection, sweep_id: str, reader: Reader = NOBODY, *, as_file: bool = False) -> str:
+    found = sweeps.document(connection, sweep_id)
+    found = viewers.sweep(found) if reader.role == "viewer" else found
+    return _render(
+        "sweep.html",
+        None if as_file else "../",
+        sweep=found,
+        warnings=sweep_table.warnings(found),
+        sweep_words=sweep_table,
+        trade_offs=trade_offs,
+    )
+
+
+def all_series(connection: Connection, suite: str | None, workload: str | None, model: str | None) -> str:
+    def wanted(series: Any) -> bool:
+        given = ((suite, series["suite"] or NO_SUITE), (workload, series["name"]), (model, series["model"]))
+        return all(not asked or asked == value for asked, value in given)
+
+    return _render(
+        "all_series.html",
+        "./",
+        series=[one for one in regression_views.all_series(connection) if wanted(one)],
+        suites=suite_views.all_suites(connection),
+        regressions=[one for one in regression_views.newest(connection) if wanted(one["series"])],
+        filters=[value for value in (suite, workload, model) if value],
+    )
+
+
+def series(connection: Connection, series_id: str) -> str:
+    return _render("series.html", "../", **regression_views.history(connection, series_id, _POINTS))
+
+
+def regression(connection: Connection, regression_id: int, reader: Reader = NOBODY) -> str:
+    found = regression_views.regression(connection, regression_id)
+    return _render(
+        "regression.html",
+        "../",
+        reader,
+        regression=found,
+        **regression_views.history(connection, found["series"]["id"], _POINTS),
+    )
+
+
+def refusal(message: str, heading: str = "Not found", root: str = "../") -> str:
+    return _render("refusal.html", root, message=message, heading=heading)

@@ -1,0 +1,1 @@
+"""Suites and their nights, and the series and regressions that come of them."""

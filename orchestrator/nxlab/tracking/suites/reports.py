@@ -1,0 +1,203 @@
+"""The report that ends a night."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nxlab.documents import condition_wording, wording
+from nxlab.documents.jobs import Error, MetricVerdict
+from nxlab.documents.metrics import score_key
+from nxlab.documents.nightly import Measured, NightState, Outcome, Report
+from nxlab.documents.results import Cycles, Latency
+from nxlab.fleet.selectors import Target
+from nxlab.store import jobs, notices, regressions, runs, series, suites
+from nxlab.store.database import Connection
+from nxlab.store.enums import JobState, RunState
+from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, Submitted
+from nxlab.store.records import RunRecord, RunResult
+from nxlab.tracking.regressions import views
+
+_THE_LABS = ("no-match", "missing-upload")  # a suite's files were all there when it was added
+
+
+class _Problems(NamedTuple):
+    failures: list[str]  # the workload's fault, broken budgets included
+    gaps: list[str]  # results that are missing
+
+
+def empty() -> Report:
+    return Report(
+        regressed=[], improved=[], unconfirmed=[], still_open=[], failed=[], not_run=[], measured=[]
+    )
+
+
+def conclude(connection: Connection, night: NightRecord) -> Report:
+    """Also tells the webhook of each failure, once until the workload has passed there again."""
+    report = empty()
+    for entry in suites.entries_of(connection, night.id):
+        _add_entry(connection, night, entry, report)
+    points = series.point_ids_of(connection, suites.jobs_of(connection, night.id))
+    tonight = regressions.newest(connection, closed=True, point_ids=points)
+    for found in reversed(views.summaries(connection, tonight)):
+        if found["confirmed_at"]:
+            report[found["direction"]].append(found)
+        elif found["open"]:
+            report["unconfirmed"].append(found)
+    earlier = [one for one in regressions.newest(connection, suite=night.suite) if one.point_id not in points]
+    for found in reversed(views.summaries(connection, earlier)):
+        report["still_open" if found["confirmed_at"] else "unconfirmed"].append(found)
+    return report
+
+
+def state(report: Report) -> NightState:
+    """A regression fails every night until it is accepted, dismissed or recovered."""
+    if report["failed"] or any(one["open"] for one in (*report["regressed"], *report["still_open"])):
+        return "failed"
+    if not report["measured"]:
+        return "error"
+    undecided = any(one["direction"] == "regressed" and not one["watched"] for one in report["unconfirmed"])
+    return "partial" if report["not_run"] or undecided else "passed"
+
+
+def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, report: Report) -> None:
+    its_runs = runs.of_job(connection, entry.job_id)
+    if not its_runs:
+        job = jobs.find(connection, entry.job_id)
+        place = _place(entry, Target(entry.cell.options.get("device", "")), None)
+        _note(connection, night, report, place, None, _of_error(entry.error or (job.error if job else None)))
+    else:
+        notices.close(connection, _key(night, entry.cell.label, None))
+    for run in its_runs:
+        place = _place(entry, Target.decode(run.target), run)
+        if run.state == RunState.PASSED and run.result and (latency := run.result["latency_ms"]):
+            report["measured"].append(_measured(connection, place, run.id, latency, run.result["cycles"]))
+            held_ms = condition_wording.budgeted_ms(latency, run.result["sustained"])
+            problems = _of_budgets(connection, entry, run.id, latency, held_ms)
+            problems.gaps.extend(_unjudged(connection, entry.cell, run.id, run.result))
+        else:
+            problems = _of_error(run.error)
+        _note(connection, night, report, place, run.target, problems)
+
+
+def _place(entry: EntryRecord, target: Target, run: RunRecord | None) -> Outcome:
+    device = run.device if run else None
+    return {
+        "workload": entry.cell.label,
+        "device": device["id"] if device else None,
+        "target": str(target),
+        "virtual": device["virtual"] if device else target.kind not in (None, "android"),
+        "job": entry.job_id,
+        "message": "",
+    }
+
+
+def _of_error(error: Error | None) -> _Problems:
+    if error is None:
+        return _Problems([], ["It was cancelled."])
+    return _Problems([error["message"]], []) if is_failure(error) else _Problems([], [error["message"]])
+
+
+def is_failure(error: Error) -> bool:
+    """Whether the workload is at fault. Otherwise its result is only missing."""
+    return error["kind"] == "workload" or (error["kind"] == "input" and error["code"] not in _THE_LABS)
+
+
+def _measured(
+    connection: Connection, place: Outcome, run_id: int, latency: Latency, cycles: Cycles | None
+) -> Measured:
+    point, message = series.point_of_run(connection, run_id), ""
+    if point and series.is_first(connection, point):
+        message = "starts a series"
+    elif point and "cleared" in point.marks.values():
+        message = "stood out, and reruns cleared it"
+    return {
+        **place,
+        "message": message,
+        "series": point.series_id if point else None,
+        "latency_ms": latency["median"],
+        "cycles": cycles["total"] if cycles else None,
+    }
+
+
+def _unjudged(connection: Connection, cell: Cell, run_id: int, result: RunResult) -> Iterator[str]:
+    """Why a run that passed was not held against all that earlier nights measured."""
+    point = series.point_of_run(connection, run_id)
+    if point is None or point.late:
+        yield "It was not held against earlier nights, as its suite changed while it ran. Run the suite again."
+    elif (
+        not cell.options.get("timing_only")
+        and any(one["needed_for"] == "publishing" and one["result"] != "held" for one in result["checks"])
+        and series.has_data_set_scores(connection, point.series_id)
+        and not any(map(score_key, point.readings))
+    ):
+        yield "Earlier nights scored it on a data set, and this one did not. Restore that, or set `timing_only = true`."
+
+
+def _of_budgets(
+    connection: Connection, entry: EntryRecord, run_id: int, latency: Latency, held_ms: float
+) -> _Problems:
+    cell, problems = entry.cell, _Problems([], [])
+    if cell.max_latency_ms is not None and held_ms > cell.max_latency_ms:
+        measured = f"The {latency['source']} latency, {wording.ms(held_ms)}"
+        problems.failures.append(f"{measured}, is over the budget of {cell.max_latency_ms:g} ms.")
+    if cell.baseline:
+        _hold_to_baseline(connection, cell, entry.budgets.get(str(run_id)), problems)
+    return problems
+
+
+def _hold_to_baseline(
+    connection: Connection, cell: Cell, sent: Submitted | None, problems: _Problems
+) -> None:
+    """Its comparison must have shown that speed, scores and outputs are all no worse."""
+    job = jobs.find(connection, sent["job"]) if sent else None
+    run = next(iter(runs.of_job(connection, job.id)), None) if job else None
+    error = job.error if job else sent["error"] if sent else None
+    see = f" See job {job.id}." if job else ""
+    budget = f"within {cell.max_slowdown_percent:g} % of {cell.baseline} in speed"
+    if job and error and job.state == JobState.FAILED:
+        problems.failures.append(f"It is not {budget}, or not as good. {error['message']}{see}")
+    elif not (run and run.state == RunState.PASSED and run.result and run.result["comparison"]):
+        why = error["message"] if error else "It was cancelled."
+        problems.gaps.append(f"The comparison with {cell.baseline} gave no answer. {why}{see}")
+    elif run.result["verdict"] not in ("same", "improved"):
+        # A speed that is somewhere between the same and better is inconclusive, but within its budget.
+        within = {row["metric"] for row in run.result["comparison"]["results"] if _is_within(cell, row)}
+        unmet = [
+            one for one in run.result["checks"] if one["needed_for"] == "pass" and one["result"] != "held"
+        ]
+        left = [one["message"] for one in unmet if one["name"] not in within]
+        if left or not unmet:
+            problems.gaps.append(
+                " ".join([f"Whether it is {budget}, and as good, is undecided.", *left]) + see
+            )
+
+
+def _is_within(cell: Cell, row: MetricVerdict) -> bool:
+    high = row["interval"][1] if row["metric"] in ("latency", "cycles") else None
+    return high is not None and high <= 1 + cell.max_slowdown_percent / 100
+
+
+def _note(
+    connection: Connection,
+    night: NightRecord,
+    report: Report,
+    place: Outcome,
+    target: str | None,
+    problems: _Problems,
+) -> None:
+    key = _key(night, place["workload"], target)
+    if problems.gaps:
+        report["not_run"].append({**place, "message": " ".join(problems.gaps)})
+    if problems.failures:
+        failed: Outcome = {**place, "message": " ".join(problems.failures)}
+        report["failed"].append(failed)
+        where = (place["device"] or place["target"]) + (" (virtual)" if place["virtual"] else "")
+        text = f"{night.suite}/{place['workload']} failed on {where}: {failed['message']}"
+        notices.post(connection, key, "suite-failure", text, suite=night.suite, failure=failed)
+    elif not problems.gaps:
+        notices.close(connection, key)
+
+
+def _key(night: NightRecord, workload: str, target: str | None) -> str:
+    return "failure:" + hashlib.sha256(json.dumps([night.suite, workload, target]).encode()).hexdigest()
