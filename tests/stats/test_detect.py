@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from verdicts_lab import perfherder
 
-from nxlab.documents.metrics import METRICS
+from nxlab.readings import METRICS
 from nxlab.stats import hindsight, judging
 from nxlab.stats.detect import Mark, Point, Provenance, Rules, suspect
 from nxlab.stats.trial import Trial

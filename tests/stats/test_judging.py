@@ -6,7 +6,7 @@ import pytest
 from verdicts_lab import Series
 from verdicts_noise import Noise
 
-from nxlab.documents.metrics import METRICS
+from nxlab.readings import METRICS
 from nxlab.stats import judging
 from nxlab.stats.detect import Point, Provenance, Rules, Suspect, suspect
 from nxlab.stats.trial import Trial

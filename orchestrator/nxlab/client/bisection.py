@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import MetricVerdict
-    from nxlab.documents.metrics import MetricName
+    from nxlab.readings import MetricName
 
 Standing = Literal["good", "bad", "unknown"]
 

@@ -10,10 +10,10 @@ from nxlab.documents.checks import Error as Error
 from nxlab.documents.checks import Verdict as Verdict
 from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.export import ExportReport
-from nxlab.documents.metrics import MetricName
 from nxlab.documents.placement import OffNx
 from nxlab.documents.quality import Against, FrameScores, Quality
 from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
+from nxlab.readings import MetricName
 
 JobKind = Literal["run", "compare", "export"]
 JobState = Literal["queued", "running", "passed", "partial", "failed", "error", "cancelled"]

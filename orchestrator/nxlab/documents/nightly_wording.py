@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nxlab.documents import outcome_wording, quality_wording
-from nxlab.documents.metrics import METRICS
 from nxlab.documents.wording import change, count, ms
+from nxlab.readings import METRICS
 
 if TYPE_CHECKING:
     from nxlab.documents.nightly import Change, Evidence, Point, Rerun, ScoreMove, SeriesName, TrackedScore

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, NotRequired
 from annotated_types import Ge, Gt, Le, MaxLen, MinLen, Predicate
 from typing_extensions import TypedDict
 
-from nxlab.documents.metrics import MetricName
 from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
+from nxlab.readings import MetricName
 
 MAX_VIRTUAL_DEVICES = 64
 YEAR_S = 366 * 86400

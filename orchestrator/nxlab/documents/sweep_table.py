@@ -9,10 +9,10 @@ from typing import cast
 
 from nxlab.documents import outcome_wording, quality_wording, wording
 from nxlab.documents.jobs import Run
-from nxlab.documents.metrics import DEFAULT_MIN_EFFECT_PERCENT, LEAST_EFFECTS, METRICS
 from nxlab.documents.quality import Score, ScoreName
 from nxlab.documents.sweeps import PARAM_PREFIX, Sweep, SweepResult, SweepRow, Variant
 from nxlab.limits import in_units
+from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT, LEAST_EFFECTS, METRICS
 
 BEST = "★"
 _FLOAT = "@float"

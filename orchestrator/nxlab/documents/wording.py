@@ -6,9 +6,9 @@ from nxlab.documents import quality_wording
 from nxlab.documents.export import ExportedTensor, ExportReport, OutputDifference
 from nxlab.documents.export_wording import loss_facts
 from nxlab.documents.jobs import Conditions, Event, Job, LayerMove, Measurement, MetricVerdict, Run
-from nxlab.documents.metrics import METRICS
 from nxlab.documents.results import Cycles, Latency, OutputCheck
 from nxlab.limits import in_units
+from nxlab.readings import METRICS
 
 VIRTUAL_NOTICE = "Virtual device: outputs are real, times are emulated and cycles are synthetic."
 HOST_NOTICE = "Host device: outputs are real, and times are those of the emulation layer, not of an NX."

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import NormalDist, fmean, median
 from typing import Literal
 
-from nxlab.documents.metrics import Metric
+from nxlab.readings import Metric
 
 # What was decided about a point: it misled; it is in doubt; the series, its phone or both changed there;
 # it was closed undecided.

@@ -12,7 +12,7 @@ from statistics import median
 
 import numpy as np
 
-from nxlab.documents.metrics import METRICS, Metric
+from nxlab.readings import METRICS, Metric
 from nxlab.stats.baseline import LEVEL_STARTS, Baseline, Mark, Point, Provenance, fit
 from nxlab.stats.sequential import DEFAULT_MIN_EFFECT
 from nxlab.stats.shifts import (

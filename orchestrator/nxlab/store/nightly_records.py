@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, Error
-from nxlab.documents.metrics import MetricKey, Reading
 from nxlab.documents.nightly import (
     Direction,
     Evidence,
@@ -17,6 +16,7 @@ from nxlab.documents.nightly import (
     SuiteRequest,
 )
 from nxlab.documents.requests import Options, Subject
+from nxlab.readings import MetricKey, Reading
 from nxlab.stats.detect import Mark, Suspect
 from nxlab.store.enums import RegressionState
 

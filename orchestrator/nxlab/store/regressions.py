@@ -7,8 +7,8 @@ from typing import TypedDict, Unpack
 
 import sqlalchemy as sa
 
-from nxlab.documents.metrics import MetricKey
 from nxlab.documents.nightly import Evidence
+from nxlab.readings import MetricKey
 from nxlab.stats.detect import Suspect
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
-from nxlab.documents.metrics import EXAMPLE, MetricKey, Reading
 from nxlab.documents.nightly import PointProvenance
+from nxlab.readings import EXAMPLE, MetricKey, Reading
 from nxlab.stats.detect import Mark
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection, upsert

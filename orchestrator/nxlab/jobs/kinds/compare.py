@@ -11,7 +11,6 @@ from nxlab.cycles import layer_moves
 from nxlab.documents import placement, verdict_wording, wording
 from nxlab.documents.checks import Check, Question
 from nxlab.documents.jobs import Comparison, MetricVerdict, Outlook
-from nxlab.documents.metrics import MetricName
 from nxlab.jobs.kinds import (
     equal_inputs,
     first_iteration,
@@ -23,6 +22,7 @@ from nxlab.jobs.kinds import (
 )
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
+from nxlab.readings import MetricName
 from nxlab.stats import budget, sequential
 from nxlab.stats.sequential import Judgement
 from nxlab_agent.contract import OUTPUTS, Launch

@@ -12,7 +12,6 @@ import numpy as np
 
 from nxlab.documents import quality_wording
 from nxlab.documents.checks import Check, Question
-from nxlab.documents.metrics import LEAST_EFFECTS
 from nxlab.documents.quality import LOWER_IS_BETTER, Quality, Score
 from nxlab.documents.requests import Options
 from nxlab.jobs.library import Library, StoredWorkload
@@ -25,6 +24,7 @@ from nxlab.quality.floors import Watch
 from nxlab.quality.likeness import Likeness
 from nxlab.quality.reading import real_values
 from nxlab.quality.tally import Sample, Tally
+from nxlab.readings import LEAST_EFFECTS
 from nxlab.store import jobs, published, runs
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from nxlab.documents import quality_wording
 from nxlab.documents.checks import QUALITY, Check, Question
 from nxlab.documents.jobs import MetricVerdict, RunDevice
-from nxlab.documents.metrics import LEAST_EFFECTS, ONE_EXAMPLE
 from nxlab.documents.quality import IN_DECIBELS, LOWER_IS_BETTER, Against, Quality
 from nxlab.documents.requests import Options
 from nxlab.quality import choice, floors
 from nxlab.quality.choice import Asked, Gate, Output
 from nxlab.quality.floors import Found, Watch
 from nxlab.quality.scores import MAX_DB, mean
+from nxlab.readings import LEAST_EFFECTS, ONE_EXAMPLE
 from nxlab.stats import paired_scores
 from nxlab.store.records import Side
 from nxlab.workloads.arrays import Values

@@ -7,7 +7,7 @@ import json
 import shlex
 from collections.abc import Iterable, Iterator
 
-from nxlab.documents.metrics import MetricKey, score_key
+from nxlab.readings import MetricKey, score_key
 from nxlab.stats.sequential import DEFAULT_MIN_EFFECT
 from nxlab.store.nightly_records import PointRecord, SeriesRecord
 from nxlab.store.records import JobRecord

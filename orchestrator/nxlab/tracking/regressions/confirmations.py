@@ -7,9 +7,9 @@ submitted under ids that follow from the rows. So a step may be cut short, or be
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nxlab.documents.metrics import MetricKey, score_key
 from nxlab.fleet import views as device_views
 from nxlab.jobs.submit.submission import Submissions
+from nxlab.readings import MetricKey, score_key
 from nxlab.stats.detect import Suspect
 from nxlab.store import devices, jobs, regressions, series
 from nxlab.store.database import Connection, Database

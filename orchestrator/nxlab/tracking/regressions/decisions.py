@@ -7,10 +7,10 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
-from nxlab.documents.metrics import MetricKey, metric_of
 from nxlab.documents.nightly import Evidence
 from nxlab.errors import InputError
 from nxlab.jobs import people
+from nxlab.readings import MetricKey, metric_of
 from nxlab.stats import judging
 from nxlab.stats.detect import Rules, Suspect
 from nxlab.store import notices, regressions, series

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nxlab.documents.jobs import Conditions
-from nxlab.documents.metrics import MetricKey, metric_of
 from nxlab.documents.nightly import Cause, PointProvenance
 from nxlab.jobs.submit.submission import request_id
+from nxlab.readings import MetricKey, metric_of
 from nxlab.stats import hindsight, judging
 from nxlab.stats.baseline import reading_of
 from nxlab.stats.detect import Point, Provenance, Rules, Suspect

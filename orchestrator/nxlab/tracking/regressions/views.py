@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from nxlab.documents import SCHEMA_VERSION, nightly_wording
 from nxlab.documents.convert import iso, iso_or_none
-from nxlab.documents.metrics import METRICS, MetricKey, Reading, metric_of, score_key
 from nxlab.documents.nightly import (
     Change,
     Evidence,
@@ -21,6 +20,7 @@ from nxlab.documents.nightly import (
 )
 from nxlab.errors import InputError
 from nxlab.jobs import publishing
+from nxlab.readings import METRICS, MetricKey, Reading, metric_of, score_key
 from nxlab.store import regressions, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState

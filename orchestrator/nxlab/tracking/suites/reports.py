@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from nxlab.documents import condition_wording, wording
 from nxlab.documents.jobs import Error, MetricVerdict
-from nxlab.documents.metrics import score_key
 from nxlab.documents.nightly import Measured, NightState, Outcome, Report
 from nxlab.documents.results import Cycles, Latency
 from nxlab.fleet.selectors import Target
+from nxlab.readings import score_key
 from nxlab.store import jobs, notices, regressions, runs, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import JobState, RunState
