@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, cast
 
-from nxlab.documents.quality import IN_DECIBELS, LOWER_IS_BETTER, SCORE_NAMES, Against, ScoreName
+from nxlab.documents.results import IN_DECIBELS, LOWER_IS_BETTER, SCORE_NAMES, Against, ScoreName
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Measurement

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nxlab.client import LabError
-from nxlab.documents import list_wording, outcome_wording
 from nxlab.jobs import listing, views
+from nxlab.report import outcome_wording
 from nxlab.server.web import pages
 from nxlab.store import job_lists, jobs
 from support.lab import LabFolder
@@ -23,7 +23,7 @@ def test_a_job_over_its_suites_budget_is_not_listed_as_passed(bench):
         ("passed", "over budget"),
         ("passed", "passed"),
     ]
-    assert (list_wording.latency(over), list_wording.cycles(over)) == ("10.00 ms", "")
+    assert (outcome_wording.listed_latency(over), outcome_wording.listed_cycles(over)) == ("10.00 ms", "")
     assert bench.read(views.document, bench.read(jobs.get, over["id"]))["over_budget"] == over["over_budget"]
     assert "over the budget of 9.5 ms" in bench.read(pages.job, bench.lab.artifacts, over["id"])
 
@@ -57,7 +57,7 @@ def test_what_is_true_of_several_outputs_is_said_once():
 
 def test_a_list_of_series_shows_only_the_settings_that_differ():
     listed = ["1x8 repeat=50 screen_on=yes", "1x8 repeat=5 screen_on=yes"]
-    assert list_wording.variants(listed) == ["1x8 repeat=50", "1x8 repeat=5"]
+    assert outcome_wording.variants(listed) == ["1x8 repeat=50", "1x8 repeat=5"]
 
 
 @pytest.mark.parametrize(

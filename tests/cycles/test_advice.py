@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nxlab.cycles.capture import decode
 from nxlab.cycles.graph import explain, operators, rules, shapes
-from nxlab.documents import layer_wording, layers
+from nxlab.report import layer_wording
 from nxlab.workloads import vgf
 from support import captures
 from support.workloads import DATA
@@ -95,7 +95,7 @@ def test_inferred_shapes_are_those_that_the_converter_checked():
 def test_arms_super_sampler_has_distinct_layers_with_shapes(data, tmp_path):
     folder = data / "nss"
     cycles, _ = measured(folder / "nss_v0_1_1_int8.vgf", tmp_path, folder / "scenario.json")
-    rows = layers.rows(cycles)
+    rows = layer_wording.rows(cycles)
     assert len({row["name"] for row in rows}) == len(rows) > 30
     (first,) = [row for row in rows if row["name"] == "Conv2D+Rescale #1"]
     assert (first["key"], layer_wording.shape(first)) == ("Conv2D+Rescale", "3×3, 1×64×64×12 → 1×32×32×32")
@@ -106,9 +106,9 @@ def test_arms_super_sampler_has_distinct_layers_with_shapes(data, tmp_path):
 def test_totals_add_up_and_look_inside_a_wrapping_module(tmp_path):
     cycles, _ = measured(path_of("channel-count"), tmp_path)
     for by, count in (("module", 5), ("type", 1), ("line", 5)):
-        totals = layers.totals(cycles, by)
+        totals = layer_wording.totals(cycles, by)
         assert (len(totals), sum(total["cycles"] for total in totals)) == (count, cycles["total"])
-    assert layers.totals(cycles, "type")[0]["macs"] == 64 * (
+    assert layer_wording.totals(cycles, "type")[0]["macs"] == 64 * (
         27 * 32 + 32 * 16 + 2 * 16 * 8 + 4 * 8 * 20 + 180 * 3
     )
 
@@ -157,7 +157,9 @@ def test_damaged_spirv_never_stops_a_result(words, changes):
 
 def test_namesakes_are_numbered_and_keep_their_keys(tmp_path):
     cycles, _ = measured(DATA / "tiny" / "model.vgf", tmp_path)
-    named = sorted((layer["name"], layer["key"], layers.unnumbered(layer)) for layer in cycles["layers"])
+    named = sorted(
+        (layer["name"], layer["key"], layer_wording.unnumbered(layer)) for layer in cycles["layers"]
+    )
     plain = "Conv2D+Rescale"
     assert named == [(f"{plain} #1", plain, plain), (f"{plain} #2", f"{plain}#2", plain)]
 
@@ -165,5 +167,5 @@ def test_namesakes_are_numbered_and_keep_their_keys(tmp_path):
 def test_a_layer_that_0_1_0_stored_has_a_row_without_shapes(tmp_path):
     measured(path_of("large-skip"), tmp_path)
     stored = decode(tmp_path)
-    assert {tuple(layer_wording.layer_row(row)[2::2]) for row in layers.rows(stored)} == {("?", "")}
-    assert {total["macs"] for total in layers.totals(stored, "type")} == {None}
+    assert {tuple(layer_wording.layer_row(row)[2::2]) for row in layer_wording.rows(stored)} == {("?", "")}
+    assert {total["macs"] for total in layer_wording.totals(stored, "type")} == {None}

@@ -4,7 +4,7 @@ import random
 
 from nxlab.cycles import placement
 from nxlab.cycles.placement import GraphOperator
-from nxlab.documents.placement import listed, why_unlike
+from nxlab.documents.results import listed, why_unlike
 from support.workloads import SHARPEN, VGFS
 
 BLOCK = [GraphOperator(n, kind, "block", False) for n, kind in enumerate(["Conv2D", "Rescale", "Resize"])]

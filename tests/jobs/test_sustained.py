@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nxlab.documents import condition_wording
+from nxlab.report import wording
 from nxlab.store import checksums, runs
 from nxlab_agent.contract import OUTPUTS, PROFILING, File
 from support.bench import Bench
@@ -75,7 +75,7 @@ def test_its_conditions_are_the_whole_runs_when_the_worst_window_is_an_early_one
 )
 def test_a_run_too_short_to_show_a_slowdown_does_not_deny_one(bench, windows, said):
     _, result = sustain(bench, slow="launch-1-window-2", sustain_s=windows)
-    assert condition_wording.slowing(result["sustained"]) == said
+    assert wording.slowing(result["sustained"]) == said
 
 
 def test_state_in_a_scenario_does_not_excuse_one_wrong_window(bench, tmp_path):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.client import LabError
-from nxlab.documents import sweep_table
+from nxlab.report import sweep_table
 from nxlab.server.web import trade_offs
 from support.scripted import QUICK, QUICK_FLAGS, SHARPEN
 from support.workloads import DATA

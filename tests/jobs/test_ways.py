@@ -1,8 +1,8 @@
 """The conditions of a whole run."""
 
-from nxlab.documents import wording
-from nxlab.documents.condition_wording import SENSOR_NAMES
 from nxlab.jobs.kinds import ways
+from nxlab.report import wording
+from nxlab.report.wording import SENSOR_NAMES
 
 
 def test_a_run_has_the_least_favourable_of_its_launches_conditions():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nxlab.admin.verify import quick_check
 from nxlab.containers.engine import connect
 from nxlab.containers.images import Images
-from nxlab.documents import SCHEMA_VERSION, wording
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Check, Diagnosis
 from nxlab.errors import LabError
 from nxlab.fleet import views
@@ -15,6 +15,7 @@ from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.hosts import OwnMachine
 from nxlab.fleet.views import DeviceState
 from nxlab.limits import in_units
+from nxlab.report import wording
 from nxlab.runners import registry
 from nxlab.settings import LOCAL_HOST, OWN_MACHINE, VIRTUAL_HOST
 from nxlab.store import devices

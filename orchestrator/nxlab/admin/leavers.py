@@ -1,6 +1,6 @@
 """What a user still holds when their token is revoked, and the ending of it."""
 
-from nxlab.documents.team import Holdings
+from nxlab.documents.lab import Holdings
 from nxlab.fleet import reservations
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.store import devices, holdings, jobs, published, suites

@@ -16,7 +16,7 @@ from nxlab import __version__
 from nxlab.admin import bundles
 from nxlab.bundled import bundled
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.checkups import Checkup
+from nxlab.documents.lab import Checkup
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet

@@ -11,12 +11,13 @@ from pathlib import Path
 from nxlab.admin import references, room
 from nxlab.admin.room import Holding
 from nxlab.containers.images import Images
-from nxlab.documents import SCHEMA_VERSION, wording
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
 from nxlab.documents.lab import Collected
 from nxlab.errors import LabError
 from nxlab.jobs import sweeps
 from nxlab.limits import in_units
+from nxlab.report import wording
 from nxlab.runners import builds
 from nxlab.settings import StorageSettings
 from nxlab.store import checksums, jobs, notices, published, workloads

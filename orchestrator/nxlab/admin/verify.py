@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nxlab.admin import references
-from nxlab.documents import SCHEMA_VERSION, wording
-from nxlab.documents.lab import Check, DamagedFile
-from nxlab.documents.team import Verified
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import Check, DamagedFile, Verified
+from nxlab.report import wording
 from nxlab.store import attempts, checksums, copying
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.blobs import last_used

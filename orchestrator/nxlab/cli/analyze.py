@@ -6,8 +6,8 @@ import click
 
 from nxlab.cli import job_view, output
 from nxlab.cli.common import PATH, connect, json_option
-from nxlab.documents import wording
 from nxlab.documents.lab import Analysis
+from nxlab.report import wording
 
 
 @click.command()

@@ -12,12 +12,12 @@ import click
 from nxlab.cli import output
 from nxlab.cli.common import PATH, json_option
 from nxlab.cli.refusals import PASSED, UNDECIDED
-from nxlab.documents import wording
 from nxlab.documents.convert import error_from
 from nxlab.documents.lab import Backup
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.home import Home
 from nxlab.limits import in_units
+from nxlab.report import wording
 
 
 @click.command()

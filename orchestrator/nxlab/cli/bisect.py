@@ -10,9 +10,9 @@ from nxlab.cli.common import connect
 from nxlab.cli.params import read_params
 from nxlab.cli.refusals import PASSED, UNDECIDED
 from nxlab.cli.submit import compare, job_options, subjects_of
-from nxlab.documents import wording
-from nxlab.documents.bisect import Bisection, BisectStep
+from nxlab.documents.jobs import Bisection, BisectStep
 from nxlab.documents.requests import Options
+from nxlab.report import wording
 
 _OF_ONE_JOB = ("a", "b", "out", "junit", "markdown", "detach")
 _CANDIDATES_SHOWN = 20

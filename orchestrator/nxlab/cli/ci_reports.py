@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from nxlab.cli.output import clean
-from nxlab.documents import headline, outcome_wording, quality_wording, wording
 from nxlab.documents.jobs import Error, Job, Run
+from nxlab.report import outcome_wording, wording
 
 
 def junit(job: Job) -> str:
@@ -24,7 +24,7 @@ def junit(job: Job) -> str:
         questions = outcome_wording.open_questions(run)
         if run["state"] == "passed" and run["verdict"] == "inconclusive":
             ElementTree.SubElement(case, "skipped", message="inconclusive").text = _xml(" ".join(questions))
-        said = [headline.of_runs(job, [run]), *questions, f"device: {wording.run_name(run)}"]
+        said = [outcome_wording.headline_of_runs(job, [run]), *questions, f"device: {wording.run_name(run)}"]
         ElementTree.SubElement(case, "system-out").text = _xml(
             "\n".join([*said, *_summary(run), *wording.notices([run])])
         )
@@ -83,4 +83,4 @@ def _summary(run: Run) -> Iterator[str]:
     if run["latency_ms"]:
         yield f"output: {wording.output_state(run)}"
     if quality := run["quality"]:
-        yield from (quality_wording.score_line(score, quality) for score in quality["scores"])
+        yield from (wording.score_line(score, quality) for score in quality["scores"])

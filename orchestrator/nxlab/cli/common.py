@@ -13,7 +13,7 @@ import click
 from nxlab.cli import output
 from nxlab.client import Client
 from nxlab.client.own_files import require_replaceable
-from nxlab.documents.images import BUILD_OUTPUT
+from nxlab.documents.lab import BUILD_OUTPUT
 from nxlab.errors import InputError
 from nxlab.userfiles import in_seconds
 

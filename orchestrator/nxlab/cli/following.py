@@ -12,11 +12,11 @@ from nxlab.cli import ci_reports, job_view, markdown, output
 from nxlab.cli.common import PATH, interrupt_put_off, json_option, require_writable, together, write_text
 from nxlab.cli.refusals import exit_code
 from nxlab.client import Client
-from nxlab.documents import outcome_wording, wording
-from nxlab.documents.images import BUILD_OUTPUT
 from nxlab.documents.jobs import UNFINISHED, Events, Job
+from nxlab.documents.lab import BUILD_OUTPUT
 from nxlab.documents.requests import Subject
 from nxlab.errors import InputError
+from nxlab.report import outcome_wording, wording
 
 INTERRUPTED = 130
 

@@ -10,8 +10,9 @@ import click
 from nxlab.cli import output
 from nxlab.cli.common import PATH, connect, json_option, write_text
 from nxlab.cli.history_csv import as_csv
-from nxlab.documents import SCHEMA_VERSION, nightly_wording, wording
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.errors import InputError
+from nxlab.report import nightly_wording, wording
 from nxlab.userfiles import did_you_mean
 
 if TYPE_CHECKING:

@@ -4,17 +4,9 @@ from collections.abc import Iterator
 
 from nxlab.cli import layer_view, output
 from nxlab.cli.output import Cell
-from nxlab.documents import (
-    condition_wording,
-    headline,
-    layer_wording,
-    outcome_wording,
-    quality_wording,
-    wording,
-)
-from nxlab.documents.advice import Advice
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
-from nxlab.documents.results import Cycles
+from nxlab.documents.results import Advice, Cycles
+from nxlab.report import layer_wording, outcome_wording, wording
 
 _TOP = 5
 _TOP_ADVICE = 3
@@ -24,7 +16,7 @@ _LABEL_CHARS = len("conditions")  # at least, so that the blocks of one run line
 
 def show(job: Job) -> None:
     outcome = outcome_wording.of_job(job)
-    output.line(output.state(outcome), ": ", (headline.of_job(job), "bold"))
+    output.line(output.state(outcome), ": ", (outcome_wording.headline(job), "bold"))
     output.line()
     for label, subject in zip(
         ("A ", "B ") if job["kind"] == "compare" else ("",), job["subjects"], strict=True
@@ -115,8 +107,8 @@ def _measurement(result: Measurement) -> Iterator[tuple[str, Cell]]:
     if start_up := wording.start_up(result):
         yield "start-up", start_up
     yield from _outputs("output", result)
-    yield from quality_wording.facts(result["quality"], result["frames"])
-    yield from condition_wording.facts(result)
+    yield from wording.quality_facts(result["quality"], result["frames"])
+    yield from wording.condition_facts(result)
     if result["conditions"]:
         yield "conditions", (wording.main_conditions(result["conditions"]), "dim")
     yield from (("note", note) for note in outcome_wording.notes([result]))
@@ -145,7 +137,7 @@ def _comparison(comparison: Comparison) -> None:
     output.table(
         wording.VERDICT_HEADERS, [[row[0], output.state(row[1]), *row[2:]] for row in rows], indent=_INDENT
     )
-    if least := quality_wording.least_effects(comparison["results"]):
+    if least := wording.least_effects(comparison["results"]):
         output.line(" " * _INDENT, (least, "dim"))
     if comparison["layers"]:
         output.line()
@@ -159,7 +151,7 @@ def _comparison(comparison: Comparison) -> None:
     sides = [
         (f"{label} of {name}" if label else "", text)
         for name, side in (("A", a), ("B", b))
-        for label, text in condition_wording.facts(side)
+        for label, text in wording.condition_facts(side)
         if label != "warm-up"
     ]
     _facts([*sides, *_outputs("output of A", a), *_outputs("output of B", b), conditions, *notes])

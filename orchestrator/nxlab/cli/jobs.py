@@ -9,9 +9,10 @@ import click
 from nxlab.cli import following, output, sweep_view
 from nxlab.cli.common import PATH, Duration, connect, json_option, pairs, write_text
 from nxlab.cli.following import Keep
-from nxlab.documents import SCHEMA_VERSION, list_wording, outcome_wording, wording
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.jobs import Event, Events, JobKind, JobList, JobState
 from nxlab.documents.sweeps import SWEEP_PREFIX
+from nxlab.report import outcome_wording, wording
 
 
 def _local(moment: str, form: str) -> str:
@@ -46,9 +47,9 @@ def _show_jobs(document: JobList, filtered: bool) -> None:
             output.state(outcome_wording.of_job(job)),
             outcome_wording.marked(job["name"], job["timing_only"])
             + (" (export)" if job["kind"] == "export" else " (virtual)" if job["virtual"] else ""),
-            list_wording.latency(job),
-            list_wording.cycles(job),
-            list_wording.commit(job),
+            outcome_wording.listed_latency(job),
+            outcome_wording.listed_cycles(job),
+            outcome_wording.commit(job),
             job["user"],
             _local(job["created_at"], "%Y-%m-%d %H:%M"),
         ]

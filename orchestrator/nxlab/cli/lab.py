@@ -9,10 +9,10 @@ import click
 from nxlab.cli import output
 from nxlab.cli.common import PATH, connect, json_option
 from nxlab.cli.refusals import LAB_FAILED, PASSED
-from nxlab.documents import SCHEMA_VERSION, wording
-from nxlab.documents.checkups import Checkup
-from nxlab.documents.lab import Collected, Diagnosis
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import Checkup, Collected, Diagnosis
 from nxlab.limits import in_units
+from nxlab.report import wording
 
 
 @click.command()

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from nxlab.cli import output
-from nxlab.documents import layer_wording, layers
-from nxlab.documents.advice import Advice
-from nxlab.documents.results import Cycles
+from nxlab.documents.results import Advice, Cycles
+from nxlab.report import layer_wording
 
 
 def costliest(cycles: Cycles, most: int | None = None, *, indent: int = 0) -> None:
-    listed = layers.rows(cycles)
+    listed = layer_wording.rows(cycles)
     rows = [layer_wording.layer_row(row) for row in listed[:most]]
     if rest := listed[len(rows) :]:
         remaining, share = sum(row["cycles"] for row in rest), sum(row["share"] for row in rest)
@@ -24,9 +23,9 @@ def costliest(cycles: Cycles, most: int | None = None, *, indent: int = 0) -> No
     output.table([headers[at] for at in kept], [[row[at] for at in kept] for row in rows], indent=indent)
 
 
-def totals(cycles: Cycles, by: layers.Grouping) -> None:
+def totals(cycles: Cycles, by: layer_wording.Grouping) -> None:
     headers = [*layer_wording.TOTAL_HEADERS, layer_wording.GROUPINGS[by]]
-    output.table(headers, map(layer_wording.total_row, layers.totals(cycles, by)))
+    output.table(headers, map(layer_wording.total_row, layer_wording.totals(cycles, by)))
 
 
 def advice(listed: Sequence[Advice], cycles: Cycles | None) -> list[tuple[str, output.Cell]]:

@@ -7,9 +7,9 @@ import click
 from nxlab.cli import layer_view, output
 from nxlab.cli.common import connect, json_option
 from nxlab.client.results import chosen_run
-from nxlab.documents import SCHEMA_VERSION, wording
-from nxlab.documents import layers as layer_facts
-from nxlab.documents.layers import Grouping
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.report import layer_wording, wording
+from nxlab.report.layer_wording import Grouping
 
 
 @click.command()
@@ -34,8 +34,8 @@ def layers(job: str, by: Grouping | None, device: str | None, as_json: bool) -> 
                 "schema_version": SCHEMA_VERSION,
                 "device": run["device"] if run else None,
                 "source": cycles["source"] if cycles else None,
-                "layers": layer_facts.rows(cycles) if cycles else [],
-                **({"totals": layer_facts.totals(cycles, by) if cycles else []} if by else {}),
+                "layers": layer_wording.rows(cycles) if cycles else [],
+                **({"totals": layer_wording.totals(cycles, by) if cycles else []} if by else {}),
                 "advice": advice,
             }
         )

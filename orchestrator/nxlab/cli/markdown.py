@@ -4,17 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from nxlab.cli.output import clean
-from nxlab.documents import (
-    headline,
-    layer_wording,
-    layers,
-    outcome_wording,
-    quality_wording,
-    sweep_table,
-    wording,
-)
 from nxlab.documents.jobs import Job, Run
 from nxlab.documents.sweeps import Sweep
+from nxlab.report import layer_wording, outcome_wording, sweep_table, wording
 
 _TOP = 5
 _TOP_ADVICE = 3
@@ -23,7 +15,7 @@ _TOP_ADVICE = 3
 def of_job(job: Job) -> str:
     """The first line is the verdict. Of a comparison, only what moved or is undecided follows."""
     blocks = [
-        f"### nxlab: {_text(job['name'])}: **{outcome_wording.of_job(job)}**: {_text(headline.of_job(job))}"
+        f"### nxlab: {_text(job['name'])}: **{outcome_wording.of_job(job)}**: {_text(outcome_wording.headline(job))}"
     ]
     # Scores are not to be read without what is known against their data set.
     is_scored = any(run["quality"] for run in job["runs"])
@@ -84,10 +76,10 @@ def _moved(run: Run) -> list[str]:
 def _breakdown(run: Run) -> list[str]:
     blocks = []
     if (quality := run["quality"]) and quality["scores"]:
-        blocks.append(_listed(quality_wording.score_line(score, quality) for score in quality["scores"]))
+        blocks.append(_listed(wording.score_line(score, quality) for score in quality["scores"]))
     if cycles := run["cycles"]:
         headers = [f">cycles ({cycles['source']})", *layer_wording.LAYER_HEADERS[1:]]
-        blocks.append(_table(headers, map(layer_wording.layer_row, layers.rows(cycles)[:_TOP])))
+        blocks.append(_table(headers, map(layer_wording.layer_row, layer_wording.rows(cycles)[:_TOP])))
     if advice := run["advice"]:
         blocks.append(_listed(f"{one['layer']}: {one['message']}" for one in advice[:_TOP_ADVICE]))
     return blocks

@@ -3,7 +3,7 @@
 import click
 
 from nxlab.cli.common import together
-from nxlab.documents.quality import SCORE_NAMES
+from nxlab.documents.results import SCORE_NAMES
 
 
 def _span_or_ends(written: str) -> float | str:

@@ -8,7 +8,7 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import connect, json_option, runs_alone
-from nxlab.documents import nightly_wording, wording
+from nxlab.report import nightly_wording, wording
 
 if TYPE_CHECKING:
     from nxlab.documents.nightly import Evidence, Finding, Findings, Point

@@ -11,7 +11,7 @@ from nxlab.cli import output
 from nxlab.cli.common import PATH, connect, interrupt_put_off, json_option
 from nxlab.cli.refusals import FAILED, LAB_FAILED, PASSED, UNDECIDED
 from nxlab.client import Client
-from nxlab.documents import nightly_wording, wording
+from nxlab.report import nightly_wording, wording
 
 if TYPE_CHECKING:
     from nxlab.documents.nightly import AddedSuite, Night, Outcome, Suites

@@ -13,10 +13,10 @@ from nxlab.cli.following import Keep
 from nxlab.cli.history_csv import spreadsheet_cell
 from nxlab.cli.refusals import FAILED, PASSED, UNDECIDED, exit_code
 from nxlab.client import Client
-from nxlab.documents import sweep_table, wording
 from nxlab.documents.jobs import UNFINISHED
 from nxlab.documents.sweeps import Sweep
 from nxlab.errors import InputError
+from nxlab.report import sweep_table, wording
 
 STDOUT = Path("-")
 

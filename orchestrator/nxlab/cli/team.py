@@ -10,11 +10,10 @@ import click
 from nxlab.cli import output
 from nxlab.cli.common import connect, json_option, runs_alone
 from nxlab.cli.refusals import FAILED, PASSED
-from nxlab.documents import outcome_wording, wording
+from nxlab.report import outcome_wording, wording
 
 if TYPE_CHECKING:
-    from nxlab.documents.lab import PublishedList
-    from nxlab.documents.team import Audit, TagHistory, Verified
+    from nxlab.documents.lab import Audit, PublishedList, TagHistory, Verified
 
 _reference = click.argument("reference", metavar="NAME@TAG")
 _DETAILS_CHARS = 100

@@ -7,8 +7,7 @@ import click
 from nxlab.cli import output
 from nxlab.cli.common import Duration, connect, json_option
 from nxlab.cli.team import minute
-from nxlab.documents.lab import Role, Tokens
-from nxlab.documents.team import Revoked
+from nxlab.documents.lab import Revoked, Role, Tokens
 
 _NAMED = 20
 

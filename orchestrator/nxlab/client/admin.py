@@ -14,9 +14,20 @@ from nxlab.client.transport import route
 from nxlab.errors import InputError
 
 if TYPE_CHECKING:
-    from nxlab.documents.checkups import Checkup
-    from nxlab.documents.lab import Collected, Diagnosis, LabInfo, NewToken, Role, Tokens
-    from nxlab.documents.team import Audit, CancelledNights, Revoked, TagHistory, Verified
+    from nxlab.documents.lab import (
+        Audit,
+        CancelledNights,
+        Checkup,
+        Collected,
+        Diagnosis,
+        LabInfo,
+        NewToken,
+        Revoked,
+        Role,
+        TagHistory,
+        Tokens,
+        Verified,
+    )
 
 
 class AdminCalls(Connection):

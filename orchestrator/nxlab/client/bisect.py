@@ -19,8 +19,7 @@ from nxlab.errors import Fault, InputError, LabError
 if TYPE_CHECKING:
     from nxlab.client.bisection import Change, Standing
     from nxlab.client.checkouts import Checkouts
-    from nxlab.documents.bisect import Bisection, BisectStep
-    from nxlab.documents.jobs import Job
+    from nxlab.documents.jobs import Bisection, BisectStep, Job
     from nxlab.documents.requests import Options, Subject
 
 _DEFAULT_MIN_EFFECT_PERCENT = 2.0

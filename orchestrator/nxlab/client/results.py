@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from nxlab.documents.jobs import Job, Run
-    from nxlab.documents.layers import LayerRow
+    from nxlab.report.layer_wording import LayerRow
 
 
 def chosen_run(job: Job, device: str | None) -> Run:
@@ -30,7 +30,7 @@ class ResultCalls(JobCalls):
 
     def layers(self, job_id: str, device: str | None = None) -> list[LayerRow]:
         """Costliest first. A run with no NX cycles has none."""
-        from nxlab.documents.layers import rows
+        from nxlab.report.layer_wording import rows
 
         cycles = chosen_run(self.job(job_id), device)["cycles"]
         return rows(cycles) if cycles else []

@@ -75,6 +75,6 @@ class SweepCalls(JobCalls):
 
     def sweep_rows(self, sweep_id: str) -> list[dict[str, object]]:
         """One for each variant and device, as `pandas.DataFrame` takes them."""
-        from nxlab.documents.sweep_table import flat
+        from nxlab.report.sweep_table import flat
 
         return flat(self.sweep_status(sweep_id))

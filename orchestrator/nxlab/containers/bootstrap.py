@@ -24,7 +24,7 @@ import httpx
 import pysequoia
 
 from nxlab.containers.build_settings import DEBIAN_MIRROR, DEBIAN_SUITE, BuildSettings
-from nxlab.documents.images import BUILD_OUTPUT
+from nxlab.documents.lab import BUILD_OUTPUT
 from nxlab.errors import Fault, LabError
 
 # "Debian Stable Release Key (13/trixie)", fingerprint 4158 7F7D B8C7 74BC CF13 1416 762F 67A0 B2C3 9DE4.

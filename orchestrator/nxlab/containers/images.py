@@ -19,7 +19,7 @@ from docker.errors import ImageNotFound
 from nxlab.bundled import bundled
 from nxlab.containers import bootstrap, engine, image_folders, sandbox
 from nxlab.containers.build_settings import BuildSettings
-from nxlab.documents.images import BUILD_OUTPUT, ImageInfo
+from nxlab.documents.lab import BUILD_OUTPUT, ImageInfo
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 
 __all__ = ["BuildSettings", "Image", "Images", "Progress"]

@@ -12,8 +12,7 @@ from nxlab.cycles.chains import Chain, assign_keys, name_of, read_chains
 from nxlab.cycles.confirmation import with_mlia
 from nxlab.cycles.counters import LAYOUTS, Layout, Table, read_counters, read_stripes
 from nxlab.cycles.tree import Capture, CaptureError, Session, fault
-from nxlab.documents.placement import OffNx, listed, no_nx_work
-from nxlab.documents.results import Cycles, Layer
+from nxlab.documents.results import Cycles, Layer, OffNx, listed, no_nx_work
 from nxlab.errors import Fault, LabError
 
 __all__ = ["CaptureError", "Expectation", "decode", "read", "with_mlia"]

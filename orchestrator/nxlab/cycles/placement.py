@@ -7,8 +7,7 @@ from pathlib import Path
 
 from nxlab.cycles.graph.operators import Graph
 from nxlab.cycles.graph.operators import read as read_graph
-from nxlab.documents.placement import OffNx, listed
-from nxlab.documents.results import Operator
+from nxlab.documents.results import OffNx, Operator, listed
 from nxlab.workloads import vgf
 
 _MAGIC = b"\x03\x02\x23\x07"

@@ -4,7 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from nxlab.documents.advice import Advice
+from nxlab.documents.results import Advice
 
 Precision = Literal["fp32", "int8", "int16"]
 # The precision to ask for, to match an export that reports each of these.

@@ -4,15 +4,24 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from nxlab.documents.advice import Advice
 from nxlab.documents.checks import Check
 from nxlab.documents.checks import Error as Error
 from nxlab.documents.checks import Verdict as Verdict
-from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.export import ExportReport
-from nxlab.documents.placement import OffNx
-from nxlab.documents.quality import Against, FrameScores, Quality
-from nxlab.documents.results import Cycles, DispatchTime, Latency, Outputs
+from nxlab.documents.lab import Document
+from nxlab.documents.results import (
+    Advice,
+    Against,
+    Cycles,
+    DispatchTime,
+    FrameScores,
+    Latency,
+    OffNx,
+    Outputs,
+    Quality,
+    Sustained,
+    Warmup,
+)
 from nxlab.readings import MetricName
 
 JobKind = Literal["run", "compare", "export"]
@@ -223,3 +232,19 @@ class JobFile(TypedDict):
 class JobFiles(TypedDict):
     schema_version: int
     files: list[JobFile]
+
+
+class BisectStep(TypedDict):
+    commit: str
+    against: str  # the good commit or, in the last check, the parent
+    job: str | None  # null where no job could be made, or none was needed
+    verdict: Literal["regressed", "same", "improved", "inconclusive", "skipped"]
+    note: str | None  # why it was skipped or undecided, or whose answer it shares
+
+
+class Bisection(Document):
+    culprit: str | None  # null where there is no change, or several candidates
+    candidates: list[str]  # oldest first
+    steps: list[BisectStep]  # the first compares the two ends
+    change: list[MetricVerdict]  # what got worse between the two ends
+    titles: dict[str, str]  # of the candidates and of the steps' commits

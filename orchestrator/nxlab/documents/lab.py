@@ -1,12 +1,13 @@
 """Devices, hosts, runners, tokens and the lab itself."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
-from nxlab.documents.images import ImageInfo
 from nxlab.documents.results import Cycles
 
+# Starts a progress line that is a build step's own output, which is for the log.
+BUILD_OUTPUT = "| "
 DeviceState = Literal[
     "idle",
     "busy",
@@ -19,6 +20,15 @@ DeviceState = Literal[
     "offline",
 ]
 Role = Literal["viewer", "submitter", "admin"]
+
+
+class ImageInfo(TypedDict):
+    name: str
+    description: str
+    tag: str
+    built: bool | None  # null: there is no Docker engine to ask
+    size_bytes: int | None  # parents included; null until built
+    pins: dict[str, str]
 
 
 class Document(TypedDict):
@@ -198,3 +208,62 @@ class Backup(Document):
 
 class MissingBlobs(Document):
     missing: list[str]
+
+
+class Bundle(TypedDict):
+    files: list[str]
+    holds: list[str]  # in words, for whoever must decide whether to share it
+    masked: str
+    zip_base64: str  # empty once the client has saved it
+
+
+class Checkup(Diagnosis):
+    device: str
+    bundle: Bundle | None
+
+
+class AuditEntry(TypedDict):
+    id: int
+    at: str
+    user: str
+    action: str  # such as jobs.cancel
+    subject: str
+    details: dict[str, Any]  # the request's short values
+
+
+class Audit(Document):
+    entries: list[AuditEntry]  # the newest first
+
+
+class TagMove(TypedDict):
+    job: str  # gc may have removed it
+    workload: str
+    user: str
+    published_at: str
+
+
+class TagHistory(Document, Published):
+    history: list[TagMove]  # the newest first
+
+
+class Holdings(TypedDict):
+    reservations: list[str]  # the devices
+    suites: list[str]
+    jobs: list[str]  # those that are unfinished
+    published: list[str]  # never ended: an admin can hand them over
+
+
+class Revoked(Tokens):
+    holdings: Holdings
+    ended: bool
+
+
+class Verified(Document):
+    checked: int
+    damaged: list[DamagedFile]
+    database: Literal["ok", "damaged", "unchecked"]  # PostgreSQL has no such check built in
+
+
+class CancelledNights(Document):
+    suite: str
+    nights: list[int]

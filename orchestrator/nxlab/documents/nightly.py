@@ -7,8 +7,8 @@ from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, LayerMove, Verdict
 from nxlab.documents.lab import Document
-from nxlab.documents.quality import Against, ScoreName
 from nxlab.documents.requests import LaunchOptions, Seconds, Subject, Text, _Request
+from nxlab.documents.results import Against, ScoreName
 from nxlab.readings import MetricName
 
 Metric = MetricName

@@ -1,8 +1,20 @@
 """What a run measured."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
+
+AdviceRule = Literal[
+    "layout-transpose", "channel-count", "narrow-depthwise", "large-skip", "float-operator", "off-nx"
+]
+_MAX_NAMED = 12
+ScoreName = Literal["top1", "top5", "cosine", "psnr", "ssim", "flip", "tpsnr"]
+Against = Literal["target", "float"]
+SCORE_NAMES: tuple[ScoreName, ...] = ("top1", "top5", "cosine", "psnr", "ssim", "flip", "tpsnr")
+LOWER_IS_BETTER: tuple[ScoreName, ...] = ("flip",)
+IN_DECIBELS: tuple[ScoreName, ...] = ("psnr", "tpsnr")
 
 
 class DispatchTime(TypedDict):
@@ -94,3 +106,128 @@ class Outputs(TypedDict):
     passed: bool | None  # false if any failed; true only if every output was checked and passed
     checks: list[OutputCheck]
     against: NotRequired[str]  # what gave the expected values, where an export did
+
+
+class Advice(TypedDict):
+    rule: AdviceRule
+    layer: str  # a layer's name; of several that are concerned, the costliest
+    source: str | None  # FILE:LINE, where the VGF has debug information
+    cycles: float | None  # what the layers concerned cost now, not a saving; null where not measured
+    message: str
+
+
+class Warmup(TypedDict):
+    iterations: int  # untimed, at the start of each launch
+    settled: bool | None  # whether trial launches showed times to settle within them; null if it was given
+
+
+class Window(TypedDict):
+    """One launch of a sustained run."""
+
+    at_s: float  # when it ended
+    latency_ms: float  # the median of its timed iterations
+    temperature_c: float | None  # as it ended
+
+
+class Sustained(TypedDict):
+    series: list[Window]
+    stability: float  # the best window's latency over the worst's
+    slowed_after_s: float | None  # from when windows stayed 10 % slower than the first ones
+    sensor: str | None  # the series' temperatures are of the `gpu`, `npu`, `skin` or `battery`
+    busy: float  # the share of the time spent in dispatches; the rest went on starting and submitting them
+    ended: Literal["time", "unsafe"]
+
+
+class OffNx(Operator):
+    """An operator of the graph for which the capture holds no NX work. Its time is in the latency alone."""
+
+    segment: int
+    float: bool  # NX runs integer operators only
+
+
+def signature(operators: Sequence[OffNx] | None) -> list[str]:
+    """Two cycle counts can be compared only if this is equal. Ids and lines move between exports; types do not."""
+    return sorted(operator["type"] for operator in operators or ())
+
+
+def why_unlike(a: Sequence[OffNx] | None, b: Sequence[OffNx] | None) -> str | None:
+    """Why two sides' cycles give no verdict: work that leaves NX would count as an improvement."""
+    if signature(a) == signature(b):
+        return None
+    of_a, of_b = ("unknown" if side is None else listed(side) or "none" for side in (a, b))
+    return f"Cycles give no verdict, as other operators ran off NX in A ({of_a}) than in B ({of_b})."
+
+
+def no_nx_work(operators: Sequence[OffNx] | None) -> str:
+    why = "all of its operators are float" if operators else "it only passes its input on"
+    return f"No NX cycles: the graph has no work for NX, as {why}."
+
+
+def listed(operators: Sequence[OffNx]) -> str:
+    """By type, with the first place of each."""
+    counts = Counter(operator["type"] for operator in operators)
+    places = {one["type"]: one["location"] for one in reversed(operators) if one["location"]}
+    names = [
+        f"{kind}{f' × {count}' if count > 1 else ''}"
+        + (f" ({'first ' if count > 1 else ''}at {places[kind]})" if kind in places else "")
+        for kind, count in counts.items()
+    ]
+    return ", ".join(names[:_MAX_NAMED]) + (
+        f" and {len(names) - _MAX_NAMED} more types" if names[_MAX_NAMED:] else ""
+    )
+
+
+# Declared by call, since one key is `float`.
+Score = TypedDict(  # noqa: UP013
+    "Score",
+    {
+        "output": int,  # its position in the model
+        "name": ScoreName,
+        "against": Against,
+        "value": float,  # the device's: the mean over the samples
+        "float": float | None,  # the float model's own score against the target
+        "worst_sample": int,  # counted from 0
+    },
+)
+
+
+class Quality(TypedDict):
+    samples: int
+    scores: list[Score]  # for each output, those against the target come first
+
+
+class FrameScores(TypedDict):
+    """A score along a sequence. Each value is the mean of `step` frames, which is 1 unless there are hundreds."""
+
+    output: int
+    name: ScoreName
+    against: Against
+    first: int  # the frame of the first value
+    step: int
+    values: list[float]
+
+
+class Picture(TypedDict):
+    title: str
+    png: str  # base64
+
+
+class WorstSample(TypedDict):
+    output: int
+    name: str
+    caption: str
+    pictures: list[Picture]
+
+
+class Confusion(TypedDict):
+    output: int
+    target: str
+    device: str
+    count: int
+
+
+class Looks(TypedDict):
+    """For the job's page. It is kept with the job's files, being too large for its JSON."""
+
+    worst: list[WorstSample]
+    confusions: list[Confusion]

@@ -16,7 +16,7 @@ from pathlib import Path
 from nxlab.bundled import bundled
 from nxlab.containers import sandbox
 from nxlab.containers.images import Images, Progress
-from nxlab.documents.images import BUILD_OUTPUT
+from nxlab.documents.lab import BUILD_OUTPUT
 from nxlab.errors import Fault, InputError, LabError
 
 _PLACE = "/usr/local/share/toolchain"

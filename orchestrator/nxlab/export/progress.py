@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from nxlab.containers.images import Progress
-from nxlab.documents.images import BUILD_OUTPUT
+from nxlab.documents.lab import BUILD_OUTPUT
 
 _EVERY_S = 30.0
 _BUILD_STEP = re.compile(r"Step (\d+)/(\d+) : ")

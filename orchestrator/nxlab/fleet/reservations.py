@@ -5,12 +5,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nxlab.documents import wording
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.selectors import Target
 from nxlab.fleet.views import DeviceState
+from nxlab.report import wording
 from nxlab.settings import Limits, over_limit
 from nxlab.store import devices
 from nxlab.store.database import Connection, Database

@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass, field
 
-from nxlab.documents import wording
 from nxlab.documents.requests import Options
 from nxlab.jobs import people
 from nxlab.jobs.states import Transitions
+from nxlab.report import wording
 from nxlab.settings import Limits, LimitSettings, over_limit
 from nxlab.store import holdings, jobs
 from nxlab.store.database import Connection, Database

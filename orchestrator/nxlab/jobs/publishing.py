@@ -7,9 +7,8 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.checks import Error
 from nxlab.documents.convert import iso
 from nxlab.documents.export import ASKED_AS
-from nxlab.documents.lab import Published
+from nxlab.documents.lab import Published, TagHistory
 from nxlab.documents.requests import Subject
-from nxlab.documents.team import TagHistory
 from nxlab.errors import InputError
 from nxlab.jobs import people
 from nxlab.store import audit, jobs, published, runs, suites

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, cast, get_args
 
-from nxlab.documents import SCHEMA_VERSION, sweep_table
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import error_document
 from nxlab.documents.export import Precision
 from nxlab.documents.jobs import UNFINISHED, JobState
@@ -28,6 +28,7 @@ from nxlab.documents.sweeps import (
 from nxlab.errors import InputError, LabError
 from nxlab.jobs import views
 from nxlab.jobs.submit.submission import Submissions
+from nxlab.report import sweep_table
 from nxlab.store import enums, jobs
 from nxlab.store.database import Connection
 from nxlab.store.records import JobRecord, Side

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from nxlab.documents import sweep_table
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Error, Event, Events, Job, ListedJob, Run
 from nxlab.documents.nightly import Night, Outcome
 from nxlab.documents.sweeps import Sweep, SweepRow
 from nxlab.jobs import views
+from nxlab.report import sweep_table
 from nxlab.store import jobs
 from nxlab.store.database import Connection
 from nxlab.store.records import JobHead

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nxlab.documents.quality import IN_DECIBELS, SCORE_NAMES, Against, ScoreName
 from nxlab.documents.requests import Options
+from nxlab.documents.results import IN_DECIBELS, SCORE_NAMES, Against, ScoreName
 from nxlab.errors import InputError
 from nxlab.quality import scores
 from nxlab.userfiles import did_you_mean

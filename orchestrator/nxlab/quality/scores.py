@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nxlab.documents.quality import IN_DECIBELS, ScoreName
+from nxlab.documents.results import IN_DECIBELS, ScoreName
 from nxlab.errors import InputError
 from nxlab.workloads.arrays import Values
 

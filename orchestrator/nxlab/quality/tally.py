@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nxlab.documents.quality import LOWER_IS_BETTER, Score, ScoreName
+from nxlab.documents.results import LOWER_IS_BETTER, Score, ScoreName
 from nxlab.quality import scores
 from nxlab.quality.choice import Asked, Output
 from nxlab.quality.scores import Levels

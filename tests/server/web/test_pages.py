@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from nxlab.documents import wording
+from nxlab.report import wording
 from support import browser
 from support.lab import LabFolder
 from support.scripted import SHARPEN, Scripted

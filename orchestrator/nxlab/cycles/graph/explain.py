@@ -11,11 +11,9 @@ from nxlab.cycles import placement
 from nxlab.cycles.chains import name_of
 from nxlab.cycles.graph import operators, rules, shapes
 from nxlab.cycles.graph.operators import Graph, Node, Place, Shape
-from nxlab.documents import layers as layer_facts
-from nxlab.documents.advice import Advice
-from nxlab.documents.placement import OffNx
-from nxlab.documents.results import Cycles, Layer
+from nxlab.documents.results import Advice, Cycles, Layer, OffNx
 from nxlab.errors import InputError
+from nxlab.report import layer_wording
 from nxlab.workloads import graphs
 from nxlab.workloads.keys import VGF_COMMANDS
 from nxlab.workloads.scenario import Scenario
@@ -94,7 +92,7 @@ def _advice(finding: rules.Finding, graph: Graph, owners: Mapping[int, list[Laye
     node = max(
         finding.nodes,
         key=lambda node: (
-            layer_facts.place(node.location).source is not None,
+            layer_wording.place(node.location).source is not None,
             node.location is not None,
             sum(layer["cycles"] for layer in owners.get(node.id, ())),
             graph.macs(node) or 0,
@@ -103,7 +101,7 @@ def _advice(finding: rules.Finding, graph: Graph, owners: Mapping[int, list[Laye
     return {
         "rule": finding.rule,
         "layer": owners[node.id][0]["name"] if node.id in owners else _unmeasured_name(node, graph),
-        "source": layer_facts.place(node.location).source,
+        "source": layer_wording.place(node.location).source,
         "cycles": sum(layer["cycles"] for layer in layers) if layers else None,
         "message": finding.message,
     }

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nxlab.cycles.graph.operators import CONVOLUTIONS, ELEMENT_WISE, Graph, Node
-from nxlab.documents import layer_wording, wording
-from nxlab.documents.advice import AdviceRule
+from nxlab.documents.results import AdviceRule
 from nxlab.limits import in_units
+from nxlab.report import layer_wording, wording
 
 _TO_CHANNELS_LAST, _TO_CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _CHANNEL_MULTIPLES = ((8, 8), (4, 16), (2, 32), (1, 64))  # by the least kernel area

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nxlab.documents import quality_wording, wording
 from nxlab.documents.checks import OUTPUTS, QUALITY, Check, Question
 from nxlab.documents.jobs import MetricVerdict, Verdict
 from nxlab.jobs.kinds import changes, equal_inputs
@@ -15,6 +14,7 @@ from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.quality import Judged
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.quality import evaluation, verdicts
+from nxlab.report import wording
 from nxlab.stats.sequential import worst
 
 _COMPARED = "B's outputs with A's"
@@ -91,7 +91,7 @@ def _score_check(session: Session, row: MetricVerdict) -> Check:
     )
     question = Question(row["metric"], f"B's {wording.metric_name(row)} with A's", samples)
     cure = "The samples are too few to settle it. Give a larger --dataset."
-    return check_of(row, question, quality_wording.fall(row), cure, verdicts.cause(side))
+    return check_of(row, question, wording.fall(row), cure, verdicts.cause(side))
 
 
 def _outputs(session: Session, found: Changes, rows: list[MetricVerdict]) -> tuple[MetricVerdict, Check]:

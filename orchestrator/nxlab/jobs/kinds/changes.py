@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nxlab.documents import wording
 from nxlab.errors import InputError
 from nxlab.jobs.kinds import equal_inputs
 from nxlab.jobs.kinds.equal_inputs import Launches, Pair
@@ -15,6 +14,7 @@ from nxlab.jobs.quality.chunks import Chunks
 from nxlab.quality import outputs
 from nxlab.quality.likeness import Likeness
 from nxlab.quality.reading import real_values
+from nxlab.report import wording
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import Column

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nxlab.cycles import layer_moves
-from nxlab.documents import placement, verdict_wording, wording
 from nxlab.documents.checks import Check, Question
 from nxlab.documents.jobs import Comparison, MetricVerdict, Outlook
+from nxlab.documents.results import why_unlike
 from nxlab.jobs.kinds import (
     equal_inputs,
     first_iteration,
@@ -23,6 +23,7 @@ from nxlab.jobs.kinds import (
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.readings import MetricName
+from nxlab.report import wording
 from nxlab.stats import budget, sequential
 from nxlab.stats.sequential import Judgement
 from nxlab_agent.contract import OUTPUTS, Launch
@@ -80,7 +81,7 @@ class _Interleaving:
         line = f"after {len(self.sides[0].latencies)} pairs, latency is {found.verdict}"
         if found.verdict != "inconclusive" or found.low is None or found.high is None:
             return line
-        return f"{line}: {verdict_wording.undecided(found.low, found.high, self.outlook())}"
+        return f"{line}: {wording.undecided(found.low, found.high, self.outlook())}"
 
     def _most_pairs(self) -> int:
         if (max_time_s := self.session.plan.get("max_time_s")) is None:
@@ -167,11 +168,9 @@ def judge(session: Session) -> Outcome:
     if (found := interleaved.latency).verdict == "inconclusive":
         results[0]["outlook"] = outlook = interleaved.outlook()
         if found.low is not None and found.high is not None:
-            b["notes"].append(
-                f"Latency is undecided: {verdict_wording.undecided(found.low, found.high, outlook)}."
-            )
+            b["notes"].append(f"Latency is undecided: {wording.undecided(found.low, found.high, outlook)}.")
     moves = []
-    if unlike := placement.why_unlike(a["off_nx"], b["off_nx"]):
+    if unlike := why_unlike(a["off_nx"], b["off_nx"]):
         b["notes"].append(unlike)
     elif interleaved.capturing and a["cycles"] and b["cycles"]:
         disputed = "disagreed" in (a["cycles"]["confirmation"], b["cycles"]["confirmation"])

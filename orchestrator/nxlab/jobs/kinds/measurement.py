@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nxlab.cycles import capture
-from nxlab.documents import wording
 from nxlab.documents.checks import Check
-from nxlab.documents.conditions import Warmup
 from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import Comparison, Measurement, Provenance
-from nxlab.documents.placement import OffNx
-from nxlab.documents.results import Cycles, Latency, Outputs
+from nxlab.documents.results import Cycles, Latency, OffNx, Outputs, Warmup
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import output_checks, sustained, ways
 from nxlab.jobs.kinds.equal_inputs import Launches
 from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.library import StoredWorkload
+from nxlab.report import wording
 from nxlab.runtimes.scenario.latency import LaunchTiming, read_launch, summarise
 from nxlab.store.records import Side
 from nxlab_agent.contract import CAPTURE

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nxlab.documents import wording
 from nxlab.documents.checks import QUALITY, REGRESSED, Check, Question
 from nxlab.documents.jobs import Measurement
 from nxlab.documents.requests import Options
@@ -19,6 +18,7 @@ from nxlab.jobs.quality.scoring import Scorer
 from nxlab.quality import choice
 from nxlab.quality.choice import Asked
 from nxlab.quality.floors import Watch
+from nxlab.report import wording
 from nxlab.store import checksums
 from nxlab.workloads.arrays import Values
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from nxlab.documents import condition_wording, wording
 from nxlab.documents.checks import EXPECTED, Check, Need, Question
 from nxlab.documents.jobs import Measurement
 from nxlab.jobs.kinds import sustained
 from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.quality import evaluation
+from nxlab.report import wording
 
 
 def of(session: Session, position: int, result: Measurement, launched: Sequence[Launched]) -> Iterator[Check]:
@@ -32,7 +32,7 @@ def of(session: Session, position: int, result: Measurement, launched: Sequence[
             heat.failed(stopped.code, stopped.message) if stopped else heat.held("It ran for the whole time.")
         )
     if side != "A" and (ceiling := options.get("max_latency_ms")) is not None:
-        held_ms = condition_wording.budgeted_ms(latency, result["sustained"])
+        held_ms = wording.budgeted_ms(latency, result["sustained"])
         what = f"{latency['source']} latency{whose}{' in the worst window' if result['sustained'] else ''}"
         budget = Question("budget", f"the {what} with --max-latency", launches)
         if held_ms > ceiling:

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nxlab.documents.conditions import Sustained, Warmup
 from nxlab.documents.convert import error_document, error_from
 from nxlab.documents.jobs import Conditions
+from nxlab.documents.results import Sustained, Warmup
 from nxlab.errors import CancelledError, Fault, LabError
 from nxlab.jobs import evidence
 from nxlab.jobs.journal import Journal

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nxlab.documents import condition_wording
-from nxlab.documents.conditions import Sustained
+from nxlab.documents.results import Sustained
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds import ways
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.limits import MAX_ITERATIONS
+from nxlab.report import wording
 from nxlab.runtimes.scenario.latency import read_launch
 from nxlab.stats import trends
 from nxlab.store.records import RunnerPin
@@ -46,9 +46,9 @@ def run(session: Session, runner: RunnerPin | None, launches: Sequence[Launch]) 
 def failure(result: Sustained | None) -> LabError | None:
     if result is None or result["ended"] == "time":
         return None
-    seen = condition_wording.temperatures(result) or "critical thermal status"
+    seen = wording.temperatures(result) or "critical thermal status"
     message = (
-        f"The phone reached its safe temperature after {condition_wording.duration(result['series'][-1]['at_s'])}"
+        f"The phone reached its safe temperature after {wording.duration(result['series'][-1]['at_s'])}"
         f" ({seen}), so the run was stopped. Give it more air, or shorten --sustain."
     )
     return LabError(Fault.WORKLOAD, "overheated", message)
@@ -98,9 +98,7 @@ def _worst(session: Session, windows: Sequence[Launched]) -> Launched:
     session.discard(
         {one.folder / name for one in windows if one is not worst for name in (PROFILING, PERF_COUNTERS)}
     )
-    readings = {
-        name: [_number(one, f"{name}_after_c") for one in windows] for name in condition_wording.SENSOR_NAMES
-    }
+    readings = {name: [_number(one, f"{name}_after_c") for one in windows] for name in wording.SENSOR_NAMES}
     # A GPU's row that repeats the CPU's gives no reading, so a few readings may be chance differences.
     sensor = next((name for name, values in readings.items() if 2 * values.count(None) <= len(values)), None)
     slow = trends.first_slow_window(latencies_ms)

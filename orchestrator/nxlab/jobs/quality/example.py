@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nxlab.documents.quality import Quality, Score
 from nxlab.documents.requests import Options
+from nxlab.documents.results import Quality, Score
 from nxlab.errors import InputError
 from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.quality import evaluation

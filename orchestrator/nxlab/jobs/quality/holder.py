@@ -10,10 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nxlab.documents import quality_wording
 from nxlab.documents.checks import Check, Question
-from nxlab.documents.quality import LOWER_IS_BETTER, Quality, Score
 from nxlab.documents.requests import Options
+from nxlab.documents.results import LOWER_IS_BETTER, Quality, Score
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import evaluation, subsets, verdicts
 from nxlab.jobs.quality.evaluation import Evaluation
@@ -25,6 +24,7 @@ from nxlab.quality.likeness import Likeness
 from nxlab.quality.reading import real_values
 from nxlab.quality.tally import Sample, Tally
 from nxlab.readings import LEAST_EFFECTS
+from nxlab.report import wording
 from nxlab.store import jobs, published, runs
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side
@@ -294,8 +294,8 @@ class _Pair:
                 least = max(least, _FLIPS / len(self._ours_at))
             if (change if one.name in LOWER_IS_BETTER else -change) >= least:
                 assert self._ours.quality is not None
-                title = quality_wording.title(self._ours.scores[one], self._ours.quality)
-                said.append(f"{title} moved by {quality_wording.number(one.name, change, '+')}")
+                title = wording.score_title(self._ours.scores[one], self._ours.quality)
+                said.append(f"{title} moved by {wording.score_number(one.name, change, '+')}")
         return ", ".join(said) or None
 
 

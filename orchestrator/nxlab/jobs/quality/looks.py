@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from nxlab.documents import quality_wording
-from nxlab.documents.quality import Confusion, Looks, Picture, WorstSample
+from nxlab.documents.results import Confusion, Looks, Picture, WorstSample
 from nxlab.quality import pictures, scores
 from nxlab.quality.choice import Asked, Output
 from nxlab.quality.scores import Levels
 from nxlab.quality.tally import Sample, Tally, as_pictures
+from nxlab.report import wording
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.ports import Port
@@ -55,7 +55,7 @@ def _images(tally: Tally, data: Fitted, read: Reader) -> Iterator[WorstSample]:
                 png, largest = pictures.error_map(shown["device"], shown[name])
                 row.append({"title": f"error against the {name}, up to {largest:.3g}", "png": png})
         value = tally.values[asked][index - (asked.name == "tpsnr")]
-        yield _worst(data, asked, index, f"{asked.name} {quality_wording.number(asked.name, value)}", row)
+        yield _worst(data, asked, index, f"{asked.name} {wording.score_number(asked.name, value)}", row)
 
 
 def _mistakes(tally: Tally, data: Fitted, read: Reader) -> Iterator[WorstSample]:
@@ -66,7 +66,7 @@ def _mistakes(tally: Tally, data: Fitted, read: Reader) -> Iterator[WorstSample]
         assert sample.target is not None
         share, rows = tally.values[asked][index], sample.target.size
         if share < 1 and rows > _LISTED_CLASSES:
-            caption = f"{asked.name} {quality_wording.number(asked.name, share)}"
+            caption = f"{asked.name} {wording.score_number(asked.name, share)}"
             yield _worst(data, asked, index, caption, list(_input(data, index)))
         elif share < 1:
             said = [

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from nxlab.documents.quality import Looks
+from nxlab.documents.results import Looks
 from nxlab.store import checksums
 
 FOLDER = "quality"

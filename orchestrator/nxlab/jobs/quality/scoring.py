@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nxlab.documents.quality import FrameScores, Looks, Quality
 from nxlab.documents.requests import Options
+from nxlab.documents.results import FrameScores, Looks, Quality
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.jobs.quality import looks
 from nxlab.jobs.quality.chunks import Chunks

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from nxlab.documents import quality_wording
 from nxlab.documents.checks import QUALITY, Check, Question
 from nxlab.documents.jobs import MetricVerdict, RunDevice
-from nxlab.documents.quality import IN_DECIBELS, LOWER_IS_BETTER, Against, Quality
 from nxlab.documents.requests import Options
+from nxlab.documents.results import IN_DECIBELS, LOWER_IS_BETTER, Against, Quality
 from nxlab.quality import choice, floors
 from nxlab.quality.choice import Asked, Gate, Output
 from nxlab.quality.floors import Found, Watch
 from nxlab.quality.scores import MAX_DB, mean
 from nxlab.readings import LEAST_EFFECTS, ONE_EXAMPLE
+from nxlab.report import wording
 from nxlab.stats import paired_scores
 from nxlab.store.records import Side
 from nxlab.workloads.arrays import Values
@@ -53,7 +53,9 @@ class Judge:
                     f" calibrate, and {bound}"
                 )
                 continue
-            said = f"{quality_wording.title(scores[asked], quality)} is {scores[asked]['value']:.6g}, and {bound}"
+            said = (
+                f"{wording.score_title(scores[asked], quality)} is {scores[asked]['value']:.6g}, and {bound}"
+            )
             (met if gate.holds(scores[asked]["value"]) else broken).append(said)
         question = Question(QUALITY, "the scores with the bounds of --require-score", self.on)
         if broken:

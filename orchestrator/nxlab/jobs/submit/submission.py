@@ -5,7 +5,6 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nxlab.documents import wording
 from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import JobKind
 from nxlab.documents.requests import JobRequest, Options, Subject
@@ -24,6 +23,7 @@ from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.workflows import PREPARE, Work, Workflows
 from nxlab.names import check_name
+from nxlab.report import wording
 from nxlab.store import devices, jobs, runs
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Connection, Database

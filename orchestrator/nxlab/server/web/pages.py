@@ -5,25 +5,14 @@ from typing import Any
 import jinja2
 
 from nxlab import __version__
-from nxlab.documents import (
-    NO_SUITE,
-    condition_wording,
-    headline,
-    layer_wording,
-    layers,
-    list_wording,
-    nightly_wording,
-    outcome_wording,
-    quality_wording,
-    sweep_table,
-    wording,
-)
+from nxlab.documents import NO_SUITE
 from nxlab.documents.jobs import Measurement, Run
-from nxlab.documents.quality import Looks
+from nxlab.documents.results import Looks
 from nxlab.fleet import views as fleet
 from nxlab.jobs import listing, lookup, people, sweeps, viewers
 from nxlab.jobs import views as job_views
 from nxlab.jobs.quality.results import looks
+from nxlab.report import layer_wording, nightly_wording, outcome_wording, sweep_table, wording
 from nxlab.server.web import charts, source_lines, trade_offs
 from nxlab.server.web.buttons import NOBODY, Reader
 from nxlab.store import devices, events, job_lists, jobs
@@ -50,14 +39,9 @@ _templates.globals.update(
     words=wording, nightly_words=nightly_wording, charts=charts, version=__version__, policy=POLICY
 )
 _templates.globals.update(
-    condition_words=condition_wording,
     outcomes=outcome_wording,
-    first_line=headline,
-    quality_words=quality_wording,
     layer_words=layer_wording,
-    layer_facts=layers,
     source_lines=source_lines,
-    list_words=list_wording,
 )
 _templates.filters["when"] = lambda moment: moment[:16].replace("T", " ") + " UTC"
 _templates.filters["whole"] = lambda number: f"{number:,.0f}"

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nxlab.documents import layers
 from nxlab.documents.jobs import Measurement
 from nxlab.errors import LabError
 from nxlab.limits import MIB
+from nxlab.report import layer_wording
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side
 
@@ -29,7 +29,7 @@ class Line:
 def read(blobs: Blobs, side: Side, results: list[Measurement]) -> Sources:
     """The uploaded Python files that some layer names, as far as the lab still has them."""
     uploaded = side.subject["upload"]["files"] if "upload" in side.subject else {}
-    named = {row["file"] for one in results if one["cycles"] for row in layers.rows(one["cycles"])}
+    named = {row["file"] for one in results if one["cycles"] for row in layer_wording.rows(one["cycles"])}
     sources = {}
     for name, sha256 in uploaded.items():
         if name in named and name.endswith(".py"):
@@ -46,7 +46,7 @@ def read(blobs: Blobs, side: Side, results: list[Measurement]) -> Sources:
 def annotated(sources: Sources, result: Measurement) -> dict[str, list[Line]]:
     """For each file, the lines that have cycles and a few around them."""
     spent: dict[str, Counter[int]] = {name: Counter() for name in sources}
-    for row in layers.rows(result["cycles"]) if result["cycles"] else ():
+    for row in layer_wording.rows(result["cycles"]) if result["cycles"] else ():
         if row["file"] in spent and row["line"]:
             spent[row["file"]][row["line"]] += round(row["cycles"])
     advised = {one["source"] for one in result["advice"]}

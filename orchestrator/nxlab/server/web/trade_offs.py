@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nxlab.documents import quality_wording, sweep_table, wording
-from nxlab.documents.quality import IN_DECIBELS, LOWER_IS_BETTER
+from nxlab.documents.results import IN_DECIBELS, LOWER_IS_BETTER
 from nxlab.documents.sweeps import SweepResult
+from nxlab.report import sweep_table, wording
 from nxlab.server.web.charts import Axis
 
 _MAX_PLOTS = 4
@@ -48,7 +48,7 @@ def _plot(group: Sequence[SweepResult], key: str) -> Plot:
     dots, front = [], []
     for latency, score, number in points:
         result = group[number - 1]
-        figures = f"{wording.ms(latency)}, {quality_wording.number(name, score)}"
+        figures = f"{wording.ms(latency)}, {wording.score_number(name, score)}"
         title = f"{sweep_table.variant_name(result['variant'])}: {figures}"
         passed = result["state"] == "passed"
         dots.append(

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nxlab.cycles import layer_moves
-from nxlab.documents import wording
 from nxlab.documents.jobs import LayerMove
 from nxlab.documents.nightly import Evidence, Rerun
 from nxlab.readings import MetricKey
+from nxlab.report import wording
 from nxlab.stats import judging
 from nxlab.stats.detect import Mark, Suspect
 from nxlab.stats.trial import Finding

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
-from nxlab.documents.layers import unnumbered
 from nxlab.documents.nightly import Latest, PointProvenance, TopLayer, TrackedScore
-from nxlab.documents.placement import signature
-from nxlab.documents.results import Layer
+from nxlab.documents.results import Layer, signature
 from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT, EXAMPLE, metric_of, readings
+from nxlab.report.layer_wording import unnumbered
 from nxlab.stats.detect import Mark
 from nxlab.store import jobs, runs, series
 from nxlab.store.database import Connection

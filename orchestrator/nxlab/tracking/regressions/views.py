@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from nxlab.documents import SCHEMA_VERSION, nightly_wording
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso, iso_or_none
 from nxlab.documents.nightly import (
     Change,
@@ -21,6 +21,7 @@ from nxlab.documents.nightly import (
 from nxlab.errors import InputError
 from nxlab.jobs import publishing
 from nxlab.readings import METRICS, MetricKey, Reading, metric_of, score_key
+from nxlab.report import nightly_wording
 from nxlab.store import regressions, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState

@@ -2,12 +2,12 @@
 
 import time
 
-from nxlab.documents import wording
 from nxlab.documents.nightly import SuiteRequest
 from nxlab.errors import InputError
 from nxlab.jobs import people
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.submit.submission import Submissions
+from nxlab.report import wording
 from nxlab.settings import over_limit
 from nxlab.store import suites
 from nxlab.store.database import Connection, Database

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nxlab.documents import wording
 from nxlab.documents.jobs import Error
 from nxlab.documents.nightly import Report
 from nxlab.fleet.selectors import Target
+from nxlab.report import wording
 from nxlab.store import devices, jobs, latest, notices, runs, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome, RunState

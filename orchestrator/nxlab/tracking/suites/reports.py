@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nxlab.documents import condition_wording, wording
 from nxlab.documents.jobs import Error, MetricVerdict
 from nxlab.documents.nightly import Measured, NightState, Outcome, Report
 from nxlab.documents.results import Cycles, Latency
 from nxlab.fleet.selectors import Target
 from nxlab.readings import score_key
+from nxlab.report import wording
 from nxlab.store import jobs, notices, regressions, runs, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import JobState, RunState
@@ -72,7 +72,7 @@ def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, r
         place = _place(entry, Target.decode(run.target), run)
         if run.state == RunState.PASSED and run.result and (latency := run.result["latency_ms"]):
             report["measured"].append(_measured(connection, place, run.id, latency, run.result["cycles"]))
-            held_ms = condition_wording.budgeted_ms(latency, run.result["sustained"])
+            held_ms = wording.budgeted_ms(latency, run.result["sustained"])
             problems = _of_budgets(connection, entry, run.id, latency, held_ms)
             problems.gaps.extend(_unjudged(connection, entry.cell, run.id, run.result))
         else:

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Iterator
 
-from nxlab.documents import SCHEMA_VERSION, nightly_wording, wording
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso, iso_or_none
 from nxlab.documents.nightly import Night, NightSummary, Suite
 from nxlab.errors import InputError
 from nxlab.jobs.queue import waiting
+from nxlab.report import nightly_wording, wording
 from nxlab.store import devices, jobs, regressions, runs, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.nightly_records import NightRecord, SuiteRecord

@@ -10,9 +10,8 @@ from nxlab import __version__
 from nxlab.admin.readiness import require_ready
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
-from nxlab.documents.lab import Collected, Diagnosis, Document, LabHealth, LabInfo
+from nxlab.documents.lab import Audit, Collected, Diagnosis, Document, LabHealth, LabInfo
 from nxlab.documents.requests import GcRequest
-from nxlab.documents.team import Audit
 from nxlab.server.api.access import Admin, TheLab, Viewer
 from nxlab.server.api.streaming import Lines, stream
 from nxlab.store import audit, jobs

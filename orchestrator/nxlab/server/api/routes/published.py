@@ -3,9 +3,8 @@
 from fastapi import APIRouter
 
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.lab import PublishedList
+from nxlab.documents.lab import PublishedList, TagHistory
 from nxlab.documents.requests import ProtectRequest
-from nxlab.documents.team import TagHistory
 from nxlab.jobs import publishing
 from nxlab.names import check_name
 from nxlab.server.api.access import Submitter, TheLab, Viewer

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 
 from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import CancelledNights
 from nxlab.documents.nightly import AddedSuite, Night, NightRequest, SuiteRequest, Suites
-from nxlab.documents.team import CancelledNights
 from nxlab.jobs import people, viewers
 from nxlab.server.api.access import Submitter, TheLab, Viewer
 from nxlab.server.api.gate import Caller

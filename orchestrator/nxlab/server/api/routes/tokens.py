@@ -4,9 +4,8 @@ from fastapi import APIRouter
 
 from nxlab.admin import leavers
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.lab import NewToken, Tokens
+from nxlab.documents.lab import NewToken, Revoked, Tokens
 from nxlab.documents.requests import TokenRequest
-from nxlab.documents.team import Revoked
 from nxlab.names import check_name
 from nxlab.server.api.access import Admin, TheLab
 from nxlab.store import tokens

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nxlab.documents import outcome_wording, quality_wording
-from nxlab.documents.wording import change, count, ms
 from nxlab.readings import METRICS
+from nxlab.report import outcome_wording, wording
+from nxlab.report.wording import change, count, ms
 
 if TYPE_CHECKING:
     from nxlab.documents.nightly import Change, Evidence, Point, Rerun, ScoreMove, SeriesName, TrackedScore
@@ -40,7 +40,7 @@ def score_name(name: str, score: TrackedScore | ScoreMove) -> str:
 
 
 def score_value(score: TrackedScore) -> str:
-    return quality_wording.number(score["name"], score["value"])
+    return wording.score_number(score["name"], score["value"])
 
 
 def better(score: TrackedScore) -> str:
@@ -67,7 +67,7 @@ def what_moved(found: Evidence | Change) -> str:
 def how_far(found: Evidence | Change) -> str:
     score = found["score"]
     return (
-        quality_wording.number(found["metric"], score["difference"], "+") if score else change(found["ratio"])
+        wording.score_number(found["metric"], score["difference"], "+") if score else change(found["ratio"])
     )
 
 
@@ -105,7 +105,7 @@ def test_row(test: Rerun, metric: str = "") -> list[str]:
     """Under TEST_HEADERS."""
     (low, high), nights, difference = test["interval"], test["nights"], test["difference"]
     ran = test["launches"] or nights
-    moved = change(test["ratio"]) if difference is None else quality_wording.number(metric, difference, "+")
+    moved = change(test["ratio"]) if difference is None else wording.score_number(metric, difference, "+")
     return [
         _TESTS[test["test"]] + (f", {count(nights, 'night')}" if nights else ""),
         test["device"] or "-",

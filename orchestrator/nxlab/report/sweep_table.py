@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from statistics import multimode
 from typing import cast
 
-from nxlab.documents import outcome_wording, quality_wording, wording
 from nxlab.documents.jobs import Run
-from nxlab.documents.quality import Score, ScoreName
+from nxlab.documents.results import Score, ScoreName
 from nxlab.documents.sweeps import PARAM_PREFIX, Sweep, SweepResult, SweepRow, Variant
 from nxlab.limits import in_units
 from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT, LEAST_EFFECTS, METRICS
+from nxlab.report import outcome_wording, wording
 
 BEST = "★"
 _FLOAT = "@float"
@@ -160,7 +160,7 @@ def cells(result: SweepResult, group: Sequence[SweepResult]) -> list[str]:
         "" if spread is None else f"{spread:.1f} %",
         _cycles(result),
         "-" if memory is None else in_units(memory),
-        *(quality_wording.number(score_name(key), result["scores"].get(key)) for key in judged_scores(group)),
+        *(wording.score_number(score_name(key), result["scores"].get(key)) for key in judged_scores(group)),
         result["state"],
         result["job"],
     ]

@@ -1,0 +1,447 @@
+"""Results in words, the same in the terminal, in reports and on pages."""
+
+from collections.abc import Iterator
+
+from nxlab.documents.export import ExportedTensor, ExportReport, LayerLoss, OutputDifference
+from nxlab.documents.jobs import Conditions, Event, Job, LayerMove, Measurement, MetricVerdict, Outlook, Run
+from nxlab.documents.results import (
+    IN_DECIBELS,
+    Cycles,
+    FrameScores,
+    Latency,
+    OutputCheck,
+    Quality,
+    Score,
+    Sustained,
+    Warmup,
+    listed,
+)
+from nxlab.limits import in_units
+from nxlab.readings import METRICS
+
+_SHOWN = 3
+_CLIPPED = 0.01
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_BLOCKS_ACROSS = 40
+_AGAINST = {"target": "the targets", "float": "the float model"}
+SCORE_HEADERS = ["score", ">device", ">float model", ">worst sample"]
+VIRTUAL_NOTICE = "Virtual device: outputs are real, times are emulated and cycles are synthetic."
+HOST_NOTICE = "Host device: outputs are real, and times are those of the emulation layer, not of an NX."
+_CONFIRMATIONS = {
+    "confirmed": "equal to MLIA's",
+    "confirmed-earlier": "decoder confirmed by MLIA on an earlier capture",
+    "disagreed": "MLIA's figure; nxlab's decoder disagreed",
+    "unconfirmed": "not confirmed by MLIA",
+}
+VERDICT_HEADERS = [
+    "metric",
+    "verdict",
+    ">median A",
+    ">median B",
+    ">mean change",
+    "99 % interval",
+    ">launches each",
+]
+MOVE_HEADERS = [">cycles A", ">cycles B", ">change", "layer"]
+# In the order in which they stand for NX, which is part of the GPU. An NPU is another part of the chip.
+SENSOR_NAMES = {"gpu": "GPU", "npu": "NPU", "skin": "skin", "battery": "battery"}
+_LEAST_FOR_SLOWING = 3  # windows: an opening one, and two slow ones
+
+
+def loss_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
+    if source := report["calibrated_on"]:
+        yield "calibration", source
+    if losses := report["lost_in"]:
+        yield "error from", "; ".join(map(_loss, losses[:_SHOWN]))
+
+
+def _loss(loss: LayerLoss) -> str:
+    clipped = f", {loss['clipped'] * 100:.0f} % clipped" if loss["clipped"] >= _CLIPPED else ""
+    return f"{loss['layer']} {loss['share'] * 100:.0f} %{clipped}"
+
+
+def score_number(name: str, value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    return f"{value:{sign}.2f} dB" if name in IN_DECIBELS else f"{value:{sign}.4f}"
+
+
+def score_title(score: Score | FrameScores, quality: Quality) -> str:
+    several = any(one["output"] for one in quality["scores"])
+    output = f" of output {score['output']}" if several else ""
+    return f"{score['name']}{output} against {_AGAINST[score['against']]}"
+
+
+def score_line(score: Score, quality: Quality) -> str:
+    own = "" if score["float"] is None else f" (float model: {score_number(score['name'], score['float'])})"
+    return f"{score_title(score, quality)}: {score_number(score['name'], score['value'])}{own}"
+
+
+def extent(quality: Quality, frames: list[FrameScores] | None) -> str:
+    return f"{quality['samples']} {'frame' if frames else 'sample'}{'s' * (quality['samples'] != 1)}"
+
+
+def main_courses(frames: list[FrameScores] | None) -> list[FrameScores]:
+    """For each output and reference, the one score that best shows error building up."""
+    chosen: dict[tuple[int, str], FrameScores] = {}
+    for one in sorted(frames or (), key=lambda one: (one["output"], one["name"] != "psnr")):
+        chosen.setdefault((one["output"], one["against"]), one)
+    return list(chosen.values())
+
+
+def quality_facts(
+    quality: Quality | None, frames: list[FrameScores] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Labelled lines; only the first of a group has its label."""
+    if quality:
+        yield "quality", f"on {extent(quality, frames)}"
+        yield from (("", score_line(score, quality)) for score in quality["scores"])
+        for n, one in enumerate(main_courses(frames)):
+            yield "" if n else "by frame", f"{along(one)}  {score_title(one, quality)}"
+
+
+def _score_name(result: MetricVerdict) -> str:
+    output = f" of output {result['output']}" if result["output"] else ""
+    return f"{result['metric']}{output} against {result['against']}"
+
+
+def _score_verdict_row(result: MetricVerdict) -> list[str]:
+    """A score's row of a comparison, under wording.VERDICT_HEADERS."""
+    name, (low, high) = result["metric"], result["difference_interval"]
+    return [
+        _score_name(result),
+        result["verdict"],
+        score_number(name, result["a"]),
+        score_number(name, result["b"]),
+        score_number(name, result["difference"], "+"),
+        "-"
+        if low is None or high is None
+        else f"{score_number(name, low, '+')} to {score_number(name, high, '+')}",
+        f"{result['launches']} sample{'s' * (result['launches'] != 1)}",
+    ]
+
+
+def least_effects(results: list[MetricVerdict]) -> str:
+    said = [
+        f"{one['metric']} {one['least_effect']:g}{' dB' * (one['metric'] in IN_DECIBELS)}"
+        for one in results
+        if "against" in one
+    ]
+    return (
+        f"Scores are means over the samples. Least effects: {', '.join(dict.fromkeys(said))}." if said else ""
+    )
+
+
+def fall(result: MetricVerdict) -> str:
+    name = result["metric"]
+    return (
+        f"{_score_name(result)} from {score_number(name, result['a'])} to {score_number(name, result['b'])}"
+    )
+
+
+def along(frames: FrameScores) -> str:
+    """A score's course over a sequence, as a line of blocks. Higher is larger."""
+    values, name = frames["values"], frames["name"]
+    shown = values[:: -(-len(values) // _BLOCKS_ACROSS)]
+    low, high = min(values), max(values)
+    blocks = "".join(
+        _BLOCKS[round((len(_BLOCKS) - 1) * (value - low) / (high - low or 1))] for value in shown
+    )
+    return f"{score_number(name, values[0])} {blocks} {score_number(name, values[-1])}"
+
+
+def score_rows(quality: Quality) -> list[list[str]]:
+    """Under HEADERS."""
+    return [
+        [
+            score_title(one, quality),
+            score_number(one["name"], one["value"]),
+            score_number(one["name"], one["float"]),
+            str(one["worst_sample"]),
+        ]
+        for one in quality["scores"]
+    ]
+
+
+def ms(value: float) -> str:
+    return f"{value:,.0f} ms" if value >= 1000 else f"{value:#.4g} ms"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def run_name(run: Run) -> str:
+    device = run["device"]
+    if device is None:
+        return run["target"]
+    traits = [device["model"] or "unknown model", *(["virtual"] if device["virtual"] else [])]
+    return f"{device['id']} ({', '.join(traits)})"
+
+
+def notices(runs: list[Run]) -> list[str]:
+    kinds = {run["device"]["kind"] for run in runs if run["device"] and run["latency_ms"]}
+    return [notice for kind, notice in (("virtual", VIRTUAL_NOTICE), ("host", HOST_NOTICE)) if kind in kinds]
+
+
+def latency(value: Latency) -> str:
+    spread = value["spread_percent"]
+    over = count(len(value["samples"]), "launch")
+    variation = f"{over}, so no spread" if spread is None else f"± {spread:.1f} % over {over}"
+    drift = "" if (percent := value["drift_percent"]) is None else f"; drift {percent:+.1f} %"
+    return f"{ms(value['median'])} {value['source']} ({variation}; p95 {ms(value['p95'])}{drift})"
+
+
+def confirmation(value: Cycles) -> str:
+    return _CONFIRMATIONS[value["confirmation"]]
+
+
+def cycles(value: Cycles) -> str:
+    return f"{value['total']:,.0f} {value['source']} (mode {value['mode']}, {confirmation(value)})"
+
+
+def output_state(result: Measurement) -> str:
+    passed, checks = result["outputs"]["passed"], result["outputs"]["checks"]
+    if passed is None:
+        return "partly unchecked" if any(check["passed"] for check in checks) else "unchecked"
+    if passed and "against" in result["outputs"]:
+        return f"matches {result['outputs']['against']}"
+    return "correct" if passed else "WRONG"
+
+
+def output_check(check: OutputCheck) -> str:
+    return f"{check['name']}: {check['message']}"
+
+
+def session_memory(result: Measurement) -> str | None:
+    size = result["session_memory_bytes"]
+    return None if size is None else f"session memory {in_units(size)}"
+
+
+def start_up(result: Measurement) -> str | None:
+    compiling = None if result["compile_ms"] is None else f"compile {ms(result['compile_ms'])}"
+    return ", ".join(part for part in (compiling, session_memory(result)) if part) or None
+
+
+def conditions(values: Conditions) -> str:
+    def spelt(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    known = [f"{key}={spelt(value)}" for key, value in values.items() if value is not None]
+    unknown = [key for key, value in values.items() if value is None]
+    return ", ".join(known) + (f"; unknown: {', '.join(unknown)}" if unknown else "")
+
+
+def main_conditions(values: Conditions) -> str:
+    """The few that a reader checks first; the JSON has them all."""
+
+    def switch(key: str, yes: str, no: str, unknown: str) -> str:
+        return unknown if values.get(key) is None else yes if values[key] else no
+
+    if "thermal_status_after" not in values:
+        return conditions(values)
+    status, battery = values["thermal_status_after"], values.get("battery_percent")
+    sensors = ("GPU", "skin", "NPU", "CPU", "battery")
+    hottest = [(part, values.get(f"{part.lower()}_after_c")) for part in sensors]
+    cooling, gpu_khz = values.get("cooling_after"), values.get("gpu_khz")
+    parts = [
+        f"thermal status {'unknown' if status is None else status}",
+        *[f"{part} {value:g} °C" for part, value in hottest if isinstance(value, int | float)][:2],
+        *([f"cooling devices at work: {cooling}"] if cooling else []),
+        *([f"GPU clock up to {gpu_khz // 1000} MHz"] if isinstance(gpu_khz, int) else []),
+        *[
+            f"{key.removesuffix('_khz').replace('gpu_', 'GPU ').replace('_limit', ' limit')} {khz // 1000} MHz"
+            for key, khz in values.items()
+            if key.endswith("_limit_khz") and not key.startswith("cpu") and isinstance(khz, int)
+        ],
+        *(["battery saver ON"] if values.get("battery_saver") else []),
+        switch("screen_on", "screen on", "screen OFF", "screen unknown"),
+        switch(
+            "fixed_performance",
+            "fixed performance requested",
+            "NO fixed performance",
+            "fixed performance unknown",
+        ),
+        *([f"cpuset {values['cpuset']}"] if values.get("cpuset") else []),
+        *([f"battery {battery} %" + switch("charging", " charging", "", "")] if battery is not None else []),
+    ]
+    return ", ".join(parts)
+
+
+def change(ratio: float | None) -> str:
+    return "?" if ratio is None else f"{100 * (ratio - 1):+.1f} %"
+
+
+def interval(result: MetricVerdict) -> str:
+    low, high = result["interval"]
+    return "too few launches" if low is None or high is None else f"{change(low)} to {change(high)}"
+
+
+def metric_name(result: MetricVerdict) -> str:
+    if result["metric"] == "outputs":
+        return "outputs"
+    if result["metric"] not in METRICS or "against" in result:
+        return _score_name(result)
+    metric = METRICS[result["metric"]]
+    return f"{metric.name} ({metric.on_virtual})" if result["virtual"] else metric.name
+
+
+def metric_value(result: MetricVerdict, value: float | None) -> str:
+    if result["metric"] not in METRICS or "against" in result:
+        return score_number(result["metric"], value)
+    return "-" if value is None else ms(value) if METRICS[result["metric"]].unit == "ms" else f"{value:,.0f}"
+
+
+def verdict_row(result: MetricVerdict) -> list[str]:
+    """Under VERDICT_HEADERS."""
+    if "against" in result:
+        return _score_verdict_row(result)
+    if result["metric"] == "outputs":
+        how = "changed" if result["changed"] else "none" if result["largest_difference"] == 0 else "rounding"
+        return ["outputs", result["verdict"], "-", "-", how, "-", count(result["launches"], "sample")]
+    a, b = metric_value(result, result["a"]), metric_value(result, result["b"])
+    return [
+        metric_name(result),
+        result["verdict"],
+        a,
+        b,
+        change(result["ratio"]),
+        interval(result),
+        str(result["launches"]),
+    ]
+
+
+def move_row(move: LayerMove) -> list[str]:
+    """Under MOVE_HEADERS."""
+    a, b = ("-" if value is None else f"{value:,.0f}" for value in (move["cycles_a"], move["cycles_b"]))
+    return [a, b, f"{move['change']:+,.0f}", move["name"]]
+
+
+def tensor(value: ExportedTensor) -> str:
+    parts = [f"{value['dtype']} {value['shape']}", value["layout"], f"VGF position {value['vgf_position']}"]
+    if value["scale"] is not None:
+        parts += [f"scale {value['scale']:.6g}", f"zero point {value['zero_point']}"]
+    return f"{value['name']} = {value['file']}: " + ", ".join(part for part in parts if part)
+
+
+def differences(values: list[OutputDifference]) -> str:
+    def number(value: float | None, form: str) -> str:
+        return "undefined" if value is None else format(value, form)
+
+    return "; ".join(
+        f"{one['uid']}: cosine {number(one['cosine'], '.5f')}, max error {number(one['max_error'], '.3g')}"
+        for one in values
+    )
+
+
+def warnings(job: Job) -> list[str]:
+    reports = [subject["export"] for subject in job["subjects"] if subject["export"]]
+    return list(dict.fromkeys(warning["message"] for report in reports for warning in report["warnings"]))
+
+
+def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
+    samples = report["calibration_samples"]
+    calibrated = f", calibrated on {count(samples, 'sample')}" if samples else ""
+    yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
+    yield from ((f"input {one['position']}", tensor(one)) for one in report["inputs"])
+    yield from ((f"output {one['position']}", tensor(one)) for one in report["outputs"])
+    if report["against_float"] and report["example_judges"]:
+        yield "against float", differences(report["against_float"])
+    yield from loss_facts(report)
+    if validation := report["validation"]:
+        outcome = "passed" if validation["passed"] else "FAILED"
+        yield "validation", f"{outcome} on ExecuTorch's runtime; {differences(validation['outputs'])}"
+
+
+def notes(result: Measurement) -> list[str]:
+    return [*result["notes"], *(result["cycles"]["notes"] if result["cycles"] else ())]
+
+
+def event_line(event: Event) -> str:
+    return f"[{event['device']}] {event['text']}" if event["device"] else event["text"]
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s".removesuffix(" 0 s") if minutes else f"{round(seconds, 1):g} s"
+
+
+def warmup(value: Warmup) -> str:
+    why = {True: "until times settled", False: "the most allowed; times had NOT settled", None: "as given"}
+    return f"{value['iterations']:,} iteration{'s' * (value['iterations'] != 1)}, {why[value['settled']]}"
+
+
+def budgeted_ms(latency: Latency, sustained: Sustained | None) -> float:
+    """What --max-latency bounds. Each sample of sustained runs is one run's worst window."""
+    return latency["max"] if sustained else latency["median"]
+
+
+def slowing(value: Sustained) -> str:
+    after_s = value["slowed_after_s"]
+    if len(value["series"]) < _LEAST_FOR_SLOWING:
+        return "too few windows to tell if it slowed"
+    return "no lasting slowdown" if after_s is None else f"slowed after {duration(after_s)}"
+
+
+def length(value: Sustained) -> str:
+    stopped = ", stopped at the safe temperature" if value["ended"] == "unsafe" else ""
+    return f"{duration(value['series'][-1]['at_s'])}{stopped}"
+
+
+def temperatures(value: Sustained) -> str | None:
+    known = [window["temperature_c"] for window in value["series"] if window["temperature_c"] is not None]
+    if not known or not value["sensor"]:
+        return None
+    return f"{SENSOR_NAMES[value['sensor']]} {known[0]:.1f} °C at first, {max(known):.1f} °C at most"
+
+
+def sustained(value: Sustained) -> str:
+    parts = [
+        f"{length(value)}: stability {100 * value['stability']:.1f} %",
+        slowing(value),
+        temperatures(value),
+        f"busy {100 * value['busy']:.0f} % of the time",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def sparkline(values: list[float], width: int = 60) -> str:
+    """From zero, so that noise does not look like throttling. A column is the highest of what it covers."""
+    step = -(-len(values) // width)
+    columns = [max(values[at : at + step]) for at in range(0, len(values), step)]
+    return "".join("▁▂▃▄▅▆▇█"[max(0, round(8 * value / max(columns)) - 1)] for value in columns)
+
+
+def condition_facts(result: Measurement) -> Iterator[tuple[str, str]]:
+    """Yields labelled lines."""
+    if found := result["warmup"]:
+        yield "warm-up", warmup(found)
+    if run := result["sustained"]:
+        latencies_ms = [window["latency_ms"] for window in run["series"]]
+        yield "sustained", sustained(run)
+        yield (
+            "",
+            f"{sparkline(latencies_ms)} from {min(latencies_ms):.4g} ms; the latency is the worst window's",
+        )
+    if operators := result["off_nx"]:
+        yield "off NX", f"{listed(operators)}; in the latency, and not in the cycles"
+
+
+def undecided(low: float, high: float, outlook: Outlook | None) -> str:
+    """What the interval for B over A rules out, and what an answer would take."""
+    slower = f"at most {100 * (high - 1):.1f} % slower" if high > 1 else "not slower"
+    faster = f"at most {100 * (1 - low):.1f} % faster" if low < 1 else "not faster"
+    known = f"B is {slower}, and {faster}"
+    if outlook is None:
+        return f"{known}; the change is too near the least effect to foretell an answer"
+    wait = f", {_roughly(outlook['more_s'])} more" if outlook["more_s"] else ""
+    return f"{known}; an answer would take about {outlook['launches']:,} launches a side{wait}"
+
+
+def _roughly(seconds: float) -> str:
+    for unit, name in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= 2 * unit:
+            return count(round(seconds / unit), name)
+    return count(max(1, round(seconds)), "second")
