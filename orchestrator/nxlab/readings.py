@@ -1,63 +1,129 @@
-"""What nxlab tracks and compares, each described once."""
+"""Every metric is declared here once. Comparisons, series, reruns, pages, CSV and Prometheus loop over `METRICS`."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, cast
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, NotRequired, cast
+
+from typing_extensions import TypedDict
 
 from nxlab.documents.results import IN_DECIBELS, LOWER_IS_BETTER, SCORE_NAMES, Against, ScoreName
+from nxlab.limits import KIB, in_units
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Measurement
 
-MetricName = Literal["latency", "cycles", ScoreName]
-# What a series keeps its readings under: a metric's name or, for a score, its `ScoreKey`.
+MetricName = str
+# A series keeps a reading under its metric's name or, for a score, under its `ScoreKey`.
 MetricKey = str
+
+DEFAULT_MIN_EFFECT_PERCENT = 2.0
+_PERFECT = 200.0  # stands for an infinite score
+_NOTHING = 1e-3  # of its least effect; this stands for a reading of zero, which has no logarithm
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One metric of one run."""
+    """This is what one run gave for one metric."""
 
     value: float
-    samples: tuple[float, ...]  # one per launch
+    samples: tuple[float, ...]  # one for each launch, or the value alone
     disputed: bool = False  # MLIA and the decoder disagreed, so it is kept but never judged
+
+
+class ListedReading(TypedDict):
+    """A reading is shown like this in JSON. Only a score has the last three keys."""
+
+    metric: MetricName
+    unit: str
+    value: float
+    output: NotRequired[int]
+    against: NotRequired[Against]
+    dataset: NotRequired[str]  # in a series only
 
 
 @dataclass(frozen=True)
 class Metric:
-    name: MetricName
-    unit: Literal["ms", "cycles", "dB", ""]
-    on_virtual: str  # what a virtual device's figure is called
-    # Timing launches are noisy, and compared in pairs. Captures and data sets repeat, or nearly.
-    sampled_by: Literal["timing", "capture", "data set"]
+    """A score changes by differences, and any other metric by ratios."""
+
+    name: MetricName  # it is stored, so it never changes
+    unit: str
+    # `timing` has a noisy sample from each timed launch, and `capture` one from each capture. The others repeat,
+    # so one value from each side settles a comparison.
+    sampled_by: Literal["timing", "capture", "run", "data set"]
+    read: Callable[[Measurement], Reading | float | None] = lambda _: None  # None: the run did not measure it
     higher_is_worse: bool = True
-    least_effect: float | None = None  # in its own units. None: it changes by ratios, and a percentage is set
+    # A change counts only if it reaches both of these, and the job's or the suite's least effect.
+    least_effect: float = 0.0  # in its own unit
+    least_percent: float = 0.0
+    is_speed: bool = False  # a suite's speed budget covers it
+    on_virtual: str = "emulated"  # what a virtual device's figure is called
+    label: str = ""  # what people call it, if not by its name
+
+    @property
+    def title(self) -> str:
+        return self.label or self.name.replace("_", " ")
+
+    @property
+    def column(self) -> str:
+        """A table that programs read has the unit in its column's name, as in `latency_ms`."""
+        return self.name if self.unit in ("", self.name) else f"{self.name}_{self.unit}"
 
     @property
     def timed(self) -> bool:
         return self.sampled_by == "timing"
 
+    @property
+    def is_score(self) -> bool:
+        return self.sampled_by == "data set"
+
+    @property
+    def repeats(self) -> bool:
+        return self.sampled_by in ("run", "data set")
+
+    def reading(self, result: Measurement) -> Reading | None:
+        found = self.read(result)
+        return found if found is None or isinstance(found, Reading) else Reading(found, (found,))
+
+    def shown(self, value: float | None) -> str:
+        """Writes a value for people, with its unit unless that is the metric's name."""
+        if value is None:
+            return "-"
+        if self.unit == "bytes":
+            return in_units(round(value))
+        if self.is_score:
+            number = f"{value:.2f}" if self.unit else f"{value:.4f}"
+        else:
+            number = f"{value:,.0f}" if abs(value) >= 1000 or self.unit == "cycles" else f"{value:#.4g}"
+        return number if self.unit in ("", self.name) else f"{number} {self.unit}"
+
+    def min_effect(self, asked: float, *values: float) -> float:
+        """Gives the least share by which the smallest of `values` must grow for a change between them to count."""
+        if self.is_score:
+            return asked
+        absolute = self.least_effect / self._positive(min(values)) if values and self.least_effect else 0
+        return max(asked, self.least_percent / 100, absolute)
+
     def can_scale(self, value: float) -> bool:
-        return not math.isnan(value) and (self.least_effect is not None or 0 < value < math.inf)
+        return not math.isnan(value) if self.is_score else value >= 0 and 0 < self._positive(value) < math.inf
 
     def scaled(self, value: float) -> float:
-        """On a scale where up is worse, and equal changes are equal steps."""
-        level = math.log(value) if self.least_effect is None else max(-_PERFECT, min(value, _PERFECT))
+        """Puts a value on a scale where up is worse, and equal changes are equal steps."""
+        level = max(-_PERFECT, min(value, _PERFECT)) if self.is_score else math.log(self._positive(value))
         return level if self.higher_is_worse else -level
 
     def ratio(self, shift: float) -> float | None:
-        """What a shift on that scale is as a ratio. A score has none: it can be zero or negative."""
-        return math.exp(shift if self.higher_is_worse else -shift) if self.least_effect is None else None
+        """Turns a shift on that scale into new over old. A score has no ratio, as it can be zero or negative."""
+        return None if self.is_score else math.exp(shift if self.higher_is_worse else -shift)
 
     def difference(self, shift: float) -> float | None:
-        """What it is in a score's own units."""
-        return None if self.least_effect is None else shift if self.higher_is_worse else -shift
+        """Turns a score's shift into its own unit."""
+        return (shift if self.higher_is_worse else -shift) if self.is_score else None
 
-
-DEFAULT_MIN_EFFECT_PERCENT = 2.0  # of latency and cycles
-_PERFECT = 200.0  # stands for an infinite score
+    def _positive(self, value: float) -> float:
+        return value or self.least_effect * _NOTHING
 
 
 # Against the float model they are wider, since even a good quantisation differs from it.
@@ -85,33 +151,50 @@ ONE_EXAMPLE = 5  # times the least effect, where the example input is all there 
 EXAMPLE = "example"  # what then stands for the data set
 
 
-def _score(name: ScoreName, against: Against = "target", dataset: str = "") -> Metric:
-    least = LEAST_EFFECTS[against][name] * (ONE_EXAMPLE if dataset == EXAMPLE else 1)
-    unit: Literal["dB", ""] = "dB" if name in IN_DECIBELS else ""
-    return Metric(name, unit, "real", "data set", name in LOWER_IS_BETTER, least)
+def _score(name: ScoreName) -> Metric:
+    return Metric(
+        name,
+        "dB" if name in IN_DECIBELS else "",
+        "data set",
+        higher_is_worse=name in LOWER_IS_BETTER,
+        least_effect=LEAST_EFFECTS["target"][name],
+        on_virtual="real",
+    )
+
+
+def _latency(result: Measurement) -> Reading | None:
+    latency = result["latency_ms"]
+    return Reading(latency["median"], tuple(latency["samples"])) if latency else None
+
+
+def _cycles(result: Measurement) -> Reading | None:
+    cycles = result["cycles"]
+    return (
+        Reading(cycles["total"], (cycles["total"],), cycles["confirmation"] == "disagreed")
+        if cycles
+        else None
+    )
 
 
 METRICS: dict[MetricName, Metric] = {
     metric.name: metric
     for metric in (
-        Metric("latency", "ms", "emulated", "timing"),
-        Metric("cycles", "cycles", "synthetic", "capture"),
+        Metric("latency", "ms", "timing", _latency, is_speed=True),
+        Metric(
+            "cycles", "cycles", "capture", _cycles, is_speed=True, on_virtual="synthetic", label="NX cycles"
+        ),
+        # Alignment and one more small tensor move it by some pages, which nobody needs to hear of.
+        Metric(
+            "session_memory",
+            "bytes",
+            "run",
+            lambda result: result["session_memory_bytes"],
+            least_effect=64 * KIB,
+            least_percent=10,
+        ),
         *map(_score, SCORE_NAMES),
     )
 }
-
-
-def readings(result: Measurement, dataset: str = "") -> dict[MetricKey, Reading]:
-    """All that a run measured. `dataset` stands for all that its scores depend on but the model and the phone."""
-    found: dict[MetricKey, Reading] = {}
-    if latency := result["latency_ms"]:
-        found["latency"] = Reading(latency["median"], tuple(latency["samples"]))
-    if cycles := result["cycles"]:
-        found["cycles"] = Reading(cycles["total"], (cycles["total"],), cycles["confirmation"] == "disagreed")
-    for score in quality["scores"] if (quality := result["quality"]) else ():
-        key = ScoreKey(score["name"], score["output"], score["against"], dataset)
-        found[str(key)] = Reading(score["value"], (score["value"],))
-    return found
 
 
 @dataclass(frozen=True)
@@ -122,7 +205,7 @@ class ScoreKey:
     dataset: str
 
     def __str__(self) -> MetricKey:
-        """Stored, so it never changes."""
+        """This form is stored, so it never changes."""
         return f"{self.name}:{self.output}:{self.against}:{self.dataset}"
 
 
@@ -134,5 +217,52 @@ def score_key(key: MetricKey) -> ScoreKey | None:
 
 
 def metric_of(key: MetricKey) -> Metric:
-    score = score_key(key)
-    return _score(score.name, score.against, score.dataset) if score else METRICS[cast(MetricName, key)]
+    """A newer lab may name a metric that this client has no row for. It is then shown as a bare number."""
+    if score := score_key(key):
+        least = LEAST_EFFECTS[score.against][score.name] * (ONE_EXAMPLE if score.dataset == EXAMPLE else 1)
+        return replace(METRICS[score.name], least_effect=least)
+    return METRICS.get(key) or Metric(key, "", "run")
+
+
+def can_be_judged(name: str) -> bool:
+    """Tells whether a row of a comparison can have this name."""
+    return name in METRICS or name == "outputs"
+
+
+def costs() -> list[Metric]:
+    """Lists the metrics that are not scores. A run has at most one reading of each."""
+    return [metric for metric in METRICS.values() if not metric.is_score]
+
+
+def rank(key: MetricKey) -> tuple[int, str]:
+    """Sorts keys into the order of `METRICS`."""
+    return [*METRICS, name := metric_of(key).name].index(name), key
+
+
+def readings(result: Measurement, dataset: str = "") -> dict[MetricKey, Reading]:
+    """Reads all that a run measured. `dataset` stands for all that its scores depend on but the model and phone."""
+    found = {metric.name: reading for metric in costs() if (reading := metric.reading(result))}
+    for score in quality["scores"] if (quality := result["quality"]) else ():
+        key = ScoreKey(score["name"], score["output"], score["against"], dataset)
+        found[str(key)] = Reading(score["value"], (score["value"],))
+    return found
+
+
+def listed(found: Mapping[MetricKey, Reading]) -> list[ListedReading]:
+    """Lists readings for JSON, which cannot hold those that are not finite."""
+    result = []
+    for key in sorted(found, key=rank):
+        metric = metric_of(key)
+        one: ListedReading = {"metric": metric.name, "unit": metric.unit, "value": found[key].value}
+        if score := score_key(key):
+            one["output"], one["against"] = score.output, score.against
+            if score.dataset:
+                one["dataset"] = score.dataset
+        if math.isfinite(one["value"]):
+            result.append(one)
+    return result
+
+
+def value_of(among: list[ListedReading], metric: Metric) -> float | None:
+    """Finds the value of one of the `costs`."""
+    return next((one["value"] for one in among if one["metric"] == metric.name), None)

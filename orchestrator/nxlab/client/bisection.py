@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import MetricVerdict
-    from nxlab.readings import MetricName
 
 Standing = Literal["good", "bad", "unknown"]
 
@@ -33,7 +32,7 @@ class Change:
         )
 
     @property
-    def metrics(self) -> list[MetricName | Literal["outputs"]]:
+    def metrics(self) -> list[str]:
         return sorted({result["metric"] for result in self.results})
 
     def min_effect_percent(self, asked: float) -> float:

@@ -22,7 +22,7 @@ from nxlab.documents.results import (
     Sustained,
     Warmup,
 )
-from nxlab.readings import MetricName
+from nxlab.readings import ListedReading, MetricName
 
 JobKind = Literal["run", "compare", "export"]
 JobState = Literal["queued", "running", "passed", "partial", "failed", "error", "cancelled"]
@@ -99,7 +99,7 @@ class Outlook(TypedDict):
 class MetricVerdict(TypedDict):
     device_model: str | None
     virtual: bool
-    metric: MetricName | Literal["outputs"]
+    metric: MetricName  # or `outputs`
     verdict: Verdict
     ratio: float | None  # B over A
     interval: list[float | None]  # null where still unbounded
@@ -135,6 +135,7 @@ class Run(Measurement):
     waiting: str | None  # why, while it is queued
     attempts: list[Attempt]
     error: Error | None
+    readings: list[ListedReading]
     comparison: Comparison | None
     checks: list[Check]  # all that its outcome rests on; empty in a run from before there were checks
     verdict: Verdict | None  # of a comparison

@@ -11,6 +11,7 @@ from nxlab.fleet.selectors import Target
 from nxlab.jobs import naming
 from nxlab.jobs.kinds import measurement
 from nxlab.jobs.queue import waiting
+from nxlab.readings import listed, readings
 from nxlab.store import attempts, devices, events, job_lists, published, runs
 from nxlab.store.database import Connection
 from nxlab.store.enums import JobState, RunState
@@ -114,6 +115,7 @@ def _run(run: RunRecord, side: Side, tried: list[Attempt], why_waiting: str | No
         "waiting": why_waiting,
         "error": run.error,
         "attempts": tried,
+        "readings": listed(readings(result)),
         **result,
     }
 

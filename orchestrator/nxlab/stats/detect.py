@@ -48,7 +48,7 @@ class Rules:
     @property
     def least(self) -> float:
         """The least effect, on the metric's scale."""
-        return self.metric.least_effect or math.log1p(self.min_effect)
+        return self.metric.least_effect if self.metric.is_score else math.log1p(self.min_effect)
 
 
 def suspect(points: Sequence[Point], rules: Rules) -> Suspect | None:
