@@ -37,7 +37,7 @@ from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
-from nxlab_agent.android import exits, logs, readings, records
+from nxlab_agent.android import logs, readings, records
 
 ROOT = Path(__file__).parents[1]
 _GRAPH = Path(__file__).parents[1] / "tests/data/advice/varied-dynamic.vgf"
@@ -342,7 +342,7 @@ TARGETS = {
     ),
     "exit-info": Target(
         lambda: {"input": b"ApplicationExitInfo #0:\n pid=7 realUid=1\n reason=3 (LOW_MEMORY) status=0\n"},
-        _on_text(exits.parse_exits),
+        _on_text(readings.parse_exits),
     ),
     "vkjson": Target(lambda: {"input": _VKJSON}, _on_text(readings.parse_vkjson)),
     "records": Target(

@@ -3,8 +3,8 @@
 import pytest
 
 from agent.rig import LAYER_ON, WARM, error_of, verdict
-from nxlab_agent.android.exits import parse_exits
 from nxlab_agent.android.faults import launch_error
+from nxlab_agent.android.readings import parse_exits
 from nxlab_agent.android.records import parse_records
 from nxlab_agent.contract import EVIDENCE, PROFILING, Launch, Payload, Policy
 

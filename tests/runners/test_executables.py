@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.errors import InputError
-from nxlab.runners.files import is_for_android, kind_of
+from nxlab.runners.registry import is_for_android, kind_of
 from support.scripted import QUICK_FLAGS, SHARPEN
 from support.virtual import write_layer
 

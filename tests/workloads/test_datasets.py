@@ -18,7 +18,7 @@ from PIL import Image
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.workloads import input_scales
+from nxlab.workloads import fitting
 from nxlab.workloads.dataset_files import unpack
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.datasets import Dataset
@@ -276,14 +276,14 @@ def test_pixels_at_another_scale_than_the_models_are_refused(tmp_path, content, 
     boundary = Boundary([dataclasses.replace(IMAGE, **port)], [LOGITS], None)
     data = Fitted(opened(write(tmp_path, files)), boundary, {})
     with pytest.raises(InputError, match=said) if said else contextlib.nullcontext():
-        input_scales.check(data, {} if example is None else {0: example}, calibrated_on_these=False)
+        fitting.check_input_scales(data, {} if example is None else {0: example}, calibrated_on_these=False)
 
 
 def test_calibrating_on_bytes_does_not_hide_them(tmp_path):
     boundary = Boundary([dataclasses.replace(IMAGE, **BYTES)], [LOGITS], None)
     data = Fitted(opened(write(tmp_path, {"set.npy": (255 * SAMPLES).astype("i8")})), boundary, {})
     with pytest.raises(InputError, match="dividing by 255"):
-        input_scales.check(data, {0: SAMPLES[0]}, calibrated_on_these=True)
+        fitting.check_input_scales(data, {0: SAMPLES[0]}, calibrated_on_these=True)
 
 
 def pictures(*names, **tables):

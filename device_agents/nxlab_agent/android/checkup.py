@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nxlab_agent.android import readings
-from nxlab_agent.android.exits import parse_exits
 from nxlab_agent.android.faults import SETTINGS_CURE, brief
+from nxlab_agent.android.readings import parse_exits
 from nxlab_agent.android.script import PACKAGE
 
 _OLDEST_SDK = 30

@@ -3,7 +3,7 @@
 import re
 
 from nxlab_agent.android import faults
-from nxlab_agent.android.exits import SIGKILL
+from nxlab_agent.android.readings import SIGKILL
 from nxlab_agent.contract import Launch, Policy
 from nxlab_agent.errors import Fault, LabError
 

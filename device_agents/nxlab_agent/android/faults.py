@@ -2,8 +2,7 @@
 
 import re
 
-from nxlab_agent.android.exits import parse_exits
-from nxlab_agent.android.readings import LogLine, parse_free_kib, parse_log, parse_thermal
+from nxlab_agent.android.readings import LogLine, parse_exits, parse_free_kib, parse_log, parse_thermal
 from nxlab_agent.android.script import PACKAGE
 from nxlab_agent.contract import Launch, Policy
 from nxlab_agent.errors import Fault, LabError

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from nxlab.jobs.kinds.first_iteration import FIRST_ITERATION
 from nxlab.jobs.kinds.mlia_check import MLIA_REPORT
+from nxlab.jobs.kinds.output_checks import FIRST_ITERATION
 from nxlab.jobs.kinds.session import attempt_folder
 from nxlab.jobs.library import Library
 from nxlab.jobs.quality import results

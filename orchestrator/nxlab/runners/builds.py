@@ -14,7 +14,7 @@ from nxlab.documents.requests import RunnerBuildRequest, UploadedFile
 from nxlab.errors import CancelledError, InputError
 from nxlab.names import check_name
 from nxlab.runners import compilation, registry
-from nxlab.runners.files import store_layer
+from nxlab.runners.registry import store_layer
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab_agent.contract import Progress

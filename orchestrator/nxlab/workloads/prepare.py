@@ -9,7 +9,7 @@ from types import MappingProxyType
 
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean
-from nxlab.workloads import arrays, expectations, graphs, options, state, vgf
+from nxlab.workloads import arrays, contents, graphs, options, vgf
 from nxlab.workloads.contents import Contents, NamedFile
 from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, refuse_clashes
 from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo
@@ -96,10 +96,12 @@ class _Preparation:
 
         self._ship_all()
         shipped = sorted([SCENARIO, *self._files])
-        outputs = expectations.outputs_of(self._scenario, self._notes)
-        for dst, file in expectations.files(outputs, self._folder, self._changed_by, self._notes).items():
+        outputs = contents.outputs_of(self._scenario, self._notes)
+        for dst, file in contents.expected_files(
+            outputs, self._folder, self._changed_by, self._notes
+        ).items():
             self._files[f"{EXPECTED}/{dst}"] = self._contents.expected(outputs[dst], file)
-        settings = expectations.settings(outputs, self._folder, self._scenario.name)
+        settings = contents.read_settings(outputs, self._folder, self._scenario.name)
         self._files[SCENARIO] = self._contents.write(self._scenario.canonical())
         if text := settings.canonical():
             self._files[SETTINGS] = self._contents.write(text.encode())
@@ -114,7 +116,9 @@ class _Preparation:
             command.kind in SPIRV_GRAPH_COMMANDS for command in self._scenario.commands
         ) + sum(module is not None for _, file in dispatched for module in self._read_vgf(file).graph_modules)
         info = self._info(settings, shipped, outputs, graph_dispatches)
-        info.carried_state = state.carried(self._scenario, [self._read_vgf(file) for _, file in dispatched])
+        info.carried_state = graphs.carried_state(
+            self._scenario, [self._read_vgf(file) for _, file in dispatched]
+        )
         return Workload(dict(sorted(self._files.items())), info)
 
     def _info(

@@ -1,8 +1,14 @@
 """Chooses the files to upload for a path that a user gave. Standard library only: it runs in the client."""
 
+import atexit
+import functools
+import hashlib
+import mmap
 import os
 import posixpath
 import re
+import shutil
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,13 +18,108 @@ from typing import Literal
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, read_start, read_text
-from nxlab.workloads.folders import Disk, check_sizes, fold, is_stray, suffix
+from nxlab.workloads import shaders
+from nxlab.workloads.folders import (
+    CONTROL_CHARACTER,
+    Disk,
+    Folder,
+    check_sizes,
+    clean,
+    fold,
+    is_stray,
+    suffix,
+)
 from nxlab.workloads.formats import FORMATS
-from nxlab.workloads.onnx_sources import files_of_onnx
 from nxlab.workloads.python_sources import files_of_model
-from nxlab.workloads.scenario import SCENARIO
-from nxlab.workloads.scenario_sources import files_of_scenario
+from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Entry, Scenario
 from nxlab.workloads.secret_files import refuse_credentials
+
+
+def files_of_scenario(path: Path, name: str, root: Path) -> dict[str, Path]:
+    """By key, with the scenario itself under `name`."""
+    scenario, folder = Scenario.load(path, name), Disk(root)
+    if sum(_make_relative(resource, root) for resource in scenario.resources.values()):
+        content = scenario.canonical()
+        path = _scratch() / hashlib.sha256(content).hexdigest()
+        if not path.exists():
+            path.write_bytes(content)
+    keys = {key for other in (SETTINGS, EXPORT_RECORD) if (key := folder.find(other))}
+    unused = {shader.uid for shader in scenario.unused_shaders}
+    for resource in scenario.resources.values():
+        try:
+            keys |= _files_of_resource(resource, folder)
+        except InputError:
+            if resource.uid not in unused:
+                raise
+    outputs = [dst for resource in scenario.resources.values() if (dst := resource.path("dst"))]
+    expected = [folder.find(f"{EXPECTED}/{dst}") for dst in outputs]
+    if not all(expected) and (top := folder.locate(EXPECTED)):
+        # One of these may be a misnamed expected value, which the lab then refuses.
+        keys |= {key for key in folder.walk(top) if suffix(key) in (".npy", ".png", ".dds")}
+    keys |= {key for key in expected if key}
+    return {name: path} | {key: folder.path(key) for key in sorted(keys - {name})}
+
+
+def _files_of_resource(resource: Entry, folder: Disk) -> set[str]:
+    if not ((src := resource.path("src")) and (key := folder.find(src))):
+        return set()
+    path = folder.path(key)
+    return {key, *(shaders.inline(resource, path, key, folder).includes if resource.is_shader_source else ())}
+
+
+def _make_relative(resource: Entry, root: Path) -> bool:
+    """Rewrites paths that start outside the folder and end inside it: the lab does not know where it lies."""
+    fields = resource.fields
+    changes: dict[str, object] = {
+        key: _relative(fields[key], root) for key in ("src", "dst") if key in fields
+    }
+    if "include_dirs" in fields:
+        changes["include_dirs"] = [_relative(written, root) for written in fields["include_dirs"]]
+    is_changed = any(fields[key] != value for key, value in changes.items())
+    fields.update(changes)
+    return is_changed
+
+
+def _relative(written: str, root: Path) -> str:
+    if CONTROL_CHARACTER.search(written):
+        return written
+    if not os.path.isabs(written) and not os.path.normpath(written).startswith(".."):
+        return written
+    path = Path(os.path.normpath(root / written))
+    # The folder may be named through a link, as /tmp is on macOS.
+    for top in (path, *path.parents):
+        if Path(os.path.realpath(top)) == root:
+            return path.relative_to(top).as_posix()
+    return written
+
+
+@functools.cache
+def _scratch() -> Path:
+    """Lasts as long as the process, since callers upload the files whenever they like."""
+    folder = tempfile.mkdtemp(prefix="nxlab-scenarios-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+_MAX_PROTOBUF_BYTES = 2 * limits.GIB
+# Protobuf's encoding of the entry {key: "location", value: NAME}, up to the length of NAME.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x03])")
+
+
+def files_of_onnx(path: Path, entry: str, folder: Folder) -> set[str]:
+    """One that is missing is left for the export to report."""
+    if (size := path.stat().st_size) > _MAX_PROTOBUF_BYTES:
+        raise InputError(
+            f"{entry} is {limits.in_units(size)}, and ONNX's own limit for one file is 2 GiB. Save it with"
+            " save_as_external_data=True."
+        )
+    names = set()
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for end, length in [(found.end(), found[1]) for found in _LOCATION.finditer(content)]:
+            size = sum((byte & 0x7F) << 7 * index for index, byte in enumerate(length))
+            names.add(content[end : end + size].decode(errors="replace"))
+    return {key for name in names if (key := folder.find(clean(name, entry)))}
+
 
 Kind = Literal["scenario", "vgf", "model"]
 

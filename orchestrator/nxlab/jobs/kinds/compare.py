@@ -11,15 +11,7 @@ from nxlab.cycles import layer_moves
 from nxlab.documents.checks import Check, Question
 from nxlab.documents.jobs import Comparison, MetricVerdict, Outlook
 from nxlab.documents.results import why_unlike
-from nxlab.jobs.kinds import (
-    equal_inputs,
-    first_iteration,
-    launches,
-    measurement,
-    run_checks,
-    sustained,
-    warm_up,
-)
+from nxlab.jobs.kinds import equal_inputs, launches, measurement, output_checks, run_checks, sustained
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.readings import MetricName
@@ -54,7 +46,7 @@ class _Interleaving:
 
     def run(self) -> None:
         a, b = self.sides
-        warm_up.find(self.session)
+        launches.find_warm_up(self.session)
         while planned := self._timed() + self._captures():
             for runner, group in itertools.groupby(
                 planned, key=lambda pair: self.session.sides[pair[0]].runner
@@ -146,7 +138,9 @@ def launch(session: Session) -> _Interleaving:
     interleaved = _Interleaving(session)
     interleaved.run()
     for position, side in enumerate(interleaved.sides):
-        side.checking = first_iteration.launch(session, position, side.launched, f"{'ab'[position]}-")
+        side.checking = output_checks.launch_first_iteration(
+            session, position, side.launched, f"{'ab'[position]}-"
+        )
     interleaved.equal_inputs = equal_inputs.launch(session)
     return interleaved
 
@@ -154,7 +148,7 @@ def launch(session: Session) -> _Interleaving:
 def judge(session: Session) -> Outcome:
     interleaved = launch(session)
     a, b = (
-        first_iteration.revise(
+        output_checks.revise_by_first_iteration(
             measurement.measure(session, position, side.launched),
             session.workloads[position],
             side.launched,

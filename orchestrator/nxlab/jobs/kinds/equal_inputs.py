@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nxlab.errors import InputError
-from nxlab.jobs.kinds.first_iteration import FIRST_ITERATION
+from nxlab.jobs.kinds.output_checks import FIRST_ITERATION
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.quality import evaluation, launching
 from nxlab.quality.reading import real_values

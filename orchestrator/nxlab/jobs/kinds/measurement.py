@@ -9,7 +9,7 @@ from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import Comparison, Measurement, Provenance
 from nxlab.documents.results import Cycles, Latency, OffNx, Outputs, Warmup
 from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import output_checks, sustained, ways
+from nxlab.jobs.kinds import conditions, output_checks, sustained
 from nxlab.jobs.kinds.equal_inputs import Launches
 from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.library import StoredWorkload
@@ -73,7 +73,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     launched = each_window(launched)
     checked = _check_outputs(workload, launched)
     notes = [] if worst.sustained else _steadiness(timing["latency_ms"], session.warmup)
-    notes += ways.notes(launched[-1].conditions)
+    notes += conditions.notes(launched[-1].conditions)
     if redos := sum(one.redos for one in launched):
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     counted = _cycles(session, workload, captured, notes)
@@ -87,7 +87,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
         "outputs": checked,
         "quality": None,
         "frames": None,
-        "conditions": ways.overall([one.conditions for one in timed]),
+        "conditions": conditions.overall([one.conditions for one in timed]),
         "launch_conditions": [one.conditions for one in timed],
         "provenance": provenance(side, workload, launched[-1]),
         "notes": notes,
@@ -132,7 +132,7 @@ def _cycles(
         )
         return replace(median, cycles=cycles)
     if session.plan["capture"] and not captured:
-        notes.append(f"No NX cycles: {ways.why_no_capture(session)}")
+        notes.append(f"No NX cycles: {conditions.why_no_capture(session)}")
     return Captured()
 
 

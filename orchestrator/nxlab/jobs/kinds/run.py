@@ -1,6 +1,6 @@
 """`nxlab submit`: timed launches, then one that captures."""
 
-from nxlab.jobs.kinds import first_iteration, launches, measurement, run_checks, sustained, warm_up
+from nxlab.jobs.kinds import launches, measurement, output_checks, run_checks, sustained
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 
@@ -8,7 +8,7 @@ from nxlab.jobs.kinds.session import Launched, Session
 def launch(session: Session) -> tuple[list[Launched], list[Launched]]:
     """The measured launches, and any that only check the outputs."""
     (side,), (workload,) = session.sides, session.workloads
-    warm_up.find(session)
+    launches.find_warm_up(session)
     timed = [
         launches.timed(session, workload, f"launch-{n + 1}", first=n == 0)
         for n in range(session.plan["launches"])
@@ -17,11 +17,11 @@ def launch(session: Session) -> tuple[list[Launched], list[Launched]]:
         [launches.capturing(session, workload, "capture")] if launches.can_capture(session, workload) else []
     )
     launched = sustained.run(session, side.runner, timed + captured)
-    return launched, first_iteration.launch(session, 0, launched)
+    return launched, output_checks.launch_first_iteration(session, 0, launched)
 
 
 def judge(session: Session) -> Outcome:
     launched, checking = launch(session)
     result = measurement.measure(session, 0, launched)
-    result = first_iteration.revise(result, session.workloads[0], launched, checking)
+    result = output_checks.revise_by_first_iteration(result, session.workloads[0], launched, checking)
     return Outcome(result, None, list(run_checks.of(session, 0, result, launched)))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nxlab.documents.results import Sustained
 from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import ways
+from nxlab.jobs.kinds.conditions import overall
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.limits import MAX_ITERATIONS
 from nxlab.report import wording
@@ -126,8 +126,8 @@ def _of_whole_run(windows: Sequence[Launched]) -> Conditions:
     """The slowest window need not be the hottest, nor of the batch that ended the run."""
     last = windows[-1].conditions
     found: Conditions = {name: last[name] for name in ("ended", "rested") if name in last}
-    overall = ways.overall([window.conditions for window in windows])
-    return found | {name: value for name, value in overall.items() if name.endswith(_OF_ALL_WINDOWS)}
+    merged = overall([window.conditions for window in windows])
+    return found | {name: value for name, value in merged.items() if name.endswith(_OF_ALL_WINDOWS)}
 
 
 def _summary(session: Session, window: Launched) -> dict[str, float]:

@@ -18,7 +18,7 @@ from nxlab.jobs.submit.subjects import Subjects
 from nxlab.quality import choice, scores
 from nxlab.quality.reading import real_values
 from nxlab.store.records import Side
-from nxlab.workloads import arrays, input_scales
+from nxlab.workloads import arrays, fitting
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.folders import suffix
@@ -77,7 +77,7 @@ class Samples:
         notes = (data := evaluation.fitted(blobs, side, workload)).check()
         if side.samples_from in (None, "dataset") and not self.options.get("timing_only"):
             is_calibration = bool(side.export and side.export["calibrated_by"] == "dataset")
-            input_scales.check(data, self._example(side), calibrated_on_these=is_calibration)
+            fitting.check_input_scales(data, self._example(side), calibrated_on_these=is_calibration)
         found = Evaluation.of(blobs, side, workload, self.options, expecting=expecting)
         return _noted(side, [*notes, *ranges.check(found, self.options)])
 

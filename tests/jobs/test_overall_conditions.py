@@ -1,6 +1,6 @@
 """The conditions of a whole run."""
 
-from nxlab.jobs.kinds import ways
+from nxlab.jobs.kinds import conditions
 from nxlab.report import wording
 from nxlab.report.wording import SENSOR_NAMES
 
@@ -8,7 +8,7 @@ from nxlab.report.wording import SENSOR_NAMES
 def test_a_run_has_the_least_favourable_of_its_launches_conditions():
     keys = ("screen_on", "battery_saver", "gpu_khz", "gpu_lowest_khz", "gpu_median_khz", "gpu_limit_khz")
     launches = [(True, False, 9, 3, 7, 9), (False, True, 7, 5, 5, 8), (True, None, 8, 6, 8, 9)]
-    merged = ways.overall([dict(zip(keys, values, strict=True)) for values in launches])
+    merged = conditions.overall([dict(zip(keys, values, strict=True)) for values in launches])
     assert tuple(merged.values()) == (False, True, 9, 3, 7, 8)
 
 
