@@ -9,11 +9,11 @@ from nxlab.store.enums import UNFINISHED_JOBS, AttemptState
 from nxlab.store.nightly_tables import suites
 from nxlab.store.tables import attempts, jobs
 
-_UNFINISHED = sa.select(jobs.c.id, jobs.c.seq, jobs.c.cancel).where(jobs.c.state.in_(UNFINISHED_JOBS))
+_OPEN = sa.select(jobs.c.id, jobs.c.seq, jobs.c.cancel).where(jobs.c.state.in_(UNFINISHED_JOBS))
 _OWN_SUITES = sa.select(suites.c.name).where(suites.c.user == sa.bindparam("user"))
 # A union, so that each half has its index.
 _HELD = sa.union_all(
-    _UNFINISHED.where(jobs.c.user == sa.bindparam("user")), _UNFINISHED.where(jobs.c.suite.in_(_OWN_SUITES))
+    _OPEN.where(jobs.c.user == sa.bindparam("user")), _OPEN.where(jobs.c.suite.in_(_OWN_SUITES))
 ).subquery()
 _COUNT = sa.select(sa.func.count()).select_from(_HELD)
 _LEASES = (
