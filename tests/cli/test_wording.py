@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from nxlab.client import LabError
-from nxlab.jobs import listing, views
+from nxlab.jobs import views
 from nxlab.report import outcome_wording
 from nxlab.server.web import pages
-from nxlab.store import job_lists, jobs
+from nxlab.store import jobs
 from support.lab import LabFolder
 from support.scripted import SHARPEN
 
@@ -17,8 +17,8 @@ def test_a_job_over_its_suites_budget_is_not_listed_as_passed(bench):
     for cost in (10, 9):
         bench.add_suite(cost, workload={"max_latency_ms": 9.5, "devices": ["id=a"]})
         bench.night()
-    found = bench.read(job_lists.newest, 100, job_lists.Filter(search="S/NET"))
-    *_, within, over = [job for job in bench.read(listing.listed, found) if job["kind"] == "run"]
+    found = bench.read(jobs.matching, 100, jobs.Filter(search="S/NET"))
+    *_, within, over = [job for job in bench.read(views.listed_jobs, found) if job["kind"] == "run"]
     assert [(job["state"], outcome_wording.of_job(job)) for job in (over, within)] == [
         ("passed", "over budget"),
         ("passed", "passed"),
@@ -35,9 +35,9 @@ def test_a_label_is_found_among_thousands_of_jobs(bench):
             bench.lab.transitions.create(
                 connection, "run", [], {**options, "name": str(number)}, "owner", None
             )
-    found = bench.read(job_lists.newest, 5, job_lists.Filter(labels={"n": "7"}))
+    found = bench.read(jobs.matching, 5, jobs.Filter(labels={"n": "7"}))
     assert [job.name for job in found] == ["2057", "7"]
-    assert len(bench.read(job_lists.newest, 50, job_lists.Filter(commit="012"))) == 10
+    assert len(bench.read(jobs.matching, 50, jobs.Filter(commit="012"))) == 10
 
 
 def test_what_is_true_of_several_outputs_is_said_once():

@@ -4,7 +4,7 @@ import pytest
 
 from nxlab.errors import InputError
 from nxlab.fleet import control
-from nxlab.jobs import lookup, views
+from nxlab.jobs import naming, views
 from nxlab.jobs.queue import waiting
 from nxlab.runners import registry
 from support.bench import Bench
@@ -18,7 +18,7 @@ def bench(tmp_path):
 
 
 def document(bench, job_id):
-    return bench.read(lambda connection: views.document(connection, lookup.job(connection, job_id)))
+    return bench.read(lambda connection: views.document(connection, naming.job_called(connection, job_id)))
 
 
 def compare(bench, runner=None, **options):

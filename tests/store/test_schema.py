@@ -14,7 +14,7 @@ from alembic.script import ScriptDirectory
 
 from fixtures.stored_lab import LABS
 from nxlab.errors import LabError
-from nxlab.store import devices, ownership, schema, series, tables
+from nxlab.store import devices, schema, series, tables
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.columns import JsonOf
 from nxlab.store.database import Database
@@ -106,10 +106,10 @@ def test_a_newer_releases_database_is_refused(database):
 def test_an_artifact_folder_serves_one_database(database, tmp_path):
     artifacts = Artifacts(tmp_path / "artifacts", 0)
     for _ in range(2):
-        ownership.claim(artifacts, database)
+        schema.claim_folder(artifacts, database)
     schema.upgrade(other := Database(None, tmp_path / "other.db"))
     with pytest.raises(LabError, match="NXLAB_DATABASE_URL"):
-        ownership.claim(artifacts, other)
+        schema.claim_folder(artifacts, other)
 
 
 def test_a_database_that_cannot_be_opened_is_named_without_its_password(tmp_path):

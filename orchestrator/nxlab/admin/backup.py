@@ -27,7 +27,7 @@ from nxlab.errors import Fault, InputError, LabError
 from nxlab.home import Home
 from nxlab.jobs import people
 from nxlab.jobs.faults import as_lab_error
-from nxlab.store import attempts, audit, checksums, copying, ownership, tokens
+from nxlab.store import attempts, audit, checksums, copying, schema, tokens
 from nxlab.store.artifacts import Artifacts, files_under
 from nxlab.store.database import UNAVAILABLE, Connection, Database, StatementError, cause
 from nxlab_agent.archives import is_confined
@@ -113,7 +113,7 @@ def restore(home: Home, url: str | None, folder: Path) -> Backup:
                 shutil.rmtree(artifacts.jobs, ignore_errors=True)
                 home.restoring.unlink()
                 raise
-        ownership.claim(artifacts, database)
+        schema.claim_folder(artifacts, database)
         if brings_settings:
             _copy(folder / _SETTINGS, draft := artifacts.scratch_root / _SETTINGS)
             shutil.move(draft, home.settings)
@@ -201,7 +201,7 @@ def _save_tables(database: Database, artifacts: Artifacts, path: Path) -> tuple[
     with database.read(slow=True) as source:
         if copying.revision(source) is None:
             raise InputError(f"There is no lab in {database.name}. Check NXLAB_HOME and NXLAB_DATABASE_URL.")
-        ownership.check(artifacts, database, source)
+        schema.check_folder(artifacts, database, source)
         try:
             return copying.save(source, path)
         except CommandError as error:

@@ -3,14 +3,14 @@
 from nxlab.documents.lab import Holdings
 from nxlab.fleet import reservations
 from nxlab.jobs.submit.submission import Submissions
-from nxlab.store import devices, holdings, jobs, published, suites
+from nxlab.store import devices, jobs, published, suites
 from nxlab.store.database import Connection, Database
 from nxlab.tracking.suites import definitions, nights
 
 
 def holdings_of(connection: Connection, user: str) -> Holdings:
     started = [night.id for night in suites.running_nights(connection) if night.user == user]
-    own = holdings.unfinished_jobs(connection, user)
+    own = jobs.unfinished_of(connection, user)
     theirs = jobs.unfinished_among(
         connection, (job for night in started for job in suites.jobs_of(connection, night))
     )

@@ -8,7 +8,7 @@ from nxlab.jobs import people
 from nxlab.jobs.states import Transitions
 from nxlab.report import wording
 from nxlab.settings import Limits, LimitSettings, over_limit
-from nxlab.store import holdings, jobs
+from nxlab.store import jobs
 from nxlab.store.database import Connection, Database
 
 
@@ -31,7 +31,7 @@ class Allowances:
     def require_queue_room(self, connection: Connection, user: str, more: int = 1) -> None:
         if (limits := self.of(connection, user)) is None:
             return
-        count = holdings.count_unfinished(connection, user)
+        count = jobs.count_unfinished(connection, user)
         if count + more > limits.max_queued_jobs:
             raise over_limit(
                 f"{user} has {wording.count(count, 'unfinished job')}, and may have {limits.max_queued_jobs}",
@@ -46,7 +46,7 @@ class Allowances:
         """
         with self.database.read() as connection:
             now = time.time()
-            leases = holdings.leases(connection)
+            leases = jobs.leases(connection)
             limits = {
                 sender: self.of(connection, people.answerable_for(connection, *sender))
                 for sender in {(one.user, one.suite) for one in leases}

@@ -9,7 +9,7 @@ from nxlab.documents.results import Cycles
 from nxlab.errors import InputError
 from nxlab.inspect.explorer import check_names
 from nxlab.inspect.sessions import ExplorerSessions
-from nxlab.jobs import lookup, views
+from nxlab.jobs import naming, views
 from nxlab.jobs.library import Library
 from nxlab_agent.contract import Progress
 
@@ -46,7 +46,7 @@ def start(
 
 def _of_job(library: Library, name: str, device: str | None, notes: list[str]) -> tuple[Named, Cycles | None]:
     with library.database.read() as connection:
-        job = lookup.job(connection, name)
+        job = naming.job_called(connection, name)
         runs = views.document(connection, job)["runs"]
     *others, side = job.sides
     if others:

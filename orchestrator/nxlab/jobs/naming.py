@@ -3,7 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from nxlab.store.records import Side
+from nxlab.errors import InputError
+from nxlab.store import jobs
+from nxlab.store.database import Connection
+from nxlab.store.records import JobRecord, Side
 
 
 def titles(sides: Sequence[Side]) -> list[str]:
@@ -27,3 +30,14 @@ def _choices(side: Side) -> dict[str, str]:
         **{key: str(value) for key, value in named.items() if value},
         **{key: f"{key}={json.dumps(value)}" for key, value in subject.get("params", {}).items()},
     }
+
+
+def job_called(connection: Connection, name: str) -> JobRecord:
+    """By its id, or by the start of it."""
+    prefix = name.lower()
+    found = jobs.starting_with(connection, prefix) if prefix.isascii() and prefix.isalnum() else []
+    if len(found) > 1:
+        raise InputError(f"Several jobs start with {name!r}. Give more of the id.")
+    if not found:
+        raise InputError(f"There is no job {name!r}. `nxlab jobs` lists them.", "not-found")
+    return found[0]

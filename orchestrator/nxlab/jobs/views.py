@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso, iso_or_none
-from nxlab.documents.jobs import Attempt, Events, Job, JobSubject, JobSummary, Run
+from nxlab.documents.jobs import Attempt, Events, Figures, Job, JobSubject, JobSummary, ListedJob, Run
 from nxlab.fleet.selectors import Target
 from nxlab.jobs import naming
 from nxlab.jobs.kinds import measurement
 from nxlab.jobs.queue import waiting
 from nxlab.readings import listed, readings
-from nxlab.store import attempts, devices, events, job_lists, published, runs
+from nxlab.store import attempts, devices, events, published, runs
+from nxlab.store import jobs as job_lists
 from nxlab.store.database import Connection
 from nxlab.store.enums import JobState, RunState
 from nxlab.store.records import AttemptRecord, JobHead, JobRecord, RunRecord, RunResult, Side
@@ -144,3 +145,15 @@ def _subject(side: Side, title: str) -> JobSubject:
         "timing_only": side.timing_only,
         "notes": side.notes,
     }
+
+
+def listed_jobs(connection: Connection, jobs: Sequence[JobHead]) -> list[ListedJob]:
+    figures: dict[str, list[Figures]] = defaultdict(list)
+    for one in job_lists.figures(connection, [job.id for job in jobs]):
+        figures[one.job_id].append(
+            Figures(
+                device=one.device, device_model=one.device_model, latency_ms=one.latency_ms, cycles=one.cycles
+            )
+        )
+    broken = broken_budgets(connection, jobs)
+    return [{**summary(job, broken.get(job.id)), "figures": figures[job.id]} for job in jobs]

@@ -1,8 +1,12 @@
 """How jobs ask for durable work. The coordinator supplies it."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-from nxlab.store.database import Connection
+from nxlab.store import jobs
+from nxlab.store.database import Connection, Database
 
 # Stored names. A released workflow's steps never change either: new steps need a new name.
 PREPARE = "prepare_v1"
@@ -28,3 +32,26 @@ class Workflows(Protocol):
 
     def is_full(self) -> bool:
         """Whether this worker is running all the exports that it may."""
+
+
+class Cancels:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._watching: dict[threading.Event, str] = {}
+
+    @contextmanager
+    def watch(self, job_id: str) -> Iterator[threading.Event]:
+        event = threading.Event()
+        self._watching[event] = job_id
+        try:
+            yield event
+        finally:
+            del self._watching[event]
+
+    def poll(self) -> None:
+        if watching := self._watching.copy():
+            with self._database.read() as connection:
+                cancelled = jobs.cancelled_among(connection, set(watching.values()))
+            for event, job_id in watching.items():
+                if job_id in cancelled:
+                    event.set()

@@ -1,18 +1,21 @@
 """Jobs. Only jobs.states may call `insert` and `move`."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TypedDict, Unpack
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypedDict, Unpack
 
 import sqlalchemy as sa
 
 from nxlab.documents.jobs import Error, JobKind, Plan, Verdict
+from nxlab.documents.nightly import Report
 from nxlab.documents.requests import Options
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection
-from nxlab.store.enums import UNFINISHED_JOBS, JobState
+from nxlab.store.enums import UNFINISHED_JOBS, AttemptState, JobState
+from nxlab.store.nightly_tables import entries, nights, suites
 from nxlab.store.records import JobHead, JobRecord, Side
-from nxlab.store.tables import jobs
+from nxlab.store.tables import attempts, jobs, runs
 
 _HEAD = [column for column in jobs.c if column.name != "sides"]
 _BY_ID = sa.select(jobs).where(jobs.c.id == sa.bindparam("id"))
@@ -182,3 +185,107 @@ def with_keys_from(connection: Connection, start: str) -> dict[str, str]:
         jobs.c.request_key.startswith(start, autoescape=True)
     )
     return {row.id: row.request_key for row in connection.execute(query)}
+
+
+_OPEN = sa.select(jobs.c.id, jobs.c.seq, jobs.c.cancel).where(jobs.c.state.in_(UNFINISHED_JOBS))
+_OWN_SUITES = sa.select(suites.c.name).where(suites.c.user == sa.bindparam("user"))
+# A union, so that each half has its index.
+_HELD = sa.union_all(
+    _OPEN.where(jobs.c.user == sa.bindparam("user")), _OPEN.where(jobs.c.suite.in_(_OWN_SUITES))
+).subquery()
+_COUNT = sa.select(sa.func.count()).select_from(_HELD)
+_LEASES = (
+    sa.select(jobs.c.id, jobs.c.user, jobs.c.suite, attempts.c.started_at)
+    .select_from(attempts.join(jobs))
+    .where(attempts.c.state == AttemptState.RUNNING, ~jobs.c.cancel)
+)
+
+
+class Lease(NamedTuple):
+    job_id: str
+    user: str
+    suite: str | None
+    started_at: float
+
+
+def unfinished_of(connection: Connection, user: str) -> list[str]:
+    """Their own and their suites', unless told to stop."""
+    query = sa.select(_HELD.c.id).where(~_HELD.c.cancel).order_by(_HELD.c.seq)
+    return list(connection.scalars(query, {"user": user}))
+
+
+def count_unfinished(connection: Connection, user: str) -> int:
+    """Their own and their suites'."""
+    return connection.execute(_COUNT, {"user": user}).scalar_one()
+
+
+def leases(connection: Connection) -> list[Lease]:
+    """Of the jobs that hold a device, and have not been told to stop."""
+    return [Lease(*row) for row in connection.execute(_LEASES)]
+
+
+_PAGE = 2000
+
+
+@dataclass(frozen=True)
+class Filter:
+    state: JobState | None = None
+    user: str | None = None
+    name: str | None = None
+    kind: JobKind | None = None
+    search: str | None = None  # a part of the name, in any case
+    commit: str | None = None  # the start of the label `commit`
+    labels: Mapping[str, str] = field(default_factory=dict)
+    since: float | None = None
+
+
+@dataclass(frozen=True)
+class RunFigures:
+    job_id: str
+    device: str
+    device_model: str | None
+    latency_ms: float
+    cycles: float | None
+
+
+def matching(connection: Connection, limit: int, wanted: Filter) -> list[JobHead]:
+    query = sa.select(*(column for column in jobs.c if column.name != "sides"))
+    for name in ("state", "user", "name", "kind"):
+        if value := getattr(wanted, name):
+            query = query.where(jobs.c[name] == value)
+    if wanted.search:
+        query = query.where(jobs.c.name.icontains(wanted.search, autoescape=True))
+    if wanted.commit:
+        commit = jobs.c.options["labels", "commit"].as_string()
+        query = query.where(commit.istartswith(wanted.commit, autoescape=True))
+    if wanted.since is not None:
+        query = query.where(jobs.c.created_at >= wanted.since)
+    query = query.order_by(jobs.c.seq.desc())
+    if not wanted.labels:
+        return load_all(connection, JobHead, query.limit(limit))
+    # A label's key is free text, which a JSON path cannot always spell, so labels are matched here.
+    found: list[JobHead] = []
+    page = query
+    while len(found) < limit and (heads := load_all(connection, JobHead, page.limit(_PAGE))):
+        found += [job for job in heads if wanted.labels.items() <= job.options.get("labels", {}).items()]
+        page = query.where(jobs.c.seq < heads[-1].seq)
+    return found[:limit]
+
+
+def figures(connection: Connection, job_ids: Collection[str]) -> list[RunFigures]:
+    latency = runs.c.result["latency_ms", "median"].as_float()
+    query = sa.select(
+        runs.c.job_id,
+        runs.c.device["id"].as_string().label("device"),
+        runs.c.device["model"].as_string().label("device_model"),
+        latency.label("latency_ms"),
+        runs.c.result["cycles", "total"].as_float().label("cycles"),
+    ).where(runs.c.job_id.in_(job_ids), latency.is_not(None))
+    return load_all(connection, RunFigures, query.order_by(runs.c.id))
+
+
+def night_reports(connection: Connection, request_ids: Collection[str]) -> list[Report]:
+    """Of the ended nights that sent these requests."""
+    sent = sa.select(entries.c.night_id).where(entries.c.request_id.in_(request_ids))
+    query = sa.select(nights.c.report).where(nights.c.id.in_(sent), nights.c.report.is_not(None))
+    return list(connection.scalars(query))

@@ -1,7 +1,8 @@
 """Series, their points, and each point's reading of each metric."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
@@ -10,8 +11,9 @@ from nxlab.readings import EXAMPLE, MetricKey, Reading
 from nxlab.stats.detect import Mark
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection, upsert
+from nxlab.store.enums import CellOutcome
 from nxlab.store.nightly_records import PointRecord, SeriesRecord
-from nxlab.store.nightly_tables import points, readings, series
+from nxlab.store.nightly_tables import changes, outcomes, points, readings, series
 from nxlab.store.records import JobHead, RunRecord
 from nxlab.store.tables import devices
 
@@ -229,3 +231,43 @@ def _points(
     return [
         PointRecord(**row, readings=measured[row["id"]], marks=marks[row["id"]]) for row in reversed(rows)
     ]
+
+
+@dataclass(frozen=True)
+class OutcomeRecord:
+    """Of one cell on one phone model."""
+
+    suite: str
+    name: str
+    cell: str  # Cell.key
+    label: str
+    model: str  # empty if no device took it
+    kind: str
+    outcome: CellOutcome
+    output_wrong: bool  # on the last night on which its output was seen
+    at: float
+
+
+def set_outcomes(connection: Connection, suite: str, records: Sequence[OutcomeRecord]) -> None:
+    connection.execute(outcomes.delete().where(outcomes.c.suite == suite))
+    if records:
+        connection.execute(outcomes.insert(), [vars(record) for record in records])
+
+
+def all_outcomes(connection: Connection, suite: str | None = None) -> list[OutcomeRecord]:
+    query = sa.select(*(column for column in outcomes.c if column.name != "id")).order_by(outcomes.c.id)
+    return load_all(connection, OutcomeRecord, query.where(outcomes.c.suite == suite) if suite else query)
+
+
+def set_changes(connection: Connection, series_id: str, ratios: Mapping[str, float]) -> None:
+    connection.execute(changes.delete().where(changes.c.series_id == series_id))
+    for metric, ratio in ratios.items():
+        connection.execute(changes.insert(), {"series_id": series_id, "metric": metric, "ratio": ratio})
+
+
+def all_changes(connection: Connection) -> dict[str, dict[str, float]]:
+    """By series and metric."""
+    found: dict[str, dict[str, float]] = {}
+    for row in connection.execute(sa.select(changes)):
+        found.setdefault(row.series_id, {})[row.metric] = row.ratio
+    return found

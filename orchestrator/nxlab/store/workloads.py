@@ -7,8 +7,9 @@ import sqlalchemy as sa
 
 from nxlab.store.columns import load_first, load_one
 from nxlab.store.database import Connection, upsert
+from nxlab.store.nightly_tables import suites
 from nxlab.store.records import MliaCheckRecord, WorkloadRecord
-from nxlab.store.tables import mlia_checks, workloads
+from nxlab.store.tables import jobs, mlia_checks, workloads
 from nxlab.workloads.info import WorkloadInfo
 
 _BY_HASH = sa.select(workloads).where(workloads.c.hash == sa.bindparam("hash"))
@@ -77,3 +78,12 @@ def mlia_reports_since(connection: Connection, cutoff: float) -> set[str]:
 
 def delete_mlia_checks_before(connection: Connection, cutoff: float) -> None:
     connection.execute(mlia_checks.delete().where(mlia_checks.c.created_at < cutoff))
+
+
+def is_file_named(connection: Connection, sha256: str) -> bool:
+    """Any mention counts, as for gc, so that a field added later is safe by default."""
+    columns = (jobs.c.sides, suites.c.definition, workloads.c.files)
+    return any(
+        connection.scalar(sa.select(sa.exists().where(sa.cast(column, sa.Text).contains(sha256))))
+        for column in columns
+    )

@@ -11,12 +11,12 @@ from nxlab.errors import CancelledError, Fault, LabError
 from nxlab.fleet import records
 from nxlab.fleet.fleet import Fleet
 from nxlab.jobs import faults, policy
-from nxlab.jobs.attempt import standing
-from nxlab.jobs.cancels import Cancels
+from nxlab.jobs.attempt import settlement
 from nxlab.jobs.kinds.session import Lease, Sessions
 from nxlab.jobs.kinds.table import KINDS
 from nxlab.jobs.queue.matching import decayed
 from nxlab.jobs.states import Transitions
+from nxlab.jobs.workflows import Cancels
 from nxlab.settings import HealthPolicy
 from nxlab.store import attempts, counters, devices, jobs, lab
 from nxlab.store.database import Connection, Database
@@ -89,7 +89,7 @@ class Executor:
         attempts.set_usage(connection, UsageRecord(attempt.user, used_s, now))
         counters.observe(connection, "device", held_s)
         if error is not None:
-            standing.after_release(connection, attempt, error, self.health)
+            settlement.after_release(connection, attempt, error, self.health)
 
     def _check_fitness(self, device: DeviceRecord, driver: Driver, fence: Fence, probe: Probe) -> None:
         """The monitor never sees a phone that runs back to back, and another phone may have taken its port."""

@@ -9,19 +9,46 @@ from nxlab.documents.convert import error_document, error_from
 from nxlab.errors import Fault, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.selectors import Target
-from nxlab.jobs import evidence, faults, policy
-from nxlab.jobs.attempt import standing
+from nxlab.jobs import evidence, faults, policy, viewers
 from nxlab.jobs.kinds import advice
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Sessions, attempt_folder
 from nxlab.jobs.kinds.table import KINDS
-from nxlab.jobs.policy import Retry
+from nxlab.jobs.policy import DeviceAction, Retry
 from nxlab.jobs.states import Transitions
 from nxlab.settings import HealthPolicy
 from nxlab.store import attempts, counters, devices, jobs, runs, workloads
 from nxlab.store.database import Connection, Database
-from nxlab.store.enums import AttemptState, RunState
+from nxlab.store.enums import AttemptState, Condition, RunState
 from nxlab.store.records import AttemptRecord, JobRecord, RunRecord, RunResult
+
+
+def after_release(
+    connection: Connection, attempt: AttemptRecord, error: LabError, health: HealthPolicy
+) -> None:
+    device, action = attempt.device["id"], policy.device_action(error)
+    if action == DeviceAction.NONE:
+        return
+    devices.update(connection, device, probed_at=None)
+    if action == DeviceAction.MARK_IN_USE:
+        records.set_condition(connection, device, Condition.IN_USE_ELSEWHERE, "in use by another lab")
+    elif action != DeviceAction.PROBE:
+        records.set_condition(connection, device, Condition.HELD, "being checked after an interrupted run")
+    if action == DeviceAction.CALL_PERSON:
+        records.needs_person(connection, device, error.message)
+    elif action == DeviceAction.STRIKE:
+        strike(connection, attempt, error, health)
+
+
+def strike(connection: Connection, attempt: AttemptRecord, error: LabError, health: HealthPolicy) -> None:
+    if (device := devices.find(connection, attempt.device["id"])) is None:
+        return
+    result = policy.strike(device.strikes, device.quarantines, attempt.job_id, health)
+    devices.update(connection, device.id, strikes=result.strikes)
+    if result.quarantine_s is not None and not device.quarantine:
+        last = viewers.message(error_document(error))  # everyone can read a device's state
+        reason = f"device faults in {len(result.strikes)} jobs in a row; the last: {last}"
+        records.quarantine(connection, device, result.quarantine_s, reason)
 
 
 @dataclass(frozen=True)
@@ -103,7 +130,7 @@ class Settler:
             and not attempt.error
             and policy.strikes_device(error, proven=workloads.all_proven(connection, used))
         ):
-            standing.strike(connection, attempt, error, self.health)
+            strike(connection, attempt, error, self.health)
 
     def _will_retry(
         self,

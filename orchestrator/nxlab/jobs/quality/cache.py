@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nxlab.documents.requests import Upload
 from nxlab.errors import LabError
-from nxlab.store import jobs, mentions
+from nxlab.store import jobs, workloads
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab.workloads import dataset_files
@@ -71,7 +71,7 @@ def _drop(database: Database, artifacts: Artifacts, used: _Used) -> None:
     with database.read() as connection:
         # A job that another worker is preparing names what it has made only at the end.
         blobs = used.unpacked if jobs.unprepared(connection) else used.unpacked | used.blobs
-        unneeded = {blob for blob in blobs - used.uploads if not mentions.is_named(connection, blob)}
+        unneeded = {blob for blob in blobs - used.uploads if not workloads.is_file_named(connection, blob)}
     with _lock:
         for blob in unneeded.difference(*(other.blobs for other in _in_progress if other is not used)):
             artifacts.blobs.remove(artifacts.blobs.path(blob), started)

@@ -2,26 +2,35 @@
 
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from nxlab.cycles.graph.explain import explain
 from nxlab.cycles.mlia import Mlia
 from nxlab.documents.convert import error_document
 from nxlab.errors import Fault, LabError
 from nxlab.export import ExportError
 from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.jobs import faults
-from nxlab.jobs.cancels import Cancels
+from nxlab.jobs.kinds.advice import graphs_of
+from nxlab.jobs.library import Library
 from nxlab.jobs.quality.cache import Drop
 from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import Transitions
-from nxlab.jobs.submit import export_advice, planning
+from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.alike import Alike
 from nxlab.jobs.submit.subjects import Subjects, without_samples
-from nxlab.jobs.workflows import EXPORT, Work, Workflows
+from nxlab.jobs.workflows import EXPORT, Cancels, Work, Workflows
 from nxlab.store import counters, jobs
 from nxlab.store.database import Connection, Database
 from nxlab.store.enums import JobState
 from nxlab.store.records import JobRecord, Side
+
+
+def _with_advice(library: Library, side: Side) -> Side:
+    if side.export is None or side.workload is None:
+        return side
+    advice = explain(graphs_of(library.get(side.workload)), None)
+    return replace(side, export={**side.export, "advice": advice})
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,7 @@ class Preparer:
                         self.mlia.build_ahead()
                     self.virtual.up(count, self.transitions.journal.progress(job_id))
                 if job.kind == "export":
-                    sides[0] = export_advice.added(self.subjects.library, sides[0])
+                    sides[0] = _with_advice(self.subjects.library, sides[0])
                 with self.database.write() as connection:
                     if not self._save(connection, job_id, sides):
                         return

@@ -14,7 +14,7 @@ from nxlab.documents.requests import Subject, Upload
 from nxlab.errors import InputError
 from nxlab.export import Exporter, ExportRequest
 from nxlab.export.samples import Samples
-from nxlab.jobs import lookup, publishing
+from nxlab.jobs import naming, publishing
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import cache, evaluation
 from nxlab.runners import registry
@@ -66,7 +66,7 @@ class Subjects:
             raise InputError("A subject needs exactly one of `upload`, `published` and `job`.")
         with self.database.read() as connection:
             if "runner_of" in subject:
-                runner = lookup.job(connection, subject["runner_of"]).sides[-1].runner
+                runner = naming.job_called(connection, subject["runner_of"]).sides[-1].runner
             else:
                 runner = registry.pin(connection, subject.get("runner"))
         if "upload" not in subject:
@@ -153,7 +153,7 @@ class Subjects:
             if "published" in subject:
                 job, name = publishing.job_of(connection, subject["published"]), subject["published"]
             else:
-                job = lookup.job(connection, subject["job"])
+                job = naming.job_called(connection, subject["job"])
                 name = job.name
         _refuse_export_options(subject, name)
         *others, side = job.sides

@@ -12,16 +12,15 @@ from nxlab.errors import InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.selectors import Target, parse
-from nxlab.jobs import lookup, people, publishing
+from nxlab.jobs import naming, people, publishing
 from nxlab.jobs.allowances import Allowances
-from nxlab.jobs.cancels import Cancels
 from nxlab.jobs.kinds import run_checks
 from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.states import RUNS_WITHOUT_RESULT, Transitions
 from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
-from nxlab.jobs.workflows import PREPARE, Work, Workflows
+from nxlab.jobs.workflows import PREPARE, Cancels, Work, Workflows
 from nxlab.names import check_name
 from nxlab.report import wording
 from nxlab.store import devices, jobs, runs
@@ -92,7 +91,7 @@ class Submissions:
         """A new job with the same workloads, runners and options. It publishes nothing: the name may have moved on."""
         self.artifacts.require_room()
         with self.database.read() as connection:
-            job = lookup.job(connection, name)
+            job = naming.job_called(connection, name)
         options: Options = {**job.options, "name": job.name}
         options.pop("publish", None)
         with self.subjects.keeping_no_refusal():
@@ -102,7 +101,7 @@ class Submissions:
         """Reopens a job for just those of its runs that gave no result."""
         self.artifacts.require_room()
         with self.database.write() as connection:
-            job = lookup.job(connection, name)
+            job = naming.job_called(connection, name)
             if not job.finished:
                 return job.id
             missing = [run for run in runs.of_job(connection, job.id) if run.state in RUNS_WITHOUT_RESULT]
@@ -122,7 +121,7 @@ class Submissions:
 
     def cancel(self, name: str, user: str) -> str:
         with self.database.write() as connection:
-            job = lookup.job(connection, name)
+            job = naming.job_called(connection, name)
             self.transitions.cancel(connection, job, user)
         self.cancels.poll()
         return job.id

@@ -8,7 +8,7 @@ from fastapi import Depends, Query
 from nxlab.documents.jobs import JobKind, JobState
 from nxlab.errors import InputError
 from nxlab.store import enums
-from nxlab.store.job_lists import Filter
+from nxlab.store.jobs import Filter
 
 
 def _filter(

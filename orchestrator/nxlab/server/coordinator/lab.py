@@ -21,7 +21,6 @@ from nxlab.inspect.sessions import ExplorerSessions
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.attempt.execution import Executor
 from nxlab.jobs.attempt.settlement import Settler
-from nxlab.jobs.cancels import Cancels
 from nxlab.jobs.journal import Journal
 from nxlab.jobs.kinds.mlia_check import MliaChecker
 from nxlab.jobs.kinds.session import Sessions
@@ -30,9 +29,10 @@ from nxlab.jobs.states import Transitions
 from nxlab.jobs.submit.preparation import Preparer
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.submit.submission import Submissions
+from nxlab.jobs.workflows import Cancels
 from nxlab.server.coordinator import nightly
 from nxlab.server.coordinator.durable import Durable
-from nxlab.store import ownership, schema
+from nxlab.store import schema
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab.tracking.regressions.confirmations import Confirmations
@@ -58,7 +58,7 @@ class Lab:
         self.blobs = artifacts.blobs
         self.database = database = Database(database_url, home.database)
         schema.upgrade(database, artifacts)
-        ownership.claim(artifacts, database)
+        schema.claim_folder(artifacts, database)
         self.durable = Durable(database, settings.export.at_once)
 
         folders = image_folders(settings.toolchains, home.root / "toolchains", relative_to=home.root)

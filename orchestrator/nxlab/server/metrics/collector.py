@@ -13,10 +13,10 @@ from nxlab.fleet import views as fleet_views
 from nxlab.server.coordinator.lab import Lab
 from nxlab.server.metrics import fleet, nights, results, work
 from nxlab.server.metrics.families import gauge
-from nxlab.store import devices, latest, notices
+from nxlab.store import devices, notices
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome
-from nxlab.store.series import of_suite
+from nxlab.store.series import OutcomeRecord, all_changes, all_outcomes, of_suite
 from nxlab.tracking.regressions import views as regression_views
 from nxlab.tracking.suites import views as suite_views
 
@@ -54,12 +54,12 @@ class LabCollector(Collector):
             outcomes = sorted(
                 (
                     one
-                    for one in latest.all_outcomes(connection)
+                    for one in all_outcomes(connection)
                     if not one.model or (one.model, one.kind) in present
                 ),
                 key=lambda one: _WORST_FIRST.index(one.outcome),
             )
-            wrong, ratios = _with_wrong_output(connection, outcomes), latest.all_changes(connection)
+            wrong, ratios = _with_wrong_output(connection, outcomes), all_changes(connection)
             gc_is_held = notices.find(connection, HELD_BACK) is not None
         series.sort(key=lambda one: (not one["virtual"], one["latest"]["measured_at"]), reverse=True)
         regressions = [
@@ -94,7 +94,7 @@ class LabCollector(Collector):
         )
 
 
-def _with_wrong_output(connection: Connection, outcomes: Sequence[latest.OutcomeRecord]) -> set[str]:
+def _with_wrong_output(connection: Connection, outcomes: Sequence[OutcomeRecord]) -> set[str]:
     places = {(one.suite, one.cell, one.model, one.kind) for one in outcomes if one.output_wrong}
     records = (record for suite in {place[0] for place in places} for record in of_suite(connection, suite))
     return {one.id for one in records if (one.suite, one.cell, one.model, one.kind) in places}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from prometheus_client import Metric
 
 from nxlab.server.metrics.families import flag, gauge
-from nxlab.store.latest import OutcomeRecord
+from nxlab.store.series import OutcomeRecord
 
 
 def per_cell(outcomes: Sequence[OutcomeRecord]) -> Iterator[Metric]:

@@ -9,13 +9,13 @@ from nxlab.documents import NO_SUITE
 from nxlab.documents.jobs import Measurement, Run
 from nxlab.documents.results import Looks
 from nxlab.fleet import views as fleet
-from nxlab.jobs import listing, lookup, people, sweeps, viewers
+from nxlab.jobs import naming, people, sweeps, viewers, views
 from nxlab.jobs import views as job_views
 from nxlab.jobs.quality.results import looks
 from nxlab.report import layer_wording, nightly_wording, outcome_wording, sweep_table, wording
 from nxlab.server.web import charts, source_lines, trade_offs
 from nxlab.server.web.buttons import NOBODY, Reader
-from nxlab.store import devices, events, job_lists, jobs
+from nxlab.store import devices, events, jobs
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
@@ -65,17 +65,17 @@ def overview(connection: Connection, reader: Reader = NOBODY) -> str:
         hosts=fleet.host_documents(connection),
         active=[job_views.document(connection, jobs.get(connection, job.id)) for job in active],
         counts={state: jobs.count(connection, state) for state in UNFINISHED_JOBS},
-        finished=listing.listed(connection, jobs.last_finished(connection, _ROWS)),
+        finished=views.listed_jobs(connection, jobs.last_finished(connection, _ROWS)),
         regressions=[one for one in regression_views.newest(connection) if one["direction"] == "regressed"],
     )
 
 
-def job_list(connection: Connection, wanted: job_lists.Filter) -> str:
+def job_list(connection: Connection, wanted: jobs.Filter) -> str:
     named = {key: getattr(wanted, key) for key in ("state", "user", "name", "kind", "search", "commit")}
     return _render(
         "jobs.html",
         "./",
-        jobs=listing.listed(connection, job_lists.newest(connection, _LISTED, wanted)),
+        jobs=views.listed_jobs(connection, jobs.matching(connection, _LISTED, wanted)),
         filters={key: value for key, value in named.items() if value} | dict(wanted.labels),
         most=_LISTED,
     )
@@ -84,7 +84,7 @@ def job_list(connection: Connection, wanted: job_lists.Filter) -> str:
 def job(
     connection: Connection, artifacts: Artifacts, name: str, reader: Reader = NOBODY, *, as_file: bool = False
 ) -> str:
-    record = lookup.job(connection, name)
+    record = naming.job_called(connection, name)
     is_viewer = reader.role == "viewer"
     left_out_up_to = 0 if is_viewer else events.id_before_last(connection, record.id, _LOG_LINES)
     document = job_views.document(connection, record)

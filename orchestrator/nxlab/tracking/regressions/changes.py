@@ -4,7 +4,7 @@ import statistics
 from typing import Literal
 
 from nxlab.stats.baseline import LEVEL_STARTS, PHONE_STARTS
-from nxlab.store import latest, regressions, series
+from nxlab.store import regressions, series
 from nxlab.store.database import Connection
 from nxlab.store.nightly_records import PointRecord
 
@@ -19,7 +19,7 @@ def refresh(connection: Connection, series_id: str) -> None:
         for metric in _METRICS:
             if (value := _value(point, metric)) and (baseline := _baseline(connection, point, metric)):
                 ratios[metric] = value / baseline
-    latest.set_changes(connection, series_id, ratios)
+    series.set_changes(connection, series_id, ratios)
 
 
 def _baseline(connection: Connection, point: PointRecord, metric: _Metric) -> float | None:

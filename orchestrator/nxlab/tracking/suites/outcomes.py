@@ -7,11 +7,11 @@ from nxlab.documents.jobs import Error
 from nxlab.documents.nightly import Report
 from nxlab.fleet.selectors import Target
 from nxlab.report import wording
-from nxlab.store import devices, jobs, latest, notices, runs, suites
+from nxlab.store import devices, jobs, notices, runs, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome, RunState
-from nxlab.store.latest import OutcomeRecord
 from nxlab.store.nightly_records import EntryRecord, NightRecord
+from nxlab.store.series import OutcomeRecord
 from nxlab.tracking.suites import reports
 
 _WORST_FIRST = list(CellOutcome)
@@ -20,7 +20,7 @@ _OUTPUT_SEEN = (CellOutcome.PASSED, CellOutcome.OVER_BUDGET)
 
 def record(connection: Connection, night: NightRecord, report: Report, now: float) -> None:
     """Of several phones of one model, the worst outcome stands."""
-    was_wrong = {_place(one) for one in latest.all_outcomes(connection, night.suite) if one.output_wrong}
+    was_wrong = {_place(one) for one in series.all_outcomes(connection, night.suite) if one.output_wrong}
     entries = suites.entries_of(connection, night.id)
     failed = {(one["job"], one["device"]) for one in report["failed"]}
     found = [one for entry in entries for one in _of_entry(connection, night, entry, failed, now)]
@@ -30,7 +30,7 @@ def record(connection: Connection, night: NightRecord, report: Report, now: floa
         if unplaced := worst.pop((cell, "", ""), None):
             for place in (place for place in was_wrong if place[0] == cell):
                 worst.setdefault(place, replace(unplaced, model=place[1], kind=place[2]))
-    latest.set_outcomes(
+    series.set_outcomes(
         connection,
         night.suite,
         [
@@ -65,7 +65,7 @@ def _unanswered_budgets(connection: Connection, entries: list[EntryRecord], repo
 
 
 def forget(connection: Connection, suite: str) -> None:
-    latest.set_outcomes(connection, suite, [])
+    series.set_outcomes(connection, suite, [])
     notices.close(connection, _key(suite))
 
 

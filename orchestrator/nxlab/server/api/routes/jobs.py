@@ -10,13 +10,13 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.jobs import Events, Job, JobFiles, JobList
 from nxlab.documents.requests import JobRequest, RerunRequest
 from nxlab.errors import InputError
-from nxlab.jobs import files, listing, lookup, people, viewers, views
+from nxlab.jobs import files, naming, people, viewers, views
 from nxlab.server.api import downloads
 from nxlab.server.api.access import Submitter, TheLab, Viewer
 from nxlab.server.api.gate import Caller
 from nxlab.server.api.job_filter import JobFilter
 from nxlab.server.coordinator.lab import Lab
-from nxlab.store import job_lists
+from nxlab.store import jobs
 from nxlab.store.records import JobRecord
 
 router = APIRouter(tags=["jobs"])
@@ -24,17 +24,17 @@ router = APIRouter(tags=["jobs"])
 
 def _find(lab: Lab, name: str) -> JobRecord:
     with lab.database.read() as connection:
-        return lookup.job(connection, name)
+        return naming.job_called(connection, name)
 
 
 def _document(lab: Lab, name: str) -> Job:
     with lab.database.read() as connection:
-        return views.document(connection, lookup.job(connection, name))
+        return views.document(connection, naming.job_called(connection, name))
 
 
 def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
     with lab.database.read() as connection:
-        job = lookup.job(connection, name)
+        job = naming.job_called(connection, name)
         owner = people.answerable_for(connection, job.user, job.suite)
         people.require_owner(connection, caller.name, owner, f"Job {job.id}", "change")
 
@@ -65,7 +65,7 @@ def recent(
     wanted: JobFilter,
 ) -> JobList:
     with lab.database.read() as connection:
-        found = listing.listed(connection, job_lists.newest(connection, limit, wanted))
+        found = views.listed_jobs(connection, jobs.matching(connection, limit, wanted))
     shown = list(map(viewers.listed, found)) if caller.role == "viewer" else found
     return {"schema_version": SCHEMA_VERSION, "jobs": shown}
 
@@ -90,11 +90,11 @@ async def log(
 
     def read() -> Events:
         with lab.database.read() as connection:
-            return log_of(connection, lookup.job(connection, job), after)
+            return log_of(connection, naming.job_called(connection, job), after)
 
     def has_news() -> bool:
         with lab.database.read() as connection:
-            found = lookup.job(connection, job)
+            found = naming.job_called(connection, job)
             return found.finished if caller.role == "viewer" else views.has_news(connection, found, after)
 
     if wait_s:
@@ -116,7 +116,7 @@ def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
         return _document(lab, _run_again(lab, _find(lab, job), caller.name, body.get("request_id")))
     _require_owner(lab, job, caller)
     with lab.database.read() as connection:
-        if lookup.job(connection, job).finished:
+        if naming.job_called(connection, job).finished:
             lab.allowances.require_queue_room(connection, caller.name)
     return _document(lab, lab.submissions.complete(job))
 
