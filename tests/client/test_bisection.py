@@ -8,7 +8,7 @@ import statistics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nxlab.client.bisection import Change, search
+from nxlab.client.bisect import Change, search
 from nxlab.stats import sequential
 
 

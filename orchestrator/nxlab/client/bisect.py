@@ -6,10 +6,11 @@ import hashlib
 import itertools
 import json
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, cast
+from typing import TYPE_CHECKING, Literal, Unpack, cast
 
 from nxlab.client.base import StrPath
 from nxlab.client.jobs import JobCalls, needs_export
@@ -17,8 +18,99 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.errors import Fault, InputError, LabError
 
 if TYPE_CHECKING:
-    from nxlab.client.bisection import Change, Standing
-    from nxlab.client.checkouts import Checkouts
+    from nxlab.documents.jobs import MetricVerdict
+
+Standing = Literal["good", "bad", "unknown"]
+
+_MAX_MIN_EFFECT_PERCENT = 50
+_SPEED = ("latency", "cycles")  # to which the least effect applies
+
+
+@dataclass(frozen=True)
+class Change:
+    """What got worse from the good commit to the bad one."""
+
+    results: Sequence[MetricVerdict]
+
+    @classmethod
+    def among(cls, results: Sequence[MetricVerdict]) -> Change:
+        return cls(
+            [
+                result
+                for result in results
+                if result["verdict"] == "regressed" and result["metric"] != "outputs"
+            ]
+        )
+
+    @property
+    def metrics(self) -> list[str]:
+        return sorted({result["metric"] for result in self.results})
+
+    def min_effect_percent(self, asked: float) -> float:
+        """Half the change: a commit need only be told to lie on one side of it, which takes few launches."""
+        ratios = [ratio for one in self.results if one["metric"] in _SPEED and (ratio := one["ratio"])]
+        return round(min(max(asked, 50 * (min(ratios, default=1) - 1)), _MAX_MIN_EFFECT_PERCENT), 2)
+
+    def standing(self, results: Sequence[MetricVerdict]) -> Standing:
+        """Of the B of a comparison. Metrics and phone models that the change spared have no say."""
+        found = {_key(result): result for result in results}
+        each = {_standing(found.get(_key(whole)), whole) for whole in self.results}
+        return "bad" if "bad" in each else "unknown" if "unknown" in each else "good"
+
+
+def _key(result: MetricVerdict) -> tuple[object, ...]:
+    return result["device_model"], result["virtual"], result["metric"], result.get("output")
+
+
+def _standing(result: MetricVerdict | None, whole: MetricVerdict) -> Standing:
+    if result is None:
+        return "unknown"
+    if result["verdict"] != "inconclusive":
+        return "bad" if result["verdict"] == "regressed" else "good"
+    (low, high), change = result["interval"], whole["ratio"]
+    if result["metric"] not in _SPEED or low is None or high is None or change is None:
+        return "unknown"
+    # Too wide for a verdict, but it may still rule out either no change or the whole change.
+    return "good" if low <= 1 and high < change else "bad" if low > 1 and high >= change else "unknown"
+
+
+def search(
+    parents: Mapping[str, Sequence[str]],
+    standing: Callable[[str], Standing],
+    differs: Callable[[str, str], Standing],
+) -> list[str]:
+    """The commits that may be to blame, oldest first. `parents` ends with the bad commit, and lacks the good one.
+
+    `standing` is of a commit against the good one, and `differs` of one against its parent.
+    """
+    ancestors: dict[str, int] = {}  # a bit for the commit itself, and for each that leads to it
+    for position, (commit, its_parents) in enumerate(parents.items()):
+        ancestors[commit] = 1 << position
+        for parent in its_parents:
+            ancestors[commit] |= ancestors.get(parent, 0)
+
+    def named(bits: int) -> list[str]:
+        return [commit for position, commit in enumerate(parents) if bits >> position & 1]
+
+    *_, worst = parents
+    left, unknown = ancestors[worst], set[str]()
+    while untried := [commit for commit in named(left) if commit != worst and commit not in unknown]:
+        commit = min(untried, key=lambda one: abs(2 * (ancestors[one] & left).bit_count() - left.bit_count()))
+        if (found := standing(commit)) == "bad":
+            worst, left = commit, left & ancestors[commit]
+        elif found == "good":
+            left &= ~ancestors[commit]
+        else:
+            unknown.add(commit)
+    candidates, (parent, *_) = named(left), parents[worst] or [""]
+    # One wrong answer on the way, or a change made of many small ones, ends at a commit that changes little.
+    if len(candidates) == 1 and parent in parents and differs(parent, worst) == "good":
+        return list(parents)
+    return candidates
+
+
+if TYPE_CHECKING:
+    from nxlab.client.git import Checkouts
     from nxlab.documents.jobs import Bisection, BisectStep, Job
     from nxlab.documents.requests import Options, Subject
 
@@ -46,7 +138,7 @@ class BisectCalls(JobCalls):
         `subject` uploads one commit's copy of `path`: `lambda path: client.subject(path, precision="int8")`.
         Give `params` here too, if they name files that git ignores.
         """
-        from nxlab.client.checkouts import Checkouts
+        from nxlab.client.git import Checkouts
         from nxlab.workloads.sources import gather
 
         with tempfile.TemporaryDirectory(prefix="nxlab-bisect-") as scratch:
@@ -90,7 +182,6 @@ class _Search:
         on_step: Callable[[BisectStep], None] | None,
         say: Callable[[str], None],
     ) -> None:
-        from nxlab.client.bisection import Change
 
         self._client, self._checkouts, self._upload = client, checkouts, upload
         self._options, self._on_step, self._say = options, on_step, say
@@ -100,7 +191,6 @@ class _Search:
         self._change = Change([])
 
     def run(self, good: str, bad: str) -> Bisection:
-        from nxlab.client.bisection import Change, search
 
         parents, candidates = self._checkouts.between(good, bad), []
         try:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
 import subprocess
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -56,3 +58,197 @@ def _changed(root: Path) -> Iterator[Path]:
             yield from _changed(path)
         else:
             yield path
+
+
+_SUBMODULE = "160000 "  # its mode in git's index
+_FETCH = (
+    "In a partial clone, run `git fetch --refetch --no-filter`; "
+    "with Git LFS, install git-lfs and run `git lfs fetch --all`."
+)
+# What tells Git LFS where a repository's files are, and how to be let in there.
+_LFS_SOURCES = re.compile(
+    r"(lfs|credential|http|url)\..*|remote\.(lfsdefault|.*\.(lfs)?url)|core\.sshcommand"
+)
+# The files are wanted, however the user's own checkout does without them.
+_LFS_FILES = {
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+    "lfs.fetchinclude": "",
+    "lfs.fetchexclude": "",
+    "lfs.skipdownloaderrors": "false",
+}
+
+
+class Checkouts:
+    """Of the repository that holds `path`, one commit at a time, under `scratch`."""
+
+    def __init__(self, path: Path, scratch: Path) -> None:
+        path = path.absolute()
+        folder = next(place for place in (path, *path.parents) if place.is_dir())
+        try:
+            self.root = _root_of(folder)
+        except InputError as error:
+            raise InputError(f"{path} is not in a git checkout. {error.message}") from error
+        self.relative = _within(self.root, folder, path)
+        self.left_empty: dict[Path, set[str]] = {}  # submodules, and the commits that were wanted of each
+        self._clone = scratch.resolve() / self.root.name
+        self._stores = list(dict.fromkeys(_object_stores(self.root)))
+        self._format = run(self.root, "rev-parse", "--show-object-format")
+        self._used: list[Path] | None = None
+        self._lent: list[Path] = []
+        self._filled: list[Path] = []
+
+    def commit(self, revision: str) -> str:
+        try:
+            return run(self.root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        except InputError as error:
+            message = (
+                f"{self.root} has no commit {revision!r}. In a shallow clone, run `git fetch --unshallow`."
+            )
+            raise InputError(message) from error
+
+    def between(self, good: str, bad: str) -> dict[str, list[str]]:
+        """Each commit that `bad` has and `good` lacks, with its parents. Parents come first."""
+        if good == bad or run(self.root, "rev-list", "-1", f"{bad}..{good}"):
+            raise InputError(
+                f"--good {good[:10]} is not an ancestor of --bad {bad[:10]}. Give the older as --good."
+            )
+        lines = run(self.root, "rev-list", "--reverse", "--topo-order", "--parents", f"{good}..{bad}")
+        return {commit: parents for commit, *parents in map(str.split, lines.splitlines())}
+
+    def title(self, commit: str) -> str:
+        return run(self.root, "log", "-1", "--no-show-signature", "--format=%s", commit)
+
+    def borrow(self, files: Collection[Path]) -> list[Path]:
+        """Of the working copy's workload. Those that git ignores, such as weights, are lent to every commit."""
+        inside = [file for file in files if file.is_relative_to(self.root)]
+        self._used = [file.relative_to(self.root) for file in inside]
+        self._lent = sorted(file.relative_to(self.root) for file in _ignored(self.root, inside))
+        return self._lent
+
+    def at(self, commit: str) -> Path:
+        """Where `path` is in that commit's checkout, which lasts until the next call."""
+        while self._filled:  # git would leave the files of a submodule that the next commit lacks
+            shutil.rmtree(self._filled.pop())
+        try:
+            self._check_out(self._clone, commit)
+        except InputError:
+            self._filled = [self._clone]  # part of it may be there
+            raise
+        for name in self._lent:
+            if not os.path.lexists(target := self._clone / name) and self._holds(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self.root / name, target)
+        if not self._holds(path := self._clone / self.relative):
+            raise InputError(f"{self.relative} is a link that leaves the commit's files. Name its target.")
+        return path
+
+    def _holds(self, path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self._clone)
+
+    def _check_out(self, folder: Path, commit: str) -> None:
+        if not (folder / ".git").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            run(folder, "init", "--quiet", "--template=", f"--object-format={self._format}")
+            (folder / ".git/objects/info/alternates").write_bytes(b"\n".join(map(os.fsencode, self._stores)))
+            for key, value in (
+                *_lfs_sources(self.root / folder.relative_to(self._clone)),
+                *_LFS_FILES.items(),
+            ):
+                run(folder, "config", "--add", key, value)
+        try:
+            run(folder, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+        except InputError as error:
+            raise InputError(f"{error.message.splitlines()[0]}. {_FETCH}") from error
+        # Where a file's content was never fetched, some versions of git only print an error.
+        if lacking := run(folder, "ls-files", "-z", "--deleted").partition("\0")[0]:
+            raise InputError(f"Git lacks its {lacking}. {_FETCH}")
+        for place, pinned in _submodules(folder).items():
+            name = place.relative_to(self._clone)
+            if _has(folder, pinned):
+                self._filled.append(place)
+                self._check_out(place, pinned)
+            elif self._needs(name):
+                raise InputError(
+                    f"Your checkout lacks commit {pinned[:10]} of the submodule {name}. "
+                    f"Run `git submodule update --init --recursive`, and fetch all of {name}'s history."
+                )
+            else:
+                self.left_empty.setdefault(name, set()).add(pinned)
+
+    def _needs(self, submodule: Path) -> bool:
+        """Without it a commit might still run, as another workload."""
+        if self._used is None and (self.root / submodule / ".git").exists():
+            return True
+        return any(file.is_relative_to(submodule) for file in (self.relative, *(self._used or ())))
+
+
+def _root_of(folder: Path) -> Path:
+    """As for git itself, revisions are of the repository that the user stands in, even for a submodule's file."""
+    roots = [run(folder, "rev-parse", "--show-toplevel")]
+    while above := run(Path(roots[-1]), "rev-parse", "--show-superproject-working-tree"):
+        roots.append(above)
+    found = [Path(root).resolve() for root in roots]
+    return next((root for root in found if Path.cwd().is_relative_to(root)), found[0])
+
+
+def _within(root: Path, folder: Path, path: Path) -> Path:
+    """Links are followed, unless git tracks them: where those lead is for each commit to say."""
+    for place in reversed((path, *path.parents)):
+        link = place.parent.resolve() / place.name
+        if place.is_symlink() and link.is_relative_to(root) and run(root, "ls-files", "--", str(link)):
+            return (link / path.relative_to(place)).relative_to(root)
+    return (folder.resolve() / path.relative_to(folder)).relative_to(root)
+
+
+def _submodules(root: Path) -> dict[Path, str]:
+    """Each one's folder and commit."""
+    entries = (line.partition("\t") for line in run(root, "ls-files", "--stage", "-z").split("\0"))
+    return {root / name: about.split()[1] for about, _, name in entries if about.startswith(_SUBMODULE)}
+
+
+def _checked_out_submodules(root: Path) -> list[Path]:
+    return [place for place in _submodules(root) if (place / ".git").exists()]
+
+
+def _object_stores(root: Path) -> Iterator[Path]:
+    """The repository's and its submodules', also of those that have since been moved or removed."""
+    for folder, folders, files in os.walk(root / run(root, "rev-parse", "--git-common-dir")):
+        if "HEAD" in files and "objects" in folders:
+            folders.remove("objects")
+            yield Path(folder, "objects").resolve()
+    for place in _checked_out_submodules(root):
+        yield from _object_stores(place)
+
+
+def _lfs_sources(root: Path) -> Iterator[tuple[str, str]]:
+    """Of the user's own repository, with paths that hold from elsewhere. A removed submodule has none."""
+    if not (root / ".git").exists():
+        return
+    for entry in run(root, "config", "--local", "--includes", "--list", "-z").split("\0"):
+        key, has_value, value = entry.partition("\n")
+        if key == "lfs.storage":
+            value = str(root / run(root, "rev-parse", "--git-common-dir") / value)
+        elif key.endswith(".url") and os.path.isdir(root / value):
+            value = str((root / value).resolve())
+        if _LFS_SOURCES.fullmatch(key):
+            yield key, value if has_value else "true"
+
+
+def _has(folder: Path, commit: str) -> bool:
+    try:
+        run(folder, "cat-file", "-e", f"{commit}^{{commit}}")
+    except InputError:
+        return False
+    return True
+
+
+def _ignored(root: Path, files: Collection[Path]) -> Iterator[Path]:
+    if not files:
+        return
+    for place in _checked_out_submodules(root):
+        yield from _ignored(place, [file for file in files if file.is_relative_to(place)])
+    # A folder that is wholly ignored is named once, which also covers a repository inside it.
+    listed = run(root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    ignored = {root / name for name in listed.split("\0") if name}
+    yield from (file for file in files if ignored.intersection((file, *file.parents)))

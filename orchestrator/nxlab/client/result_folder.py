@@ -4,19 +4,75 @@ A list in the folder holds the hash of each file that was saved. Only a file tha
 """
 
 import contextlib
+import glob
 import json
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nxlab.client import result_names
 from nxlab.client.own_files import in_the_way
-from nxlab.client.result_names import RESULT
 from nxlab.errors import InputError
 from nxlab_agent.archives import is_confined
-from nxlab_agent.contract import File
+from nxlab_agent.contract import CAPTURE, DEVICE_LOG, EVIDENCE, OUTPUTS, File
+
+if TYPE_CHECKING:
+    from nxlab.documents.requests import Subject
+
+RESULT = "result.json"
+OF_A_SWEEP = (RESULT, "sweep.csv", "report.html")
+_OF_ANY_EXPORT = ("export.log", "model.tosa", "model.vgf")
+_OF_A_FAILED_EXPORT = ("failure.json", "graph.txt", "model.mlir", "partition_*.tosa")
+_OF_A_PASSED_EXPORT = (
+    *("export.json", "scenario.json", "workload.toml", "model.pte", "model.etrecord", "model.etdp"),
+    *("input_[0-9]*.npy", "expected/output_[0-9]*.npy", "float/output_[0-9]*.npy", "float/input_[0-9]*.npy"),
+)
+_OF_AN_EXPORT = (*_OF_ANY_EXPORT, *_OF_A_FAILED_EXPORT, *_OF_A_PASSED_EXPORT)
+_OF_A_DEVICE = (
+    *(DEVICE_LOG, "mlia-output.json"),
+    *(f"{folder}/**/*" for folder in (OUTPUTS, CAPTURE, EVIDENCE, "launches", "quality")),
+)
+
+
+def _side_folders(count: int) -> list[str]:
+    return ["a/", "b/"] if count == 2 else [""]
+
+
+def foreseen(subjects: Sequence["Subject"], devices: Iterable[str], *, exporting: bool) -> Iterator[str]:
+    """What a job of these subjects may save. A subject that the lab already has is taken for a model."""
+    from nxlab.client.jobs import needs_export
+
+    yield RESULT
+    if exporting:
+        yield from _OF_AN_EXPORT
+        return
+    for side, subject in zip(_side_folders(len(subjects)), subjects, strict=True):
+        if "upload" not in subject or needs_export(subject):
+            yield from (f"{side}export/{name}" for name in _OF_AN_EXPORT)
+            yield f"{side}model.vgf"
+        else:
+            graphs = (name for name in subject["upload"]["files"] if name.lower().endswith(".vgf"))
+            yield from (side + glob.escape(name) for name in graphs)
+    yield from _of_devices(devices)
+
+
+def of_result(job: Any) -> Iterator[str]:
+    """What the job in a result.json saved, apart from the graphs of a workload that came ready."""
+    for side, subject in zip(_side_folders(len(job["subjects"])), job["subjects"], strict=True):
+        place = "" if job["kind"] == "export" else f"{side}export/"
+        names = _OF_A_PASSED_EXPORT if subject["export"] else _OF_A_FAILED_EXPORT
+        yield from (place + name for name in (*_OF_ANY_EXPORT, *names))
+    attempts = [attempt for run in job["runs"] for attempt in run["attempts"]]
+    yield from _of_devices(attempt["device"] for attempt in attempts)
+    yield from (f"earlier-attempts/{glob.escape(attempt['id'])}/**/*" for attempt in attempts)
+
+
+def _of_devices(devices: Iterable[str]) -> Iterator[str]:
+    for device in devices:
+        for side in ("", *_side_folders(2)):
+            yield from (f"{glob.escape(device)}/{side}{name}" for name in _OF_A_DEVICE)
+
 
 LIST = ".nxlab-files.json"
 _GRAPH = "model.vgf"
@@ -121,10 +177,10 @@ def _unlisted(folder: Path, result: Any) -> set[str]:
     if "rows" in result:
         jobs = [row["job"] for row in result["rows"] if (folder / row["job"]["id"] / RESULT).is_file()]
         inside = {f"{job['id']}/{name}" for job in jobs for name in _unlisted(folder / job["id"], job)}
-        return {*result_names.OF_A_SWEEP, *inside}
+        return {*OF_A_SWEEP, *inside}
     # result.json was written last, so a newer file is not of it. Nor is an export's name with no log beside it.
     written_ns = (folder / RESULT).stat().st_mtime_ns
-    names = {name for pattern in result_names.of_result(result) for name in _matching(folder, pattern)}
+    names = {name for pattern in of_result(result) for name in _matching(folder, pattern)}
     own = {name for name in names if (folder / name).lstat().st_mtime_ns <= written_ns} | {RESULT}
     for place in ("export/", "a/export/", "b/export/", *[""] * (result["kind"] == "export")):
         if f"{place}export.log" not in own:
@@ -134,7 +190,7 @@ def _unlisted(folder: Path, result: Any) -> set[str]:
 
 def _graphs(folder: Path, job: Any, own: set[str]) -> set[str]:
     """A graph that was not exported may be the user's original, unless the folder holds nothing else of theirs."""
-    sides, made, ready = result_names.sides(len(job["subjects"])), Hashes(), Hashes()
+    sides, made, ready = _side_folders(len(job["subjects"])), Hashes(), Hashes()
     for side, subject in zip(sides, job["subjects"], strict=True):
         if subject["export"] and f"{side}export/export.log" in own:
             made[side + _GRAPH] = subject["export"]["vgf_sha256"]

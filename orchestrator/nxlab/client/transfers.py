@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nxlab.client.result_names import RESULT
+from nxlab.client.result_folder import RESULT
 from nxlab.client.transport import SEND_PATIENCE_S, Progress, Transport, route
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.limits import MAX_FILE_BYTES, MAX_FILES, MIB, in_units

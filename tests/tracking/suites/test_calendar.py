@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nxlab.errors import InputError
 from nxlab.store.nightly_tables import nights
 from nxlab.tracking.suites import calendar, views
-from nxlab.tracking.suites.schedule import Schedule
+from nxlab.tracking.suites.calendar import Schedule
 
 HOUR, DAY = 3600, 86400
 BERLIN = ZoneInfo("Europe/Berlin")

@@ -10,19 +10,22 @@ from nxlab.documents.requests import Subject
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views as device_views
 from nxlab.fleet.selectors import Target, parse
-from nxlab.jobs import publishing
+from nxlab.jobs import people, publishing
+from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.quality.preparing import Samples
 from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.limits import MAX_JOBS_PER_NIGHT
 from nxlab.names import check_name
+from nxlab.report import wording
+from nxlab.settings import over_limit
 from nxlab.store import devices, notices, regressions, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Cell, SeriesRecord, SuiteRecord
 from nxlab.tracking.regressions import decisions
 from nxlab.tracking.suites import calendar, cells, nights, outcomes, views
-from nxlab.tracking.suites.schedule import Schedule
+from nxlab.tracking.suites.calendar import Schedule
 from nxlab.workloads.formats import format_of
 
 
@@ -193,3 +196,65 @@ def _warnings(connection: Connection, wanted: Sequence[Cell]) -> list[str]:
         for target in targets
         if not device_views.matching(known, target)
     ]
+
+
+def require_schedule_room(
+    connection: Connection, allowances: Allowances, request: SuiteRequest, user: str
+) -> None:
+    """Scheduled nights always start, so the limit on queued jobs is applied when they are asked for."""
+    if (limits := allowances.of(connection, user)) is None:
+        return
+
+    def per_night(definitions: dict[str, SuiteRequest]) -> int:
+        return sum(cells.count(one) for one in definitions.values() if "cron" in one)
+
+    own = {one.name: one.definition for one in suites.everything(connection) if one.user == user}
+    if (count := per_night(own | {request["name"]: request})) > max(limits.max_queued_jobs, per_night(own)):
+        raise over_limit(
+            f"{user}'s scheduled suites would queue {count} jobs a night, and may have {limits.max_queued_jobs}",
+            "max_queued_jobs",
+            "Run fewer cells",
+        )
+
+
+def start_night(
+    connection: Connection, allowances: Allowances, name: str, user: str, request_id: str | None
+) -> int:
+    """A refusal rolls the caller's transaction back, and the night with it."""
+    before = suites.running_nights(connection)
+    night = calendar.start_now(connection, name, user, request_id, time.time())
+    now = suites.running_nights(connection)
+    if len(now) == len(before) or (limits := allowances.of(connection, user)) is None:  # a repeated request
+        return night
+    own, theirs = suites.names(connection, user), [one for one in now if one.user == user]
+    if name not in own and sum(one.suite not in own for one in theirs) > limits.max_nights:
+        raise over_limit(
+            f"{user} already has {wording.count(limits.max_nights, 'night')} of other people's suites running",
+            "max_nights",
+            "Wait for one to end, or use `nxlab suite cancel NAME`",
+        )
+    unsent = sum(len(suites.entries_of(connection, one.id, unsent=True)) for one in theirs)
+    allowances.require_queue_room(connection, user, unsent)
+    return night
+
+
+def cancel_nights(
+    database: Database, submissions: Submissions, name: str, user: str, only: int | None = None
+) -> list[int]:
+    """Its owner or an admin cancels all its running nights, and anyone else those that they started."""
+    with database.write() as connection:
+        suite = views.named(connection, name)
+        running = [
+            night
+            for night in suites.running_nights(connection)
+            if night.suite == name and only in (None, night.id)
+        ]
+        if user != suite.user and not people.is_admin(connection, user):
+            running = [night for night in running if night.user == user]
+            if not running:
+                message = f"The suite {name} is {suite.user}'s, and you started none of its running nights."
+                raise InputError(f"{message} Ask them or an admin.", "forbidden")
+        started = nights.abandon(connection, running)
+    for job_id in started:
+        submissions.cancel(job_id, user)
+    return [night.id for night in running]

@@ -12,7 +12,7 @@ from nxlab.server.api.access import Submitter, TheLab, Viewer
 from nxlab.server.api.gate import Caller
 from nxlab.server.coordinator.lab import Lab
 from nxlab.store import suites
-from nxlab.tracking.suites import control, definitions, views
+from nxlab.tracking.suites import definitions, views
 
 router = APIRouter(tags=["suites"])
 
@@ -34,7 +34,7 @@ def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
     """Upload the files first. It replaces a suite of the same name."""
     _require_owner(lab, body["name"], caller)
     with lab.database.read() as connection:
-        control.require_schedule_room(connection, lab.allowances, body, caller.name)
+        definitions.require_schedule_room(connection, lab.allowances, body, caller.name)
     warnings = definitions.add(lab.database, lab.subjects, body, caller.name)
     with lab.database.read() as connection:
         suite = views.suite(connection, views.named(connection, body["name"]))
@@ -52,7 +52,7 @@ def remove_suite(name: str, lab: TheLab, caller: Submitter) -> Suites:
 def run_suite(name: str, body: NightRequest, lab: TheLab, caller: Submitter) -> Night:
     """Starts a night now. Sending the same `request_id` again gives the same night."""
     with lab.database.write() as connection:
-        night = control.start(connection, lab.allowances, name, caller.name, body.get("request_id"))
+        night = definitions.start_night(connection, lab.allowances, name, caller.name, body.get("request_id"))
         return views.night(connection, night)
 
 
@@ -62,7 +62,7 @@ def cancel_suite(name: str, lab: TheLab, caller: Submitter, night: int | None = 
 
     With `night`, only that one.
     """
-    nights = control.cancel(lab.database, lab.submissions, name, caller.name, night)
+    nights = definitions.cancel_nights(lab.database, lab.submissions, name, caller.name, night)
     return {"schema_version": SCHEMA_VERSION, "suite": name, "nights": nights}
 
 
