@@ -18,9 +18,9 @@ from benchmarks.speed.releases import CURRENT, ROOT, Version
 from nxlab.client import Client, private
 from nxlab.containers.images import BuildSettings, Images
 from nxlab.documents.jobs import Job
-from nxlab.documents.requests import Options, Subject
 from nxlab.fleet.virtual.pool import Script, VirtualPool
 from nxlab.home import Home
+from nxlab.spec.options import Options, Subject
 
 SHARPEN = ROOT / "examples/sharpen"
 # MLIA is asked once for a workload, after the phone has been released, so it is in none of these figures.

@@ -12,7 +12,7 @@ from benchmarks.speed.figures import Figure, require
 from benchmarks.speed.releases import ROOT
 
 from nxlab.documents.jobs import Job
-from nxlab.documents.requests import Options
+from nxlab.spec.options import Options
 
 _TINY = ROOT / "tests/data/tiny"
 _ONCE: Options = {"device": "kind=virtual", "launches": 1, "warmup": 0, "repeat": 1, "capture": False}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from nxlab.documents.requests import Subject
+from nxlab.spec.options import Subject
 from nxlab.store import jobs, runners, workloads
 from nxlab.store.database import Connection
 from nxlab.tracking.suites import definitions

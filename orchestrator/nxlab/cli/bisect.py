@@ -11,8 +11,8 @@ from nxlab.cli.params import read_params
 from nxlab.cli.refusals import PASSED, UNDECIDED
 from nxlab.cli.submit import compare, job_options, subjects_of
 from nxlab.documents.jobs import Bisection, BisectStep
-from nxlab.documents.requests import Options
 from nxlab.report import wording
+from nxlab.spec.options import Options
 
 _OF_ONE_JOB = ("a", "b", "out", "junit", "markdown", "detach")
 _CANDIDATES_SHOWN = 20

@@ -14,9 +14,9 @@ from nxlab.cli.refusals import exit_code
 from nxlab.client import Client
 from nxlab.documents.jobs import UNFINISHED, Events, Job
 from nxlab.documents.lab import BUILD_OUTPUT
-from nxlab.documents.requests import Subject
 from nxlab.errors import InputError
 from nxlab.report import outcome_wording, wording
+from nxlab.spec.options import Subject
 
 INTERRUPTED = 130
 

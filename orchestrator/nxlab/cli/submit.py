@@ -13,9 +13,9 @@ from nxlab.cli.params import model_options, take_model_options
 from nxlab.cli.quality_options import quality_options
 from nxlab.client import Client
 from nxlab.client.jobs import needs_export
-from nxlab.documents.requests import MAX_VIRTUAL_DEVICES, Subject
 from nxlab.errors import InputError
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S
+from nxlab.spec.options import MAX_VIRTUAL_DEVICES, Subject
 from nxlab.workloads.formats import MODEL_SUFFIXES
 from nxlab.workloads.sources import is_model
 

@@ -6,8 +6,8 @@ from nxlab.cli import output
 from nxlab.cli.common import connect, json_option, pairs
 from nxlab.cli.devices import show_devices
 from nxlab.documents.lab import Virtual
-from nxlab.documents.requests import MAX_VIRTUAL_DEVICES
 from nxlab.errors import InputError
+from nxlab.spec.options import MAX_VIRTUAL_DEVICES
 
 
 @click.group()

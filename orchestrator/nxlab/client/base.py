@@ -18,7 +18,7 @@ from nxlab.home import Home
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from nxlab.documents.requests import UploadedFile
+    from nxlab.spec.options import UploadedFile
 
     PathOrArray = str | os.PathLike[str] | ArrayLike
 

@@ -112,7 +112,7 @@ def search(
 if TYPE_CHECKING:
     from nxlab.client.git import Checkouts
     from nxlab.documents.jobs import Bisection, BisectStep, Job
-    from nxlab.documents.requests import Options, Subject
+    from nxlab.spec.options import Options, Subject
 
 _DEFAULT_MIN_EFFECT_PERCENT = 2.0
 # Refusals that any commit would have met.

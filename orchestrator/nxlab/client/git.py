@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from nxlab.errors import InputError
 
 if TYPE_CHECKING:
-    from nxlab.documents.requests import Origin
+    from nxlab.spec.options import Origin
 
 # Set inside git's hooks, where they would turn every command on the user's own repository.
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from nxlab.client.base import PathOrArray
     from nxlab.documents.jobs import Events, Job, JobKind, JobList, JobState
     from nxlab.documents.lab import PublishedList
-    from nxlab.documents.requests import Options, Subject
     from nxlab.documents.sweeps import Sweep
+    from nxlab.spec.options import Options, Subject
 
 # A log line ends a wait at once. These say only how stale a queued run's reason for waiting may get.
 _FIRST_WAIT_S = 2
@@ -291,8 +291,8 @@ class JobCalls(Connection):
 
 
 if TYPE_CHECKING:
-    from nxlab.documents.requests import Options, Subject
     from nxlab.documents.sweeps import Sweep
+    from nxlab.spec.options import Options, Subject
 
 
 class SweepCalls(JobCalls):

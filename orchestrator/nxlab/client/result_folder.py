@@ -18,7 +18,7 @@ from nxlab_agent.archives import is_confined
 from nxlab_agent.contract import CAPTURE, DEVICE_LOG, EVIDENCE, OUTPUTS, File
 
 if TYPE_CHECKING:
-    from nxlab.documents.requests import Subject
+    from nxlab.spec.options import Subject
 
 RESULT = "result.json"
 OF_A_SWEEP = (RESULT, "sweep.csv", "report.html")

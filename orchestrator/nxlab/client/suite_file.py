@@ -17,9 +17,9 @@ from pydantic import (
 
 from nxlab.client.jobs import PUBLISHED, JobCalls, needs_export
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
-from nxlab.documents.requests import YEAR_S
 from nxlab.errors import InputError
 from nxlab.limits import MAX_ITERATIONS, MAX_JOBS_PER_NIGHT, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
+from nxlab.spec.options import YEAR_S
 from nxlab.userfiles import in_seconds, load_toml
 from nxlab.workloads.folders import CONTROL_CHARACTER
 from nxlab.workloads.formats import format_of

@@ -7,9 +7,9 @@ from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, LayerMove, Verdict
 from nxlab.documents.lab import Document
-from nxlab.documents.requests import LaunchOptions, Seconds, Subject, Text, _Request
 from nxlab.documents.results import Against, ScoreName
 from nxlab.readings import MetricName
+from nxlab.spec.options import LaunchOptions, Request, Seconds, Subject, Text
 
 Metric = MetricName
 Direction = Literal["regressed", "improved"]
@@ -24,7 +24,7 @@ class SuiteOptions(LaunchOptions, total=False):
     runner: Text
 
 
-class SuiteWorkload(_Request):
+class SuiteWorkload(Request):
     """It runs once for each combination of its shapes, options, toolchains and device selectors."""
 
     name: Text
@@ -38,7 +38,7 @@ class SuiteWorkload(_Request):
     max_slowdown_percent: NotRequired[Percent]
 
 
-class SuiteRequest(_Request):
+class SuiteRequest(Request):
     name: Text
     workloads: Annotated[list[SuiteWorkload], MinLen(1)]
     cron: NotRequired[Text]
@@ -51,11 +51,11 @@ class SuiteRequest(_Request):
     labels: NotRequired[Annotated[dict[Text, Annotated[str, MaxLen(1000)]], MaxLen(40)]]
 
 
-class NightRequest(_Request, total=False):
+class NightRequest(Request, total=False):
     request_id: Text  # the same id gives the same night
 
 
-class CloseRequest(_Request, total=False):
+class CloseRequest(Request, total=False):
     reason: Text
 
 

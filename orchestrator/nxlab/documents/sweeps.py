@@ -6,7 +6,7 @@ from annotated_types import MaxLen, MinLen
 from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Job, JobState
-from nxlab.documents.requests import Options, Subject, Text
+from nxlab.spec.options import Options, Subject, Text
 
 SWEEP_PREFIX = "sweep-"  # of a sweep's id; a job's is all hexadecimal
 MAX_VARIANTS = 64

@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass, field
 
-from nxlab.documents.requests import Options
 from nxlab.jobs import people
 from nxlab.jobs.states import Transitions
 from nxlab.report import wording
 from nxlab.settings import Limits, LimitSettings, over_limit
+from nxlab.spec.options import Options
 from nxlab.store import jobs
 from nxlab.store.database import Connection, Database
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nxlab.documents.requests import Subject, UploadedFile
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.jobs import policy
+from nxlab.spec.options import Subject, UploadedFile
 from nxlab.store import workloads
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database

@@ -8,9 +8,9 @@ from nxlab.documents.checks import Error
 from nxlab.documents.convert import iso
 from nxlab.documents.export import ASKED_AS
 from nxlab.documents.lab import Published, TagHistory
-from nxlab.documents.requests import Subject
 from nxlab.errors import InputError
 from nxlab.jobs import people
+from nxlab.spec.options import Subject
 from nxlab.store import audit, jobs, published, runs, suites
 from nxlab.store.database import Connection
 from nxlab.store.records import JobHead, JobRecord, PublishedRecord

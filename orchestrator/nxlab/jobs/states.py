@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nxlab.documents.jobs import Error, JobKind, Plan, RunDevice, Verdict
-from nxlab.documents.requests import Options
 from nxlab.fleet.selectors import Target
 from nxlab.jobs import naming, publishing
 from nxlab.jobs.journal import Journal
 from nxlab.settings import SchedulingSettings
+from nxlab.spec.options import Options
 from nxlab.stats.sequential import worst
 from nxlab.store import attempts, counters, jobs, runs
 from nxlab.store.database import Connection

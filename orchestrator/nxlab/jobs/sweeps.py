@@ -14,7 +14,6 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import error_document
 from nxlab.documents.export import Precision
 from nxlab.documents.jobs import UNFINISHED, JobState
-from nxlab.documents.requests import Options, Subject
 from nxlab.documents.sweeps import (
     MAX_VARIANTS,
     PARAM_PREFIX,
@@ -29,6 +28,7 @@ from nxlab.errors import InputError, LabError
 from nxlab.jobs import views
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.report import sweep_table
+from nxlab.spec.options import Options, Subject
 from nxlab.store import enums, jobs
 from nxlab.store.database import Connection
 from nxlab.store.records import JobRecord, Side

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nxlab.documents.requests import Options
 from nxlab.documents.results import IN_DECIBELS, SCORE_NAMES, Against, ScoreName
 from nxlab.errors import InputError
 from nxlab.quality import scores
+from nxlab.spec.options import Options
 from nxlab.userfiles import did_you_mean
 from nxlab.workloads import arrays, ports
 from nxlab.workloads.fitting import rows_of_logits

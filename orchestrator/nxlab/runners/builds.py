@@ -10,11 +10,12 @@ from nxlab.containers.engine import engine_errors
 from nxlab.containers.images import Images
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import RunnerBuild
-from nxlab.documents.requests import RunnerBuildRequest, UploadedFile
+from nxlab.documents.requests import RunnerBuildRequest
 from nxlab.errors import CancelledError, InputError
 from nxlab.names import check_name
 from nxlab.runners import compilation, registry
 from nxlab.runners.registry import store_layer
+from nxlab.spec.options import UploadedFile
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab_agent.contract import Progress

@@ -11,10 +11,10 @@ from pathlib import Path, PurePosixPath
 
 from nxlab.documents.convert import iso
 from nxlab.documents.lab import Runner
-from nxlab.documents.requests import UploadedFile
 from nxlab.errors import InputError
 from nxlab.limits import GIB
 from nxlab.names import check_name
+from nxlab.spec.options import UploadedFile
 from nxlab.store import runners
 from nxlab.store.blobs import Blobs
 from nxlab.store.database import Connection, Database

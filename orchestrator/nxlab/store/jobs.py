@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from nxlab.documents.jobs import Error, JobKind, Plan, Verdict
 from nxlab.documents.nightly import Report
-from nxlab.documents.requests import Options
+from nxlab.spec.options import Options
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, AttemptState, JobState

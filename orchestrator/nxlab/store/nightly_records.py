@@ -15,8 +15,8 @@ from nxlab.documents.nightly import (
     Report,
     SuiteRequest,
 )
-from nxlab.documents.requests import Options, Subject
 from nxlab.readings import MetricKey, Reading
+from nxlab.spec.options import Options, Subject
 from nxlab.stats.detect import Mark, Suspect
 from nxlab.store.enums import RegressionState
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from nxlab.documents.checks import Check
 from nxlab.documents.export import ExportReport
 from nxlab.documents.jobs import Comparison, Error, JobKind, Measurement, Plan, RunDevice, Verdict
-from nxlab.documents.requests import Options, Subject
+from nxlab.spec.options import Options, Subject
 from nxlab.store.enums import UNFINISHED_JOBS, AttemptState, Condition, JobState, RunState
 from nxlab.workloads.info import WorkloadInfo
 from nxlab_agent.contract import Health, RunnerKind

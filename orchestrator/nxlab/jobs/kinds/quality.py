@@ -7,7 +7,6 @@ import numpy as np
 
 from nxlab.documents.checks import QUALITY, REGRESSED, Check, Question
 from nxlab.documents.jobs import Measurement
-from nxlab.documents.requests import Options
 from nxlab.errors import InputError, LabError
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
@@ -19,6 +18,7 @@ from nxlab.quality import choice
 from nxlab.quality.choice import Asked
 from nxlab.quality.floors import Watch
 from nxlab.report import wording
+from nxlab.spec.options import Options
 from nxlab.store import checksums
 from nxlab.workloads.arrays import Values
 

@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nxlab.documents.requests import Upload
 from nxlab.errors import LabError
+from nxlab.spec.options import Upload
 from nxlab.store import jobs, workloads
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nxlab.documents.requests import Options
 from nxlab.errors import InputError
 from nxlab.jobs.library import StoredWorkload
 from nxlab.quality import choice
 from nxlab.quality.choice import Asked, Output
+from nxlab.spec.options import Options
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side
 from nxlab.workloads import arrays, fitting

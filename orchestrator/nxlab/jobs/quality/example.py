@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nxlab.documents.requests import Options
 from nxlab.documents.results import Quality, Score
 from nxlab.errors import InputError
 from nxlab.jobs.library import StoredWorkload
@@ -16,6 +15,7 @@ from nxlab.quality.choice import Asked, Output
 from nxlab.quality.floors import Watch
 from nxlab.quality.reading import real_values
 from nxlab.quality.tally import Sample, Tally
+from nxlab.spec.options import Options
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side
 from nxlab.workloads.arrays import Values

@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 
 from nxlab.documents.checks import Check, Question
-from nxlab.documents.requests import Options
 from nxlab.documents.results import LOWER_IS_BETTER, Quality, Score
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import evaluation, subsets, verdicts
@@ -25,6 +24,7 @@ from nxlab.quality.reading import real_values
 from nxlab.quality.tally import Sample, Tally
 from nxlab.readings import LEAST_EFFECTS
 from nxlab.report import wording
+from nxlab.spec.options import Options
 from nxlab.store import jobs, published, runs
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nxlab.documents.requests import Options
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.export import tasks
 from nxlab.jobs.quality import cache, evaluation, ranges
@@ -17,6 +16,7 @@ from nxlab.jobs.quality.sources import Sources
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.quality import choice, scores
 from nxlab.quality.reading import real_values
+from nxlab.spec.options import Options
 from nxlab.store.records import Side
 from nxlab.workloads import arrays, fitting
 from nxlab.workloads.arrays import Values

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from nxlab.documents.requests import Options
 from nxlab.errors import InputError
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.quality import choice
 from nxlab.quality.choice import IMAGE_SCORES
 from nxlab.quality.scores import Levels
 from nxlab.quality.tally import levels_of
+from nxlab.spec.options import Options
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.ports import Port
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nxlab.documents.requests import Options
 from nxlab.documents.results import FrameScores, Looks, Quality
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.jobs.quality import looks
@@ -19,6 +18,7 @@ from nxlab.quality import scores
 from nxlab.quality.choice import Asked
 from nxlab.quality.floors import Watch
 from nxlab.quality.tally import Sample, Tally
+from nxlab.spec.options import Options
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.ports import Port

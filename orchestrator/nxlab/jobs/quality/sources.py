@@ -9,7 +9,6 @@ from typing import cast
 
 import numpy as np
 
-from nxlab.documents.requests import Options, Subject, Upload
 from nxlab.documents.results import SCORE_NAMES
 from nxlab.export import tasks
 from nxlab.jobs.quality import cache, evaluation, subsets
@@ -17,6 +16,7 @@ from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.quality.reading import real_values
 from nxlab.report import wording
+from nxlab.spec.options import Options, Subject, Upload
 from nxlab.store.records import Side
 from nxlab.workloads import arrays, dataset_files, fitting
 from nxlab.workloads.arrays import Values

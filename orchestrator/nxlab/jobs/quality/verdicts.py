@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from nxlab.documents.checks import QUALITY, Check, Question
 from nxlab.documents.jobs import MetricVerdict, RunDevice
-from nxlab.documents.requests import Options
 from nxlab.documents.results import IN_DECIBELS, LOWER_IS_BETTER, Against, Quality
 from nxlab.quality import choice, floors
 from nxlab.quality.choice import Asked, Gate, Output
@@ -13,6 +12,7 @@ from nxlab.quality.floors import Found, Watch
 from nxlab.quality.scores import MAX_DB, mean
 from nxlab.readings import LEAST_EFFECTS, ONE_EXAMPLE
 from nxlab.report import wording
+from nxlab.spec.options import Options
 from nxlab.stats import paired_scores
 from nxlab.store.records import Side
 from nxlab.workloads.arrays import Values

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from nxlab.documents.export import ASKED_AS
-from nxlab.documents.requests import Options, Subject
 from nxlab.jobs.quality import evaluation, subsets
 from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
+from nxlab.spec.options import Options, Subject
 from nxlab.store.records import Side
 from nxlab.workloads.dataset_sources import FOLDER
 

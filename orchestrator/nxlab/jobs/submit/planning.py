@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from nxlab.documents.jobs import Plan
-from nxlab.documents.requests import Options
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.selectors import Target, parse
@@ -11,6 +10,7 @@ from nxlab.fleet.views import DeviceState
 from nxlab.jobs.library import StoredWorkload
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
 from nxlab.settings import VIRTUAL_HOST
+from nxlab.spec.options import Options
 from nxlab.stats.budget import DEFAULT_MAX_TIME_S
 from nxlab.stats.sequential import DEFAULT_MAX_PAIRS
 from nxlab.store import devices

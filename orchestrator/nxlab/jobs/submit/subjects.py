@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import cast
 
 from nxlab.cycles import placement
-from nxlab.documents.requests import Subject, Upload
 from nxlab.errors import InputError
 from nxlab.export import Exporter, ExportRequest
 from nxlab.export.samples import Samples
@@ -18,6 +17,7 @@ from nxlab.jobs import naming, publishing
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import cache, evaluation
 from nxlab.runners import registry
+from nxlab.spec.options import Subject, Upload
 from nxlab.store.artifacts import files_under
 from nxlab.store.blobs import Blobs
 from nxlab.store.database import Database

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import JobKind
-from nxlab.documents.requests import JobRequest, Options, Subject
+from nxlab.documents.requests import JobRequest
 from nxlab.errors import InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.fleet import Fleet
@@ -23,6 +23,7 @@ from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.workflows import PREPARE, Cancels, Work, Workflows
 from nxlab.names import check_name
 from nxlab.report import wording
+from nxlab.spec.options import Options, Subject
 from nxlab.store import devices, jobs, runs
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Connection, Database

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Literal, cast
 
 from nxlab.documents.jobs import Measurement
-from nxlab.documents.requests import JobRequest, Options, Subject
+from nxlab.documents.requests import JobRequest
 from nxlab.fleet import views as device_views
 from nxlab.fleet.views import DeviceState
 from nxlab.jobs import viewers
 from nxlab.readings import MetricKey, readings, score_key
+from nxlab.spec.options import Options, Subject
 from nxlab.stats import judging
 from nxlab.stats.detect import Suspect
 from nxlab.store import devices, jobs, runs

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
-from nxlab.documents.requests import Options, Subject
 from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT
+from nxlab.spec.options import Options, Subject
 from nxlab.store.nightly_records import Cell
 from nxlab.tracking.regressions.reruns import BACKGROUND_PRIORITY, BACKGROUND_QUEUE_TIMEOUT_S
 

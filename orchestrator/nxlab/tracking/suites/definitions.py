@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
-from nxlab.documents.requests import Subject
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views as device_views
 from nxlab.fleet.selectors import Target, parse
@@ -20,6 +19,7 @@ from nxlab.limits import MAX_JOBS_PER_NIGHT
 from nxlab.names import check_name
 from nxlab.report import wording
 from nxlab.settings import over_limit
+from nxlab.spec.options import Subject
 from nxlab.store import devices, notices, regressions, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Cell, SeriesRecord, SuiteRecord

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from nxlab.documents.convert import error_document
-from nxlab.documents.requests import JobRequest, Options, Subject
+from nxlab.documents.requests import JobRequest
 from nxlab.errors import CancelledError
 from nxlab.jobs.submit.submission import Submissions, request_id
+from nxlab.spec.options import Options, Subject
 from nxlab.store import jobs, runs, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import NightRecord

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Depends, Request
 from fastapi.responses import RedirectResponse
 
 from nxlab.documents.nightly import CloseRequest
-from nxlab.documents.requests import has_no_nul
 from nxlab.errors import InputError
 from nxlab.server.api.access import Admin, Submitter, TheLab
 from nxlab.server.api.gate import CALLER, FORMS
 from nxlab.server.api.routes import devices, jobs, regressions
+from nxlab.spec.options import has_no_nul
 
 _MAX_REASON_CHARS = 1000
 
