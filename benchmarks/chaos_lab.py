@@ -16,7 +16,7 @@ from docker.errors import APIError
 
 from nxlab.client import Client, LabError
 from nxlab.export.container import CACHE_LABEL
-from nxlab.fleet.virtual.image_files import fault_kinds
+from nxlab.fleet.virtual.containers import fault_kinds
 from support.images import lab_images
 from support.lab import LabFolder
 from support.ports import free_port

@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from nxlab.cycles import capture, spirv
-from nxlab.cycles.graph import explain, operators, shapes
+from nxlab.cycles.graph import explain, operators
 from nxlab.errors import LabError
 from nxlab.fleet import selectors
 from nxlab.quality import outputs
@@ -233,7 +233,7 @@ def _run_spirv(folder: Path) -> object:
 def _run_graph(folder: Path) -> object:
     graph = operators.read((folder / "input").read_bytes())
     bound = {place: (1, 17, 25, 3) for place in graph.inputs.values() if place}
-    return explain.explain({0: shapes.inferred(graph, bound)}, None)
+    return explain.explain({0: operators.inferred(graph, bound)}, None)
 
 
 def _on_text(*parsers: Callable[[str], object]) -> Callable[[Path], object]:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nxlab.errors import Fault, InputError, LabError
 
@@ -107,3 +108,10 @@ class Home:
 
     def settings_digest(self) -> str:
         return hashlib.sha256(self.settings.read_bytes() if self.settings.is_file() else b"").hexdigest()
+
+
+def bundled(name: Literal["images", "dashboards", "examples"]) -> Path:
+    """The folder inside an installed wheel or, failing that, at the top of the checkout."""
+    package = Path(__file__).resolve().parent
+    in_wheel = package / "_bundled" / name
+    return in_wheel if in_wheel.is_dir() else package.parent.parent / name

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nxlab.admin import room
+from nxlab.admin import retention
 from nxlab.limits import MIB
 
 DAY_S = 86400
@@ -96,8 +96,8 @@ def test_what_is_removed_makes_the_rest_fit_and_none_of_it_could_stay(parts, lim
             map(blob_bytes.get, {b for one in kept for b in one.blobs})
         )
 
-    needed, *spare = (room.Holding(*part) for part in parts)
-    removed, left = room.choose([needed], spare, blob_bytes, limit)
+    needed, *spare = (retention.Holding(*part) for part in parts)
+    removed, left = retention.choose([needed], spare, blob_bytes, limit)
     kept, aim = {needed, *spare} - removed, limit if size([needed]) <= limit else 1.1 * size([needed])
     assert left == size(kept) <= aim and all(size([*kept, one]) > aim for one in removed)
 

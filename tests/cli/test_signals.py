@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from nxlab.bundled import bundled
+from nxlab.home import bundled
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.server.coordinator import nightly
 from support.lab import NXLAB

@@ -19,10 +19,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import ValidationError
 
-from nxlab.bundled import bundled
 from nxlab.containers import engine
 from nxlab.containers.images import BuildSettings, Images
 from nxlab.errors import CancelledError, InputError, LabError
+from nxlab.home import bundled
 from support.http import serving
 from support.images import built, lab_images
 

@@ -31,7 +31,7 @@ def test_files_go_in_and_come_back_even_after_a_failure(run, tmp_path):
         "mkdir /work/out/a; tools/deep/tool* >/work/out/a/b; printf 'x\\033[2Jy\\r\\n50%%\\rdone' >&2; exit 3"
     )
     outcome = run(script, inputs={"tools": tmp_path / "in", "note": b"hello"}, out=tmp_path / "out")
-    assert outcome == sandbox.Outcome(3, out_of_memory=False, timed_out=False, tail="xy\n50%\ndone")
+    assert outcome == sandbox.Exit(3, out_of_memory=False, timed_out=False, tail="xy\n50%\ndone")
     assert (tmp_path / "out/a/b").read_text() == "hello"
 
 

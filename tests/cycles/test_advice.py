@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.cycles.capture import decode
-from nxlab.cycles.graph import explain, operators, rules, shapes
+from nxlab.cycles.graph import explain, operators, rules
 from nxlab.report import layer_wording
 from nxlab.workloads import vgf
 from support import captures
@@ -80,7 +80,7 @@ def test_a_transpose_inside_the_model_is_named_only_if_it_costs_a_tenth(cost, sa
 def test_inferred_shapes_are_those_that_the_converter_checked():
     static, dynamic = graph_of("varied"), graph_of("varied-dynamic")
     (place,) = dynamic.inputs.values()
-    inferred = shapes.inferred(dynamic, {place: (1, 17, 25, 3)})
+    inferred = operators.inferred(dynamic, {place: (1, 17, 25, 3)})
 
     def outline(graph):
         return [(node.kind, graph.tensor(node.id), graph.macs(node)) for node in graph.nodes.values()]
@@ -150,7 +150,7 @@ def test_damaged_spirv_never_stops_a_result(words, changes):
     for at, word in changes:
         damaged[at % len(damaged)] = word
     graph = operators.read(struct.pack(f"<{len(damaged)}I", *damaged))
-    graph = shapes.inferred(graph, dict.fromkeys(graph.inputs.values(), (1, 17, 25, 3)))
+    graph = operators.inferred(graph, dict.fromkeys(graph.inputs.values(), (1, 17, 25, 3)))
     assert all(one["message"] for one in explain.explain({0: graph}, None))
     assert all((graph.macs(node) or 0) >= 0 for node in graph.nodes.values())
 

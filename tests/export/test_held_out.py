@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nxlab.export.container import code_folder
-from nxlab.jobs.quality import subsets
+from nxlab.jobs.quality import stored_sets
 
 EXAMPLE = [np.full((1, 2), -1, "f4")]
 
@@ -42,7 +42,7 @@ def calibrate(monkeypatch, tmp_path):
             holding=True,
         )
         prints = [row[0] for row in json.loads((out / "calibrated.json").read_text())]
-        assert prints == [subsets.fingerprint(row[0]) for row in seen]
+        assert prints == [stored_sets.fingerprint(row[0]) for row in seen]
         held = np.load(out / "input_0.npy")[:, 0, 0].tolist() if made.held_out_samples else []
         return SimpleNamespace(used=[int(row[0][0, 0]) for row in seen], rows=seen, held=held, made=made)
 
@@ -106,5 +106,5 @@ def test_a_sample_that_sets_the_range_is_not_held_out(calibrate):
 def test_two_readers_of_one_image_give_one_fingerprint():
     pixels = np.arange(256, dtype="u1")
     forms = [pixels / 255, pixels.astype("f4") / 255, pixels.astype("f4") * np.float32(1 / 255)]
-    assert len(set(map(subsets.fingerprint, forms))) == 1
-    assert subsets.fingerprint(forms[0]) != subsets.fingerprint(forms[0][::-1])
+    assert len(set(map(stored_sets.fingerprint, forms))) == 1
+    assert stored_sets.fingerprint(forms[0]) != stored_sets.fingerprint(forms[0][::-1])

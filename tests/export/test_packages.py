@@ -6,7 +6,7 @@ import pytest
 
 from nxlab.errors import InputError
 from nxlab.export import ExportLimits, ToolchainSettings
-from nxlab.export.progress import with_time
+from nxlab.export.exporter import with_time
 from support.export_batch import CASES
 from support.exports import export, exporter, request, run_and_check
 

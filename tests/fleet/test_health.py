@@ -1,7 +1,7 @@
 import pytest
 
 from nxlab.fleet import views
-from nxlab.fleet.health import assess
+from nxlab.fleet.records import assess
 from nxlab.settings import HealthPolicy
 from nxlab.store.enums import Condition
 from nxlab_agent.contract import Health

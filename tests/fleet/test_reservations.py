@@ -5,9 +5,9 @@ import contextlib
 import pytest
 
 from nxlab.errors import LabError
-from nxlab.fleet import control, records, reservations, views
+from nxlab.fleet import control, records, views
 from nxlab.home import Home
-from nxlab.server.coordinator import webhook
+from nxlab.server.coordinator import worker
 from nxlab.server.coordinator.lab import Lab
 from nxlab.store import devices
 from nxlab_agent.contract import Health, Identity, Probe
@@ -67,7 +67,7 @@ def rows(lab):
 
 
 def reserve(lab):
-    return reservations.reserve(lab.database, lab.fleet, "model=Phone", 600, "ann", print)
+    return control.reserve(lab.database, lab.fleet, "model=Phone", 600, "ann", print)
 
 
 def test_a_phone_that_is_removed_while_reserved_is_restored_when_it_is_found_again(lab, shelf):
@@ -81,7 +81,7 @@ def test_a_phone_that_is_removed_while_reserved_is_restored_when_it_is_found_aga
     with lab.database.write() as connection:
         control.retire(connection, views.named(connection, device))
     assert rows(lab) == []
-    webhook.deliver(lab.database, None)
+    worker.deliver(lab.database, None)
     lab.retention.collect(0, dry_run=False)
 
     listed_as("unauthorized")
@@ -109,7 +109,7 @@ def test_a_monitor_that_saw_a_reservation_before_it_began_does_not_end_it(lab, s
 def test_a_reservation_that_is_released_before_it_begins_stays_released(lab, shelf):
     def release():
         with lab.database.write() as connection:
-            reservations.release(connection, rows(lab)[0].reservation.id, "ann", admin=False)
+            control.release(connection, rows(lab)[0].reservation.id, "ann", admin=False)
 
     shelf.during_snapshot = release
     with pytest.raises(LabError, match="released"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nxlab.cycles.tree import NO_COUNTERS, NOTHING_COUNTED
+from nxlab.cycles.capture_files import NO_COUNTERS, NOTHING_COUNTED
 from nxlab.errors import CancelledError, Fault, LabError
 from nxlab.jobs import policy
 from nxlab.jobs.policy import DeviceAction, Retry

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from nbclient import NotebookClient
 
-from nxlab.bundled import bundled
+from nxlab.home import bundled
 from support import browser
 from support.lab import NXLAB, LabFolder
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from nxlab.errors import InputError
-from nxlab.jobs.quality import ranges
+from nxlab.jobs.quality import preparing
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.quality import choice
 from nxlab.quality.choice import Asked, Output
@@ -97,17 +97,17 @@ def evaluation(folder, values, options, *, as_target):
 def test_a_range_that_the_targets_do_not_fit_is_refused(tmp_path, targets, options, fits):
     found = evaluation(tmp_path, targets, options, as_target=True)
     with contextlib.nullcontext() if fits else pytest.raises(InputError, match="--score-range="):
-        assert not list(ranges.check(found, options))
+        assert not list(preparing.check(found, options))
 
 
 def test_the_float_models_range_is_refused_only_for_a_score_that_was_asked_for(tmp_path):
-    (note,) = ranges.check(evaluation(tmp_path, 0.01 * FRAMES, {}, as_target=False), {})
+    (note,) = preparing.check(evaluation(tmp_path, 0.01 * FRAMES, {}, as_target=False), {})
     options = {"require_scores": ["psnr@float>=35"]}
     with pytest.raises(InputError) as caught:
-        list(ranges.check(evaluation(tmp_path, 0.01 * FRAMES, options, as_target=False), options))
+        list(preparing.check(evaluation(tmp_path, 0.01 * FRAMES, options, as_target=False), options))
     assert caught.value.message == note
     rerun = {"scores": ["psnr:0"], "only_metrics": ["psnr"]}
-    assert list(ranges.check(evaluation(tmp_path, 0.01 * FRAMES, rerun, as_target=False), rerun)) == [note]
+    assert list(preparing.check(evaluation(tmp_path, 0.01 * FRAMES, rerun, as_target=False), rerun)) == [note]
 
 
 @pytest.mark.parametrize(("port", "name"), [(LOGITS, "top1"), (LOGITS, "top5:y"), (PICTURE, "psnr")])

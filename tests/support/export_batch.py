@@ -8,7 +8,7 @@ import filelock
 
 from nxlab.containers import sandbox
 from nxlab.export import ExportLimits, ExportRequest, container, workload
-from nxlab.export.samples import Samples
+from nxlab.export.request import CalibrationSet
 from nxlab.workloads import dataset_files
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.sources import gather
@@ -55,7 +55,7 @@ def samples_of(path):
     if path.suffix != ".py":
         (out := path.with_name(f"{path.name}.unpacked")).mkdir(exist_ok=True)
         files = dataset_files.unpack(path.name, entry, files, out)
-    return Samples(path.name, entry, {name: File.of(file) for name, file in files.items()})
+    return CalibrationSet(path.name, entry, {name: File.of(file) for name, file in files.items()})
 
 
 def export_all(factory, name, toolchain, requests):

@@ -5,12 +5,11 @@ import tempfile
 import threading
 from pathlib import Path
 
-from nxlab.bundled import bundled
 from nxlab.containers import sandbox
-from nxlab.containers.image_folders import context_files
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.images import BuildSettings, Images, context_files
 from nxlab.export import Exporter, ExportLimits, ExportRequest, image_folders
 from nxlab.export.container import code_folder
+from nxlab.home import bundled
 from nxlab.quality import outputs
 from nxlab.workloads.prepare import prepare
 from nxlab_agent.contract import File

@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 
-from nxlab.bundled import bundled
+from nxlab.home import bundled
 from nxlab_agent import contract
 from nxlab_agent.contract import BatchResult, Health, Identity, LaunchResult, Probe
 from nxlab_agent.transport.adb import Listing

@@ -10,7 +10,7 @@ import httpx
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from nxlab.bundled import bundled
+from nxlab.home import bundled
 from support.needs import program
 from support.ports import free_port
 from support.virtual import wait_until

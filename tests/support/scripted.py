@@ -1,7 +1,7 @@
 """A lab's own virtual devices with scripted timings, seen from the lab and from inside."""
 
-from nxlab.bundled import bundled
 from nxlab.fleet.virtual.pool import VirtualPool
+from nxlab.home import bundled
 from support.images import lab_images
 from support.virtual import Phone, wait_until
 

@@ -11,7 +11,7 @@ import time
 from contextlib import contextmanager
 
 from nxlab.fleet.virtual.adb_process import adb_binary
-from nxlab.fleet.virtual.image_files import write_apk, write_layer
+from nxlab.fleet.virtual.containers import write_apk, write_layer
 from nxlab.fleet.virtual.pool import Script, VirtualPool
 from support.images import lab_images
 

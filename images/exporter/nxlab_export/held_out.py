@@ -1,6 +1,6 @@
 """Decides which samples calibrate a model, so that others are left to judge it.
 
-Every sample that calibrates leaves a fingerprint. By those, nxlab.jobs.quality.subsets keeps it from being scored.
+Every sample that calibrates leaves a fingerprint. By those, nxlab.jobs.quality.stored_sets keeps it from being scored.
 """
 
 import hashlib

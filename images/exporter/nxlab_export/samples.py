@@ -1,4 +1,4 @@
-"""Reads the samples that the coordinator sent, as a model's own inputs. Its side is nxlab.export.samples."""
+"""Reads the samples that the coordinator sent, as a model's own inputs. Its side is nxlab.export.request."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What the coordinator asks for in place of an export. Its side is nxlab.export.tasks."""
+"""What the coordinator asks for in place of an export. Its side is nxlab.export.exporter."""
 
 import json
 from typing import Any

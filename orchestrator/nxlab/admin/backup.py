@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from nxlab import __version__, settings
-from nxlab.admin import references
+from nxlab.admin import verify
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import error_document, iso
 from nxlab.documents.lab import Backup
@@ -157,7 +157,7 @@ def _damaged(manifest: _Manifest, folder: Path) -> list[str]:
 def _missing(connection: Connection, manifest: _Manifest, artifacts: Artifacts) -> list[str]:
     """Returns what the tables name and the backup does not hold, not even damaged."""
     held = {Path(name).name for name in manifest.files}
-    lost = references.named_blobs(connection, references.load(connection)).keys() - held
+    lost = verify.named_blobs(connection, verify.load(connection)).keys() - held
     folders = {
         tuple(name.split("/")[2:4]) for name in manifest.files if name.startswith(f"{_ARTIFACTS}/jobs/")
     }

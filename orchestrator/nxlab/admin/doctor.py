@@ -1,6 +1,8 @@
 """`nxlab doctor`: what is wrong with the lab, and how to cure it."""
 
+import os
 import socket
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,7 +11,7 @@ from nxlab.containers.engine import connect
 from nxlab.containers.images import Images
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Check, Diagnosis
-from nxlab.errors import LabError
+from nxlab.errors import Fault, LabError
 from nxlab.fleet import views
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.hosts import OwnMachine
@@ -18,9 +20,9 @@ from nxlab.limits import in_units
 from nxlab.report import wording
 from nxlab.runners import registry
 from nxlab.settings import LOCAL_HOST, OWN_MACHINE, VIRTUAL_HOST
-from nxlab.store import devices
+from nxlab.store import devices, lab
 from nxlab.store.artifacts import Artifacts
-from nxlab.store.database import Database
+from nxlab.store.database import UNAVAILABLE, Database, StatementError
 from nxlab.store.records import DeviceRecord
 from nxlab_agent.contract import RunnerKind
 
@@ -138,3 +140,27 @@ def _own_machine(fleet: Fleet) -> Iterator[Check]:
         if isinstance(host, OwnMachine):
             for name, ok, detail, cure in host.host_driver.check():
                 yield _check(f"host device: {name}", ok, detail, cure)
+
+
+def require_ready(database: Database, artifacts: Artifacts) -> None:
+    """The caller has no token, so the message names no path or address."""
+    try:
+        with database.read() as connection:
+            epoch = lab.epoch(connection)
+    except (*UNAVAILABLE, StatementError):
+        raise _not_ready("its database does not answer") from None
+    try:
+        if artifacts.epoch_file.read_text().strip() != epoch:
+            raise _not_ready("its artifact folder is another lab's")
+        with tempfile.TemporaryFile(dir=artifacts.scratch_root, buffering=0) as probe:
+            probe.write(b"ready")
+            os.fsync(probe.fileno())
+        has_room = artifacts.has_room()
+    except OSError:
+        raise _not_ready("its artifact folder is away or cannot be written") from None
+    if not has_room:
+        raise _not_ready("its disk is full")
+
+
+def _not_ready(why: str) -> LabError:
+    return LabError(Fault.LAB, "not-ready", f"The lab is not ready: {why}.")

@@ -14,12 +14,12 @@ from typing import Any
 
 from nxlab import __version__
 from nxlab.admin import bundles
-from nxlab.bundled import bundled
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Checkup
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet
+from nxlab.home import bundled
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.quality import outputs
 from nxlab.runners import registry

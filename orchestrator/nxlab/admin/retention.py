@@ -4,12 +4,12 @@ import contextlib
 import logging
 import shutil
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nxlab.admin import references, room
-from nxlab.admin.room import Holding
+from nxlab.admin import verify
 from nxlab.containers.images import Images
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
@@ -26,6 +26,64 @@ from nxlab.store.blobs import last_used
 from nxlab.store.database import UNAVAILABLE, Connection, Database, is_disk_full
 from nxlab.tracking.regressions import decisions, series
 from nxlab.tracking.suites import nights
+
+# Where the limit cannot be met, what could go is kept while it adds no more than this to what must stay.
+_SHARE_WORTH_KEEPING = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Holding:
+    """Something that is kept or removed whole: a cached export, a job, or a family of jobs."""
+
+    own_bytes: int
+    blobs: Collection[str] = ()  # others may need these too
+
+
+class _Ledger:
+    def __init__(self, blob_bytes: Mapping[str, int]) -> None:
+        self._blob_bytes = blob_bytes
+        self._users: Counter[str] = Counter()
+        self.bytes = 0
+
+    def keep(self, one: Holding) -> None:
+        self.bytes += self._alone(one)
+        self._users.update(one.blobs)
+
+    def remove(self, one: Holding) -> None:
+        self._users.subtract(one.blobs)
+        self.bytes -= self._alone(one)
+
+    def _alone(self, one: Holding) -> int:
+        return one.own_bytes + sum(
+            self._blob_bytes.get(blob, 0) for blob in one.blobs if not self._users[blob]
+        )
+
+
+def choose(
+    staying: Sequence[Holding], in_turn: Sequence[Holding], blob_bytes: Mapping[str, int], limit: float
+) -> tuple[set[Holding], int]:
+    """Returns those to remove, and the bytes that are then left. None is removed that could be kept."""
+    ledger = _Ledger(blob_bytes)
+    for one in staying:
+        ledger.keep(one)
+    if ledger.bytes > limit:
+        limit = ledger.bytes * (1 + _SHARE_WORTH_KEEPING)
+    for one in in_turn:
+        ledger.keep(one)
+    taken = []
+    for one in in_turn:
+        if ledger.bytes > limit:
+            ledger.remove(one)
+            taken.append(one)
+    # A large one may have made room for many that went before it.
+    removed = set()
+    for one in reversed(taken):
+        ledger.keep(one)
+        if ledger.bytes > limit:
+            ledger.remove(one)
+            removed.add(one)
+    return removed, ledger.bytes
+
 
 HELD_BACK = "gc:held-back"  # the notice's key
 _log = logging.getLogger(__name__)
@@ -108,7 +166,7 @@ class Retention:
     ) -> tuple[list[_Family], list[Path]]:
         """Returns what else must go for the rest to fit: first cached exports, then the oldest jobs."""
         with self.database.read(slow=True) as connection:
-            used = references.load(connection)
+            used = verify.load(connection)
 
         def holding(family: Collection[str]) -> Holding:
             blobs = {sha256 for job in family for sha256 in used.by_job.get(job, ())}
@@ -119,7 +177,7 @@ class Retention:
         families = {holding(one): one for one in sorted(spare.keys() - old, key=spare.__getitem__)}
         staying = [Holding(0, used.of_lab), holding(set(used.by_job).difference(*spare))]
         blob_bytes = {path.name: _size(path) for path in self.artifacts.blobs}
-        removed, left = room.choose(staying, [*exports, *families], blob_bytes, limit)
+        removed, left = choose(staying, [*exports, *families], blob_bytes, limit)
         if left > limit:
             _log.warning(
                 "gc leaves the lab %s over its limit: nearly all is needed", in_units(int(left - limit))
@@ -171,7 +229,7 @@ class Retention:
         """Removes the files that nothing needs, and returns their number and size."""
         artifacts = self.artifacts
         with self.database.read(slow=True) as connection:
-            used = references.load(connection)
+            used = verify.load(connection)
             hashes = used.all_hashes(without) | workloads.mlia_reports_since(connection, cutoff)
             hashes |= set(workloads.files_in_use(connection, hashes, unused_since))
         remaining = used.by_job.keys() - without

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from nxlab.bundled import bundled
 from nxlab.cli import output
 from nxlab.cli.common import PATH, json_option
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.errors import InputError
+from nxlab.home import bundled
 
 
 @click.command()

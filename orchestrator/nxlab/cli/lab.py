@@ -1,16 +1,23 @@
 """serve, stop, doctor and gc."""
 
+import json
 import os
+import subprocess
 import sys
 from pathlib import Path
+from typing import cast
 
 import click
+from click.shell_completion import get_completion_class
 
 from nxlab.cli import output
-from nxlab.cli.common import PATH, connect, json_option
-from nxlab.cli.refusals import LAB_FAILED, PASSED
+from nxlab.cli.common import PATH, connect, json_option, runs_alone
+from nxlab.cli.refusals import LAB_FAILED, PASSED, UNDECIDED
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.lab import Checkup, Collected, Diagnosis
+from nxlab.documents.convert import error_from
+from nxlab.documents.lab import Backup, Checkup, Collected, Diagnosis, Images
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.home import Home
 from nxlab.limits import in_units
 from nxlab.report import wording
 
@@ -104,3 +111,104 @@ def _show_collected(done: Collected) -> None:
     output.line(f"{verb} {jobs} and {files}, {in_units(done['bytes'])} in all.")
     if done["held_back"]:
         output.warn(done["held_back"])
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@json_option
+def backup(folder: Path, as_json: bool) -> int:
+    """Copy the lab in NXLAB_HOME to a new folder: its database, files and lab.toml. It may be running."""
+    done = _run("backup", folder)
+    output.report(done, as_json, lambda _: output.line(f"Saved {_contents(done)} to {folder}."))
+    return _exit_code(done)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@json_option
+def restore(folder: Path, as_json: bool) -> int:
+    """Make a lab in NXLAB_HOME from a backup. It overwrites no lab; unfinished jobs go on when it starts."""
+    done = _run("restore", folder)
+    output.report(
+        done, as_json, lambda _: output.line(f"Restored {_contents(done)}, as of {done['created_at']}.")
+    )
+    if names := done["suspended_tokens"]:
+        output.warn(
+            f"These tokens are suspended, as any may have been revoked since the backup: {', '.join(names)}. "
+            "Let each work again with `nxlab token resume NAME`, or revoke it."
+        )
+    return _exit_code(done)
+
+
+def _exit_code(done: Backup) -> int:
+    if not done["damaged"]:
+        return PASSED
+    files = wording.count(len(done["damaged"]), "damaged or missing file")
+    output.warn(f"The backup has no sound copy of {files}. `nxlab verify` names them.")
+    return UNDECIDED
+
+
+def _contents(done: Backup) -> str:
+    jobs, files = wording.count(done["jobs"], "job"), wording.count(done["files"], "file")
+    return f"{jobs} and {files} ({in_units(done['bytes'])})"
+
+
+def _run(action: str, folder: Path) -> Backup:
+    if os.environ.get("NXLAB_URL"):
+        raise InputError(
+            f"`nxlab {action}` runs on the lab's own machine. There, unset NXLAB_URL and set NXLAB_HOME."
+        )
+    output.note(f"lab: {Home.from_environment().root}")
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "nxlab.admin.backup", action, folder], stdout=subprocess.PIPE
+    )
+    if done.returncode:
+        raise LabError(
+            Fault.LAB, "internal", f"The {action} stopped part-way, with status {done.returncode}."
+        )
+    document = json.loads(done.stdout)
+    if "error" in document:
+        raise error_from(document["error"])
+    return cast(Backup, document)
+
+
+def _show(document: Images) -> None:
+    rows = [
+        [
+            image["name"],
+            {True: "built", False: "not built", None: "no Docker"}[image["built"]],
+            in_units(image["size_bytes"]) if image["size_bytes"] else "-",
+            ", ".join(f"{name} {version}" for name, version in image["pins"].items()),
+        ]
+        for image in document["images"]
+    ]
+    output.table(["image", "state", ">size", "pins"], rows)
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def images(context: click.Context, as_json: bool) -> None:
+    """List the lab's images, with their pins and sizes. Each is built when it is first needed."""
+    if runs_alone(context, as_json):
+        output.report(connect().images(), as_json, _show)
+
+
+@images.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@json_option
+def build(names: tuple[str, ...], as_json: bool) -> None:
+    """Build these images now, unless they are built."""
+    client = connect()
+    documents = [client.build_image(name) for name in names]
+    output.report(documents[-1], as_json, _show)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the completion script for SHELL. In ~/.bashrc: eval "$(nxlab completion bash)"."""
+    script = get_completion_class(shell)
+    assert script is not None
+    click.echo(script(context.find_root().command, {}, "nxlab", "_NXLAB_COMPLETE").source())

@@ -41,22 +41,22 @@ _COMMANDS = {
     "Devices": {
         "devices": ("devices", "List, tag, drain and reserve devices."),
         "hosts": ("devices", "List and drain the machines that phones are on."),
-        "virtual": ("virtual", "Start, stop and upset virtual devices."),
+        "virtual": ("devices", "Start, stop and upset virtual devices."),
         "runner": ("runners", "Register and build Scenario Runner APKs."),
     },
     "The lab": {
         "init": ("init", "Write a starter model, workload and suite."),
         "doctor": ("lab", "Check the lab, and say how to cure what is wrong."),
-        "images": ("images", "List and build container images."),
+        "images": ("lab", "List and build container images."),
         "serve": ("lab", "Run the lab for a team."),
-        "token": ("tokens", "Create and revoke API tokens."),
+        "token": ("team", "Create and revoke API tokens."),
         "audit": ("team", "Show who changed what."),
         "verify": ("team", "Check every stored file."),
         "gc": ("lab", "Remove old jobs and unused files."),
-        "backup": ("backup", "Copy the lab to a folder, even while it runs."),
-        "restore": ("backup", "Make a lab from a backup."),
+        "backup": ("lab", "Copy the lab to a folder, even while it runs."),
+        "restore": ("lab", "Make a lab from a backup."),
         "stop": ("lab", "Stop the coordinator."),
-        "completion": ("completion", "Print the script for shell completion."),
+        "completion": ("lab", "Print the script for shell completion."),
     },
 }
 _FILES = {name: file for section in _COMMANDS.values() for name, (file, _) in section.items()}

@@ -1,26 +1,91 @@
 """Builds the lab's images on demand, each tagged by a hash of its pinned inputs."""
 
 import contextlib
+import hashlib
 import os
 import re
+import tarfile
 import tempfile
 import threading
+import tomllib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
+from typing import IO
 
 import certifi
 import docker
 import filelock
 from docker.errors import ImageNotFound
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from nxlab.bundled import bundled
-from nxlab.containers import bootstrap, engine, image_folders, sandbox
+from nxlab.containers import bootstrap, engine, sandbox
 from nxlab.containers.build_settings import BuildSettings
 from nxlab.documents.lab import BUILD_OUTPUT, ImageInfo
 from nxlab.errors import CancelledError, Fault, InputError, LabError
+from nxlab.home import bundled
+
+_LITTER = {"__pycache__", ".mypy_cache", ".ruff_cache", ".git", ".DS_Store"}
+
+
+class Manifest(BaseModel):
+    """image.toml."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    parent: str = "base"
+    description: str = ""
+    platform: str = "linux/amd64"
+    pins: dict[str, str] = {}
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / "image.toml"
+    if not (folder / "Dockerfile").is_file():
+        raise InputError(f"{folder} is not an image folder: it has no Dockerfile.")
+    try:
+        return Manifest.model_validate(tomllib.loads(path.read_text()) if path.exists() else {})
+    except ValidationError as error:
+        problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise InputError(f"{path} is not valid: {problems}.") from error
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+
+
+def context_files(folder: Path) -> dict[str, Path]:
+    """What a build can see. The manifest is left out, so that rewording it rebuilds nothing."""
+    files = {}
+    for root, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if name not in _LITTER]
+        for path in (Path(root, name) for name in names if name not in _LITTER):
+            files[path.relative_to(folder).as_posix()] = path
+    return {name: files[name] for name in sorted(files) if name != "image.toml" and files[name].is_file()}
+
+
+def content_hash(folder: Path, *more: str) -> str:
+    digest = hashlib.sha256(repr(more).encode())
+    for name, path in context_files(folder).items():
+        with path.open("rb") as content:
+            digest.update(repr((name, _mode(path), hashlib.file_digest(content, "sha256").digest())).encode())
+    return digest.hexdigest()
+
+
+def write_context(files: dict[str, Path], out: IO[bytes]) -> None:
+    """A tar that is the same whatever the checkout's owner, times and umask."""
+    with tarfile.open(fileobj=out, mode="w") as archive:
+        for name, path in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = path.stat().st_size, _mode(path)
+            with path.open("rb") as content:
+                archive.addfile(member, content)
+    out.seek(0)
+
+
+def _mode(path: Path) -> int:
+    return 0o755 if path.stat().st_mode & 0o100 else 0o644
+
 
 __all__ = ["BuildSettings", "Image", "Images", "Progress"]
 
@@ -84,7 +149,7 @@ class Images:
         tag = ""
         for link in self._lineage(name):
             folder = self._folders[link]
-            digest = image_folders.content_hash(folder, tag, image_folders.read_manifest(folder).platform)
+            digest = content_hash(folder, tag, read_manifest(folder).platform)
             tag = f"nxlab/{link}:{digest[:16]}"
         return tag
 
@@ -99,12 +164,12 @@ class Images:
         with engine.engine_errors(f"preparing the image {name}"):
             if found := self._find(tag):
                 return Image(name, tag, found[0])
-            manifest = image_folders.read_manifest(self._folders[name])
+            manifest = read_manifest(self._folders[name])
             parent = None if name == BASE else self.ensure(manifest.parent, progress).tag
             with _build_lock(tag, progress):
                 if found := self._find(tag):
                     return Image(name, tag, found[0])
-                files = image_folders.context_files(self._folders[name])
+                files = context_files(self._folders[name])
                 if name == BASE:  # so that apt can reach an HTTPS mirror before ca-certificates is installed
                     files["files/etc/ssl/certs/ca-certificates.crt"] = Path(certifi.where())
                 with self._log(tag, progress) as report:
@@ -120,7 +185,7 @@ class Images:
             reachable = False
         described = []
         for name, folder in sorted(self._folders.items()):
-            manifest, tag = image_folders.read_manifest(folder), self.tag(name)
+            manifest, tag = read_manifest(folder), self.tag(name)
             with engine.engine_errors("listing images"):
                 found = self._find(tag) if reachable else None
             described.append(
@@ -161,7 +226,7 @@ class Images:
             if name in names:
                 raise InputError(f"The image {name} is its own ancestor. Correct `parent` in its image.toml.")
             names.insert(0, name)
-            name = image_folders.read_manifest(self._folders[name]).parent
+            name = read_manifest(self._folders[name]).parent
         return names
 
     def _find(self, tag: str) -> tuple[str, int] | None:
@@ -213,7 +278,7 @@ class Images:
         report("Making Debian 13 from a mirror")
         with tempfile.TemporaryDirectory(prefix="nxlab-debian-") as scratch:
             bootstrap.write_context(Path(scratch), self.settings.resolved(), architecture, report)
-            self._build(tag, image_folders.context_files(Path(scratch)), None, platform, report)
+            self._build(tag, context_files(Path(scratch)), None, platform, report)
         return tag
 
     def _registry_answers(self) -> bool:
@@ -229,7 +294,7 @@ class Images:
         step, pending = "its start", ""
         tail: deque[str] = deque(maxlen=12)
         with tempfile.TemporaryFile() as context, contextlib.ExitStack() as stack:
-            image_folders.write_context(files, context)
+            write_context(files, context)
             events = self.client.api.build(
                 fileobj=context,
                 custom_context=True,

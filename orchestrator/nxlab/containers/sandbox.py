@@ -6,6 +6,7 @@ in /work/out, and may use /tmp, which is also its home. Files travel as archives
 
 import contextlib
 import io
+import logging
 import os
 import re
 import tarfile
@@ -14,7 +15,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from queue import Empty, Full, Queue
 from types import MappingProxyType
@@ -53,7 +54,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Exit:
     exit_code: int | None  # None where it was stopped for time
     out_of_memory: bool
     timed_out: bool
@@ -79,7 +80,7 @@ def run(
     network: str = "none",
     mounts: Sequence[Mount] = (),
     spare: str | None = None,
-) -> Outcome:
+) -> Exit:
     """Fills `out` from /work/out whether or not the command passed. `inputs` may be a tar made by `packed`.
     A `spare` is a container that is already running, and waiting for the inputs: it is used in place of a new one.
 
@@ -124,7 +125,7 @@ def run(
                 archives.extract(
                     returned, out, origin=origin, fault=Fault.WORKLOAD, max_bytes=limits.output_bytes
                 )
-        return Outcome(None if timed_out else code, starved and code != 0, timed_out, "\n".join(tail))
+        return Exit(None if timed_out else code, starved and code != 0, timed_out, "\n".join(tail))
 
 
 def bounded(command: Sequence[str], limits: Limits) -> list[str]:
@@ -298,3 +299,83 @@ def _remove_abandoned(client: docker.DockerClient) -> None:
         expires = found["Labels"].get(_EXPIRES_LABEL, "")
         if expires.isdigit() and int(expires) < time.time():
             remove(client, found["Id"])
+
+
+WAIT_S = 900  # the command must end by itself if no work has come by then
+_USABLE_S = WAIT_S - 60
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """It holds nothing of any user's."""
+
+    image: str
+    command: Sequence[str]
+    inputs: Inputs
+    limits: Limits
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    client: docker.DockerClient
+    recipe: Recipe
+    container: str
+    since: float
+
+
+class Spare:
+    """At most one waits at a time, as it holds half a gigabyte."""
+
+    def __init__(self) -> None:
+        self._waiting: _Waiting | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def take(self, recipe: Recipe) -> str | None:
+        """A running container, which is now the caller's to use and remove."""
+        with self._lock:
+            waiting = self._waiting
+            if waiting is None or waiting.recipe != recipe or time.monotonic() - waiting.since > _USABLE_S:
+                return None
+            with engine.engine_errors("looking at the spare container"):
+                if not waiting.client.api.containers(quiet=True, filters={"id": waiting.container}):
+                    return None
+            self._waiting = None
+            return waiting.container
+
+    def start(self, client: docker.DockerClient, recipe: Recipe) -> None:
+        """In the background, in place of any that waits."""
+        threading.Thread(target=self._start, args=(client, recipe), daemon=True).start()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._discard()
+
+    def _start(self, client: docker.DockerClient, recipe: Recipe) -> None:
+        limits = replace(recipe.limits, timeout_s=recipe.limits.timeout_s + WAIT_S)
+        with self._lock:
+            self._discard()
+            if self._closed:
+                return
+            try:
+                with (
+                    engine.engine_errors("starting a spare container"),
+                    packed(recipe.inputs) as archive,
+                ):
+                    command = bounded(recipe.command, limits)
+                    container = create(client, recipe.image, command, limits, recipe.environment)
+                    self._waiting = _Waiting(client, recipe, container, time.monotonic())
+                    client.api.put_archive(container, "/work", archive)
+                    client.api.start(container)
+            except LabError as error:
+                self._discard()
+                _log.warning("The next export starts its own container: %s", error.message)
+
+    def _discard(self) -> None:
+        if self._waiting is not None:
+            remove(self._waiting.client, self._waiting.container)
+            self._waiting = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nxlab.cycles import spirv
-from nxlab.cycles.tree import damaged, payload, unavailable
+from nxlab.cycles.capture_files import damaged, payload, unavailable
 from nxlab.documents.results import Layer, Operator
 
 _DATABASE_MAGIC = 0x1122FFEE

@@ -11,14 +11,13 @@ from typing import Literal
 import docker
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from nxlab.bundled import bundled
-from nxlab.containers import sandbox, spares
-from nxlab.containers.image_folders import context_files
-from nxlab.containers.images import Image, Progress
+from nxlab.containers import sandbox
+from nxlab.containers.images import Image, Progress, context_files
 from nxlab.documents.export import ExportWarning, LayerLoss, OutputDifference, Validation
 from nxlab.errors import Fault
 from nxlab.export.request import ExportError, ExportRequest
 from nxlab.export.settings import ExportLimits
+from nxlab.home import bundled
 from nxlab.limits import MAX_JSON_BYTES, MIB
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.info import Tolerance
@@ -34,7 +33,7 @@ _ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "HF_HUB_O
 # Where a toolchain has the emulation layer, ExecuTorch's runtime can run what was exported.
 _PYTHON = 'eval "$(emulation_layer 2>/dev/null)"; exec python'
 _EXPORT = f"{_PYTHON} -m nxlab_export request.json"
-_SPARE = ("sh", "-c", f"{_PYTHON} -m nxlab_export.spare request.json {spares.WAIT_S}")
+_SPARE = ("sh", "-c", f"{_PYTHON} -m nxlab_export.spare request.json {sandbox.WAIT_S}")
 
 
 class Tensor(BaseModel):
@@ -90,7 +89,7 @@ def run(
     out: Path,
     progress: Progress,
     cancel: threading.Event,
-    spare: spares.Spare,
+    spare: sandbox.Spare,
     cache: Path,
 ) -> Made:
     lines: list[str] = []
@@ -101,7 +100,7 @@ def run(
             progress(line.removeprefix(_STAGE))
 
     bounds = sandbox.Limits(memory_bytes=limits.memory_mb * MIB, timeout_s=limits.timeout_s)
-    recipe = spares.Recipe(image.id, _SPARE, context_files(code_folder()), bounds, _ENVIRONMENT)
+    recipe = sandbox.Recipe(image.id, _SPARE, context_files(code_folder()), bounds, _ENVIRONMENT)
     # People edit these and export again, and PyTorch's imports take longer than a small model does.
     spared = limits.spare and suffix(request.entry) in (".py", ".pt2")
     with tempfile.TemporaryDirectory(dir=out) as scratch:
@@ -164,7 +163,7 @@ def _take_answer(path: Path) -> Made | _Refusal | None:
 
 
 def _explain(
-    outcome: sandbox.Outcome, lines: list[str], entry: str, limits: ExportLimits
+    outcome: sandbox.Exit, lines: list[str], entry: str, limits: ExportLimits
 ) -> tuple[Fault, str, str]:
     """The error for an exporter that died before it could report one."""
     stages = [line.removeprefix(_STAGE) for line in lines if line.startswith(_STAGE)]

@@ -5,13 +5,16 @@ export in progress. Any of them, and any `<key>.lock`, may be removed once it is
 """
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
@@ -23,17 +26,51 @@ import filelock
 from docker.errors import NotFound
 
 from nxlab import __version__
-from nxlab.containers.image_folders import content_hash
-from nxlab.containers.images import Image, Images, Progress
-from nxlab.containers.spares import Spare
+from nxlab.containers.images import Image, Images, Progress, content_hash
+from nxlab.containers.sandbox import Spare
 from nxlab.documents.export import ExportReport, ExportToolchain, ExportWarning
+from nxlab.documents.lab import BUILD_OUTPUT
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.export import container, packages, workload
-from nxlab.export.progress import with_time
 from nxlab.export.request import ExportError, ExportRequest, choose_toolchain
 from nxlab.export.settings import ExportLimits, ToolchainSettings
 from nxlab.store import checksums
 from nxlab.userfiles import read_start
+from nxlab.workloads.folders import suffix
+from nxlab_agent.contract import File
+
+_EVERY_S = 30.0
+_BUILD_STEP = re.compile(r"Step (\d+)/(\d+) : ")
+
+
+@contextlib.contextmanager
+def with_time(progress: Progress, every_s: float = _EVERY_S) -> Iterator[Progress]:
+    started, done = time.monotonic(), threading.Event()
+    step, image = "Starting", ""
+
+    def say(line: str) -> None:
+        nonlocal step, image
+        if line.startswith("Building the image "):
+            step = image = line
+        elif found := _BUILD_STEP.match(line.removeprefix(BUILD_OUTPUT)):
+            step = f"{image}, step {found[1]} of {found[2]}"
+        elif line.startswith(("Exporting ", "Resolving ")) or not image:
+            step, image = line, ""
+        progress(line)
+
+    def remind() -> None:
+        while not done.wait(every_s):
+            minutes, seconds = divmod(int(time.monotonic() - started), 60)
+            progress(f"{step} ({minutes}:{seconds:02} so far)")
+
+    thread = threading.Thread(target=remind, daemon=True)
+    thread.start()
+    try:
+        yield say
+    finally:
+        done.set()
+        thread.join()
+
 
 T = TypeVar("T")
 
@@ -287,3 +324,37 @@ def _aside(work: Callable[[Progress], T], progress: Progress, cancel: threading.
 def _recorded_failure(folder: Path) -> ExportError:
     failure = json.loads((folder / _FAILURE).read_bytes())
     return ExportError(Fault(failure["kind"]), failure["code"], failure["message"], folder)
+
+
+_FOLDER = ".nxlab-task"  # beside the model's files, which are never hidden ones
+
+
+def version() -> str:
+    """For the key of a cached result."""
+    return f"{__version__} {content_hash(container.code_folder())}"
+
+
+def run(
+    exporter: Exporter,
+    request: ExportRequest,
+    task: Mapping[str, object],
+    files: Mapping[str, Path],
+    out: Path,
+    progress: Progress,
+    cancel: threading.Event,
+) -> None:
+    """`task` and `files` are for nxlab_export.tasks, which leaves .npy files in `out`. They are untrusted."""
+    with tempfile.NamedTemporaryFile("w") as described:
+        json.dump(task, described)
+        described.flush()
+        more = {
+            f"{_FOLDER}/{name}": File.of(path)
+            for name, path in {**files, "task.json": Path(described.name)}.items()
+        }
+        if suffix(request.entry) != ".onnx":  # whose example is its first sample
+            request = dataclasses.replace(request, calibration=None, dataset=None)
+        try:
+            exporter.run(dataclasses.replace(request, files={**request.files, **more}), out, progress, cancel)
+        except ExportError as error:
+            # The rest is the command that repeats an export, which would not repeat this.
+            raise LabError(error.kind, error.code, error.message.partition("\nToolchain: ")[0]) from error

@@ -13,11 +13,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nxlab.bundled import bundled
 from nxlab.containers import sandbox
 from nxlab.containers.images import Images, Progress
 from nxlab.documents.lab import BUILD_OUTPUT
 from nxlab.errors import Fault, InputError, LabError
+from nxlab.home import bundled
 
 _PLACE = "/usr/local/share/toolchain"
 _CONFLICT = f"{BUILD_OUTPUT}conflict: "

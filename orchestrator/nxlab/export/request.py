@@ -6,15 +6,54 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from nxlab.documents.export import Precision
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.export.samples import Samples
 from nxlab.export.settings import BUNDLED, ToolchainSettings
 from nxlab.userfiles import did_you_mean
+from nxlab.workloads import arrays
+from nxlab.workloads.datasets import Dataset
+from nxlab.workloads.folders import suffix
 from nxlab.workloads.formats import FORMATS, MODEL_SUFFIXES, format_of, in_words
 from nxlab.workloads.options import parse_shape
 from nxlab.workloads.requirements import is_plain
 from nxlab_agent.contract import File
+
+_MOST_CALIBRATING = 10_000
+
+
+@dataclass(frozen=True)
+class CalibrationSet:
+    name: str
+    entry: str
+    files: Mapping[str, File]  # a Python file and what it needs, or else an unpacked data set
+
+    @property
+    def identity(self) -> object:
+        return [self.name, self.entry, {name: file.sha256 for name, file in self.files.items()}]
+
+    def for_container(
+        self, scratch: Path, *, whole: bool, in_order: bool
+    ) -> tuple[dict[str, object], dict[str, Path]]:
+        """Returns a description, and files. A part is spread evenly, as the samples may be sorted by class."""
+        files = {name: file.path for name, file in self.files.items()}
+        if suffix(self.entry) == ".py":
+            return {"name": self.name, "entry": self.entry}, files
+        dataset = Dataset.open(self.name, files)
+        columns, count = dataset.inputs.values(), _MOST_CALIBRATING
+        told: dict[str, object] = {"name": self.name, "images": [one.name for one in columns if one.is_image]}
+        if whole or dataset.samples <= count:
+            return told, {f"{column.name}.npy": column.array.path for column in columns}
+        rows = range(count) if in_order else np.linspace(0, dataset.samples - 1, count).round().astype(int)
+        scratch.mkdir()
+        for column in columns:
+            own = rows if len(column) > 1 else [0]
+            values = (column[row].astype(column.array.dtype) for row in own)
+            arrays.write_npy(
+                scratch / f"{column.name}.npy", (len(own), *column.shape), column.array.dtype, values
+            )
+        return told, {one.name: one for one in scratch.iterdir()}
 
 
 @dataclass(frozen=True)
@@ -28,8 +67,10 @@ class ExportRequest:
     function: str | None = None
     shapes: Sequence[str] = ()
     requirements: Sequence[str] = ()
-    calibration: Samples | None = None
-    dataset: Samples | None = None  # calibrates where nothing else does, and shows what calibration missed
+    calibration: CalibrationSet | None = None
+    dataset: CalibrationSet | None = (
+        None  # calibrates where nothing else does, and shows what calibration missed
+    )
     feed: Sequence[str] = ()
     default_precision: Precision = "int8"  # where neither `precision` nor the model states one
 
@@ -52,7 +93,7 @@ class ExportRequest:
         }
 
     @property
-    def samples(self) -> dict[str, Samples]:
+    def samples(self) -> dict[str, CalibrationSet]:
         """By role, those that the export may use. Only a Python file can ask for integers by itself."""
         model = format_of(self.entry)
         usual = "int8" if model and model.suffix == ".py" else self._usual_precision

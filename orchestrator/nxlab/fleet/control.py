@@ -1,14 +1,23 @@
 """What people do to devices and hosts: tag, drain, resume and retire."""
 
 import re
+import secrets
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 
-from nxlab.errors import InputError
+from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import records, views
+from nxlab.fleet.fleet import Fleet
+from nxlab.fleet.selectors import Target
+from nxlab.fleet.views import DeviceState
+from nxlab.report import wording
+from nxlab.settings import Limits, over_limit
 from nxlab.store import devices, notices
-from nxlab.store.database import Connection
-from nxlab.store.records import DeviceRecord
+from nxlab.store.database import Connection, Database
+from nxlab.store.records import DeviceRecord, Reservation
 from nxlab.userfiles import did_you_mean
+from nxlab_agent.contract import Progress
 
 
 def tag(connection: Connection, device: DeviceRecord, add: Sequence[str], remove: Sequence[str]) -> None:
@@ -52,3 +61,100 @@ def drain_host(connection: Connection, name: str, reason: str | None) -> None:
         hint = did_you_mean(name, names)
         raise InputError(f"There is no host {name!r}.{hint} `nxlab hosts` lists them.", "not-found")
     devices.set_host_drained(connection, name, reason)
+
+
+_POLL_S = 0.2
+_BEST_FIRST = (
+    DeviceState.IDLE,
+    DeviceState.DRAINED,
+    DeviceState.QUARANTINED,
+    DeviceState.HELD,
+    DeviceState.BUSY,
+)
+
+
+def reserve(
+    database: Database,
+    fleet: Fleet,
+    wanted: str,
+    seconds: float,
+    user: str,
+    progress: Progress,
+    limits: Limits | None = None,
+) -> str:
+    """Returns the device's id once any run on it has ended. The time counts from then. An admin has no `limits`."""
+    reservation = Reservation(secrets.token_hex(4), user, time.time() + seconds)
+    with database.write() as connection:
+        if limits:
+            _check_limits(connection, user, seconds, limits)
+        device = _choose(connection, wanted, drained_too=limits is None)
+        devices.update(connection, device.id, reservation=reservation)
+    if device.attempt_id is not None:
+        progress(f"{views.describe(device)}; it is yours when that run ends")
+    while device.attempt_id is not None:
+        time.sleep(_POLL_S)
+        with database.read() as connection:
+            device = views.named(connection, device.id)
+    try:
+        snapshot = fleet.driver(device).snapshot()
+    except LabError:
+        with database.write() as connection:
+            records.end_reservation(connection, device.id, reservation)
+        raise
+    with database.write() as connection:
+        if views.named(connection, device.id).reservation != reservation:
+            message = f"The reservation lapsed or was released while {device.id} was busy. Try again."
+            raise LabError(Fault.LAB, "reservation-lapsed", message)
+        begun = replace(reservation, snapshot=snapshot, expires_at=time.time() + seconds)
+        devices.update(connection, device.id, reservation=begun)
+    return device.id
+
+
+def held_by(known: Sequence[DeviceRecord], user: str) -> list[DeviceRecord]:
+    now = time.time()
+    return [one for one in known if (held := one.reservation) and held.user == user and held.expires_at > now]
+
+
+def _check_limits(connection: Connection, user: str, seconds: float, limits: Limits) -> None:
+    if seconds > limits.max_reservation_s:
+        what = f"{user} may reserve a device for up to {limits.max_reservation_s / 3600:g} hours"
+        raise over_limit(what, "max_reservation_s", "Ask for less")
+    if len(held_by(devices.everything(connection), user)) >= limits.max_reserved_devices:
+        what = f"{user} may hold {wording.count(limits.max_reserved_devices, 'reserved device')} at once"
+        raise over_limit(what, "max_reserved_devices", "Release one")
+
+
+def _choose(connection: Connection, wanted: str, *, drained_too: bool) -> DeviceRecord:
+    if "=" in wanted:
+        found = views.matching(devices.everything(connection), Target(wanted))
+    else:
+        found = [views.named(connection, wanted)]
+    if not found:
+        raise InputError(f"No device matches {wanted!r}. `nxlab devices` lists them.", "no-match")
+    usable = [device for device in found if views.state(device) in _BEST_FIRST and not device.reservation]
+    if (
+        usable
+        and not drained_too
+        and not (usable := [one for one in usable if not (one.drained or one.host_drained)])
+    ):
+        why = views.listed([views.describe(device) for device in found])
+        raise InputError(f"Only an admin can reserve a drained device: {why}.", "forbidden")
+    if not usable:
+        why = views.listed([views.describe(device) for device in found])
+        raise LabError(Fault.LAB, "conflict", f"Nothing can be reserved now: {why}.")
+    return min(usable, key=lambda device: _BEST_FIRST.index(views.state(device)))
+
+
+def release(connection: Connection, name: str, user: str, *, admin: bool) -> DeviceRecord:
+    """Ends a reservation by its id, so that a late release cannot free the next holder's."""
+    for device in devices.everything(connection):
+        if (held := device.reservation) is None:
+            continue
+        if held.id == name:
+            if held.user != user and not admin:
+                raise InputError(f"Reservation {name} is {held.user}'s. Ask them or an admin.", "forbidden")
+            devices.update(connection, device.id, reservation=replace(held, expires_at=0), probed_at=None)
+            return device
+        if device.id == name:
+            raise InputError(f"Release {name} by its reservation's id, {held.id} (held by {held.user}).")
+    raise InputError(f"There is no reservation {name!r}. It may have lapsed already.", "not-found")

@@ -7,17 +7,38 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from nxlab.errors import LabError
-from nxlab.fleet import clashes, records
+from nxlab.fleet import records
 from nxlab.fleet.hosts import Host, driver_of
 from nxlab.fleet.recovery import Recovery
 from nxlab.settings import HealthPolicy
 from nxlab.store import devices, lab
-from nxlab.store.database import UNAVAILABLE, Database
+from nxlab.store.database import UNAVAILABLE, Connection, Database
 from nxlab.store.enums import Condition
 from nxlab.store.records import DeviceRecord
 from nxlab_agent.android.driver import AndroidDriver
-from nxlab_agent.contract import Driver
+from nxlab_agent.contract import Driver, Probe
 from nxlab_agent.transport.adb import Listing, cure_for
+
+
+def set_apart(connection: Connection, host: Host, serial: str, probe: Probe) -> bool:
+    """Whether the probed phone has another's id. If so, it is listed by its route, and gets no work."""
+    first = devices.find(connection, records.device_id(host, serial, probe.identity))
+    if first is None or first.health is None or first.condition == Condition.OFFLINE:
+        return False
+    boots = first.health.boot_id, probe.health.boot_id
+    if (first.host, first.serial) == (host.name, serial) or None in boots or boots[0] == boots[1]:
+        return False
+    for earlier in devices.at_route(connection, host.name, serial):
+        if earlier.identified:
+            records.gone(connection, earlier, "not connected")
+            devices.update(connection, earlier.id, serial="")
+    reason = (
+        f"it has the same serial number (ro.serialno) as another phone, {first.id}, which is {first.serial} on "
+        f"host {first.host}. Their results would mix: disconnect one, or give it a serial number of its own"
+    )
+    records.unreachable(connection, host, serial, Condition.NEEDS_ATTENTION, reason)
+    return True
+
 
 _log = logging.getLogger(__name__)
 _SWEEP_S = 2
@@ -201,7 +222,7 @@ class Monitor:
         """Returns whether it changed the device."""
         probe = driver.probe()
         with self._database.write() as connection:
-            if clashes.set_apart(connection, self.host, serial, probe):
+            if set_apart(connection, self.host, serial, probe):
                 return False
             device = records.probed(connection, self.host, serial, probe, self._policy)
             if device is None:

@@ -5,14 +5,59 @@ import re
 import time
 from dataclasses import asdict, replace
 
-from nxlab.fleet import health
 from nxlab.fleet.hosts import Host
 from nxlab.settings import HealthPolicy
 from nxlab.store import devices, lab, notices
 from nxlab.store.database import Connection
 from nxlab.store.enums import Condition
 from nxlab.store.records import DeviceRecord, Reservation
-from nxlab_agent.contract import Identity, Probe
+from nxlab_agent.android.faults import CAP_CURE
+from nxlab_agent.contract import Health, Identity, Probe
+
+_RECHARGE_MARGIN_PERCENT = 10  # stops a phone from flapping at the limit
+
+
+def is_recharging(health: Health, policy: HealthPolicy, *, was: bool) -> bool:
+    """True from when the battery falls below the limit until it passes the margin, whatever happens between."""
+    if not policy.min_battery_percent:
+        return False
+    if health.battery_percent is None:
+        return was
+    return health.battery_percent < policy.min_battery_percent + (_RECHARGE_MARGIN_PERCENT if was else 0)
+
+
+def assess(
+    health: Health, policy: HealthPolicy, epoch: str, *, recharging: bool
+) -> tuple[Condition, str | None]:
+    """A reading that is unknown holds nothing back."""
+    if health.lock_epoch not in (None, epoch):
+        return Condition.IN_USE_ELSEWHERE, "in use by another lab"
+    if not health.booted:
+        return Condition.HELD, "still booting"
+    if not health.unlocked:
+        return Condition.NEEDS_ATTENTION, "locked since it restarted: unlock it once"
+    if health.dirty or health.lock_epoch is not None:
+        return Condition.HELD, "being restored after an interrupted run"
+    if health.nx is False:
+        return (
+            Condition.NEEDS_ATTENTION,
+            "its Vulkan driver has no VK_ARM_data_graph: update it, or use an NX phone",
+        )
+    if recharging and health.battery_percent is not None:
+        wanted = policy.min_battery_percent + _RECHARGE_MARGIN_PERCENT
+        return Condition.HELD, f"battery at {health.battery_percent} %; it returns at {wanted} %"
+    if health.heat and health.heat.is_capped(policy.heat()):
+        return Condition.HELD, f"throttled ({health.heat}). {CAP_CURE}"
+    if health.heat and health.heat.exceeds(policy.heat()):
+        return Condition.HELD, f"too hot ({health.heat}); it returns when cool"
+    if health.thermal_status:
+        return Condition.HELD, f"too hot (thermal status {health.thermal_status}); it returns when cool"
+    if health.temperature_c is not None and health.temperature_c > policy.max_temperature_c:
+        return Condition.HELD, f"too hot ({health.temperature_c:g} °C); it returns when cool"
+    if health.free_kib is not None and health.free_kib < policy.min_free_mb * 1024:
+        return Condition.HELD, f"only {health.free_kib // 1024} MB free; free {policy.min_free_mb} MB on it"
+    return Condition.READY, None
+
 
 _ATTENTION_RETRY_S = 600
 
@@ -88,8 +133,8 @@ def probed(
         other_route = (known.host, known.serial) != (host.name, serial)
         if known.attempt_id != lease or (other_route and known.condition != Condition.OFFLINE):
             return None
-    recharging = health.is_recharging(probe.health, policy, was=known is not None and known.recharging)
-    condition, reason = health.assess(probe.health, policy, lab.epoch(connection), recharging=recharging)
+    recharging = is_recharging(probe.health, policy, was=known is not None and known.recharging)
+    condition, reason = assess(probe.health, policy, lab.epoch(connection), recharging=recharging)
     values: devices.Changes = {
         "identified": True,
         "host": host.name,

@@ -7,7 +7,7 @@ from nxlab.jobs.kinds.mlia_check import MLIA_REPORT
 from nxlab.jobs.kinds.output_checks import FIRST_ITERATION
 from nxlab.jobs.kinds.session import attempt_folder
 from nxlab.jobs.library import Library
-from nxlab.jobs.quality import results
+from nxlab.jobs.quality import kept_outputs
 from nxlab.store import attempts, checksums
 from nxlab.store.artifacts import files_under
 from nxlab.store.records import JobRecord, Side
@@ -43,7 +43,9 @@ def of_job(library: Library, job: JobRecord) -> Files:
         for prefix in prefixes:
             files |= {
                 base + prefix + name: parts
-                for name, parts in results.files(attempt_folder(library.artifacts, attempt), prefix).items()
+                for name, parts in kept_outputs.files(
+                    attempt_folder(library.artifacts, attempt), prefix
+                ).items()
             }
             own = [folder for folder in launches if folder.name.startswith(prefix.replace("/", "-"))]
             files |= {base + prefix + name: parts for name, parts in _of_launches(own).items()}

@@ -7,8 +7,7 @@ from nxlab.documents.lab import Inspection
 from nxlab.documents.requests import InspectRequest
 from nxlab.documents.results import Cycles
 from nxlab.errors import InputError
-from nxlab.inspect.explorer import check_names
-from nxlab.inspect.sessions import ExplorerSessions
+from nxlab.inspect.explorer import ExplorerSessions, check_names
 from nxlab.jobs import naming, views
 from nxlab.jobs.library import Library
 from nxlab_agent.contract import Progress

@@ -245,7 +245,7 @@ def _sdk_errors(sdk: Path | str | None) -> Iterator[None]:
         raise
 
 
-def _failure(outcome: sandbox.Outcome, tail: str, limits: sandbox.Limits, network: bool) -> LabError:
+def _failure(outcome: sandbox.Exit, tail: str, limits: sandbox.Limits, network: bool) -> LabError:
     if outcome.timed_out:
         why = f"was stopped after {limits.timeout_s:.0f} s"
     elif outcome.out_of_memory:

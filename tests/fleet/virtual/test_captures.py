@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nxlab.bundled import bundled
+from nxlab.home import bundled
 from support.virtual import PACKAGE, Script, virtual_pool
 from support.workloads import DATA, prepared
 

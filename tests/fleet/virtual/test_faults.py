@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nxlab.bundled import bundled
+from nxlab.home import bundled
 from nxlab_agent.errors import LabError
 from nxlab_agent.transport.adb import AdbServer
 from support.virtual import PACKAGE, wait_until

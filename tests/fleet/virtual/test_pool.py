@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nxlab.containers.images import BuildSettings, Images
 from nxlab.errors import InputError
-from nxlab.fleet.virtual import image_files
+from nxlab.fleet.virtual import containers
 from nxlab.fleet.virtual.adb_process import AdbProcess
 from nxlab.fleet.virtual.containers import CAPABILITIES
 from nxlab.fleet.virtual.pool import VirtualPool
@@ -46,13 +46,13 @@ def test_an_unused_pool_needs_no_docker(tmp_path, monkeypatch):
 )
 def test_a_bad_fault_is_refused_with_the_list(kind):
     with pytest.raises(InputError, match=r"unplug, adbd-restart, .*slow=FACTOR"):
-        image_files.check_fault(kind)
+        containers.check_fault(kind)
 
 
 @given(st.text("0123456789.-e", max_size=8))
 def test_an_accepted_factor_is_a_positive_number(factor):
     try:
-        image_files.check_fault(f"slow={factor}")
+        containers.check_fault(f"slow={factor}")
     except InputError:
         assert factor not in ("1", "2", "0.5")
     else:

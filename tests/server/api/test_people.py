@@ -12,7 +12,7 @@ from nxlab.home import Home
 from nxlab.jobs import people
 from nxlab.jobs.queue import matcher
 from nxlab.server.api import trail
-from nxlab.server.api.access import Submitter
+from nxlab.server.api.gate import Submitter
 from nxlab.server.coordinator import nightly
 from nxlab.store import audit
 from nxlab.store.database import Database

@@ -10,9 +10,9 @@ import time
 import httpx
 import pytest
 
-from nxlab.admin.readiness import require_ready
-from nxlab.bundled import bundled
+from nxlab.admin.doctor import require_ready
 from nxlab.cli.lab import serve
+from nxlab.home import bundled
 from nxlab.limits import MIB
 from support.lab import LabFolder
 from support.played import write_workload

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nxlab.cycles import placement
 from nxlab.cycles.chains import name_of
-from nxlab.cycles.graph import operators, rules, shapes
+from nxlab.cycles.graph import operators, rules
 from nxlab.cycles.graph.operators import Graph, Node, Place, Shape
 from nxlab.documents.results import Advice, Cycles, Layer, OffNx
 from nxlab.errors import InputError
@@ -31,7 +31,7 @@ def graphs_of(vgfs: Sequence[Path], scenario: Path | None = None) -> Graphs:
         # Between segments there are tensors that no scenario binds.
         own = placement.segments_of([path])
         segments += [
-            shapes.inferred(_read(one.code), {} if own[1:] else given) if one else None for one in own
+            operators.inferred(_read(one.code), {} if own[1:] else given) if one else None for one in own
         ]
     return {number: graph for number, graph in enumerate(segments) if graph}
 
@@ -64,7 +64,7 @@ def explain(
     return [advice for _, advice in sorted(ranked, key=lambda pair: -pair[0])]
 
 
-def _off_nx(listed: Sequence[OffNx], segment: int) -> Iterator[rules.Finding]:
+def _off_nx(listed: Sequence[OffNx], segment: int) -> Iterator[rules.RuleMatch]:
     """Float operators have advice of their own. The result's list is used, which needs no graph to fit."""
     nodes = [
         Node(one["spirv_id"] or 0, one["type"], (), (), one["location"])
@@ -75,7 +75,7 @@ def _off_nx(listed: Sequence[OffNx], segment: int) -> Iterator[rules.Finding]:
         yield rules.off_nx(nodes)
 
 
-def _weight(finding: rules.Finding, advice: Advice, graph: Graph) -> float:
+def _weight(finding: rules.RuleMatch, advice: Advice, graph: Graph) -> float:
     """Work that is not on NX comes first, as no cycle count shows it. With no cycles, the graph's sizes rank."""
     if finding.rule in ("float-operator", "off-nx") and advice["cycles"] is None:
         return float("inf")
@@ -84,7 +84,7 @@ def _weight(finding: rules.Finding, advice: Advice, graph: Graph) -> float:
     return -1 / (1 + sum(graph.tensor(node.id).size_bytes or 0 for node in finding.nodes))
 
 
-def _advice(finding: rules.Finding, graph: Graph, owners: Mapping[int, list[Layer]]) -> Advice:
+def _advice(finding: rules.RuleMatch, graph: Graph, owners: Mapping[int, list[Layer]]) -> Advice:
     layers = list(
         {layer["id"]: layer for node in finding.nodes for layer in owners.get(node.id, ())}.values()
     )

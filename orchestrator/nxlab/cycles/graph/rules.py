@@ -22,24 +22,24 @@ _SAME_VALUES = ELEMENT_WISE | {"Reshape", "Transpose"}
 
 
 @dataclass(frozen=True)
-class Finding:
+class RuleMatch:
     rule: AdviceRule
     nodes: Sequence[Node]  # those whose cycles are at stake
     message: str
     least_share: float = 0.0  # of the measured cycles; above 0, it takes a measurement
 
 
-def find(graph: Graph) -> list[Finding]:
+def find(graph: Graph) -> list[RuleMatch]:
     rules = (_floats, _transposes, _channels, _depthwise, _skips)
     return [finding for rule in rules for finding in rule(graph)]
 
 
-def off_nx(nodes: Sequence[Node]) -> Finding:
+def off_nx(nodes: Sequence[Node]) -> RuleMatch:
     message = (
         f"{_listed(nodes)} ran outside NX, so the time is in the latency and not in the cycles. Try another"
         " operator or shape here, or move this step into a shader of your own."
     )
-    return Finding("off-nx", nodes, message)
+    return RuleMatch("off-nx", nodes, message)
 
 
 def _listed(nodes: Sequence[Node]) -> str:
@@ -48,7 +48,7 @@ def _listed(nodes: Sequence[Node]) -> str:
     return f"{wording.count(len(nodes), 'operator')} ({names})"
 
 
-def _floats(graph: Graph) -> Iterator[Finding]:
+def _floats(graph: Graph) -> Iterator[RuleMatch]:
     # A reshape moves no data, and the list of operators off NX leaves it out too.
     if not (
         floats := [node for node in graph.nodes.values() if graph.is_float(node) and node.kind != "Reshape"]
@@ -63,10 +63,10 @@ def _floats(graph: Graph) -> Iterator[Finding]:
     message = (
         f"NX runs integer operators, and {_listed(floats)} {'are' if floats[1:] else 'is'} float. {edit}"
     )
-    yield Finding("float-operator", floats, message)
+    yield RuleMatch("float-operator", floats, message)
 
 
-def _transposes(graph: Graph) -> Iterator[Finding]:
+def _transposes(graph: Graph) -> Iterator[RuleMatch]:
     # What is laid out as the model's inputs or outputs are: only element-wise operators lie between.
     near_input, near_output = set(graph.inputs), set(graph.outputs)
     keeps_layout = ELEMENT_WISE | {"Concat", "Pad", "Slice"}
@@ -94,16 +94,16 @@ def _transposes(graph: Graph) -> Iterator[Finding]:
             f" {wording.count(len(outer), 'transpose')}. Try channels-last: in PyTorch, apply"
             " .to(memory_format=torch.channels_last) to the model and its example inputs."
         )
-        yield Finding("layout-transpose", outer, message)
+        yield RuleMatch("layout-transpose", outer, message)
     if inner:
         message = (
             f"The layout changes inside the model, which takes {wording.count(len(inner), 'transpose')}."
             " Try it without the permute, view, flatten or pixel shuffle that causes it."
         )
-        yield Finding("layout-transpose", inner, message, _LEAST_INNER_TRANSPOSE_SHARE)
+        yield RuleMatch("layout-transpose", inner, message, _LEAST_INNER_TRANSPOSE_SHARE)
 
 
-def _channels(graph: Graph) -> Iterator[Finding]:
+def _channels(graph: Graph) -> Iterator[RuleMatch]:
     """The multiple falls as the kernel grows, so it is of the channels that are summed: the input's."""
     learnt: set[int] = set()
     for node in graph.nodes.values():
@@ -123,10 +123,10 @@ def _channels(graph: Graph) -> Iterator[Finding]:
                 f" of {multiple}, and this one has {channels}. Try {choices} channels"
                 f" {'out of the layer before it' if after_weights else 'in its input'}."
             )
-            yield Finding("channel-count", [node], message)
+            yield RuleMatch("channel-count", [node], message)
 
 
-def _depthwise(graph: Graph) -> Iterator[Finding]:
+def _depthwise(graph: Graph) -> Iterator[RuleMatch]:
     for node in graph.nodes.values():
         weights = graph.weights(node) if node.kind == "DepthwiseConv2D" else None
         if weights and weights[2] < _LEAST_DEPTHWISE_CHANNELS:
@@ -134,10 +134,10 @@ def _depthwise(graph: Graph) -> Iterator[Finding]:
                 f"A depthwise convolution of {wording.count(weights[2], 'channel')} is too narrow to fill NX,"
                 f" which takes {_LEAST_DEPTHWISE_CHANNELS} or more. Try a plain convolution (groups=1)."
             )
-            yield Finding("narrow-depthwise", [node], message)
+            yield RuleMatch("narrow-depthwise", [node], message)
 
 
-def _skips(graph: Graph) -> Iterator[Finding]:
+def _skips(graph: Graph) -> Iterator[RuleMatch]:
     """A skip connection is a tensor that is joined with what convolutions have since made of it."""
     bit = {value: 1 << n for n, value in enumerate([*graph.inputs, *graph.nodes])}
     # Sets of values, as bits: those that each value comes from, and those that reach it through weights.
@@ -151,7 +151,9 @@ def _skips(graph: Graph) -> Iterator[Finding]:
             yield from _skip_into(graph, node, lambda one, other: bool(convolved[other] & bit[one]))
 
 
-def _skip_into(graph: Graph, join: Node, is_convolved_into: Callable[[int, int], bool]) -> Iterator[Finding]:
+def _skip_into(
+    graph: Graph, join: Node, is_convolved_into: Callable[[int, int], bool]
+) -> Iterator[RuleMatch]:
     largest = 0
     for start in join.inputs:
         # Operators on the way, such as the Rescale before an Add, may widen it; the narrowest form is kept.
@@ -169,4 +171,4 @@ def _skip_into(graph: Graph, join: Node, is_convolved_into: Callable[[int, int],
             f" {in_units(_MAX_SKIP_BYTES)} may not stay in the cache. Try it with fewer channels, at a lower"
             " resolution or across fewer layers."
         )
-        yield Finding("large-skip", [join], message)
+        yield RuleMatch("large-skip", [join], message)

@@ -1,14 +1,18 @@
 """One pool's containers and their network, found by label."""
 
 import contextlib
+import functools
+import runpy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import docker
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
-from nxlab.errors import Fault, LabError
+from nxlab.errors import Fault, InputError, LabError
+from nxlab.home import bundled
 
 _POOL, _NAME, _MODEL, _SERIAL = (f"nxlab.virtual.{key}" for key in ("pool", "name", "model", "serial"))
 _ADBD_PORT = 5555
@@ -136,3 +140,40 @@ class Containers:
     def remove_network(self) -> None:
         for network in self._api.networks(filters={"label": f"{_POOL}={self._pool}"}):
             self._api.remove_network(network["Id"])
+
+
+IMAGE = "virtual-device"
+
+
+@functools.cache
+def _module(name: str) -> dict[str, Any]:
+    return runpy.run_path(str(bundled("images") / IMAGE / "virtual_device" / f"{name}.py"))
+
+
+def fault_kinds() -> list[str]:
+    return list(_module("faults")["KINDS"])
+
+
+def check_fault(kind: str) -> None:
+    try:
+        _module("faults")["parse"](kind)
+    except ValueError as error:
+        raise InputError(str(error), "unknown-fault") from None
+
+
+def write_apk(
+    path: Path, *, signer: str = "debug", variant: str = "", slowdown: float = 1.0, debuggable: bool = True
+) -> Path:
+    """With no options, the APK that virtual devices come with. `variant` only changes the hash."""
+    return _write(path, _module("stand_ins")["apk"](signer, variant, slowdown, debuggable))
+
+
+def write_layer(path: Path, *, variant: str = "") -> Path:
+    return _write(path, _module("stand_ins")["layer"](variant))
+
+
+def _write(path: Path, content: bytes) -> Path:
+    if not path.exists() or path.read_bytes() != content:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    return path

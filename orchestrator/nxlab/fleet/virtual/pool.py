@@ -19,9 +19,15 @@ from pydantic import BaseModel, ValidationError
 from nxlab.containers.engine import engine_errors
 from nxlab.containers.images import Images
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.fleet.virtual import image_files
 from nxlab.fleet.virtual.adb_process import AdbProcess
-from nxlab.fleet.virtual.containers import Containers, VirtualDevice
+from nxlab.fleet.virtual.containers import (
+    IMAGE,
+    Containers,
+    VirtualDevice,
+    check_fault,
+    write_apk,
+    write_layer,
+)
 from nxlab_agent.contract import Progress
 from nxlab_agent.transport.adb import AdbServer
 
@@ -88,7 +94,7 @@ class VirtualPool:
             raise InputError(
                 f"{model!r} cannot name a model. Use up to 40 letters, digits, spaces and . _ + -"
             )
-        image = self._images.ensure(image_files.IMAGE, progress)
+        image = self._images.ensure(IMAGE, progress)
         timings = json.dumps(asdict(script)) if script else ""
 
         def create(name: str) -> None:
@@ -181,7 +187,7 @@ class VirtualPool:
 
     def fault(self, name: str, kind: str) -> None:
         """Returns once the device is back, unless the fault keeps it away. Faults add up until `clear`."""
-        image_files.check_fault(kind)
+        check_fault(kind)
         device = self._find(name)
         with self._docker(f"giving {device.name} a fault") as containers:
             cut_off = set(containers.control(device, "fault", kind).split()) & set(_CUT_OFF)
@@ -200,8 +206,8 @@ class VirtualPool:
         """The APK and the layer that the devices come with."""
         with self._locked():
             return (
-                image_files.write_apk(self._home / "stand-in-runner.apk"),
-                image_files.write_layer(self._home / "libVkLayerNeuralStatistics.so"),
+                write_apk(self._home / "stand-in-runner.apk"),
+                write_layer(self._home / "libVkLayerNeuralStatistics.so"),
             )
 
     def _find(self, name: str) -> VirtualDevice:

@@ -10,7 +10,7 @@ from nxlab.jobs.kinds import equal_inputs
 from nxlab.jobs.kinds.equal_inputs import Launches, Pair
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.quality import evaluation
-from nxlab.jobs.quality.chunks import Chunks
+from nxlab.jobs.quality.kept_outputs import Chunks
 from nxlab.quality import outputs
 from nxlab.quality.likeness import Likeness
 from nxlab.quality.reading import real_values

@@ -10,9 +10,9 @@ from nxlab.documents.jobs import Measurement
 from nxlab.errors import InputError, LabError
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Session
-from nxlab.jobs.quality import evaluation, holder, launching, results, verdicts
-from nxlab.jobs.quality.chunks import Chunks
-from nxlab.jobs.quality.example import Example
+from nxlab.jobs.quality import evaluation, holder, launching, verdicts
+from nxlab.jobs.quality.evaluation import Example
+from nxlab.jobs.quality.kept_outputs import Chunks, seal
 from nxlab.jobs.quality.scoring import Scorer
 from nxlab.quality import choice
 from nxlab.quality.choice import Asked
@@ -188,7 +188,7 @@ def _dataset(session: Session, position: int, run: launching.Run, result: Measur
     except LabError as error:
         return Judged(checks=_failed(error))
     scorer.write(scored, launching.folder_of(session, position), session.folder.parent)
-    results.seal(session.folder)
+    seal(session.folder)
     if may_judge:
         result["quality"], result["frames"] = scored.quality, scored.frames
     if may_judge and not scored.each:

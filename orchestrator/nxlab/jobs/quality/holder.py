@@ -13,9 +13,8 @@ import numpy as np
 from nxlab.documents.checks import Check, Question
 from nxlab.documents.results import LOWER_IS_BETTER, Quality, Score
 from nxlab.jobs.library import Library, StoredWorkload
-from nxlab.jobs.quality import evaluation, subsets, verdicts
-from nxlab.jobs.quality.evaluation import Evaluation
-from nxlab.jobs.quality.example import Example
+from nxlab.jobs.quality import evaluation, stored_sets, verdicts
+from nxlab.jobs.quality.evaluation import Evaluation, Example
 from nxlab.quality import scores
 from nxlab.quality.choice import Asked, Output
 from nxlab.quality.floors import Watch
@@ -71,7 +70,7 @@ class Evidence:
         data, found, digest = self.samples.data, dict[int, int](), 0
         columns = [data.dataset.inputs[at] for at in sorted({port.position for port in data.varying})]
         for number in range(data.dataset.samples):
-            marks = (subsets.fingerprint(column[number]) for column in columns)
+            marks = (stored_sets.fingerprint(column[number]) for column in columns)
             found.setdefault(digest := hash((digest if data.feeds else 0, *marks)), number)
         return found
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.jobs.kinds.session import Launched, Session
-from nxlab.jobs.quality import evaluation, results
-from nxlab.jobs.quality.chunks import Chunks
+from nxlab.jobs.quality import evaluation
 from nxlab.jobs.quality.evaluation import Evaluation
+from nxlab.jobs.quality.kept_outputs import FOLDER, Chunks
 from nxlab.limits import MIB
 from nxlab.quality.reading import real_values
 from nxlab.runtimes.scenario import unrolling
@@ -48,7 +48,7 @@ def _kept(session: Session, position: int) -> Iterator[Launched]:
 
 def folder_of(session: Session, position: int) -> Path:
     """For the side's scores and pictures."""
-    return session.folder / results.FOLDER / ("ab"[position] if len(session.sides) == 2 else "")
+    return session.folder / FOLDER / ("ab"[position] if len(session.sides) == 2 else "")
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from typing import cast
 import numpy as np
 
 from nxlab.documents.results import SCORE_NAMES
-from nxlab.export import tasks
-from nxlab.jobs.quality import cache, evaluation, subsets
+from nxlab.export.exporter import run, version
+from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.quality.reading import real_values
@@ -39,7 +39,7 @@ class Sources:
         if any(self.maker(side, sides) for side in sides):
             return True
         if any(side.dataset_files for side in sides):
-            return any(subsets.CALIBRATED in side.export_files for side in sides)
+            return any(stored_sets.CALIBRATED in side.export_files for side in sides)
         has_held = any(evaluation.saved(side, evaluation.HELD_FOLDER, "input") for side in sides)
         return self._wants_samples(sides) and (has_held or sum(bool(side.export) for side in sides) == 2)
 
@@ -117,7 +117,7 @@ class Sources:
 
         def make(out: Path) -> dict[str, Path]:
             with artifacts.scratch() as scratch:
-                tasks.run(exporter, request, task, {}, scratch, progress, cancel)
+                run(exporter, request, task, {}, scratch, progress, cancel)
                 files = {path.name: path for path in scratch.glob("*.npy")}
                 return dataset_files.unpack(name, FOLDER, files, out)
 
@@ -126,9 +126,11 @@ class Sources:
             maker["upload"]["files"],
             maker.get("toolchain"),
             request.requirements,
-            tasks.version(),
+            version(),
         ]
-        return replace(side, dataset_name=name, dataset_files=cache.cached(artifacts, [made_by, task], make))
+        return replace(
+            side, dataset_name=name, dataset_files=stored_sets.cached(artifacts, [made_by, task], make)
+        )
 
     def _on_dataset_of_a(self, sides: list[Side]) -> list[Side]:
         """B may add to its own dataset(), but it does not choose what it is judged on."""
@@ -145,7 +147,7 @@ class Sources:
             doubt = f"B has no dataset(), where A has {a.dataset_name}."
         elif a.dataset_files != b.dataset_files and self._has_dataset(a) and self._has_dataset(b):
             theirs, ours = (evaluation.dataset_of(self.subjects.blobs, side) for side in sides)
-            if lost := subsets.missing(theirs, ours, is_sequence=bool(b.subject.get("feed"))):
+            if lost := stored_sets.missing(theirs, ours, is_sequence=bool(b.subject.get("feed"))):
                 doubt = f"B's dataset() drops or changes {lost} of the {theirs.samples} samples of A's."
             elif ours.targets and not theirs.targets:
                 giver = b
@@ -164,16 +166,16 @@ class Sources:
         """Leaves out every sample that calibrated one of the sides, unless none would be left."""
         blobs, artifacts = self.subjects.blobs, self.subjects.library.artifacts
         data = evaluation.fitted(blobs, side, self.subjects.library.get(side.workload or ""))
-        rows, total = subsets.free_rows(blobs, data, sides), data.dataset.samples
+        rows, total = stored_sets.free_rows(blobs, data, sides), data.dataset.samples
         if not rows or any(map(_calibrated_on_all, sides)):
             return replace(side, samples_calibrated=True)
         if len(rows) == total:
             return side
         index, fed = blobs.path(side.dataset_files[INDEX]), sorted(data.feeds)
-        files = cache.cached(
+        files = stored_sets.cached(
             artifacts,
             ["rows", side.dataset_files, rows, fed],
-            lambda out: subsets.write(data.dataset, index, rows, fed, out),
+            lambda out: stored_sets.write(data.dataset, index, rows, fed, out),
         )
         note = (
             f"Scored on {len(rows)} of the {wording.count(total, 'sample')} of {side.dataset_name}: no score is"
@@ -239,14 +241,14 @@ class Sources:
         return example
 
     def _unpacked(self, name: str, files: Mapping[str, str]) -> dict[str, str]:
-        return cache.unpacked(
+        return stored_sets.unpacked(
             self.subjects.library.artifacts, Upload(name=name, entry=FOLDER, files=dict(files))
         )
 
 
 def _calibrated_on_all(side: Side) -> bool:
     """Releases up to 0.2.0 calibrated on a whole data set, and kept no fingerprints."""
-    if not (side.export and side.model) or subsets.CALIBRATED in side.export_files:
+    if not (side.export and side.model) or stored_sets.CALIBRATED in side.export_files:
         return False
     used, given = side.model.get("calibration") or side.model.get("dataset"), side.subject.get("dataset")
     is_same = used is not None and given is not None and used["files"] == given["files"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from nxlab.documents.export import ASKED_AS
-from nxlab.jobs.quality import evaluation, subsets
+from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.spec.options import Options, Subject
@@ -61,7 +61,7 @@ class Alike:
             return None
         if not (side.model and side.export and side.export["calibration_samples"]):
             return None
-        if side.export_files.get(subsets.CALIBRATED) == other.export_files[subsets.CALIBRATED]:
+        if side.export_files.get(stored_sets.CALIBRATED) == other.export_files[stored_sets.CALIBRATED]:
             return None
         given = {key: value for key, value in other.subject.items() if key in _CALIBRATING and value}
         had = {key: value for key, value in side.model.items() if key in _CALIBRATING and value}

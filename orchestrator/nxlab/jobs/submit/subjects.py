@@ -12,10 +12,10 @@ from typing import cast
 from nxlab.cycles import placement
 from nxlab.errors import InputError
 from nxlab.export import Exporter, ExportRequest
-from nxlab.export.samples import Samples
+from nxlab.export.request import CalibrationSet
 from nxlab.jobs import naming, publishing
 from nxlab.jobs.library import Library, StoredWorkload
-from nxlab.jobs.quality import cache, evaluation
+from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.runners import registry
 from nxlab.spec.options import Subject, Upload
 from nxlab.store.artifacts import files_under
@@ -56,10 +56,10 @@ class Subjects:
                 boundary = evaluation.boundary_of(self.library.get(side.workload))
                 Fitted(outline, boundary, feeds(side.subject.get("feed", ()), boundary)).check_shapes()
 
-        return replace(side, dataset_files=cache.unpacked(self.library.artifacts, dataset, fits))
+        return replace(side, dataset_files=stored_sets.unpacked(self.library.artifacts, dataset, fits))
 
-    def keeping_no_refusal(self) -> AbstractContextManager[cache.Drop]:
-        return cache.dropped_if_refused(self.database, self.library.artifacts)
+    def keeping_no_refusal(self) -> AbstractContextManager[stored_sets.Drop]:
+        return stored_sets.dropped_if_refused(self.database, self.library.artifacts)
 
     def _resolve(self, subject: Subject) -> Side:
         if sum(key in subject for key in ("upload", "published", "job")) != 1:
@@ -129,14 +129,14 @@ class Subjects:
             subject.get("default_precision", "int8"),
         )
 
-    def _samples(self, upload: Upload | None) -> Samples | None:
+    def _samples(self, upload: Upload | None) -> CalibrationSet | None:
         if upload is None:
             return None
         is_code = suffix(upload["entry"]) == ".py"
         if is_code and upload["entry"] not in upload["files"]:
             raise InputError(f"{upload['entry']} is not among the uploaded files.")
-        files = upload["files"] if is_code else cache.unpacked(self.library.artifacts, upload)
-        return Samples(upload["name"], upload["entry"], self.blobs.files(files))
+        files = upload["files"] if is_code else stored_sets.unpacked(self.library.artifacts, upload)
+        return CalibrationSet(upload["name"], upload["entry"], self.blobs.files(files))
 
     def _with_workload(self, side: Side, manifest: Mapping[str, str], entry: str) -> Side:
         workload = self.library.add(manifest, entry, side.subject)

@@ -14,8 +14,7 @@ from nxlab.documents.convert import error_document
 from nxlab.errors import Fault
 from nxlab.home import Home
 from nxlab.jobs.faults import as_lab_error
-from nxlab.server.api.logs import Plain
-from nxlab.server.api.server import serve
+from nxlab.server.api.server import Plain, serve
 
 
 def main(arguments: list[str]) -> int:

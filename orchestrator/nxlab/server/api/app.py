@@ -1,41 +1,98 @@
 """Puts the routes together."""
 
 from collections.abc import Callable
+from typing import Any, get_args, get_type_hints
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from nxlab import __version__
+from nxlab.documents.jobs import Error
 from nxlab.errors import LabError
-from nxlab.server.api import description, errors
+from nxlab.server.api import answers
+from nxlab.server.api.answers import Lines
 from nxlab.server.api.gate import Gate
 from nxlab.server.api.news import News
-from nxlab.server.api.routes import (
-    actions,
-    blobs,
-    builds,
-    devices,
-    inspections,
-    jobs,
-    metrics,
-    pages,
-    published,
-    regressions,
-    runners,
-    series,
-    suites,
-    sweeps,
-    tokens,
-    tools,
-    virtual,
-)
-from nxlab.server.api.routes import lab as lab_routes
+from nxlab.server.api.routes import devices, jobs, pages, tools, tracking
+from nxlab.server.api.routes import lab as admin
 from nxlab.server.api.trail import Trail
 from nxlab.server.coordinator.lab import Lab
 from nxlab.store.database import UNAVAILABLE, StatementError
 
+_TEXT = {"type": "string"}
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+def _reference(name: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+_SCHEMAS = {
+    "Error": {
+        "type": "object",
+        "required": ["kind", "code", "message"],
+        "properties": {
+            "kind": {
+                "enum": list(get_args(get_type_hints(Error)["kind"])),
+                "description": "Whose fault it is.",
+            },
+            "code": {**_TEXT, "description": "A short name that stays the same between releases."},
+            "message": {**_TEXT, "description": "The cause and the cure, for people."},
+        },
+    },
+    "Refusal": {
+        "type": "object",
+        "required": ["schema_version", "error"],
+        "properties": {"schema_version": {"type": "integer"}, "error": _reference("Error")},
+    },
+    "Line": {
+        "type": "object",
+        "description": "A line of a streamed answer. The last has `result` or `error`; `{}` is a sign of life.",
+        "properties": {"progress": _TEXT, "result": {"type": "object"}, "error": _reference("Error")},
+    },
+}
+
+
+def complete(app: FastAPI) -> None:
+    plain = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = plain()
+        schemas = document["components"]["schemas"]
+        for unused in ("HTTPValidationError", "ValidationError"):
+            schemas.pop(unused, None)
+        schemas.update(_SCHEMAS)
+        for methods in document["paths"].values():
+            for method, operation in methods.items():
+                _complete_operation(method, operation)
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _complete_operation(method: str, operation: dict[str, Any]) -> None:
+    responses = operation["responses"]
+    responses.pop("422", None)  # a request that does not fit is a 400, in our form
+    responses["default"] = {
+        "description": "A refusal.",
+        "content": {"application/json": {"schema": _reference("Refusal")}},
+    }
+    content = responses.get("200", {}).get("content", {})
+    if Lines.media_type in content:
+        content[Lines.media_type] = {"schema": _reference("Line")}
+    if method == "put":
+        operation.setdefault("requestBody", {"required": True, "content": _BYTES})
+
+
 _PREFIX = "/api/v1"
+_API_ROUTES = (
+    *(admin.lab_routes, admin.token_routes),
+    *(jobs.blob_routes, jobs.job_routes, jobs.published_routes, jobs.sweep_routes),
+    *(devices.device_routes, devices.virtual_routes),
+    *(tools.runner_routes, tools.build_routes, tools.inspection_routes, tools.tool_routes),
+    *(tracking.suite_routes, tracking.regression_routes, tracking.series_routes),
+)
 
 
 def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
@@ -50,13 +107,10 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
     app.state.lab = lab
     app.state.stop = stop
     app.state.news = News(lab.database)
-    for module in (lab_routes, blobs, jobs, devices, virtual, runners, builds, inspections, tools, tokens):
-        app.include_router(module.router, prefix=_PREFIX)
-    for module in (published, sweeps, suites, regressions, series):
-        app.include_router(module.router, prefix=_PREFIX)
-    app.include_router(metrics.router)
-    app.include_router(pages.router)
-    app.include_router(actions.router)
+    for router in _API_ROUTES:
+        app.include_router(router, prefix=_PREFIX)
+    for router in (admin.metric_routes, pages.page_routes, pages.action_routes):
+        app.include_router(router)
     for kind in (
         LabError,
         RequestValidationError,
@@ -66,8 +120,8 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
         StatementError,
         Exception,
     ):
-        app.add_exception_handler(kind, errors.handle)
+        app.add_exception_handler(kind, answers.handle)
     app.add_middleware(Trail, database=lab.database)
     app.add_middleware(Gate, database=lab.database)
-    description.complete(app)
+    complete(app)
     return app

@@ -5,8 +5,12 @@ import contextlib
 import hmac
 import math
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Annotated, get_args
 
+from fastapi import Depends, Request, Security
+from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -16,7 +20,8 @@ from nxlab.documents.lab import Role, TokenInfo
 from nxlab.errors import InputError
 from nxlab.jobs.faults import as_lab_error
 from nxlab.limits import MAX_FILE_BYTES, MAX_JSON_BYTES, MAX_REQUEST_BURST, MAX_REQUESTS_PER_S, in_units
-from nxlab.server.api import errors
+from nxlab.server.api import answers
+from nxlab.server.coordinator.lab import Lab
 from nxlab.store import tokens
 from nxlab.store.database import UNAVAILABLE, Database
 
@@ -68,7 +73,7 @@ class Gate:
             if b"%00" in scope["query_string"] or "\0" in scope["path"]:
                 raise InputError("The address holds a NUL character.")
         except Exception as error:
-            await errors.response(as_lab_error(error))(scope, receive, send)
+            await answers.response(as_lab_error(error))(scope, receive, send)
             return
         received = 0
 
@@ -139,3 +144,32 @@ def _basic_token(credentials: str) -> str:
     except ValueError:
         return ""
     return password or user
+
+
+_ROLES: tuple[Role, ...] = get_args(Role)  # weakest first
+# It only describes the scheme in the OpenAPI document; the gate enforces it.
+_BEARER = HTTPBearer(auto_error=False)
+
+
+async def _lab(request: Request) -> Lab:
+    lab: Lab = request.app.state.lab
+    return lab
+
+
+def _at_least(role: Role) -> Callable[..., Awaitable[Caller]]:
+    async def check(request: Request, _: Annotated[object, Security(_BEARER)]) -> Caller:
+        caller: Caller = request.scope[CALLER]
+        if _ROLES.index(caller.role) < _ROLES.index(role):
+            message = (
+                f"This needs the {role} role, and the token {caller.name!r} is a {caller.role}. Ask an admin."
+            )
+            raise InputError(message, "forbidden")
+        return caller
+
+    return check
+
+
+TheLab = Annotated[Lab, Depends(_lab)]
+Viewer = Annotated[Caller, Depends(_at_least("viewer"))]
+Submitter = Annotated[Caller, Depends(_at_least("submitter"))]
+Admin = Annotated[Caller, Depends(_at_least("admin"))]

@@ -11,8 +11,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from nxlab.server.api.answers import Lines
 from nxlab.server.api.gate import CALLER, FORMS, READING
-from nxlab.server.api.streaming import Lines
 from nxlab.store import audit
 from nxlab.store.database import UNAVAILABLE, Connection, Database, cause
 

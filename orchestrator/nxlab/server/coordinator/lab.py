@@ -17,7 +17,7 @@ from nxlab.fleet.recovery import Recovery
 from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.home import Home
-from nxlab.inspect.sessions import ExplorerSessions
+from nxlab.inspect.explorer import ExplorerSessions
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.attempt.execution import Executor
 from nxlab.jobs.attempt.settlement import Settler

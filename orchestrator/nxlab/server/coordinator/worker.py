@@ -1,19 +1,69 @@
 """The background work of a coordinator."""
 
+import html
 import logging
 import threading
 import time
 from collections.abc import Callable
 
+import httpx
+
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.convert import iso
 from nxlab.errors import LabError
-from nxlab.fleet import outages
+from nxlab.fleet import recovery
 from nxlab.jobs.queue import matcher, waiting
-from nxlab.server.coordinator import nightly, revival, webhook, workflows
+from nxlab.server.coordinator import nightly, workflows
 from nxlab.server.coordinator.lab import Lab
-from nxlab.server.coordinator.membership import Membership
-from nxlab.store import devices, jobs, suites
-from nxlab.store.database import UNAVAILABLE, cause
+from nxlab.server.coordinator.membership import Membership, revive
+from nxlab.settings import WebhookSettings
+from nxlab.store import devices, jobs, notices, suites
+from nxlab.store.database import UNAVAILABLE, Database, cause
+from nxlab.store.records import NoticeRecord
 from nxlab.tracking.regressions import confirmations
+
+_log = logging.getLogger(__name__)
+_TIMEOUT_S = 10
+_MAX_TRIES = 17  # with doubling waits, about a day and a half
+
+
+def deliver(database: Database, webhook: WebhookSettings | None) -> None:
+    with database.read() as connection:
+        due = notices.due(connection, time.time())
+    # Slack takes one message a second, and the worker waits that long between calls.
+    for notice in due[:1] if webhook and webhook.format == "slack" else due:
+        tries = notice.tries + 1
+        retry_at = time.time() + _TIMEOUT_S * (tries > 1) + 2**tries if tries < _MAX_TRIES else None
+        with database.write() as connection:
+            claimed = notices.claim(connection, notice, retry_at)
+        if claimed and _send(webhook, notice):
+            with database.write() as connection:
+                notices.mark_sent(connection, notice.id)
+
+
+def _send(webhook: WebhookSettings | None, notice: NoticeRecord) -> bool:
+    _log.info("%s: %s", notice.event, notice.text)
+    if webhook is None:
+        return True
+    if webhook.format == "slack":
+        # Escaped, so that a name cannot become a link or a mention.
+        body = {"text": html.escape(notice.text, quote=False), "mrkdwn": False}
+    else:
+        head = {
+            "schema_version": SCHEMA_VERSION,
+            "id": notice.id,
+            "event": notice.event,
+            "at": iso(notice.created_at),
+        }
+        body = {**notice.details, **head, "text": notice.text}
+    try:
+        httpx.post(webhook.url, json=body, timeout=_TIMEOUT_S).raise_for_status()
+    except (httpx.HTTPError, ValueError) as error:  # the latter for an unknown kind of proxy
+        # Only the type, as the text holds the URL, which is a secret.
+        _log.warning("The webhook did not take notice %s (%s)", notice.id, type(error).__name__)
+        return False
+    return True
+
 
 _log = logging.getLogger(__name__)
 _HOUR_S = 3600
@@ -43,19 +93,17 @@ class Worker:
         if lab.database.shared:
             self._every(3, membership.adopt_orphans, leader_only=True)
         self._every(1, lambda: waiting.expire(lab.database, lab.transitions), leader_only=True)
-        self._every(1, lambda: webhook.deliver(lab.database, lab.settings.webhook), leader_only=True)
+        self._every(1, lambda: deliver(lab.database, lab.settings.webhook), leader_only=True)
         self._every(1, lambda: nightly.run_nights(lab.nights), leader_only=True)
         self._every(1, lambda: nightly.judge_points(lab.confirmations, lab.stopping), leader_only=True)
         # A phone that could not be probed changes its id once it can be, as when it is authorised.
         self._every(
             5, lambda: waiting.drop_stranded(lab.database, lab.transitions, named_only=True), leader_only=True
         )
-        self._every(
-            5, lambda: revival.revive(lab.database, lab.durable, lab.executor, lab.settler), leader_only=True
-        )
+        self._every(5, lambda: revive(lab.database, lab.durable, lab.executor, lab.settler), leader_only=True)
         self._every(5, lambda: lab.durable.resume_stalled(membership.id))
         self._every(2, lab.allowances.cancel_overlong, leader_only=True)
-        self._every(2, lambda: outages.watch(lab.database, lab.settings.health), leader_only=True)
+        self._every(2, lambda: recovery.watch(lab.database, lab.settings.health), leader_only=True)
         self._every(_HOUR_S, self._tidy, leader_only=True)
 
     def stop(self) -> None:

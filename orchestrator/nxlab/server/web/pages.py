@@ -11,7 +11,7 @@ from nxlab.documents.results import Looks
 from nxlab.fleet import views as fleet
 from nxlab.jobs import naming, people, sweeps, viewers, views
 from nxlab.jobs import views as job_views
-from nxlab.jobs.quality.results import looks
+from nxlab.jobs.quality.kept_outputs import looks
 from nxlab.report import layer_wording, nightly_wording, outcome_wording, sweep_table, wording
 from nxlab.server.web import charts, source_lines, trade_offs
 from nxlab.server.web.buttons import NOBODY, Reader

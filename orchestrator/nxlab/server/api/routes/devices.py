@@ -1,23 +1,27 @@
 """Devices, hosts and reservations."""
 
+import threading
 from collections.abc import Callable
 
 from fastapi import APIRouter
 
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.lab import Devices, Hosts
-from nxlab.documents.requests import DrainRequest, ReserveRequest, TagRequest
-from nxlab.fleet import control, reservations, views
+from nxlab.documents.lab import Devices, Hosts, Virtual
+from nxlab.documents.requests import DrainRequest, FaultRequest, ReserveRequest, TagRequest, VirtualRequest
+from nxlab.fleet import control, views
 from nxlab.fleet.selectors import Target
 from nxlab.jobs.queue import waiting
-from nxlab.server.api.access import Admin, Submitter, TheLab, Viewer
-from nxlab.server.api.streaming import Lines, stream
+from nxlab.server.api.answers import Lines, stream
+from nxlab.server.api.gate import Admin, Submitter, TheLab, Viewer
 from nxlab.server.coordinator.lab import Lab
+from nxlab.settings import VIRTUAL_HOST
 from nxlab.store import devices
 from nxlab.store.database import Connection
+from nxlab.store.devices import on_host
 from nxlab.store.records import DeviceRecord
+from nxlab_agent.contract import Progress
 
-router = APIRouter(tags=["devices"])
+device_routes = APIRouter(tags=["devices"])
 
 
 def _one(lab: Lab, device_id: str) -> Devices:
@@ -35,7 +39,7 @@ def _change(lab: Lab, name: str, change: Callable[[Connection, DeviceRecord], No
     return _one(lab, found.id)
 
 
-@router.get("/devices")
+@device_routes.get("/devices")
 def list_devices(lab: TheLab, _: Viewer, selector: str | None = None, refresh: bool = False) -> Devices:
     """With `refresh`, asks the hosts first."""
     if refresh:
@@ -46,25 +50,25 @@ def list_devices(lab: TheLab, _: Viewer, selector: str | None = None, refresh: b
     return {"schema_version": SCHEMA_VERSION, "devices": [views.document(found) for found in chosen]}
 
 
-@router.post("/devices/{device}/tags")
+@device_routes.post("/devices/{device}/tags")
 def tag(device: str, body: TagRequest, lab: TheLab, _: Admin) -> Devices:
     add, remove = body.get("add", []), body.get("remove", [])
     return _change(lab, device, lambda connection, found: control.tag(connection, found, add, remove))
 
 
-@router.post("/devices/{device}/drain")
+@device_routes.post("/devices/{device}/drain")
 def drain(device: str, body: DrainRequest, lab: TheLab, caller: Admin) -> Devices:
     """A run in progress ends normally; no other starts."""
     reason = body.get("reason", f"by {caller.name}")
     return _change(lab, device, lambda connection, found: control.drain(connection, found, reason))
 
 
-@router.post("/devices/{device}/resume")
+@device_routes.post("/devices/{device}/resume")
 def resume(device: str, lab: TheLab, _: Admin) -> Devices:
     return _change(lab, device, control.resume)
 
 
-@router.post("/devices/{device}/checkup", response_class=Lines)
+@device_routes.post("/devices/{device}/checkup", response_class=Lines)
 def check_up(device: str, lab: TheLab, caller: Admin, bundle: bool = False) -> Lines:
     """Streams; the result is a diagnosis of each step of a run. It waits for a run in progress to end."""
     return stream(
@@ -72,7 +76,7 @@ def check_up(device: str, lab: TheLab, caller: Admin, bundle: bool = False) -> L
     )
 
 
-@router.delete("/devices/{device}")
+@device_routes.delete("/devices/{device}")
 def retire(device: str, lab: TheLab, _: Admin) -> Devices:
     """Forgets an offline device. Its results are kept."""
     result = _change(lab, device, control.retire)
@@ -80,27 +84,27 @@ def retire(device: str, lab: TheLab, _: Admin) -> Devices:
     return result
 
 
-@router.post("/reservations", response_class=Lines)
+@device_routes.post("/reservations", response_class=Lines)
 def reserve(body: ReserveRequest, lab: TheLab, caller: Submitter) -> Lines:
     """Streams; the result is the device. It waits for a run in progress to end."""
     wanted, seconds = body["device"], body["seconds"]
     limits = None if caller.role == "admin" else lab.settings.limits.of(caller.name)
     return stream(
         lambda progress, _: _one(
-            lab, reservations.reserve(lab.database, lab.fleet, wanted, seconds, caller.name, progress, limits)
+            lab, control.reserve(lab.database, lab.fleet, wanted, seconds, caller.name, progress, limits)
         )
     )
 
 
-@router.delete("/reservations/{reservation}")
+@device_routes.delete("/reservations/{reservation}")
 def release(reservation: str, lab: TheLab, caller: Submitter) -> Devices:
     with lab.database.write() as connection:
-        found = reservations.release(connection, reservation, caller.name, admin=caller.role == "admin")
+        found = control.release(connection, reservation, caller.name, admin=caller.role == "admin")
     lab.fleet.refresh(found.host)
     return _one(lab, found.id)
 
 
-@router.get("/hosts")
+@device_routes.get("/hosts")
 def list_hosts(lab: TheLab, _: Viewer, refresh: bool = False) -> Hosts:
     if refresh:
         lab.fleet.refresh()
@@ -108,16 +112,58 @@ def list_hosts(lab: TheLab, _: Viewer, refresh: bool = False) -> Hosts:
         return {"schema_version": SCHEMA_VERSION, "hosts": views.host_documents(connection)}
 
 
-@router.post("/hosts/{host}/drain")
+@device_routes.post("/hosts/{host}/drain")
 def drain_host(host: str, body: DrainRequest, lab: TheLab, caller: Admin) -> Hosts:
     with lab.database.write() as connection:
         control.drain_host(connection, host, body.get("reason", f"by {caller.name}"))
     return list_hosts(lab, caller)
 
 
-@router.post("/hosts/{host}/resume")
+@device_routes.post("/hosts/{host}/resume")
 def resume_host(host: str, lab: TheLab, caller: Admin) -> Hosts:
     with lab.database.write() as connection:
         control.drain_host(connection, host, None)
     lab.rematch.set()
     return list_hosts(lab, caller)
+
+
+virtual_routes = APIRouter(prefix="/virtual", tags=["virtual devices"])
+
+
+def _document(lab: Lab) -> Virtual:
+    with lab.database.read() as connection:
+        devices = [views.document(device) for device in on_host(connection, VIRTUAL_HOST)]
+    apk, layer = map(str, lab.virtual.pool.stand_ins()) if devices else (None, None)
+    port = lab.virtual.pool.adb_port()
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "devices": devices,
+        "adb_port": port,
+        "apk": apk,
+        "layer": layer,
+    }
+
+
+@virtual_routes.post("", response_class=Lines)
+def up(body: VirtualRequest, lab: TheLab, caller: Submitter) -> Lines:
+    """Streams; starts those that are missing. Only an admin changes the script of one that is running."""
+
+    def work(progress: Progress, abandoned: threading.Event) -> Virtual:
+        is_admin = caller.role == "admin"
+        lab.virtual.up(body["count"], progress, body.get("model"), body.get("script"), may_change=is_admin)
+        return _document(lab)
+
+    return stream(work)
+
+
+@virtual_routes.delete("")
+def down(lab: TheLab, _: Admin) -> Virtual:
+    lab.virtual.down()
+    waiting.drop_stranded(lab.database, lab.transitions)
+    return _document(lab)
+
+
+@virtual_routes.post("/{device}/fault")
+def fault(device: str, body: FaultRequest, lab: TheLab, _: Admin) -> Virtual:
+    lab.virtual.fault(device, body["kind"])
+    return _document(lab)

@@ -1,25 +1,59 @@
 """Jobs, their logs and their files."""
 
+import time
+from contextlib import ExitStack
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.jobs import Events, Job, JobFiles, JobList
-from nxlab.documents.requests import JobRequest, RerunRequest
+from nxlab.documents.jobs import Events, Job, JobFiles, JobKind, JobList, JobState
+from nxlab.documents.lab import Document, MissingBlobs, PublishedList, TagHistory
+from nxlab.documents.requests import BlobsRequest, JobRequest, ProtectRequest, RerunRequest
+from nxlab.documents.sweeps import Sweep, SweepRequest
 from nxlab.errors import InputError
-from nxlab.jobs import files, naming, people, viewers, views
-from nxlab.server.api import downloads
-from nxlab.server.api.access import Submitter, TheLab, Viewer
-from nxlab.server.api.gate import Caller
-from nxlab.server.api.job_filter import JobFilter
+from nxlab.jobs import files, naming, people, publishing, sweeps, viewers, views
+from nxlab.names import check_name
+from nxlab.server.api import answers
+from nxlab.server.api.gate import Caller, Submitter, TheLab, Viewer
 from nxlab.server.coordinator.lab import Lab
-from nxlab.store import jobs
+from nxlab.store import enums, jobs
+from nxlab.store.jobs import Filter
 from nxlab.store.records import JobRecord
 
-router = APIRouter(tags=["jobs"])
+
+def _filter(
+    state: JobState | None = None,
+    user: str | None = None,
+    name: str | None = None,
+    kind: JobKind | None = None,
+    search: Annotated[str | None, Query(description="A part of the name, in any case")] = None,
+    commit: Annotated[str | None, Query(description="The start of the label `commit`")] = None,
+    label: Annotated[list[str] | None, Query(description="KEY=VALUE; all must match")] = None,
+    within_s: Annotated[float | None, Query(gt=0, le=1e12, description="Submitted this recently")] = None,
+) -> Filter:
+    pairs = [one.partition("=") for one in label or ()]
+    if malformed := [key for key, equals, _ in pairs if not equals]:
+        raise InputError(f"The label {malformed[0]!r} is not KEY=VALUE.")
+    return Filter(
+        state=enums.JobState(state) if state else None,
+        user=user,
+        name=name,
+        kind=kind,
+        search=search,
+        commit=commit,
+        labels={key: value for key, _, value in pairs},
+        since=time.time() - within_s if within_s else None,
+    )
+
+
+JobFilter = Annotated[Filter, Depends(_filter)]
+
+
+job_routes = APIRouter(tags=["jobs"])
 
 
 def _find(lab: Lab, name: str) -> JobRecord:
@@ -50,13 +84,13 @@ def _run_again(lab: Lab, job: JobRecord, user: str, request_id: str | None) -> s
     return lab.submissions.submit(request, user)
 
 
-@router.post("/jobs")
+@job_routes.post("/jobs")
 def submit(body: JobRequest, lab: TheLab, caller: Submitter) -> Job:
     """Upload the files first. Sending the same `request_id` again gives the same job."""
     return _document(lab, lab.submissions.submit(body, caller.name))
 
 
-@router.get("/jobs")
+@job_routes.get("/jobs")
 def recent(
     lab: TheLab,
     caller: Viewer,
@@ -70,13 +104,13 @@ def recent(
     return {"schema_version": SCHEMA_VERSION, "jobs": shown}
 
 
-@router.get("/jobs/{job}")
+@job_routes.get("/jobs/{job}")
 def status(job: str, lab: TheLab, caller: Viewer) -> Job:
     found = _document(lab, job)
     return viewers.job(found) if caller.role == "viewer" else found
 
 
-@router.get("/jobs/{job}/events")
+@job_routes.get("/jobs/{job}/events")
 async def log(
     job: str,
     request: Request,
@@ -103,13 +137,13 @@ async def log(
     return await run_in_threadpool(read)
 
 
-@router.post("/jobs/{job}/cancel")
+@job_routes.post("/jobs/{job}/cancel")
 def cancel(job: str, lab: TheLab, caller: Submitter) -> Job:
     _require_owner(lab, job, caller)
     return _document(lab, lab.submissions.cancel(job, caller.name))
 
 
-@router.post("/jobs/{job}/rerun")
+@job_routes.post("/jobs/{job}/rerun")
 def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
     """A new job or, with `missing`, this one reopened for the runs that gave no result."""
     if not body.get("missing"):
@@ -121,18 +155,94 @@ def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
     return _document(lab, lab.submissions.complete(job))
 
 
-@router.get("/jobs/{job}/files")
+@job_routes.get("/jobs/{job}/files")
 def list_files(job: str, lab: TheLab, _: Submitter) -> JobFiles:
     found = files.of_job(lab.library, _find(lab, job))
     return {
         "schema_version": SCHEMA_VERSION,
-        "files": [{"path": name, "size": downloads.size(parts)} for name, parts in found.items()],
+        "files": [{"path": name, "size": answers.size(parts)} for name, parts in found.items()],
     }
 
 
-@router.get("/jobs/{job}/files/{path:path}", response_class=StreamingResponse)
+@job_routes.get("/jobs/{job}/files/{path:path}", response_class=StreamingResponse)
 def download(job: str, path: str, lab: TheLab, _: Submitter) -> StreamingResponse:
     if (parts := files.of_job(lab.library, _find(lab, job)).get(path)) is None:
         raise InputError(f"Job {job} has no file {path!r}.", "not-found")
     files.require_sound(lab.library, path, parts)
-    return downloads.attachment(parts)
+    return answers.attachment(parts)
+
+
+blob_routes = APIRouter(prefix="/blobs", tags=["uploads"])
+
+
+@blob_routes.post("/missing")
+def missing(body: BlobsRequest, lab: TheLab, _: Submitter) -> MissingBlobs:
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "missing": [one for one in body["hashes"] if not lab.blobs.has(one)],
+    }
+
+
+@blob_routes.put("/{sha256}")
+async def upload(sha256: str, request: Request, lab: TheLab, _: Submitter) -> Document:
+    """The body is the file."""
+    lab.blobs.path(sha256)
+    lab.artifacts.require_room(int(request.headers.get("content-length", 0)))
+    with ExitStack() as stack:
+        writer = stack.enter_context(lab.blobs.writer(sha256))
+        try:
+            async for chunk in request.stream():
+                await run_in_threadpool(writer.write, chunk)
+        except ClientDisconnect as error:
+            raise InputError("The upload was cut short.") from error
+        await run_in_threadpool(stack.close)  # syncing a large file takes a while
+    return {"schema_version": SCHEMA_VERSION}
+
+
+published_routes = APIRouter(prefix="/published", tags=["jobs"])
+
+
+@published_routes.get("")
+def published(lab: TheLab, _: Viewer) -> PublishedList:
+    with lab.database.read() as connection:
+        return {"schema_version": SCHEMA_VERSION, "published": publishing.documents(connection)}
+
+
+@published_routes.get("/{reference}")
+def tag_history(reference: str, lab: TheLab, _: Viewer) -> TagHistory:
+    """`reference` is NAME@TAG."""
+    with lab.database.read() as connection:
+        return publishing.history(connection, reference)
+
+
+@published_routes.post("/{reference}/protect")
+def protect(reference: str, body: ProtectRequest, lab: TheLab, caller: Submitter) -> TagHistory:
+    """It then moves only for its owner or an admin, who alone may call this."""
+    owner = check_name("owner", body["owner"]) if "owner" in body else None
+    with lab.database.write() as connection:
+        publishing.protect(connection, reference, caller.name, on=True, owner=owner)
+        return publishing.history(connection, reference)
+
+
+@published_routes.post("/{reference}/unprotect")
+def unprotect(reference: str, lab: TheLab, caller: Submitter) -> TagHistory:
+    with lab.database.write() as connection:
+        publishing.protect(connection, reference, caller.name, on=False)
+        return publishing.history(connection, reference)
+
+
+sweep_routes = APIRouter(tags=["sweeps"])
+
+
+@sweep_routes.post("/sweeps")
+def start_sweep(body: SweepRequest, lab: TheLab, caller: Submitter) -> Sweep:
+    """Submits a job for each variant. Upload the files first; follow or cancel the jobs as any others."""
+    sweep_id = sweeps.submit(lab.submissions, body, caller.name)
+    return sweep_status(sweep_id, lab, caller)
+
+
+@sweep_routes.get("/sweeps/{sweep}")
+def sweep_status(sweep: str, lab: TheLab, caller: Viewer) -> Sweep:
+    with lab.database.read() as connection:
+        found = sweeps.document(connection, sweep)
+    return viewers.sweep(found) if caller.role == "viewer" else found

@@ -3,23 +3,37 @@
 import os
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
+from prometheus_client import generate_latest
 from starlette.concurrency import run_in_threadpool
 
 from nxlab import __version__
-from nxlab.admin.readiness import require_ready
+from nxlab.admin import revocation
+from nxlab.admin.doctor import require_ready
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
-from nxlab.documents.lab import Audit, Collected, Diagnosis, Document, LabHealth, LabInfo
-from nxlab.documents.requests import GcRequest
-from nxlab.server.api.access import Admin, TheLab, Viewer
-from nxlab.server.api.streaming import Lines, stream
-from nxlab.store import audit, jobs
+from nxlab.documents.lab import (
+    Audit,
+    Collected,
+    Diagnosis,
+    Document,
+    LabHealth,
+    LabInfo,
+    NewToken,
+    Revoked,
+    Tokens,
+)
+from nxlab.documents.requests import GcRequest, TokenRequest
+from nxlab.names import check_name
+from nxlab.server.api.answers import Lines, stream
+from nxlab.server.api.gate import Admin, TheLab, Viewer
+from nxlab.server.metrics.collector import LabCollector
+from nxlab.store import audit, jobs, tokens
 
-router = APIRouter(tags=["lab"])
+lab_routes = APIRouter(tags=["lab"])
 
 
-@router.get("/health")
+@lab_routes.get("/health")
 async def health(lab: TheLab, ready: bool = False) -> LabHealth:
     """The only route that needs no token. With `ready`, it answers 503 unless the database and the disk work."""
     if ready:
@@ -27,7 +41,7 @@ async def health(lab: TheLab, ready: bool = False) -> LabHealth:
     return {"schema_version": SCHEMA_VERSION, "status": "ok", "version": __version__}
 
 
-@router.get("/lab")
+@lab_routes.get("/lab")
 def info(lab: TheLab, caller: Viewer) -> LabInfo:
     with lab.database.read() as connection:
         busy = jobs.any_unfinished(connection)
@@ -44,32 +58,32 @@ def info(lab: TheLab, caller: Viewer) -> LabInfo:
     }
 
 
-@router.post("/lab/stop")
+@lab_routes.post("/lab/stop")
 async def stop(request: Request, _: Admin) -> Document:
     """Stops this coordinator. Unfinished jobs go on when one next starts."""
     request.app.state.stop()
     return {"schema_version": SCHEMA_VERSION}
 
 
-@router.get("/doctor")
+@lab_routes.get("/doctor")
 def diagnose(lab: TheLab, _: Viewer) -> Diagnosis:
     return lab.doctor.diagnose()
 
 
-@router.post("/gc")
+@lab_routes.post("/gc")
 def collect(body: GcRequest, lab: TheLab, _: Admin) -> Collected:
     return lab.retention.collect(
         body.get("keep_days"), dry_run=body.get("dry_run", False), max_gb=body.get("max_gb")
     )
 
 
-@router.post("/verify", response_class=Lines)
+@lab_routes.post("/verify", response_class=Lines)
 def check(lab: TheLab, _: Admin) -> Lines:
     """Streams; reads every stored file, and sets aside those that are damaged."""
     return stream(lambda progress, _: lab.verifier.verify(progress))
 
 
-@router.get("/audit")
+@lab_routes.get("/audit")
 def audit_trail(
     lab: TheLab,
     _: Admin,
@@ -96,3 +110,57 @@ def audit_trail(
             for one in found
         ],
     }
+
+
+token_routes = APIRouter(prefix="/tokens", tags=["tokens"])
+
+
+@token_routes.get("")
+def list_tokens(lab: TheLab, _: Admin) -> Tokens:
+    with lab.database.read() as connection:
+        return {"schema_version": SCHEMA_VERSION, "tokens": tokens.listed(connection)}
+
+
+@token_routes.post("")
+def create(body: TokenRequest, lab: TheLab, _: Admin) -> NewToken:
+    """The token is shown this once. Its name is the user that its jobs belong to."""
+    with lab.database.write() as connection:
+        token, info = tokens.create(
+            connection,
+            check_name("token name", body["name"]),
+            body.get("role", "submitter"),
+            body.get("expires_in_s"),
+        )
+    return {"schema_version": SCHEMA_VERSION, "token": token, **info}
+
+
+@token_routes.post("/{name}/resume")
+def resume(name: str, lab: TheLab, caller: Admin) -> Tokens:
+    """Lets a token work again that a restore has suspended."""
+    with lab.database.write() as connection:
+        tokens.resume(connection, name)
+    return list_tokens(lab, caller)
+
+
+@token_routes.delete("/{name}")
+def revoke(name: str, lab: TheLab, caller: Admin, end_work: bool = False) -> Revoked:
+    """Lists what its user holds. `end_work` ends that, also for a token that was revoked earlier."""
+    with lab.database.write() as connection:
+        holdings = revocation.holdings_of(connection, name)
+        if tokens.role_of(connection, name) or not (end_work and any(holdings.values())):
+            tokens.revoke(connection, name)
+    if end_work:
+        revocation.end_work(lab.database, lab.submissions, name, caller.name)
+        if holdings["reservations"]:
+            lab.fleet.refresh(phones=False)
+    return {**list_tokens(lab, caller), "holdings": holdings, "ended": end_work}
+
+
+metric_routes = APIRouter(tags=["metrics"])
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"  # which Prometheus 2 and 3 both read
+
+
+@metric_routes.get("/metrics", response_class=Response)
+def metrics(lab: TheLab, _: Viewer) -> Response:
+    """The lab's metrics, in Prometheus's text format."""
+    return Response(generate_latest(LabCollector(lab)), media_type=_TEXT_FORMAT)

@@ -1,20 +1,25 @@
 """The pages, and a job's page as a file."""
 
+import hmac
 from collections.abc import Callable
+from typing import Annotated
+from urllib.parse import parse_qsl
 
-from fastapi import APIRouter
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import HTMLResponse, RedirectResponse
 
+from nxlab.documents.nightly import CloseRequest
 from nxlab.errors import InputError
-from nxlab.server.api.access import TheLab, Viewer
-from nxlab.server.api.gate import Caller
-from nxlab.server.api.job_filter import JobFilter
+from nxlab.server.api.gate import CALLER, FORMS, Admin, Caller, Submitter, TheLab, Viewer
+from nxlab.server.api.routes import devices, jobs, tracking
+from nxlab.server.api.routes.jobs import JobFilter
 from nxlab.server.coordinator.lab import Lab
 from nxlab.server.web import pages
 from nxlab.server.web.buttons import Reader
+from nxlab.spec.options import has_no_nul
 from nxlab.store.database import Connection
 
-router = APIRouter(default_response_class=HTMLResponse, tags=["pages"])
+page_routes = APIRouter(default_response_class=HTMLResponse, tags=["pages"])
 _HEADERS = {"Content-Security-Policy": f"{pages.POLICY}; frame-ancestors 'none'", "Cache-Control": "no-store"}
 
 
@@ -30,22 +35,22 @@ def _reader(caller: Caller) -> Reader:
     return Reader(caller.role, caller.name, caller.form_key or "")
 
 
-@router.get("/")
+@page_routes.get("/")
 def overview_page(lab: TheLab, caller: Viewer) -> HTMLResponse:
     return _page(lab, lambda connection: pages.overview(connection, _reader(caller)))
 
 
-@router.get("/jobs")
+@page_routes.get("/jobs")
 def jobs_page(lab: TheLab, _: Viewer, wanted: JobFilter) -> HTMLResponse:
     return _page(lab, lambda connection: pages.job_list(connection, wanted))
 
 
-@router.get("/jobs/{job}")
+@page_routes.get("/jobs/{job}")
 def job_page(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     return _page(lab, lambda connection: pages.job(connection, lab.artifacts, job, _reader(caller)))
 
 
-@router.get("/series")
+@page_routes.get("/series")
 def all_series_page(
     lab: TheLab,
     _: Viewer,
@@ -56,17 +61,17 @@ def all_series_page(
     return _page(lab, lambda connection: pages.all_series(connection, suite, workload, device_model))
 
 
-@router.get("/series/{series}")
+@page_routes.get("/series/{series}")
 def series_page(series: str, lab: TheLab, _: Viewer) -> HTMLResponse:
     return _page(lab, lambda connection: pages.series(connection, series))
 
 
-@router.get("/regressions/{regression}")
+@page_routes.get("/regressions/{regression}")
 def regression_page(regression: int, lab: TheLab, caller: Viewer) -> HTMLResponse:
     return _page(lab, lambda connection: pages.regression(connection, regression, _reader(caller)))
 
 
-@router.get("/api/v1/jobs/{job}/report")
+@page_routes.get("/api/v1/jobs/{job}/report")
 def report(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     """The job's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
@@ -74,14 +79,79 @@ def report(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
         return HTMLResponse(page, headers=_HEADERS)
 
 
-@router.get("/sweeps/{sweep}")
+@page_routes.get("/sweeps/{sweep}")
 def sweep_page(sweep: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     return _page(lab, lambda connection: pages.sweep(connection, sweep, _reader(caller)))
 
 
-@router.get("/api/v1/sweeps/{sweep}/report")
+@page_routes.get("/api/v1/sweeps/{sweep}/report")
 def sweep_report(sweep: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     """The sweep's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
         page = pages.sweep(connection, sweep, _reader(caller), as_file=True)
         return HTMLResponse(page, headers=_HEADERS)
+
+
+_MAX_REASON_CHARS = 1000
+
+
+async def _form(request: Request) -> dict[str, str]:
+    """A browser sends its Basic credentials whichever site asks, but only the lab's pages hold the key."""
+    fields = dict(parse_qsl((await request.body()).decode(errors="replace")))
+    key = request.scope[CALLER].form_key
+    elsewhere = request.headers.get("sec-fetch-site", "same-origin") != "same-origin"
+    if key is not None and (
+        elsewhere or not hmac.compare_digest(fields.get("key", "").encode(), key.encode())
+    ):
+        message = "This request did not come from the lab's own page. Open that page, and use its button."
+        raise InputError(message, "forbidden")
+    return fields
+
+
+Form = Annotated[dict[str, str], Depends(_form)]
+action_routes = APIRouter(prefix=FORMS.rstrip("/"), dependencies=[Depends(_form)], include_in_schema=False)
+
+
+def _to(page: str) -> RedirectResponse:
+    return RedirectResponse(f"../../../{page}", 303)  # relative, so that it works behind a proxy's prefix
+
+
+def _reason(form: dict[str, str]) -> CloseRequest:
+    reason = form.get("reason", "").strip()
+    if len(reason) > _MAX_REASON_CHARS or not has_no_nul(reason):
+        raise InputError(f"Give the reason in up to {_MAX_REASON_CHARS} characters of text.")
+    return {"reason": reason} if reason else {}
+
+
+@action_routes.post("/jobs/{job}/cancel")
+def cancel(job: str, lab: TheLab, caller: Submitter) -> RedirectResponse:
+    return _to(f"jobs/{jobs.cancel(job, lab, caller)['id']}")
+
+
+@action_routes.post("/jobs/{job}/rerun")
+def rerun(job: str, form: Form, lab: TheLab, caller: Submitter) -> RedirectResponse:
+    return _to(f"jobs/{jobs.rerun(job, {'missing': 'missing' in form}, lab, caller)['id']}")
+
+
+@action_routes.post("/devices/{device}/drain")
+def drain(device: str, lab: TheLab, caller: Admin) -> RedirectResponse:
+    devices.drain(device, {}, lab, caller)
+    return _to("#devices")
+
+
+@action_routes.post("/devices/{device}/resume")
+def resume(device: str, lab: TheLab, caller: Admin) -> RedirectResponse:
+    devices.resume(device, lab, caller)
+    return _to("#devices")
+
+
+@action_routes.post("/regressions/{regression}/accept")
+def accept(regression: int, form: Form, lab: TheLab, caller: Submitter) -> RedirectResponse:
+    tracking.accept(regression, _reason(form), lab, caller)
+    return _to(f"regressions/{regression}")
+
+
+@action_routes.post("/regressions/{regression}/dismiss")
+def dismiss(regression: int, form: Form, lab: TheLab, caller: Submitter) -> RedirectResponse:
+    tracking.dismiss(regression, _reason(form), lab, caller)
+    return _to(f"regressions/{regression}")

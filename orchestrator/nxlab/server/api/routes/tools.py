@@ -1,26 +1,33 @@
 """Images, and the analysis of captures made by hand."""
 
+import json
 import threading
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
 
-from nxlab.cycles import analysis
+from nxlab.cycles import mlia
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.lab import Images
-from nxlab.documents.requests import AnalyzeRequest
-from nxlab.server.api.access import Admin, Submitter, TheLab, Viewer
-from nxlab.server.api.streaming import Lines, stream
+from nxlab.documents.lab import Images, Inspection, Runners
+from nxlab.documents.requests import AnalyzeRequest, InspectRequest, RunnerBuildRequest, RunnerRequest
+from nxlab.errors import CancelledError
+from nxlab.jobs import inspections
+from nxlab.runners import builds, registry
+from nxlab.server.api import answers
+from nxlab.server.api.answers import Lines, stream
+from nxlab.server.api.gate import Admin, Submitter, TheLab, Viewer
 from nxlab_agent.contract import Progress
 
-router = APIRouter(tags=["tools"])
+tool_routes = APIRouter(tags=["tools"])
 
 
-@router.get("/images")
+@tool_routes.get("/images")
 def list_images(lab: TheLab, _: Viewer) -> Images:
     return {"schema_version": SCHEMA_VERSION, "images": lab.images.describe()}
 
 
-@router.post("/images/{name}/build", response_class=Lines)
+@tool_routes.post("/images/{name}/build", response_class=Lines)
 def build(name: str, lab: TheLab, caller: Admin) -> Lines:
     """Streams; does nothing if the image is built."""
 
@@ -32,7 +39,92 @@ def build(name: str, lab: TheLab, caller: Admin) -> Lines:
     return stream(work)
 
 
-@router.post("/analyses", response_class=Lines)
+@tool_routes.post("/analyses", response_class=Lines)
 def analyze(body: AnalyzeRequest, lab: TheLab, _: Submitter) -> Lines:
     """Streams; decodes an uploaded capture."""
-    return stream(lambda progress, _: analysis.analyze(lab.artifacts, lab.mlia, body, progress))
+    return stream(lambda progress, _: mlia.analyze(lab.artifacts, lab.mlia, body, progress))
+
+
+inspection_routes = APIRouter(prefix="/inspections", tags=["tools"])
+
+
+@inspection_routes.post("", response_class=Lines)
+def start_inspection(body: InspectRequest, lab: TheLab, caller: Submitter) -> Lines:
+    """Streams. The inspection is its caller's alone, and ends when it has not been used for five minutes."""
+
+    def work(progress: Progress, abandoned: threading.Event) -> Inspection:
+        inspection = inspections.start(lab.library, lab.explorers, body, caller.name, progress)
+        if abandoned.is_set():
+            lab.explorers.close(caller.name, inspection["id"])
+            raise CancelledError
+        return inspection
+
+    return stream(work)
+
+
+@inspection_routes.post("/{key}/requests", response_class=Response)
+async def relay(
+    key: str, method: str, path: str, request: Request, lab: TheLab, caller: Submitter, content_type: str = ""
+) -> Response:
+    """Passes one HTTP request on. The header Nxlab-Reply holds the reply's status and headers, as JSON."""
+    session = lab.explorers.get(caller.name, key)
+    status, headers, content = await run_in_threadpool(
+        session.request, method, path, {"Content-Type": content_type}, await request.body()
+    )
+    wrapper = {"Nxlab-Reply": json.dumps([status, headers]), "X-Content-Type-Options": "nosniff"}
+    return Response(content, headers=wrapper, media_type="application/octet-stream")
+
+
+@inspection_routes.delete("/{key}", status_code=204)
+def close_inspection(key: str, lab: TheLab, caller: Submitter) -> None:
+    lab.explorers.close(caller.name, key)
+
+
+runner_routes = APIRouter(prefix="/runners", tags=["runners"])
+
+
+@runner_routes.get("")
+def list_runners(lab: TheLab, _: Viewer) -> Runners:
+    with lab.database.read() as connection:
+        return {"schema_version": SCHEMA_VERSION, "runners": registry.documents(connection)}
+
+
+@runner_routes.post("")
+def add(body: RunnerRequest, lab: TheLab, caller: Admin) -> Runners:
+    """Only the first runner becomes the default by itself."""
+    registry.add(lab.database, lab.blobs, body.get("name"), body["apk"], body.get("layer"))
+    return list_runners(lab, caller)
+
+
+@runner_routes.get("/{name}/file", response_class=StreamingResponse)
+def download_runner(name: str, lab: TheLab, _: Submitter) -> StreamingResponse:
+    with lab.database.read() as connection:
+        runner = registry.get(connection, name)
+    return answers.attachment([lab.blobs.kept(runner.sha256, runner.file, reread=True).path])
+
+
+@runner_routes.post("/{name}/default")
+def make_default(name: str, lab: TheLab, caller: Admin) -> Runners:
+    with lab.database.write() as connection:
+        registry.set_default(connection, name)
+    return list_runners(lab, caller)
+
+
+@runner_routes.delete("/{name}")
+def remove(name: str, lab: TheLab, caller: Admin) -> Runners:
+    with lab.database.write() as connection:
+        registry.remove(connection, name)
+    return list_runners(lab, caller)
+
+
+build_routes = APIRouter(tags=["runners"])
+
+
+@build_routes.post("/runner-builds", response_class=Lines)
+def build_runner(body: RunnerBuildRequest, lab: TheLab, _: Admin) -> Lines:
+    """Streams; the build stops if the caller goes."""
+    return stream(
+        lambda progress, abandoned: builds.build(
+            lab.database, lab.artifacts, lab.images, body, progress, abandoned
+        )
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nxlab.documents.results import Looks
 from nxlab.errors import InputError
 from nxlab.quality.reading import real_values
 from nxlab.runtimes.scenario.unrolling import output_name
@@ -116,3 +117,26 @@ class Chunks:
             stacked = [self.samples, *(shape[1:] if shape[:1] == [1] else shape)]
             arrays.write_npy(header, stacked, np.dtype(dtype), ())
             yield f"output_{position}.npy", [header, *(chunk.values(int(position)) for chunk in self.kept)]
+
+
+FOLDER = "quality"
+FILES = "files.json"  # the names that a user fetches, each with the parts that it is joined from
+LOOKS = "looks.json"
+
+
+def seal(attempt: Path) -> None:
+    checksums.write(attempt / FOLDER, attempt / FOLDER / checksums.LIST)
+
+
+def files(attempt: Path, side: str) -> dict[str, list[Path]]:
+    path = attempt / FOLDER / side / FILES
+    checksums.require(attempt / FOLDER, only=path)
+    listed = json.loads(path.read_bytes()) if path.exists() else {}
+    return {f"{FOLDER}/{name}": [attempt.parent / part for part in parts] for name, parts in listed.items()}
+
+
+def looks(attempt: Path, side: str) -> Looks:
+    path = attempt / FOLDER / side / LOOKS
+    checksums.require(attempt / FOLDER, only=path)
+    found: Looks = json.loads(path.read_bytes()) if path.exists() else {"worst": [], "confusions": []}
+    return found

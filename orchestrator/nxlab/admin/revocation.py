@@ -1,7 +1,7 @@
 """What a user still holds when their token is revoked, and the ending of it."""
 
 from nxlab.documents.lab import Holdings
-from nxlab.fleet import reservations
+from nxlab.fleet import control
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.store import devices, jobs, published, suites
 from nxlab.store.database import Connection, Database
@@ -16,7 +16,7 @@ def holdings_of(connection: Connection, user: str) -> Holdings:
     )
     theirs -= jobs.cancelled_among(connection, theirs)
     return {
-        "reservations": [device.id for device in reservations.held_by(devices.everything(connection), user)],
+        "reservations": [device.id for device in control.held_by(devices.everything(connection), user)],
         "suites": suites.names(connection, user),
         "jobs": list(dict.fromkeys([*own, *sorted(theirs)])),
         "published": [
@@ -29,9 +29,9 @@ def end_work(database: Database, submissions: Submissions, user: str, admin: str
     """Their series and results stay, and so do their published names, on which others may rely."""
     with database.write() as connection:
         left = holdings_of(connection, user)
-        for device in reservations.held_by(devices.everything(connection), user):
+        for device in control.held_by(devices.everything(connection), user):
             assert device.reservation
-            reservations.release(connection, device.reservation.id, admin, admin=True)
+            control.release(connection, device.reservation.id, admin, admin=True)
         started = nights.abandon(
             connection, [one for one in suites.running_nights(connection) if one.user == user]
         )

@@ -1,0 +1,160 @@
+"""Suites and their nights."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
+
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import CancelledNights
+from nxlab.documents.nightly import (
+    AddedSuite,
+    CloseRequest,
+    Finding,
+    Findings,
+    History,
+    Night,
+    NightRequest,
+    SeriesList,
+    SuiteRequest,
+    Suites,
+)
+from nxlab.jobs import people, viewers
+from nxlab.server.api.gate import Caller, Submitter, TheLab, Viewer
+from nxlab.server.coordinator.lab import Lab
+from nxlab.store import suites
+from nxlab.store.database import Connection
+from nxlab.store.enums import RegressionState
+from nxlab.tracking.regressions import changes, decisions, views
+from nxlab.tracking.suites import definitions
+from nxlab.tracking.suites import views as suite_views
+
+suite_routes = APIRouter(tags=["suites"])
+
+
+def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
+    with lab.database.read() as connection:
+        if suite := suites.find(connection, name):
+            people.require_owner(connection, caller.name, suite.user, f"The suite {name}", "change")
+
+
+@suite_routes.get("/suites")
+def list_suites(lab: TheLab, _: Viewer) -> Suites:
+    with lab.database.read() as connection:
+        return {"schema_version": SCHEMA_VERSION, "suites": suite_views.all_suites(connection)}
+
+
+@suite_routes.post("/suites")
+def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
+    """Upload the files first. It replaces a suite of the same name."""
+    _require_owner(lab, body["name"], caller)
+    with lab.database.read() as connection:
+        definitions.require_schedule_room(connection, lab.allowances, body, caller.name)
+    warnings = definitions.add(lab.database, lab.subjects, body, caller.name)
+    with lab.database.read() as connection:
+        suite = suite_views.suite(connection, suite_views.named(connection, body["name"]))
+    return {"schema_version": SCHEMA_VERSION, **suite, "warnings": warnings}
+
+
+@suite_routes.delete("/suites/{name}")
+def remove_suite(name: str, lab: TheLab, caller: Submitter) -> Suites:
+    _require_owner(lab, name, caller)
+    definitions.remove(lab.database, lab.submissions, name, caller.name)
+    return list_suites(lab, caller)
+
+
+@suite_routes.post("/suites/{name}/nights")
+def run_suite(name: str, body: NightRequest, lab: TheLab, caller: Submitter) -> Night:
+    """Starts a night now. Sending the same `request_id` again gives the same night."""
+    with lab.database.write() as connection:
+        night = definitions.start_night(connection, lab.allowances, name, caller.name, body.get("request_id"))
+        return suite_views.night(connection, night)
+
+
+@suite_routes.post("/suites/{name}/cancel")
+def cancel_suite(name: str, lab: TheLab, caller: Submitter, night: int | None = None) -> CancelledNights:
+    """Cancels its running nights: all for its owner or an admin, else the caller's own. Its schedule stays.
+
+    With `night`, only that one.
+    """
+    nights = definitions.cancel_nights(lab.database, lab.submissions, name, caller.name, night)
+    return {"schema_version": SCHEMA_VERSION, "suite": name, "nights": nights}
+
+
+@suite_routes.get("/suites/{name}/report")
+def latest_night(name: str, lab: TheLab, caller: Viewer) -> Night:
+    with lab.database.read() as connection:
+        found = suite_views.last_night(connection, name)
+        return viewers.night(connection, found) if caller.role == "viewer" else found
+
+
+@suite_routes.get("/nights/{night}")
+def night(night: Annotated[int, Path(ge=1, le=2**62)], lab: TheLab, caller: Viewer) -> Night:
+    with lab.database.read() as connection:
+        found = suite_views.night(connection, night)
+        return viewers.night(connection, found) if caller.role == "viewer" else found
+
+
+regression_routes = APIRouter(prefix="/regressions", tags=["regressions"])
+
+
+@regression_routes.get("")
+def list_regressions(
+    lab: TheLab, _: Viewer, closed: bool = False, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
+) -> Findings:
+    """The open ones, newest first; with `closed`, all."""
+    with lab.database.read() as connection:
+        found = views.newest(connection, closed=closed, limit=limit)
+    return {"schema_version": SCHEMA_VERSION, "regressions": found}
+
+
+@regression_routes.get("/{regression}")
+def show_regression(regression: int, lab: TheLab, _: Viewer) -> Finding:
+    with lab.database.read() as connection:
+        return views.regression(connection, regression)
+
+
+@regression_routes.post("/{regression}/accept")
+def accept(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
+    """The new level is the baseline. It needs a reason."""
+    with lab.database.write() as connection:
+        decisions.close(connection, regression, RegressionState.ACCEPTED, caller.name, body.get("reason"))
+        return _closed(connection, regression)
+
+
+@regression_routes.post("/{regression}/dismiss")
+def dismiss(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
+    with lab.database.write() as connection:
+        decisions.close(connection, regression, RegressionState.DISMISSED, caller.name, body.get("reason"))
+        return _closed(connection, regression)
+
+
+def _closed(connection: Connection, regression: int) -> Finding:
+    found = views.regression(connection, regression)
+    changes.refresh(connection, found["series"]["id"])  # its baseline has moved
+    return found
+
+
+series_routes = APIRouter(prefix="/series", tags=["series"])
+
+
+@series_routes.get("")
+def list_series(lab: TheLab, _: Viewer, retired: bool = False) -> SeriesList:
+    """With their latest results. `retired` adds those that nothing continues."""
+    with lab.database.read() as connection:
+        return {"schema_version": SCHEMA_VERSION, "series": views.all_series(connection, retired=retired)}
+
+
+@series_routes.get("/{series}")
+def history(
+    series: str,
+    lab: TheLab,
+    _: Viewer,
+    limit: Annotated[int | None, Query(ge=1, le=10**9)] = None,
+    changes: bool = False,
+) -> History:
+    """The newest `limit` points, or all, oldest first. `changes` adds the steps and drift in the last 1,000."""
+    with lab.database.read(slow=True) as connection:
+        found = views.history(connection, series, limit)
+        if changes:
+            found["changes"] = views.changes(connection, series)
+        return found
