@@ -9,7 +9,7 @@ from nxlab.documents.convert import iso
 from nxlab.home import Home
 from nxlab.server.coordinator.lab import Lab
 from nxlab.server.metrics.collector import LabCollector
-from nxlab.store import nightly_tables, tables
+from nxlab.store import tables
 from nxlab_agent.contract import Health
 from support.prometheus import Scrape
 
@@ -93,7 +93,7 @@ class SeededLab:
         usual = {"suite": "nightly", "cell": "", "variant": "", "model": "Phone", "kind": "android"}
         usual |= {"shapes": {}, "options": {}, "conditions": {}, "min_effect_percent": 2}
         usual |= {"latest": LATEST | (latest or {}), **values}
-        self.insert(nightly_tables.series, ({"id": name, "name": name, **usual} for name in names))
+        self.insert(tables.series, ({"id": name, "name": name, **usual} for name in names))
 
     def regressions(self, series, count=1, state="confirmed", direction="regressed", closed_at=None):
         evidence = {"metric": "latency", "state": state, "kind": "step", "ratio": 1.3, "causes": []}
@@ -101,12 +101,12 @@ class SeededLab:
         evidence |= {"device": "phone", "first_bad": {"id": 1, "measured_at": LATEST["measured_at"]}}
         row = {"series_id": series, "direction": direction, "state": state, "point_id": 1, "suspects": {}}
         row |= {"evidence": {"latency": evidence}, "raised_at": 1, "closed_at": closed_at}
-        self.insert(nightly_tables.regressions, [row] * count)
+        self.insert(tables.regressions, [row] * count)
 
     def points(self, series, count):
         usual = {"series_id": series, "job_id": "1", "job_seq": 1, "device": "phone", "measured_at": 0}
         usual |= {"provenance": {}, "labels": {}, "late": False, "pending": False}
         ids = list(itertools.islice(self._numbers, count))
-        self.insert(nightly_tables.points, ({"id": n, "run_id": n, **usual} for n in ids))
+        self.insert(tables.points, ({"id": n, "run_id": n, **usual} for n in ids))
         reading = {"metric": "latency", "value": 4, "samples": [4], "disputed": False}
-        self.insert(nightly_tables.readings, ({"point_id": n, **reading} for n in ids))
+        self.insert(tables.readings, ({"point_id": n, **reading} for n in ids))

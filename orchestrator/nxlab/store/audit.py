@@ -2,24 +2,14 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from nxlab.store.columns import load_all
 from nxlab.store.database import Connection
+from nxlab.store.records import AuditRecord
 from nxlab.store.tables import audit
-
-
-@dataclass(frozen=True)
-class AuditRecord:
-    id: int
-    at: float
-    user: str
-    action: str
-    subject: str
-    details: dict[str, Any]
 
 
 def add(

@@ -1,21 +1,39 @@
-"""Column types that turn stored values into enums and records, and the loading of rows."""
+"""How a record's fields declare the columns of its table, and how rows are loaded into records.
+
+A field's type gives its column's, and whether it may be null. `Annotated[TYPE, column(...)]` says the rest.
+"""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 import sqlalchemy as sa
+from sqlalchemy import orm
 
 T = TypeVar("T")
 
 metadata = sa.MetaData()
+column = orm.mapped_column
 
-Json = sa.JSON(none_as_null=True)  # for what the record declares as a TypedDict, list or dict
-Serial = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+JSON = sa.JSON(none_as_null=True)
+SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+Key = Annotated[T, column(primary_key=True)]
+Serial = Annotated[int, column(SERIAL, primary_key=True)]
+Unique = Annotated[T, column(unique=True)]
+Indexed = Annotated[T, column(index=True)]
+Big = Annotated[T, column(sa.BigInteger)]
+Json = Annotated[T, column(JSON)]  # for a TypedDict, a list or a dict
+FalseAtFirst = Annotated[bool, column(server_default=sa.false())]
+
+_TYPES: dict[Any, Any] = {str: sa.Text, Literal: sa.Text, float: sa.Double}
+_registry = orm.registry(metadata=metadata, type_annotation_map=_TYPES)
 
 
 class State(sa.TypeDecorator[Any]):
+    """Stores an enum's member as its value."""
+
     impl = sa.Text
     cache_ok = True
 
@@ -31,7 +49,9 @@ class State(sa.TypeDecorator[Any]):
 
 
 class JsonOf(sa.TypeDecorator[Any]):
-    impl = Json
+    """Stores an object as the JSON that `dump` gives and `load` takes."""
+
+    impl = JSON
     cache_ok = True
 
     def __init__(self, load: Callable[[Any], Any], dump: Callable[[Any], Any] = dataclasses.asdict) -> None:
@@ -45,8 +65,26 @@ class JsonOf(sa.TypeDecorator[Any]):
         return None if value is None else self.load(value)
 
 
-def column(name: str, kind: Any = sa.Text, *, null: bool = False, **more: Any) -> sa.Column[Any]:
-    return sa.Column(name, kind, nullable=null, **more)
+def part_of(key: str, kind: Any = sa.Text) -> orm.MappedColumn[Any]:
+    """Declares a column whose row is deleted with the row that it names."""
+    return column(kind, sa.ForeignKey(key, ondelete="CASCADE"), index=True)
+
+
+def table_of(record: type, name: str, *more: sa.schema.SchemaItem, without: Collection[str] = ()) -> sa.Table:
+    """Derives a table from a record's fields. `without` names those that are read from other tables.
+
+    SQLAlchemy cannot map a frozen class, so it is given a twin, of which only the table is used.
+    """
+    hints = {
+        key: hint for key, hint in get_type_hints(record, include_extras=True).items() if key not in without
+    }
+    twin = {
+        "__tablename__": name,
+        "__table_args__": more,
+        "__annotations__": {key: orm.Mapped[hint] for key, hint in hints.items()},  # type: ignore[valid-type]
+    }
+    _registry.mapped(type(name, (), twin))
+    return metadata.tables[name]
 
 
 def load_all(

@@ -13,9 +13,8 @@ from nxlab.spec.options import Options
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, AttemptState, JobState
-from nxlab.store.nightly_tables import entries, nights, suites
 from nxlab.store.records import JobHead, JobRecord, Side
-from nxlab.store.tables import attempts, jobs, runs
+from nxlab.store.tables import attempts, entries, jobs, nights, runs, suites
 
 _HEAD = [column for column in jobs.c if column.name != "sides"]
 _BY_ID = sa.select(jobs).where(jobs.c.id == sa.bindparam("id"))

@@ -1,8 +1,13 @@
-"""The rows of suites, series and regressions, and what their JSON columns hold."""
+"""The rows of suites, series and regressions, and what their JSON columns hold.
+
+Each field of a `...Record` declares a column. None has a foreign key to jobs, which gc may remove.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Annotated
 
+from sqlalchemy import BigInteger, ForeignKey
 from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, Error
@@ -18,33 +23,53 @@ from nxlab.documents.nightly import (
 from nxlab.readings import MetricKey, Reading
 from nxlab.spec.options import Options, Subject
 from nxlab.stats.detect import Mark, Suspect
-from nxlab.store.enums import RegressionState
+from nxlab.store.columns import (
+    JSON,
+    SERIAL,
+    Big,
+    Indexed,
+    Json,
+    JsonOf,
+    Key,
+    Serial,
+    State,
+    Unique,
+    column,
+    part_of,
+)
+from nxlab.store.enums import CellOutcome, RegressionState
+
+_SUSPECTS = JsonOf(
+    lambda stored: {metric: Suspect(**one) for metric, one in stored.items()},
+    lambda suspects: {metric: asdict(one) for metric, one in suspects.items()},
+)
+_Suspects = Annotated[dict[MetricKey, Suspect], column(_SUSPECTS)]
 
 
 @dataclass(frozen=True)
 class SuiteRecord:
-    name: str
+    name: Key[str]
     user: str
-    definition: SuiteRequest
+    definition: Json[SuiteRequest]
     added_at: float
     planned_at: float  # when `next_at` was worked out
     next_at: float | None  # None: it has no schedule
     measured_at: float | None  # the end of the last night on which anything ran
     stale_at: float | None
-    stale_told: bool
+    stale_told: Annotated[bool, column(default=False)]
 
 
 @dataclass(frozen=True)
 class NightRecord:
-    id: int
-    suite: str
-    key: str  # its date or its request, so that neither runs twice
+    id: Serial
+    suite: Indexed[str]
+    key: Unique[str]  # its date or its request, so that neither runs twice
     date: str  # in the suite's zone
     user: str | None  # None: started by the schedule
     started_at: float
-    finished_at: float | None
-    state: NightState
-    report: Report | None
+    finished_at: Indexed[float | None]
+    state: Annotated[NightState, column(server_default="running")]
+    report: Json[Report | None]
 
 
 @dataclass(frozen=True)
@@ -75,49 +100,50 @@ class Submitted(TypedDict):
 class EntryRecord:
     """One cell of one night."""
 
-    id: int
-    night_id: int
-    cell: Cell
-    request_id: str
+    id: Serial
+    night_id: Annotated[int, part_of("nights.id", SERIAL)]
+    cell: Annotated[Cell, column(JsonOf(lambda stored: Cell(**stored)))]
+    request_id: Unique[str]
     job_id: str | None
-    error: Error | None  # why there is no job
-    budgets: dict[str, Submitted]  # by run id: its comparison with the baseline
+    error: Json[Error | None]  # why there is no job
+    # Each run's comparison with the baseline, by the run's id.
+    budgets: Annotated[dict[str, Submitted], column(JSON, default=dict)]
 
 
 @dataclass(frozen=True)
 class SeriesRecord:
     """It holds the latest result, so that a scrape costs the same at any history."""
 
-    id: str  # a hash of suite, name, variant, model and kind
+    id: Key[str]  # a hash of suite, name, variant, model and kind
     suite: str | None
     name: str
     cell: str  # Cell.key
     variant: str
     model: str
     kind: str
-    shapes: dict[str, list[int]]
-    options: dict[str, str | int]
-    conditions: Conditions
+    shapes: Json[dict[str, list[int]]]
+    options: Json[dict[str, str | int]]
+    conditions: Json[Conditions]
     min_effect_percent: float
-    latest: Latest
-    retired_at: float | None
+    latest: Json[Latest]
+    retired_at: Indexed[float | None]
 
 
 @dataclass(frozen=True)
 class PointRecord:
     """One passed run in a series."""
 
-    id: int
-    series_id: str
-    job_id: str
-    job_seq: int
-    run_id: int
+    id: Serial
+    series_id: Annotated[str, column(ForeignKey("series.id"))]
+    job_id: Indexed[str]
+    job_seq: Big[int]
+    run_id: Annotated[int, column(BigInteger, unique=True)]
     device: str
     measured_at: float
-    provenance: PointProvenance
-    labels: dict[str, str]
+    provenance: Json[PointProvenance]
+    labels: Json[dict[str, str]]
     late: bool  # older artifacts that ended after newer ones: kept, but never judged
-    pending: bool  # still to be judged
+    pending: Indexed[bool]  # still to be judged
     readings: Mapping[MetricKey, Reading]
     marks: Mapping[MetricKey, Mark]
 
@@ -133,28 +159,43 @@ class Rerun(Submitted):
 class ConfirmationRecord:
     """The reruns under way for a series' suspects."""
 
-    id: int
-    series_id: str
-    point_id: int  # the last point that it takes into account
-    suspects: dict[MetricKey, Suspect]
-    reruns: list[Rerun]
+    id: Serial
+    series_id: Unique[str]
+    point_id: Big[int]  # the last point that it takes into account
+    suspects: _Suspects
+    reruns: Annotated[list[Rerun], column(JSON, default=list)]
 
 
 @dataclass(frozen=True)
 class RegressionRecord:
     """One change of one series, for the worse or the better."""
 
-    id: int
-    series_id: str
+    id: Serial
+    series_id: Annotated[str, column(ForeignKey("series.id"), index=True)]
     direction: Direction
-    state: RegressionState
-    point_id: int  # where it was last tried, or first confirmed
-    suspects: dict[MetricKey, Suspect]
-    evidence: dict[MetricKey, Evidence]
-    waiting_for: list[str] | None  # phones that were away
-    retakes: int  # since the last point
+    state: Annotated[RegressionState, column(State(RegressionState))]
+    point_id: Annotated[int, column(BigInteger, index=True)]  # where it was last tried, or first confirmed
+    suspects: _Suspects
+    evidence: Json[dict[MetricKey, Evidence]]
+    waiting_for: Json[list[str] | None]  # phones that were away
+    retakes: Annotated[int, column(default=0)]  # since the last point
     raised_at: float
     confirmed_at: float | None
-    closed_at: float | None
+    closed_at: Indexed[float | None]
     closed_by: str | None
     reason: str | None
+
+
+@dataclass(frozen=True)
+class OutcomeRecord:
+    """How one cell fared on one phone model in its suite's last night."""
+
+    suite: str
+    name: str
+    cell: str  # Cell.key
+    label: str
+    model: str  # empty if no device took it
+    kind: str
+    outcome: Annotated[CellOutcome, column(State(CellOutcome))]
+    output_wrong: bool  # on the last night on which its output was seen
+    at: float

@@ -1,26 +1,13 @@
 """Published names: NAME@TAG, the job that holds each, and those that held it before."""
 
-from dataclasses import dataclass
-
 import sqlalchemy as sa
 
 from nxlab.store.columns import load_all, load_first
 from nxlab.store.database import Connection, upsert
-from nxlab.store.records import PublishedRecord
+from nxlab.store.records import MoveRecord, PublishedRecord
 from nxlab.store.tables import published, published_moves
 
 _HELD_BY = sa.select(published).where(published.c.job_id == sa.bindparam("job"))
-
-
-@dataclass(frozen=True)
-class MoveRecord:
-    id: int
-    name: str
-    tag: str
-    job_id: str
-    workload: str
-    user: str
-    published_at: float
 
 
 def put(connection: Connection, record: PublishedRecord) -> None:

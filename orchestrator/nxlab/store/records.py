@@ -1,13 +1,31 @@
-"""The rows of jobs and of the fleet, and what their JSON columns hold. Times are seconds since the epoch."""
+"""The rows of jobs and of the fleet, and what their JSON columns hold. Times are seconds since the epoch.
+
+Each field of a `...Record` declares a column of its table, so a change needs a migration.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field, replace
+from typing import Annotated, Any, Literal
 
 from nxlab.documents.checks import Check
 from nxlab.documents.export import ExportReport
 from nxlab.documents.jobs import Comparison, Error, JobKind, Measurement, Plan, RunDevice, Verdict
 from nxlab.spec.options import Options, Subject
+from nxlab.store.columns import (
+    JSON,
+    SERIAL,
+    Big,
+    FalseAtFirst,
+    Indexed,
+    Json,
+    JsonOf,
+    Key,
+    Serial,
+    State,
+    Unique,
+    column,
+    part_of,
+)
 from nxlab.store.enums import UNFINISHED_JOBS, AttemptState, Condition, JobState, RunState
 from nxlab.workloads.info import WorkloadInfo
 from nxlab_agent.contract import Health, RunnerKind
@@ -44,26 +62,35 @@ class Side:
     timing_only: bool = False  # the job that it was taken from did not judge its quality
 
 
+def _sides(stored: list[dict[str, Any]]) -> tuple[Side, ...]:
+    return tuple(replace(Side(**one), runner=one["runner"] and RunnerPin(**one["runner"])) for one in stored)
+
+
+_SIDES = JsonOf(_sides, lambda sides: [asdict(side) for side in sides])
+_WORKLOAD_INFO = JsonOf(WorkloadInfo.model_validate, lambda info: info.model_dump(mode="json"))
+_OfJob = Annotated[str, part_of("jobs.id")]
+
+
 @dataclass(frozen=True)
 class JobHead:
     """A job without its sides, which are large: what a list needs."""
 
-    seq: int
-    id: str
-    request_key: str | None
+    seq: Serial
+    id: Unique[str]
+    request_key: Unique[str | None]
     kind: JobKind
     name: str
     user: str
     suite: str | None  # whose night submitted it
-    state: JobState
-    options: Options
-    plan: Plan | None  # None until it has been prepared
-    cancel: bool
-    virtual: bool
-    error: Error | None
+    state: Annotated[JobState, column(State(JobState), index=True)]
+    options: Json[Options]
+    plan: Json[Plan | None]  # None until it has been prepared
+    cancel: Annotated[bool, column(default=False)]
+    virtual: Annotated[bool, column(default=False)]
+    error: Json[Error | None]
     verdict: Verdict | None
     created_at: float
-    finished_at: float | None
+    finished_at: Indexed[float | None]
 
     @property
     def finished(self) -> bool:
@@ -72,7 +99,7 @@ class JobHead:
 
 @dataclass(frozen=True)
 class JobRecord(JobHead):
-    sides: tuple[Side, ...]
+    sides: Annotated[tuple[Side, ...], column(_SIDES)]
 
 
 class RunResult(Measurement):
@@ -83,17 +110,17 @@ class RunResult(Measurement):
 
 @dataclass(frozen=True)
 class RunRecord:
-    id: int
-    job_id: str
-    state: RunState
+    id: Serial
+    job_id: _OfJob
+    state: Annotated[RunState, column(State(RunState))]
     target: str  # an encoded fleet.selectors.Target
     lane: str | None  # set only while it waits
-    avoid: list[str]  # the device of each attempt that met a fault
+    avoid: Annotated[list[str], column(JSON, default=list)]  # the device of each attempt that met a fault
     queued_at: float
-    deadline: float | None  # set only while it waits
-    device: RunDevice | None
-    error: Error | None
-    result: RunResult | None
+    deadline: Indexed[float | None]  # set only while it waits
+    device: Json[RunDevice | None]
+    error: Json[Error | None]
+    result: Json[RunResult | None]
     finished_at: float | None
 
 
@@ -101,7 +128,7 @@ class RunRecord:
 class LaneRecord:
     """The waiting runs of one target, user and priority, so that matching never reads the whole queue."""
 
-    key: str
+    key: Key[str]
     target: str
     user: str
     priority: int
@@ -110,32 +137,32 @@ class LaneRecord:
 
 @dataclass(frozen=True)
 class UsageRecord:
-    user: str
+    user: Key[str]
     device_s: float  # decayed up to `at`
     at: float
 
 
 @dataclass(frozen=True)
 class AttemptRecord:
-    id: str
-    job_id: str
-    run_id: int
+    id: Key[str]
+    job_id: _OfJob
+    run_id: Annotated[int, part_of("runs.id", SERIAL)]
     number: int
     user: str
-    device: RunDevice
-    state: AttemptState
+    device: Json[RunDevice]
+    state: Annotated[AttemptState, column(State(AttemptState), index=True)]
     started_at: float
-    fence: int | None = None  # of the execution that may write its outcome
-    error: Error | None = None
-    needs_person: bool = False
+    fence: Big[int | None] = None  # of the execution that may write its outcome
+    error: Json[Error | None] = None
+    needs_person: Annotated[bool, column(default=False)] = False
     released_at: float | None = None
     finished_at: float | None = None
 
 
 @dataclass(frozen=True)
 class EventRecord:
-    id: int
-    job_id: str
+    id: Serial
+    job_id: _OfJob
     at: float
     device: str | None
     text: str
@@ -143,26 +170,26 @@ class EventRecord:
 
 @dataclass(frozen=True)
 class WorkloadRecord:
-    hash: str
-    files: dict[str, str]
-    info: WorkloadInfo
-    proven: bool  # it has passed somewhere, capture included
+    hash: Key[str]
+    files: Json[dict[str, str]]
+    info: Annotated[WorkloadInfo, column(_WORKLOAD_INFO)]
+    proven: Annotated[bool, column(default=False)]  # it has passed somewhere, capture included
     used_at: float
 
 
 @dataclass(frozen=True)
 class PublishedRecord:
-    name: str
-    tag: str
+    name: Key[str]
+    tag: Key[str]
     job_id: str
     published_at: float
-    owner: str  # who first published it, unless an admin has handed it over
-    protected: bool = True  # only its owner or an admin moves it
+    owner: Annotated[str, column(server_default="")]  # its first publisher, unless an admin handed it over
+    protected: FalseAtFirst = True  # only its owner or an admin moves it
 
 
 @dataclass(frozen=True)
 class RunnerRecord:
-    name: str
+    name: Key[str]
     file: str
     sha256: str
     layer_sha256: str | None
@@ -177,7 +204,7 @@ class RunnerRecord:
 class MliaCheckRecord:
     """What MLIA said of the first capture of each set of VGFs, phone model, firmware and mode."""
 
-    key: str
+    key: Key[str]
     capture_digest: str
     agreed: bool
     report: str  # a blob
@@ -194,7 +221,7 @@ class Reservation:
 
 @dataclass(frozen=True)
 class DeviceRecord:
-    id: str
+    id: Key[str]
     identified: bool  # false: only adb's serial is known so far
     host: str
     serial: str
@@ -203,32 +230,33 @@ class DeviceRecord:
     gpu: str | None
     android: str | None
     firmware: str | None
-    tags: list[str]
-    condition: Condition
+    tags: Annotated[list[str], column(JSON, default=list)]
+    condition: Annotated[Condition, column(State(Condition))]
     reason: str | None
-    recharging: bool  # its battery fell below the limit, and has not yet passed the margin above it
-    health: Health | None
+    recharging: FalseAtFirst  # its battery fell below the limit, and has not yet passed the margin above it
+    health: Annotated[Health | None, column(JsonOf(Health.from_stored))]
     probed_at: float | None  # None: a probe is due
     drained: str | None  # the reason
     host_drained: str | None
     attention: str | None  # a cure learnt from an attempt, which no probe can see
     attention_until: float | None
-    strikes: list[str]  # the jobs that met a device fault here since the last good run
+    strikes: Annotated[list[str], column(JSON, default=list)]  # jobs with a device fault since a good run
     quarantine: str | None  # the reason
     quarantine_until: float | None
-    quarantines: int
-    attempt_id: str | None  # the lease
+    quarantines: Annotated[int, column(default=0)]
+    attempt_id: Unique[str | None]  # the lease
     holder: str | None
-    reservation: Reservation | None
-    busy_s: float
+    reservation: Annotated[Reservation | None, column(JsonOf(lambda stored: Reservation(**stored)))]
+    busy_s: Annotated[float, column(default=0.0)]
     unwell_since: float | None = None  # held or offline since then
-    remedies: int = 0  # how many of reconnecting and power-cycling have been tried for the present trouble
+    # How many of reconnecting and power-cycling have been tried for the present trouble.
+    remedies: Annotated[int, column(server_default="0")] = 0
     remedied_at: float | None = None
 
 
 @dataclass(frozen=True)
 class HostRecord:
-    name: str
+    name: Key[str]
     up: bool
     reason: str | None
     drained: str | None  # the reason
@@ -236,18 +264,41 @@ class HostRecord:
 
 @dataclass(frozen=True)
 class WorkerRecord:
-    id: str
+    id: Key[str]
     started_at: float
-    beat: int
+    beat: Big[int]
 
 
 @dataclass(frozen=True)
 class NoticeRecord:
-    id: int
-    key: str | None  # None once its cause is over, so that it can be sent anew
+    id: Serial
+    key: Unique[str | None]  # None once its cause is over, so that it can be sent anew
     event: str
     text: str
-    details: dict[str, Any]  # the event's own keys in the webhook's body
+    details: Json[dict[str, Any]]  # the event's own keys in the webhook's body
     created_at: float
-    due_at: float | None  # None once sent or given up
-    tries: int
+    due_at: Indexed[float | None]  # None once sent or given up
+    tries: Annotated[int, column(default=0)]
+
+
+@dataclass(frozen=True)
+class MoveRecord:
+    """A job that has held a published name. It has no foreign key to jobs, which gc may remove."""
+
+    id: Serial
+    name: str
+    tag: str
+    job_id: str
+    workload: str
+    user: str
+    published_at: float
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    id: Serial
+    at: float
+    user: str
+    action: str
+    subject: str
+    details: Json[dict[str, Any]]

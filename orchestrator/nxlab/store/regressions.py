@@ -14,7 +14,7 @@ from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState
 from nxlab.store.nightly_records import ConfirmationRecord, RegressionRecord, Rerun
-from nxlab.store.nightly_tables import confirmations, regressions, series
+from nxlab.store.tables import confirmations, regressions, series
 
 _OPEN = regressions.c.closed_at.is_(None)
 _MAX_ID = 2**62

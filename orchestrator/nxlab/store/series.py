@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 import sqlalchemy as sa
 
@@ -11,11 +10,9 @@ from nxlab.readings import EXAMPLE, MetricKey, Reading
 from nxlab.stats.detect import Mark
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection, upsert
-from nxlab.store.enums import CellOutcome
-from nxlab.store.nightly_records import PointRecord, SeriesRecord
-from nxlab.store.nightly_tables import changes, outcomes, points, readings, series
+from nxlab.store.nightly_records import OutcomeRecord, PointRecord, SeriesRecord
 from nxlab.store.records import JobHead, RunRecord
-from nxlab.store.tables import devices
+from nxlab.store.tables import changes, devices, outcomes, points, readings, series
 
 _LIVE = series.c.retired_at.is_(None)
 _PENDING = points.c.pending == sa.true()  # spelt so that SQLite uses its index
@@ -231,21 +228,6 @@ def _points(
     return [
         PointRecord(**row, readings=measured[row["id"]], marks=marks[row["id"]]) for row in reversed(rows)
     ]
-
-
-@dataclass(frozen=True)
-class OutcomeRecord:
-    """Of one cell on one phone model."""
-
-    suite: str
-    name: str
-    cell: str  # Cell.key
-    label: str
-    model: str  # empty if no device took it
-    kind: str
-    outcome: CellOutcome
-    output_wrong: bool  # on the last night on which its output was seen
-    at: float
 
 
 def set_outcomes(connection: Connection, suite: str, records: Sequence[OutcomeRecord]) -> None:

@@ -11,8 +11,7 @@ from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection, upsert
 from nxlab.store.enums import RunState
 from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, Submitted, SuiteRecord
-from nxlab.store.nightly_tables import entries, nights, suites
-from nxlab.store.tables import runs
+from nxlab.store.tables import entries, nights, runs, suites
 
 _RUNNING = nights.c.finished_at.is_(None)
 _UNSENT = entries.c.job_id.is_(None), entries.c.error.is_(None)

@@ -7,9 +7,8 @@ import sqlalchemy as sa
 
 from nxlab.store.columns import load_first, load_one
 from nxlab.store.database import Connection, upsert
-from nxlab.store.nightly_tables import suites
 from nxlab.store.records import MliaCheckRecord, WorkloadRecord
-from nxlab.store.tables import jobs, mlia_checks, workloads
+from nxlab.store.tables import jobs, mlia_checks, suites, workloads
 from nxlab.workloads.info import WorkloadInfo
 
 _BY_HASH = sa.select(workloads).where(workloads.c.hash == sa.bindparam("hash"))

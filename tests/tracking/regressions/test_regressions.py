@@ -10,7 +10,7 @@ from prometheus_client import generate_latest
 from nxlab.errors import InputError
 from nxlab.server.coordinator import nightly
 from nxlab.server.metrics.collector import LabCollector
-from nxlab.store import nightly_tables, suites
+from nxlab.store import suites, tables
 from nxlab.store.enums import RegressionState
 from nxlab.tracking.regressions import confirmations, decisions, views
 from nxlab.tracking.suites import views as suite_views
@@ -192,7 +192,7 @@ def test_a_workload_that_is_no_longer_scored_does_not_pass_its_nights(bench, tmp
     settled(bench, 1, workload=workload)
     with bench.lab.database.write() as connection:
         scored = {"point_id": 1, "metric": "psnr:0:target:0123456789ab", "value": 30, "disputed": False}
-        connection.execute(nightly_tables.readings.insert(), scored)
+        connection.execute(tables.readings.insert(), scored)
     assert [bench.night()["state"] for _ in range(2)] == ["partial"] * 2
     settled(bench, 1, workload=workload | {"options": [{"timing_only": True}]})
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.errors import InputError
-from nxlab.store.nightly_tables import nights
+from nxlab.store.tables import nights
 from nxlab.tracking.suites import calendar, views
 from nxlab.tracking.suites.calendar import Schedule
 

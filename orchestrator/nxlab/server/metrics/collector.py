@@ -16,7 +16,8 @@ from nxlab.server.metrics.families import gauge
 from nxlab.store import devices, notices
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome
-from nxlab.store.series import OutcomeRecord, all_changes, all_outcomes, of_suite
+from nxlab.store.nightly_records import OutcomeRecord
+from nxlab.store.series import all_changes, all_outcomes, of_suite
 from nxlab.tracking.regressions import views as regression_views
 from nxlab.tracking.suites import views as suite_views
 

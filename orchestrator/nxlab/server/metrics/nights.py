@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from prometheus_client import Metric
 
 from nxlab.server.metrics.families import flag, gauge
-from nxlab.store.series import OutcomeRecord
+from nxlab.store.nightly_records import OutcomeRecord
 
 
 def per_cell(outcomes: Sequence[OutcomeRecord]) -> Iterator[Metric]:

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from nxlab.store import nightly_tables, tables  # noqa: F401  (they fill the metadata)
+from nxlab.store import tables  # noqa: F401  (it fills the metadata)
 from nxlab.store.columns import metadata
 
 context.configure(

@@ -10,8 +10,7 @@ from nxlab.report import wording
 from nxlab.store import devices, jobs, notices, runs, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome, RunState
-from nxlab.store.nightly_records import EntryRecord, NightRecord
-from nxlab.store.series import OutcomeRecord
+from nxlab.store.nightly_records import EntryRecord, NightRecord, OutcomeRecord
 from nxlab.tracking.suites import reports
 
 _WORST_FIRST = list(CellOutcome)
