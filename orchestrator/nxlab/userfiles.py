@@ -1,6 +1,7 @@
 """Reads text, JSON and TOML files as people really save them. Light to import: the client uses it."""
 
 import difflib
+import io
 import json
 import math
 import re
@@ -68,23 +69,26 @@ def read_start(path: Path, count: int, shown_as: str | None = None) -> bytes:
 
 
 def read_text(path: Path, shown_as: str | None = None, max_bytes: int = limits.MAX_JSON_BYTES) -> str:
-    """A file's text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """Reads a text file that was saved as UTF-8 or UTF-16, with any line ends."""
     name = shown_as or str(path)
     raw = read_start(path, max_bytes + 1, name)
     if len(raw) > max_bytes:
         raise InputError(f"{name} is larger than {limits.in_units(max_bytes)}, the limit for such a file.")
+    if "\0" in (text := decode(raw, name)):
+        raise InputError(f"{name} is not a text file. Save it as plain text in UTF-8.")
+    return text
+
+
+def decode(raw: bytes, name: str, errors: str = "strict") -> str:
+    """Turns a user's bytes into text that has `\\n` line ends and no byte-order mark."""
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(
             f"{name}, line {line}: byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()} text,"
             " and guessing the code page could change a name. Save the file as UTF-8."
         ) from None
-    text = text.lstrip("\ufeff").rstrip("\x1a\0")  # `copy` on Windows ends a file with Ctrl-Z
-    if "\0" in text:
-        raise InputError(f"{name} is not a text file. Save it as plain text in UTF-8.")
-    return re.sub(r"\r+\n?", "\n", text)
 
 
 def load_json(path: Path, shown_as: str | None = None) -> Any:
@@ -142,7 +146,7 @@ def lookalike_advice(text: str) -> str:
         return " Remove the ``` lines that came with it from a Markdown page."
     if re.search("[\u2018\u2019\u201c\u201d]", text):
         return " Replace the curly quotes with straight ones."
-    if found := re.search("[\u00a0\u2000-\u200d\u202f\u3000\ufeff]", text):
+    if found := re.search("[\x1a\u00a0\u2000-\u200d\u202f\u3000\ufeff]", text):
         return f" Remove the invisible character U+{ord(found[0]):04X}, or make it a plain space."
     return ""
 
@@ -176,7 +180,6 @@ def parse_toml(text: str, model: type[Model], shown_as: str) -> Model:
     """Unknown keys are refused wherever the model says `extra="forbid"`."""
     if len(text) > limits.MAX_TEXT_BYTES:
         raise InputError(f"{shown_as} is larger than {limits.in_units(limits.MAX_TEXT_BYTES)}, the limit.")
-    text = text.removeprefix("\ufeff")
     if _DEEP_KEY.search(text):
         raise _too_deep(shown_as)
     try:

@@ -41,6 +41,7 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, mark, endi
         (b"\xef\xbb\xbfa\n\xe9", "line 2: byte 0xe9 is not UTF-8 text"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"ab\0cd", "not a text file"),
+        ("a\nb".encode("utf-16")[:-1], "line 2.*Save the file as UTF-8"),
     ],
 )
 def test_what_is_not_text_is_refused(tmp_path, content, said):
@@ -142,3 +143,9 @@ def test_no_guess_is_made_from_afar():
 def test_the_clients_part_needs_only_the_standard_library():
     code = "import sys, nxlab.workloads.sources; print({'numpy', 'pydantic', 'PIL'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=120) == "set()\n"
+
+
+def test_a_stray_control_character_is_named(tmp_path):
+    (tmp_path / "f").write_bytes(b"ratio = 2\r\n\x1a")
+    with pytest.raises(InputError, match=r"line 2.*Remove the invisible character U\+001A"):
+        load_toml(tmp_path / "f", Lab)

@@ -8,7 +8,6 @@ Everything else is shipped as the author wrote it.
 import bisect
 import hashlib
 import itertools
-import json
 import posixpath
 import re
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.userfiles import read_start
+from nxlab.userfiles import decode, read_start
 from nxlab.workloads.folders import Folder, clean
 from nxlab.workloads.scenario import Entry
 
@@ -46,14 +45,12 @@ def _read(path: Path, name: str) -> str:
         raise InputError(
             f"{name} is larger than {limits.in_units(limits.MAX_SHADER_BYTES)}, a shader's limit."
         )
-    encoding = json.detect_encoding(raw)
-    text = raw.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
-    text = text.lstrip("\ufeff").rstrip("\x1a\0")
+    text = decode(raw, name, "surrogateescape")
     if "\0" in text:
         raise InputError(
             f"{name} is not shader source. If it is compiled, set the shader's 'type' to SPIR-V."
         )
-    return re.sub(r"\r+\n?", "\n", text)
+    return text
 
 
 class _Source:
