@@ -114,6 +114,10 @@ class Metric:
         level = max(-_PERFECT, min(value, _PERFECT)) if self.is_score else math.log(self._positive(value))
         return level if self.higher_is_worse else -level
 
+    def oriented(self, value: float) -> float:
+        """Gives a number above zero that grows as a cost gets worse, for tests that take ratios."""
+        return self._positive(value) if self.higher_is_worse else 1 / self._positive(value)
+
     def ratio(self, shift: float) -> float | None:
         """Turns a shift on that scale into new over old. A score has no ratio, as it can be zero or negative."""
         return None if self.is_score else math.exp(shift if self.higher_is_worse else -shift)

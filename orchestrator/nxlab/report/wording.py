@@ -17,7 +17,7 @@ from nxlab.documents.results import (
     listed,
 )
 from nxlab.limits import in_units
-from nxlab.readings import METRICS
+from nxlab.readings import metric_of
 
 _SHOWN = 3
 _CLIPPED = 0.01
@@ -276,22 +276,22 @@ def change(ratio: float | None) -> str:
 
 def interval(result: MetricVerdict) -> str:
     low, high = result["interval"]
+    if metric_of(result["metric"]).repeats:
+        return "exact"
     return "too few launches" if low is None or high is None else f"{change(low)} to {change(high)}"
 
 
 def metric_name(result: MetricVerdict) -> str:
     if result["metric"] == "outputs":
         return "outputs"
-    if result["metric"] not in METRICS or "against" in result:
+    if "against" in result:
         return _score_name(result)
-    metric = METRICS[result["metric"]]
+    metric = metric_of(result["metric"])
     return f"{metric.name} ({metric.on_virtual})" if result["virtual"] else metric.name
 
 
 def metric_value(result: MetricVerdict, value: float | None) -> str:
-    if result["metric"] not in METRICS or "against" in result:
-        return score_number(result["metric"], value)
-    return "-" if value is None else ms(value) if METRICS[result["metric"]].unit == "ms" else f"{value:,.0f}"
+    return metric_of(result["metric"]).shown(value)
 
 
 def verdict_row(result: MetricVerdict) -> list[str]:

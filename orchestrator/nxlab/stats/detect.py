@@ -14,7 +14,7 @@ import numpy as np
 
 from nxlab.readings import METRICS, Metric
 from nxlab.stats.baseline import LEVEL_STARTS, Baseline, Mark, Point, Provenance, fit
-from nxlab.stats.sequential import DEFAULT_MIN_EFFECT
+from nxlab.stats.sequential import DEFAULT_MIN_EFFECT, reaches
 from nxlab.stats.shifts import (
     LEVEL_POINTS,
     Kind,
@@ -24,7 +24,6 @@ from nxlab.stats.shifts import (
     despiked,
     is_drift,
     radius,
-    reaches,
 )
 
 __all__ = ["Mark", "Point", "Provenance", "Rules", "Suspect", "suspect"]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from nxlab.stats.baseline import MAD_TO_DEVIATION, Point
+from nxlab.stats.sequential import reaches
 from nxlab.stats.shifts import (
     LEVEL_POINTS,
     Floats,
@@ -17,7 +18,6 @@ from nxlab.stats.shifts import (
     best_split,
     is_drift,
     radius,
-    reaches,
 )
 
 _FALSE_CHANGE_RATE = 0.005  # for all points of one series together

@@ -14,6 +14,7 @@ are not independent), follow the same loop with `next_captures` and `judge_cycle
 
 import math
 import random
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -23,6 +24,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from nxlab.errors import InputError
+from nxlab.readings import Metric
 
 Verdict = Literal["regressed", "improved", "same", "inconclusive"]
 Side = Literal["a", "b"]
@@ -106,6 +108,30 @@ def judge_cycles(a: Sequence[float], b: Sequence[float], min_effect: float = DEF
     alpha = ALPHA * (MIN_CAPTURES - 1) / (count * (count - 1))
     radius = float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt((var_a + var_b) / count)
     return from_interval(shift, radius, min_effect)
+
+
+def judge_metric(
+    metric: Metric, a: Sequence[float], b: Sequence[float], min_effect: float, block: int = 1
+) -> Judgement:
+    """Judges any cost on the samples that two finished sides have. Only a timed one is taken to be noisy."""
+    if not all(map(metric.can_scale, [*a, *b])):
+        return Judgement("same", 1.0, 1.0, 1.0) if list(a) == list(b) else NO_DATA
+    old, new = statistics.median(a), statistics.median(b)
+    least = metric.min_effect(min_effect, old, new)
+    if metric.timed:
+        found = judge([*map(metric.oriented, a)], [*map(metric.oriented, b)], least, block)
+        if metric.higher_is_worse:
+            return found
+        return Judgement(found.verdict, *(one and 1 / one for one in (found.ratio, found.high, found.low)))
+    shift = metric.scaled(new) - metric.scaled(old)
+    moved: Verdict = "regressed" if shift > 0 else "improved"
+    ratio = new / old if old else None if new else 1.0
+    return Judgement(moved if reaches(abs(shift), math.log1p(least)) else "same", ratio, ratio, ratio)
+
+
+def reaches(shift: float, bar: float) -> bool:
+    """Both are rounded, so that 102 against 100 is exactly a least effect of 2 %."""
+    return round(shift, 10) >= max(round(bar, 10), 1e-10)
 
 
 def from_interval(shift: float, radius: float | None, min_effect: float) -> Judgement:

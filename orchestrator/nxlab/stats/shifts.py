@@ -62,11 +62,6 @@ def radius(variance: float, freedom: float, rate: float) -> float:
     return -float(stdtrit(freedom, rate)) * math.sqrt(variance)
 
 
-def reaches(shift: float, bar: float) -> bool:
-    """Rounded, so that 102 against 100 is exactly a least effect of 2 %."""
-    return round(shift, 10) >= max(round(bar, 10), 1e-10)
-
-
 def despiked(values: Floats) -> Floats:
     """Each inner value as the median of itself and its neighbours, which keeps steps and slopes."""
     inner = np.median([values[:-2], values[1:-1], values[2:]], axis=0)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from nxlab.stats import sequential
-from nxlab.stats.shifts import radius, reaches
+from nxlab.stats.sequential import reaches
+from nxlab.stats.shifts import radius
 from nxlab.stats.trial import Finding, Trial
 
 _CHANGE_ALPHA = 0.0005  # a lab tests thousands of harmless artifacts a year
@@ -20,10 +21,11 @@ def judge(trial: Trial, good: Sequence[float], new: Sequence[float]) -> Finding 
     rules, count = trial.rules, min(len(good), len(new))
     if not count:
         return Finding("inconclusive")
-    if rules.metric.sampled_by == "data set":  # it repeats, so one pair is enough
+    if rules.metric.repeats:  # so one pair is enough
         shift = rules.metric.scaled(new[0]) - rules.metric.scaled(good[0])
         worse: sequential.Verdict = "regressed" if shift > 0 else "improved"
         return Finding(worse if reaches(abs(shift), rules.least) else "same", shift, 0.0, count)
+    good, new = ([rules.metric.oriented(one) for one in side] for side in (good, new))
     if not rules.metric.timed:
         return _finding(sequential.judge_cycles(good, new, rules.min_effect), count)
     found = _finding(sequential.judge(good, new, rules.min_effect, trial.block, _CHANGE_ALPHA), count)
@@ -35,7 +37,7 @@ def judge(trial: Trial, good: Sequence[float], new: Sequence[float]) -> Finding 
 
 
 def next_pairs(trial: Trial, done: int) -> int:
-    if trial.rules.metric.sampled_by == "data set":
+    if trial.rules.metric.repeats:
         return 0 if done else 1
     if not trial.rules.metric.timed:
         return sequential.next_captures(done)

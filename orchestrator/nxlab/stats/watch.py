@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 
 from nxlab.stats.baseline import reading_of
-from nxlab.stats.shifts import radius, reaches
+from nxlab.stats.sequential import reaches
+from nxlab.stats.shifts import radius
 from nxlab.stats.side_by_side import SAME_ALPHA
 from nxlab.stats.trial import Finding, Trial
 

@@ -4,21 +4,23 @@ import itertools
 import random
 import shutil
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nxlab.cycles import layer_moves
 from nxlab.documents.checks import Check, Question
-from nxlab.documents.jobs import Comparison, MetricVerdict, Outlook
+from nxlab.documents.jobs import Comparison, Measurement, MetricVerdict, Outlook
 from nxlab.documents.results import why_unlike
 from nxlab.jobs.kinds import equal_inputs, launches, measurement, output_checks, run_checks, sustained
 from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
-from nxlab.readings import MetricName
+from nxlab.readings import Metric, MetricName, costs, metric_of
 from nxlab.report import wording
 from nxlab.stats import budget, sequential
 from nxlab.stats.sequential import Judgement
 from nxlab_agent.contract import OUTPUTS, Launch
+
+_LAUNCHED_FOR = ("latency", "cycles")
 
 
 @dataclass
@@ -67,6 +69,18 @@ class _Interleaving:
         if not (needed := budget.launches_to_answer(a, b, self._min_effect, self._block)):
             return None
         return {"launches": needed, "more_s": self.session.spent_s * (needed / len(a) - 1) or None}
+
+    def other_rows(self, a: Measurement, b: Measurement, *, is_placed_alike: bool) -> Iterator[MetricVerdict]:
+        """Latency and cycles decide what is launched. Every other cost is read from those launches."""
+        for metric in costs():
+            if metric.name in _LAUNCHED_FOR or (metric.sampled_by == "capture" and not is_placed_alike):
+                continue
+            if (old := metric.reading(a)) and (new := metric.reading(b)):
+                found = sequential.judge_metric(
+                    metric, old.samples, new.samples, self._min_effect, self._block
+                )
+                judgement = sequential.NO_DATA if old.disputed or new.disputed else found
+                yield _verdict(self.session, metric.name, judgement, [old.samples, new.samples])
 
     def _so_far(self) -> str:
         found = self.latency
@@ -174,13 +188,14 @@ def judge(session: Session) -> Outcome:
         moves = layer_moves.moved(
             a["cycles"]["layers"], b["cycles"]["layers"], session.plan["min_effect_percent"] / 100
         )
+    results += interleaved.other_rows(a, b, is_placed_alike=not unlike)
     comparison: Comparison = {"a": a, "b": b, "results": results, "layers": moves}
     checks = [
         check
         for position, (result, side) in enumerate(zip((a, b), interleaved.sides, strict=True))
         for check in run_checks.of(session, position, result, side.launched)
     ]
-    checks += map(_speed_check, results)
+    checks += map(_cost_check, results)
     if unlike:
         question = Question("cycles", "B's cycles with A's", "a capture of each", "nothing")
         checks.append(question.not_made("unlike-placement", unlike))
@@ -207,14 +222,23 @@ def _verdict(
     }
 
 
-def _speed_check(result: MetricVerdict) -> Check:
-    metric, launches = result["metric"], wording.count(result["launches"], "launch")
-    question = Question(metric, f"B's {wording.metric_name(result)} with A's", f"{launches} of each")
-    change = f"{metric} {wording.change(result['ratio'])}"
-    cure = "The budget ran out first. Raise --max-time, --max-launches or --min-effect."
-    if result["ratio"] is None and metric == "cycles":
-        cure = "MLIA and nxlab read the captures differently. Leave cycles out with --no-capture."
-    return check_of(result, question, change, cure)
+def _cost_check(result: MetricVerdict) -> Check:
+    metric, launches = metric_of(result["metric"]), wording.count(result["launches"], "launch")
+    question = Question(metric.name, f"B's {wording.metric_name(result)} with A's", f"{launches} of each")
+    change = f"{metric.name} {wording.change(result['ratio'])}"
+    if metric.repeats:
+        change = f"{metric.title} from {metric.shown(result['a'])} to {metric.shown(result['b'])}"
+        if result["verdict"] == "same" and result["a"] != result["b"]:
+            change += ", which is under its least effect"
+    return check_of(result, question, change, _cure(metric, result))
+
+
+def _cure(metric: Metric, result: MetricVerdict) -> str:
+    if result["ratio"] is None and metric.sampled_by == "capture":
+        return "MLIA and nxlab read the captures differently. Leave cycles out with --no-capture."
+    if metric.name in _LAUNCHED_FOR:
+        return "The budget ran out first. Raise --max-time, --max-launches or --min-effect."
+    return "The launches were too few to settle it. Raise --launches or --min-effect."
 
 
 def check_of(result: MetricVerdict, question: Question, change: str, cure: str, cause: str = "") -> Check:
