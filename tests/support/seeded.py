@@ -29,6 +29,11 @@ LATEST = {
     "counters": {f"unit{n}_active": 100.0 for n in range(8)} | {f"cause{n}_stall": n for n in range(24)},
     "layers": [{"name": f"layer {n}", "cycles": 100.0 - n} for n in range(10)],
     "scores": [],
+    "readings": [
+        {"metric": "latency", "unit": "ms", "value": 4.0},
+        {"metric": "cycles", "unit": "cycles", "value": 9000.0},
+        {"metric": "session_memory", "unit": "bytes", "value": 40960},
+    ],
 }
 
 

@@ -1,4 +1,4 @@
-"""history."""
+"""`nxlab history` lists the tracked series and their points, or writes them as CSV."""
 
 from __future__ import annotations
 
@@ -76,19 +76,20 @@ def _show_series(document: SeriesList) -> None:
     if not document["series"]:
         output.line("No series is tracked. Run a suite, or `nxlab submit PATH --name NAME --publish TAG`.")
         return
+    metrics = nightly_wording.columns([one["latest"] for one in document["series"]])
     rows = [
         [
             one["id"],
             nightly_wording.series_name(one) + (", retired" if one["retired_at"] else ""),
-            wording.ms(one["latest"]["latency_ms"]),
-            nightly_wording.cycles(one["latest"]["cycles"]),
+            *(nightly_wording.cell(one["latest"], metric) for metric in metrics),
             nightly_wording.minute(one["latest"]["measured_at"]),
             str(one["open_regressions"] or ""),
             one["variant"],
         ]
         for one in document["series"]
     ]
-    output.table(["series", "name", ">latency", ">NX cycles", "measured", ">regressions", "variant"], rows)
+    titles = [f">{metric.title}" for metric in metrics]
+    output.table(["series", "name", *titles, "measured", ">regressions", "variant"], rows)
 
 
 def _show_points(document: Histories) -> None:
@@ -99,12 +100,12 @@ def _show_points(document: Histories) -> None:
         starts = {
             found["first_bad_point"]: found for found in one["regressions"] if found["state"] != "cleared"
         }
+        metrics = nightly_wording.columns(one["points"])
         rows = [
             [
                 nightly_wording.minute(point["measured_at"]),
                 point["device"],
-                wording.ms(point["latency_ms"]),
-                nightly_wording.cycles(point["cycles"]),
+                *(nightly_wording.cell(point, metric) for metric in metrics),
                 point["job"],
                 ", ".join(f"{key}={value}" for key, value in point["labels"].items()),
                 f"{found['direction']} ({found['id']}, {found['state']})"
@@ -113,7 +114,8 @@ def _show_points(document: Histories) -> None:
             ]
             for point in one["points"]
         ]
-        output.table(["measured", "device", ">latency", ">NX cycles", "job", "labels", ""], rows, indent=2)
+        titles = [f">{metric.title}" for metric in metrics]
+        output.table(["measured", "device", *titles, "job", "labels", ""], rows, indent=2)
         _show_scores(one["points"])
         if "changes" in one:
             _show_changes(one["changes"])
@@ -123,23 +125,20 @@ def _show_points(document: Histories) -> None:
 
 
 def _show_scores(points: list[Point]) -> None:
-    tracks = nightly_wording.score_tracks(points)
+    tracks = [track for track in nightly_wording.tracks(points) if track.metric.is_score]
     if not tracks:
         return
-    values = [
-        {point["id"]: nightly_wording.score_value(one) for point, one in track} for track in tracks.values()
-    ]
     rows = [
         [
             nightly_wording.minute(point["measured_at"]),
             point["job"],
-            *(one.get(point["id"], "-") for one in values),
+            *(track.metric.shown(track.by_point.get(point["id"])) for track in tracks),
         ]
         for point in points
         if point["scores"]
     ]
     output.line()
-    output.table(["measured", "job", *(f">{title}" for title in tracks)], rows, indent=2)
+    output.table(["measured", "job", *(f">{track.title}" for track in tracks)], rows, indent=2)
 
 
 def _show_changes(changes: list[Change]) -> None:

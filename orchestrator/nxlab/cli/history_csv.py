@@ -9,6 +9,7 @@ import re
 from typing import TYPE_CHECKING
 
 from nxlab.cli import output
+from nxlab.readings import costs, value_of
 
 if TYPE_CHECKING:
     from nxlab.documents.nightly import History, Point, Series
@@ -30,11 +31,13 @@ def as_csv(histories: list[History]) -> str:
     """Text that a spreadsheet would run or convert gets a leading apostrophe."""
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_COLUMNS)
+    # Programs count on the order of the columns, so those of newer metrics come last.
+    columns = dict.fromkeys([*_COLUMNS, *(metric.column for metric in costs())])
+    writer.writerow(columns)
     for one in histories:
         for point in one["points"]:
             values = _values(one["series"], point)
-            writer.writerow(spreadsheet_cell(values[column]) for column in _COLUMNS)
+            writer.writerow(spreadsheet_cell(values[column]) for column in columns)
     return stream.getvalue()
 
 
@@ -43,6 +46,7 @@ def _values(series: Series, point: Point) -> dict[str, object]:
         **point,
         **point["provenance"],
         **series,
+        **{metric.column: value_of(point["readings"], metric) for metric in costs()},
         "series": series["id"],
         "virtual": "yes" if series["virtual"] else "no",
         "samples_ms": json.dumps(point["samples"]),

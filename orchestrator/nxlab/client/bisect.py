@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 Standing = Literal["good", "bad", "unknown"]
 
 _MAX_MIN_EFFECT_PERCENT = 50
-_SPEED = ("latency", "cycles")  # to which the least effect applies
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ class Change:
 
     def min_effect_percent(self, asked: float) -> float:
         """Half the change: a commit need only be told to lie on one side of it, which takes few launches."""
-        ratios = [ratio for one in self.results if one["metric"] in _SPEED and (ratio := one["ratio"])]
-        return round(min(max(asked, 50 * (min(ratios, default=1) - 1)), _MAX_MIN_EFFECT_PERCENT), 2)
+        ratios = [abs(ratio - 1) for one in self.results if "against" not in one and (ratio := one["ratio"])]
+        return round(min(max(asked, 50 * min(ratios, default=0)), _MAX_MIN_EFFECT_PERCENT), 2)
 
     def standing(self, results: Sequence[MetricVerdict]) -> Standing:
         """Of the B of a comparison. Metrics and phone models that the change spared have no say."""
@@ -68,7 +67,7 @@ def _standing(result: MetricVerdict | None, whole: MetricVerdict) -> Standing:
     if result["verdict"] != "inconclusive":
         return "bad" if result["verdict"] == "regressed" else "good"
     (low, high), change = result["interval"], whole["ratio"]
-    if result["metric"] not in _SPEED or low is None or high is None or change is None:
+    if "against" in result or low is None or high is None or change is None or change < 1:
         return "unknown"
     # Too wide for a verdict, but it may still rule out either no change or the whole change.
     return "good" if low <= 1 and high < change else "bad" if low > 1 and high >= change else "unknown"

@@ -8,10 +8,9 @@ from typing_extensions import TypedDict
 from nxlab.documents.jobs import Conditions, LayerMove, Verdict
 from nxlab.documents.lab import Document
 from nxlab.documents.results import Against, ScoreName
-from nxlab.readings import MetricName
+from nxlab.readings import ListedReading, MetricName
 from nxlab.spec.options import LaunchOptions, Request, Seconds, Subject, Text
 
-Metric = MetricName
 Direction = Literal["regressed", "improved"]
 Cause = Literal["model", "toolchain", "runner", "firmware", "conditions", "phone", "environment"]
 FindingState = Literal["unconfirmed", "confirmed", "accepted", "dismissed", "recovered", "cleared", "retired"]
@@ -87,6 +86,7 @@ class Latest(TypedDict):
     counters: dict[str, float]
     layers: list[TopLayer]  # the ten costliest
     scores: list[TrackedScore]
+    readings: list[ListedReading]
 
 
 class SeriesName(TypedDict):
@@ -141,6 +141,7 @@ class Point(TypedDict):
     latency_mark: str | None  # what was decided about it, as in stats.baseline.Mark
     cycles_mark: str | None
     scores: list[TrackedScore]
+    readings: list[ListedReading]
 
 
 class Rerun(TypedDict):
@@ -171,7 +172,7 @@ class Watch(TypedDict):
 
 
 class Evidence(TypedDict):
-    metric: Metric
+    metric: MetricName
     state: Literal["confirmed", "cleared", "unconfirmed"]
     kind: Literal["step", "drift"]
     ratio: float | None  # the new level over the old; null for a score
@@ -199,7 +200,7 @@ class FindingSummary(TypedDict):
     state: FindingState
     open: bool  # a confirmed improvement never is
     watched: bool  # unconfirmed only because it has yet to last
-    metric: Metric
+    metric: MetricName
     ratio: float | None  # null for a score
     score: ScoreMove | None
     causes: list[Cause]
@@ -227,7 +228,7 @@ class Findings(Document):
 class Change(TypedDict):
     """Seen in a series' points alone. No rerun has checked it, and it has no cause."""
 
-    metric: Metric
+    metric: MetricName
     kind: Literal["step", "drift"]
     direction: Direction
     ratio: float | None  # null for a score

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nxlab.readings import METRICS
+from nxlab.readings import ListedReading, Metric, costs, metric_of, value_of
 from nxlab.report import outcome_wording, wording
-from nxlab.report.wording import change, count, ms
+from nxlab.report.wording import change, count
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import Change, Evidence, Point, Rerun, ScoreMove, SeriesName, TrackedScore
+    from nxlab.documents.nightly import Change, Evidence, Latest, Point, Rerun, ScoreMove, SeriesName
 
 TEST_HEADERS = ["test", "device", "verdict", ">change", "interval", ">launches"]
 _TESTS = {
@@ -34,29 +35,55 @@ def series_name(series: SeriesName) -> str:
     return f"{name} on {series['model']}{' (virtual)' if series['virtual'] else ''}"
 
 
-def score_name(name: str, score: TrackedScore | ScoreMove) -> str:
+def score_name(name: str, score: ListedReading | ScoreMove) -> str:
     output = f" of output {score['output']}" if score["output"] else ""
     return f"{name}{output} against {score['against']}"
 
 
-def score_value(score: TrackedScore) -> str:
-    return wording.score_number(score["name"], score["value"])
+def columns(results: Sequence[Point] | Sequence[Latest]) -> list[Metric]:
+    """Lists the costs that any of the results has."""
+    return [
+        one for one in costs() if any(value_of(result["readings"], one) is not None for result in results)
+    ]
 
 
-def better(score: TrackedScore) -> str:
-    return f"{'lower' if METRICS[score['name']].higher_is_worse else 'higher'} is better"
+def cell(result: Point | Latest, metric: Metric) -> str:
+    return metric.shown(value_of(result["readings"], metric))
 
 
-def score_tracks(points: Sequence[Point]) -> dict[str, list[tuple[Point, TrackedScore]]]:
-    """Each score's points, by title. A later data set has a track of its own, since it starts afresh."""
-    tracks: dict[str, list[tuple[Point, TrackedScore]]] = {}
+@dataclass(frozen=True)
+class Track:
+    """A track follows one metric along a series."""
+
+    title: str
+    metric: Metric
+    by_point: dict[int, float]
+
+    @property
+    def heading(self) -> str:
+        return self.title if self.metric.is_score else self.title[0].upper() + self.title[1:]
+
+    def caption(self, virtual: bool) -> str:
+        metric = self.metric
+        if metric.is_score:
+            return f"{'lower' if metric.higher_is_worse else 'higher'} is better"
+        unit = "" if metric.unit in ("", metric.name) else f"{metric.unit}, "
+        return unit + (metric.on_virtual if virtual else "measured")
+
+
+def tracks(points: Sequence[Point]) -> list[Track]:
+    """The costs come first. A later data set has tracks of its own, since its scores start afresh."""
+    found: dict[str, Track] = {}
     numbers: dict[str, int] = {}
     for point in points:
-        for score in point["scores"]:
-            number = numbers.setdefault(score["dataset"], len(numbers) + 1)
-            title = score_name(score["name"], score) + (f", data set {number}" if number > 1 else "")
-            tracks.setdefault(title, []).append((point, score))
-    return tracks
+        for reading in point["readings"]:
+            metric = metric_of(reading["metric"])
+            title = metric.title
+            if "against" in reading:
+                number = numbers.setdefault(reading["dataset"], len(numbers) + 1)
+                title = score_name(metric.name, reading) + (f", data set {number}" if number > 1 else "")
+            found.setdefault(title, Track(title, metric, {})).by_point[point["id"]] = reading["value"]
+    return sorted(found.values(), key=lambda track: track.metric.is_score)
 
 
 def what_moved(found: Evidence | Change) -> str:
@@ -72,12 +99,13 @@ def how_far(found: Evidence | Change) -> str:
 
 
 def value_at(evidence: Evidence, point: Point) -> str:
-    """The point's figure for the metric that moved."""
-    if not (moved := evidence["score"]):
-        return ms(point["latency_ms"]) if evidence["metric"] == "latency" else cycles(point["cycles"])
-    wanted = evidence["metric"], moved["output"], moved["against"]
-    alike = (one for one in point["scores"] if (one["name"], one["output"], one["against"]) == wanted)
-    return score_value(next(alike))
+    """Gives the point's figure for the metric that moved."""
+    name, moved = evidence["metric"], evidence["score"]
+    wanted = (name, moved["output"], moved["against"]) if moved else (name, None, None)
+    values = {
+        (one["metric"], one.get("output"), one.get("against")): one["value"] for one in point["readings"]
+    }
+    return metric_of(name).shown(values.get(wanted))
 
 
 def summary(series: SeriesName, evidence: Sequence[Evidence]) -> str:

@@ -8,6 +8,7 @@ from prometheus_client import Metric
 
 from nxlab.documents import NO_SUITE
 from nxlab.documents.nightly import FindingSummary, Latest, Series, SeriesName, Suite
+from nxlab.readings import costs, value_of
 from nxlab.server.metrics.families import Labels, flag, gauge, scaled
 
 MAX_SCORES = 8
@@ -25,20 +26,11 @@ def per_series(
         "When a series' latest result was measured.",
         ((labels, _seconds(latest["measured_at"])) for labels, latest in results),
     )
-    yield gauge(
-        "nxlab_result_latency_seconds",
-        "Latency, as the median of the launches. From a virtual device it is an emulation time.",
-        ((labels, scaled(latest["latency_ms"], over=1000)) for labels, latest in results),
-    )
+    yield from _costs(results)
     yield gauge(
         "nxlab_result_latency_p95_seconds",
         "The 95th percentile of the latencies of all timed iterations.",
         ((labels, scaled(latest["p95_ms"], over=1000)) for labels, latest in results),
-    )
-    yield gauge(
-        "nxlab_result_cycles",
-        "NX cycles of one inference. From a virtual device they are synthetic, as are all counters.",
-        ((labels, latest["cycles"]) for labels, latest in results),
     )
     yield gauge(
         "nxlab_result_output_passed",
@@ -47,7 +39,7 @@ def per_series(
     )
     yield gauge(
         "nxlab_result_baseline_ratio",
-        "The latest latency or cycles over the series' baseline.",
+        "The latest value of a metric over the series' baseline. Scores have none.",
         (
             ({**_labels(one), "metric": metric}, ratio)
             for one in shown
@@ -60,6 +52,17 @@ def per_series(
         ((_labels(one), one["latest"]["output_max_error"]) for one in shown if one["id"] not in wrong),
     )
     yield from _breakdowns(results)
+
+
+def _costs(results: Sequence[tuple[Labels, Latest]]) -> Iterator[Metric]:
+    """Prometheus keeps times in seconds."""
+    for metric in costs():
+        name, over = (f"{metric.name}_seconds", 1000) if metric.unit == "ms" else (metric.column, 1)
+        yield gauge(
+            f"nxlab_result_{name}",
+            f"The {metric.title} of a series' latest result, which on a virtual device is {metric.on_virtual}.",
+            ((labels, scaled(value_of(latest["readings"], metric), over=over)) for labels, latest in results),
+        )
 
 
 def _breakdowns(results: Sequence[tuple[Labels, Latest]]) -> Iterator[Metric]:

@@ -115,7 +115,8 @@ def _is_made_up(
 ) -> bool:
     if key not in move.evidence or move.evidence[key]["state"] != "confirmed":
         return False
-    suspect, rules = regression.suspects[key], Rules(metric_of(key), of.min_effect_percent / 100)
+    suspect, metric = regression.suspects[key], metric_of(key)
+    rules = Rules(metric, metric.min_effect(of.min_effect_percent / 100))
     return judging.is_undone(suspect, suspect.shift + move.suspects[key].shift, rules)
 
 

@@ -69,6 +69,7 @@ def _tests(reruns: Reruns, decision: judging.Decision) -> list[Rerun]:
     ) -> Rerun:
         shift, radius = found.shift, found.radius
         ends = [None, None] if shift is None or radius is None else [shift - radius, shift + radius]
+        ends = ends if metric.higher_is_worse else ends[::-1]
         return {
             "test": name,
             "device": device,

@@ -7,10 +7,11 @@ from dataclasses import replace
 from nxlab.documents.jobs import Conditions
 from nxlab.documents.nightly import Cause, PointProvenance
 from nxlab.jobs.submit.submission import request_id
-from nxlab.readings import MetricKey, metric_of
+from nxlab.readings import MetricKey, metric_of, rank
 from nxlab.stats import hindsight, judging
 from nxlab.stats.baseline import reading_of
 from nxlab.stats.detect import Point, Provenance, Rules, Suspect
+from nxlab.stats.sequential import reaches
 from nxlab.stats.trial import Trial
 from nxlab.store import devices, jobs, regressions, series, suites
 from nxlab.store.database import Connection
@@ -52,7 +53,7 @@ class SeriesHistory:
         history = self._points(key, like=earlier.point if earlier else str(self.last.id))
         if not history or history[-1].id != str(self.last.id):
             return earlier if earlier and earlier.tried != self._night else None
-        found = judging.due(history, self.rules(key), self._night, earlier)
+        found = judging.due(history, self.rules(key, *(one.id for one in history[-2:])), self._night, earlier)
         if found is None:
             return None
         # Where gc has taken the last good job, an earlier one stands in.
@@ -65,16 +66,28 @@ class SeriesHistory:
         keys = dict.fromkeys(key for point in self.points.values() for key in point.readings)
         return [
             (key, change)
-            for key in sorted(keys, key=lambda key: key != "latency")
+            for key in sorted(keys, key=rank)
             for change in hindsight.changes(self._points(key), self.rules(key).least)
+            if self._counts(key, change)
         ]
 
-    def rules(self, key: MetricKey) -> Rules:
-        return Rules(metric_of(key), self.series.min_effect_percent / 100, self._interleave)
+    def _counts(self, key: MetricKey, change: Suspect) -> bool:
+        """A change that is large as a share may still be too small in the metric's own unit."""
+        least = self.rules(key, change.last_good, change.point).least
+        return least == self.rules(key).least or reaches(abs(change.shift), least)
+
+    def rules(self, key: MetricKey, *point_ids: str) -> Rules:
+        """The least effect can depend on the level, so this takes the points between which a change is judged."""
+        metric, points = metric_of(key), (self.points[at] for at in point_ids)
+        values = [point.readings[key].value for point in points if key in point.readings]
+        return Rules(
+            metric, metric.min_effect(self.series.min_effect_percent / 100, *values), self._interleave
+        )
 
     def trial(self, key: MetricKey, suspect: Suspect) -> Trial:
         history = self._points(key, like=suspect.point, own_app=self.own_app(suspect))
-        return Trial(history, suspect, self.rules(key), self._night, self._retired)
+        rules = self.rules(key, suspect.early or suspect.last_good, suspect.newer or suspect.point)
+        return Trial(history, suspect, rules, self._night, self._retired)
 
     def own_app(self, suspect: Suspect) -> bool:
         """A phone's own app cannot be put back for a rerun, so it is tested as part of the firmware."""
@@ -105,7 +118,7 @@ class SeriesHistory:
         """Cycles are comparable only among points with the same operators off NX as `like`, or as the last."""
         metric, result = metric_of(key), []
         points = [point for point in self.points.values() if key in point.readings]
-        if key == "cycles" and points:
+        if metric.sampled_by == "capture" and points:
             off_nx = self.points.get(like, points[-1]).provenance.get("off_nx")
             points = [point for point in points if point.provenance.get("off_nx") == off_nx]
         conditions = {one.id: json.dumps(one.conditions, sort_keys=True) for one in self._kin.values()}

@@ -4,14 +4,22 @@ import hashlib
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
-from nxlab.documents.nightly import Latest, PointProvenance, TopLayer, TrackedScore
+from nxlab.documents.nightly import Latest, PointProvenance, TopLayer
 from nxlab.documents.results import Layer, signature
-from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT, EXAMPLE, metric_of, readings
+from nxlab.readings import (
+    DEFAULT_MIN_EFFECT_PERCENT,
+    EXAMPLE,
+    MetricKey,
+    Reading,
+    listed,
+    metric_of,
+    readings,
+)
 from nxlab.report.layer_wording import unnumbered
 from nxlab.stats.detect import Mark
 from nxlab.store import jobs, runs, series
@@ -56,7 +64,7 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
     assert job.plan and run.result and run.device and run.finished_at  # as the run has passed
     (side,), device = job.sides, run.device["id"]
     measured = readings(run.result, _dataset(job))
-    latest = _latest(job.id, device, run.finished_at, run.result, views.scores(measured))
+    latest = _latest(job.id, device, run.finished_at, run.result, measured)
     continued = _series(job.plan, side, run.device, run.result["conditions"], feed, latest)
     provenance = _provenance(side, run.result)
     late = any(
@@ -169,7 +177,7 @@ def _artifacts(provenance: PointProvenance) -> tuple[str | None, ...]:
 
 
 def _latest(
-    job_id: str, device: str, measured_at: float, result: Measurement, scores: list[TrackedScore]
+    job_id: str, device: str, measured_at: float, result: Measurement, measured: Mapping[MetricKey, Reading]
 ) -> Latest:
     latency, cycles, checks = result["latency_ms"], result["cycles"], result["outputs"]["checks"]
     assert latency is not None
@@ -189,7 +197,8 @@ def _latest(
         "output_cosine": min((one["cosine"] for one in checks if one["cosine"] is not None), default=None),
         "counters": cycles["counters"] if cycles else {},
         "layers": list(_top_layers(cycles["layers"])) if cycles else [],
-        "scores": scores,
+        "scores": views.scores(measured),
+        "readings": listed(measured),
     }
 
 

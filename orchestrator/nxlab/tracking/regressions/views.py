@@ -20,7 +20,7 @@ from nxlab.documents.nightly import (
 )
 from nxlab.errors import InputError
 from nxlab.jobs import publishing
-from nxlab.readings import METRICS, MetricKey, Reading, metric_of, score_key
+from nxlab.readings import MetricKey, Reading, listed, metric_of, rank, score_key
 from nxlab.report import nightly_wording
 from nxlab.store import regressions, series, suites
 from nxlab.store.database import Connection
@@ -86,13 +86,9 @@ def scores(readings: Mapping[MetricKey, Reading]) -> list[TrackedScore]:
             "dataset": one.dataset,
             "value": value,
         }
-        for key, reading in sorted(readings.items(), key=lambda item: _rank(item[0]))
+        for key, reading in sorted(readings.items(), key=lambda item: rank(item[0]))
         if (one := score_key(key)) and math.isfinite(value := reading.value)
     ]
-
-
-def _rank(key: MetricKey) -> tuple[int, str]:
-    return list(METRICS).index(metric_of(key).name), key
 
 
 def series_of_job(connection: Connection, job_id: str) -> list[SeriesName]:
@@ -115,6 +111,7 @@ def point(record: PointRecord) -> Point:
         "latency_mark": record.marks.get("latency"),
         "cycles_mark": record.marks.get("cycles"),
         "scores": scores(record.readings),
+        "readings": listed(record.readings),
     }
 
 
@@ -185,10 +182,8 @@ def owner(connection: Connection, record: RegressionRecord) -> str | None:
 
 
 def _evidence(record: RegressionRecord) -> list[Evidence]:
-    states, metrics = ("confirmed", "unconfirmed", "cleared"), list(METRICS)
-    return sorted(
-        record.evidence.values(), key=lambda one: (states.index(one["state"]), metrics.index(one["metric"]))
-    )
+    states = ("confirmed", "unconfirmed", "cleared")
+    return sorted(record.evidence.values(), key=lambda one: (states.index(one["state"]), rank(one["metric"])))
 
 
 def _summary(record: RegressionRecord, name: SeriesName, goes_on: bool) -> FindingSummary:

@@ -9,7 +9,7 @@ from nxlab.documents.jobs import Error, MetricVerdict
 from nxlab.documents.nightly import Measured, NightState, Outcome, Report
 from nxlab.documents.results import Cycles, Latency
 from nxlab.fleet.selectors import Target
-from nxlab.readings import score_key
+from nxlab.readings import metric_of, score_key
 from nxlab.report import wording
 from nxlab.store import jobs, notices, regressions, runs, series, suites
 from nxlab.store.database import Connection
@@ -174,7 +174,7 @@ def _hold_to_baseline(
 
 
 def _is_within(cell: Cell, row: MetricVerdict) -> bool:
-    high = row["interval"][1] if row["metric"] in ("latency", "cycles") else None
+    high = row["interval"][1] if metric_of(row["metric"]).is_speed else None
     return high is not None and high <= 1 + cell.max_slowdown_percent / 100
 
 
