@@ -41,7 +41,7 @@ def test_a_published_name_is_the_same_as_its_job(lab, phone):
     job = lab.json("compare", "sharpen@main", first["id"], *FLAGS)
     assert (job["verdict"], verdicts(job)) == (
         "same",
-        {"latency": "same", "cycles": "same", "outputs": "same"},
+        {"latency": "same", "cycles": "same", "session_memory": "same", "outputs": "same"},
     )
     assert (job["results"][1]["interval"], job["runs"][0]["comparison"]["layers"]) == ([1, 1], [])
     assert len(job["runs"][0]["attempts"]) == 1
@@ -50,7 +50,12 @@ def test_a_published_name_is_the_same_as_its_job(lab, phone):
 def test_a_heavier_model_regresses_and_names_its_layers(lab, phone, tmp_path):
     reports = ["--markdown", tmp_path / "report.md", "--junit", tmp_path / "report.xml", "--out", tmp_path]
     job = lab.json("compare", SHARPEN, variant(tmp_path / "heavier", "heavier.vgf"), *FLAGS, *reports, code=1)
-    assert verdicts(job) == {"latency": "regressed", "cycles": "regressed", "outputs": "same"}
+    assert verdicts(job) == {
+        "latency": "regressed",
+        "cycles": "regressed",
+        "session_memory": "same",
+        "outputs": "same",
+    }
     comparison, cycles = job["runs"][0]["comparison"], job["results"][1]
     assert sum(move["change"] for move in comparison["layers"]) == pytest.approx(
         cycles["b"] - cycles["a"], rel=0.05
@@ -71,7 +76,7 @@ def test_a_faster_model_with_a_wrong_output_fails(lab, phone, tmp_path):
     assert (job["state"], job["error"]["code"], verdicts(job)) == (
         "failed",
         "wrong-output",
-        {"latency": "improved", "outputs": "inconclusive"},
+        {"latency": "improved", "session_memory": "same", "outputs": "inconclusive"},
     )
     assert job["verdict"] not in ("improved", "same")
 

@@ -30,13 +30,14 @@ _SCENARIO = {
 }
 
 
-def write_workload(folder, cost_ms, gives=1):
+def write_workload(folder, cost_ms, gives=1, memory=None):
     """It takes a played phone `cost_ms`, and its output is all `gives`, as expected. Any other takes it 10."""
     (folder / "expected").mkdir(parents=True, exist_ok=True)
     np.save(folder / "expected" / "out.npy", np.full(4, gives, np.uint8))
     (folder / "scenario.json").write_text(json.dumps(_SCENARIO))
+    needs = "" if memory is None else f"#define MEMORY {memory}\n"  # its session memory, in bytes
     (folder / _SHADER).write_text(
-        f"#version 450\n#define COST {cost_ms}\n#define GIVES {gives}\nvoid main() {{}}\n"
+        f"#version 450\n#define COST {cost_ms}\n#define GIVES {gives}\n{needs}void main() {{}}\n"
     )
     return folder
 
@@ -103,4 +104,6 @@ def _write_launch(folder, launch, time_ms):
     row = {"Command name": "work", "Command type": "ComputeDispatch", "Time for command [ms]": time_ms}
     row |= {"Cycle count before command": 1000, "Cycle count after command": 1900}
     rows = [row | {"Iteration": n + 1} for n in range(launch.iterations)]
-    (folder / contract.PROFILING).write_text(json.dumps({"Timestamps": rows}))
+    memory = _defined(launch, "MEMORY", None)
+    usage = [] if memory is None else [{"Session memory [bytes]": int(memory), "Iteration": 0}]
+    (folder / contract.PROFILING).write_text(json.dumps({"Timestamps": rows, "Memory Usage": usage}))

@@ -6,7 +6,6 @@ from annotated_types import Ge, Gt, Le, MaxLen, MinLen, Predicate
 from typing_extensions import TypedDict
 
 from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
-from nxlab.readings import can_be_judged
 
 MAX_VIRTUAL_DEVICES = 64
 YEAR_S = 366 * 86400
@@ -107,7 +106,7 @@ class Options(LaunchOptions, total=False):
     max_launches: Annotated[int, Ge(1), Le(MAX_LAUNCHES)]  # compare, per side
     max_time_s: Seconds  # compare
     # Nothing else decides the outcome, as befits a step of a bisection or a rerun that confirms a regression.
-    only_metrics: Annotated[list[Annotated[str, Predicate(can_be_judged)]], MinLen(1), MaxLen(16)]
+    only_metrics: Annotated[list[Text], MinLen(1), MaxLen(16)]
     validate: bool  # export
 
 

@@ -95,6 +95,7 @@ def test_the_queue_and_the_totals(lab):
 
 def test_results(lab):
     bare = dict.fromkeys(("cycles", "output_passed", "output_max_error")) | {"counters": {}, "layers": []}
+    bare["readings"] = [{"metric": "latency", "unit": "ms", "value": 4.0}]
     lab.devices(["awkward"], model=AWKWARD)
     lab.devices(["real"])
     lab.devices(["virtual"], kind="virtual")
@@ -164,7 +165,7 @@ def test_caps_drop_what_matters_least_and_say_so(tmp_path):
     assert not scrape.find("nxlab_device_state", device="a-gone")
     results = [one for one in scrape.samples if one.name.startswith("nxlab_result_")]
     assert {one.labels["workload"] for one in results} == {f"w{n}" for n in range(MAX_SERIES)}
-    assert len(results) == 30 * MAX_SERIES
+    assert len(results) == 31 * MAX_SERIES
 
 
 def sqlite_steps(lab):

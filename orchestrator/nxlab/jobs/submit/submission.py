@@ -22,6 +22,7 @@ from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.workflows import PREPARE, Cancels, Work, Workflows
 from nxlab.names import check_name
+from nxlab.readings import METRICS, can_be_judged
 from nxlab.report import wording
 from nxlab.spec.options import Options, Subject
 from nxlab.store import devices, jobs, runs
@@ -204,6 +205,8 @@ def _check(kind: str, options: Options, subject_count: int) -> None:
             "--virtual chooses the devices itself. Use it, or --device kind=virtual,... but not both."
         )
     parse(options.get("device", ""))
+    if unknown := [name for name in options.get("only_metrics", ()) if not can_be_judged(name)]:
+        raise InputError(f"only_metrics takes {', '.join(METRICS)} or outputs, not {unknown[0]!r}.")
     if "publish" in options:
         if "name" not in options:
             raise InputError("--publish needs --name: the workload is published as NAME@TAG.")
