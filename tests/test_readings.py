@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 
 import httpx
 import pytest
@@ -151,7 +150,7 @@ def test_a_comparison_fails_for_memory_alone(team):
     verdicts = {row["metric"]: row["verdict"] for row in job["results"]}
     assert verdicts == {"latency": "same", "session_memory": "regressed", "outputs": "same"}
     assert "session memory from 40 KiB to 1 MiB" in job["error"]["message"]
-    assert re.search("session.memory", printed(team, "status", job["id"]).splitlines()[0])
+    assert "session memory +2460.0 %" in printed(team, "status", job["id"]).splitlines()[0]
     unmeasured = compare(team, team.workload(), small)
     assert [row["metric"] for row in unmeasured["results"]] == ["latency", "outputs"]
 

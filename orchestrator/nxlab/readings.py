@@ -21,7 +21,7 @@ MetricKey = str
 
 DEFAULT_MIN_EFFECT_PERCENT = 2.0
 _PERFECT = 200.0  # stands for an infinite score
-_NOTHING = 1e-3  # of its least effect; this stands for a reading of zero, which has no logarithm
+_NOTHING = 1 / 64  # of a least effect; smaller readings are judged as this, since zero has no logarithm
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Metric:
         return (shift if self.higher_is_worse else -shift) if self.is_score else None
 
     def _positive(self, value: float) -> float:
-        return value or self.least_effect * _NOTHING
+        return max(value, self.least_effect * _NOTHING)
 
 
 # Against the float model they are wider, since even a good quantisation differs from it.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from nxlab.documents.checks import OUTPUTS, QUALITY, Check
 from nxlab.documents.jobs import Error, Job, JobSummary, ListedJob, Measurement, MetricVerdict, Run
+from nxlab.readings import costs, metric_of
 from nxlab.report import wording
 
 TIMING_ONLY = "timing only"
@@ -168,7 +169,12 @@ def _compared(job: Job, runs: Sequence[Run], checks: Sequence[Check]) -> Iterato
     rows = [row for run in runs if run["comparison"] for row in run["comparison"]["results"]]
     outputs = [row for row in rows if row["metric"] == OUTPUTS]
     is_changed = any(row["changed"] for row in outputs)
-    yield _worst([row for row in rows if row["metric"] in ("latency", "cycles")], _SPEED)
+    yield _worst([row for row in rows if metric_of(row["metric"]).is_speed], _SPEED)
+    for metric in (one for one in costs() if not one.is_speed):
+        moved = [row for row in rows if row["metric"] == metric.name and row["verdict"] != "same"]
+        if worst := _worst_row(moved):
+            is_decided = worst["verdict"] != "inconclusive"
+            yield f"{metric.title} {wording.change(worst['ratio']) if is_decided else 'undecided'}"
     yield "outputs changed" if is_changed else "same outputs" if outputs else "outputs not compared"
     # Two different models may each be true to their own float model, so such a score tells only of a fall.
     scores = [
@@ -209,13 +215,18 @@ def _expected(runs: Sequence[Run]) -> str:
     return "output unchecked" if any(side["outputs"]["passed"] is None for side in sides) else ""
 
 
+def _worst_row(rows: Sequence[MetricVerdict]) -> MetricVerdict | None:
+    return min(
+        rows,
+        key=lambda row: (_WORST_FIRST.index(row["verdict"]), -abs((row["ratio"] or 1) - 1)),
+        default=None,
+    )
+
+
 def _worst(results: Sequence[MetricVerdict], words: dict[str, str]) -> str:
     """The worst verdict among the metrics and devices, with its largest change."""
-    if not results:
+    if not (worst := _worst_row(results)):
         return ""
-    worst = min(
-        results, key=lambda result: (_WORST_FIRST.index(result["verdict"]), -abs((result["ratio"] or 1) - 1))
-    )
     metric, _, _, _, change, *_ = wording.verdict_row(worst)
     moved = worst["verdict"] in ("regressed", "improved")
     return words[worst["verdict"]] + (f" ({metric} {change})" if moved else "")

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 from alembic import command
 
-from nxlab.store import jobs, published, schema, suites
+from nxlab.store import jobs, published, regressions, schema, series, suites
 from nxlab.store.database import Database
 from nxlab.tracking.suites import cells, reports
 
@@ -93,3 +93,27 @@ def test_a_nights_jobs_name_their_suite(old):
     schema.upgrade(old)
     with old.read() as connection:
         assert [one.suite for one in jobs.newest(connection, 3)] == [None, None, "s"]
+
+
+def test_stored_results_gain_the_list_of_their_readings(old):
+    score = {"output": 1, "against": "target", "dataset": "example", "value": 30.0}
+    scored = {"latency_ms": 4.0, "cycles": 900.0, "scores": [{"name": "psnr", **score}]}
+    bare = {"latency_ms": 5.0, "cycles": None}
+    names = dict.fromkeys(("id", "name", "cell", "variant", "model", "kind"), "s")
+    usual = {"shapes": {}, "options": {}, "conditions": {}, "min_effect_percent": 2}
+    store(old, "series", names | usual | {"latest": scored})
+    evidence = {"latency": {"last_good": scored, "first_bad": bare, "tests": []}}
+    row = {"series_id": "s", "direction": "regressed", "state": "confirmed", "point_id": 1, "raised_at": 0}
+    store(old, "findings", row | {"suspects": {}, "evidence": evidence, "retakes": 0})
+    schema.upgrade(old)
+    with old.read() as connection:
+        latest, (found,) = series.get(connection, "s").latest, regressions.newest(connection)
+    assert latest["readings"] == found.evidence["latency"]["last_good"]["readings"]
+    assert latest["readings"] == [
+        {"metric": "latency", "unit": "ms", "value": 4.0},
+        {"metric": "cycles", "unit": "cycles", "value": 900.0},
+        {"metric": "psnr", "unit": "dB", **score},
+    ]
+    assert found.evidence["latency"]["first_bad"]["readings"] == [
+        {"metric": "latency", "unit": "ms", "value": 5.0}
+    ]
