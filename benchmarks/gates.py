@@ -19,9 +19,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from gates_cases import BASELINES, CASES, HARMLESS, MODELS, Case, source_of
 
+from nxlab.readings import costs
 from support.lab import LabFolder
 
-_SPEED = ("latency", "cycles")
+_COSTS = [metric.name for metric in costs()]
 _DEVICE = ("--device", "kind=virtual")
 _SETTINGS = (
     "mlia = false\n[export]\nspare = false\n"  # neither decides anything, and both take the same cores
@@ -33,9 +34,8 @@ class Answer:
     exit_code: int
     said: str  # the code of what stopped it, or else the verdict or the state
     message: str
-    is_faulted: (
-        bool  # for anything but its speed: damage that adds an operator is not caught by costing cycles
-    )
+    # It failed for anything but its costs: damage that adds an operator is not caught by costing cycles.
+    is_faulted: bool
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Gate:
         if not job.get("runs"):
             return Answer(ended.returncode, error["code"], error["message"], is_faulted=True)
         checks = [one for run in job["runs"] for one in run["checks"] if one["needed_for"] in needs]
-        unmet = [one for one in checks if one["result"] != "held" and one["name"] not in _SPEED]
+        unmet = [one for one in checks if one["result"] != "held" and one["name"] not in _COSTS]
         unmet.sort(key=lambda one: one["result"] != "failed")
         said = unmet[0]["code"] if unmet else job["verdict"] or job["state"]
         return Answer(ended.returncode, said, " ".join(one["message"] for one in unmet), bool(unmet))

@@ -53,7 +53,7 @@ def test_a_heavier_model_regresses_and_names_its_layers(lab, phone, tmp_path):
     assert verdicts(job) == {
         "latency": "regressed",
         "cycles": "regressed",
-        "session_memory": "same",
+        "session_memory": "regressed",
         "outputs": "same",
     }
     comparison, cycles = job["runs"][0]["comparison"], job["results"][1]
@@ -76,7 +76,7 @@ def test_a_faster_model_with_a_wrong_output_fails(lab, phone, tmp_path):
     assert (job["state"], job["error"]["code"], verdicts(job)) == (
         "failed",
         "wrong-output",
-        {"latency": "improved", "session_memory": "same", "outputs": "inconclusive"},
+        {"latency": "improved", "session_memory": "improved", "outputs": "inconclusive"},
     )
     assert job["verdict"] not in ("improved", "same")
 

@@ -73,14 +73,14 @@ def test_a_heavier_model_gives_one_regression_that_a_kill_does_not_repeat(lab, p
     assert lab.client.regressions()["regressions"] == [found]
     assert (found["causes"], found["series"]["virtual"]) == (["model"], True)
 
-    latency, cycles = lab.client.regression(found["id"])["evidence"]
-    assert (latency["state"], cycles["state"]) == ("confirmed", "confirmed")
+    latency, cycles, memory = lab.client.regression(found["id"])["evidence"]
+    assert [one["state"] for one in (latency, cycles, memory)] == ["confirmed"] * 3
     assert [(test["test"], test["verdict"]) for test in cycles["tests"]] == [
         ("artifacts", "regressed"),
         ("phone", "same"),
     ]
     reruns = [job["id"] for job in lab.client.jobs(100, user="nxlab:confirm")["jobs"]]
-    assert sorted(reruns) == sorted(latency["jobs"] + cycles["jobs"])
+    assert sorted(reruns) == sorted(latency["jobs"] + cycles["jobs"] + memory["jobs"])
     gained = cycles["first_bad"]["cycles"] - cycles["last_good"]["cycles"]
     assert sum(move["change"] for move in cycles["layers"]) == pytest.approx(gained, rel=0.05)
     assert json.loads(lab.run("regressions", "--json", "show", found["id"]).stdout)["id"] == found["id"]
