@@ -9,7 +9,7 @@ from pathlib import Path
 
 from verdicts_noise import Launch, Noise
 
-from nxlab.stats import budget, hindsight, judging, sequential
+from nxlab.stats import hindsight, judging, sequential
 from nxlab.stats.baseline import reading_of
 from nxlab.stats.detect import Mark, Point, Provenance, Rules, Suspect
 from nxlab.stats.trial import Trial
@@ -31,7 +31,7 @@ def compare(
     b: list[float] = []
     judgement = sequential.NO_DATA
     while judgement.verdict == "inconclusive":
-        most = budget.sized(a, b, min_effect, block, 2 * len(a) * LAUNCH_S, budget.DEFAULT_MAX_TIME_S)
+        most = sequential.sized(a, b, min_effect, block, 2 * len(a) * LAUNCH_S, sequential.DEFAULT_MAX_TIME_S)
         if not (count := sequential.next_pairs(len(a), most, block)):
             break
         for side in sequential.pair_order(count, rng, block):
@@ -100,9 +100,9 @@ class Series:
         launch, slowness = self.noise.night(self.rng), self.phones[phone]
         return lambda: slowness * launch()
 
-    def _rerun(self, trial: Trial, launchers: dict[str, Launch]) -> judging.Samples:
+    def _rerun(self, trial: Trial, launchers: dict[str, Launch]) -> judging.RerunSamples:
         good, new = self._costs[trial.reference.id], self._costs[trial.newest.id]
-        reruns = judging.Samples(sibling_phone=next((s for s in trial.siblings if s in launchers), None))
+        reruns = judging.RerunSamples(sibling_phone=next((s for s in trial.siblings if s in launchers), None))
         here, there = launchers.get(trial.phone), launchers.get(reruns.sibling_phone or "")
         while here and (wanted := judging.next_launches(trial, reruns)) != judging.Launches():
             for side in sequential.pair_order(wanted.pairs, self.rng, trial.block):

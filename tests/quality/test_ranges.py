@@ -15,7 +15,7 @@ from nxlab.jobs.quality import preparing
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.quality import choice
 from nxlab.quality.choice import Asked, Output
-from nxlab.quality.reading import real_values
+from nxlab.quality.output_values import real_values
 from nxlab.quality.scores import Levels
 from nxlab.quality.tally import Sample, Tally
 from nxlab.workloads import arrays

@@ -147,4 +147,7 @@ def test_any_history_gives_points_in_order_and_nothing_is_confirmed_without_reru
         assert int(found.last_good) < int(found.first_bad) <= int(found.point)
         assert found.routine or (found.ratio > 1) == (found.direction == "regressed")
     if found := suspect(points, rules):
-        assert judging.decide(Trial(points, found, rules, "tonight"), judging.Samples()).state != "confirmed"
+        assert (
+            judging.decide(Trial(points, found, rules, "tonight"), judging.RerunSamples()).state
+            != "confirmed"
+        )

@@ -131,9 +131,9 @@ def test_a_spike_is_cleared_and_is_never_the_last_good_point():
 def test_nothing_is_cleared_or_confirmed_without_reruns():
     points = [*settled().points, Point("6", math.log(13), "one", provenance=Provenance(model="2"))]
     trial = Trial(points, suspect(points, Rules()), Rules(), "6")
-    decision = judging.decide(trial, judging.Samples())
+    decision = judging.decide(trial, judging.RerunSamples())
     assert (decision.state, decision.causes, decision.watched) == ("unconfirmed", (), None)
-    assert judging.next_launches(trial, judging.Samples()) == judging.Launches(pairs=6)
+    assert judging.next_launches(trial, judging.RerunSamples()) == judging.Launches(pairs=6)
 
 
 def test_a_suspect_stored_without_checks_is_watched_from_tonight():
@@ -159,7 +159,7 @@ def test_a_change_that_cannot_be_told_from_noise_is_watched_for_twenty_nights():
     found, states = Suspect("step", "regressed", 1.05, "9", "10", "10"), []
     for night in range(20):
         decision = judging.decide(
-            Trial(points, found, Rules(), str(night)), judging.Samples(good=[1.05] * 15)
+            Trial(points, found, Rules(), str(night)), judging.RerunSamples(good=[1.05] * 15)
         )
         found, states = decision.suspect, [*states, decision.state]
     assert (states, decision.marks) == (["unconfirmed"] * 19 + ["cleared"], {"10": judging.DISMISSED})
@@ -167,7 +167,7 @@ def test_a_change_that_cannot_be_told_from_noise_is_watched_for_twenty_nights():
 
 def test_a_change_just_under_the_least_effect_ends_with_its_budget():
     points = [Point("0", 0.0), Point("1", 0.05, provenance=Provenance(model="2"))]
-    trial, samples = Trial(points, suspect(points, Rules()), Rules(), "1"), judging.Samples()
+    trial, samples = Trial(points, suspect(points, Rules()), Rules(), "1"), judging.RerunSamples()
     while pairs := judging.next_launches(trial, samples).pairs:
         samples.new += [1.019 * math.exp(0.04 * (-1) ** n) for n in range(len(samples.new) + pairs)][-pairs:]
         samples.good += [1.0] * pairs

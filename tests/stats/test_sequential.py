@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from verdicts_noise import noise
 
 from nxlab.errors import InputError
-from nxlab.stats import budget
+from nxlab.stats import sequential
 from nxlab.stats.sequential import (
     ALPHA,
     Judgement,
@@ -122,19 +122,19 @@ def noisy(deviation, pairs, ratio=1.0):
     ],
 )
 def test_a_budget_follows_the_noise_within_the_time(deviation, pairs, spent_s, low, high):
-    assert low <= budget.sized(*noisy(deviation, pairs), 0.02, 1, spent_s, 1800) <= high
+    assert low <= sequential.sized(*noisy(deviation, pairs), 0.02, 1, spent_s, 1800) <= high
 
 
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.0, "same"), (1.01, "same"), (1.022, "regressed")])
 def test_the_launches_foretold_are_those_that_give_an_answer(ratio, verdict):
-    needed = budget.launches_to_answer(*noisy(0.05, 20, ratio), 0.02, 1)
+    needed = sequential.launches_to_answer(*noisy(0.05, 20, ratio), 0.02, 1)
     assert judge(*noisy(0.05, needed + needed % 2, ratio)).verdict == verdict
     assert judge(*noisy(0.05, needed - 2 - needed % 2, ratio)).verdict == "inconclusive"
 
 
 def test_nothing_is_foretold_from_too_little_or_at_the_least_effect():
-    assert budget.launches_to_answer(*noisy(0.05, 4), 0.02, 1) is None
-    assert budget.launches_to_answer(*noisy(0.05, 20, 1.01999), 0.02, 1) is None
+    assert sequential.launches_to_answer(*noisy(0.05, 4), 0.02, 1) is None
+    assert sequential.launches_to_answer(*noisy(0.05, 20, 1.01999), 0.02, 1) is None
 
 
 def test_what_a_block_shares_is_not_taken_for_evidence():

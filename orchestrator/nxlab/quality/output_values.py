@@ -12,8 +12,9 @@ from PIL import Image
 
 from nxlab.errors import InputError
 from nxlab.userfiles import read_start
-from nxlab.workloads import arrays, images
+from nxlab.workloads import arrays, graphs, images
 from nxlab.workloads.arrays import Values
+from nxlab.workloads.ports import Port
 
 
 @dataclass(frozen=True)
@@ -89,3 +90,21 @@ def _r11g11b10(words: Values) -> Values:
     """ml_dtypes has no 11- or 10-bit float. Each is a float16 without its sign and its last bits."""
     channels = [(words & 0x7FF) << 4, (words >> 11 & 0x7FF) << 4, words >> 22 << 5]
     return np.stack(channels, axis=1).astype("<u2").view("<f2").ravel()
+
+
+def real_values(port: Port, path: Path) -> Values:
+    """In the model's layout."""
+    numbers = open_numbers(path, str(port), port.format)
+    if numbers.is_opaque:
+        raise InputError(f"nxlab cannot read the values of {port}, which is {numbers.type}.")
+    values: Values = np.concatenate(list(numbers.chunks())).reshape(numbers.shape)
+    if port.kind == "buffer":
+        return values.reshape(-1).view("u1")
+    if port.kind == "image":
+        values = values[np.newaxis, ..., : port.stored_shape[3]]
+    if values.size == port.size == 1 and None not in port.stored_shape:
+        values = values.reshape([1] * len(port.stored_shape))
+    if not graphs.fits(values.shape, port.stored_shape):
+        said = arrays.describe(values.shape), arrays.describe(port.stored_shape)
+        raise InputError(f"{port} was saved as {said[0]}, not {said[1]}.")
+    return port.real(values)

@@ -9,8 +9,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from nxlab.stats.baseline import MAD_TO_DEVIATION, Point
-from nxlab.stats.sequential import reaches
-from nxlab.stats.shifts import (
+from nxlab.stats.detect import (
     LEVEL_POINTS,
     Floats,
     Suspect,
@@ -19,6 +18,7 @@ from nxlab.stats.shifts import (
     is_drift,
     radius,
 )
+from nxlab.stats.sequential import reaches
 
 _FALSE_CHANGE_RATE = 0.005  # for all points of one series together
 # Points on each side of a cut, and how many deviations a shift between them must be. The short view sees past

@@ -24,11 +24,22 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nxlab.documents.nightly import Cause
-from nxlab.stats import detect, side_by_side, watch
+from nxlab.stats import detect
 from nxlab.stats.baseline import Mark, Point, fit
-from nxlab.stats.detect import Rules
-from nxlab.stats.shifts import Suspect, ratio_of
-from nxlab.stats.trial import Finding, Trial
+from nxlab.stats.detect import Rules, Suspect, ratio_of
+from nxlab.stats.trial import (
+    Assessment,
+    Trial,
+    clears,
+    holds,
+    judge_against_history,
+    judge_sibling,
+    judge_side_by_side,
+    launches_left,
+    next_pairs,
+    nightly_shifts,
+    nights_needed,
+)
 
 State = Literal["confirmed", "cleared", "unconfirmed"]
 
@@ -37,7 +48,7 @@ DISMISSED: Mark = "dismissed"
 
 
 @dataclass
-class Samples:
+class RerunSamples:
     """Tonight's samples, in launch order. `good[i]` and `new[i]` are a pair; `good` may run on alone."""
 
     good: list[float] = field(default_factory=list)  # last good artifacts, this phone
@@ -63,9 +74,9 @@ class Decision:
     suspect: Suspect  # with all that is now known
     marks: dict[str, Mark]  # by point
     causes: tuple[Cause, ...]  # empty unless confirmed; `trial.changed` has what might be to blame
-    artifacts: Finding | None  # newest against last good, side by side
-    phone: Finding | None  # last good artifacts against their history
-    sibling: Finding | None
+    artifacts: Assessment | None  # newest against last good, side by side
+    phone: Assessment | None  # last good artifacts against their history
+    sibling: Assessment | None
     watched: tuple[int, int] | None  # the nights that it has lasted and needs, if nothing else is wanting
 
 
@@ -83,33 +94,33 @@ def due(points: Sequence[Point], rules: Rules, night: str, unconfirmed: Suspect 
     return unconfirmed if unconfirmed.tried != night else None
 
 
-def next_launches(trial: Trial, samples: Samples) -> Launches:
-    artifacts = side_by_side.judge(trial, samples.good, samples.new)
+def next_launches(trial: Trial, samples: RerunSamples) -> Launches:
+    artifacts = judge_side_by_side(trial, samples.good, samples.new)
     if artifacts and artifacts.verdict == "inconclusive":
-        if pairs := side_by_side.next_pairs(trial, len(samples.new)):
+        if pairs := next_pairs(trial, len(samples.new)):
             return Launches(pairs=pairs)
     elif artifacts and artifacts.moved:
         return Launches()
     if not trial.watchable:
         return Launches()
-    if count := watch.launches_left(trial, trial.phone, samples.good):
+    if count := launches_left(trial, trial.phone, samples.good):
         return Launches(good=count)
     # Most watches end on their second night, so until then the sibling is left alone.
-    nights = watch.nights(trial, trial.phone, samples.good)
-    if samples.sibling_phone and len(nights) > 1 and watch.holds(trial, nights):
-        return Launches(sibling=watch.launches_left(trial, samples.sibling_phone, samples.sibling))
+    nights = nightly_shifts(trial, trial.phone, samples.good)
+    if samples.sibling_phone and len(nights) > 1 and holds(trial, nights):
+        return Launches(sibling=launches_left(trial, samples.sibling_phone, samples.sibling))
     return Launches()
 
 
-def decide(trial: Trial, samples: Samples) -> Decision:
-    artifacts = side_by_side.judge(trial, samples.good, samples.new)
+def decide(trial: Trial, samples: RerunSamples) -> Decision:
+    artifacts = judge_side_by_side(trial, samples.good, samples.new)
     checks, phone, sibling = dict(trial.suspect.checks), None, None
     if trial.watchable:
-        checks[trial.phone] = watch.nights(trial, trial.phone, samples.good)
-        phone = watch.judge(trial, checks[trial.phone])
+        checks[trial.phone] = nightly_shifts(trial, trial.phone, samples.good)
+        phone = judge_against_history(trial, checks[trial.phone])
         if other := samples.sibling_phone:
-            checks[other] = watch.nights(trial, other, samples.sibling)
-            sibling = watch.judge_sibling(trial, other, checks[other], phone)
+            checks[other] = nightly_shifts(trial, other, samples.sibling)
+            sibling = judge_sibling(trial, other, checks[other], phone)
     suspect = replace(trial.suspect, checks=checks, tried=trial.night)
 
     def decision(
@@ -118,7 +129,7 @@ def decide(trial: Trial, samples: Samples) -> Decision:
         marks: dict[str, Mark] = {trial.suspect.point: "cleared", suspect.point: mark}
         if suspect.routine and state == "cleared" and not trial.suspect.tried:
             marks = {}
-        nights = (len(checks[trial.phone]), watch.nights_needed(trial)) if watched else None
+        nights = (len(checks[trial.phone]), nights_needed(trial)) if watched else None
         return Decision(state, suspect, marks, tuple(causes), artifacts, phone, sibling, nights)
 
     if artifacts and artifacts.moved:
@@ -126,7 +137,7 @@ def decide(trial: Trial, samples: Samples) -> Decision:
         # The new level would hide an update's share for good, so it is named unless tonight rules it out.
         updates = () if phone and phone.verdict == "same" else trial.updates
         return decision("confirmed", "new-level", [*trial.untested, *updates])
-    if artifacts and not side_by_side.clears(trial, artifacts):
+    if artifacts and not clears(trial, artifacts):
         return decision("unconfirmed", "unconfirmed")
     if artifacts:
         suspect = replace(suspect, same=trial.newest.id)
@@ -151,7 +162,7 @@ def decide(trial: Trial, samples: Samples) -> Decision:
     return decision("unconfirmed", "unconfirmed", watched=trial.night in checks[trial.phone])
 
 
-def _blaming_artifacts(suspect: Suspect, artifacts: Finding) -> Suspect:
+def _blaming_artifacts(suspect: Suspect, artifacts: Assessment) -> Suspect:
     """The launches side by side know the size and the direction better than the point did."""
     assert artifacts.shift
     point = suspect.newer or suspect.point

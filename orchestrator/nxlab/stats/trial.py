@@ -1,18 +1,19 @@
 """One suspect on one night, with the series around it."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean, median
 
 from nxlab.stats import detect, sequential
-from nxlab.stats.baseline import Artifact, Baseline, Point, Update, fit
-from nxlab.stats.detect import Rules
-from nxlab.stats.sequential import Verdict
-from nxlab.stats.shifts import Suspect
+from nxlab.stats.baseline import Artifact, Baseline, Point, Update, fit, reading_of
+from nxlab.stats.detect import Rules, Suspect, radius
+from nxlab.stats.sequential import Verdict, reaches
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assessment:
     """What one test shows, on the metric's scale."""
 
     verdict: Verdict
@@ -100,3 +101,122 @@ class Trial:
 
     def _point(self, point_id: str) -> Point:
         return self.points[self._indices[point_id]]
+
+
+_CHANGE_ALPHA = 0.0005  # a lab tests thousands of harmless artifacts a year
+# Each way and at each look. What is cleared by mistake is a suspect again once it has lasted.
+SAME_ALPHA = 0.02
+_MAX_PAIRS = 240
+
+
+def judge_side_by_side(trial: Trial, good: Sequence[float], new: Sequence[float]) -> Assessment | None:
+    """None if there are no new artifacts to test."""
+    if not trial.untested:
+        return None
+    rules, count = trial.rules, min(len(good), len(new))
+    if not count:
+        return Assessment("inconclusive")
+    if rules.metric.repeats:  # so one pair is enough
+        shift = rules.metric.scaled(new[0]) - rules.metric.scaled(good[0])
+        worse: sequential.Verdict = "regressed" if shift > 0 else "improved"
+        return Assessment(worse if reaches(abs(shift), rules.least) else "same", shift, 0.0, count)
+    good, new = ([rules.metric.oriented(one) for one in side] for side in (good, new))
+    if not rules.metric.timed:
+        return _finding(sequential.judge_cycles(good, new, rules.min_effect), count)
+    found = _finding(sequential.judge(good, new, rules.min_effect, trial.block, _CHANGE_ALPHA), count)
+    if found.verdict != "inconclusive" or found.shift is None or found.radius is None:
+        return found
+    pairs = sequential.differences(good, new, trial.block)
+    near = radius(float(pairs.var(ddof=1)) / len(pairs), len(pairs) - 1, SAME_ALPHA)
+    return Assessment("same", found.shift, near, count) if abs(found.shift) + near < rules.least else found
+
+
+def next_pairs(trial: Trial, done: int) -> int:
+    if trial.rules.metric.repeats:
+        return 0 if done else 1
+    if not trial.rules.metric.timed:
+        return sequential.next_captures(done)
+    return sequential.next_pairs(done, _MAX_PAIRS, trial.block)
+
+
+def clears(trial: Trial, found: Assessment) -> bool:
+    """A change just under the least effect would use up the budget every night, and never be `same`."""
+    spent = not next_pairs(trial, found.count)
+    return found.verdict == "same" or (spent and abs(found.shift or 0) < trial.rules.least)
+
+
+def _finding(judgement: sequential.Judgement, count: int) -> Assessment:
+    ratio, high = judgement.ratio, judgement.high
+    if ratio is None:
+        return Assessment("inconclusive")
+    return Assessment(
+        judgement.verdict, math.log(ratio), None if high is None else math.log(high / ratio), count
+    )
+
+
+_NIGHTS = 4  # if one night in 20 is slow, three in a row come once in 8,000
+_NIGHTS_AFTER_UPDATE = 2  # few nights follow one, so a coincidence is rarer
+_LAUNCHES = 15  # per night and phone
+_FALSE_ALERT_RATE = 0.0001  # per series and night
+
+
+def launches_left(trial: Trial, phone: str, samples: Sequence[float]) -> int:
+    if trial.night in trial.suspect.checks.get(phone, {}):
+        return 0
+    return max(0, (_LAUNCHES if trial.rules.metric.timed else 1) - len(samples))
+
+
+def nightly_shifts(trial: Trial, phone: str, samples: Sequence[float]) -> dict[str, float]:
+    """The phone's distance from its history on each night, with tonight's if there are samples."""
+    found = dict(trial.suspect.checks.get(phone, {}))
+    if samples:
+        reading, _ = reading_of(trial.rules.metric, samples)
+        found.setdefault(trial.night, reading - trial.history.expected[phone].reading)
+    return found
+
+
+def nights_needed(trial: Trial) -> int:
+    return _NIGHTS_AFTER_UPDATE if trial.updates else _NIGHTS
+
+
+def holds(trial: Trial, checks: Mapping[str, float]) -> bool:
+    """The nights reach the least effect, and none is nearer to the old level than to the new."""
+    moves = [trial.suspect.sign * shift for shift in checks.values()]
+    bar = trial.rules.least
+    if len(moves) == 1 and trial.untested and not trial.updates:
+        # It was a suspect for its new artifacts, at a bar that an ordinary night can pass.
+        bar = max(bar, radius(trial.history.variance, trial.history.freedom, SAME_ALPHA))
+    return bool(moves) and reaches(median(moves), bar) and min(moves) > median(moves) / 2
+
+
+def judge_against_history(trial: Trial, checks: Mapping[str, float]) -> Assessment:
+    if not checks:
+        return Assessment("inconclusive")
+    shift, count = median(checks.values()), len(checks)
+    if not holds(trial, checks):
+        last = list(checks.values())[-1]
+        return Assessment("same", last, None, count)
+    if count < nights_needed(trial):
+        return Assessment("inconclusive", shift, None, count)
+    bar = _radius_of_nights(trial, trial.phone, list(checks.values()))
+    return Assessment(trial.suspect.direction if abs(shift) > bar else "inconclusive", shift, bar, count)
+
+
+def judge_sibling(
+    trial: Trial, phone: str, checks: Mapping[str, float], own: Assessment
+) -> Assessment | None:
+    """Is it nearer to this phone's move or to none? That only names the cause, so it needs no proof of its own."""
+    if not checks or not own.shift:
+        return None
+    shift = median(checks.values())
+    if not own.moved:
+        return Assessment("inconclusive", shift, None, len(checks))
+    return Assessment(own.verdict if shift / own.shift > 0.5 else "same", shift, None, len(checks))
+
+
+def _radius_of_nights(trial: Trial, phone: str, shifts: Sequence[float]) -> float:
+    history, mean = trial.history, fmean(shifts)
+    freedom = history.freedom + len(shifts) - 1
+    variance = (history.variance * history.freedom + sum((shift - mean) ** 2 for shift in shifts)) / freedom
+    share = 1 / len(shifts) + history.expected[phone].uncertainty
+    return radius(variance * share, freedom, _FALSE_ALERT_RATE)

@@ -13,7 +13,7 @@ from nxlab.jobs.quality import evaluation
 from nxlab.jobs.quality.kept_outputs import Chunks
 from nxlab.quality import outputs
 from nxlab.quality.likeness import Likeness
-from nxlab.quality.reading import real_values
+from nxlab.quality.output_values import real_values
 from nxlab.report import wording
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values

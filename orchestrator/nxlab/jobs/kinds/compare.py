@@ -16,7 +16,7 @@ from nxlab.jobs.kinds.measurement import Outcome
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.readings import Metric, MetricName, costs, metric_of
 from nxlab.report import wording
-from nxlab.stats import budget, sequential
+from nxlab.stats import sequential
 from nxlab.stats.sequential import Judgement
 from nxlab_agent.contract import OUTPUTS, Launch
 
@@ -66,7 +66,7 @@ class _Interleaving:
 
     def outlook(self) -> Outlook | None:
         a, b = (side.latencies for side in self.sides)
-        if not (needed := budget.launches_to_answer(a, b, self._min_effect, self._block)):
+        if not (needed := sequential.launches_to_answer(a, b, self._min_effect, self._block)):
             return None
         return {"launches": needed, "more_s": self.session.spent_s * (needed / len(a) - 1) or None}
 
@@ -93,7 +93,7 @@ class _Interleaving:
         if (max_time_s := self.session.plan.get("max_time_s")) is None:
             return self._budget
         a, b = (side.latencies for side in self.sides)
-        sized = budget.sized(a, b, self._min_effect, self._block, self.session.spent_s, max_time_s)
+        sized = sequential.sized(a, b, self._min_effect, self._block, self.session.spent_s, max_time_s)
         return min(max(sized, self.session.options.get("launches", 0)), self._budget)
 
     def _timed(self) -> list[tuple[int, Launch]]:

@@ -11,7 +11,7 @@ from nxlab.errors import InputError
 from nxlab.jobs.kinds.output_checks import FIRST_ITERATION
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.quality import evaluation, launching
-from nxlab.quality.reading import real_values
+from nxlab.quality.output_values import real_values
 from nxlab.runtimes.scenario import unrolling
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import Boundary, MisfitError, Port

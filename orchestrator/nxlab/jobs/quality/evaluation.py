@@ -12,7 +12,7 @@ from nxlab.jobs.library import StoredWorkload
 from nxlab.quality import choice
 from nxlab.quality.choice import Asked, Output
 from nxlab.quality.floors import Watch
-from nxlab.quality.reading import real_values
+from nxlab.quality.output_values import real_values
 from nxlab.quality.tally import Sample, Tally
 from nxlab.spec.options import Options
 from nxlab.store.blobs import Blobs

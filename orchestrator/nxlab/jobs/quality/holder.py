@@ -19,7 +19,7 @@ from nxlab.quality import scores
 from nxlab.quality.choice import Asked, Output
 from nxlab.quality.floors import Watch
 from nxlab.quality.likeness import Likeness
-from nxlab.quality.reading import real_values
+from nxlab.quality.output_values import real_values
 from nxlab.quality.tally import Sample, Tally
 from nxlab.readings import LEAST_EFFECTS
 from nxlab.report import wording

@@ -16,7 +16,7 @@ from nxlab.jobs.quality import evaluation
 from nxlab.jobs.quality.evaluation import Evaluation
 from nxlab.jobs.quality.kept_outputs import FOLDER, Chunks
 from nxlab.limits import MIB
-from nxlab.quality.reading import real_values
+from nxlab.quality.output_values import real_values
 from nxlab.runtimes.scenario import unrolling
 from nxlab.runtimes.scenario.latency import read_launch
 from nxlab.runtimes.scenario.looping import Loop

@@ -15,7 +15,7 @@ from nxlab.jobs.quality.sources import Sources
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.quality import choice, scores
 from nxlab.quality.choice import IMAGE_SCORES
-from nxlab.quality.reading import real_values
+from nxlab.quality.output_values import real_values
 from nxlab.quality.scores import Levels
 from nxlab.quality.tally import levels_of
 from nxlab.spec.options import Options

@@ -14,7 +14,7 @@ from nxlab.export.exporter import run, version
 from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
-from nxlab.quality.reading import real_values
+from nxlab.quality.output_values import real_values
 from nxlab.report import wording
 from nxlab.spec.options import Options, Subject, Upload
 from nxlab.store.records import Side

@@ -11,8 +11,7 @@ from nxlab.jobs.library import StoredWorkload
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
 from nxlab.settings import VIRTUAL_HOST
 from nxlab.spec.options import Options
-from nxlab.stats.budget import DEFAULT_MAX_TIME_S
-from nxlab.stats.sequential import DEFAULT_MAX_PAIRS
+from nxlab.stats.sequential import DEFAULT_MAX_PAIRS, DEFAULT_MAX_TIME_S
 from nxlab.store import devices
 from nxlab.store.database import Connection
 from nxlab.store.records import DeviceRecord

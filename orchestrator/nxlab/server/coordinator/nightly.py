@@ -10,7 +10,7 @@ from nxlab.store import suites
 from nxlab.store.database import UNAVAILABLE, Connection, savepoint
 from nxlab.store.enums import JobState
 from nxlab.store.records import JobHead
-from nxlab.tracking.regressions import changes, confirmations, series
+from nxlab.tracking.regressions import confirmations, history, series
 from nxlab.tracking.regressions.confirmations import Confirmations
 from nxlab.tracking.suites import calendar, nights
 from nxlab.tracking.suites.nights import Nights
@@ -46,7 +46,7 @@ def judge_points(judge: Confirmations, stopping: threading.Event) -> None:
             while judge.step(series_id) and not stopping.is_set():
                 pass
             with judge.database.write() as connection:
-                changes.refresh(connection, series_id)
+                history.refresh_changes(connection, series_id)
 
 
 @contextmanager

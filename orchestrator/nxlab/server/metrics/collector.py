@@ -11,7 +11,7 @@ from nxlab import __version__
 from nxlab.admin.retention import HELD_BACK
 from nxlab.fleet import views as fleet_views
 from nxlab.server.coordinator.lab import Lab
-from nxlab.server.metrics import fleet, nights, results, work
+from nxlab.server.metrics import fleet, results, work
 from nxlab.server.metrics.families import gauge
 from nxlab.store import devices, notices
 from nxlab.store.database import Connection
@@ -79,7 +79,7 @@ class LabCollector(Collector):
         )
         yield from results.per_suite(suites)
         yield from results.per_series(series[:MAX_SERIES], wrong, ratios)
-        yield from nights.per_cell(outcomes[:MAX_CELLS])
+        yield from results.per_cell(outcomes[:MAX_CELLS])
         yield results.regression_totals(regressions)
         yield from results.per_regression(regressions[:MAX_REGRESSIONS])
         excess = {

@@ -6,19 +6,19 @@ from typing import Literal
 from prometheus_client import Metric
 
 Labels = Mapping[str, str]
-Samples = Iterable[tuple[Labels, float | None]]
+LabelledValues = Iterable[tuple[Labels, float | None]]
 
 
-def gauge(name: str, meaning: str, samples: Samples) -> Metric:
+def gauge(name: str, meaning: str, samples: LabelledValues) -> Metric:
     return _family(name, meaning, "gauge", samples)
 
 
-def counter(name: str, meaning: str, samples: Samples) -> Metric:
+def counter(name: str, meaning: str, samples: LabelledValues) -> Metric:
     """`name` ends in `_total`."""
     return _family(name, meaning, "counter", samples)
 
 
-def _family(name: str, meaning: str, kind: Literal["gauge", "counter"], samples: Samples) -> Metric:
+def _family(name: str, meaning: str, kind: Literal["gauge", "counter"], samples: LabelledValues) -> Metric:
     family = Metric(name.removesuffix("_total"), meaning, kind)
     for labels, value in samples:
         if value is not None:

@@ -10,6 +10,7 @@ from nxlab.documents import NO_SUITE
 from nxlab.documents.nightly import FindingSummary, Latest, Series, SeriesName, Suite
 from nxlab.readings import costs, value_of
 from nxlab.server.metrics.families import Labels, flag, gauge, scaled
+from nxlab.store.nightly_records import OutcomeRecord
 
 MAX_SCORES = 8
 TOP_LAYERS = 10
@@ -181,3 +182,23 @@ def _largest(counters: Mapping[str, float], suffix: str) -> list[tuple[str, floa
 
 def _seconds(moment: str | None) -> float | None:
     return None if moment is None else datetime.fromisoformat(moment).timestamp()
+
+
+def per_cell(outcomes: Sequence[OutcomeRecord]) -> Iterator[Metric]:
+    labelled = {
+        (one.suite, one.label, one.model, one.kind): {
+            "suite": one.suite,
+            "workload": one.name,
+            "cell": one.label,
+            "device_model": one.model or "none",  # Grafana cannot offer an empty value
+            "kind": one.kind or "none",
+            "virtual": flag(one.kind not in ("", "android")),
+            "outcome": one.outcome,
+        }
+        for one in reversed(outcomes)
+    }
+    yield gauge(
+        "nxlab_cell_outcome",
+        "1 for what a suite's last night made of a cell on a phone model.",
+        ((labels, 1) for labels in labelled.values()),
+    )

@@ -8,7 +8,7 @@ from prometheus_client import Metric
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from nxlab.server.metrics.families import Labels, Samples, counter, gauge
+from nxlab.server.metrics.families import LabelledValues, Labels, counter, gauge
 from nxlab.store import counters, jobs, runs
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
@@ -45,7 +45,7 @@ def collect(connection: Connection) -> Iterator[Metric]:
     yield _stages(connection)
 
 
-def _totals(connection: Connection, name: str, known: Sequence[Labels]) -> Samples:
+def _totals(connection: Connection, name: str, known: Sequence[Labels]) -> LabelledValues:
     """What has not happened yet is 0: `increase` misses the first event of a series that starts at 1."""
     stored = counters.read(connection, name)
     seen = [labels for labels, _ in stored]

@@ -11,7 +11,7 @@ from nxlab.readings import MetricKey
 from nxlab.report import wording
 from nxlab.stats import judging
 from nxlab.stats.detect import Mark, Suspect
-from nxlab.stats.trial import Finding
+from nxlab.stats.trial import Assessment
 from nxlab.store import jobs, runs
 from nxlab.store.database import Connection
 from nxlab.store.nightly_records import PointRecord
@@ -65,7 +65,7 @@ def _tests(reruns: Reruns, decision: judging.Decision) -> list[Rerun]:
     samples, phone, metric = reruns.samples, reruns.trial.phone, reruns.trial.rules.metric
 
     def test(
-        name: Literal["artifacts", "phone", "sibling"], found: Finding, device: str | None, launches: int
+        name: Literal["artifacts", "phone", "sibling"], found: Assessment, device: str | None, launches: int
     ) -> Rerun:
         shift, radius = found.shift, found.radius
         ends = [None, None] if shift is None or radius is None else [shift - radius, shift + radius]

@@ -52,7 +52,7 @@ class Reruns:
         self.cause = history.points[self.trial.newest.id].job_id
         self._newest_job = jobs.find(connection, self.cause)
         self._failures: dict[str, str] = {}
-        self.samples = judging.Samples()
+        self.samples = judging.RerunSamples()
         good: dict[str, list[float]] = {}
         for rerun in done:
             old, new = self._samples(connection, rerun)

@@ -24,7 +24,8 @@ from nxlab.server.coordinator.lab import Lab
 from nxlab.store import suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState
-from nxlab.tracking.regressions import changes, decisions, views
+from nxlab.tracking.regressions import decisions, views
+from nxlab.tracking.regressions.history import refresh_changes
 from nxlab.tracking.suites import definitions
 from nxlab.tracking.suites import views as suite_views
 
@@ -130,7 +131,7 @@ def dismiss(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter)
 
 def _closed(connection: Connection, regression: int) -> Finding:
     found = views.regression(connection, regression)
-    changes.refresh(connection, found["series"]["id"])  # its baseline has moved
+    refresh_changes(connection, found["series"]["id"])  # its baseline has moved
     return found
 
 
