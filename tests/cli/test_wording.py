@@ -8,6 +8,7 @@ from nxlab.jobs import views
 from nxlab.report import outcome_wording
 from nxlab.server.web import pages
 from nxlab.store import jobs
+from nxlab.store.records import Sender
 from support.lab import LabFolder
 from support.scripted import SHARPEN
 
@@ -33,7 +34,7 @@ def test_a_label_is_found_among_thousands_of_jobs(bench):
         for number in range(2100):
             options = {"labels": {"commit": f"{number:04}", "n": str(number % 2050)}}
             bench.lab.transitions.create(
-                connection, "run", [], {**options, "name": str(number)}, "owner", None
+                connection, "run", [], {**options, "name": str(number)}, Sender(user="owner"), None
             )
     found = bench.read(jobs.matching, 5, jobs.Filter(labels={"n": "7"}))
     assert [job.name for job in found] == ["2057", "7"]

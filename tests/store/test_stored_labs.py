@@ -136,6 +136,17 @@ def test_every_document_says_what_it_said(old):
         ]
 
 
+def test_every_job_has_been_given_its_parent(old):
+    places = {job["id"]: (job["role"], job["parent"]) for job in old.get("jobs?limit=1000")["jobs"]}
+    for name, sweep in answers(old, "sweeps").items():
+        assert {places[row["job"]["id"]] for row in sweep["rows"]} == {("variant", name)}
+    for name, night in answers(old, "nights").items():
+        assert {places[one["job"]] for one in night["measured"]} <= {("cell", name)}
+    roles = {(job["user"].partition(":")[0], places[name][0]) for name, job in answers(old, "jobs").items()}
+    assert {role for user, role in roles if user == "suite"} == {"cell", "baseline"}
+    assert {role for user, role in roles if user == "nxlab"} == {"confirmation"}
+
+
 def test_every_file_is_as_it_was(old):
     # A restore has checked every file's hash already.
     for job, hashes in list(old.then.files.items())[:: 8 if "NXLAB_DATABASE_URL" in old.environment else 1]:

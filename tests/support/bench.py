@@ -77,7 +77,7 @@ class Bench:
 
     def level(self, phone, attempt_id):
         """A `spike` is over by the time of the reruns."""
-        rerun = self.read(attempts.get, attempt_id).user == confirmations.USER
+        rerun = self.read(attempts.get, attempt_id).user == "nxlab:confirm"
         return self.slowness[phone] * (1.0 if rerun else self.spike)
 
     def jitter(self):

@@ -15,7 +15,6 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import iso
 from nxlab.documents.lab import Collected
 from nxlab.errors import LabError
-from nxlab.jobs import sweeps
 from nxlab.limits import in_units
 from nxlab.report import wording
 from nxlab.runners import builds
@@ -281,7 +280,7 @@ class Retention:
 
 def _spare_families(connection: Connection, ends: Mapping[str, float]) -> dict[_Family, float]:
     """Returns the families that have ended and that nothing needs, each with the time of its last job's end."""
-    free, several = ends.keys() - _needed_jobs(connection), sweeps.families(connection)
+    free, several = ends.keys() - _needed_jobs(connection), jobs.of_each_sweep(connection)
     families = [*several, *({job} for job in free.difference(*several))]
     return {frozenset(family): max(ends[job] for job in family) for family in families if family <= free}
 

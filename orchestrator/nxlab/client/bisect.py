@@ -152,7 +152,8 @@ class BisectCalls(JobCalls):
                     f"Files that git ignores are left out, as the working copy cannot be read: {error.message}"
                 )
             upload = subject or partial(self.subject, params=params)
-            search = _Search(self, checkouts, upload, options, on_step, self._say)
+            create = partial(self._create, bisection=f"bisect-{_digest([checkouts.relative, ends])[:10]}")
+            search = _Search(self, create, checkouts, upload, options, on_step, self._say)
             try:
                 return search.run(*ends)
             finally:
@@ -175,6 +176,7 @@ class _Search:
     def __init__(
         self,
         client: JobCalls,
+        create: Callable[[str, Sequence[Subject], Options, str], Job],
         checkouts: Checkouts,
         upload: Callable[[Path], Subject],
         options: Options,
@@ -182,7 +184,7 @@ class _Search:
         say: Callable[[str], None],
     ) -> None:
 
-        self._client, self._checkouts, self._upload = client, checkouts, upload
+        self._client, self._create, self._checkouts, self._upload = client, create, checkouts, upload
         self._options, self._on_step, self._say = options, on_step, say
         self._workloads: dict[str, tuple[Subject, str]] = {}  # by commit, with what identifies the workload
         self._answers: dict[tuple[str, str], tuple[Standing, BisectStep]] = {}  # by the two workloads
@@ -276,7 +278,9 @@ class _Search:
                 if needs_export(subject):
                     self._say(f"exporting {commit[:10]}")
                     job = self._finished(
-                        commit, identity, lambda key: self._client.export(subject, request_id=key)
+                        commit,
+                        identity,
+                        lambda key: self._create("export", [subject], {"validate": False}, key),
                     )
                     identity = job["subjects"][0]["workload"] or identity
             except LabError as error:
@@ -295,7 +299,7 @@ class _Search:
             return self._finished(
                 commit,
                 _digest([a, b, first, second, options, number]),
-                lambda key: self._client.compare(a, b, request_id=key, **options),
+                lambda key: self._create("compare", [a, b], options, key),
             )
         except LabError as error:
             # The ends were accepted with the same options, so a refusal is this commit's own.

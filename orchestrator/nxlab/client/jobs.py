@@ -175,12 +175,18 @@ class JobCalls(Connection):
         return self._create("export", [model], {"validate": validate}, request_id)
 
     def _create(
-        self, kind: str, sources: Sequence[StrPath | Subject], options: Options, request_id: str | None
+        self,
+        kind: str,
+        sources: Sequence[StrPath | Subject],
+        options: Options,
+        request_id: str | None,
+        **more: str,
     ) -> Job:
         body = {
             "kind": kind,
             "subjects": [source if isinstance(source, dict) else self.subject(source) for source in sources],
             "options": {key: value for key, value in options.items() if value is not None},
+            **more,
         }
         return cast("Job", self._start("/jobs", body, request_id))
 

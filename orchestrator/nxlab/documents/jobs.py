@@ -168,11 +168,18 @@ class Plan(TypedDict):
     max_time_s: NotRequired[float]  # within these two, a comparison sizes its own budget
 
 
+# What a job is to its parent. That is a sweep for a variant, a night for a cell and for its comparison with a
+# baseline, a bisection for its step, and a job for a rerun or for the confirmation of its result.
+JobRole = Literal["variant", "cell", "baseline", "confirmation", "bisection", "rerun"]
+
+
 class JobSummary(TypedDict):
     id: str
     kind: JobKind
     name: str
     user: str
+    role: JobRole | None  # null: it was submitted by itself
+    parent: str | None  # its id; also null where an earlier release did not note it
     state: JobState
     error: Error | None
     verdict: Verdict | None

@@ -23,6 +23,7 @@ class JobRequest(Request):
     subjects: Annotated[list[Subject], MinLen(1), MaxLen(2)]
     options: NotRequired[Options]
     request_id: NotRequired[Text]  # the same id from the same user gives the same job
+    bisection: NotRequired[Text]  # makes the job a step of the bisection that the client calls so
 
 
 class RerunRequest(Request, total=False):

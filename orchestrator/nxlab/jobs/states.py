@@ -16,7 +16,16 @@ from nxlab.stats.sequential import worst
 from nxlab.store import attempts, counters, jobs, runs
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, UNFINISHED_RUNS, AttemptState, JobState, RunState
-from nxlab.store.records import AttemptRecord, JobHead, JobRecord, LaneRecord, RunRecord, RunResult, Side
+from nxlab.store.records import (
+    AttemptRecord,
+    JobHead,
+    JobRecord,
+    LaneRecord,
+    RunRecord,
+    RunResult,
+    Sender,
+    Side,
+)
 
 RUNS_WITHOUT_RESULT = (RunState.ERROR, RunState.CANCELLED, RunState.NOT_RUN)
 _FINISHED_JOBS = tuple(state for state in JobState if state not in UNFINISHED_JOBS)
@@ -36,9 +45,8 @@ class Transitions:
         kind: JobKind,
         sides: Sequence[Side],
         options: Options,
-        user: str,
+        sender: Sender,
         request_key: str | None,
-        suite: str | None = None,
     ) -> JobRecord:
         while jobs.find(connection, job_id := secrets.token_hex(4)):
             pass
@@ -49,8 +57,7 @@ class Transitions:
             request_key=request_key,
             kind=kind,
             name=options.get("name") or " vs ".join(naming.titles(sides)),
-            user=user,
-            suite=suite,
+            sender=sender,
             options=with_timing_only(options, sides),
             sides=sides,
         )

@@ -1,4 +1,4 @@
-"""Sweeps. One is nothing but its jobs, which are found again by their request keys."""
+"""Sweeps. One is nothing but the jobs that name it as their parent."""
 
 import hashlib
 import itertools
@@ -6,7 +6,6 @@ import json
 import math
 import re
 import secrets
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, cast, get_args
 
@@ -31,7 +30,7 @@ from nxlab.report import sweep_table
 from nxlab.spec.options import Options, Subject
 from nxlab.store import enums, jobs
 from nxlab.store.database import Connection
-from nxlab.store.records import JobRecord, Side
+from nxlab.store.records import Sender, Side
 from nxlab.userfiles import did_you_mean
 
 _ID = re.compile(SWEEP_PREFIX + "[0-9a-f]{10}")
@@ -48,30 +47,32 @@ def submit(submissions: Submissions, request: SweepRequest, user: str) -> str:
     sweep_id = SWEEP_PREFIX + hashlib.sha256(seed.encode()).hexdigest()[:10]
     name = given.get("name") or _name(request["subject"])
     labels = {**given.get("labels", {}), "sweep": sweep_id, "varies": json.dumps(list(request["vary"]))}
-    refused: list[tuple[str, Subject, Options, LabError]] = []
+    refused: list[tuple[Sender, str, Subject, Options, LabError]] = []
     for number, variant in enumerate(variants):
         subject, key = _varied(request["subject"], variant), _key(sweep_id, number)
         options: Options = {**given, "name": (name + _suffix(variant))[:_MAX_NAME_CHARS], "labels": labels}
         options.setdefault("each", "model")
+        sender = Sender(user=user, role="variant", parent=sweep_id, position=number, variant=variant)
         try:
-            submissions.submit({"subjects": [subject], "options": options}, user, key)
+            submissions.submit_as({"subjects": [subject], "options": options}, sender, key)
         except LabError as error:
-            refused.append((key, subject, options, error))
+            refused.append((sender, key, subject, options, error))
     if len(refused) == len(variants):
         raise refused[0][-1]
     with submissions.database.write() as connection:
-        for key, subject, options, why in refused:
+        for sender, key, subject, options, why in refused:
             if not jobs.id_of_request(connection, key):
                 transitions = submissions.transitions
-                job = transitions.create(connection, "run", [Side(name, subject, None)], options, user, key)
+                job = transitions.create(connection, "run", [Side(name, subject, None)], options, sender, key)
                 transitions.end_job(connection, job.id, enums.JobState.ERROR, error_document(why))
     return sweep_id
 
 
 def document(connection: Connection, sweep_id: str) -> Sweep:
-    found = _jobs(connection, sweep_id)
+    if not (found := jobs.variants_of(connection, sweep_id) if _ID.fullmatch(sweep_id) else []):
+        raise InputError(f"There is no sweep {sweep_id!r}. A job's label `sweep` names its own.", "not-found")
     rows: list[SweepRow] = [
-        {"variant": _variant(job), "job": views.document(connection, job)} for job in found
+        {"variant": job.variant or {}, "job": views.document(connection, job)} for job in found
     ]
     return {
         "schema_version": SCHEMA_VERSION,
@@ -84,23 +85,8 @@ def document(connection: Connection, sweep_id: str) -> Sweep:
     }
 
 
-def _jobs(connection: Connection, sweep_id: str) -> list[JobRecord]:
-    keys = [_key(sweep_id, number) for number in range(MAX_VARIANTS)] if _ID.fullmatch(sweep_id) else []
-    if not (found := jobs.of_requests(connection, keys)):
-        raise InputError(f"There is no sweep {sweep_id!r}. A job's label `sweep` names its own.", "not-found")
-    return sorted(found, key=lambda job: keys.index(job.request_key or ""))
-
-
-def families(connection: Connection) -> list[set[str]]:
-    """Returns the jobs of each sweep. A sweep is nothing but its jobs, so a part of them would say something else."""
-    found = defaultdict(set)
-    for job_id, key in jobs.with_keys_from(connection, _key(SWEEP_PREFIX, 0).rpartition("/")[0]).items():
-        found[key.rpartition("/")[0]].add(job_id)
-    return list(found.values())
-
-
 def _key(sweep_id: str, number: int) -> str:
-    """Shaped as a user's and a request's id are. No user's name holds a slash."""
+    """Makes a variant's request key. It cannot equal a user's, as no user's name holds a slash."""
     return json.dumps(["/sweeps", f"{sweep_id}/{number}"])
 
 
@@ -166,11 +152,3 @@ def _varied(subject: Subject, variant: Variant) -> Subject:
         else:
             result["params"] = {**result.get("params", {}), key.removeprefix(PARAM_PREFIX): value}
     return cast(Subject, result)
-
-
-def _variant(job: JobRecord) -> Variant:
-    """The reverse of `_varied`."""
-    subject: dict[str, Any] = dict(job.sides[0].subject)
-    values = subject | {PARAM_PREFIX + name: value for name, value in subject.get("params", {}).items()}
-    values["shape"] = (subject.get("shapes") or [None])[-1]
-    return {key: values[key] for key in json.loads(job.options["labels"]["varies"])}

@@ -1,6 +1,5 @@
 """Jobs as the API shows them."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -12,8 +11,7 @@ from nxlab.jobs import naming
 from nxlab.jobs.kinds import measurement
 from nxlab.jobs.queue import waiting
 from nxlab.readings import listed, readings
-from nxlab.store import attempts, devices, events, published, runs
-from nxlab.store import jobs as job_lists
+from nxlab.store import attempts, devices, events, jobs, published, runs, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import JobState, RunState
 from nxlab.store.records import AttemptRecord, JobHead, JobRecord, RunRecord, RunResult, Side
@@ -27,6 +25,8 @@ def summary(job: JobHead, over_budget: str | None = None) -> JobSummary:
         "kind": job.kind,
         "name": job.name,
         "user": job.user,
+        "role": job.role,
+        "parent": job.parent,
         "state": job.state.value,
         "error": job.error,
         "verdict": job.verdict,
@@ -39,13 +39,13 @@ def summary(job: JobHead, over_budget: str | None = None) -> JobSummary:
     }
 
 
-def broken_budgets(connection: Connection, jobs: Sequence[JobHead]) -> dict[str, str]:
-    """By job. A suite judges its budgets as a night ends, after the job itself has passed."""
-    passed = {job.id: job.request_key for job in jobs if job.state == JobState.PASSED}
-    requests = [json.loads(key)[1] for key in passed.values() if key]
+def broken_budgets(connection: Connection, heads: Sequence[JobHead]) -> dict[str, str]:
+    """Says by job how it broke a budget. A suite judges those as a night ends, after the job has passed."""
+    passed = {job.id: job for job in heads if job.state == JobState.PASSED}
+    nights = {int(job.parent) for job in passed.values() if job.role == "cell" and job.parent}
     return {
         failure["job"]: failure["message"]
-        for report in (job_lists.night_reports(connection, requests) if requests else ())
+        for report in (suites.reports_of(connection, nights) if nights else ())
         for failure in report["failed"]
         if failure["job"] is not None and failure["job"] in passed
     }
@@ -147,13 +147,13 @@ def _subject(side: Side, title: str) -> JobSubject:
     }
 
 
-def listed_jobs(connection: Connection, jobs: Sequence[JobHead]) -> list[ListedJob]:
+def listed_jobs(connection: Connection, heads: Sequence[JobHead]) -> list[ListedJob]:
     figures: dict[str, list[Figures]] = defaultdict(list)
-    for one in job_lists.figures(connection, [job.id for job in jobs]):
+    for one in jobs.figures(connection, [job.id for job in heads]):
         figures[one.job_id].append(
             Figures(
                 device=one.device, device_model=one.device_model, latency_ms=one.latency_ms, cycles=one.cycles
             )
         )
-    broken = broken_budgets(connection, jobs)
-    return [{**summary(job, broken.get(job.id)), "figures": figures[job.id]} for job in jobs]
+    broken = broken_budgets(connection, heads)
+    return [{**summary(job, broken.get(job.id)), "figures": figures[job.id]} for job in heads]

@@ -1,6 +1,7 @@
 """Jobs. Only jobs.states may call `insert` and `move`."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypedDict, Unpack
@@ -8,13 +9,12 @@ from typing import NamedTuple, TypedDict, Unpack
 import sqlalchemy as sa
 
 from nxlab.documents.jobs import Error, JobKind, Plan, Verdict
-from nxlab.documents.nightly import Report
 from nxlab.spec.options import Options
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, AttemptState, JobState
-from nxlab.store.records import JobHead, JobRecord, Side
-from nxlab.store.tables import attempts, entries, jobs, nights, runs, suites
+from nxlab.store.records import JobHead, JobRecord, Sender, Side
+from nxlab.store.tables import attempts, jobs, runs, suites
 
 _HEAD = [column for column in jobs.c if column.name != "sides"]
 _BY_ID = sa.select(jobs).where(jobs.c.id == sa.bindparam("id"))
@@ -49,8 +49,7 @@ def insert(
     request_key: str | None,
     kind: JobKind,
     name: str,
-    user: str,
-    suite: str | None,
+    sender: Sender,
     options: Options,
     sides: Sequence[Side],
 ) -> JobRecord:
@@ -59,8 +58,7 @@ def insert(
         "request_key": request_key,
         "kind": kind,
         "name": name,
-        "user": user,
-        "suite": suite,
+        **vars(sender),
         "state": state,
         "options": options,
         "sides": sides,
@@ -105,8 +103,16 @@ def id_of_request(connection: Connection, request_key: str) -> str | None:
     return found
 
 
-def of_requests(connection: Connection, request_keys: Collection[str]) -> list[JobRecord]:
-    return load_all(connection, JobRecord, sa.select(jobs).where(jobs.c.request_key.in_(request_keys)))
+def variants_of(connection: Connection, sweep_id: str) -> list[JobRecord]:
+    query = sa.select(jobs).filter_by(role="variant", parent=sweep_id).order_by(jobs.c.position)
+    return load_all(connection, JobRecord, query)
+
+
+def of_each_sweep(connection: Connection) -> list[set[str]]:
+    found = defaultdict(set)
+    for job_id, sweep_id in connection.execute(sa.select(jobs.c.id, jobs.c.parent).filter_by(role="variant")):
+        found[sweep_id].add(job_id)
+    return list(found.values())
 
 
 def newest(
@@ -176,14 +182,6 @@ def delete(connection: Connection, job_ids: Collection[str]) -> None:
 def all_sides_as_text(connection: Connection) -> Iterator[tuple[str, str]]:
     """Each job's id and the JSON of its sides, for gc to find hashes in."""
     yield from connection.execute(sa.select(jobs.c.id, sa.cast(jobs.c.sides, sa.Text)))
-
-
-def with_keys_from(connection: Connection, start: str) -> dict[str, str]:
-    """Returns the request key of each job whose key starts so."""
-    query = sa.select(jobs.c.id, jobs.c.request_key).where(
-        jobs.c.request_key.startswith(start, autoescape=True)
-    )
-    return {row.id: row.request_key for row in connection.execute(query)}
 
 
 _OPEN = sa.select(jobs.c.id, jobs.c.seq, jobs.c.cancel).where(jobs.c.state.in_(UNFINISHED_JOBS))
@@ -281,10 +279,3 @@ def figures(connection: Connection, job_ids: Collection[str]) -> list[RunFigures
         runs.c.result["cycles", "total"].as_float().label("cycles"),
     ).where(runs.c.job_id.in_(job_ids), latency.is_not(None))
     return load_all(connection, RunFigures, query.order_by(runs.c.id))
-
-
-def night_reports(connection: Connection, request_ids: Collection[str]) -> list[Report]:
-    """Of the ended nights that sent these requests."""
-    sent = sa.select(entries.c.night_id).where(entries.c.request_id.in_(request_ids))
-    query = sa.select(nights.c.report).where(nights.c.id.in_(sent), nights.c.report.is_not(None))
-    return list(connection.scalars(query))

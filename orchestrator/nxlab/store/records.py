@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 
 from nxlab.documents.checks import Check
 from nxlab.documents.export import ExportReport
-from nxlab.documents.jobs import Comparison, Error, JobKind, Measurement, Plan, RunDevice, Verdict
+from nxlab.documents.jobs import Comparison, Error, JobKind, JobRole, Measurement, Plan, RunDevice, Verdict
+from nxlab.documents.sweeps import Variant
 from nxlab.spec.options import Options, Subject
 from nxlab.store.columns import (
     JSON,
@@ -71,17 +72,31 @@ _WORKLOAD_INFO = JsonOf(WorkloadInfo.model_validate, lambda info: info.model_dum
 _OfJob = Annotated[str, part_of("jobs.id")]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Sender:
+    """Who sent a job, and what it is a part of. Logic reads these fields, never a label or a user's name."""
+
+    user: str
+    suite: str | None = None  # whose night submitted it
+    role: JobRole | None = None
+    parent: str | None = None  # the id of a sweep, a night, a bisection or a job, as `role` says
+    position: Big[int | None] = None  # a variant's number in its sweep, or the id of a night's entry
+    variant: Json[Variant | None] = None  # the values that its sweep gave it
+
+    @property
+    def is_the_lab(self) -> bool:
+        return self.role in ("cell", "baseline", "confirmation")
+
+
 @dataclass(frozen=True)
-class JobHead:
+class JobHead(Sender):
     """A job without its sides, which are large: what a list needs."""
 
     seq: Serial
     id: Unique[str]
-    request_key: Unique[str | None]
+    request_key: Unique[str | None]  # only so that a request sent twice gives one job
     kind: JobKind
     name: str
-    user: str
-    suite: str | None  # whose night submitted it
     state: Annotated[JobState, column(State(JobState), index=True)]
     options: Json[Options]
     plan: Json[Plan | None]  # None until it has been prepared

@@ -1,6 +1,6 @@
 """Suites, their nights, and each night's entries."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypedDict, Unpack
 
 import sqlalchemy as sa
@@ -11,6 +11,7 @@ from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection, upsert
 from nxlab.store.enums import RunState
 from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, Submitted, SuiteRecord
+from nxlab.store.records import JobHead
 from nxlab.store.tables import entries, nights, runs, suites
 
 _RUNNING = nights.c.finished_at.is_(None)
@@ -121,12 +122,21 @@ def running_nights(connection: Connection) -> list[NightRecord]:
     return load_all(connection, NightRecord, sa.select(nights).where(_RUNNING).order_by(nights.c.id))
 
 
+def reports_of(connection: Connection, night_ids: Collection[int]) -> list[Report]:
+    """Returns the reports of those nights that have ended."""
+    query = sa.select(nights.c.report).where(nights.c.id.in_(night_ids), nights.c.report.is_not(None))
+    return list(connection.scalars(query))
+
+
 def entry(connection: Connection, entry_id: int) -> EntryRecord:
     return load_one(connection, EntryRecord, sa.select(entries).where(entries.c.id == entry_id))
 
 
-def entry_of_request(connection: Connection, request_id: str) -> EntryRecord | None:
-    return load_first(connection, EntryRecord, sa.select(entries).where(entries.c.request_id == request_id))
+def entry_of(connection: Connection, job: JobHead | None) -> EntryRecord | None:
+    """Finds the entry of a night's cell. Its job names it, and can end before the entry has noted the job."""
+    if job is None or job.role != "cell":
+        return None
+    return load_first(connection, EntryRecord, sa.select(entries).where(entries.c.id == job.position))
 
 
 def entries_of(connection: Connection, night_id: int, *, unsent: bool = False) -> list[EntryRecord]:

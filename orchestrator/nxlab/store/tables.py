@@ -26,6 +26,7 @@ jobs = table_of(
     "jobs",
     sa.Index("ix_jobs_of_user", "state", "user"),
     sa.Index("ix_jobs_of_suite", "state", "suite"),
+    sa.Index("ix_jobs_of_parent", "role", "parent"),
     sa.Index("ix_jobs_unplanned", "state", sqlite_where=_UNPLANNED, postgresql_where=_UNPLANNED),
 )
 runs = table_of(

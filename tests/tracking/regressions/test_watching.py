@@ -3,7 +3,7 @@
 import pytest
 
 from nxlab.store import events, runs
-from nxlab.tracking.regressions import confirmations, views
+from nxlab.tracking.regressions import views
 from support.lab import LabFolder
 
 pytestmark = pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
@@ -16,7 +16,7 @@ def settled(bench, nights=3, **suite):
 
 
 def reruns(bench):
-    return [job for job in bench.jobs() if job.user == confirmations.USER]
+    return [job for job in bench.jobs() if job.role == "confirmation"]
 
 
 def test_a_slow_night_is_watched_and_raises_nothing(bench, tmp_path):
@@ -109,6 +109,7 @@ def test_reruns_are_announced_to_whoever_caused_them(bench):
     assert reruns(bench)
     for rerun in reruns(bench):
         assert (rerun.id in log, rerun.options["labels"]) == (True, {"rerun_of": job, "rerun_for": "owner"})
+        assert (rerun.user, rerun.parent) == ("nxlab:confirm", job)
 
 
 def test_reruns_are_short_and_below_peoples_jobs_whatever_their_suite_is(bench):

@@ -29,7 +29,7 @@ from nxlab.store import devices, jobs, runs
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Submitted
-from nxlab.store.records import JobRecord, Side
+from nxlab.store.records import JobRecord, Sender, Side
 from nxlab.workloads.formats import MODEL_SUFFIXES
 
 _ONLY_FOR = {
@@ -39,13 +39,6 @@ _ONLY_FOR = {
     "max_time_s": "compare",
     "validate": "export",
 }
-
-
-@dataclass(frozen=True)
-class _Sender:
-    user: str
-    suite: str | None = None
-    is_the_lab: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,11 +53,15 @@ class Submissions:
     rematch: threading.Event
     allowances: Allowances
 
-    def submit(self, request: JobRequest, user: str, key: str | None = None) -> str:
+    def submit(self, request: JobRequest, user: str) -> str:
         """Returns the job's id. Bad input is refused here, before there is a job."""
-        return self._submit(request, _Sender(user), key)
+        bisection = request.get("bisection")
+        return self.submit_as(
+            request, Sender(user=user, role="bisection" if bisection else None, parent=bisection)
+        )
 
-    def _submit(self, request: JobRequest, sender: _Sender, key: str | None = None) -> str:
+    def submit_as(self, request: JobRequest, sender: Sender, key: str | None = None) -> str:
+        """Submits a job whose parent the lab itself names."""
         key = key or _request_key(sender.user, request.get("request_id"))
         with self.database.read() as connection:
             if key and (earlier := jobs.id_of_request(connection, key)):
@@ -82,22 +79,26 @@ class Submissions:
                 raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
             return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), sender, key)
 
-    def submit_unattended(self, request: JobRequest, user: str, suite: str | None = None) -> Submitted:
-        """For the lab's own jobs, whose refusal is kept for a report."""
+    def submit_unattended(self, request: JobRequest, sender: Sender) -> Submitted:
+        """Submits one of the lab's own jobs, whose refusal is kept for a report."""
         try:
-            return {"job": self._submit(request, _Sender(user, suite, is_the_lab=True)), "error": None}
+            return {"job": self.submit_as(request, sender), "error": None}
         except LabError as error:
             return {"job": None, "error": error_document(error)}
 
     def rerun(self, name: str, user: str, request_id: str | None) -> str:
-        """A new job with the same workloads, runners and options. It publishes nothing: the name may have moved on."""
+        """Repeats a job's workloads, runners and options. Nothing is published, as the name may have moved on."""
         self.artifacts.require_room()
         with self.database.read() as connection:
             job = naming.job_called(connection, name)
+        sender, key = Sender(user=user, role="rerun", parent=job.id), _request_key(user, request_id)
+        if job.role == "variant" and not job.sides[0].source:
+            # A refused variant has only what was asked for: no workload, runner or data set.
+            return self.submit_as({"subjects": [job.sides[0].subject], "options": job.options}, sender, key)
         options: Options = {**job.options, "name": job.name}
         options.pop("publish", None)
         with self.subjects.keeping_no_refusal():
-            return self._create(job.kind, job.sides, options, _Sender(user), _request_key(user, request_id))
+            return self._create(job.kind, job.sides, options, sender, key)
 
     def complete(self, name: str) -> str:
         """Reopens a job for just those of its runs that gave no result."""
@@ -129,7 +130,7 @@ class Submissions:
         return job.id
 
     def _create(
-        self, kind: JobKind, sides: Sequence[Side], options: Options, sender: _Sender, key: str | None
+        self, kind: JobKind, sides: Sequence[Side], options: Options, sender: Sender, key: str | None
     ) -> str:
         slow = kind == "export" or "virtual" in options or any(side.workload is None for side in sides)
         if kind != "export":
@@ -165,7 +166,7 @@ class Submissions:
         kind: JobKind,
         sides: Sequence[Side],
         asked: Options,
-        sender: _Sender,
+        sender: Sender,
         key: str | None,
     ) -> JobRecord:
         user = people.answerable_for(connection, sender.user, sender.suite)
@@ -174,7 +175,7 @@ class Submissions:
         if "publish" in asked:
             publishing.require_movable(connection, asked["name"], asked["publish"], user)
         options = self.allowances.within_priority(connection, user, asked)
-        job = self.transitions.create(connection, kind, sides, options, sender.user, key, sender.suite)
+        job = self.transitions.create(connection, kind, sides, options, sender, key)
         if options != asked:
             line = (
                 f"priority lowered to {options['priority']}, the most that limits.max_priority allows {user}"
@@ -245,7 +246,3 @@ def _refuse_host_device(connection: Connection, targets: list[Target]) -> None:
 
 def _request_key(user: str, request_id: str | None) -> str | None:
     return request_id and json.dumps([user, request_id])
-
-
-def request_id(request_key: str) -> str:
-    return str(json.loads(request_key)[1])

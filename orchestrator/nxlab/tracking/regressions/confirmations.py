@@ -14,11 +14,12 @@ from nxlab.stats.detect import Suspect
 from nxlab.store import devices, jobs, regressions, series
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import ConfirmationRecord, Rerun
+from nxlab.store.records import Sender
 from nxlab.tracking.regressions import decisions, evidence
 from nxlab.tracking.regressions.history import SeriesHistory, unconfirmed
 from nxlab.tracking.regressions.reruns import FIT, Reruns
 
-USER = "nxlab:confirm"  # no token can have this name
+_USER = "nxlab:confirm"  # for lists and for fair shares; no token can have this name
 _MAX_RETAKES = 3  # between two points, so that a phone that comes and goes is not kept busy
 
 
@@ -104,7 +105,8 @@ class Confirmations:
             }
             gathered = [] if wanted else [evidence.gather(connection, reruns) for reruns in each]
         for request_id, (reruns, rerun) in wanted.items():
-            submitted = self.submissions.submit_unattended(reruns.request(rerun, request_id), USER)
+            sender = Sender(user=_USER, role="confirmation", parent=reruns.cause)
+            submitted = self.submissions.submit_unattended(reruns.request(rerun, request_id), sender)
             rerun["job"], rerun["error"] = submitted["job"], submitted["error"]
         with self.database.write() as connection:
             if regressions.find_confirmation(connection, series_id) != confirmation:

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from nxlab.documents.jobs import Conditions
 from nxlab.documents.nightly import Cause, PointProvenance
-from nxlab.jobs.submit.submission import request_id
 from nxlab.readings import Metric, MetricKey, costs, metric_of, rank
 from nxlab.stats import hindsight, judging
 from nxlab.stats.baseline import LEVEL_STARTS, PHONE_STARTS, reading_of
@@ -16,7 +15,7 @@ from nxlab.stats.sequential import reaches
 from nxlab.stats.trial import Trial
 from nxlab.store import devices, jobs, regressions, series, suites
 from nxlab.store.database import Connection
-from nxlab.store.nightly_records import EntryRecord, PointRecord, RegressionRecord
+from nxlab.store.nightly_records import PointRecord, RegressionRecord
 
 _WINDOW_POINTS = 1000
 
@@ -40,7 +39,7 @@ class SeriesHistory:
         self._retired = {point.device for point in window} - devices.ids(connection)
         self.last = window[-1]
         # For a published name, each job counts as a night.
-        entry = _entry(connection, self.last.job_id)
+        entry = suites.entry_of(connection, jobs.find(connection, self.last.job_id))
         self._night = f"night {entry.night_id}" if entry else f"job {self.last.job_id}"
         self._interleave = bool(entry and entry.cell.interleave)
 
@@ -148,13 +147,6 @@ def unconfirmed(open_regressions: Iterable[RegressionRecord]) -> dict[MetricKey,
         for key, evidence in regression.evidence.items()
         if evidence["state"] == "unconfirmed"
     }
-
-
-def _entry(connection: Connection, job_id: str) -> EntryRecord | None:
-    job = jobs.find(connection, job_id)
-    if not (job and job.suite and job.request_key):
-        return None
-    return suites.entry_of_request(connection, request_id(job.request_key))
 
 
 def _runner(provenance: PointProvenance) -> str:

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from nxlab.documents.convert import error_document
+from nxlab.documents.jobs import JobRole
 from nxlab.documents.requests import JobRequest
 from nxlab.errors import CancelledError
-from nxlab.jobs.submit.submission import Submissions, request_id
+from nxlab.jobs.submit.submission import Submissions
 from nxlab.spec.options import Options, Subject
 from nxlab.store import jobs, runs, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import NightRecord
-from nxlab.store.records import JobHead
+from nxlab.store.records import JobHead, Sender
 from nxlab.tracking.regressions import decisions
 from nxlab.tracking.regressions.series import Feed, record
 from nxlab.tracking.suites import calendar, cells, outcomes, reports
@@ -27,9 +28,8 @@ class Nights:
     submissions: Submissions
 
     def step(self, night: NightRecord) -> None:
-        user = f"suite:{night.suite}"  # for lists and for fair shares; no token can have such a name
-        self._submit_entries(night, user)
-        self._submit_budgets(night, user)
+        self._submit_entries(night)
+        self._submit_budgets(night)
         with self.database.read() as connection:
             if not _is_over(connection, night.id):
                 return
@@ -38,7 +38,7 @@ class Nights:
             if now and now.finished_at is None and _is_over(connection, night.id):
                 _finish(connection, night)
 
-    def _submit_entries(self, night: NightRecord, user: str) -> None:
+    def _submit_entries(self, night: NightRecord) -> None:
         with self.database.read() as connection:
             unsent = suites.entries_of(connection, night.id, unsent=True)
         for entry in unsent:
@@ -51,22 +51,28 @@ class Nights:
                 "options": cell.options,
                 "request_id": entry.request_id,
             }
-            submitted = self.submissions.submit_unattended(request, user, night.suite)
+            sender = _sender(night, "cell", entry.id)
+            submitted = self.submissions.submit_unattended(request, sender)
             with self.database.write() as connection:
                 abandoned = suites.entry(connection, entry.id).error is not None
                 suites.note_submission(connection, entry.id, submitted)
             if abandoned and submitted["job"]:  # while it was being submitted
-                self.submissions.cancel(submitted["job"], user)
+                self.submissions.cancel(submitted["job"], sender.user)
 
-    def _submit_budgets(self, night: NightRecord, user: str) -> None:
+    def _submit_budgets(self, night: NightRecord) -> None:
         with self.database.read() as connection:
             wanted = [
                 (ids, _budget_request(connection, *ids)) for ids in suites.unbudgeted(connection, night.id)
             ]
         for (entry_id, run_id), request in wanted:
-            submitted = self.submissions.submit_unattended(request, user, night.suite)
+            submitted = self.submissions.submit_unattended(request, _sender(night, "baseline", entry_id))
             with self.database.write() as connection:
                 suites.note_budget(connection, entry_id, run_id, submitted)
+
+
+def _sender(night: NightRecord, role: JobRole, entry_id: int) -> Sender:
+    user = f"suite:{night.suite}"  # for lists and for fair shares; no token can have such a name
+    return Sender(user=user, suite=night.suite, role=role, parent=str(night.id), position=entry_id)
 
 
 def abandon(connection: Connection, running: Iterable[NightRecord]) -> list[str]:
@@ -82,10 +88,7 @@ def abandon(connection: Connection, running: Iterable[NightRecord]) -> list[str]
 
 def record_results(connection: Connection, job: JobHead) -> None:
     """Gives the job's points to its suite's series, if it has a suite."""
-    if not (job.suite and job.request_key):
-        return
-    # By its request, as the job can end before its id has been noted.
-    entry = suites.entry_of_request(connection, request_id(job.request_key))
+    entry = suites.entry_of(connection, job)
     if entry is None or (night := suites.find_night(connection, entry.night_id)) is None:
         return
     suite = suites.find(connection, night.suite)

@@ -73,17 +73,6 @@ def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
         people.require_owner(connection, caller.name, owner, f"Job {job.id}", "change")
 
 
-def _run_again(lab: Lab, job: JobRecord, user: str, request_id: str | None) -> str:
-    side = job.sides[0]
-    if side.source or "sweep" not in job.options.get("labels", {}):
-        return lab.submissions.rerun(job.id, user, request_id)
-    # A sweep's refused variant has only what was asked for: no workload, runner or data set.
-    request: JobRequest = {"subjects": [side.subject], "options": job.options}
-    if request_id:
-        request["request_id"] = request_id
-    return lab.submissions.submit(request, user)
-
-
 @job_routes.post("/jobs")
 def submit(body: JobRequest, lab: TheLab, caller: Submitter) -> Job:
     """Upload the files first. Sending the same `request_id` again gives the same job."""
@@ -147,7 +136,7 @@ def cancel(job: str, lab: TheLab, caller: Submitter) -> Job:
 def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
     """A new job or, with `missing`, this one reopened for the runs that gave no result."""
     if not body.get("missing"):
-        return _document(lab, _run_again(lab, _find(lab, job), caller.name, body.get("request_id")))
+        return _document(lab, lab.submissions.rerun(job, caller.name, body.get("request_id")))
     _require_owner(lab, job, caller)
     with lab.database.read() as connection:
         if naming.job_called(connection, job).finished:

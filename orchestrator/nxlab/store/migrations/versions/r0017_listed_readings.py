@@ -5,7 +5,7 @@ from typing import Any
 from nxlab.store.rewriting import fill, rewrite
 
 revision = "0017"
-down_revision = "0015"
+down_revision = "0016"
 
 
 def upgrade() -> None:
