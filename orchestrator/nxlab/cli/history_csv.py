@@ -1,4 +1,4 @@
-"""Series' points as CSV that a spreadsheet reads unchanged."""
+"""Writes series' points as CSV that a spreadsheet reads unchanged."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""regressions."""
+"""`nxlab regressions` lists, shows, accepts and dismisses regressions."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Scores of outputs against their targets and against the float model."""
+"""This package scores outputs against their targets and against the float model."""

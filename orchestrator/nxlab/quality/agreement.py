@@ -18,7 +18,7 @@ _FLOAT_NOISE = 1e-6  # of the largest magnitude
 
 
 def thinning(shape: Sequence[int], most: int) -> tuple[Values, ...]:
-    """An index that keeps at most `most` elements. It thins the longest axes, and so keeps the channels.
+    """Gives an index that keeps at most `most` elements. It thins the longest axes, and so keeps the channels.
 
     The choice is random but always the same, since a stride could miss a pattern such as a pixel shuffle's.
     """
@@ -31,7 +31,7 @@ def thinning(shape: Sequence[int], most: int) -> tuple[Values, ...]:
 
 @dataclass(frozen=True)
 class Sums:
-    """Sums of squares, and extremes. Each array has a value for each channel, or one for the whole output."""
+    """This holds sums of squares and extremes. Each array has a value for each channel, or one for the whole output."""
 
     count: int  # of the values in each
     error: Values
@@ -45,27 +45,27 @@ class Sums:
 
     @property
     def peak(self) -> Values:
-        """The reference's largest magnitude."""
+        """Gives the reference's largest magnitude."""
         return np.asarray(np.maximum(-self.low, self.high))
 
     @property
     def has_changes(self) -> Values:
-        """Whether the reference differs from sample to sample."""
+        """Tells whether the reference differs from sample to sample."""
         return np.asarray(self.changes > self.noise**2)
 
     @property
     def skill(self) -> Values:
-        """R², with each element's mean over the samples as the constant. NaN if the samples do not differ."""
+        """Gives R² against each element's mean over the samples. It is NaN if the samples do not differ."""
         return 1 - _ratio(self.error, self.changes, self.has_changes)
 
     @property
     def flat_skill(self) -> Values:
-        """R², with one value for a whole channel as the constant, as in a flat image."""
+        """Gives R² against one value for a whole channel, as in a flat image."""
         return 1 - _ratio(self.error, self.spread, self.spread > self.noise**2)
 
     @property
     def slope(self) -> Values:
-        """How much of the reference's change between samples the output follows. Noise does not lower it."""
+        """Tells how much of the reference's change between samples the output follows. Noise does not lower it."""
         return _ratio(self.shared, self.changes, self.has_changes)
 
 
@@ -74,7 +74,7 @@ def _ratio(above: Values, below: Values, is_known: Values) -> Values:
 
 
 class Agreement:
-    """Takes real values. Its memory does not grow with the samples."""
+    """Sums up how an output's real values follow their reference. Its memory does not grow with the samples."""
 
     def __init__(self, shape: Sequence[int]) -> None:
         self._kept = thinning(shape or (1,), _MOST_ELEMENTS)
@@ -100,11 +100,11 @@ class Agreement:
         np.maximum(self._reach, np.abs(given), out=self._reach)
 
     def index(self, axis: int, channel: int) -> int:
-        """Where a channel of `sums(axis)` is in the output, which may have been thinned."""
+        """Finds where a channel of `sums(axis)` is in the output, which may have been thinned."""
         return int(self._kept[axis].flat[channel])
 
     def sums(self, axis: int | None = None) -> Sums:
-        """For each channel along an axis, or with none for the output as one channel."""
+        """Gives the sums of each channel along an axis. With no axis, the whole output is one channel."""
 
         def rows(values: Values) -> Values:
             if axis is None:
@@ -127,7 +127,7 @@ class Agreement:
 
 
 class ClassAgreement:
-    """Takes classes: one for each sample, or a map of them."""
+    """Counts how often an output has its reference's class. A sample may be one class or a map of them."""
 
     def __init__(self, size: int, samples: int) -> None:
         self._kept = thinning((size,), max(1, _MOST_CLASSES // samples))
@@ -147,7 +147,7 @@ class ClassAgreement:
         return float(np.mean(self.each))
 
     def constant(self, *, is_flat: bool = False) -> float:
-        """The accuracy of each element's commonest class, or if `is_flat` of one class for all."""
+        """Gives the accuracy of each element's commonest class, or if `is_flat` of one class for all."""
         references = np.stack(self._references)
         ordered = np.sort(references.reshape(-1, 1) if is_flat else references, axis=0)
         # In a sorted column, the commonest class is the longest run.

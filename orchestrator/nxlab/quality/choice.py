@@ -1,4 +1,4 @@
-"""Which scores are taken of which outputs, and the bounds that they have to keep."""
+"""Chooses which scores are taken of which outputs, and the bounds that they have to keep."""
 
 import math
 import re
@@ -30,7 +30,7 @@ class Output:
 
     @property
     def picture(self) -> tuple[int, int, int] | None:
-        """Its height, width and channels, if it has two dimensions across. An open one counts as large."""
+        """Gives its height, width and channels, if it is a picture. An open dimension counts as large."""
         _, *dims = ports.padded(self.port.shape)
         channels = dims.pop(self.port.channel_axis - 1) or 3
         height, width = (dim or scores.SSIM_WINDOW for dim in dims)
@@ -55,7 +55,7 @@ class Asked:
 
 @dataclass(frozen=True)
 class Named:
-    """NAME[:OUTPUT][@target|@float]"""
+    """A user names a score as NAME[:OUTPUT][@target|@float]."""
 
     name: ScoreName
     output: str | None
@@ -106,7 +106,7 @@ def parse_gate(written: str) -> Gate:
 
 
 def names_of(options: Options) -> list[Named]:
-    """Also refuses a --score-range that cannot be read, which would else be found only after the launches."""
+    """Parses the scores that were asked for, and refuses a bad --score-range before anything is launched."""
     scores.Levels.parse(options.get("score_range", 1))
     return [parse_name(one, "--score") for text in options.get("scores", ()) for one in text.split(",")]
 
@@ -123,7 +123,7 @@ def choose(
     is_sequence: bool,
     usual: Sequence[ScoreName] = SCORE_NAMES,
 ) -> list[Asked]:
-    """Those named, or else those that suit, and any that a gate needs. One that cannot be taken is refused."""
+    """Chooses the named scores, or else those that suit, and any that a bound needs. It refuses impossible ones."""
     asked: set[Asked] = set()
     for named in (names := names_of(options)):
         asked.update(matching(named, outputs, samples, "--score"))

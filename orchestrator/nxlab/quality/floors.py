@@ -1,4 +1,4 @@
-"""The floors that every output has to reach unless a bound replaces them. docs/quality.md says how they were chosen."""
+"""Every output has to reach these floors, unless a bound replaces them. docs/quality.md says how they were chosen."""
 
 import math
 from dataclasses import dataclass, replace
@@ -92,7 +92,7 @@ class Watch:
             self._values[name].add(values, reference)
 
     def against_float(self, *, is_joined: bool = False, is_example: bool = False) -> list[Found]:
-        """`is_joined`: a concatenation makes the output, so its parts share one scale."""
+        """Judges it against the float model's. If `is_joined`, a concatenation makes its parts share one scale."""
         if classes := self._classes.get("float"):
             return [self._classes_found("float", classes, CLASS_FLOOR)]
         if (values := self._values.get("float")) is None:
@@ -128,7 +128,7 @@ class Watch:
         return [Found("under-float", False, said), found]
 
     def worse_than(self, other: "Watch") -> str | None:
-        """Where it is clearly further from the same targets than another model's output is.
+        """Says where the output is clearly further from the same targets than another model's output is.
 
         A cosine cannot see that, since it is blind to scale and the largest channels decide it.
         """
@@ -216,7 +216,7 @@ def _values_found(
 
 
 def _live(sums: Sums, samples: int) -> Values:
-    """The channels that matter. Idle ones do not, such as the probability of a class that no sample shows."""
+    """Picks the channels that matter. Idle ones do not, such as the probability of a class that no sample shows."""
     return np.asarray(
         (sums.high - sums.low > np.maximum(_least(sums), _QUIET * sums.peak)) | _is_signal(sums, samples)
     )

@@ -70,7 +70,7 @@ class Likeness:
 
     @property
     def largest(self) -> float:
-        """The largest difference on the device."""
+        """Gives the largest difference on the device."""
         return self._device.largest
 
     @property

@@ -1,4 +1,4 @@
-"""The numbers in an output file (.npy, .png or .dds), a piece at a time."""
+"""Reads the numbers in an output file (.npy, .png or .dds), a piece at a time or as real values."""
 
 import dataclasses
 import warnings
@@ -93,7 +93,7 @@ def _r11g11b10(words: Values) -> Values:
 
 
 def real_values(port: Port, path: Path) -> Values:
-    """In the model's layout."""
+    """Reads a file that the runner wrote as real values, in the model's layout."""
     numbers = open_numbers(path, str(port), port.format)
     if numbers.is_opaque:
         raise InputError(f"nxlab cannot read the values of {port}, which is {numbers.type}.")

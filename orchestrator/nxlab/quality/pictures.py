@@ -1,4 +1,4 @@
-"""Samples as small PNG files, in base64."""
+"""Draws samples as small PNG files, in base64."""
 
 import base64
 import io
@@ -14,12 +14,12 @@ _LONGEST_SIDE = 320
 
 
 def picture(values: Values, levels: Levels) -> str:
-    """Of [height, width, channels]."""
+    """Draws values of [height, width, channels]."""
     return _encoded(Image.fromarray(np.rint(255 * scores.rgb(levels.unit(values))).astype("u1")))
 
 
 def error_map(values: Values, reference: Values) -> tuple[str, float]:
-    """Each pixel's largest error, from black for none to yellow for the largest, which is returned too."""
+    """Draws each pixel's largest error, from black for none to yellow for the largest, which it returns too."""
     channels = min(values.shape[2], reference.shape[2])
     errors = np.abs(values[..., :channels].astype("f4") - reference[..., :channels].astype("f4")).max(axis=2)
     largest = float(errors.max())

@@ -1,4 +1,4 @@
-"""Each score, for one sample."""
+"""Computes each score for one sample."""
 
 import importlib.util
 import math
@@ -18,7 +18,7 @@ _LARGEST_LEVEL = 1e12
 
 @dataclass(frozen=True)
 class Levels:
-    """The values that stand for black and for white."""
+    """These are the values that stand for black and for white."""
 
     low: float
     span: float
@@ -66,7 +66,7 @@ def top(k: int, output: Values, labels: Values) -> float:
 
 
 def cosine(output: Values, reference: Values) -> float:
-    """1 if both are all zeros, and 0 if one is."""
+    """The cosine is 1 if both are all zeros, and 0 if only one is."""
     a, b = output.astype("f8").ravel(), reference.astype("f8").ravel()
     if np.array_equal(a, b):
         return 1.0
@@ -80,7 +80,7 @@ def psnr(output: Values, reference: Values, levels: Levels) -> float:
 
 
 def ssim(output: Values, reference: Values, levels: Levels) -> float:
-    """Of [batch, height, width, channels], with the Gaussian window of Wang et al."""
+    """Computes the SSIM of [batch, height, width, channels], with the Gaussian window of Wang et al."""
     from skimage.metrics import structural_similarity  # slow to import, and most jobs never need it
 
     each = [
@@ -103,7 +103,7 @@ def has_flip() -> bool:
 
 
 def flip(output: Values, reference: Values, levels: Levels) -> float:
-    """LDR-FLIP of [batch, height, width, channels] in sRGB."""
+    """Computes LDR-FLIP of [batch, height, width, channels] in sRGB."""
     import flip_evaluator
 
     each = [
@@ -114,5 +114,5 @@ def flip(output: Values, reference: Values, levels: Levels) -> float:
 
 
 def rgb(image: Values) -> Values:
-    """From grey, or without alpha. A copy, since FLIP takes no read-only array."""
+    """Expands grey or drops alpha. The result is a copy, since FLIP takes no read-only array."""
     return np.array(np.broadcast_to(image[..., :3], (*image.shape[:2], 3)), order="C")

@@ -18,7 +18,7 @@ from nxlab.workloads.ports import Port
 
 @dataclass(frozen=True)
 class Sample:
-    """Real values in the model's layout. A classifier's target holds class indexes."""
+    """A sample holds real values in the model's layout. A classifier's target holds class indexes."""
 
     device: Values
     target: Values | None
@@ -34,7 +34,7 @@ def levels_of(port: Port, span: float | str | None) -> Levels:
 
 
 def as_pictures(port: Port, values: Values) -> Values:
-    """[batch, height, width, channels]"""
+    """Rearranges an output as [batch, height, width, channels]."""
     values = values.reshape(-1, *(1, 1, 1, *values.shape)[-3:])
     return values.transpose(0, 2, 3, 1) if port.channel_axis == 1 else values
 

@@ -1,4 +1,4 @@
-"""Series and regressions in words, the same in the terminal, in the webhook and on pages."""
+"""Puts series and regressions into words that are the same in the terminal, in the webhook and on pages."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ def summary(series: SeriesName, evidence: Sequence[Evidence]) -> str:
 
 
 def test_row(test: Rerun, metric: str = "") -> list[str]:
-    """Under TEST_HEADERS."""
+    """Gives a test's cells under TEST_HEADERS."""
     (low, high), nights, difference = test["interval"], test["nights"], test["difference"]
     ran = test["launches"] or nights
     moved = change(test["ratio"]) if difference is None else wording.score_number(metric, difference, "+")

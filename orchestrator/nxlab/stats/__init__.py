@@ -1,1 +1,1 @@
-"""Statistics, as pure functions."""
+"""This package holds the statistics, as pure functions."""

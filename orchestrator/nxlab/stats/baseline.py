@@ -1,4 +1,4 @@
-"""A series' points, and what its history says that each phone should read now.
+"""Works out from a series' points what each phone should read now.
 
 A reading is on its metric's scale, where up is worse and equal changes are equal steps: see `Metric.scaled`.
 """
@@ -30,7 +30,7 @@ MAD_TO_DEVIATION = 1 / NormalDist().inv_cdf(0.75)
 
 @dataclass(frozen=True)
 class Provenance:
-    """Opaque versions, only ever compared. `model` is of the source, not of what a toolchain made of it."""
+    """These versions are only ever compared. `model` is of the source, not of what a toolchain made of it."""
 
     model: str | None = None
     toolchain: str | None = None
@@ -39,19 +39,19 @@ class Provenance:
     conditions: str | None = None
 
     def new_artifacts(self, since: "Provenance") -> tuple[Artifact, ...]:
-        """What a rerun can put back."""
+        """Names the changes that a rerun can put back."""
         names: tuple[Artifact, ...] = ("model", "toolchain", "runner")
         return tuple(name for name in names if getattr(self, name) != getattr(since, name))
 
     def updates(self, since: "Provenance") -> tuple[Update, ...]:
-        """What it cannot."""
+        """Names the changes that a rerun cannot put back."""
         names: tuple[Update, ...] = ("firmware", "conditions")
         return tuple(name for name in names if getattr(self, name) != getattr(since, name))
 
 
 @dataclass(frozen=True)
 class Point:
-    """One passed run. A run that failed or never ran is no point."""
+    """A point is one run that passed."""
 
     id: str
     reading: float
@@ -62,7 +62,7 @@ class Point:
 
 
 def reading_of(metric: Metric, samples: Sequence[float]) -> tuple[float, float]:
-    """A point's reading and variance. It is the mean of the launches, which is what reruns estimate."""
+    """Gives the mean of a point's launches, which is what reruns estimate, and its variance."""
     values = [metric.scaled(sample) for sample in samples]
     mean, count = fmean(values), len(values)
     return mean, sum((value - mean) ** 2 for value in values) / max(count * (count - 1), 1)
@@ -83,7 +83,7 @@ class Baseline:
 
 
 def fit(points: Sequence[Point], *, timed: bool) -> Baseline:
-    """The baseline after `points`, oldest first; there must be at least one.
+    """Fits the baseline to one or more points, which come oldest first.
 
     Suspects count like any other point, since leaving them out would understate the noise. Spikes do not count.
     """

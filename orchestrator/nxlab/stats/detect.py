@@ -1,4 +1,4 @@
-"""Whether a series' newest point deserves reruns. docs/statistics.md has the method.
+"""Decides whether a series' newest point deserves reruns. docs/statistics.md has the method.
 
 It leans to yes, because reruns settle it (nxlab.stats.judging). Points come oldest first, and a missing night
 is simply absent.
@@ -28,10 +28,17 @@ _DRIFT_FIT = 0.85
 
 _MAX_LOG = 700.0  # exp() overflows beyond it
 
+# The chances that a point of a flat series is a suspect: each way, and as slower where something is new.
+_FALSE_SUSPECT_RATE = 0.003
+_FALSE_SUSPECT_RATE_IF_NEW = 0.15
+STRETCH_POINTS = 20  # a long time, for a series
+
+_UNTESTED: tuple[Mark | None, ...] = (None, "unconfirmed")
+
 
 @dataclass(frozen=True)
 class Suspect:
-    """Plain data: store it with `dataclasses.asdict`. Points are named by id."""
+    """A suspect is a change that reruns must confirm. It is stored as plain data, and names its points by id."""
 
     kind: Kind
     direction: Literal["regressed", "improved"]
@@ -66,18 +73,18 @@ def ratio_of(shift: float) -> float:
 
 
 def radius(variance: float, freedom: float, rate: float) -> float:
-    """Chance exceeds it at this `rate` in each direction."""
+    """Gives the distance that chance exceeds at this `rate` in each direction."""
     return -float(stdtrit(freedom, rate)) * math.sqrt(variance)
 
 
 def despiked(values: Floats) -> Floats:
-    """Each inner value as the median of itself and its neighbours, which keeps steps and slopes."""
+    """Replaces each inner value with the median of itself and its neighbours, which keeps steps and slopes."""
     inner = np.median([values[:-2], values[1:-1], values[2:]], axis=0)
     return np.concatenate([values[:1], inner, values[-1:]])
 
 
 def best_split(values: Floats, margin: int = 1) -> int:
-    """Where one step fits best, with `margin` values or more on each side: the index of the first after it."""
+    """Finds the first index after the step that fits best, with `margin` values or more on each side."""
     counts = np.arange(1, len(values))
     sums = np.cumsum(values - values.mean())[:-1]
     gains = sums**2 / (counts * counts[::-1])
@@ -97,17 +104,10 @@ def is_drift(values: Floats, splits: Sequence[int]) -> bool:
 
 __all__ = ["Mark", "Point", "Provenance", "Rules", "Suspect", "suspect"]
 
-# The chances that a point of a flat series is a suspect: each way, and as slower where something is new.
-_FALSE_SUSPECT_RATE = 0.003
-_FALSE_SUSPECT_RATE_IF_NEW = 0.15
-STRETCH_POINTS = 20  # a long time, for a series
-
-_UNTESTED: tuple[Mark | None, ...] = (None, "unconfirmed")
-
 
 @dataclass(frozen=True)
 class Rules:
-    """How one metric of one series is judged."""
+    """The rules say how one metric of one series is judged."""
 
     metric: Metric = METRICS["latency"]
     min_effect: float = DEFAULT_MIN_EFFECT
@@ -115,7 +115,7 @@ class Rules:
 
     @property
     def least(self) -> float:
-        """The least effect, on the metric's scale."""
+        """Gives the least effect on the metric's scale."""
         return self.metric.least_effect if self.metric.is_score else math.log1p(self.min_effect)
 
 
@@ -215,7 +215,7 @@ def _last_good(earlier: Sequence[Point], newest: Point) -> Point:
 def _lasting_shift(
     residuals: list[float], baseline: Baseline, rules: Rules
 ) -> tuple[int, float, float] | None:
-    """Recent points against the level's first ones, which drift cannot drag along.
+    """Holds recent points against the level's first ones, which drift cannot drag along.
 
     Gives how many first ones, their level and the shift.
     """

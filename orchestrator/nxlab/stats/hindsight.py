@@ -1,4 +1,4 @@
-"""The changes in a whole series. No rerun checks them. docs/statistics.md has the method."""
+"""Finds the changes in a whole series. No rerun checks them. docs/statistics.md has the method."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ _SPIKE_DEVIATIONS = 3.0
 
 
 def changes(points: Sequence[Point], least: float) -> list[Suspect]:
-    """Every change that lasted about five points or more, oldest first. Marks are ignored."""
+    """Lists every change that lasted about five points or more, oldest first. Marks are ignored."""
     if len(points) < 2 * LEVEL_POINTS:
         return []
     values = _without_spikes(_without_phone_offsets(points))
@@ -56,7 +56,7 @@ def changes(points: Sequence[Point], least: float) -> list[Suspect]:
 
 
 def _candidates(values: Floats, start: int, end: int) -> list[int]:
-    """Binary segmentation, down to the shortest level."""
+    """Proposes cuts by binary segmentation, down to the shortest level."""
     cuts, stretches = [], [(start, end)]
     while stretches:
         start, end = stretches.pop()
@@ -98,7 +98,7 @@ def _sides(values: Floats, cuts: list[int], at: int, side: int) -> tuple[Floats,
 
 
 def _strength(before: Floats, after: Floats, rate: float, least: float, deviations: float) -> float:
-    """The shift over what it takes to count: 1 or more if it does."""
+    """Divides the shift by what it takes to count, so the result is 1 or more if it does."""
     if len(before) + len(after) <= LEVEL_POINTS:
         return 0.0
     shift = abs(float(after.mean() - before.mean()))
@@ -113,7 +113,7 @@ def _strength(before: Floats, after: Floats, rate: float, least: float, deviatio
 
 
 def _end_of_drift(values: Floats, cuts: list[int], first: int) -> int | None:
-    """The last cut of the longest run from `first` that is one slope, if any is."""
+    """Finds the last cut of the longest run from `first` that is one slope, if any is."""
     levels = [values[start:end] for start, end in pairwise(cuts)]
     rising = [after.mean() > before.mean() for before, after in pairwise(levels)]
     found = None
@@ -125,7 +125,7 @@ def _end_of_drift(values: Floats, cuts: list[int], first: int) -> int | None:
 
 
 def _drift(values: Floats, least: float, *, known: bool) -> float:
-    """How far a line through the values rises, or 0 if that does not count. Steps have shown a `known` one."""
+    """Tells how far a line through the values rises, or 0 if that does not count. Steps have shown a `known` one."""
     side = len(values) // 4
     if side < (1 if known else LEVEL_POINTS):
         return 0.0
@@ -145,7 +145,7 @@ def _without_spikes(values: Floats) -> Floats:
 
 
 def _without_phone_offsets(points: Sequence[Point]) -> Floats:
-    """Readings as if from one phone. Offsets come from neighbouring points, which mostly share a level."""
+    """Removes each phone's offset. Offsets come from neighbouring points, which mostly share a level."""
     values: Floats = np.array([point.reading for point in points])
     gaps: dict[tuple[str, str], list[float]] = {}
     for before, after in pairwise(points):

@@ -1,4 +1,4 @@
-"""Confirm, watch or clear a suspect. Pure: the coordinator stores points and runs the launches that this asks for.
+"""Confirms, watches or clears a suspect. The coordinator stores points and runs the launches that this asks for.
 
 Only launches side by side can prove a change in one night. What shows against history alone is watched: the last
 good artifacts are rerun each night, until the change has lasted or gone.
@@ -7,7 +7,7 @@ Per series and metric, store the points with their marks, and the unconfirmed su
 the next:
 
 1. `found = due(points, rules, night, unconfirmed)`. If it is None, stop.
-2. From `Samples()`, run what `next_launches(trial, samples)` asks for and add the samples, until it asks for
+2. From `RerunSamples()`, run what `next_launches(trial, samples)` asks for and add the samples, until it asks for
    nothing that can be run. Leave out whatever a phone that is away cannot give. Reruns are not points.
 3. `decide(trial, samples)`. Store its marks. Then:
    - confirmed: one regression and one alert. The mark starts a new level, so it is never raised again and a
@@ -49,7 +49,7 @@ DISMISSED: Mark = "dismissed"
 
 @dataclass
 class RerunSamples:
-    """Tonight's samples, in launch order. `good[i]` and `new[i]` are a pair; `good` may run on alone."""
+    """These are tonight's samples, in launch order. `good[i]` and `new[i]` are a pair; `good` may run on alone."""
 
     good: list[float] = field(default_factory=list)  # last good artifacts, this phone
     new: list[float] = field(default_factory=list)  # newest artifacts, this phone
@@ -81,7 +81,7 @@ class Decision:
 
 
 def due(points: Sequence[Point], rules: Rules, night: str, unconfirmed: Suspect | None) -> Suspect | None:
-    """What to rerun for the last point. A series has one suspect at a time, rerun once a night."""
+    """Chooses what to rerun for the last point. A series has one suspect at a time, rerun once a night."""
     found = detect.suspect(points, rules)
     if unconfirmed is None:
         return found

@@ -1,4 +1,4 @@
-"""Is B slower than A? Tests that may be looked at after every batch. docs/statistics.md has the method.
+"""Tells whether B is worse than A, by tests that may be looked at after every batch. docs/statistics.md has the method.
 
 Latency, where a sample is one timing launch:
 
@@ -34,6 +34,7 @@ Side = Literal["a", "b"]
 ALPHA = 0.01  # the chance that an interval ever misses the true ratio, over all looks
 DEFAULT_MIN_EFFECT = 0.02
 DEFAULT_MAX_PAIRS = 60
+DEFAULT_MAX_TIME_S = 1800.0
 RUNNER_BLOCK = 3
 MIN_CAPTURES = 3
 MAX_CAPTURES = 9
@@ -41,6 +42,7 @@ MAX_CAPTURES = 9
 # Of the prior on mean / standard deviation. This one is quickest for effects near 1.5 deviations.
 _PRIOR_PRECISION = 0.5
 _FIRST_BATCH_PAIRS = 6
+_FARTHEST_PAIRS = 10**6  # nothing is foretold beyond it
 _WORST_FIRST: tuple[Verdict, ...] = ("regressed", "inconclusive", "improved", "same")
 _MAX_LOG = 700.0  # exp() overflows beyond it
 
@@ -76,7 +78,7 @@ def judge(
 
 
 def differences(a: Sequence[float], b: Sequence[float], block: int = 1) -> NDArray[np.float64]:
-    """The log ratio of each whole pair of blocks."""
+    """Gives the log ratio of each whole pair of blocks."""
     count = min(len(a), len(b)) // block
     used = count * block
     ratios: NDArray[np.float64] = (logs(b[:used]) - logs(a[:used])).reshape(count, block).mean(axis=1)
@@ -84,7 +86,7 @@ def differences(a: Sequence[float], b: Sequence[float], block: int = 1) -> NDArr
 
 
 def half_width(pairs: int, alpha: float = ALPHA) -> float:
-    """In standard deviations of a pair: where the Gaussian-mixture t-martingale reaches 1 / alpha."""
+    """Finds where the Gaussian-mixture t-martingale reaches 1 / alpha, in standard deviations of a pair."""
     share = _PRIOR_PRECISION / (pairs + _PRIOR_PRECISION)
     bound = (alpha**2 * share) ** (1 / pairs)
     return math.sqrt((1 - bound) / (bound - share)) if bound > share else math.inf
@@ -137,7 +139,7 @@ def reaches(shift: float, bar: float) -> bool:
 
 
 def from_interval(shift: float, radius: float | None, min_effect: float) -> Judgement:
-    """The verdict for a log ratio known to within `radius`."""
+    """Gives the verdict for a log ratio known to within `radius`."""
     if not 0 <= min_effect < math.inf:
         raise InputError(f"The least effect must be a number, zero or more, not {min_effect}.")
     ratio = _ratio(shift)
@@ -156,7 +158,7 @@ def from_interval(shift: float, radius: float | None, min_effect: float) -> Judg
 
 
 def next_pairs(done: int, budget: int, block: int = 1) -> int:
-    """How many launches per side the next batch holds, in whole blocks; 0 once the budget is spent.
+    """Counts the next batch's launches per side, in whole blocks. It is 0 once the budget is spent.
 
     Batches grow by about a third, which bounds both their number and the launches wasted in the last.
     """
@@ -166,12 +168,12 @@ def next_pairs(done: int, budget: int, block: int = 1) -> int:
 
 
 def next_captures(done: int, budget: int = MAX_CAPTURES) -> int:
-    """How many capture launches per side the next batch holds; 0 once the budget is spent."""
+    """Counts the next batch's capture launches per side. It is 0 once the budget is spent."""
     return max(0, min(MIN_CAPTURES - done % MIN_CAPTURES, min(budget, MAX_CAPTURES) - done))
 
 
 def pair_order(count: int, rng: random.Random, block: int = 1) -> list[Side]:
-    """The order of `count` launches of each side. A coin is tossed for every pair, or pair of blocks.
+    """Orders `count` launches of each side. A coin is tossed for every pair, or pair of blocks.
 
     The tosses are what turns drift and order effects into symmetric noise, so do not balance them.
     """
@@ -184,12 +186,12 @@ def pair_order(count: int, rng: random.Random, block: int = 1) -> list[Side]:
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    """The verdict that stands on top. `same` does only if all say so; with none it is `inconclusive`."""
+    """Picks the worst verdict. That is `same` only if all say so, and `inconclusive` if there is none."""
     return min(verdicts, key=_WORST_FIRST.index, default="inconclusive")
 
 
 def logs(samples: Sequence[float]) -> NDArray[np.float64]:
-    """Logarithms of samples. Raises InputError for one that no ratio can be taken of."""
+    """Takes the samples' logarithms. It raises InputError for one that no ratio can be taken of."""
     for sample in samples:
         if not 0 < sample < math.inf:
             raise InputError(
@@ -205,14 +207,10 @@ def _ratio(shift: float) -> float:
     return float(f"{math.exp(shift):.12g}")
 
 
-DEFAULT_MAX_TIME_S = 1800.0
-_FARTHEST_PAIRS = 10**6  # nothing is foretold beyond it
-
-
 def sized(
     a: Sequence[float], b: Sequence[float], min_effect: float, block: int, spent_s: float, max_time_s: float
 ) -> int:
-    """The launches per side that are worth making in all, given those so far and the time that they took.
+    """Counts the launches per side that are worth making in all, given those so far and the time that they took.
 
     That is enough for an interval of half the least effect each way, which settles all but a change close to
     the least effect. It stays at the usual budget if no `same` could come within the time.
@@ -230,7 +228,7 @@ def sized(
 
 
 def launches_to_answer(a: Sequence[float], b: Sequence[float], min_effect: float, block: int) -> int | None:
-    """Per side and in all, if the estimate and the noise stay as they are. None if that cannot be told."""
+    """Foretells the launches per side that an answer takes, if the estimate and the noise stay as they are."""
     pairs = differences(a, b, block)
     if not len(pairs) or half_width(len(pairs)) == math.inf:
         return None

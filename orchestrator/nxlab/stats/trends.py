@@ -1,4 +1,4 @@
-"""How times move: within a launch, as clocks rise, and over a sustained run, as the phone heats. Pure."""
+"""Measures how times move: within a launch, as clocks rise, and over a sustained run, as the phone heats."""
 
 import statistics
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _FIRST_WINDOWS = _LASTING_WINDOWS = 3
 
 
 def warming_iterations(times_ms: Sequence[float]) -> int:
-    """How many of a launch's first iterations are slower than its last quarter, beyond its own noise."""
+    """Counts the first iterations of a launch that are slower than its last quarter, beyond its own noise."""
     blocks = np.array_split(np.log(times_ms), min(_BLOCKS, len(times_ms)))
     medians = np.array([np.median(block) for block in blocks])
     # Differences of neighbours, so that the step that is looked for does not count as noise.
@@ -26,7 +26,7 @@ def warming_iterations(times_ms: Sequence[float]) -> int:
 
 
 def drift_percent(times_ms: Sequence[float]) -> float | None:
-    """The median of the last third over that of the first. Below 0, the launch was still speeding up."""
+    """Holds the median of the last third against that of the first. Below 0, the launch was still speeding up."""
     if len(times_ms) < _LEAST_FOR_DRIFT:
         return None
     third = len(times_ms) // 3
@@ -34,7 +34,7 @@ def drift_percent(times_ms: Sequence[float]) -> float | None:
 
 
 def first_slow_window(latencies_ms: Sequence[float]) -> int | None:
-    """The first from which the next few all stay slower than the opening ones. One alone may be a spike."""
+    """Finds the first window from which the next few all stay slower than the opening ones. One may be a spike."""
     for at in range(1, len(latencies_ms) - 1):
         opening_ms = statistics.median(latencies_ms[: min(at, _FIRST_WINDOWS)])
         if min(latencies_ms[at : at + _LASTING_WINDOWS]) > _SLOWED * opening_ms:

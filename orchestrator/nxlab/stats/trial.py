@@ -1,4 +1,9 @@
-"""One suspect on one night, with the series around it."""
+"""Tests a suspect on one night, in two ways.
+
+Side by side, new artifacts are interleaved with the last good ones, which can prove a change at once.
+Against history, the last good artifacts are rerun night after night. A whole night can be slow, however many
+launches it has, so there a night is one sample and a change must last.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -11,10 +16,20 @@ from nxlab.stats.baseline import Artifact, Baseline, Point, Update, fit, reading
 from nxlab.stats.detect import Rules, Suspect, radius
 from nxlab.stats.sequential import Verdict, reaches
 
+_CHANGE_ALPHA = 0.0005  # a lab tests thousands of harmless artifacts a year
+# Each way and at each look. What is cleared by mistake is a suspect again once it has lasted.
+_SAME_ALPHA = 0.02
+_MAX_PAIRS = 240
+
+_NIGHTS = 4  # if one night in 20 is slow, three in a row come once in 8,000
+_NIGHTS_AFTER_UPDATE = 2  # few nights follow one, so a coincidence is rarer
+_LAUNCHES = 15  # per night and phone
+_FALSE_ALERT_RATE = 0.0001  # per series and night
+
 
 @dataclass(frozen=True)
 class Assessment:
-    """What one test shows, on the metric's scale."""
+    """An assessment is what one test shows, on the metric's scale."""
 
     verdict: Verdict
     shift: float | None = None  # None with no samples
@@ -40,12 +55,12 @@ class Trial:
 
     @property
     def reference(self) -> Point:
-        """Its artifacts are the good ones."""
+        """Gives the point whose artifacts are rerun as the good ones."""
         return self._point(self.suspect.early or self.suspect.last_good)
 
     @property
     def newest(self) -> Point:
-        """Its artifacts are the new ones."""
+        """Gives the point whose artifacts are rerun as the new ones."""
         return self._point(self.suspect.newer or self.suspect.point)
 
     @cached_property
@@ -54,13 +69,13 @@ class Trial:
 
     @cached_property
     def untested(self) -> tuple[Artifact, ...]:
-        """The artifacts that differ from the last good ones, and from those since shown to be as good."""
+        """Names the artifacts that differ from the last good ones, and from those since shown to be as good."""
         new, same = self.newest.provenance, self._point(self.suspect.same or self.reference.id)
         return new.new_artifacts(self.reference.provenance) and new.new_artifacts(same.provenance)
 
     @cached_property
     def updates(self) -> tuple[Update, ...]:
-        """On this phone, since its own last good point."""
+        """Names what has changed on this phone since its own last good point."""
         own = [point for point in self.good_points if point.phone == self.phone]
         return self._point(self.suspect.point).provenance.updates(own[-1].provenance) if own else ()
 
@@ -70,7 +85,7 @@ class Trial:
 
     @property
     def block(self) -> int:
-        """For `pair_order`."""
+        """Counts the launches that one side makes in a row, since changing the runner costs an install."""
         swapping = self.reference.provenance.runner != self.newest.provenance.runner
         return sequential.RUNNER_BLOCK if swapping and self.rules.metric.timed else 1
 
@@ -82,7 +97,7 @@ class Trial:
 
     @property
     def siblings(self) -> list[str]:
-        """The other phones that have a history: those checked so far first, then the best known."""
+        """Lists the other phones that have a history: those checked so far first, then the best known."""
         expected, checks = self.history.expected, self.suspect.checks
         phones = [phone for phone in expected if phone != self.phone and phone not in self.retired]
         return sorted(phones, key=lambda phone: (not checks.get(phone), expected[phone].uncertainty, phone))
@@ -103,14 +118,8 @@ class Trial:
         return self.points[self._indices[point_id]]
 
 
-_CHANGE_ALPHA = 0.0005  # a lab tests thousands of harmless artifacts a year
-# Each way and at each look. What is cleared by mistake is a suspect again once it has lasted.
-SAME_ALPHA = 0.02
-_MAX_PAIRS = 240
-
-
 def judge_side_by_side(trial: Trial, good: Sequence[float], new: Sequence[float]) -> Assessment | None:
-    """None if there are no new artifacts to test."""
+    """Judges the new artifacts against the last good ones, or gives None if none is new."""
     if not trial.untested:
         return None
     rules, count = trial.rules, min(len(good), len(new))
@@ -122,12 +131,12 @@ def judge_side_by_side(trial: Trial, good: Sequence[float], new: Sequence[float]
         return Assessment(worse if reaches(abs(shift), rules.least) else "same", shift, 0.0, count)
     good, new = ([rules.metric.oriented(one) for one in side] for side in (good, new))
     if not rules.metric.timed:
-        return _finding(sequential.judge_cycles(good, new, rules.min_effect), count)
-    found = _finding(sequential.judge(good, new, rules.min_effect, trial.block, _CHANGE_ALPHA), count)
+        return _assessment(sequential.judge_cycles(good, new, rules.min_effect), count)
+    found = _assessment(sequential.judge(good, new, rules.min_effect, trial.block, _CHANGE_ALPHA), count)
     if found.verdict != "inconclusive" or found.shift is None or found.radius is None:
         return found
     pairs = sequential.differences(good, new, trial.block)
-    near = radius(float(pairs.var(ddof=1)) / len(pairs), len(pairs) - 1, SAME_ALPHA)
+    near = radius(float(pairs.var(ddof=1)) / len(pairs), len(pairs) - 1, _SAME_ALPHA)
     return Assessment("same", found.shift, near, count) if abs(found.shift) + near < rules.least else found
 
 
@@ -145,19 +154,13 @@ def clears(trial: Trial, found: Assessment) -> bool:
     return found.verdict == "same" or (spent and abs(found.shift or 0) < trial.rules.least)
 
 
-def _finding(judgement: sequential.Judgement, count: int) -> Assessment:
+def _assessment(judgement: sequential.Judgement, count: int) -> Assessment:
     ratio, high = judgement.ratio, judgement.high
     if ratio is None:
         return Assessment("inconclusive")
     return Assessment(
         judgement.verdict, math.log(ratio), None if high is None else math.log(high / ratio), count
     )
-
-
-_NIGHTS = 4  # if one night in 20 is slow, three in a row come once in 8,000
-_NIGHTS_AFTER_UPDATE = 2  # few nights follow one, so a coincidence is rarer
-_LAUNCHES = 15  # per night and phone
-_FALSE_ALERT_RATE = 0.0001  # per series and night
 
 
 def launches_left(trial: Trial, phone: str, samples: Sequence[float]) -> int:
@@ -167,7 +170,7 @@ def launches_left(trial: Trial, phone: str, samples: Sequence[float]) -> int:
 
 
 def nightly_shifts(trial: Trial, phone: str, samples: Sequence[float]) -> dict[str, float]:
-    """The phone's distance from its history on each night, with tonight's if there are samples."""
+    """Gives the phone's distance from its history on each night, with tonight's if there are samples."""
     found = dict(trial.suspect.checks.get(phone, {}))
     if samples:
         reading, _ = reading_of(trial.rules.metric, samples)
@@ -180,12 +183,12 @@ def nights_needed(trial: Trial) -> int:
 
 
 def holds(trial: Trial, checks: Mapping[str, float]) -> bool:
-    """The nights reach the least effect, and none is nearer to the old level than to the new."""
+    """Tells whether the nights reach the least effect, and none is nearer to the old level than to the new."""
     moves = [trial.suspect.sign * shift for shift in checks.values()]
     bar = trial.rules.least
     if len(moves) == 1 and trial.untested and not trial.updates:
         # It was a suspect for its new artifacts, at a bar that an ordinary night can pass.
-        bar = max(bar, radius(trial.history.variance, trial.history.freedom, SAME_ALPHA))
+        bar = max(bar, radius(trial.history.variance, trial.history.freedom, _SAME_ALPHA))
     return bool(moves) and reaches(median(moves), bar) and min(moves) > median(moves) / 2
 
 

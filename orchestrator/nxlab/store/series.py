@@ -204,7 +204,9 @@ def jobs_at_ends_of_level(
     mine = points.c.series_id == series_id
     marked = sa.select(sa.func.max(points.c.id)).join(readings)
     start = connection.scalar(marked.where(mine, readings.c.metric == metric, readings.c.mark.in_(starts)))
-    timely = sa.select(points.c.job_id).where(mine, ~points.c.late)
+    timely = (
+        sa.select(points.c.job_id).join(readings).where(mine, ~points.c.late, readings.c.metric == metric)
+    )
     return {
         *connection.scalars(timely.where(points.c.id >= (start or 0)).order_by(points.c.id).limit(first)),
         *connection.scalars(timely.order_by(_NEWEST_FIRST).limit(last)),

@@ -1,1 +1,1 @@
-"""Prometheus collectors."""
+"""This package answers Prometheus' scrapes."""

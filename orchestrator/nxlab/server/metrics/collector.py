@@ -1,4 +1,4 @@
-"""One scrape. It keeps nothing in memory, so any worker gives the same answer, before and after a restart."""
+"""Answers one scrape. It keeps nothing in memory, so any worker gives the same answer, before and after a restart."""
 
 import contextlib
 import shutil

@@ -1,4 +1,4 @@
-"""Metrics of devices and hosts."""
+"""Gives the metrics of devices and hosts."""
 
 import time
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Metrics of suites and published names: each series' latest result, and the open regressions."""
+"""Gives the metrics of suites and published names: latest results, open regressions and each cell's last night."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -56,7 +56,7 @@ def per_series(
 
 
 def _costs(results: Sequence[tuple[Labels, Latest]]) -> Iterator[Metric]:
-    """Prometheus keeps times in seconds."""
+    """Gives a gauge for each row of `costs`. Prometheus keeps times in seconds."""
     for metric in costs():
         name, over = (f"{metric.name}_seconds", 1000) if metric.unit == "ms" else (metric.column, 1)
         yield gauge(

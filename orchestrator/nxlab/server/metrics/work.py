@@ -1,4 +1,4 @@
-"""Metrics of the queue, of jobs and of attempts."""
+"""Gives the metrics of the queue, of jobs and of attempts."""
 
 import itertools
 import time

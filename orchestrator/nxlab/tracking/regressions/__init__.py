@@ -1,1 +1,1 @@
-"""Series, and the path from a suspect point to a confirmed regression."""
+"""This package keeps series, and takes a suspect point to a confirmed regression."""

@@ -1,4 +1,4 @@
-"""Every transition of a regression. Each is part of its caller's transaction.
+"""Makes every transition of a regression. Each is part of its caller's transaction.
 
 Metrics that moved together are one regression, with one alert.
 """
@@ -97,13 +97,13 @@ def recover_in_other_series(connection: Connection, suite: str, point_ids: Colle
 
 
 def _measures(record: SeriesRecord) -> object:
-    """What is run and where, apart from how it is timed."""
+    """Tells what a series runs and where, apart from how it is timed."""
     built = [record.options.get(key) for key in ("precision", "toolchain", "runner", "runner_kind")]
     return record.name, record.model, record.kind, list(record.shapes.values()), built
 
 
 def _is_reverted(evidence: Evidence, point: PointRecord) -> bool:
-    """Only the artifacts were to blame, and the point has the last good ones again."""
+    """Tells whether only the artifacts were to blame, and the point has the last good ones again."""
     good, now = evidence["last_good"]["provenance"], point.provenance
     return set(evidence["causes"]) <= {"model", "toolchain", "runner"} and all(
         good.get(key) == now.get(key) for key in ("model", "toolchain", "runner", "layer")
@@ -121,7 +121,7 @@ def _is_made_up(
 
 
 def needed_jobs(connection: Connection) -> Iterator[str]:
-    """Those that open regressions and their reruns name, which gc must spare."""
+    """Lists the jobs that open regressions and their reruns name, which gc must spare."""
     suspects: list[Suspect] = []
     for regression in regressions.newest(connection):
         suspects += regression.suspects.values()
@@ -164,7 +164,7 @@ def _attach(
 
 
 def _continued(earlier: Evidence, tonight: Evidence) -> Evidence:
-    """With the reruns of earlier nights, and a test side by side that did not need repeating."""
+    """Adds to tonight's evidence the reruns of earlier nights, and a test side by side that did not need repeating."""
     repeated = any(test["test"] == "artifacts" for test in tonight["tests"])
     kept = [] if repeated else [test for test in earlier["tests"] if test["test"] == "artifacts"]
     return {**tonight, "tests": kept + tonight["tests"], "jobs": earlier["jobs"] + tonight["jobs"]}

@@ -1,4 +1,4 @@
-"""What a suspect's finished reruns show."""
+"""Gathers what a suspect's finished reruns show."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

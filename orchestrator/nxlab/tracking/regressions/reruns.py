@@ -1,4 +1,4 @@
-"""The jobs that test one suspect: what they have given so far, and which to submit next."""
+"""Reads what the jobs that test a suspect have given so far, and chooses which to submit next."""
 
 from collections.abc import Sequence
 from typing import Literal, cast
@@ -66,7 +66,7 @@ class Reruns:
             self.samples.sibling = good.get(sibling, [])
 
     def wanted(self) -> list[Rerun]:
-        """Empty when it is time to decide."""
+        """Lists the reruns to submit next. There are none when it is time to decide."""
         asked = judging.next_launches(self.trial, self.samples)
         steps = [
             (self.phone, True, min(asked.pairs, _MAX_JOB_PAIRS)),
@@ -145,7 +145,7 @@ class Reruns:
             subject.update(cast(Subject, given))
 
     def away(self) -> list[str]:
-        """The phones whose return is a reason to try again."""
+        """Lists the phones whose return is a reason to try again."""
         return [self.phone] if self._state(self.phone) not in (*FIT, None) else []
 
     def notes(self) -> list[str]:
@@ -162,7 +162,7 @@ class Reruns:
         return phone not in self._failures and self._state(phone) in _WORTH_WAITING_FOR
 
     def _samples(self, connection: Connection, rerun: Rerun) -> Sequence[list[float]]:
-        """Of the last good artifacts, and of the new. A phone that gives none is not asked again."""
+        """Gives the samples of the last good artifacts, and of the new. A phone that gives none is not asked again."""
         run = next(iter(runs.of_job(connection, rerun["job"])), None)
         samples = _samples_of(result, self.key) if run and (result := answer(run)) else None
         if samples and samples[0] and all(self._metric.can_scale(one) for side in samples for one in side):
@@ -175,7 +175,7 @@ class Reruns:
 
 
 def answer(run: RunRecord) -> RunResult | None:
-    """The result of a run that passed, or that failed only because its comparison found a regression."""
+    """Gives the result of a run that passed, or that failed only because its comparison found a regression."""
     answered = run.state == RunState.PASSED or (run.error and run.error["code"] == "regressed")
     return run.result if answered else None
 

@@ -45,7 +45,7 @@ _NEW_LEVELS: tuple[Mark, ...] = ("new-level", "new-level-and-phone")
 
 @dataclass(frozen=True)
 class Feed:
-    """Whose series a job's runs continue: a suite's cell, or a published name."""
+    """A feed says whose series a job's runs continue: a suite's cell, or a published name."""
 
     suite: str | None
     name: str
@@ -53,7 +53,7 @@ class Feed:
 
 
 def record(connection: Connection, job_id: str, feed: Feed) -> None:
-    """Safe to repeat: a run gives one point."""
+    """Adds a point for each run that passed. It is safe to repeat."""
     job = jobs.get(connection, job_id)
     for run in runs.of_job(connection, job_id):
         if run.state == RunState.PASSED and series.point_of_run(connection, run.id) is None:
@@ -85,7 +85,7 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
 
 
 def _announce_reruns(connection: Connection, run: RunRecord, series_id: str) -> None:
-    """In the run's notes, as whoever published it will be gone by the time that they start."""
+    """Mentions coming reruns in the run's notes, as whoever published it will be gone when they start."""
     history = SeriesHistory(connection, series_id, series.last_point_id(connection, series_id))
     if run.result and (names := dict.fromkeys(metric_of(key).name for key in history.suspects())):
         note = (
@@ -96,7 +96,7 @@ def _announce_reruns(connection: Connection, run: RunRecord, series_id: str) -> 
 
 
 def _dataset(job: JobRecord) -> str:
-    """Stands for what scores depend on besides the model. Stored in their keys, so it never changes."""
+    """Hashes what scores depend on besides the model. The hash is stored in their keys, so it never changes."""
     (side,) = job.sides
     if not side.dataset_files or side.samples_from in ("calibration", "example"):  # the model's own inputs
         return EXAMPLE
@@ -210,7 +210,7 @@ def _top_layers(layers: Sequence[Layer]) -> Iterator[TopLayer]:
 
 
 def needed_jobs(connection: Connection) -> Iterator[str]:
-    """Those whose artifacts a confirmation may have to run again."""
+    """Lists the jobs whose artifacts a confirmation may have to run again."""
     yield from series.jobs_of_pending_points(connection)
     for series_id in series.live_ids(connection):
         for metric in {

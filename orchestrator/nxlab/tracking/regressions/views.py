@@ -1,4 +1,4 @@
-"""Series and regressions as the API, the metrics and the pages show them."""
+"""Turns series and regressions into the documents that the API, the metrics and the pages show."""
 
 import math
 from collections import Counter
@@ -30,13 +30,13 @@ from nxlab.tracking.regressions.history import SeriesHistory
 
 
 def all_series(connection: Connection, *, retired: bool = False) -> list[Series]:
-    """With their latest results. It reads no point, so it costs the same at any history."""
+    """Lists the series with their latest results. It reads no point, so a long history costs nothing."""
     counts = regressions.open_counts(connection)
     return [_series(connection, record, counts) for record in series.everything(connection, retired=retired)]
 
 
 def history(connection: Connection, series_id: str, limit: int | None = None) -> History:
-    """The newest `limit` points, or all."""
+    """Gives a series with its newest `limit` points, or with all."""
     if (record := series.find(connection, series_id)) is None:
         raise InputError(f"There is no series {series_id!r}. `nxlab history` lists them.", "not-found")
     return {
@@ -144,7 +144,7 @@ def _series(
 
 
 def newest(connection: Connection, *, closed: bool = False, limit: int | None = None) -> list[FindingSummary]:
-    """Improvements are among them; see `direction`."""
+    """Lists regressions and improvements, which `direction` tells apart."""
     return summaries(connection, regressions.newest(connection, closed=closed, limit=limit))
 
 
@@ -173,7 +173,7 @@ def regression(connection: Connection, regression_id: int) -> Finding:
 
 
 def owner(connection: Connection, record: RegressionRecord) -> str | None:
-    """That of its suite, or of its tag."""
+    """Finds the owner of the regression's suite, or of its tag."""
     found = series.get(connection, record.series_id)
     if found.suite is None:
         return publishing.owner_of(connection, found.name)
