@@ -16,7 +16,8 @@ from benchmarks.speed.figures import require, wait_until, wall_s
 from benchmarks.speed.releases import CURRENT, ROOT, Version
 
 from nxlab.client import Client, private
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.documents.jobs import Job
 from nxlab.fleet.virtual.pool import Script, VirtualPool
 from nxlab.home import Home

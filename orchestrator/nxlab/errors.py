@@ -1,4 +1,4 @@
-"""The lab's errors. They are defined in the agent, which may not import this package."""
+"""The lab's errors are defined in the agent, which may not import this package."""
 
 from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
 

@@ -1,4 +1,4 @@
-"""Where a lab keeps its files. The client and the coordinator both read this."""
+"""Says where a lab keeps its files, and where the folders that ship with nxlab are."""
 
 import contextlib
 import hashlib
@@ -38,7 +38,7 @@ class Home:
 
     @property
     def settings(self) -> Path:
-        """In any letter case, or as Notepad names it, rather than silently unread."""
+        """Finds lab.toml in any letter case, or as Notepad names it, so that it is never silently ignored."""
         exact = self.root / "lab.toml"
         if exact.exists() or not self.root.is_dir():
             return exact
@@ -61,12 +61,12 @@ class Home:
 
     @property
     def lock(self) -> Path:
-        """Held by the coordinator that owns the socket."""
+        """The coordinator that owns the socket holds a lock on this file."""
         return self.root / "coordinator.lock"
 
     @property
     def restoring(self) -> Path:
-        """There from the start of a restore to its end. It holds the backup's date."""
+        """This file exists from the start of a restore to its end, and holds the backup's date."""
         return self.root / "restoring"
 
     def require_whole(self) -> None:
@@ -88,7 +88,7 @@ class Home:
         keep_private(path for pattern in _CONTENTS for path in self.root.glob(pattern))
 
     def socket(self) -> Path:
-        """The private socket, in a folder that only this user can enter."""
+        """Returns the private socket's path, in a folder that only this user can enter."""
         path = self.root / "run" / "lab.sock"
         if len(os.fsencode(path)) > _MAX_SOCKET_PATH:
             name = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:16]
@@ -111,7 +111,7 @@ class Home:
 
 
 def bundled(name: Literal["images", "dashboards", "examples"]) -> Path:
-    """The folder inside an installed wheel or, failing that, at the top of the checkout."""
+    """Finds a folder inside the installed wheel or, failing that, at the top of the checkout."""
     package = Path(__file__).resolve().parent
     in_wheel = package / "_bundled" / name
     return in_wheel if in_wheel.is_dir() else package.parent.parent / name

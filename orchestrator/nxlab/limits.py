@@ -1,4 +1,4 @@
-"""The stated limits. Each is well above what users bring; past one, the refusal is quick and names it."""
+"""Each stated limit is well above what users bring. Past one, the refusal is quick and names it."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -44,7 +44,7 @@ MAX_REQUEST_BURST = 2 * MAX_FILES
 
 
 def in_units(size_bytes: int) -> str:
-    """A size as a message shows it."""
+    """Writes a size as messages show it."""
     for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
         if size_bytes >= unit:
             return f"{size_bytes / unit:.4g} {name}"

@@ -15,7 +15,7 @@ from pydantic import (
     field_validator,
 )
 
-from nxlab.containers.images import BuildSettings
+from nxlab.containers.build_settings import BuildSettings
 from nxlab.errors import InputError
 from nxlab.export import ExportLimits, ToolchainSettings
 from nxlab.home import Home

@@ -97,7 +97,7 @@ def test_what_is_removed_makes_the_rest_fit_and_none_of_it_could_stay(parts, lim
         )
 
     needed, *spare = (retention.Holding(*part) for part in parts)
-    removed, left = retention.choose([needed], spare, blob_bytes, limit)
+    removed, left = retention.choose_removals([needed], spare, blob_bytes, limit)
     kept, aim = {needed, *spare} - removed, limit if size([needed]) <= limit else 1.1 * size([needed])
     assert left == size(kept) <= aim and all(size([*kept, one]) > aim for one in removed)
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from support.images import built
 from support.needs import missing
 from support.ports import free_port

@@ -9,7 +9,8 @@ import re
 import pytest
 
 from nxlab.containers import engine
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.errors import LabError
 from nxlab.fleet.virtual.containers import Containers
 from support.http import serving

@@ -20,7 +20,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import ValidationError
 
 from nxlab.containers import engine
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.errors import CancelledError, InputError, LabError
 from nxlab.home import bundled
 from support.http import serving

@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import vgfpy
 
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.cycles.capture import decode, with_mlia
 from nxlab.cycles.mlia import Mlia
 from nxlab.errors import LabError

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.errors import CancelledError, LabError
 from nxlab.export import Exporter, ExportError, ExportLimits
 from nxlab.export.exporter import run

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.export import ExportError, ToolchainSettings
 from support.exports import export, exporter
 from support.images import lab_images

@@ -109,12 +109,12 @@ def test_a_power_command_that_fails_is_reported_and_is_not_repeated(tmp_path, mo
         monkeypatch.setattr(Kicked, "kick", fail)
         for seconds, remedies_so_far in ((0, 0), (50, 0), (61, 1), (110, 1), (125, 2), (9999, 2)):
             monkeypatch.setattr(time, "time", lambda ahead=seconds: now() + ahead)
-            recovery.watch(bench.lab.database, HealthPolicy())
+            recovery.watch_outages(bench.lab.database, HealthPolicy())
             sweep()
             assert len(tried("b")) == remedies_so_far
         assert "Correct [power_cycle]" in tried("b")[1][1]
         bench.set_away("b", False)
-        recovery.watch(bench.lab.database, HealthPolicy())
+        recovery.watch_outages(bench.lab.database, HealthPolicy())
         assert bench.read(devices.find, "b").remedies == 0  # so that the next outage has them again
 
 
@@ -124,7 +124,7 @@ def test_a_phone_long_held_or_offline_is_told_once_unless_it_is_drained(team, mo
     def after(minutes):
         monkeypatch.setattr(time, "time", lambda: now() + 60 * minutes)
         for _ in range(2):
-            recovery.watch(team.lab.database, policy)
+            recovery.watch_outages(team.lab.database, policy)
         return [(notice.event, notice.details["device"]) for notice in bench.alerts()]
 
     bench.plug("spare")

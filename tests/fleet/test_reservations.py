@@ -81,7 +81,7 @@ def test_a_phone_that_is_removed_while_reserved_is_restored_when_it_is_found_aga
     with lab.database.write() as connection:
         control.retire(connection, views.named(connection, device))
     assert rows(lab) == []
-    worker.deliver(lab.database, None)
+    worker.deliver_notices(lab.database, None)
     lab.retention.collect(0, dry_run=False)
 
     listed_as("unauthorized")

@@ -97,17 +97,19 @@ def evaluation(folder, values, options, *, as_target):
 def test_a_range_that_the_targets_do_not_fit_is_refused(tmp_path, targets, options, fits):
     found = evaluation(tmp_path, targets, options, as_target=True)
     with contextlib.nullcontext() if fits else pytest.raises(InputError, match="--score-range="):
-        assert not list(preparing.check(found, options))
+        assert not list(preparing._check_ranges(found, options))
 
 
 def test_the_float_models_range_is_refused_only_for_a_score_that_was_asked_for(tmp_path):
-    (note,) = preparing.check(evaluation(tmp_path, 0.01 * FRAMES, {}, as_target=False), {})
+    (note,) = preparing._check_ranges(evaluation(tmp_path, 0.01 * FRAMES, {}, as_target=False), {})
     options = {"require_scores": ["psnr@float>=35"]}
     with pytest.raises(InputError) as caught:
-        list(preparing.check(evaluation(tmp_path, 0.01 * FRAMES, options, as_target=False), options))
+        list(preparing._check_ranges(evaluation(tmp_path, 0.01 * FRAMES, options, as_target=False), options))
     assert caught.value.message == note
     rerun = {"scores": ["psnr:0"], "only_metrics": ["psnr"]}
-    assert list(preparing.check(evaluation(tmp_path, 0.01 * FRAMES, rerun, as_target=False), rerun)) == [note]
+    assert list(
+        preparing._check_ranges(evaluation(tmp_path, 0.01 * FRAMES, rerun, as_target=False), rerun)
+    ) == [note]
 
 
 @pytest.mark.parametrize(("port", "name"), [(LOGITS, "top1"), (LOGITS, "top5:y"), (PICTURE, "psnr")])

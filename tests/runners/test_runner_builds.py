@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.errors import InputError, LabError
 from nxlab.runners import compilation
 from support.images import lab_images, remove_build_cache

@@ -6,7 +6,8 @@ import threading
 from pathlib import Path
 
 from nxlab.containers import sandbox
-from nxlab.containers.images import BuildSettings, Images, context_files
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images, context_files
 from nxlab.export import Exporter, ExportLimits, ExportRequest, image_folders
 from nxlab.export.container import code_folder
 from nxlab.home import bundled

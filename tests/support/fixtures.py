@@ -5,7 +5,8 @@ import uuid
 
 import pytest
 
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from support.bench import Bench
 from support.images import built
 from support.lab import LabFolder

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from docker.errors import NotFound
 
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.runners.compilation import cache_volume
 
 

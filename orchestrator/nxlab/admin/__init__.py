@@ -1,1 +1,1 @@
-"""An operator's upkeep: backup, gc and doctor."""
+"""These modules do an operator's upkeep: backups, gc, verification and the doctor."""

@@ -1,7 +1,7 @@
-"""Backup and restore: `python -m nxlab.admin.backup backup|restore DIR`, which prints one JSON document.
+"""Backs up or restores a lab, as `python -m nxlab.admin.backup backup|restore DIR`, and prints one JSON document.
 
 A backup is a folder: the tables as a SQLite file whatever the lab's database, the artifacts, lab.toml, and
-last a manifest with every file's hash. It holds no workflows; `revival` makes them again from the tables.
+last a manifest with every file's hash. It holds no workflows; `membership.revive` makes them again from the tables.
 """
 
 import contextlib
@@ -47,7 +47,7 @@ class _Manifest(BaseModel):
 
 
 def backup(home: Home, url: str | None, folder: Path) -> Backup:
-    """Files are copied after the tables, with gc held off, so all that a row names is there."""
+    """Copies the tables and then the files, with gc held off, so that every file that a row names is there."""
     home.require_whole()
     if not url and not home.database.exists():
         raise InputError(
@@ -83,7 +83,7 @@ def backup(home: Home, url: str | None, folder: Path) -> Backup:
 
 
 def restore(home: Home, url: str | None, folder: Path) -> Backup:
-    """A lab.toml that is already in the home stands, since paths and hosts may differ there."""
+    """Makes a lab from a backup. A lab.toml that is already in the home is kept, since paths may differ there."""
     manifest = _verified(folder)
     home.create()
     with contextlib.ExitStack() as stack:
@@ -141,7 +141,7 @@ def _aside(blob: str) -> str:
 
 
 def _damaged(manifest: _Manifest, folder: Path) -> list[str]:
-    """What the lab had no sound copy of when the backup was made."""
+    """Lists the files of which the lab had no sound copy when the backup was made."""
     files = manifest.files
     found = [name for name in files if name.startswith(f"{_ARTIFACTS}/damaged/")] + _misnamed(files)
     for listing in (name for name in files if _LISTING.fullmatch(name)):
@@ -157,7 +157,7 @@ def _damaged(manifest: _Manifest, folder: Path) -> list[str]:
 def _missing(connection: Connection, manifest: _Manifest, artifacts: Artifacts) -> list[str]:
     """Returns what the tables name and the backup does not hold, not even damaged."""
     held = {Path(name).name for name in manifest.files}
-    lost = verify.named_blobs(connection, verify.load(connection)).keys() - held
+    lost = verify.named_blobs(connection, verify.references(connection)).keys() - held
     folders = {
         tuple(name.split("/")[2:4]) for name in manifest.files if name.startswith(f"{_ARTIFACTS}/jobs/")
     }
@@ -181,7 +181,7 @@ def _artifacts(home: Home, lab_toml: settings.Settings) -> Artifacts:
 
 @contextlib.contextmanager
 def _new_folder(folder: Path) -> Iterator[None]:
-    """It is left empty if the backup fails."""
+    """Makes the backup's folder, and leaves it empty if the backup fails."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder. Give a new one for each backup.", "conflict")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

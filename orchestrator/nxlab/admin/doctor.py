@@ -1,4 +1,4 @@
-"""`nxlab doctor`: what is wrong with the lab, and how to cure it."""
+"""Finds what is wrong with the lab and how to cure it, for `nxlab doctor` and the readiness probe."""
 
 import os
 import socket
@@ -143,7 +143,7 @@ def _own_machine(fleet: Fleet) -> Iterator[Check]:
 
 
 def require_ready(database: Database, artifacts: Artifacts) -> None:
-    """The caller has no token, so the message names no path or address."""
+    """Raises unless this worker can take work. The caller has no token, so no path or address is named."""
     try:
         with database.read() as connection:
             epoch = lab.epoch(connection)

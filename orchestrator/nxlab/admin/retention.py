@@ -1,4 +1,4 @@
-"""gc: removes jobs that are too old or over the limit on size, and then the files that nothing needs."""
+"""Removes the jobs that are too old or over the limit on size, and then the files that nothing needs."""
 
 import contextlib
 import logging
@@ -28,11 +28,22 @@ from nxlab.tracking.suites import nights
 
 # Where the limit cannot be met, what could go is kept while it adds no more than this to what must stay.
 _SHARE_WORTH_KEEPING = 0.1
+HELD_BACK = "gc:held-back"  # the notice's key
+_log = logging.getLogger(__name__)
+_DAY_S = 86400
+_UPLOAD_GRACE_S = 3600  # between a file's upload and its job
+_SUBMISSION_S = 3  # what a gc that gives no grace waits for submissions in flight
+_DELETED_AT_ONCE = 200
+_LOGGED_AT_ONCE = 100
+# gc runs each hour, so jobs that are further past their time than this are not a normal hour's.
+_OVERDUE_S = 6 * 3600
+_FEWEST_HELD_BACK = 3
+_Family = frozenset[str]  # jobs that are kept or removed together; most jobs are alone in theirs
 
 
 @dataclass(frozen=True, eq=False)
 class Holding:
-    """Something that is kept or removed whole: a cached export, a job, or a family of jobs."""
+    """A holding is kept or removed whole. It is a cached export, a job, or a family of jobs."""
 
     own_bytes: int
     blobs: Collection[str] = ()  # others may need these too
@@ -58,7 +69,7 @@ class _Ledger:
         )
 
 
-def choose(
+def choose_removals(
     staying: Sequence[Holding], in_turn: Sequence[Holding], blob_bytes: Mapping[str, int], limit: float
 ) -> tuple[set[Holding], int]:
     """Returns those to remove, and the bytes that are then left. None is removed that could be kept."""
@@ -84,20 +95,6 @@ def choose(
     return removed, ledger.bytes
 
 
-HELD_BACK = "gc:held-back"  # the notice's key
-_log = logging.getLogger(__name__)
-_DAY_S = 86400
-_UPLOAD_GRACE_S = 3600  # between a file's upload and its job
-_SUBMISSION_S = 3  # what a gc that gives no grace waits for submissions in flight
-_DELETED_AT_ONCE = 200
-_LOGGED_AT_ONCE = 100
-# gc runs each hour, so jobs that are further past their time than this are not a normal hour's.
-_OVERDUE_S = 6 * 3600
-_FEWEST_HELD_BACK = 3
-
-_Family = frozenset[str]  # jobs that are kept or removed together; most jobs are alone in theirs
-
-
 @dataclass(frozen=True)
 class Retention:
     database: Database
@@ -108,7 +105,7 @@ class Retention:
     def collect(
         self, keep_days: float | None = None, *, dry_run: bool, max_gb: float | None = None
     ) -> Collected:
-        """lab.toml's limits apply where none is given. One that a person gives is obeyed without holding back."""
+        """Runs gc under the given limits, or else lab.toml's. It never holds back from a limit that a person gave."""
         with self.artifacts.exclusively():
             now = time.time()
             cutoff = now - (self.settings.keep_days if keep_days is None else keep_days) * _DAY_S
@@ -165,7 +162,7 @@ class Retention:
     ) -> tuple[list[_Family], list[Path]]:
         """Returns what else must go for the rest to fit: first cached exports, then the oldest jobs."""
         with self.database.read(slow=True) as connection:
-            used = verify.load(connection)
+            used = verify.references(connection)
 
         def holding(family: Collection[str]) -> Holding:
             blobs = {sha256 for job in family for sha256 in used.by_job.get(job, ())}
@@ -176,7 +173,7 @@ class Retention:
         families = {holding(one): one for one in sorted(spare.keys() - old, key=spare.__getitem__)}
         staying = [Holding(0, used.of_lab), holding(set(used.by_job).difference(*spare))]
         blob_bytes = {path.name: _size(path) for path in self.artifacts.blobs}
-        removed, left = choose(staying, [*exports, *families], blob_bytes, limit)
+        removed, left = choose_removals(staying, [*exports, *families], blob_bytes, limit)
         if left > limit:
             _log.warning(
                 "gc leaves the lab %s over its limit: nearly all is needed", in_units(int(left - limit))
@@ -200,7 +197,7 @@ class Retention:
         return deleted
 
     def _delete_rows(self, old: set[_Family], now: float, deleted: set[str]) -> None:
-        """One transaction holds a whole family, which stays if one of its jobs was wanted or reopened meanwhile."""
+        """Deletes each family in one transaction, unless one of its jobs was needed or reopened meanwhile."""
         families = sorted(old, key=min)
         for start in range(0, len(families), _DELETED_AT_ONCE):
             some = families[start : start + _DELETED_AT_ONCE]
@@ -210,7 +207,7 @@ class Retention:
             deleted |= whole
 
     def _await_submissions(self, unused_since: float) -> None:
-        """By then, one that had just sent its files has a job, or has used them again."""
+        """Waits until a client that has just uploaded files has had time to submit its job."""
         if time.time() - unused_since < _UPLOAD_GRACE_S / 2:
             latest = max(map(last_used, self.artifacts.blobs), default=0)
             time.sleep(max(min(latest, unused_since) + _SUBMISSION_S - time.time(), 0))
@@ -228,7 +225,7 @@ class Retention:
         """Removes the files that nothing needs, and returns their number and size."""
         artifacts = self.artifacts
         with self.database.read(slow=True) as connection:
-            used = verify.load(connection)
+            used = verify.references(connection)
             hashes = used.all_hashes(without) | workloads.mlia_reports_since(connection, cutoff)
             hashes |= set(workloads.files_in_use(connection, hashes, unused_since))
         remaining = used.by_job.keys() - without
@@ -299,7 +296,7 @@ def _needed_jobs(connection: Connection) -> set[str]:
 
 
 def _sizes(path: Path) -> Iterable[int]:
-    """Of a file, or of each in a folder. Any may vanish meanwhile."""
+    """Yields the size of a file, or of each file in a folder. Any of them may vanish meanwhile."""
     with contextlib.suppress(FileNotFoundError):
         yield from (
             one.stat().st_size for one in (path.rglob("*") if path.is_dir() else [path]) if one.is_file()

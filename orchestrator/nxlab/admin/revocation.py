@@ -1,4 +1,4 @@
-"""What a user still holds when their token is revoked, and the ending of it."""
+"""Lists what a user still holds when their token is revoked, and can end it."""
 
 from nxlab.documents.lab import Holdings
 from nxlab.fleet import control
@@ -26,7 +26,7 @@ def holdings_of(connection: Connection, user: str) -> Holdings:
 
 
 def end_work(database: Database, submissions: Submissions, user: str, admin: str) -> None:
-    """Their series and results stay, and so do their published names, on which others may rely."""
+    """Ends a user's reservations, suites and jobs. Results and published names stay, as others may rely on them."""
     with database.write() as connection:
         left = holdings_of(connection, user)
         for device in control.held_by(devices.everything(connection), user):

@@ -1,4 +1,4 @@
-"""`nxlab verify`: reads every stored file, and the database."""
+"""Works out which stored files the lab needs, and checks that they and the database are sound."""
 
 import re
 import time
@@ -18,11 +18,14 @@ from nxlab.tracking.suites import definitions
 from nxlab_agent.contract import Progress
 
 _SHA256 = re.compile(r'"([0-9a-f]{64})"')
+_JOBS_NAMED = 10
+_PROGRESS_GAP_S = 5
+_QUICK_S = 3
 
 
 @dataclass(frozen=True)
 class References:
-    """Hashes of blobs and of workloads, and some that are neither."""
+    """These hashes name the blobs and workloads that are in use. A few may name neither."""
 
     by_job: dict[str, set[str]]
     of_lab: set[str]  # runners' and suites'
@@ -31,7 +34,7 @@ class References:
         return self.of_lab.union(*(hashes for job, hashes in self.by_job.items() if job not in without))
 
 
-def load(connection: Connection) -> References:
+def references(connection: Connection) -> References:
     files, by_job = workloads.files_by_hash(connection), {}
     for job_id, sides in jobs.all_sides_as_text(connection):
         # Any hash anywhere counts, so that a field added later is safe from gc by default.
@@ -62,16 +65,11 @@ def named_blobs(connection: Connection, used: References) -> dict[str, str]:
 
 
 def uploads(subject: Subject) -> dict[str, str]:
-    """The name of each file that was sent with it, by hash."""
+    """Returns the name of each file that was uploaded with a subject, by its hash."""
     folders = (subject.get("upload"), subject.get("calibration"), subject.get("dataset"))
     single = (*subject.get("inputs", {}).values(), *subject.get("replace", {}).values())
     named = {sha256: name for one in folders if one for name, sha256 in one["files"].items()}
     return named | {file["sha256"]: file["name"] for file in single}
-
-
-_JOBS_NAMED = 10
-_PROGRESS_GAP_S = 5
-_QUICK_S = 3
 
 
 @dataclass(frozen=True)
@@ -133,7 +131,7 @@ class Verifier:
         blobs, jobs, names = self.artifacts.blobs, defaultdict[str, list[str]](list), dict[str, str]()
         if readable:
             with self.database.read(slow=True) as connection:
-                used = load(connection)
+                used = references(connection)
                 names = named_blobs(connection, used)
             for job_id, hashes in used.by_job.items():
                 for sha256 in hashes:
@@ -152,7 +150,7 @@ class Verifier:
 
 
 def quick_check(artifacts: Artifacts) -> Check:
-    """For `nxlab doctor`: the files that were used last, for a few seconds."""
+    """Checks the files that were used last, for the few seconds that `nxlab doctor` can spare."""
     blobs, deadline, checked = artifacts.blobs, time.monotonic() + _QUICK_S, 0
     stored = sorted(blobs, key=last_used, reverse=True)
     for path in stored:

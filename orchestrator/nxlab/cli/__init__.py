@@ -1,1 +1,1 @@
-"""The command line: a file per command group."""
+"""Each module here holds a few related commands, or something that they share."""

@@ -1,4 +1,4 @@
-"""What every command needs."""
+"""Holds the options and helpers that many commands share."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def _progress(line: str) -> None:
 
 
 def runs_alone(context: click.Context, as_json: bool) -> bool:
-    """Whether a group was given no subcommand. If it was, a --json before that is passed on."""
+    """Says whether a group was given no subcommand. If it was given one, a --json before that is passed on."""
     if context.invoked_subcommand is not None:
         context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
     return context.invoked_subcommand is None
@@ -95,7 +95,7 @@ def interrupt_put_off() -> Iterator[None]:
 
 
 def require_writable(path: Path, *, is_folder: bool) -> None:
-    """Call it before any device time is spent. A file must be new, or one that nxlab wrote."""
+    """Refuses a place that cannot be written, before device time is spent. A file must be new, or nxlab's own."""
     existing = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
     folder_wanted = existing != path or is_folder
     if existing.is_dir() != folder_wanted or not os.access(existing, os.W_OK):

@@ -1,4 +1,4 @@
-"""devices and hosts."""
+"""These commands list and manage devices, hosts and virtual devices."""
 
 import click
 
@@ -171,10 +171,10 @@ def up(count: int, model: str | None, script: tuple[str, ...], as_json: bool) ->
         timings = {key: float(value) for key, value in pairs("--script", "KEY=NUMBER", script).items()}
     except ValueError as error:
         raise InputError(f"--script takes numbers: {error}.") from error
-    output.report(connect().virtual_up(count, model, timings or None), as_json, _show)
+    output.report(connect().virtual_up(count, model, timings or None), as_json, _show_virtual)
 
 
-def _show(document: Virtual) -> None:
+def _show_virtual(document: Virtual) -> None:
     show_devices(document)
     output.line(
         f"By hand: adb -P {document['adb_port']} devices. Stand-in APK: {document['apk']}; layer: {document['layer']}"

@@ -1,4 +1,4 @@
-"""init."""
+"""`nxlab init` writes a starter model, workload and suite."""
 
 import os
 import shlex

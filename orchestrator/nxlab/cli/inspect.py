@@ -1,4 +1,8 @@
-"""inspect."""
+"""`nxlab inspect` serves the lab's Model Explorer on this machine's loopback.
+
+Other users of the machine, and web pages, can reach that too. So a request needs a cookie that only the printed
+address sets.
+"""
 
 import contextlib
 import secrets
@@ -11,12 +15,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-import uvicorn
-from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
-from starlette.routing import Route
 
 from nxlab.cli import output
 from nxlab.cli.common import connect, json_option
@@ -24,6 +22,9 @@ from nxlab.client import Client
 from nxlab.documents.lab import Inspection
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.limits import MAX_JSON_BYTES
+
+_KEEP_ALIVE_S = 15
+_PATIENCE_S = 120
 
 
 def listen(port: int) -> socket.socket:
@@ -36,6 +37,14 @@ def listen(port: int) -> socket.socket:
 @contextlib.contextmanager
 def serving(listener: socket.socket, client: Client, inspection: Inspection) -> Iterator[str]:
     """Relays requests to the lab in the background. Yields the address to open."""
+    # These are slow to import, and shell completion imports every command's file.
+    import uvicorn
+    from starlette.applications import Starlette
+    from starlette.concurrency import run_in_threadpool
+    from starlette.requests import Request
+    from starlette.responses import PlainTextResponse, RedirectResponse, Response
+    from starlette.routing import Route
+
     port, secret = listener.getsockname()[1], secrets.token_urlsafe(18)
     entrance, cookie = f"/open/{secret}", f"nxlab-{port}"  # browsers share cookies between ports
 
@@ -77,10 +86,6 @@ def _same(given: str, secret: str) -> bool:
     return secrets.compare_digest(given.encode(), secret.encode())
 
 
-_KEEP_ALIVE_S = 15
-_PATIENCE_S = 120
-
-
 @click.command()
 @click.argument("subjects", metavar="JOB|FILE...", nargs=-1, required=True)
 @click.option("--device", metavar="ID", help="Whose cycles colour a job's graph.  [default: the first run's]")
@@ -96,7 +101,6 @@ def inspect(
 
     It stays open until Ctrl-C.
     """
-    # uvicorn is slow to import
 
     is_job = len(subjects) == 1 and subjects[0].isalnum() and not Path(subjects[0]).is_file()
     with listen(port) as listener:

@@ -1,4 +1,4 @@
-"""jobs, status, logs, fetch, cancel, rerun and report."""
+"""These commands work on existing jobs: jobs, status, logs, fetch, cancel, rerun and report."""
 
 from datetime import datetime
 from pathlib import Path

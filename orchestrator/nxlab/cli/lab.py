@@ -1,4 +1,4 @@
-"""serve, stop, doctor and gc."""
+"""These commands run and keep a lab: serve, stop, doctor, gc, backup, restore, images and completion."""
 
 import json
 import os
@@ -118,7 +118,7 @@ def _show_collected(done: Collected) -> None:
 @json_option
 def backup(folder: Path, as_json: bool) -> int:
     """Copy the lab in NXLAB_HOME to a new folder: its database, files and lab.toml. It may be running."""
-    done = _run("backup", folder)
+    done = _run_backup("backup", folder)
     output.report(done, as_json, lambda _: output.line(f"Saved {_contents(done)} to {folder}."))
     return _exit_code(done)
 
@@ -128,7 +128,7 @@ def backup(folder: Path, as_json: bool) -> int:
 @json_option
 def restore(folder: Path, as_json: bool) -> int:
     """Make a lab in NXLAB_HOME from a backup. It overwrites no lab; unfinished jobs go on when it starts."""
-    done = _run("restore", folder)
+    done = _run_backup("restore", folder)
     output.report(
         done, as_json, lambda _: output.line(f"Restored {_contents(done)}, as of {done['created_at']}.")
     )
@@ -153,7 +153,8 @@ def _contents(done: Backup) -> str:
     return f"{jobs} and {files} ({in_units(done['bytes'])})"
 
 
-def _run(action: str, folder: Path) -> Backup:
+def _run_backup(action: str, folder: Path) -> Backup:
+    """Backs up or restores in another process, since that works on the lab's files and not through its API."""
     if os.environ.get("NXLAB_URL"):
         raise InputError(
             f"`nxlab {action}` runs on the lab's own machine. There, unset NXLAB_URL and set NXLAB_HOME."
@@ -172,7 +173,7 @@ def _run(action: str, folder: Path) -> Backup:
     return cast(Backup, document)
 
 
-def _show(document: Images) -> None:
+def _show_images(document: Images) -> None:
     rows = [
         [
             image["name"],
@@ -191,7 +192,7 @@ def _show(document: Images) -> None:
 def images(context: click.Context, as_json: bool) -> None:
     """List the lab's images, with their pins and sizes. Each is built when it is first needed."""
     if runs_alone(context, as_json):
-        output.report(connect().images(), as_json, _show)
+        output.report(connect().images(), as_json, _show_images)
 
 
 @images.command()
@@ -201,7 +202,7 @@ def build(names: tuple[str, ...], as_json: bool) -> None:
     """Build these images now, unless they are built."""
     client = connect()
     documents = [client.build_image(name) for name in names]
-    output.report(documents[-1], as_json, _show)
+    output.report(documents[-1], as_json, _show_images)
 
 
 @click.command()

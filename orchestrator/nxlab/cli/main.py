@@ -1,4 +1,4 @@
-"""The `nxlab` command. It imports a command's file only when that command is run, so `--help` is instant."""
+"""Defines the `nxlab` command. It imports a command's file only when that is run, so `--help` is instant."""
 
 import importlib
 import io

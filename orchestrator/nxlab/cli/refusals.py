@@ -1,4 +1,4 @@
-"""Exit codes, and how a refused command says so."""
+"""Chooses exit codes, and prints why a command was refused."""
 
 import io
 

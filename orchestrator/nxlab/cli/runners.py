@@ -1,4 +1,4 @@
-"""runner."""
+"""The `runner` commands build, register and choose runners."""
 
 from pathlib import Path, PurePath
 

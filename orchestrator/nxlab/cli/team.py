@@ -1,4 +1,4 @@
-"""published, audit and verify."""
+"""These commands serve a team's lab: published, audit, verify and token."""
 
 from __future__ import annotations
 
@@ -12,16 +12,14 @@ from nxlab.cli.common import Duration, connect, json_option, runs_alone
 from nxlab.cli.refusals import FAILED, PASSED
 from nxlab.documents.lab import Revoked, Role, Tokens
 from nxlab.report import outcome_wording, wording
+from nxlab.report.nightly_wording import minute
 
 if TYPE_CHECKING:
     from nxlab.documents.lab import Audit, PublishedList, TagHistory, Verified
 
 _reference = click.argument("reference", metavar="NAME@TAG")
 _DETAILS_CHARS = 100
-
-
-def minute(moment: str | None) -> str:
-    return f"{moment[:10]} {moment[11:16]} UTC" if moment else "-"
+_NAMED = 20
 
 
 @click.group(invoke_without_command=True)
@@ -151,10 +149,7 @@ def _show_verified(done: Verified) -> None:
         output.line("The database is damaged. Restore a backup.")
 
 
-_NAMED = 20
-
-
-def _show(document: Tokens) -> None:
+def _show_tokens(document: Tokens) -> None:
     rows = [
         [
             one["name"],
@@ -209,7 +204,7 @@ def create(name: str, role: Role, expires: float | None, as_json: bool) -> None:
 @json_option
 def list_tokens(as_json: bool) -> None:
     """List the tokens' names, roles, last uses and expiry."""
-    output.report(connect().tokens(), as_json, _show)
+    output.report(connect().tokens(), as_json, _show_tokens)
 
 
 @token.command()
@@ -218,7 +213,7 @@ def list_tokens(as_json: bool) -> None:
 def resume(names: tuple[str, ...], as_json: bool) -> None:
     """Let tokens work again that a restore has suspended."""
     client = connect()
-    output.report([client.resume_token(name) for name in names][-1], as_json, _show)
+    output.report([client.resume_token(name) for name in names][-1], as_json, _show_tokens)
 
 
 @token.command()

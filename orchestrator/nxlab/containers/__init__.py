@@ -1,1 +1,1 @@
-"""The Docker engine, the lab's images and the sandbox."""
+"""These modules talk to the Docker engine, build the lab's images and run the sandbox."""

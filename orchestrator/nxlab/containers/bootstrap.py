@@ -91,7 +91,7 @@ def write_context(
 
 
 def signed_text(message: bytes, key: bytes = RELEASE_KEY) -> str | None:
-    """The text of an OpenPGP message, or None unless `key` signed it."""
+    """Returns the text of an OpenPGP message, or None unless `key` signed it."""
     certificate = pysequoia.Cert.from_bytes(key)
     try:
         verified = pysequoia.verify(message, store=lambda _key_ids: [certificate])
@@ -140,9 +140,9 @@ def _fetch(client: httpx.Client, url: str, sha256: str | None) -> bytes:
 
 
 def _minimal_set(index: str) -> list[Package]:
-    """The essential packages and apt, with all that they depend on.
+    """Chooses the essential packages and apt, with all that they depend on.
 
-    Hand-written because python-debian has no resolver and python-apt has no wheels.
+    It is written here because python-debian has no resolver and python-apt has no wheels.
     """
     field = re.compile(
         r"^(Package|Version|Essential|Depends|Pre-Depends|Filename|SHA256): (.*)$", re.MULTILINE

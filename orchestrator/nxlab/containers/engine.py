@@ -1,4 +1,4 @@
-"""The connection to the Docker engine."""
+"""Connects to the Docker engine, and turns its failures into the lab's errors."""
 
 import contextlib
 from collections.abc import Iterator

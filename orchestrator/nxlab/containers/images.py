@@ -28,10 +28,25 @@ from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.home import bundled
 
 _LITTER = {"__pycache__", ".mypy_cache", ".ruff_cache", ".git", ".DS_Store"}
+Progress = Callable[[str], None]
+BASE = "base"
+_OFFICIAL_DEBIAN = "debian:13-slim"
+_REGISTRY_WAIT_S = 5
+_SILENCE_TIMEOUT_S = 1800
+_LOCK_TIMEOUT_S = 3 * 3600
+_NAME = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_BOOKKEEPING = re.compile(r" ---> |Removing intermediate container|Successfully (built|tagged) \S+$")
+_LIST_PACKAGES = r"""
+dpkg-query --show --showformat 'deb ${Package}==${Version}\n'
+find /opt /usr/local -name '*.dist-info' -prune -print -o -path '*/conda-meta/*.json' -print 2>/dev/null |
+sed -E -e '/_vendor/d' -e 's|.*/(.+)-([^-]+)\.dist-info$|pip \1==\2|' \
+       -e 's|.*/(.+)-([^-]+)-([^-]+)\.json$|conda \1==\2=\3|'
+"""
 
 
 class Manifest(BaseModel):
-    """image.toml."""
+    """This is the image.toml in an image's folder."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -55,7 +70,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def context_files(folder: Path) -> dict[str, Path]:
-    """What a build can see. The manifest is left out, so that rewording it rebuilds nothing."""
+    """Lists the files that a build can see. The manifest is left out, so that rewording it rebuilds nothing."""
     files = {}
     for root, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if name not in _LITTER]
@@ -73,7 +88,7 @@ def content_hash(folder: Path, *more: str) -> str:
 
 
 def write_context(files: dict[str, Path], out: IO[bytes]) -> None:
-    """A tar that is the same whatever the checkout's owner, times and umask."""
+    """Writes a tar that is the same whatever the checkout's owner, times and umask."""
     with tarfile.open(fileobj=out, mode="w") as archive:
         for name, path in files.items():
             member = tarfile.TarInfo(name)
@@ -87,26 +102,6 @@ def _mode(path: Path) -> int:
     return 0o755 if path.stat().st_mode & 0o100 else 0o644
 
 
-__all__ = ["BuildSettings", "Image", "Images", "Progress"]
-
-Progress = Callable[[str], None]
-
-BASE = "base"
-_OFFICIAL_DEBIAN = "debian:13-slim"
-_REGISTRY_WAIT_S = 5
-_SILENCE_TIMEOUT_S = 1800
-_LOCK_TIMEOUT_S = 3 * 3600
-_NAME = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_BOOKKEEPING = re.compile(r" ---> |Removing intermediate container|Successfully (built|tagged) \S+$")
-_LIST_PACKAGES = r"""
-dpkg-query --show --showformat 'deb ${Package}==${Version}\n'
-find /opt /usr/local -name '*.dist-info' -prune -print -o -path '*/conda-meta/*.json' -print 2>/dev/null |
-sed -E -e '/_vendor/d' -e 's|.*/(.+)-([^-]+)\.dist-info$|pip \1==\2|' \
-       -e 's|.*/(.+)-([^-]+)-([^-]+)\.json$|conda \1==\2=\3|'
-"""
-
-
 @dataclass(frozen=True)
 class Image:
     name: str
@@ -115,7 +110,7 @@ class Image:
 
 
 class Images:
-    """The bundled images and `extra` ones. Safe to share between threads."""
+    """Knows the bundled images and the `extra` ones. It is safe to share between threads."""
 
     def __init__(
         self, settings: BuildSettings, log_dir: Path, extra: Mapping[str, Path] = MappingProxyType({})
@@ -154,7 +149,7 @@ class Images:
         return tag
 
     def ensure(self, name: str, progress: Progress) -> Image:
-        """The image, built first (after its parents) if the engine does not have it.
+        """Returns the image, after building it and its parents if the engine lacks them.
 
         `progress` may raise CancelledError, which stops the build.
         """
@@ -201,7 +196,7 @@ class Images:
         return described
 
     def packages(self, name: str) -> list[str]:
-        """Lines such as `pip numpy==2.1.3`, for Debian, pip and conda. Kept on disk per built image."""
+        """Lists an image's Debian, pip and conda packages, as in `pip numpy==2.1.3`. The list is cached on disk."""
         image = self.ensure(name, lambda line: None)
         kept = self._log_dir / f"{name}-{image.id.removeprefix('sha256:')[:16]}.packages"
         if not kept.exists():
@@ -217,7 +212,7 @@ class Images:
         return kept.read_text().splitlines()
 
     def _lineage(self, name: str) -> list[str]:
-        """From the base down to `name`."""
+        """Lists the images from the base down to `name`."""
         names: list[str] = []
         while BASE not in names:
             if name not in self._folders:
@@ -230,7 +225,7 @@ class Images:
         return names
 
     def _find(self, tag: str) -> tuple[str, int] | None:
-        """Its id and size."""
+        """Returns the id and size of a built image."""
         try:
             details = self.client.images.get(tag).attrs
         except ImageNotFound:
@@ -261,7 +256,7 @@ class Images:
                 raise LabError(error.kind, error.code, f"{message}\nThe whole log is in {path}.") from None
 
     def _debian(self, platform: str, report: Progress) -> str:
-        """The root of all images: Debian's own if a registry answers, else one made from a mirror."""
+        """Returns the root of all images, which is Debian's own if a registry answers, or else made from a mirror."""
         architecture = platform.partition("/")[2]
         tag = f"nxlab/debian:13-{architecture}"
         if self._find(tag):
@@ -336,7 +331,7 @@ def _file_name(tag: str) -> str:
 
 @contextlib.contextmanager
 def _build_lock(tag: str, progress: Progress) -> Iterator[None]:
-    """Shared by all of this user's labs, since they share the engine."""
+    """Lets one build of a tag run at a time in all of this user's labs, since they share the engine."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nxlab" / "locks"
     try:
         folder.mkdir(parents=True, exist_ok=True)

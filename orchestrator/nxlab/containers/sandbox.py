@@ -43,6 +43,9 @@ _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 Inputs = Mapping[str, Path | bytes]  # by name under /work/in; a Path is a file or a folder
+WAIT_S = 900  # the command must end by itself if no work has come by then
+_USABLE_S = WAIT_S - 60
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ def run(
 
 
 def bounded(command: Sequence[str], limits: Limits) -> list[str]:
-    """The container also stops itself, in case this process is killed."""
+    """Wraps a command so that its container stops itself even if this process is killed."""
     return ["timeout", "--foreground", "--signal=KILL", f"{limits.timeout_s + _GRACE_S:.0f}", *command]
 
 
@@ -145,7 +148,7 @@ def create(
     mounts: Sequence[Mount] = (),
     serving: bool = False,
 ) -> str:
-    """A confined container, not yet started. One that is `serving` has a stdin and is removed when it ends."""
+    """Creates a confined container but does not start it. A `serving` one has a stdin, and is removed when it ends."""
     _remove_abandoned(client)
     expires = time.time() + limits.timeout_s + _ABANDONED_AFTER_S
     host = client.api.create_host_config(
@@ -181,14 +184,14 @@ def create(
 
 
 def remove(client: docker.DockerClient, container: str) -> None:
-    """Never raises, so that it hides no earlier error. What it misses is removed later as abandoned."""
+    """Removes a container without raising, so that no earlier error is hidden. A missed one is removed later."""
     with contextlib.suppress(*engine.ENGINE_ERRORS):
         client.api.remove_container(container, v=True, force=True)
 
 
 @contextlib.contextmanager
 def packed(inputs: Inputs, more: Callable[[tarfile.TarFile], None] | None = None) -> Iterator[IO[bytes]]:
-    """A tar of /work. Links to files are followed. `more` may add members under `in/`."""
+    """Yields a tar of /work, following links to files. `more` may add members under `in/`."""
     with tempfile.TemporaryFile() as file:
         with tarfile.open(fileobj=file, mode="w") as archive:
             folders = {PurePosixPath("in"), PurePosixPath("out")}
@@ -205,7 +208,7 @@ def packed(inputs: Inputs, more: Callable[[tarfile.TarFile], None] | None = None
 
 
 def owned(name: str, kind: bytes, mode: int) -> tarfile.TarInfo:
-    """An archive member that the container's user owns."""
+    """Makes an archive member that the container's user owns."""
     member = tarfile.TarInfo(name)
     member.type, member.mode, member.mtime = kind, mode, int(time.time())
     member.uid = member.gid = USER_ID
@@ -238,7 +241,7 @@ def _add(archive: tarfile.TarFile, name: str, source: Path | bytes) -> None:
 
 
 def printable(line: bytes) -> str:
-    """Without the codes by which a container's output could drive the user's terminal."""
+    """Removes the codes by which a container's output could drive the user's terminal."""
     return _CONTROL.sub("", line.decode(errors="replace"))
 
 
@@ -294,22 +297,16 @@ def _download(client: docker.DockerClient, container: str, file: IO[bytes], max_
 
 
 def _remove_abandoned(client: docker.DockerClient) -> None:
-    """Containers that ended long ago, left by a coordinator that was killed."""
+    """Removes the containers that ended long ago and were left by a coordinator that was killed."""
     for found in client.api.containers(all=True, filters={"label": LABEL, "status": ["exited", "created"]}):
         expires = found["Labels"].get(_EXPIRES_LABEL, "")
         if expires.isdigit() and int(expires) < time.time():
             remove(client, found["Id"])
 
 
-WAIT_S = 900  # the command must end by itself if no work has come by then
-_USABLE_S = WAIT_S - 60
-
-_log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True)
 class Recipe:
-    """It holds nothing of any user's."""
+    """Says how to start a spare container. It holds nothing of any user's."""
 
     image: str
     command: Sequence[str]
@@ -327,7 +324,10 @@ class _Waiting:
 
 
 class Spare:
-    """At most one waits at a time, as it holds half a gigabyte."""
+    """Starts a sandbox before its work is known, so that its imports are done by then.
+
+    Each container is used once. Only one waits at a time, as it holds half a gigabyte.
+    """
 
     def __init__(self) -> None:
         self._waiting: _Waiting | None = None
@@ -335,7 +335,7 @@ class Spare:
         self._lock = threading.Lock()
 
     def take(self, recipe: Recipe) -> str | None:
-        """A running container, which is now the caller's to use and remove."""
+        """Hands over the waiting container if it fits. The caller then uses and removes it."""
         with self._lock:
             waiting = self._waiting
             if waiting is None or waiting.recipe != recipe or time.monotonic() - waiting.since > _USABLE_S:
@@ -347,7 +347,7 @@ class Spare:
             return waiting.container
 
     def start(self, client: docker.DockerClient, recipe: Recipe) -> None:
-        """In the background, in place of any that waits."""
+        """Starts a container in the background, in place of any that waits."""
         threading.Thread(target=self._start, args=(client, recipe), daemon=True).start()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""A sandboxed container that stays up and answers requests over its stdin and stdout.
+"""Keeps a sandboxed container up to answer requests over its stdin and stdout.
 
 It needs no network. The engine closes its stdin when this process dies, and it then ends and is removed.
 """
@@ -69,7 +69,7 @@ class Worker:
             undo.pop_all()
 
     def call(self, header: dict[str, Any], body: bytes = b"") -> Message:
-        """One request at a time. After WorkerLostError the worker is closed."""
+        """Sends one request and waits for its reply. After WorkerLostError the worker is closed."""
         with self._lock:
             if self._closed:
                 raise WorkerLostError("it has ended")
@@ -96,7 +96,7 @@ class Worker:
                 raise
 
     def close(self) -> None:
-        """May be called from any thread, and interrupts a call."""
+        """Removes the container. Any thread may do so, which interrupts a call."""
         if not self._closed:
             self._closed = True
             sandbox.remove(self._client, self.container)

@@ -1,4 +1,4 @@
-"""Decodes a neural-statistics capture into cycles by dispatch and by layer."""
+"""Decodes a neural-statistics capture into cycles by dispatch and by layer, and holds them against MLIA's."""
 
 import copy
 import functools
@@ -31,6 +31,10 @@ from nxlab.errors import Fault, LabError
 _CHAIN = re.compile(r"chain/segment_(\d+)/(.+)")
 
 Segment = dict[str, dict[str, float]]  # a chain's metrics, by the chain's own id
+_LOST_TO_A_SEGMENT = (
+    "No NX cycles: a segment of the graph has no work for NX, and the capture layer then counts none of the others."
+    " Quantise that segment to int8, or move it out of the workload."
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class _Report:
 
 
 def with_mlia(cycles: Cycles, document: dict[str, Any]) -> Cycles:
-    """`document` is mlia-output.json for the dispatch `cycles["index"]`."""
+    """Checks cycles against MLIA's report of the dispatch `cycles["index"]`. Where the two differ, MLIA wins."""
     result = copy.deepcopy(cycles)
     try:
         report = _read(document)
@@ -170,17 +174,9 @@ def _unnamed(segment: int, chain: str) -> Layer:
     }
 
 
-__all__ = ["CaptureError", "Expectation", "decode", "read", "with_mlia"]
-
-_LOST_TO_A_SEGMENT = (
-    "No NX cycles: a segment of the graph has no work for NX, and the capture layer then counts none of the others."
-    " Quantise that segment to int8, or move it out of the workload."
-)
-
-
 @dataclass(frozen=True)
 class Expectation:
-    """What the launch asked the layer for."""
+    """This is what the launch asked the capture layer for."""
 
     mode: int
     first: int  # executed indexes, inclusive
@@ -198,7 +194,7 @@ class Decoded:
 def decode(
     root: Path, *, expect: Expectation | None = None, vgfs: Sequence[Path] = (), synthetic: bool = False
 ) -> Cycles:
-    """As `read`, for a caller that has no use for a capture without cycles."""
+    """Reads a capture, and raises CaptureError if it gives no cycles."""
     decoded = read(root, expect=expect, vgfs=vgfs, synthetic=synthetic)
     if decoded.cycles is None:
         raise CaptureError(Fault.WORKLOAD, "cycles-unavailable", str(decoded.why_none))
@@ -289,7 +285,7 @@ def _without_work(codes: Mapping[int, bytes]) -> Decoded:
 
 
 def _should_count(code: bytes) -> bool:
-    return not placement.is_spirv(code) or placement.has_nx_work(placement.operators_of(code))
+    return not spirv.is_spirv(code) or placement.has_nx_work(placement.operators_of(code))
 
 
 def _off_nx(codes: Mapping[int, bytes], layers: Sequence[Layer]) -> list[OffNx] | None:
@@ -303,14 +299,14 @@ def _off_nx(codes: Mapping[int, bytes], layers: Sequence[Layer]) -> list[OffNx] 
         is_readable = all(layer["operators"] for layer in own) and not (
             own and 0 < len(left) == len(operators)
         )
-        if not (placement.is_spirv(code) and is_readable):
+        if not (spirv.is_spirv(code) and is_readable):
             return None
         found += left
     return found
 
 
 def _check(capture: Capture, expect: Expectation, may_lack: int) -> None:
-    """A driver need not give statistics for a segment that has no work for NX."""
+    """Raises unless the capture is what was asked for. A segment with no work for NX may have no statistics."""
     if capture.mode != expect.mode:
         raise fault(
             "capture-wrong-mode",
@@ -333,7 +329,7 @@ def _check(capture: Capture, expect: Expectation, may_lack: int) -> None:
 
 
 def _indexes(capture: Capture, notes: list[str]) -> list[int]:
-    """The executed indexes that every segment has: a sum over some of the segments would be too low."""
+    """Returns the executed indexes that every segment has, since a sum over only some would be too low."""
     held = [set(session.statistics) for session in capture.sessions]
     shared = set.intersection(*held)
     if not shared:
@@ -379,7 +375,7 @@ def _layers(segment: int, chains: list[Chain], table: Table, layout: Layout) -> 
 def _segment_numbers(
     codes: list[bytes], graphs: Mapping[int, placement.Segment], notes: list[str]
 ) -> list[int]:
-    """A number for each captured SPIR-V. Shader segments take numbers too, and each VGF carries on from the last."""
+    """Numbers each captured SPIR-V. Shader segments take numbers too, and each VGF carries on from the last."""
     free, numbers = dict(graphs), []
     for code in codes:
         if (number := next((number for number in free if free[number].code == code), None)) is not None:

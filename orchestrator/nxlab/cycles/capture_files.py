@@ -1,4 +1,4 @@
-"""Reads the documents of a neural-statistics capture, and checks that the capture is whole."""
+"""Reads the documents and counters of a neural-statistics capture, and checks that it is whole."""
 
 import functools
 import itertools
@@ -30,6 +30,21 @@ NOTHING_COUNTED = "nothing-counted"
 NO_COUNTERS = ("no-statistics", "capture-empty", "capture-all-zero", NOTHING_COUNTED)
 _MAY_BE_EMPTY = ("statistics_info", "dispatch_statistics")  # for a graph with no stripes
 _FRAME = struct.Struct("<III")  # magic, version, payload length
+Table = NDArray[np.int64]
+_INFO_MAGIC = 0x2211EEFF
+_BLOCKS_AT_ONCE = 16
+_SLICES = 32  # of a block
+_ACTIVE = ("nx", "dl", "ir", "wf", "ce", "ve", "tu", "ow")
+_STALLS = (
+    *("task_init", "rd_ll", "rd_hl", "dma_wr", "ir_idx", "ce_src0", "ce_src1"),
+    *(f"ve_src0_{unit}" for unit in ("ir", "ce", "ve", "tu")),
+    *(f"{port}_{unit}" for port in ("ve_src1", "tu_src0", "ow_src0") for unit in ("ir", "ve", "tu")),
+    "ow_idx",
+)
+# Counter names, by word index in a task record. Word 0 is the core.
+_G1_COUNTERS = dict(enumerate([*(f"{n}_active" for n in _ACTIVE), *(f"{n}_stall" for n in _STALLS)], 1))
+_G2_COUNTERS = {**_G1_COUNTERS, 31: "me_src0_stall", 32: "me_src1_stall"}
+_SECTIONS = {word: f"section_{word}" for word in range(16)}
 
 
 class CaptureError(LabError):
@@ -41,7 +56,7 @@ def fault(code: str, message: str) -> LabError:
 
 
 def nothing_counted(cause: str) -> LabError:
-    """The driver chose where the graph runs, and would choose the same again."""
+    """Blames the workload, since the driver chose where the graph runs and would choose the same again."""
     message = (
         f"No NX cycles: {cause}, so it may not have run on NX. `nxlab inspect` shows its operators."
         " To time it all the same, use --no-capture."
@@ -64,7 +79,7 @@ def unavailable(cause: str) -> LabError:
 
 @dataclass(frozen=True)
 class Session:
-    """One graph segment as the scenario dispatches it."""
+    """A session is one graph segment as the scenario dispatches it."""
 
     debug_database: Path
     statistics_info: Path
@@ -188,7 +203,7 @@ def read(root: Path) -> Capture:
 
 
 def payload(path: Path, magic: int | None = None) -> bytes:
-    """An artifact's payload, without its optional header."""
+    """Returns an artifact's payload, without its optional header."""
     if path.stat().st_size > _MAX_ARTIFACT_BYTES:
         raise unavailable(f"{path.name} is past the limit of {limits.in_units(_MAX_ARTIFACT_BYTES)}")
     content = path.read_bytes()
@@ -318,24 +333,6 @@ class _Tree:
         return path, status.st_size
 
 
-Table = NDArray[np.int64]
-
-_INFO_MAGIC = 0x2211EEFF
-_BLOCKS_AT_ONCE = 16
-_SLICES = 32  # of a block
-_ACTIVE = ("nx", "dl", "ir", "wf", "ce", "ve", "tu", "ow")
-_STALLS = (
-    *("task_init", "rd_ll", "rd_hl", "dma_wr", "ir_idx", "ce_src0", "ce_src1"),
-    *(f"ve_src0_{unit}" for unit in ("ir", "ce", "ve", "tu")),
-    *(f"{port}_{unit}" for port in ("ve_src1", "tu_src0", "ow_src0") for unit in ("ir", "ve", "tu")),
-    "ow_idx",
-)
-# Counter names, by word index in a task record. Word 0 is the core.
-_G1_COUNTERS = dict(enumerate([*(f"{n}_active" for n in _ACTIVE), *(f"{n}_stall" for n in _STALLS)], 1))
-_G2_COUNTERS = {**_G1_COUNTERS, 31: "me_src0_stall", 32: "me_src1_stall"}
-_SECTIONS = {word: f"section_{word}" for word in range(16)}
-
-
 @dataclass(frozen=True)
 class Layout:
     mode: int
@@ -344,7 +341,7 @@ class Layout:
     counters: dict[int, str]
 
     def cycles(self, table: Table) -> Table:
-        """The cycle count of each row."""
+        """Returns the cycle count of each row."""
         return table[:, 0] if self.mode == 1 else np.asarray(table.sum(axis=1))
 
 
@@ -357,7 +354,7 @@ LAYOUTS = {
 
 
 def read_stripes(path: Path) -> list[int]:
-    """The blocks of a statistics file that are in use."""
+    """Lists the blocks of a statistics file that are in use."""
     content = payload(path, _INFO_MAGIC)
     if path.suffix.lower() == ".txt":
         words = re.sub(rb"[,;]", b" ", content.rstrip(b"\0")).lower().split()
@@ -374,7 +371,7 @@ def read_stripes(path: Path) -> list[int]:
 
 
 def read_counters(path: Path, layout: Layout, stripes: list[int]) -> Table:
-    """A row for each of `stripes`, and a column for each of the layout's counters."""
+    """Reads a table with a row for each of `stripes`, and a column for each of the layout's counters."""
     name = f"{path.parent.name}/{path.name}"
     if (named := re.fullmatch(r"statistics_mode(\d)\.bin", path.name)) and int(named[1]) != layout.mode:
         raise damaged(f"it claims statistics mode {layout.mode} and holds {name}")
@@ -400,7 +397,7 @@ def read_counters(path: Path, layout: Layout, stripes: list[int]) -> Table:
 
 
 def _add_sections(records: NDArray[np.uint32], layout: Layout) -> tuple[Table, Table]:
-    """The blocks that hold any count, and their counters."""
+    """Returns the blocks that hold any count, and their counters."""
     if missing := -len(records) % layout.tasks_per_block:
         records = np.pad(records, ((0, missing), (0, 0)))
     # In two steps, because numpy is slow over short rows.

@@ -30,7 +30,7 @@ class Chain:
 
 
 def read_chains(database: Path, stripes: list[int], graph: spirv.Graph) -> list[Chain]:
-    """In the order of the model, as far as that is known."""
+    """Reads the chains in the order of the model, as far as that is known."""
     tosa, fused, chains, stripe_operators, stripe_table = _tables(database)
     operator_of = {
         key: found[0] for key in stripe_table if (found := _cell(stripe_table, key, "stripe_op_id"))

@@ -1,4 +1,4 @@
-"""Which layers' cycles moved between two runs.
+"""Finds the layers whose cycles moved between two runs.
 
 Compiler ids differ between compilations, and line numbers and positions shift with every edit, so none of
 them identifies a layer. Layers are grouped by what survives an edit, and paired in order within a group.
@@ -21,7 +21,7 @@ _RELOCATION_COST = 0.05
 
 
 def moved(a: list[Layer], b: list[Layer], min_effect: float = 0.0) -> list[LayerMove]:
-    """The layers that came, went, or moved by `min_effect` (a fraction) or more; largest change first."""
+    """Lists the layers that came, went, or moved by the fraction `min_effect` or more, largest change first."""
     signatures: list[Callable[[Layer], Hashable]] = [_place_and_types, _fused_otherwise, _in_any_file]
     if not (any(map(_locations, a)) and any(map(_locations, b))):
         signatures = [_types]
@@ -65,7 +65,7 @@ def _place_and_types(layer: Layer) -> Hashable:
 
 
 def _fused_otherwise(layer: Layer) -> Hashable:
-    """The same leading operator in the same place, whatever the compiler fused to it."""
+    """Groups layers by their leading operator and its place, whatever the compiler fused to it."""
     return _places(layer)[:1], _types(layer)[:1]
 
 
@@ -78,12 +78,12 @@ def _order(layer: Layer) -> tuple[list[str], int, list[str]]:
 
 
 def _natural(text: str) -> list[str]:
-    """A sort key under which line 9 comes before line 10."""
+    """Makes a sort key under which line 9 comes before line 10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
 
 
 def _align(a: list[Layer], b: list[Layer]) -> Iterator[tuple[int, int]]:
-    """Pair all of the shorter list, in order, with those of the longer whose cycles are nearest."""
+    """Pairs all of the shorter list, in order, with those of the longer whose cycles are nearest."""
     if len(a) > len(b):
         yield from ((i, j) for j, i in _align(b, a))
         return

@@ -1,4 +1,4 @@
-"""Arm's MLIA, in one long-lived container, as an independent check of a capture."""
+"""Runs Arm's MLIA in one long-lived container as an independent check, and analyses captures made by hand."""
 
 import contextlib
 import json
@@ -35,7 +35,7 @@ class MliaReport:
 
 
 class Mlia:
-    """Safe to share between threads, which take turns. The container starts on first use."""
+    """Starts MLIA's container on first use. Threads may share it, and then take turns."""
 
     def __init__(self, images: Images, *, idle_s: float = 600, enabled: bool = True) -> None:
         if not enabled:
@@ -48,13 +48,13 @@ class Mlia:
 
     @property
     def container(self) -> str | None:
-        """The id of the container that was started last."""
+        """Returns the id of the container that was started last."""
         return self._worker.container if self._worker else None
 
     def analyze(self, capture: Path, index: int, vgfs: Sequence[Path], progress: Progress) -> MliaReport:
-        """One executed index, summed over all the capture's pipelines.
+        """Analyses one executed index, summed over all the capture's pipelines.
 
-        Raises LabError: `mlia-unavailable` if MLIA cannot run here, `mlia-refused` if it rejects the capture.
+        It raises `mlia-unavailable` if MLIA cannot run here, and `mlia-refused` if MLIA rejects the capture.
         """
         if not capture.is_dir():
             raise _refusal(capture, "it is not a folder")

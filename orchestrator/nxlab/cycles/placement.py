@@ -1,4 +1,4 @@
-"""Which of a graph's operators NX can run, and which of them it did. NX has only TOSA's integer profile."""
+"""Tells which of a graph's operators NX can run, and which it did. NX has only TOSA's integer profile."""
 
 import functools
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from pathlib import Path
 
 from nxlab.cycles.graph.operators import Graph
 from nxlab.cycles.graph.operators import read as read_graph
+from nxlab.cycles.spirv import is_spirv
 from nxlab.documents.results import OffNx, Operator, listed
 from nxlab.workloads import vgf
 
-_MAGIC = b"\x03\x02\x23\x07"
 _NO_WORK = "Reshape"  # it moves no data, so a compiler may drop it
 
 
@@ -30,7 +30,7 @@ class Segment:
 
 @functools.lru_cache(maxsize=32)
 def operators_of(code: bytes) -> Sequence[GraphOperator]:
-    """Those that do work. Damaged SPIR-V gives as many as can be read."""
+    """Lists the operators that do work. Damaged SPIR-V gives as many as can be read."""
     graph = read_graph(code) if is_spirv(code) else Graph()
     return [
         GraphOperator(node.id, node.kind, node.location, graph.is_float(node))
@@ -39,16 +39,12 @@ def operators_of(code: bytes) -> Sequence[GraphOperator]:
     ]
 
 
-def is_spirv(code: bytes) -> bool:
-    return code.startswith(_MAGIC)
-
-
 def has_nx_work(operators: Sequence[GraphOperator]) -> bool:
     return not all(operator.is_float for operator in operators)
 
 
 def segments_of(vgfs: Sequence[Path]) -> list[Segment | None]:
-    """In the order in which they are numbered. None is a shader."""
+    """Lists the VGFs' segments in the order in which they are numbered, with None for a shader."""
     return [segment for path in vgfs for segment in _segments(path, _version(path))]
 
 
@@ -65,7 +61,7 @@ def _segments(path: Path, _of_version: int) -> tuple[Segment | None, ...]:
 
 
 def unowned(segment: int, operators: Sequence[GraphOperator], owned: Sequence[Operator]) -> list[OffNx]:
-    """The operators that no chain of the capture holds. `owned` are those that the chains do hold."""
+    """Lists the operators that no chain of the capture holds. `owned` are those that the chains do hold."""
     ids = {one["spirv_id"] for one in owned}
     left = [operator for operator in operators if operator.id not in ids]
     # A debug name that several operators share does not say which is meant. Those of its type go first.

@@ -1,8 +1,9 @@
-"""The operators of a graph's SPIR-V, and where in the user's model each came from."""
+"""Reads the instructions of a graph's SPIR-V, and where in the user's model each operator came from."""
 
 import json
 import re
 import struct
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,37 +23,56 @@ class Graph:
 
 
 def read(code: bytes) -> Graph:
-    """Best effort: names are optional, so damaged SPIR-V is not an error."""
+    """Reads the operators' order and labels. These are optional, so damaged SPIR-V is not an error."""
     graph = Graph()
-    if not code.startswith(_MAGIC):
-        return graph
-    words = struct.unpack_from(f"<{len(code) // 4}I", code)
     texts: dict[int, str] = {}
     sets: dict[int, str] = {}
-    at = 5
-    while at < len(words) and 0 < (count := words[at] >> 16) <= len(words) - at:
-        opcode = words[at] & 0xFFFF
-        if opcode in (_OP_STRING, _OP_EXT_INST_IMPORT) and count > 2:
-            text = code[4 * (at + 2) : 4 * (at + count)].partition(b"\0")[0].decode(errors="replace")
-            (texts if opcode == _OP_STRING else sets)[words[at + 1]] = text
-        elif opcode == _OP_EXT_INST and count > 4:
-            result, set_id, instruction, *operands = words[at + 2 : at + count]
+    for opcode, words in instructions(code) if is_spirv(code) else ():
+        if opcode in (_OP_STRING, _OP_EXT_INST_IMPORT) and len(words) > 1:
+            text = struct.pack(f"<{len(words) - 1}I", *words[1:]).partition(b"\0")[0]
+            (texts if opcode == _OP_STRING else sets)[words[0]] = text.decode(errors="replace")
+        elif opcode == _OP_EXT_INST and len(words) > 3:
+            result, set_id, instruction, *operands = words[1:]
             name = sets.get(set_id, "")
             if not name.startswith("NonSemantic."):
                 graph.positions[result] = len(graph.positions)
             elif instruction == _DEBUG_OPERATION.get(name):
                 # Its name comes first among the operands that are text, and the operators follow.
-                named = next(
-                    (index for index, operand in enumerate(operands) if operand in texts), len(operands)
-                )
+                named = next((at for at, operand in enumerate(operands) if operand in texts), len(operands))
                 for operator in operands[named + 1 :]:
                     graph.labels.setdefault(operator, texts[operands[named]])
-        at += count
     return graph
 
 
+def is_spirv(code: bytes) -> bool:
+    return code.startswith(_MAGIC)
+
+
+def instructions(code: bytes) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Yields each instruction's opcode and its other words, and stops at the first that is damaged."""
+    words, at = struct.unpack_from(f"<{len(code) // 4}I", code), 5
+    while at < len(words) and 0 < (count := words[at] >> 16) <= len(words) - at:
+        yield words[at] & 0xFFFF, words[at + 1 : at + count]
+        at += count
+
+
+def fits(captured: set[tuple[int, str]], kinds: Mapping[int, str]) -> bool:
+    """Says whether captured operators, each an id and a type, are those of a graph with these types by id.
+
+    A compiler may split or rename an operator, so only the types that the graph has are compared, and one
+    matching type for an id is enough.
+    """
+    present = set(kinds.values())
+    compared = {one for one, kind in captured if kind in present}
+    return (
+        bool(compared)
+        and all(one in kinds for one, _ in captured)
+        and all((one, kinds[one]) in captured for one in compared)
+    )
+
+
 def location(label: str) -> str | None:
-    """A debug label as a short place in the model, free of the folder that it was compiled in."""
+    """Turns a debug label into a short place in the model, free of the folder that it was compiled in."""
     place = _from_pytorch(label) if label.startswith("{") else label
     if ":" in place and (found := _FILE_AND_LINE.fullmatch(place.replace("\\", "/").rpartition("/")[2])):
         place = found[1]

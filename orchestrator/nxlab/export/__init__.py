@@ -1,4 +1,4 @@
-"""Turns a model into a ready workload, inside a pinned toolchain."""
+"""These modules turn a model into a ready workload, inside a pinned toolchain."""
 
 from nxlab.export.exporter import Exported, Exporter
 from nxlab.export.request import ExportError, ExportRequest

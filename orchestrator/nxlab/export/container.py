@@ -76,7 +76,7 @@ class _Refusal(BaseModel):
 
 
 def code_folder() -> Path:
-    """Sent in with each run, so that a lab's own toolchain needs none of our code."""
+    """Returns the exporter's code, which is sent in with each run so that a lab's own toolchain needs none of ours."""
     return bundled("images") / "exporter"
 
 
@@ -165,7 +165,7 @@ def _take_answer(path: Path) -> Made | _Refusal | None:
 def _explain(
     outcome: sandbox.Exit, lines: list[str], entry: str, limits: ExportLimits
 ) -> tuple[Fault, str, str]:
-    """The error for an exporter that died before it could report one."""
+    """Words the error for an exporter that died before it could report one."""
     stages = [line.removeprefix(_STAGE) for line in lines if line.startswith(_STAGE)]
     where = f" Last step: {stages[-1]}." if stages else ""
     # Shortly before the time limit, and on a crash, the exporter prints its stack, innermost frame first.

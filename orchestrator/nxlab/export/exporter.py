@@ -1,4 +1,4 @@
-"""The cache of exports, and the lock that makes identical requests share one export.
+"""Runs and caches exports, and makes identical requests share one.
 
 In the cache, `<key>/` is a finished export, `<key>.failed-*/` a failure's files and `<key>.draft-*/` an
 export in progress. Any of them, and any `<key>.lock`, may be removed once it is old.
@@ -41,10 +41,16 @@ from nxlab_agent.contract import File
 
 _EVERY_S = 30.0
 _BUILD_STEP = re.compile(r"Step (\d+)/(\d+) : ")
+T = TypeVar("T")
+_FAILURE = "failure.json"
+_POLL_S = 0.2
+_RETRIES = 2
+_FOLDER = ".nxlab-task"  # beside the model's files, which are never hidden ones
 
 
 @contextlib.contextmanager
 def with_time(progress: Progress, every_s: float = _EVERY_S) -> Iterator[Progress]:
+    """Wraps `progress` so that it also says which step a long build or export is at, and for how long."""
     started, done = time.monotonic(), threading.Event()
     step, image = "Starting", ""
 
@@ -72,13 +78,6 @@ def with_time(progress: Progress, every_s: float = _EVERY_S) -> Iterator[Progres
         thread.join()
 
 
-T = TypeVar("T")
-
-_FAILURE = "failure.json"
-_POLL_S = 0.2
-_RETRIES = 2
-
-
 @dataclass(frozen=True)
 class Exported:
     folder: Path  # a ready workload, inside the cache: copy from it, and change nothing
@@ -88,7 +87,7 @@ class Exported:
 
 
 class Exporter:
-    """Safe to share between threads; several processes may share one cache."""
+    """Exports models through a cache, which threads and processes may share."""
 
     def __init__(
         self,
@@ -109,7 +108,7 @@ class Exporter:
         self._locking: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def resolve(self, request: ExportRequest) -> str:
-        """The toolchain's name. Raises InputError for a request that cannot work, and needs no Docker."""
+        """Chooses the toolchain, without Docker. It raises InputError for a request that cannot work."""
         if request.requirements and not self._limits.allow_requirements:
             raise InputError(
                 "This lab does not take --requirements. Ask its admin for `allow_requirements = true` under"
@@ -119,7 +118,7 @@ class Exporter:
         return choose_toolchain(request, self._toolchains)
 
     def lock_packages(self, toolchain: str, progress: Progress) -> str:
-        """The lock of a toolchain's `packages`, resolved now if they never were; "" if it has none."""
+        """Returns the lock of a toolchain's `packages`, resolving them if need be, or "" if it has none."""
         own = self._toolchains.get(toolchain)
         if own is None or own.parent is None:
             return ""
@@ -128,7 +127,7 @@ class Exporter:
             return packages.lock(additions, toolchain, self._images, self._folders, progress)
 
     def _locked_image(self, request: ExportRequest, toolchain: str, progress: Progress) -> tuple[str, str]:
-        """The name of the image that exports it, and the locks of what that adds."""
+        """Returns the name of the image that exports a request, and the locks of the packages that it adds."""
         lock = self.lock_packages(toolchain, progress)
         if not request.requirements:
             return toolchain, lock
@@ -138,13 +137,13 @@ class Exporter:
             return name, lock + packages.lock(additions, name, self._images, self._folders, progress)
 
     def export(self, request: ExportRequest, progress: Progress, cancel: threading.Event) -> Exported:
-        """Raises ExportError if the toolchain ran and failed, else InputError, CancelledError or LabError."""
+        """Exports a model, or finds it in the cache. ExportError means that the toolchain ran and failed."""
         toolchain = self.resolve(request)
         with with_time(progress) as timed, self._keeping():
             return self._export(request, toolchain, timed, cancel)
 
     def find(self, request: ExportRequest, progress: Progress, cancel: threading.Event) -> Exported | None:
-        """As `export`, if that would start no export container."""
+        """Returns the export only if the cache has it."""
         toolchain = self.resolve(request)
         with with_time(progress) as timed, self._keeping():
             image, _ = _aside(lambda say: self._locked_image(request, toolchain, say), timed, cancel)
@@ -251,7 +250,7 @@ class Exporter:
 
     @contextlib.contextmanager
     def _turn(self, key: str, progress: Progress, cancel: threading.Event) -> Iterator[None]:
-        """The wait has no deadline of its own, since the holder's build and export have theirs."""
+        """Waits for any equal export to end. There is no deadline, since that one's build and export have theirs."""
         lock = filelock.FileLock(self._cache / f"{key}.lock")
         told = False
         while not lock.is_locked:
@@ -305,7 +304,7 @@ class Exporter:
 
 
 def _aside(work: Callable[[Progress], T], progress: Progress, cancel: threading.Event) -> T:
-    """A cancel returns at once and leaves a build running, since others may be waiting for it."""
+    """Runs work in a thread, so that a cancel returns at once but leaves running a build that others may await."""
     result: Future[T] = Future()
 
     def run() -> None:
@@ -326,15 +325,12 @@ def _recorded_failure(folder: Path) -> ExportError:
     return ExportError(Fault(failure["kind"]), failure["code"], failure["message"], folder)
 
 
-_FOLDER = ".nxlab-task"  # beside the model's files, which are never hidden ones
-
-
-def version() -> str:
-    """For the key of a cached result."""
+def task_version() -> str:
+    """Identifies the exporter's code, for the key of a task's cached result."""
     return f"{__version__} {content_hash(container.code_folder())}"
 
 
-def run(
+def run_task(
     exporter: Exporter,
     request: ExportRequest,
     task: Mapping[str, object],
@@ -343,7 +339,10 @@ def run(
     progress: Progress,
     cancel: threading.Event,
 ) -> None:
-    """`task` and `files` are for nxlab_export.tasks, which leaves .npy files in `out`. They are untrusted."""
+    """Runs a model's dataset() or its float model in its toolchain, through nxlab_export.tasks.
+
+    The .npy files that this leaves in `out` are untrusted.
+    """
     with tempfile.NamedTemporaryFile("w") as described:
         json.dump(task, described)
         described.flush()

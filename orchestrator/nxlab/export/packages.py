@@ -1,4 +1,4 @@
-"""Toolchains with more pip packages. One image resolves them into a lock, and another installs that lock.
+"""Adds pip packages to a toolchain. One image resolves them into a lock, and another installs that lock.
 
 The lock is kept as `packages.lock` beside the resolving folder, so a later build gives the same versions.
 """
@@ -55,14 +55,16 @@ class Additions:
         return self.resolving_folder(scratch).with_suffix(".lock")
 
     def folder(self, scratch: Path) -> Path:
-        """The furthest that is known without Docker."""
+        """Returns the folder that installs the lock or, until there is a lock, the one that resolves it."""
         kept = self.kept_lock(scratch)
         return (
             self.locked_folder(scratch, kept.read_text()) if kept.exists() else self.resolving_folder(scratch)
         )
 
     def _folder(self, scratch: Path, dockerfile: str, files: Mapping[str, str]) -> Path:
-        """Named by its content and never rewritten, since another worker may be building from it."""
+        """Writes a folder that is named by its content and never rewritten, since another worker may be building
+        from it.
+        """
         description = json.dumps(f"{self.parent} with {', '.join(self.packages)}"[:200])
         files = {
             **files,
@@ -85,7 +87,7 @@ class Additions:
 
 
 def lock(additions: Additions, name: str, images: Images, scratch: Path, progress: Progress) -> str:
-    """Resolves them if they never were. From then on, the image `name` installs the lock that is returned."""
+    """Returns the packages' lock, resolving them if need be. From then on, the image `name` installs that lock."""
     kept = additions.kept_lock(scratch)
     if not kept.exists():
         images.define(name, additions.resolving_folder(scratch))
@@ -101,7 +103,7 @@ def lock(additions: Additions, name: str, images: Images, scratch: Path, progres
 
 
 def held_back(lock: str) -> list[str]:
-    """Why each package that is older than it might be is so."""
+    """Says what held back each package that is older than it might be."""
     return [line.removeprefix("# ") for line in lock.splitlines() if line.startswith("# ")]
 
 

@@ -1,4 +1,4 @@
-"""What to export, and which toolchain does it."""
+"""Describes what to export and what calibrates it, and chooses the toolchain."""
 
 import json
 import shlex
@@ -25,6 +25,8 @@ _MOST_CALIBRATING = 10_000
 
 @dataclass(frozen=True)
 class CalibrationSet:
+    """An export calibrates on these samples, or holds its calibration against them."""
+
     name: str
     entry: str
     files: Mapping[str, File]  # a Python file and what it needs, or else an unpacked data set
@@ -68,9 +70,8 @@ class ExportRequest:
     shapes: Sequence[str] = ()
     requirements: Sequence[str] = ()
     calibration: CalibrationSet | None = None
-    dataset: CalibrationSet | None = (
-        None  # calibrates where nothing else does, and shows what calibration missed
-    )
+    # It calibrates where nothing else does, and shows what calibration missed.
+    dataset: CalibrationSet | None = None
     feed: Sequence[str] = ()
     default_precision: Precision = "int8"  # where neither `precision` nor the model states one
 
@@ -80,7 +81,7 @@ class ExportRequest:
 
     @property
     def options(self) -> dict[str, object]:
-        """What the exporter is told, apart from files."""
+        """Returns what the exporter is told, apart from files."""
         return {
             "entry": self.entry,
             "precision": self.precision,
@@ -94,7 +95,7 @@ class ExportRequest:
 
     @property
     def samples(self) -> dict[str, CalibrationSet]:
-        """By role, those that the export may use. Only a Python file can ask for integers by itself."""
+        """Returns the samples that the export may use, by role. Only a Python file can ask for integers by itself."""
         model = format_of(self.entry)
         usual = "int8" if model and model.suffix == ".py" else self._usual_precision
         if not model or not model.takes_precision or (self.precision or usual) == "fp32":
@@ -103,7 +104,7 @@ class ExportRequest:
         return {role: samples for role, samples in given.items() if samples}
 
     def command(self, toolchain: str) -> str:
-        """The command line that repeats this export."""
+        """Writes the command line that repeats this export."""
         words = ["nxlab", "export", f"./{self.entry}" if self.entry.startswith("-") else self.entry]
         words[-1] += f":{self.function}" if self.function else ""
         words += [word for shape in self.shapes for word in ("--shape", shape)]
@@ -119,7 +120,7 @@ class ExportRequest:
 
 
 class ExportError(LabError):
-    """`folder` holds the log, and the .tosa if the export came that far."""
+    """The toolchain ran and failed. `folder` holds the log, and the .tosa if the export came that far."""
 
     def __init__(self, kind: Fault, code: str, message: str, folder: Path) -> None:
         super().__init__(kind, code, message)

@@ -66,7 +66,7 @@ def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToo
 
 
 def read(folder: Path) -> ExportReport | None:
-    """None if any file is missing, as after a partial cleanup: without expected/ it would pass unchecked."""
+    """Reads an export's report, or returns None if a file is missing: without expected/ it would pass unchecked."""
     try:
         report: ExportReport = json.loads((folder / EXPORT_RECORD).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -110,7 +110,7 @@ def _describe(
 
 
 def _fit(path: Path, shape: tuple[int, ...], vk_format: str, *, signless: bool) -> None:
-    """Two differences are allowed: a VGF has no scalars, and TOSA's integers are signless."""
+    """Fits a file to its tensor in the VGF. They may differ only in that a VGF has no scalars and no unsigned types."""
     found, dtype = arrays.open_npy(path, path.name), arrays.dtypes_of(vk_format)[0]
     if (found.shape, found.dtype) == (shape, dtype):
         return

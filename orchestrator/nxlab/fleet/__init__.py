@@ -1,1 +1,1 @@
-"""The devices and hosts of a lab: finding them, watching their health and keeping their records."""
+"""These modules find a lab's devices and hosts, watch their health and keep their records."""

@@ -1,4 +1,4 @@
-"""What people do to devices and hosts: tag, drain, resume and retire."""
+"""Carries out what people do to devices and hosts: tag, drain, resume, retire, reserve and release."""
 
 import re
 import secrets
@@ -19,6 +19,15 @@ from nxlab.store.records import DeviceRecord, Reservation
 from nxlab.userfiles import did_you_mean
 from nxlab_agent.contract import Progress
 
+_POLL_S = 0.2
+_BEST_FIRST = (
+    DeviceState.IDLE,
+    DeviceState.DRAINED,
+    DeviceState.QUARANTINED,
+    DeviceState.HELD,
+    DeviceState.BUSY,
+)
+
 
 def tag(connection: Connection, device: DeviceRecord, add: Sequence[str], remove: Sequence[str]) -> None:
     for name in add:
@@ -34,7 +43,7 @@ def drain(connection: Connection, device: DeviceRecord, reason: str) -> None:
 
 
 def resume(connection: Connection, device: DeviceRecord) -> None:
-    """A person says that the device is fit again, whatever kept it out."""
+    """Returns a device to work on a person's word, whatever kept it out."""
     devices.update(connection, device.id, drained=None, attention=None, attention_until=None)
     devices.update(connection, device.id, quarantine=None, quarantine_until=None, probed_at=None)
     records.worked(connection, device.id)
@@ -56,21 +65,11 @@ def forget(connection: Connection, device_id: str) -> None:
 
 
 def drain_host(connection: Connection, name: str, reason: str | None) -> None:
-    """With no reason, resumes it."""
+    """Drains a host or, given no reason, resumes it."""
     if name not in (names := [host.name for host in devices.all_hosts(connection)]):
         hint = did_you_mean(name, names)
         raise InputError(f"There is no host {name!r}.{hint} `nxlab hosts` lists them.", "not-found")
     devices.set_host_drained(connection, name, reason)
-
-
-_POLL_S = 0.2
-_BEST_FIRST = (
-    DeviceState.IDLE,
-    DeviceState.DRAINED,
-    DeviceState.QUARANTINED,
-    DeviceState.HELD,
-    DeviceState.BUSY,
-)
 
 
 def reserve(
@@ -82,7 +81,10 @@ def reserve(
     progress: Progress,
     limits: Limits | None = None,
 ) -> str:
-    """Returns the device's id once any run on it has ended. The time counts from then. An admin has no `limits`."""
+    """Lends a device for work by hand, and returns its id once any run on it has ended.
+
+    The time counts from then, and the monitor cleans the device afterwards. An admin has no `limits`.
+    """
     reservation = Reservation(secrets.token_hex(4), user, time.time() + seconds)
     with database.write() as connection:
         if limits:

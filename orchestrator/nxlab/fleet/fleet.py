@@ -1,4 +1,4 @@
-"""All the hosts of a lab, watched together."""
+"""Watches all the hosts of a lab together."""
 
 import threading
 import time
@@ -26,10 +26,9 @@ class Fleet:
         database: Database,
         policy: HealthPolicy,
         on_change: Callable[[], None],
-        recovery: Recovery | None = None,
+        recovery: Recovery,
     ) -> None:
         self._database = database
-        recovery = recovery or Recovery(database, policy)
         self._monitors = {host.name: Monitor(host, database, policy, on_change, recovery) for host in members}
 
     @property

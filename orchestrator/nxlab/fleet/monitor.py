@@ -19,9 +19,16 @@ from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.contract import Driver, Probe
 from nxlab_agent.transport.adb import Listing, cure_for
 
+_log = logging.getLogger(__name__)
+_SWEEP_S = 2
+_UNWELL_PROBE_S = 3
+_IN_USE_PROBE_S = 10  # each probe is a small load on the other lab's measurement
+_RECONNECT_S = 10
+_PROBES_AT_ONCE = 8
+
 
 def set_apart(connection: Connection, host: Host, serial: str, probe: Probe) -> bool:
-    """Whether the probed phone has another's id. If so, it is listed by its route, and gets no work."""
+    """Says whether the probed phone has another's serial number. If so, it is listed by its route and gets no work."""
     first = devices.find(connection, records.device_id(host, serial, probe.identity))
     if first is None or first.health is None or first.condition == Condition.OFFLINE:
         return False
@@ -38,14 +45,6 @@ def set_apart(connection: Connection, host: Host, serial: str, probe: Probe) -> 
     )
     records.unreachable(connection, host, serial, Condition.NEEDS_ATTENTION, reason)
     return True
-
-
-_log = logging.getLogger(__name__)
-_SWEEP_S = 2
-_UNWELL_PROBE_S = 3
-_IN_USE_PROBE_S = 10  # each probe is a small load on the other lab's measurement
-_RECONNECT_S = 10
-_PROBES_AT_ONCE = 8
 
 
 class Monitor:
@@ -143,7 +142,7 @@ class Monitor:
             return list(self._pending.values())
 
     def _still_at(self, routes: list[tuple[str, str]]) -> list[DeviceRecord]:
-        """Of devices given by serial and id, those that have not since been found elsewhere."""
+        """Returns those of the devices, given by serial and id, that have not since been found elsewhere."""
         if not routes:
             return []
         with self._database.read() as connection:

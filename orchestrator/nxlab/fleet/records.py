@@ -1,4 +1,4 @@
-"""Writes what was learnt of a device or a host."""
+"""Judges a device's health from its probe, and records what was learnt of devices and hosts."""
 
 import hashlib
 import re
@@ -15,10 +15,11 @@ from nxlab_agent.android.faults import CAP_CURE
 from nxlab_agent.contract import Health, Identity, Probe
 
 _RECHARGE_MARGIN_PERCENT = 10  # stops a phone from flapping at the limit
+_ATTENTION_RETRY_S = 600
 
 
 def is_recharging(health: Health, policy: HealthPolicy, *, was: bool) -> bool:
-    """True from when the battery falls below the limit until it passes the margin, whatever happens between."""
+    """A phone recharges from when its battery falls below the limit until it passes the margin."""
     if not policy.min_battery_percent:
         return False
     if health.battery_percent is None:
@@ -29,7 +30,7 @@ def is_recharging(health: Health, policy: HealthPolicy, *, was: bool) -> bool:
 def assess(
     health: Health, policy: HealthPolicy, epoch: str, *, recharging: bool
 ) -> tuple[Condition, str | None]:
-    """A reading that is unknown holds nothing back."""
+    """Says whether a device is fit for work, and if not, why. A reading that is unknown holds nothing back."""
     if health.lock_epoch not in (None, epoch):
         return Condition.IN_USE_ELSEWHERE, "in use by another lab"
     if not health.booted:
@@ -59,9 +60,6 @@ def assess(
     return Condition.READY, None
 
 
-_ATTENTION_RETRY_S = 600
-
-
 def _file_name(text: str) -> str:
     safe = re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip(".-")[:60]
     # The hash keeps apart names that differ only in what was replaced.
@@ -69,7 +67,7 @@ def _file_name(text: str) -> str:
 
 
 def device_id(host: Host, serial: str, identity: Identity | None) -> str:
-    """A phone's own serial number where it has one, so that its history follows it to any port or host."""
+    """Names a phone by its own serial number where it has one, so that its history follows it to any port or host."""
     if host.kind == "host":
         return "host"
     return _file_name(identity.hardware_id if identity and identity.hardware_id else f"{host.name}-{serial}")
@@ -195,7 +193,7 @@ def host_state(connection: Connection, host: Host, problem: str | None) -> None:
 
 
 def end_reservation(connection: Connection, device_id: str, as_read: Reservation) -> None:
-    """Does nothing if the reservation has changed since it was read, as it does when it begins."""
+    """Ends a reservation unless it has changed since it was read, as it does when it begins."""
     device = devices.find(connection, device_id)
     if device is not None and device.reservation == as_read:
         devices.update(connection, device_id, reservation=None)
@@ -220,7 +218,7 @@ def keep_snapshot(connection: Connection, device: DeviceRecord) -> None:
 
 
 def _take_snapshot_back(connection: Connection, device: str) -> Reservation | None:
-    """As a lapsed reservation, which keeps runs off the device until the monitor has restored it."""
+    """Returns a kept snapshot as a lapsed reservation, which keeps runs off the device until it is restored."""
     kept = notices.find(connection, f"snapshot:{device}")
     notices.close(connection, f"snapshot:{device}")
     return Reservation(**kept.details["reservation"]) if kept else None

@@ -1,4 +1,4 @@
-"""Brings a phone back without a person: by adb's reconnect, and then by the operator's power-cycle command."""
+"""Brings a phone back by adb's reconnect and then by a power cycle, and reports one that stays out of work."""
 
 import logging
 import subprocess
@@ -106,7 +106,8 @@ def _await_listing(host: AdbHost, serial: str) -> None:
             return  # the monitor reports its host
 
 
-def watch(database: Database, policy: HealthPolicy) -> None:
+def watch_outages(database: Database, policy: HealthPolicy) -> None:
+    """Times how long each device has been held or offline, and tells the webhook once when that is long."""
     with database.read() as connection:
         down = {host.name for host in devices.all_hosts(connection) if not host.up}
         due = [one.id for one in devices.ailing(connection) if _has_news(connection, one, down, policy)]

@@ -1,4 +1,4 @@
-"""Which devices a run may use."""
+"""Parses device selectors, which say which devices a run may use."""
 
 import functools
 import json
@@ -68,7 +68,7 @@ def _term(text: str, selector: str) -> Term:
 
 @dataclass(frozen=True)
 class Target:
-    """A selector, narrowed for `--each` to exactly one device, or to one model and kind."""
+    """A target is a selector, which `--each` narrows to exactly one device, or to one model and kind."""
 
     selector: str = ""
     id: str | None = None
@@ -76,7 +76,7 @@ class Target:
     kind: str | None = None
 
     def mismatch(self, traits: Traits) -> str | None:
-        """Why the device does not match, or None if it does."""
+        """Says why the device does not match, or returns None if it does."""
         for key, wanted in (("id", self.id), ("model", self.model), ("kind", self.kind)):
             if wanted is not None and wanted not in traits[key]:
                 return f"its {key} is not {wanted}"

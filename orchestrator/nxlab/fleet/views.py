@@ -1,4 +1,4 @@
-"""What a device's record means: its state, its traits and its document."""
+"""Derives a device's state, traits and document from its record."""
 
 import time
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _DEVICES_NAMED = 8
 
 
 class DeviceState(StrEnum):
-    """Never stored: `state` derives it."""
+    """A device's state is never stored, but derived by `state`."""
 
     IDLE = "idle"
     BUSY = "busy"
@@ -34,7 +34,7 @@ class DeviceState(StrEnum):
 
 
 def named(connection: Connection, name: str) -> DeviceRecord:
-    """The device with this id or, failing that, the only one with this adb serial."""
+    """Finds the device with this id or, failing that, the only one with this adb serial."""
     if device := devices.find(connection, name):
         return device
     known = devices.everything(connection)

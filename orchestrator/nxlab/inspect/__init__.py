@@ -1,1 +1,1 @@
-"""Model Explorer sessions."""
+"""These modules show models and jobs in Model Explorer."""

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from nxlab.cycles import spirv
 from nxlab.documents.results import Layer
 
 _NODE = re.compile(r"(\d+)__op_(\d+)")  # the VGF's segment, and the operator's SPIR-V result id
@@ -12,7 +13,7 @@ _NODE = re.compile(r"(\d+)__op_(\d+)")  # the VGF's segment, and the operator's 
 def cycles_by_node(
     layers: Sequence[Layer], labels: Mapping[str, Mapping[str, str]]
 ) -> tuple[dict[str, dict[str, float]], list[str]]:
-    """Cycles by file and node, and notes on what was left out. `labels` has each file's node labels by id.
+    """Returns cycles by file and node, and notes on what was left out. `labels` has each file's node labels by id.
 
     Ids can differ from the VGF's where the runner rewrote the graph for dynamic shapes. So a segment is
     coloured only if its operators fit the graph.
@@ -33,7 +34,7 @@ def cycles_by_node(
             for operator in chain["operators"]
             if operator["spirv_id"] is not None
         }
-        places = [place for place in drawn if _fits(wanted, drawn[place])]
+        places = [place for place in drawn if spirv.fits(wanted, drawn[place])]
         if len(places) > 1:
             places = [place for place in places if place[1] == segment]
         if len(places) != 1:
@@ -49,19 +50,6 @@ def cycles_by_node(
             if not ids:
                 notes.append(f"{chain['name']} ({chain['cycles']:,.0f} cycles) has no operator to colour.")
     return cycles, notes
-
-
-def _fits(captured: set[tuple[int, str]], graph: Mapping[int, str]) -> bool:
-    """Whether every captured id is in the graph. A compiler may split or rename an operator, so only types
-    that occur in the graph are compared, and one matching type for an id is enough.
-    """
-    types = set(graph.values())
-    checked = {spirv_id for spirv_id, kind in captured if kind in types}
-    return (
-        bool(checked)
-        and all(spirv_id in graph for spirv_id, _ in captured)
-        and all((spirv_id, graph[spirv_id]) in captured for spirv_id in checked)
-    )
 
 
 def _plain(operator_type: str) -> str:

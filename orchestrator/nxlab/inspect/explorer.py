@@ -1,4 +1,4 @@
-"""Model Explorer in a container with no network, reached one relayed HTTP request at a time.
+"""Runs Model Explorer in a container with no network, and relays HTTP requests to it one at a time.
 
 It has no login and reads any path it is asked for, so it is given only the files to show.
 """
@@ -29,10 +29,12 @@ _LIMITS = sandbox.Limits(memory_bytes=6 * 1024**3, pids=256, timeout_s=600)
 _POLICY = (
     "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:; form-action 'none'; frame-ancestors 'none'"
 )
+MAX_SESSIONS = 8
+IDLE_S = 300  # a live client sends keep-alives more often than this
 
 
 class ExplorerSession:
-    """Safe to share between threads. Serve it at the root of an origin of its own, never the API's."""
+    """This is one open Model Explorer, which threads may share. Serve it at an origin of its own, never the API's."""
 
     def __init__(self, worker: Worker, path: str, notes: list[str]) -> None:
         self._worker = worker
@@ -42,7 +44,7 @@ class ExplorerSession:
     def request(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes = b""
     ) -> tuple[int, dict[str, str], bytes]:
-        """`path` includes the query. Only Content-Type is passed on, in either direction: no cookie or token."""
+        """Relays a request, whose `path` includes the query. Of the headers, only Content-Type passes either way."""
         kind = next((value for name, value in headers.items() if name.lower() == "content-type"), None)
         try:
             reply, content = self._worker.call({"method": method, "path": path, "type": kind}, body)
@@ -152,10 +154,6 @@ def _prepare(worker: Worker, paths: list[str], layers: Sequence[Layer], syntheti
         "uiState": {"paneStates": [pane]},
     }
     return ExplorerSession(worker, "/?data=" + quote(json.dumps(view), safe=""), notes)
-
-
-MAX_SESSIONS = 8
-IDLE_S = 300  # a live client sends keep-alives more often than this
 
 
 @dataclass

@@ -21,8 +21,8 @@ _TESTS = {
 }
 
 
-def minute(moment: str) -> str:
-    return f"{moment[:10]} {moment[11:16]} UTC"
+def minute(moment: str | None) -> str:
+    return f"{moment[:10]} {moment[11:16]} UTC" if moment else "-"
 
 
 def cycles(total: float | None) -> str:

@@ -1,1 +1,1 @@
-"""The coordinator process: its API, pages, metrics and wiring."""
+"""These packages make up the coordinator process: its API, pages, metrics and wiring."""

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nxlab.containers.images import BuildSettings, Images
+from nxlab.containers.build_settings import BuildSettings
+from nxlab.containers.images import Images
 from nxlab.errors import InputError
 from nxlab.fleet.virtual import containers
 from nxlab.fleet.virtual.adb_process import AdbProcess

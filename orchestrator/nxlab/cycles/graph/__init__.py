@@ -1,1 +1,1 @@
-"""A VGF's operators and tensors: what they say of the measured layers, and what to change."""
+"""These modules read a VGF's operators and tensors, to describe the measured layers and advise on them."""

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from nxlab.cycles import placement
+from nxlab.cycles import placement, spirv
 from nxlab.cycles.chains import name_of
 from nxlab.cycles.graph import operators, rules
 from nxlab.cycles.graph.operators import Graph, Node, Place, Shape
@@ -24,7 +24,7 @@ _read = functools.lru_cache(maxsize=32)(operators.read)
 
 
 def graphs_of(vgfs: Sequence[Path], scenario: Path | None = None) -> Graphs:
-    """`vgfs` has one for each of the scenario's dispatches. The scenario sizes what is dynamic."""
+    """Reads the graphs of one VGF for each dispatch, and sizes what is dynamic from the scenario."""
     bound = itertools.chain(_bound_shapes(scenario) if scenario and vgfs else (), itertools.repeat({}))
     segments: list[Graph | None] = []
     for path, given in zip(vgfs, bound, strict=False):
@@ -57,15 +57,15 @@ def explain(
                 owners.setdefault(node.id, []).append(layer)
             if nodes:
                 _describe(layer, nodes, graph)
-        for finding in [*rules.find(graph), *_off_nx(off_nx, segment)]:
-            advice = _advice(finding, graph, owners)
-            if (advice["cycles"] or 0) >= finding.least_share * (cycles["total"] if cycles else 1):
-                ranked.append((_weight(finding, advice, graph), advice))
+        for match in [*rules.find(graph), *_off_nx(off_nx, segment)]:
+            advice = _advice(match, graph, owners)
+            if (advice["cycles"] or 0) >= match.least_share * (cycles["total"] if cycles else 1):
+                ranked.append((_weight(match, advice, graph), advice))
     return [advice for _, advice in sorted(ranked, key=lambda pair: -pair[0])]
 
 
 def _off_nx(listed: Sequence[OffNx], segment: int) -> Iterator[rules.RuleMatch]:
-    """Float operators have advice of their own. The result's list is used, which needs no graph to fit."""
+    """Yields advice on the integer operators that ran off NX. It goes by the result's list, so it needs no graph."""
     nodes = [
         Node(one["spirv_id"] or 0, one["type"], (), (), one["location"])
         for one in listed
@@ -75,22 +75,20 @@ def _off_nx(listed: Sequence[OffNx], segment: int) -> Iterator[rules.RuleMatch]:
         yield rules.off_nx(nodes)
 
 
-def _weight(finding: rules.RuleMatch, advice: Advice, graph: Graph) -> float:
+def _weight(match: rules.RuleMatch, advice: Advice, graph: Graph) -> float:
     """Work that is not on NX comes first, as no cycle count shows it. With no cycles, the graph's sizes rank."""
-    if finding.rule in ("float-operator", "off-nx") and advice["cycles"] is None:
+    if match.rule in ("float-operator", "off-nx") and advice["cycles"] is None:
         return float("inf")
     if advice["cycles"] is not None:
         return advice["cycles"]
-    return -1 / (1 + sum(graph.tensor(node.id).size_bytes or 0 for node in finding.nodes))
+    return -1 / (1 + sum(graph.tensor(node.id).size_bytes or 0 for node in match.nodes))
 
 
-def _advice(finding: rules.RuleMatch, graph: Graph, owners: Mapping[int, list[Layer]]) -> Advice:
-    layers = list(
-        {layer["id"]: layer for node in finding.nodes for layer in owners.get(node.id, ())}.values()
-    )
+def _advice(match: rules.RuleMatch, graph: Graph, owners: Mapping[int, list[Layer]]) -> Advice:
+    layers = list({layer["id"]: layer for node in match.nodes for layer in owners.get(node.id, ())}.values())
     # It is named after its costliest part, and a part with a place in the model is more use than one without.
     node = max(
-        finding.nodes,
+        match.nodes,
         key=lambda node: (
             layer_wording.place(node.location).source is not None,
             node.location is not None,
@@ -99,11 +97,11 @@ def _advice(finding: rules.RuleMatch, graph: Graph, owners: Mapping[int, list[La
         ),
     )
     return {
-        "rule": finding.rule,
+        "rule": match.rule,
         "layer": owners[node.id][0]["name"] if node.id in owners else _unmeasured_name(node, graph),
         "source": layer_wording.place(node.location).source,
         "cycles": sum(layer["cycles"] for layer in layers) if layers else None,
-        "message": finding.message,
+        "message": match.message,
     }
 
 
@@ -136,25 +134,17 @@ def _listed(shape: Shape | None) -> list[int] | None:
 
 
 def _fits(layers: Sequence[Layer], graph: Graph) -> bool:
-    """A compiler may split or rename an operator, so only the types that the graph has are compared."""
     captured = {
         (operator["spirv_id"], operator["type"].lower())
         for layer in layers
         for operator in layer["operators"]
         if operator["spirv_id"] is not None
     }
-    kinds = {node.id: node.kind.lower() for node in graph.nodes.values()}
-    present = set(kinds.values())
-    compared = {one for one, kind in captured if kind in present}
-    return (
-        bool(compared)
-        and all(one in kinds for one, _ in captured)
-        and all((one, kinds[one]) in captured for one in compared)
-    )
+    return spirv.fits(captured, {node.id: node.kind.lower() for node in graph.nodes.values()})
 
 
 def _captured(capture: Path | None) -> Iterator[Graph]:
-    """Only of a capture with one graph: among several, ids alone could fit the wrong one."""
+    """Yields the captured graph only if there is just one, since among several the ids could fit the wrong one."""
     paths = list(capture.glob("pipeline_*/shader_module_*.spv")) if capture else []
     if len(paths) == 1:
         yield operators.read(paths[0].read_bytes())

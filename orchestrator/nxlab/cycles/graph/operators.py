@@ -1,9 +1,9 @@
-"""Reads a graph's TOSA operators, with their tensors and constants, from its SPIR-V."""
+"""Reads a graph's TOSA operators, tensors and constants from its SPIR-V, and infers its dynamic shapes."""
 
 import contextlib
 import math
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -85,7 +85,7 @@ class Graph:
         return (self.attribute(node, 0) or None) if node.kind in ("AvgPool", "MaxPool") else None
 
     def macs(self, node: Node) -> int | None:
-        """Multiply-accumulates, counting those on padding. None where a shape is unknown."""
+        """Counts the multiply-accumulates, including those on padding, or returns None where a shape is unknown."""
         result = self.tensor(node.id).shape
         if node.kind == "MatMul":
             left = self.shape(node, 0)
@@ -99,19 +99,12 @@ class Graph:
 
 
 def read(code: bytes) -> Graph:
-    """Best effort: what is damaged or unknown is left out."""
+    """Reads a graph, leaving out whatever is damaged or unknown."""
     reader = _Reader(spirv.read(code).labels)
-    for opcode, words in _instructions(code):
+    for opcode, words in spirv.instructions(code):
         with contextlib.suppress(LookupError, ValueError):
             reader.take(opcode, words)
     return reader.graph
-
-
-def _instructions(code: bytes) -> Iterator[tuple[int, tuple[int, ...]]]:
-    words, at = struct.unpack_from(f"<{len(code) // 4}I", code), 5
-    while at < len(words) and 0 < (count := words[at] >> 16) <= len(words) - at:
-        yield words[at] & 0xFFFF, words[at + 1 : at + count]
-        at += count
 
 
 class _Reader:
@@ -175,7 +168,7 @@ class _Reader:
 
 
 def inferred(graph: Graph, bound: Mapping[Place, Shape]) -> Graph:
-    """A shape that does not follow from the rules here stays unknown, as do those after it."""
+    """Works out shapes from the inputs' by TOSA's rules. One that follows from no rule here stays unknown."""
     result = replace(graph, tensors=dict(graph.tensors))
     for value, place in graph.inputs.items():
         if graph.tensor(value).shape is None and place is not None and place in bound:

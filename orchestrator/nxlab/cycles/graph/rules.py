@@ -1,4 +1,4 @@
-"""What in a graph is known to suit NX badly, and the edit to try. The limits are Arm's rules of thumb."""
+"""Finds what in a graph suits NX badly, and words the edit to try. The limits are Arm's rules of thumb."""
 
 import math
 from collections import defaultdict
@@ -31,7 +31,7 @@ class RuleMatch:
 
 def find(graph: Graph) -> list[RuleMatch]:
     rules = (_floats, _transposes, _channels, _depthwise, _skips)
-    return [finding for rule in rules for finding in rule(graph)]
+    return [match for rule in rules for match in rule(graph)]
 
 
 def off_nx(nodes: Sequence[Node]) -> RuleMatch:
@@ -104,7 +104,7 @@ def _transposes(graph: Graph) -> Iterator[RuleMatch]:
 
 
 def _channels(graph: Graph) -> Iterator[RuleMatch]:
-    """The multiple falls as the kernel grows, so it is of the channels that are summed: the input's."""
+    """Finds convolutions whose input channels do not fill NX. The multiple that does falls as the kernel grows."""
     learnt: set[int] = set()
     for node in graph.nodes.values():
         after_weights = not learnt.isdisjoint(node.inputs)

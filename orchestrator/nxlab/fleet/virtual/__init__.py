@@ -1,1 +1,1 @@
-"""Virtual devices: their containers and their adb server."""
+"""These modules run virtual devices: their containers and their adb server."""

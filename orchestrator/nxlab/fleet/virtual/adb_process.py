@@ -1,4 +1,4 @@
-"""The pool's own adb server. It looks for no phone, and outlives the process that started it."""
+"""Runs the pool's own adb server, which looks for no phone and outlives the process that started it."""
 
 import contextlib
 import fcntl
@@ -43,7 +43,7 @@ class AdbProcess:
         return None
 
     def start(self, wished_port: int | None) -> int:
-        """Gives its port, which is another if that one has been taken."""
+        """Starts the server and returns its port, which is another if the wished one has been taken."""
         for attempt in range(_PORT_TRIES):
             port = wished_port if wished_port and not attempt else _free_port()
             if self._launch(port):

@@ -1,4 +1,4 @@
-"""One pool's containers and their network, found by label."""
+"""Manages one pool's containers and network, and borrows the faults and stand-ins that their image defines."""
 
 import contextlib
 import functools
@@ -30,6 +30,7 @@ _NETFILTER_CURE = (
 )
 # The system server owns the app's and the shell's files, and starts and ends their processes.
 CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
+IMAGE = "virtual-device"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Containers:
         return list(self._api.containers(all=True, filters={"label": f"{_POOL}={self._pool}"}))
 
     def revive(self) -> list[VirtualDevice]:
-        """All of them, after starting those that have stopped, as they do when the engine restarts."""
+        """Lists the devices, after starting those that have stopped, as they do when the engine restarts."""
         for container in self._listed():
             if container["State"] in ("created", "exited"):
                 self._api.start(container["Id"])
@@ -142,9 +143,6 @@ class Containers:
             self._api.remove_network(network["Id"])
 
 
-IMAGE = "virtual-device"
-
-
 @functools.cache
 def _module(name: str) -> dict[str, Any]:
     return runpy.run_path(str(bundled("images") / IMAGE / "virtual_device" / f"{name}.py"))
@@ -164,7 +162,7 @@ def check_fault(kind: str) -> None:
 def write_apk(
     path: Path, *, signer: str = "debug", variant: str = "", slowdown: float = 1.0, debuggable: bool = True
 ) -> Path:
-    """With no options, the APK that virtual devices come with. `variant` only changes the hash."""
+    """Writes a stand-in APK, by default the one that virtual devices come with. `variant` changes only its hash."""
     return _write(path, _module("stand_ins")["apk"](signer, variant, slowdown, debuggable))
 
 

@@ -1,4 +1,4 @@
-"""Virtual devices: containers that adb takes for phones. They live until `down`."""
+"""Runs virtual devices, which are containers that adb takes for phones. They live until `down`."""
 
 import contextlib
 import hashlib
@@ -31,8 +31,6 @@ from nxlab.fleet.virtual.containers import (
 from nxlab_agent.contract import Progress
 from nxlab_agent.transport.adb import AdbServer
 
-__all__ = ["DEFAULT_MODEL", "MAX_DEVICES", "Script", "VirtualDevice", "VirtualPool"]
-
 DEFAULT_MODEL = "Virtual-G2"
 MAX_DEVICES = 128
 _MODEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9 ._+-]{0,38}[A-Za-z0-9+])?")
@@ -47,7 +45,7 @@ Devices = list[VirtualDevice]
 
 @dataclass(frozen=True)
 class Script:
-    """Seeded timings in place of the emulation's. Outputs still come from the real runner."""
+    """A script plays seeded timings in place of the emulation's. Outputs still come from the real runner."""
 
     seed: int = 0
     latency_ms: float | None = None  # of one iteration; None: 0.05 ms a dispatch, plus the next
@@ -58,7 +56,7 @@ class Script:
 
 
 class _Record(BaseModel):
-    """pool.json: what Docker last said, so that reading it needs no Docker."""
+    """pool.json keeps what Docker last said, so that reading it needs no Docker."""
 
     adb_port: int | None = None
     devices: Devices = []
@@ -66,7 +64,7 @@ class _Record(BaseModel):
 
 
 class VirtualPool:
-    """Safe to share between threads and processes. It sees only the containers of its own `home`."""
+    """A pool sees only the containers of its own `home`. Threads and processes may share it."""
 
     def __init__(self, home: Path, images: Images) -> None:
         self._home = home.resolve()
@@ -84,7 +82,7 @@ class VirtualPool:
         *,
         may_change: bool = True,
     ) -> Devices:
-        """`count` devices, of `model` if given. A script is given to all of them; None changes nothing.
+        """Makes sure that `count` devices run, of `model` if one is given, and gives each the script if there is one.
 
         Unless `may_change`, a script that would change a running device is refused.
         """
@@ -186,7 +184,10 @@ class VirtualPool:
             self._record_file.unlink(missing_ok=True)
 
     def fault(self, name: str, kind: str) -> None:
-        """Returns once the device is back, unless the fault keeps it away. Faults add up until `clear`."""
+        """Gives a device a fault, and waits until it is back, unless the fault keeps it away.
+
+        Faults add up until `clear`.
+        """
         check_fault(kind)
         device = self._find(name)
         with self._docker(f"giving {device.name} a fault") as containers:
@@ -197,13 +198,13 @@ class VirtualPool:
                 self._await(adb, containers, [device])
 
     def control(self, name: str, *words: str) -> str:
-        """The output of the device's `devicectl`, such as its journal."""
+        """Runs the device's `devicectl`, and returns its output, such as the journal."""
         device = self._find(name)
         with self._docker(f"asking {device.name}") as containers:
             return containers.control(device, *words)
 
     def stand_ins(self) -> tuple[Path, Path]:
-        """The APK and the layer that the devices come with."""
+        """Writes the APK and the layer that the devices come with, and returns their paths."""
         with self._locked():
             return (
                 write_apk(self._home / "stand-in-runner.apk"),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nxlab.cycles import capture
+from nxlab.cycles.capture_files import CaptureError
 from nxlab.documents.checks import Check
 from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import Comparison, Measurement, Provenance
@@ -55,7 +56,7 @@ def captured_by(session: Session, workload: StoredWorkload, launched: Launched) 
             vgfs=workload.vgfs,
             synthetic=session.device["virtual"],
         )
-    except capture.CaptureError as error:
+    except CaptureError as error:
         return Captured(error=error)
     return Captured(decoded.cycles, decoded.off_nx, decoded.why_none)
 

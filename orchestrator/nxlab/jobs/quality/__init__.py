@@ -1,1 +1,1 @@
-"""Data sets in jobs: storing them, fitting them to a workload, running them and scoring the outputs."""
+"""These modules store a job's data set, fit it to the workload, run it and score the outputs."""

@@ -1,4 +1,4 @@
-"""What one side of a job is scored on: its samples, their references and the scores."""
+"""Gathers what one side of a job is scored on: its samples or its example input, and their references."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -95,7 +95,7 @@ class Evaluation:
     def of(
         cls, blobs: Blobs, side: Side, workload: StoredWorkload, options: Options, *, expecting: bool = False
     ) -> "Evaluation":
-        """`expecting`: the float model's outputs are still to be computed."""
+        """Gathers a side's evaluation. With `expecting`, the float model's outputs are still to be computed."""
         data = fitted(blobs, side, workload)
         paths = _paths(blobs, side.float_files)
         floats = {
@@ -120,11 +120,10 @@ class Evaluation:
         return cls(data, floats, outputs, asked)
 
 
-FLOAT_FOLDER = "float"  # in an export
-
-
 @dataclass(frozen=True)
 class Example:
+    """With no data set, a model is scored on its example input, against the float model."""
+
     outputs: list[Output]
     files: dict[int, Path]  # the float model's outputs, by position
     recorded: dict[int, float]  # where there is no such file: the export's own cosine, of the quantised model
@@ -144,7 +143,7 @@ class Example:
                 continue
             if not cosines:
                 files[port.position] = workload.expected[port.dst or ""]
-            elif saved := side.export_files.get(f"{FLOAT_FOLDER}/{port.uid}.npy"):
+            elif saved := side.export_files.get(f"{EXAMPLE_FOLDER}/{port.uid}.npy"):
                 files[port.position] = blobs.file(saved, port.uid).path
             elif port.uid in cosines:
                 recorded[port.position] = cosines[port.uid] or 0.0
@@ -158,7 +157,7 @@ class Example:
             for port in boundary.inputs
             if (src := resources[port.uid].path("src"))
         ]
-        names = [name for name in side.export_files if name.startswith(f"{FLOAT_FOLDER}/input_")]
+        names = [name for name in side.export_files if name.startswith(f"{EXAMPLE_FOLDER}/input_")]
         real = [blobs.path(side.export_files[name]) for name in names]
         return cls(
             outputs,
@@ -186,7 +185,7 @@ class Example:
         return choice.choose(self.outputs, options, samples=1, is_sequence=False, usual=["cosine"])
 
     def score(self, folder: Path, options: Options, *, is_as_expected: bool) -> Quality | None:
-        """`folder` holds the device's outputs."""
+        """Scores the device's outputs in `folder` against the float model's."""
         scores = list(self._scores(folder, options, is_as_expected))
         return {"samples": 1, "scores": scores} if scores else None
 
@@ -220,7 +219,7 @@ class Example:
                 yield from tally.scores()
 
     def _sample(self, port: Port, folder: Path) -> Sample | None:
-        """None for an output that is missing, misshapen or not finite, which the output check reports."""
+        """Returns None for an output that is missing, misshapen or not finite, which the output check reports."""
         try:
             device = real_values(port, folder / (port.dst or ""))
             exact = self.exact(port)

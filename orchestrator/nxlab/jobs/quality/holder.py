@@ -39,7 +39,7 @@ _FLIPS = 2.5  # samples whose class a new calibration may change
 
 @dataclass(frozen=True)
 class Evidence:
-    """What one job knows of its model's quality."""
+    """This is what one job knows of its model's quality."""
 
     blobs: Blobs
     side: Side
@@ -64,7 +64,10 @@ class Evidence:
 
     @cached_property
     def numbers(self) -> dict[int, int]:
-        """Each distinct sample's number, by a hash of its inputs. A frame's covers the frames before it too."""
+        """Maps a hash of each distinct sample's inputs to its number.
+
+        A frame's hash covers the frames before it too.
+        """
         if self.samples is None:
             return {}
         data, found, digest = self.samples.data, dict[int, int](), 0
@@ -96,7 +99,7 @@ class Evidence:
         return (self.samples.data.target(port, number) for number in numbers)
 
     def example_output(self, port: Port) -> Sample | None:
-        """The exported model's output for the example, beside the float model's if that is known."""
+        """Returns the exported model's output for the example, beside the float model's if that is known."""
         if (path := self.workload.expected.get(port.dst or "")) is None:
             return None
         given = real_values(port, path)
@@ -105,7 +108,7 @@ class Evidence:
 
 
 def find(library: Library, options: Options, device_model: str | None) -> Evidence | None:
-    """A holder that was only timed has no quality to keep."""
+    """Finds the evidence of the job that has the name now. One that was only timed has no quality to keep."""
     with library.database.read() as connection:
         if "publish" not in options or not (
             name := published.find(connection, options["name"], options["publish"])

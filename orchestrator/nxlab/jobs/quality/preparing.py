@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.export.exporter import run, version
+from nxlab.export.exporter import run_task, task_version
 from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.jobs.quality.evaluation import Evaluation, Example
 from nxlab.jobs.quality.sources import Sources
@@ -33,10 +33,11 @@ _NARROWEST = 0.1  # of a range: with less, even the negative of an image scores 
 _DEEPEST = 0.5  # of a range below black: values that reach it are signed, as from -1 to 1
 
 _Ends = tuple[float, float]
+_SAME_MODEL_COSINE = 1e-3
 
 
-def check(found: Evaluation, options: Options) -> Iterator[str]:
-    """Yields notes on the scores that nobody asked for and that decide nothing."""
+def _check_ranges(found: Evaluation, options: Options) -> Iterator[str]:
+    """Refuses the scores that would mean little for their values, or yields a note if they decide nothing."""
     samples = found.data.dataset.samples
     gated = {one for gate in choice.gates_of(options) for one in choice.gated(gate, found.outputs, samples)}
     demanded = set(found.asked) if options.get("scores") else gated
@@ -119,11 +120,8 @@ def _ends(rows: Iterable[int], read: Callable[[int], Values]) -> _Ends:
     return min(lows), max(highs)
 
 
-_SAME_MODEL_COSINE = 1e-3
-
-
 @dataclass(frozen=True)
-class PreparedSides:
+class SampleSupplier:
     subjects: Subjects
     options: Options
 
@@ -137,7 +135,7 @@ class PreparedSides:
         return is_to_run or self._sources.may_find_more(sides)
 
     def check(self, sides: Sequence[Side]) -> list[Side]:
-        """All that can be refused at once. Adds notes."""
+        """Refuses all that can be refused without a toolchain, and adds notes to the sides."""
         choice.names_of(self.options), choice.gates_of(self.options)
         checked = []
         # A job that was refused kept no samples, which its rerun needs.
@@ -173,7 +171,7 @@ class PreparedSides:
             is_calibration = bool(side.export and side.export["calibrated_by"] == "dataset")
             fitting.check_input_scales(data, self._example(side), calibrated_on_these=is_calibration)
         found = Evaluation.of(blobs, side, workload, self.options, expecting=expecting)
-        return _noted(side, [*notes, *check(found, self.options)])
+        return _noted(side, [*notes, *_check_ranges(found, self.options)])
 
     def _example(self, side: Side) -> dict[int, Values]:
         """Returns the inputs that the model's author wrote. Only PyTorch's formats have any."""
@@ -207,14 +205,14 @@ class PreparedSides:
         def make(out: Path) -> dict[str, Path]:
             artifacts.require_room(4 * data.dataset.samples * sum(port.size for port in data.varying))
             with artifacts.scratch() as scratch:
-                run(exporter, request, task, _real_inputs(data, scratch), out, progress, cancel)
+                run_task(exporter, request, task, _real_inputs(data, scratch), out, progress, cancel)
             return {path.name: path for path in out.glob("*.npy")}
 
         key = [
             side.source,
             side.export["vgf_sha256"],
             side.export["toolchain"]["tag"],
-            version(),
+            task_version(),
             task,
             side.dataset_files,
         ]
@@ -236,7 +234,7 @@ class PreparedSides:
         return replace(side, float_files={name: files[name] for name in files if name.startswith("output_")})
 
     def _is_same_model(self, side: Side, data: Fitted, files: dict[str, str]) -> bool:
-        """Whether its output for the example is as far from the expected one as the export found it."""
+        """Says whether the float model's output for the example is as far from the expected one as in the export."""
         assert data.boundary.record is not None
         cosines = {one.uid: one.cosine for one in data.boundary.record.against_float or ()}
         for port in data.boundary.outputs:
@@ -258,7 +256,7 @@ class PreparedSides:
 
 
 def _real_inputs(data: Fitted, folder: Path) -> dict[str, Path]:
-    """Each input in the model's own shape. One that is fed has only its first value."""
+    """Writes each input in the model's own shape. One that is fed has only its first value."""
     files = {}
     for port in {port.position: port for port in data.boundary.inputs}.values():
         is_fed = port.position in data.feeds

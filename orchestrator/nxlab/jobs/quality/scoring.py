@@ -32,9 +32,12 @@ _CONFUSIONS = 10
 _LISTED_CLASSES = 8  # of one sample; a map of classes has one for each pixel
 
 Reader = Callable[[Port, int], Sample]
+_TABLE = "scores.csv"
+_MAX_POINTS = 300
 
 
-def of(tallies: Sequence[Tally], data: Fitted, read: Reader) -> Looks:
+def worst_samples(tallies: Sequence[Tally], data: Fitted, read: Reader) -> Looks:
+    """Gathers what the job's page shows of the worst samples."""
     looks: Looks = {"worst": [], "confusions": []}
     for tally in [one for one in tallies if one.output.has_labels or one.output.is_image][:_OUTPUTS]:
         if tally.output.has_labels:
@@ -116,16 +119,12 @@ def _classes(data: Fitted, indexes: Values) -> str:
 
 
 def _input(data: Fitted, index: int) -> Iterator[Picture]:
-    """The first input that is an image. One that is not from 0 to 1 is stretched to fit."""
+    """Yields a picture of the first input that is an image, stretched to fit if it is not from 0 to 1."""
     for port in [port for port in data.varying if Output(port, False, False, False).is_image][:1]:
         values = as_pictures(port, data.input(port, index))[0]
         low, high = float(values.min()), float(values.max())
         levels = Levels(0, 1) if low >= 0 and high <= 1 else Levels(low, high - low or 1)
         yield {"title": "input", "png": pictures.picture(values, levels)}
-
-
-_TABLE = "scores.csv"
-_MAX_POINTS = 300
 
 
 @dataclass(frozen=True)
@@ -200,7 +199,7 @@ class Scorer:
     def write(self, scored: Scored, folder: Path, job_folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._write_table(scored, folder / _TABLE)
-        shown: Looks = of(self._tallies, self._data, self.sample)
+        shown: Looks = worst_samples(self._tallies, self._data, self.sample)
         (folder / LOOKS).write_text(json.dumps(shown))
         files = {_TABLE: [folder / _TABLE], **dict(self._chunks.as_arrays(folder))}
         parts = {name: [str(path.relative_to(job_folder)) for path in paths] for name, paths in files.items()}

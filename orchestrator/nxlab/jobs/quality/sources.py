@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from nxlab.documents.results import SCORE_NAMES
-from nxlab.export.exporter import run, version
+from nxlab.export.exporter import run_task, task_version
 from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
@@ -44,7 +44,7 @@ class Sources:
         return self._wants_samples(sides) and (has_held or sum(bool(side.export) for side in sides) == 2)
 
     def find(self, sides: Sequence[Side], progress: Progress, cancel: threading.Event) -> list[Side]:
-        """Takes sides that have their workloads. Those of a rerun keep the samples that they had."""
+        """Gives samples to sides that have their workloads. The sides of a rerun keep the samples that they had."""
         if not self.may_find_more(sides):
             return list(sides)
         found = [self._with_generated(side, sides, progress, cancel) for side in sides]
@@ -117,7 +117,7 @@ class Sources:
 
         def make(out: Path) -> dict[str, Path]:
             with artifacts.scratch() as scratch:
-                run(exporter, request, task, {}, scratch, progress, cancel)
+                run_task(exporter, request, task, {}, scratch, progress, cancel)
                 files = {path.name: path for path in scratch.glob("*.npy")}
                 return dataset_files.unpack(name, FOLDER, files, out)
 
@@ -126,7 +126,7 @@ class Sources:
             maker["upload"]["files"],
             maker.get("toolchain"),
             request.requirements,
-            version(),
+            task_version(),
         ]
         return replace(
             side, dataset_name=name, dataset_files=stored_sets.cached(artifacts, [made_by, task], make)

@@ -1,4 +1,4 @@
-"""Unpacks an uploaded data set once, whatever it is used with, and keeps nothing of one that is refused."""
+"""Unpacks an uploaded data set once, makes subsets of it, and tells its samples apart by their fingerprints."""
 
 import hashlib
 import itertools
@@ -32,11 +32,13 @@ _FORM = 3  # raise it when what is cached changes
 _MANIFEST = "files.json"
 
 Drop = Callable[[Collection[str]], None]
+_lock = threading.Lock()
+CALIBRATED = "samples/calibrated.json"  # in an export: for each calibrating sample, each input's fingerprint
 
 
 @dataclass(eq=False)
 class _Used:
-    """The blobs that one submission, or one job's preparation, has had from the cache."""
+    """These are the blobs that one submission, or one job's preparation, has had from the cache."""
 
     blobs: set[str] = field(default_factory=set)
     unpacked: set[str] = field(default_factory=set)  # those that other jobs name before they use them
@@ -45,7 +47,6 @@ class _Used:
 
 _used: ContextVar[_Used] = ContextVar("used")
 _in_progress: list[_Used] = []
-_lock = threading.Lock()
 
 
 @contextmanager
@@ -89,7 +90,7 @@ def _drop(database: Database, artifacts: Artifacts, used: _Used) -> None:
 def unpacked(
     artifacts: Artifacts, dataset: Upload, fits: Callable[[Dataset], None] = lambda _: None
 ) -> dict[str, str]:
-    """The blobs of an .npz or a folder, by the names that `Dataset.open` takes. `fits` may refuse its shapes."""
+    """Unpacks an .npz or a folder into blobs, named as `Dataset.open` takes them. `fits` may refuse its shapes."""
     files = {name: file.path for name, file in artifacts.blobs.files(dataset["files"]).items()}
 
     def make(out: Path) -> dict[str, Path]:
@@ -130,9 +131,6 @@ def _cached(artifacts: Artifacts, key: object, make: Callable[[Path], dict[str, 
         folder.mkdir(exist_ok=True)
         (scratch / _MANIFEST).replace(folder / _MANIFEST)
     return manifest
-
-
-CALIBRATED = "samples/calibrated.json"  # in an export: for each calibrating sample, each input's fingerprint
 
 
 def fingerprint(values: Values) -> str:

@@ -200,7 +200,7 @@ def further_from_targets(a: Sequence[Watch], b: Sequence[Watch]) -> str:
 
 
 def cause(side: Side) -> str:
-    """What the export said of its calibration, as the end of a message."""
+    """Returns what the export said of its calibration, as the end of a message."""
     warnings = side.export["warnings"] if side.export else []
     found = (one["message"] for code in _CAUSES for one in warnings if one["code"] == code)
     return next((f" {message}" for message in found), "")
@@ -215,7 +215,7 @@ def compared(
     is_sequence: bool,
     are_identical: bool,
 ) -> Iterator[MetricVerdict]:
-    """A row for each score that both have: against the targets if it can be, else against the float model."""
+    """Yields a row for each score that both have, against the targets if it can be, else against the float model."""
     shared = [asked for asked in b if asked in a]
     for asked in shared:
         if asked.against == "float" and Asked(asked.output, asked.name, "target") in shared:

@@ -13,7 +13,7 @@ from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.jobs import faults
 from nxlab.jobs.kinds.advice import graphs_of
 from nxlab.jobs.library import Library
-from nxlab.jobs.quality.preparing import PreparedSides
+from nxlab.jobs.quality.preparing import SampleSupplier
 from nxlab.jobs.quality.stored_sets import Drop
 from nxlab.jobs.states import Transitions
 from nxlab.jobs.submit import planning
@@ -68,7 +68,7 @@ class Preparer:
                 if job.kind != "export":
                     with self.cancels.watch(job_id) as cancel:
                         progress = self.transitions.journal.progress(job_id)
-                        sides = PreparedSides(self.subjects, job.options).prepare(sides, progress, cancel)
+                        sides = SampleSupplier(self.subjects, job.options).prepare(sides, progress, cancel)
                 plan = planning.plan(job.options, workloads := self.subjects.library.of_sides(sides))
                 if count := job.options.get("virtual"):
                     has_cycles = plan["capture"] and any(one.info.graph_dispatches for one in workloads)

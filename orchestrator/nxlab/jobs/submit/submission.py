@@ -16,7 +16,7 @@ from nxlab.jobs import naming, people, publishing
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.kinds import run_checks
 from nxlab.jobs.library import StoredWorkload
-from nxlab.jobs.quality.preparing import PreparedSides
+from nxlab.jobs.quality.preparing import SampleSupplier
 from nxlab.jobs.states import RUNS_WITHOUT_RESULT, Transitions
 from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
@@ -134,7 +134,7 @@ class Submissions:
     ) -> str:
         slow = kind == "export" or "virtual" in options or any(side.workload is None for side in sides)
         if kind != "export":
-            samples = PreparedSides(self.subjects, options)
+            samples = SampleSupplier(self.subjects, options)
             sides, slow = samples.check(sides), slow or samples.is_slow(sides)
         placed = kind != "export" and "virtual" not in options
         ready = self.subjects.library.of_sides(sides)

@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""These modules serve the HTTP API."""

@@ -14,13 +14,13 @@ from nxlab.documents.convert import error_document
 from nxlab.errors import Fault
 from nxlab.home import Home
 from nxlab.jobs.faults import as_lab_error
-from nxlab.server.api.server import Plain, serve
+from nxlab.server.api.server import PlainFormatter, serve
 
 
 def main(arguments: list[str]) -> int:
     os.umask(0o077)  # whatever the lab writes is for its own account alone
     handler = logging.StreamHandler()
-    handler.setFormatter(Plain("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(PlainFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("nxlab").setLevel(logging.INFO)
     # It logs tracebacks for what we report ourselves.

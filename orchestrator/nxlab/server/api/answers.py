@@ -1,4 +1,4 @@
-"""Every refusal has one form: {"error": {"kind", "code", "message"}}."""
+"""Forms the API's special answers: refusals, streamed lines and downloads."""
 
 import asyncio
 import json
@@ -32,9 +32,11 @@ _STATUS_BY_CODE = {
     "lab-disk-full": 507,
 }
 _CAUSES = {"extra_forbidden": "there is no such key", "predicate_failed": "it holds a NUL character"}
+_KEEP_ALIVE_S = 10
 
 
 def response(error: LabError) -> JSONResponse:
+    """Gives every refusal one form: {"error": {"kind", "code", "message"}}."""
     status = _STATUS_BY_CODE.get(error.code, 400 if error.kind in (Fault.INPUT, Fault.WORKLOAD) else 503)
     # Basic, so that a browser asks for the token.
     headers = {401: {"WWW-Authenticate": 'Basic realm="nxlab"'}, 429: {"Retry-After": "1"}}.get(status)
@@ -59,15 +61,15 @@ async def handle(request: Request, error: Exception) -> Response:
     return answer
 
 
-_KEEP_ALIVE_S = 10
-
-
 class Lines(StreamingResponse):
     media_type = "application/x-ndjson"
 
 
 def stream(work: Callable[[Progress, threading.Event], object]) -> Lines:
-    """The event is set when the caller has gone."""
+    """Answers in JSON lines: {"progress": text} any number of times, then {"result": ...} or {"error": ...}.
+
+    The event that `work` is given is set when the caller has gone.
+    """
 
     async def lines() -> AsyncIterator[str]:
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
@@ -104,7 +106,7 @@ def size(parts: Sequence[Path]) -> int:
 
 
 def attachment(parts: Sequence[Path]) -> StreamingResponse:
-    """The parts, joined in order."""
+    """Sends the parts joined in order, and so that a browser never shows a user's file as a page of the lab."""
     headers = {
         "Content-Length": str(size(parts)),
         "Content-Disposition": "attachment",

@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Puts the routes together, and completes their OpenAPI document."""
 
 from collections.abc import Callable
 from typing import Any, get_args, get_type_hints
@@ -22,6 +22,14 @@ from nxlab.store.database import UNAVAILABLE, StatementError
 
 _TEXT = {"type": "string"}
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_PREFIX = "/api/v1"
+_API_ROUTES = (
+    *(admin.lab_routes, admin.token_routes),
+    *(jobs.blob_routes, jobs.job_routes, jobs.published_routes, jobs.sweep_routes),
+    *(devices.device_routes, devices.virtual_routes),
+    *(tools.runner_routes, tools.build_routes, tools.inspection_routes, tools.tool_routes),
+    *(tracking.suite_routes, tracking.regression_routes, tracking.series_routes),
+)
 
 
 def _reference(name: str) -> dict[str, str]:
@@ -54,7 +62,8 @@ _SCHEMAS = {
 }
 
 
-def complete(app: FastAPI) -> None:
+def _complete_openapi(app: FastAPI) -> None:
+    """Adds to the OpenAPI document what FastAPI cannot see: our form of error, streamed answers and uploads."""
     plain = app.openapi
 
     def openapi() -> dict[str, Any]:
@@ -85,16 +94,6 @@ def _complete_operation(method: str, operation: dict[str, Any]) -> None:
         operation.setdefault("requestBody", {"required": True, "content": _BYTES})
 
 
-_PREFIX = "/api/v1"
-_API_ROUTES = (
-    *(admin.lab_routes, admin.token_routes),
-    *(jobs.blob_routes, jobs.job_routes, jobs.published_routes, jobs.sweep_routes),
-    *(devices.device_routes, devices.virtual_routes),
-    *(tools.runner_routes, tools.build_routes, tools.inspection_routes, tools.tool_routes),
-    *(tracking.suite_routes, tracking.regression_routes, tracking.series_routes),
-)
-
-
 def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
     # No documentation pages: FastAPI's load their scripts from the internet.
     app = FastAPI(
@@ -123,5 +122,5 @@ def create(lab: Lab, stop: Callable[[], None]) -> FastAPI:
         app.add_exception_handler(kind, answers.handle)
     app.add_middleware(Trail, database=lab.database)
     app.add_middleware(Gate, database=lab.database)
-    complete(app)
+    _complete_openapi(app)
     return app

@@ -1,4 +1,4 @@
-"""Stands before every route, so that nothing is read from a caller who has no token or is past a limit."""
+"""Checks each caller's token, limits and role, so that nothing is read from one who should be refused."""
 
 import base64
 import contextlib
@@ -31,6 +31,9 @@ FORMS = "/actions/"  # what the pages' buttons post to
 READING = ("GET", "HEAD")
 _UPLOADS = "/api/v1/blobs/"
 _USE_NOTED_S = 60
+_ROLES: tuple[Role, ...] = get_args(Role)  # weakest first
+# It only describes the scheme in the OpenAPI document; the gate enforces it.
+_BEARER = HTTPBearer(auto_error=False)
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,7 @@ class Gate:
         return Caller(found["name"], found["role"], form_key)
 
     def _note_use(self, token: TokenInfo) -> None:
-        """Once a minute, so that reading seldom waits for a write."""
+        """Notes a token's use at most once a minute, so that reading seldom waits for a write."""
         key, now = token["name"] + token["created_at"], time.monotonic()
         if now - self._use_noted.get(key, -math.inf) >= _USE_NOTED_S:
             self._use_noted[key] = now
@@ -144,11 +147,6 @@ def _basic_token(credentials: str) -> str:
     except ValueError:
         return ""
     return password or user
-
-
-_ROLES: tuple[Role, ...] = get_args(Role)  # weakest first
-# It only describes the scheme in the OpenAPI document; the gate enforces it.
-_BEARER = HTTPBearer(auto_error=False)
 
 
 async def _lab(request: Request) -> Lab:

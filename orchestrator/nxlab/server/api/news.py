@@ -14,7 +14,7 @@ _POLL_S = 0.1
 
 
 class News:
-    """All its callers share one event loop."""
+    """Watches for new log lines. All its callers share one event loop."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -24,7 +24,7 @@ class News:
         self._pause_s = _FIRST_POLL_S
 
     async def wait(self, job_id: str, has_news: Callable[[], Awaitable[bool]], timeout_s: float) -> None:
-        """A job's end is a line too."""
+        """Waits for the job's next log line. A job's end is a line too."""
         self._waiting[woken := asyncio.Event()] = job_id
         try:
             # Watching begins before the caller's own look, so that no line can fall between the two.

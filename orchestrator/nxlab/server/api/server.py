@@ -1,4 +1,4 @@
-"""The coordinator process: the same for a private lab and for `nxlab serve`."""
+"""Runs the coordinator process and its logs, alike for a private lab and for `nxlab serve`."""
 
 import asyncio
 import contextlib
@@ -39,9 +39,12 @@ from nxlab.store.database import UNAVAILABLE, Database
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _ACCESS_FILE_BYTES = 20 * MIB
 _ACCESS_FILES = 10
+_log = logging.getLogger("nxlab")
+_GRACE_S = 2
+_PR_FUTEX_HASH, _SET_SLOTS = 78, 1
 
 
-class Plain(logging.Formatter):
+class PlainFormatter(logging.Formatter):
     """Lines after a record's first are indented, so that no name can pass for a record."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -54,12 +57,12 @@ class _AccessFile(RotatingFileHandler):
 
 
 class AccessLog:
-    """A line for each request: time, address, user, method, path, status and milliseconds."""
+    """Logs each request's time, address, user, method, path, status and milliseconds."""
 
     def __init__(self, app: ASGIApp, path: Path) -> None:
         self._app = app
         self._file = _AccessFile(path, "a", _ACCESS_FILE_BYTES, _ACCESS_FILES - 1, "utf-8")
-        self._file.setFormatter(Plain())
+        self._file.setFormatter(PlainFormatter())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, status = time.monotonic(), "-"
@@ -79,11 +82,6 @@ class AccessLog:
             self._file.handle(
                 logging.makeLogRecord({"msg": f"{line} {1000 * (time.monotonic() - started):.0f}"})
             )
-
-
-_log = logging.getLogger("nxlab")
-_GRACE_S = 2
-_PR_FUTEX_HASH, _SET_SLOTS = 78, 1
 
 
 class _Server(uvicorn.Server):

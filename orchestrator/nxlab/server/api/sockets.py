@@ -17,7 +17,7 @@ _CLAIM_S = 60
 
 
 def claim(home: Home, *, private: bool) -> FileLock | None:
-    """None if another coordinator serves this home. `nxlab serve` replaces one that was started on demand."""
+    """Locks the home, or returns None if another coordinator serves it. `nxlab serve` replaces a private one."""
     path = home.socket()
     lock, deadline = FileLock(home.lock, thread_local=False), time.monotonic() + _CLAIM_S
     with httpx.Client(transport=httpx.HTTPTransport(uds=str(path)), base_url="http://nxlab/api/v1") as other:
@@ -62,7 +62,10 @@ def tcp_socket(host: str, port: int) -> socket.socket:
 
 
 def with_deadline(limit_s: float) -> type[asyncio.Protocol]:
-    """A request's head must come within `limit_s`; its body, and the reading of its answer, may pause that long."""
+    """Makes a protocol that closes stalled connections, as uvicorn limits only the silence after an answer.
+
+    A request's head must come within `limit_s`. Its body, and the reading of its answer, may pause that long.
+    """
 
     class Protocol(H11Protocol):
         def connection_made(self, transport: Any) -> None:

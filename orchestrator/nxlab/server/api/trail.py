@@ -26,7 +26,7 @@ _MAX_SUBJECT_CHARS = 200
 
 
 class Trail:
-    """The entry is written before the caller is answered."""
+    """Writes each change's audit entry before its caller is answered."""
 
     def __init__(self, app: ASGIApp, database: Database) -> None:
         self._app = app
@@ -115,7 +115,7 @@ class _Change:
 
 
 def action_of(scope: Scope) -> str:
-    """The resource and the route's function: `cancel` under /jobs is jobs.cancel, `add_suite` is suites.add."""
+    """Names an action by resource and function: `cancel` under /jobs is jobs.cancel, and `add_suite` is suites.add."""
     resource = _resource(scope)
     verb: str = scope["endpoint"].__name__
     return f"{resource}.{verb.removesuffix('_' + resource.removesuffix('s'))}"

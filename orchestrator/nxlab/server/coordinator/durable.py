@@ -1,16 +1,19 @@
-"""Hands work to DBOS, in the same transaction as the rows that call for it."""
+"""Hands work to DBOS in the same transaction as the rows that call for it, and defines its workflows."""
 
 import contextvars
 import functools
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 
-from nxlab.jobs.workflows import EXPORT, Work
-from nxlab.store.database import Connection, Database
+from nxlab.jobs.attempt.execution import Executor
+from nxlab.jobs.attempt.settlement import Settler
+from nxlab.jobs.submit.preparation import Preparer
+from nxlab.jobs.workflows import ATTEMPT, EXPORT, PREPARE, Work
+from nxlab.store.database import UNAVAILABLE, Connection, Database, cause
 
 # DBOS resumes only workflows of its own version, so this never changes.
 APPLICATION_VERSION = "1"
@@ -18,6 +21,8 @@ _QUEUE = "work"
 _EXPORTS = "exports"  # a worker takes from it only while it has room, which spreads them over the workers
 _FAILED = ["ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _ENDED = ["SUCCESS", *_FAILED]
+_log = logging.getLogger(__name__)
+_DATABASE_RETRY_S = 1
 
 
 def _is_relevant(record: logging.LogRecord) -> bool:
@@ -98,7 +103,7 @@ class Durable:
 
     @property
     def load(self) -> int:
-        """How many workflows this worker is running."""
+        """Counts the workflows that this worker is running."""
         return len(self._running)
 
     def resume_stalled(self, worker_id: str) -> None:
@@ -117,7 +122,7 @@ class Durable:
         self._stalled = stalled - self._stalled
 
     def without_workflow(self, due: Collection[Work]) -> tuple[set[Work], set[Work]]:
-        """The work whose workflow finished or is missing, and the work whose workflow failed."""
+        """Returns the work whose workflow finished or is missing, and the work whose workflow failed."""
         running = set(self._running.copy().values())
         if not (due := [work for work in due if work not in running]):
             return set(), set()
@@ -129,7 +134,7 @@ class Durable:
         return finished, {work for work in due if states.get(work.id) in _FAILED}
 
     def forget(self, finished: Collection[Work]) -> None:
-        """Frees their ids, so that they can be enqueued again."""
+        """Deletes finished workflows, so that their ids can be enqueued again."""
         if finished:
             DBOS.delete_workflows([work.id for work in finished])
 
@@ -140,3 +145,34 @@ class Durable:
             status=_ENDED, end_time=before, limit=500, load_input=False, load_output=False
         ):
             DBOS.delete_workflows([status.workflow_id for status in ended])
+
+
+def register(durable: Durable, preparer: Preparer, executor: Executor, settler: Settler) -> None:
+    @DBOS.workflow(name=PREPARE)
+    def prepare_job(job_id: str) -> None:
+        with durable.running(Work(PREPARE, job_id)):
+            _step(preparer.prepare, job_id)
+
+    @DBOS.workflow(name=EXPORT)
+    def export_job(job_id: str) -> None:
+        with durable.running(Work(EXPORT, job_id)):
+            _step(preparer.export, job_id)
+
+    @DBOS.workflow(name=ATTEMPT)
+    def attempt_run(attempt_id: str) -> None:
+        with durable.running(Work(ATTEMPT, attempt_id)):
+            _step(executor.execute, attempt_id)
+            _step(settler.settle, attempt_id)
+
+
+def _step(action: Callable[[str], None], argument: str) -> None:
+    """Runs a step, waiting out the database's absence.
+
+    It may run twice, as it sees in our tables whether it is done.
+    """
+    while True:
+        try:
+            return action(argument)
+        except UNAVAILABLE as error:
+            _log.warning("%s of %s waits for the database: %s", action.__name__, argument, cause(error))
+            time.sleep(_DATABASE_RETRY_S)

@@ -1,4 +1,4 @@
-"""Which workers are alive, which one leads, and who takes over from the dead."""
+"""Tracks which workers are alive and which leads, and takes over work that has lost its worker or workflow."""
 
 import logging
 import secrets
@@ -71,10 +71,12 @@ class Membership:
             lab.remove_worker(connection, worker_id)
 
 
-_log = logging.getLogger(__name__)
-
-
 def revive(database: Database, durable: Durable, executor: Executor, settler: Settler) -> None:
+    """Makes sure that all the work our tables call for has a workflow.
+
+    A workflow can be missing (a backup holds none), can have ended early (a worker presumed dead overtook it), or
+    can have died of a bug. None of these may hold a phone, or a job, for ever.
+    """
     with database.read() as connection:
         due = _due(connection)
     finished, failed = durable.without_workflow(due)

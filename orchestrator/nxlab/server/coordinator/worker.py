@@ -1,4 +1,4 @@
-"""The background work of a coordinator."""
+"""Runs a coordinator's background work, which includes sending the outbox to the webhook."""
 
 import html
 import logging
@@ -13,7 +13,7 @@ from nxlab.documents.convert import iso
 from nxlab.errors import LabError
 from nxlab.fleet import recovery
 from nxlab.jobs.queue import matcher, waiting
-from nxlab.server.coordinator import nightly, workflows
+from nxlab.server.coordinator import durable, nightly
 from nxlab.server.coordinator.lab import Lab
 from nxlab.server.coordinator.membership import Membership, revive
 from nxlab.settings import WebhookSettings
@@ -25,9 +25,13 @@ from nxlab.tracking.regressions import confirmations
 _log = logging.getLogger(__name__)
 _TIMEOUT_S = 10
 _MAX_TRIES = 17  # with doubling waits, about a day and a half
+_HOUR_S = 3600
+_JOURNAL_GAP_S = 0.1
+_GATHER_S_PER_RUN = 0.0005
+_MAX_GATHER_S = 0.5
 
 
-def deliver(database: Database, webhook: WebhookSettings | None) -> None:
+def deliver_notices(database: Database, webhook: WebhookSettings | None) -> None:
     with database.read() as connection:
         due = notices.due(connection, time.time())
     # Slack takes one message a second, and the worker waits that long between calls.
@@ -65,13 +69,6 @@ def _send(webhook: WebhookSettings | None, notice: NoticeRecord) -> bool:
     return True
 
 
-_log = logging.getLogger(__name__)
-_HOUR_S = 3600
-_JOURNAL_GAP_S = 0.1
-_GATHER_S_PER_RUN = 0.0005
-_MAX_GATHER_S = 0.5
-
-
 class Worker:
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
@@ -80,7 +77,7 @@ class Worker:
     def start(self) -> None:
         lab, membership = self._lab, self._membership
         lab.durable.configure(membership.id)
-        workflows.register(lab.durable, lab.preparer, lab.executor, lab.settler)
+        durable.register(lab.durable, lab.preparer, lab.executor, lab.settler)
         if lab.database.shared:
             membership.beat()
             _log.info("Joined as worker %s", membership.id)
@@ -93,7 +90,7 @@ class Worker:
         if lab.database.shared:
             self._every(3, membership.adopt_orphans, leader_only=True)
         self._every(1, lambda: waiting.expire(lab.database, lab.transitions), leader_only=True)
-        self._every(1, lambda: deliver(lab.database, lab.settings.webhook), leader_only=True)
+        self._every(1, lambda: deliver_notices(lab.database, lab.settings.webhook), leader_only=True)
         self._every(1, lambda: nightly.run_nights(lab.nights), leader_only=True)
         self._every(1, lambda: nightly.judge_points(lab.confirmations, lab.stopping), leader_only=True)
         # A phone that could not be probed changes its id once it can be, as when it is authorised.
@@ -103,7 +100,7 @@ class Worker:
         self._every(5, lambda: revive(lab.database, lab.durable, lab.executor, lab.settler), leader_only=True)
         self._every(5, lambda: lab.durable.resume_stalled(membership.id))
         self._every(2, lab.allowances.cancel_overlong, leader_only=True)
-        self._every(2, lambda: recovery.watch(lab.database, lab.settings.health), leader_only=True)
+        self._every(2, lambda: recovery.watch_outages(lab.database, lab.settings.health), leader_only=True)
         self._every(_HOUR_S, self._tidy, leader_only=True)
 
     def stop(self) -> None:
@@ -119,7 +116,7 @@ class Worker:
         self._lab.explorers.close_all()
 
     def is_needed(self) -> bool:
-        """Whether a private coordinator has a reason to stay."""
+        """Says whether a private coordinator has a reason to stay."""
         with self._lab.database.read() as connection:
             return (
                 self._lab.explorers.any_open()

@@ -11,7 +11,7 @@ from nxlab.fleet import views as device_views
 from nxlab.fleet.selectors import Target, parse
 from nxlab.jobs import people, publishing
 from nxlab.jobs.allowances import Allowances
-from nxlab.jobs.quality.preparing import PreparedSides
+from nxlab.jobs.quality.preparing import SampleSupplier
 from nxlab.jobs.submit import planning
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.submit.submission import Submissions
@@ -180,7 +180,7 @@ def _check(database: Database, subjects: Subjects, cell: Cell) -> None:
     if {"job", "runner_of"} & cell.subject.keys():
         raise InputError("A suite runs files or a published NAME@TAG, as a job does not last.")
     with subjects.keeping_no_refusal():
-        sides = PreparedSides(subjects, cell.options).check([subjects.resolve(cell.subject)])
+        sides = SampleSupplier(subjects, cell.options).check([subjects.resolve(cell.subject)])
     if ready := subjects.library.of_sides(sides):
         planning.plan(cell.options, ready)
     if cell.baseline:

@@ -1,1 +1,1 @@
-"""The routes under /api/v1, a file per resource."""
+"""Each module here holds the routes of a few related resources."""

@@ -1,4 +1,4 @@
-"""Devices, hosts and reservations."""
+"""Serves devices, hosts, reservations and the lab's own virtual devices."""
 
 import threading
 from collections.abc import Callable
@@ -41,7 +41,7 @@ def _change(lab: Lab, name: str, change: Callable[[Connection, DeviceRecord], No
 
 @device_routes.get("/devices")
 def list_devices(lab: TheLab, _: Viewer, selector: str | None = None, refresh: bool = False) -> Devices:
-    """With `refresh`, asks the hosts first."""
+    """Lists the devices. With `refresh`, it asks the hosts first."""
     if refresh:
         lab.fleet.refresh()
     with lab.database.read() as connection:
@@ -58,7 +58,7 @@ def tag(device: str, body: TagRequest, lab: TheLab, _: Admin) -> Devices:
 
 @device_routes.post("/devices/{device}/drain")
 def drain(device: str, body: DrainRequest, lab: TheLab, caller: Admin) -> Devices:
-    """A run in progress ends normally; no other starts."""
+    """Starts no more runs on a device. A run in progress ends normally."""
     reason = body.get("reason", f"by {caller.name}")
     return _change(lab, device, lambda connection, found: control.drain(connection, found, reason))
 
@@ -70,7 +70,7 @@ def resume(device: str, lab: TheLab, _: Admin) -> Devices:
 
 @device_routes.post("/devices/{device}/checkup", response_class=Lines)
 def check_up(device: str, lab: TheLab, caller: Admin, bundle: bool = False) -> Lines:
-    """Streams; the result is a diagnosis of each step of a run. It waits for a run in progress to end."""
+    """Tries each step of a run once any run in progress has ended. The answer is streamed."""
     return stream(
         lambda progress, gone: lab.phone_doctor.examine(device, caller.name, progress, gone, bundle=bundle)
     )
@@ -86,7 +86,7 @@ def retire(device: str, lab: TheLab, _: Admin) -> Devices:
 
 @device_routes.post("/reservations", response_class=Lines)
 def reserve(body: ReserveRequest, lab: TheLab, caller: Submitter) -> Lines:
-    """Streams; the result is the device. It waits for a run in progress to end."""
+    """Reserves a device once any run in progress has ended. The answer is streamed."""
     wanted, seconds = body["device"], body["seconds"]
     limits = None if caller.role == "admin" else lab.settings.limits.of(caller.name)
     return stream(
@@ -146,7 +146,7 @@ def _document(lab: Lab) -> Virtual:
 
 @virtual_routes.post("", response_class=Lines)
 def up(body: VirtualRequest, lab: TheLab, caller: Submitter) -> Lines:
-    """Streams; starts those that are missing. Only an admin changes the script of one that is running."""
+    """Starts the missing virtual devices, and streams its answer. Only an admin changes a running one's script."""
 
     def work(progress: Progress, abandoned: threading.Event) -> Virtual:
         is_admin = caller.role == "admin"

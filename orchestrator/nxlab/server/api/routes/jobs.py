@@ -1,4 +1,4 @@
-"""Jobs, their logs and their files."""
+"""Serves jobs with their logs and files, and uploads, sweeps and published names."""
 
 import time
 from contextlib import ExitStack
@@ -75,7 +75,7 @@ def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
 
 @job_routes.post("/jobs")
 def submit(body: JobRequest, lab: TheLab, caller: Submitter) -> Job:
-    """Upload the files first. Sending the same `request_id` again gives the same job."""
+    """Submits a job whose files have been uploaded. Sending the same `request_id` again gives the same job."""
     return _document(lab, lab.submissions.submit(body, caller.name))
 
 
@@ -108,7 +108,7 @@ async def log(
     after: Annotated[int, Query(ge=0, le=2**62)] = 0,
     wait_s: Annotated[float, Query(ge=0, le=30)] = 0,
 ) -> Events:
-    """The log lines after the one with id `after`. Waits up to `wait_s` for one to come. A viewer gets none."""
+    """Gives the log lines after the id `after`, waiting up to `wait_s` for one. A viewer gets none."""
     log_of = viewers.log if caller.role == "viewer" else views.log
 
     def read() -> Events:
@@ -134,7 +134,7 @@ def cancel(job: str, lab: TheLab, caller: Submitter) -> Job:
 
 @job_routes.post("/jobs/{job}/rerun")
 def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
-    """A new job or, with `missing`, this one reopened for the runs that gave no result."""
+    """Makes a new job or, with `missing`, reopens this one for the runs that gave no result."""
     if not body.get("missing"):
         return _document(lab, lab.submissions.rerun(job, caller.name, body.get("request_id")))
     _require_owner(lab, job, caller)
@@ -174,7 +174,7 @@ def missing(body: BlobsRequest, lab: TheLab, _: Submitter) -> MissingBlobs:
 
 @blob_routes.put("/{sha256}")
 async def upload(sha256: str, request: Request, lab: TheLab, _: Submitter) -> Document:
-    """The body is the file."""
+    """Stores the body as a file. Files are named by their SHA-256, so one that the lab has is never sent again."""
     lab.blobs.path(sha256)
     lab.artifacts.require_room(int(request.headers.get("content-length", 0)))
     with ExitStack() as stack:
@@ -199,14 +199,14 @@ def published(lab: TheLab, _: Viewer) -> PublishedList:
 
 @published_routes.get("/{reference}")
 def tag_history(reference: str, lab: TheLab, _: Viewer) -> TagHistory:
-    """`reference` is NAME@TAG."""
+    """Lists each job that NAME@TAG has named."""
     with lab.database.read() as connection:
         return publishing.history(connection, reference)
 
 
 @published_routes.post("/{reference}/protect")
 def protect(reference: str, body: ProtectRequest, lab: TheLab, caller: Submitter) -> TagHistory:
-    """It then moves only for its owner or an admin, who alone may call this."""
+    """Lets a published name move only for its owner or an admin, who alone may call this."""
     owner = check_name("owner", body["owner"]) if "owner" in body else None
     with lab.database.write() as connection:
         publishing.protect(connection, reference, caller.name, on=True, owner=owner)

@@ -1,4 +1,4 @@
-"""The lab as a whole."""
+"""Serves the lab as a whole: its health, upkeep, audit trail, tokens and metrics."""
 
 import os
 from typing import Annotated
@@ -31,11 +31,12 @@ from nxlab.server.metrics.collector import LabCollector
 from nxlab.store import audit, jobs, tokens
 
 lab_routes = APIRouter(tags=["lab"])
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"  # which Prometheus 2 and 3 both read
 
 
 @lab_routes.get("/health")
 async def health(lab: TheLab, ready: bool = False) -> LabHealth:
-    """The only route that needs no token. With `ready`, it answers 503 unless the database and the disk work."""
+    """This is the only route that needs no token. With `ready`, it answers 503 unless the database and disk work."""
     if ready:
         await run_in_threadpool(require_ready, lab.database, lab.artifacts)
     return {"schema_version": SCHEMA_VERSION, "status": "ok", "version": __version__}
@@ -79,7 +80,7 @@ def collect(body: GcRequest, lab: TheLab, _: Admin) -> Collected:
 
 @lab_routes.post("/verify", response_class=Lines)
 def check(lab: TheLab, _: Admin) -> Lines:
-    """Streams; reads every stored file, and sets aside those that are damaged."""
+    """Reads every stored file, and sets aside those that are damaged. The answer is streamed."""
     return stream(lambda progress, _: lab.verifier.verify(progress))
 
 
@@ -93,7 +94,7 @@ def audit_trail(
     subject: str | None = None,
     before: Annotated[int | None, Query(ge=1, le=2**62)] = None,
 ) -> Audit:
-    """The newest first. `action` and `subject` match by their start; `before` is an entry's id."""
+    """Lists changes, the newest first. `action` and `subject` match by their start, and `before` is an entry's id."""
     with lab.database.read() as connection:
         found = audit.newest(connection, limit, user=user, action=action, subject=subject, before=before)
     return {
@@ -157,10 +158,9 @@ def revoke(name: str, lab: TheLab, caller: Admin, end_work: bool = False) -> Rev
 
 
 metric_routes = APIRouter(tags=["metrics"])
-_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"  # which Prometheus 2 and 3 both read
 
 
 @metric_routes.get("/metrics", response_class=Response)
 def metrics(lab: TheLab, _: Viewer) -> Response:
-    """The lab's metrics, in Prometheus's text format."""
+    """Gives the lab's metrics in Prometheus's text format."""
     return Response(generate_latest(LabCollector(lab)), media_type=_TEXT_FORMAT)

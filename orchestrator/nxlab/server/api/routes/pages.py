@@ -1,4 +1,4 @@
-"""The pages, and a job's page as a file."""
+"""Serves the pages, and what their buttons post to. A button calls the API's own route and leads back to a page."""
 
 import hmac
 from collections.abc import Callable
@@ -21,6 +21,7 @@ from nxlab.store.database import Connection
 
 page_routes = APIRouter(default_response_class=HTMLResponse, tags=["pages"])
 _HEADERS = {"Content-Security-Policy": f"{pages.POLICY}; frame-ancestors 'none'", "Cache-Control": "no-store"}
+_MAX_REASON_CHARS = 1000
 
 
 def _page(lab: Lab, render: Callable[[Connection], str]) -> HTMLResponse:
@@ -73,7 +74,7 @@ def regression_page(regression: int, lab: TheLab, caller: Viewer) -> HTMLRespons
 
 @page_routes.get("/api/v1/jobs/{job}/report")
 def report(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
-    """The job's page as one file, with no links to the lab."""
+    """Gives the job's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
         page = pages.job(connection, lab.artifacts, job, _reader(caller), as_file=True)
         return HTMLResponse(page, headers=_HEADERS)
@@ -86,13 +87,10 @@ def sweep_page(sweep: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
 
 @page_routes.get("/api/v1/sweeps/{sweep}/report")
 def sweep_report(sweep: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
-    """The sweep's page as one file, with no links to the lab."""
+    """Gives the sweep's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
         page = pages.sweep(connection, sweep, _reader(caller), as_file=True)
         return HTMLResponse(page, headers=_HEADERS)
-
-
-_MAX_REASON_CHARS = 1000
 
 
 async def _form(request: Request) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Images, and the analysis of captures made by hand."""
+"""Serves images, runners and their builds, Model Explorer, and the analysis of captures made by hand."""
 
 import json
 import threading
@@ -29,7 +29,7 @@ def list_images(lab: TheLab, _: Viewer) -> Images:
 
 @tool_routes.post("/images/{name}/build", response_class=Lines)
 def build(name: str, lab: TheLab, caller: Admin) -> Lines:
-    """Streams; does nothing if the image is built."""
+    """Builds an image unless it is built. The answer is streamed."""
 
     def work(progress: Progress, abandoned: threading.Event) -> Images:
         lab.exporter.lock_packages(name, progress)
@@ -41,7 +41,7 @@ def build(name: str, lab: TheLab, caller: Admin) -> Lines:
 
 @tool_routes.post("/analyses", response_class=Lines)
 def analyze(body: AnalyzeRequest, lab: TheLab, _: Submitter) -> Lines:
-    """Streams; decodes an uploaded capture."""
+    """Decodes an uploaded capture. The answer is streamed."""
     return stream(lambda progress, _: mlia.analyze(lab.artifacts, lab.mlia, body, progress))
 
 
@@ -50,7 +50,7 @@ inspection_routes = APIRouter(prefix="/inspections", tags=["tools"])
 
 @inspection_routes.post("", response_class=Lines)
 def start_inspection(body: InspectRequest, lab: TheLab, caller: Submitter) -> Lines:
-    """Streams. The inspection is its caller's alone, and ends when it has not been used for five minutes."""
+    """Opens a Model Explorer for its caller alone, until it is unused for five minutes. The answer is streamed."""
 
     def work(progress: Progress, abandoned: threading.Event) -> Inspection:
         inspection = inspections.start(lab.library, lab.explorers, body, caller.name, progress)
@@ -66,7 +66,10 @@ def start_inspection(body: InspectRequest, lab: TheLab, caller: Submitter) -> Li
 async def relay(
     key: str, method: str, path: str, request: Request, lab: TheLab, caller: Submitter, content_type: str = ""
 ) -> Response:
-    """Passes one HTTP request on. The header Nxlab-Reply holds the reply's status and headers, as JSON."""
+    """Passes one HTTP request on. The header Nxlab-Reply holds the reply's status and headers, as JSON.
+
+    The reply leaves as opaque bytes, so that it never becomes a page of the lab's origin.
+    """
     session = lab.explorers.get(caller.name, key)
     status, headers, content = await run_in_threadpool(
         session.request, method, path, {"Content-Type": content_type}, await request.body()
@@ -91,7 +94,7 @@ def list_runners(lab: TheLab, _: Viewer) -> Runners:
 
 @runner_routes.post("")
 def add(body: RunnerRequest, lab: TheLab, caller: Admin) -> Runners:
-    """Only the first runner becomes the default by itself."""
+    """Registers a runner. Only the first becomes the default by itself."""
     registry.add(lab.database, lab.blobs, body.get("name"), body["apk"], body.get("layer"))
     return list_runners(lab, caller)
 
@@ -122,7 +125,7 @@ build_routes = APIRouter(tags=["runners"])
 
 @build_routes.post("/runner-builds", response_class=Lines)
 def build_runner(body: RunnerBuildRequest, lab: TheLab, _: Admin) -> Lines:
-    """Streams; the build stops if the caller goes."""
+    """Builds and registers a runner. The answer is streamed, and the build stops if the caller goes."""
     return stream(
         lambda progress, abandoned: builds.build(
             lab.database, lab.artifacts, lab.images, body, progress, abandoned
