@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nxlab.client import LabError
-from nxlab.report import sweep_table
-from nxlab.server.web import trade_offs
+from nxlab.report import charts, sweep_table
 from support.scripted import QUICK, QUICK_FLAGS, SHARPEN
 from support.workloads import DATA
 
@@ -165,7 +164,7 @@ def test_a_float_variant_with_no_score_can_be_the_fastest():
     assert [result["best"] for result in results] == [True, False]
     legend = sweep_table.legend(results)
     assert "The fastest. Not scored: n=0." in legend and "@float is against" in legend
-    assert [(plot.score, plot.absent) for plot in trade_offs.plots(results)] == [("cosine@float", [1])]
+    assert [(plot.score, plot.absent) for plot in charts.trade_offs(results)] == [("cosine@float", [1])]
 
 
 def test_the_legend_claims_nothing_of_a_variant_with_no_score():
@@ -180,7 +179,7 @@ def test_the_legend_claims_nothing_of_a_variant_with_no_score():
     assert (
         sweep_table.legend(sweep_table.results(rows[1:])) == "★ No other variant is both faster and as good."
     )
-    assert [plot.absent for plot in trade_offs.plots(results)] == [[1, 3]]
+    assert [plot.absent for plot in charts.trade_offs(results)] == [[1, 3]]
 
 
 @pytest.mark.docker

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from nxlab.cli import job_view, output
+from nxlab.cli import output
 from nxlab.cli.common import PATH, connect, json_option
 from nxlab.documents.lab import Analysis
-from nxlab.report import wording
+from nxlab.report import jobs, terminal, wording
 
 
 @click.command()
@@ -27,6 +27,6 @@ def _show(analysis: Analysis) -> None:
     rows = [[str(one["index"]), f"{one['total_cycles']:,}"] for one in analysis["dispatches"]]
     output.table([">dispatch", ">cycles"], rows, indent=4)
     output.line()
-    job_view.layers(analysis)
+    terminal.draw([jobs.layers(analysis)])
     for note in analysis["notes"]:
         output.line(("note: ", "dim"), note)

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import click
 
-from nxlab.cli import ci_reports, job_view, markdown, output
+from nxlab.cli import output
 from nxlab.cli.common import PATH, interrupt_put_off, json_option, require_writable, together, write_text
 from nxlab.cli.refusals import exit_code
 from nxlab.client import Client
 from nxlab.documents.jobs import UNFINISHED, Events, Job
 from nxlab.documents.lab import BUILD_OUTPUT
 from nxlab.errors import InputError
-from nxlab.report import outcome_wording, wording
+from nxlab.report import jobs, junit, markdown, outcome_wording, terminal, wording
+from nxlab.report.blocks import Report
 from nxlab.spec.options import Subject
 
 INTERRUPTED = 130
@@ -55,6 +56,12 @@ class Keep:
         """Checks that the files of a job of these subjects would replace none of the user's."""
         if self.out:
             client.require_free(self.out, subjects, exporting=exporting)
+
+    def write_for_ci(self, report: Callable[[], Report]) -> None:
+        if self.junit:
+            write_text(self.junit, junit.text(report()))
+        if self.markdown:
+            write_text(self.markdown, markdown.text(report()))
 
 
 def see_through(client: Client, create: Callable[[], Job], keep: Keep) -> int:
@@ -109,11 +116,8 @@ def finish(client: Client, job: Job, keep: Keep) -> int:
     if job["state"] in UNFINISHED and (keep.out or keep.junit or keep.markdown):
         raise InputError(f"Job {job['id']} is still {job['state']}, so there is nothing to save. Add --wait.")
     if not keep.as_json:
-        job_view.show(job)
-    if keep.junit:
-        write_text(keep.junit, ci_reports.junit(job))
-    if keep.markdown:
-        write_text(keep.markdown, markdown.of_job(job))
+        terminal.show(jobs.report(job))
+    keep.write_for_ci(lambda: jobs.report(job))
     if keep.out:
         output.note(f"Saved {len(client.fetch(job['id'], keep.out))} files in {keep.out}")
     if keep.as_json:

@@ -4,11 +4,11 @@ from typing import get_args
 
 import click
 
-from nxlab.cli import layer_view, output
+from nxlab.cli import output
 from nxlab.cli.common import connect, json_option
 from nxlab.client.results import chosen_run
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.report import layer_wording, wording
+from nxlab.report import jobs, layer_wording, terminal, wording
 from nxlab.report.layer_wording import Grouping
 
 
@@ -43,15 +43,17 @@ def layers(job: str, by: Grouping | None, device: str | None, as_json: bool) -> 
     if run and cycles:
         output.line((wording.run_name(run), "bold"), f"  NX cycles {wording.cycles(cycles)}")
         if by:
-            layer_view.totals(cycles, by)
+            headers = [*layer_wording.TOTAL_HEADERS, layer_wording.GROUPINGS[by]]
+            output.table(headers, map(layer_wording.total_row, layer_wording.totals(cycles, by)))
         else:
-            layer_view.costliest(cycles)
+            terminal.draw([jobs.layers(cycles, None)])
     else:
         output.line(f"Job {found['id']} has no NX cycles, and so no layers.")
     if advice and not by:
         output.line()
+        facts = jobs.advice_facts(advice, cycles)
         output.table(
-            ["", ""], [[(label, "dim"), words] for label, words in layer_view.advice(advice, cycles)]
+            ["", ""], [[(one.label, "dim"), (one.text, "cyan" if one.label else "")] for one in facts]
         )
     for notice in wording.notices([run] if run else []):
         output.line((notice, "yellow"))

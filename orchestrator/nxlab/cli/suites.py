@@ -11,10 +11,10 @@ from nxlab.cli import output
 from nxlab.cli.common import PATH, connect, interrupt_put_off, json_option
 from nxlab.cli.refusals import FAILED, LAB_FAILED, PASSED, UNDECIDED
 from nxlab.client import Client
-from nxlab.report import nightly_wording, wording
+from nxlab.report import nightly_wording, sweeps_and_nights, terminal, wording
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import AddedSuite, Night, Outcome, Suites
+    from nxlab.documents.nightly import AddedSuite, Night, Suites
 
 _EXIT_CODES = {
     "running": PASSED,
@@ -123,7 +123,7 @@ def _follow(client: Client, night: Night) -> Night:
 
 
 def _report(night: Night, as_json: bool) -> int:
-    output.report(night, as_json, _show_night)
+    output.report(night, as_json, lambda night: terminal.show(sweeps_and_nights.of_night(night)))
     return _EXIT_CODES[night["state"]]
 
 
@@ -156,58 +156,3 @@ def _show_suites(document: Suites) -> None:
         for one in document["suites"]
     ]
     output.table(["suite", ">jobs", "cron", "next night", "last night", "state", ""], rows)
-
-
-def _where(outcome: Outcome) -> str:
-    return (outcome["device"] or outcome["target"]) + (" (virtual)" if outcome["virtual"] else "")
-
-
-def _show_night(night: Night) -> None:
-    if night["measured"]:
-        rows = [
-            [
-                one["workload"],
-                _where(one),
-                wording.ms(one["latency_ms"]),
-                nightly_wording.cycles(one["cycles"]),
-                one["job"],
-                one["message"],
-            ]
-            for one in night["measured"]
-        ]
-        output.table(["workload", "device", ">latency", ">NX cycles", "job", ""], rows)
-        if any(one["virtual"] for one in night["measured"]):
-            output.line((wording.VIRTUAL_NOTICE, "yellow"))
-        output.line()
-    findings = {
-        "regressed": night["regressed"],
-        "improved": night["improved"],
-        "unconfirmed": [one for one in night["unconfirmed"] if not one["watched"]],
-        "watched": [one for one in night["unconfirmed"] if one["watched"]],
-        "still open": night["still_open"],
-    }
-    for title, found in findings.items():
-        _section(title, [f"{one['summary']} (`nxlab regressions show {one['id']}`)" for one in found])
-    for title, outcomes in {"failed": night["failed"], "not run": night["not_run"]}.items():
-        _section(title, [f"{one['workload']} on {_where(one)}: {one['message']}" for one in outcomes])
-    if night["state"] == "failed" and (night["regressed"] or night["still_open"]):
-        output.line(
-            "Nights fail while a regression is open. Undo it, or use `nxlab regressions accept` or `dismiss`."
-        )
-    for line in night["progress"]:
-        output.line(line)
-    counts = ", ".join(
-        f"{len(night[key])} {key.replace('_', ' ')}"
-        for key in ("measured", "regressed", "improved", "still_open", "failed", "not_run")
-        if night[key] or key != "still_open"
-    )
-    tail = f": {counts}" if night["finished_at"] else ""
-    output.line(f"Suite {night['suite']}, {night['date']}, ", output.state(night["state"]), tail)
-
-
-def _section(title: str, lines: list[str]) -> None:
-    if lines:
-        output.line(output.state(title))
-        for line in lines:
-            output.line(f"  {line}")
-        output.line()

@@ -3,11 +3,10 @@
 import csv
 import io
 from pathlib import Path
-from xml.etree import ElementTree
 
 import click
 
-from nxlab.cli import ci_reports, following, markdown, output
+from nxlab.cli import following, output
 from nxlab.cli.common import write_text
 from nxlab.cli.following import Keep
 from nxlab.cli.history_csv import spreadsheet_cell
@@ -16,7 +15,7 @@ from nxlab.client import Client
 from nxlab.documents.jobs import UNFINISHED
 from nxlab.documents.sweeps import Sweep
 from nxlab.errors import InputError
-from nxlab.report import sweep_table, wording
+from nxlab.report import sweep_table, sweeps_and_nights, terminal, wording
 
 STDOUT = Path("-")
 
@@ -50,10 +49,7 @@ def finish(
             _write_csv(table, sweep)
     if report:
         write_text(report, client.sweep_report(sweep["id"]))
-    if keep.junit:
-        write_text(keep.junit, _junit(sweep))
-    if keep.markdown:
-        write_text(keep.markdown, markdown.of_sweep(sweep))
+    keep.write_for_ci(lambda: sweeps_and_nights.of_sweep(sweep))
     if keep.out:
         output.note(f"Saved {len(save(client, sweep, keep.out))} files in {keep.out}")
     if sweep["state"] == "error":
@@ -67,29 +63,7 @@ def save(client: Client, sweep: Sweep, folder: Path) -> list[Path]:
 
 
 def show(sweep: Sweep) -> None:
-    legends = []
-    for title, group in sweep_table.by_model(sweep["results"]).items():
-        output.line((title, "bold"))
-        rows: list[list[output.Cell]] = []
-        for result in group:
-            *figures, state, job = sweep_table.cells(result, group)
-            rows.append(
-                [*((cell, "bold" if result["best"] else "") for cell in figures), output.state(state), job]
-            )
-        output.table(sweep_table.headers(group), rows)
-        output.line()
-        legends.append(sweep_table.legend(group))
-    for legend in dict.fromkeys(filter(None, legends)):
-        output.line(legend)
-    for names, error in sweep_table.failures(sweep):
-        output.line((f"{names}: ", "red"), error)
-    for notice in sweep_table.notices(sweep):
-        output.line((notice, "yellow"))
-    for warning in sweep_table.warnings(sweep):
-        output.line(("warning: ", "bold yellow"), warning)
-    passed = sum(row["job"]["state"] == "passed" for row in sweep["rows"])
-    tally = f": {passed} of {wording.count(len(sweep['rows']), 'variant')} passed"
-    output.line(f"{sweep['id']} ({sweep['name']}) ", output.state(sweep["state"]), tally)
+    terminal.show(sweeps_and_nights.of_sweep(sweep))
 
 
 def as_csv(sweep: Sweep) -> str:
@@ -103,13 +77,6 @@ def as_csv(sweep: Sweep) -> str:
     writer.writerow(map(cell, rows[0]))
     writer.writerows(map(cell, row.values()) for row in rows)
     return stream.getvalue()
-
-
-def _junit(sweep: Sweep) -> str:
-    root = ElementTree.Element("testsuites")
-    for row in sweep["rows"]:
-        root.extend(ElementTree.fromstring(ci_reports.junit(row["job"])))
-    return ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
 def _write_csv(path: Path, sweep: Sweep) -> None:

@@ -9,6 +9,7 @@ from nxlab.documents.results import (
     Cycles,
     FrameScores,
     Latency,
+    OffNx,
     OutputCheck,
     Quality,
     Score,
@@ -414,19 +415,13 @@ def sparkline(values: list[float], width: int = 60) -> str:
     return "".join("▁▂▃▄▅▆▇█"[max(0, round(8 * value / max(columns)) - 1)] for value in columns)
 
 
-def condition_facts(result: Measurement) -> Iterator[tuple[str, str]]:
-    """Yields labelled lines."""
-    if found := result["warmup"]:
-        yield "warm-up", warmup(found)
-    if run := result["sustained"]:
-        latencies_ms = [window["latency_ms"] for window in run["series"]]
-        yield "sustained", sustained(run)
-        yield (
-            "",
-            f"{sparkline(latencies_ms)} from {min(latencies_ms):.4g} ms; the latency is the worst window's",
-        )
-    if operators := result["off_nx"]:
-        yield "off NX", f"{listed(operators)}; in the latency, and not in the cycles"
+def windows(value: Sustained) -> str:
+    latencies_ms = [window["latency_ms"] for window in value["series"]]
+    return f"{sparkline(latencies_ms)} from {min(latencies_ms):.4g} ms; the latency is the worst window's"
+
+
+def off_nx(operators: list[OffNx]) -> str:
+    return f"{listed(operators)}; in the latency, and not in the cycles"
 
 
 def undecided(low: float, high: float, outlook: Outlook | None) -> str:

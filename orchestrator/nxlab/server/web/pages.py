@@ -1,24 +1,32 @@
-"""The lab's pages. They hold no script and load nothing, so each also stands alone as one file."""
+"""Renders the lab's pages. They hold no script and load nothing, so each also stands alone as one file."""
 
 from typing import Any
-
-import jinja2
 
 from nxlab import __version__
 from nxlab.documents import NO_SUITE
 from nxlab.documents.jobs import Measurement, Run
 from nxlab.documents.results import Looks
+from nxlab.errors import LabError
 from nxlab.fleet import views as fleet
 from nxlab.jobs import naming, people, sweeps, viewers, views
 from nxlab.jobs import views as job_views
 from nxlab.jobs.quality.kept_outputs import looks
-from nxlab.report import layer_wording, nightly_wording, outcome_wording, sweep_table, wording
-from nxlab.server.web import charts, source_lines, trade_offs
+from nxlab.limits import MIB
+from nxlab.report import (
+    html,
+    layer_wording,
+    nightly_wording,
+    sweeps_and_nights,
+)
+from nxlab.report import jobs as job_report
+from nxlab.report.charts import Sources
 from nxlab.server.web.buttons import NOBODY, Reader
 from nxlab.store import devices, events, jobs
 from nxlab.store.artifacts import Artifacts
+from nxlab.store.blobs import Blobs
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
+from nxlab.store.records import Side
 from nxlab.tracking.regressions import views as regression_views
 from nxlab.tracking.suites import views as suite_views
 
@@ -27,24 +35,10 @@ _ROWS = 30
 _LISTED = 200
 _LOG_LINES = 500
 _POINTS = 400
+_MAX_SOURCE_BYTES = MIB
 
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("nxlab.server.web"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.globals.update(
-    words=wording, nightly_words=nightly_wording, charts=charts, version=__version__, policy=POLICY
-)
-_templates.globals.update(
-    outcomes=outcome_wording,
-    layer_words=layer_wording,
-    source_lines=source_lines,
-)
-_templates.filters["when"] = lambda moment: moment[:16].replace("T", " ") + " UTC"
-_templates.filters["whole"] = lambda number: f"{number:,.0f}"
+_templates = html.environment("nxlab.server.web")
+_templates.globals.update(draw=html.text, nightly_words=nightly_wording, version=__version__, policy=POLICY)
 
 
 def _render(template: str, root: str | None, reader: Reader = NOBODY, **values: Any) -> str:
@@ -96,21 +90,38 @@ def job(
 
     compared = [run["comparison"] for run in document["runs"] if run["comparison"]]
     results: list[list[Measurement]] = [[one["a"] for one in compared], list(document["runs"])]
+    sources = [
+        {} if is_viewer else _sources(artifacts.blobs, side, own)
+        for side, own in zip(record.sides, results[-len(record.sides) :], strict=True)
+    ]
     return _render(
         "job.html",
         None if as_file else "../",
         NOBODY if as_file else reader,
         job=document,
         owner=people.answerable_for(connection, record.user, record.suite),
-        sources=[
-            {} if is_viewer else source_lines.read(artifacts.blobs, side, own)
-            for side, own in zip(record.sides, results[-len(record.sides) :], strict=True)
-        ],
-        looks=looks_of,
+        report=job_report.report(document, job_report.Kept(looks_of, sources)),
         log=(viewers.log if is_viewer else job_views.log)(connection, record, left_out_up_to)["events"],
         log_is_cut=bool(left_out_up_to),
         fed=regression_views.series_of_job(connection, record.id),
     )
+
+
+def _sources(blobs: Blobs, side: Side, results: list[Measurement]) -> Sources:
+    """Reads the uploaded Python files that some layer names, as far as the lab still has them."""
+    uploaded = side.subject["upload"]["files"] if "upload" in side.subject else {}
+    named = {row["file"] for one in results if one["cycles"] for row in layer_wording.rows(one["cycles"])}
+    sources = {}
+    for name, sha256 in uploaded.items():
+        if name in named and name.endswith(".py"):
+            try:
+                file = blobs.file(sha256, name)
+                content = file.path.read_bytes() if file.size <= _MAX_SOURCE_BYTES else b""
+            except (LabError, OSError):
+                continue
+            # Bytes split where Python's own lines end; text would also split at a form feed.
+            sources[name] = [line.decode("utf-8-sig", "replace") for line in content.splitlines()]
+    return sources
 
 
 def sweep(connection: Connection, sweep_id: str, reader: Reader = NOBODY, *, as_file: bool = False) -> str:
@@ -120,9 +131,7 @@ def sweep(connection: Connection, sweep_id: str, reader: Reader = NOBODY, *, as_
         "sweep.html",
         None if as_file else "../",
         sweep=found,
-        warnings=sweep_table.warnings(found),
-        sweep_words=sweep_table,
-        trade_offs=trade_offs,
+        report=sweeps_and_nights.of_sweep(found),
     )
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nxlab.server.web.charts import Axis, counter_shares
+from nxlab.report.charts import Axis, counter_shares
 
 
 @given(st.lists(st.floats(1e-4, 1e12) | st.floats(-100, -1e-3) | st.just(0.0), min_size=1))

@@ -1,0 +1,110 @@
+"""Decides what the reports of a sweep and of a night say. Each of those is many jobs."""
+
+from collections.abc import Iterator
+
+from nxlab.documents.nightly import Night, Outcome
+from nxlab.documents.sweeps import Sweep
+from nxlab.readings import metric_of
+from nxlab.report import jobs, sweep_table, wording
+from nxlab.report.blocks import Block, Drawing, Failure, In, Note, Report, Section, State, Table
+
+
+def of_sweep(sweep: Sweep) -> Report:
+    groups, rows = sweep_table.by_model(sweep["results"]), sweep["rows"]
+    legends = {title: sweep_table.legend(group) for title, group in groups.items()}
+    blocks: list[Block] = []
+    for title, group in groups.items():
+        cells = [sweep_table.cells(result, group) for result in group]
+        table = Table(
+            sweep_table.headers(group),
+            [[*figures, State(state), job] for *figures, state, job in cells],
+            strong=[number for number, result in enumerate(group) if result["best"]],
+            indent=0,
+        )
+        legend = [Note(legends[title], "soft", where=~In.TERMINAL)] if legends[title] else []
+        variants = Drawing("variants", [table, group], [table])
+        blocks.append(Section(title, [variants, *legend, Drawing("trade_offs", [group])]))
+    blocks += (Note(legend, where=In.TERMINAL) for legend in dict.fromkeys(legends.values()) if legend)
+    blocks += (Failure(names, error) for names, error in sweep_table.failures(sweep))
+    best = dict.fromkeys(sweep_table.variant_name(one["variant"]) for one in sweep["results"] if one["best"])
+    passed = sum(row["job"]["state"] == "passed" for row in rows)
+    tally = f": {passed} of {wording.count(len(rows), 'variant')} passed"
+    return Report(
+        id=sweep["id"],
+        name=sweep["name"],
+        state=sweep["state"],
+        tags=["virtual"] * any(result["virtual"] for result in sweep["results"]),
+        gist=f"best trade-offs are {', '.join(best)}" if best else "",
+        cautions=[
+            *(Note(notice, "virtual") for notice in sweep_table.notices(sweep)),
+            *(Note(warning, "warn", "warning") for warning in sweep_table.warnings(sweep)),
+        ],
+        blocks=blocks,
+        last_line=[f"{sweep['id']} ({sweep['name']}) ", State(sweep["state"]), tally],
+        footer=sweep["id"],
+        members=[jobs.report(row["job"]) for row in rows],
+    )
+
+
+def of_night(night: Night) -> Report:
+    counts = ", ".join(
+        f"{len(night[key])} {key.replace('_', ' ')}"
+        for key in ("measured", "regressed", "improved", "still_open", "failed", "not_run")
+        if night[key] or key != "still_open"
+    )
+    name = f"Suite {night['suite']}, {night['date']}"
+    return Report(
+        id=str(night["id"]),
+        name=night["suite"],
+        state=night["state"],
+        blocks=[*_measured(night), *_findings(night), *map(Note, night["progress"])],
+        last_line=[f"{name}, ", State(night["state"]), f": {counts}" if night["finished_at"] else ""],
+        footer=name,
+        started_at=night["started_at"],
+    )
+
+
+def _measured(night: Night) -> Iterator[Block]:
+    if not night["measured"]:
+        return
+    latency, cycles = metric_of("latency"), metric_of("cycles")
+    rows = [
+        [
+            one["workload"],
+            _where(one),
+            latency.shown(one["latency_ms"]),
+            cycles.shown(one["cycles"]),
+            one["job"] or "",
+            one["message"],
+        ]
+        for one in night["measured"]
+    ]
+    blocks: list[Block] = [Table(["workload", "device", ">latency", ">NX cycles", "job", ""], rows, indent=0)]
+    if any(one["virtual"] for one in night["measured"]):
+        blocks.append(Note(wording.VIRTUAL_NOTICE, "virtual"))
+    yield Section("", blocks)
+
+
+def _findings(night: Night) -> Iterator[Block]:
+    findings = {
+        "regressed": night["regressed"],
+        "improved": night["improved"],
+        "unconfirmed": [one for one in night["unconfirmed"] if not one["watched"]],
+        "watched": [one for one in night["unconfirmed"] if one["watched"]],
+        "still open": night["still_open"],
+    }
+    said = {
+        state: [f"{one['summary']} (`nxlab regressions show {one['id']}`)" for one in found]
+        for state, found in findings.items()
+    }
+    for state, outcomes in {"failed": night["failed"], "not run": night["not_run"]}.items():
+        said[state] = [f"{one['workload']} on {_where(one)}: {one['message']}" for one in outcomes]
+    yield from (Section("", [*map(Note, lines)], state) for state, lines in said.items() if lines)
+    if night["state"] == "failed" and (night["regressed"] or night["still_open"]):
+        yield Note(
+            "Nights fail while a regression is open. Undo it, or use `nxlab regressions accept` or `dismiss`."
+        )
+
+
+def _where(outcome: Outcome) -> str:
+    return (outcome["device"] or outcome["target"]) + (" (virtual)" if outcome["virtual"] else "")

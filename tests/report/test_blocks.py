@@ -1,0 +1,122 @@
+"""One model lies under the terminal, Markdown, HTML and JUnit."""
+
+import html as entities
+import re
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from nxlab.client.own_files import is_report
+from nxlab.jobs import views
+from nxlab.report import html, jobs, junit, markdown, sweeps_and_nights, terminal
+from nxlab.report.blocks import Drawing, Fact, Failure, Figure, Group, In, Note, Section, Table, Tile
+from nxlab.store import jobs as stored
+from support.bench import Bench
+
+SAID = "a made-up remark"
+HOSTILE = "<b>@all</b> | [red]*x*\x1b[2J\uffff"
+
+
+@pytest.fixture(scope="module")
+def night_and_job(tmp_path_factory):
+    with Bench(tmp_path_factory.mktemp("bench")) as bench:
+        bench.add_suite(workload={"devices": ["id=a"]})
+        night = bench.night()
+        return night, bench.read(views.document, bench.read(stored.get, night["measured"][0]["job"]))
+
+
+@pytest.fixture
+def job(night_and_job):
+    return night_and_job[1]
+
+
+@pytest.fixture
+def drawn(capsys):
+    def in_each_format(report):
+        terminal.show(report)
+        return {
+            In.TERMINAL: capsys.readouterr().out,
+            In.MARKDOWN: markdown.text(report),
+            In.JUNIT: junit.text(report),
+            In.PAGE: str(html.text(report)),
+        }
+
+    return in_each_format
+
+
+def every_block(text):
+    return [
+        Fact("label", text),
+        Figure("label", text, tile=Tile("Label", text), rank=9),
+        Note(text),
+        Failure("label", text),
+        Table(["name", ">value"], [["row", text]]),
+        Group("Title", [Note(text)], folded=True),
+    ]
+
+
+def in_its_run(report, block):
+    sections = [replace(one, blocks=[*one.blocks, block]) if one.case else one for one in report.blocks]
+    return replace(report, blocks=sections)
+
+
+@pytest.mark.parametrize("block", every_block(SAID), ids=lambda block: type(block).__name__)
+def test_a_new_block_reaches_all_four_formats(job, drawn, block):
+    assert not any(SAID in text for text in drawn(jobs.report(job)).values())
+    texts = drawn(in_its_run(jobs.report(job), block))
+    assert {medium: text.count(SAID) for medium, text in texts.items()} == dict.fromkeys(In, 1)
+    assert SAID in ElementTree.fromstring(texts[In.JUNIT]).find(".//testcase/system-out").text
+
+
+def test_so_does_a_new_section(job, drawn):
+    report = jobs.report(job)
+    texts = drawn(replace(report, blocks=[*report.blocks, Section("More", [Note(SAID)])]))
+    assert all("More" in text and SAID in text for text in texts.values())
+
+
+@pytest.mark.parametrize("medium", In)
+def test_a_block_is_only_where_it_says(job, drawn, medium):
+    texts = drawn(in_its_run(jobs.report(job), Note(SAID, where=medium)))
+    assert [one for one, text in texts.items() if SAID in text] == [medium]
+
+
+def test_what_a_page_draws_is_said_in_words_elsewhere(job, drawn):
+    chart = Drawing("launches", [[("made-up row", job["runs"][0]["latency_ms"])], ""], [Note(SAID)])
+    texts = drawn(in_its_run(jobs.report(job), chart))
+    assert [one for one, text in texts.items() if "made-up row" in text] == [In.PAGE]
+    assert {one for one, text in texts.items() if SAID in text} == set(In.TEXT)
+
+
+def test_a_reading_that_this_client_has_no_row_for_is_shown(job, drawn):
+    (run,) = job["runs"]
+    newer = {**run, "readings": [*run["readings"], {"metric": "energy_used", "unit": "mJ", "value": 12.5}]}
+    for text in drawn(jobs.report({**job, "runs": [newer]})).values():
+        assert "energy used" in text.lower() and "12.50 mJ" in text
+
+
+def test_users_text_stays_text(job, drawn):
+    report = jobs.report({**job, "name": HOSTILE, "labels": {HOSTILE: HOSTILE}})
+    for block in every_block(HOSTILE):
+        report = in_its_run(report, block)
+    texts, kept = drawn(report), HOSTILE.partition("\x1b")[0]
+    assert texts[In.TERMINAL].count(kept) == 7 and "\x1b" not in texts[In.TERMINAL]
+    assert not re.search(r"<b>|@all|[^\\]\[red|[^\\]\*x|\x1b", texts[In.MARKDOWN])
+    assert "<b>@all" not in texts[In.PAGE] and entities.unescape(texts[In.PAGE]).count(kept) == 7
+    assert ElementTree.fromstring(texts[In.JUNIT]).find(".//system-out").text.count(kept) == 6
+
+
+def test_a_report_file_is_known_as_nxlabs_own(job, tmp_path):
+    report = jobs.report(job)
+    for text in (
+        markdown.text(report),
+        junit.text(report),
+        junit.text(replace(report, members=[report] * 2)),
+    ):
+        (tmp_path / "report").write_text(text, encoding="utf-8")
+        assert is_report(tmp_path / "report")
+
+
+def test_a_night_is_drawn_from_the_same_blocks(night_and_job, drawn):
+    night, job = night_and_job
+    assert all(job["id"] in text for text in drawn(sweeps_and_nights.of_night(night)).values())
