@@ -52,6 +52,7 @@ def list_devices(lab: TheLab, _: Viewer, selector: str | None = None, refresh: b
 
 @device_routes.post("/devices/{device}/tags")
 def tag(device: str, body: TagRequest, lab: TheLab, _: Admin) -> Devices:
+    """Adds tags to a device, or removes them."""
     add, remove = body.get("add", []), body.get("remove", [])
     return _change(lab, device, lambda connection, found: control.tag(connection, found, add, remove))
 
@@ -65,6 +66,7 @@ def drain(device: str, body: DrainRequest, lab: TheLab, caller: Admin) -> Device
 
 @device_routes.post("/devices/{device}/resume")
 def resume(device: str, lab: TheLab, _: Admin) -> Devices:
+    """Returns a drained, quarantined or mended device to work."""
     return _change(lab, device, control.resume)
 
 
@@ -98,6 +100,7 @@ def reserve(body: ReserveRequest, lab: TheLab, caller: Submitter) -> Lines:
 
 @device_routes.delete("/reservations/{reservation}")
 def release(reservation: str, lab: TheLab, caller: Submitter) -> Devices:
+    """Ends a reservation, after which the device's settings are put back."""
     with lab.database.write() as connection:
         found = control.release(connection, reservation, caller.name, admin=caller.role == "admin")
     lab.fleet.refresh(found.host)
@@ -106,6 +109,7 @@ def release(reservation: str, lab: TheLab, caller: Submitter) -> Devices:
 
 @device_routes.get("/hosts")
 def list_hosts(lab: TheLab, _: Viewer, refresh: bool = False) -> Hosts:
+    """Lists the hosts. With `refresh`, it asks them first."""
     if refresh:
         lab.fleet.refresh()
     with lab.database.read() as connection:
@@ -114,6 +118,7 @@ def list_hosts(lab: TheLab, _: Viewer, refresh: bool = False) -> Hosts:
 
 @device_routes.post("/hosts/{host}/drain")
 def drain_host(host: str, body: DrainRequest, lab: TheLab, caller: Admin) -> Hosts:
+    """Starts no more runs on any device of a host."""
     with lab.database.write() as connection:
         control.drain_host(connection, host, body.get("reason", f"by {caller.name}"))
     return list_hosts(lab, caller)
@@ -121,6 +126,7 @@ def drain_host(host: str, body: DrainRequest, lab: TheLab, caller: Admin) -> Hos
 
 @device_routes.post("/hosts/{host}/resume")
 def resume_host(host: str, lab: TheLab, caller: Admin) -> Hosts:
+    """Returns a drained host to work."""
     with lab.database.write() as connection:
         control.drain_host(connection, host, None)
     lab.rematch.set()
@@ -158,6 +164,7 @@ def up(body: VirtualRequest, lab: TheLab, caller: Submitter) -> Lines:
 
 @virtual_routes.delete("")
 def down(lab: TheLab, _: Admin) -> Virtual:
+    """Removes all of the lab's virtual devices."""
     lab.virtual.down()
     waiting.drop_stranded(lab.database, lab.transitions)
     return _document(lab)
@@ -165,5 +172,6 @@ def down(lab: TheLab, _: Admin) -> Virtual:
 
 @virtual_routes.post("/{device}/fault")
 def fault(device: str, body: FaultRequest, lab: TheLab, _: Admin) -> Virtual:
+    """Makes a virtual device misbehave until it is given the fault `clear`."""
     lab.virtual.fault(device, body["kind"])
     return _document(lab)

@@ -87,6 +87,7 @@ def recent(
     *,
     wanted: JobFilter,
 ) -> JobList:
+    """Lists the jobs that match the query, newest first."""
     with lab.database.read() as connection:
         found = views.listed_jobs(connection, jobs.matching(connection, limit, wanted))
     shown = list(map(viewers.listed, found)) if caller.role == "viewer" else found
@@ -95,6 +96,7 @@ def recent(
 
 @job_routes.get("/jobs/{job}")
 def status(job: str, lab: TheLab, caller: Viewer) -> Job:
+    """Gives a job's state and results."""
     found = _document(lab, job)
     return viewers.job(found) if caller.role == "viewer" else found
 
@@ -128,6 +130,7 @@ async def log(
 
 @job_routes.post("/jobs/{job}/cancel")
 def cancel(job: str, lab: TheLab, caller: Submitter) -> Job:
+    """Stops a job, for its owner or an admin."""
     _require_owner(lab, job, caller)
     return _document(lab, lab.submissions.cancel(job, caller.name))
 
@@ -146,6 +149,7 @@ def rerun(job: str, body: RerunRequest, lab: TheLab, caller: Submitter) -> Job:
 
 @job_routes.get("/jobs/{job}/files")
 def list_files(job: str, lab: TheLab, _: Submitter) -> JobFiles:
+    """Lists a job's files with their sizes."""
     found = files.of_job(lab.library, _find(lab, job))
     return {
         "schema_version": SCHEMA_VERSION,
@@ -155,6 +159,7 @@ def list_files(job: str, lab: TheLab, _: Submitter) -> JobFiles:
 
 @job_routes.get("/jobs/{job}/files/{path:path}", response_class=StreamingResponse)
 def download(job: str, path: str, lab: TheLab, _: Submitter) -> StreamingResponse:
+    """Sends one of a job's files."""
     if (parts := files.of_job(lab.library, _find(lab, job)).get(path)) is None:
         raise InputError(f"Job {job} has no file {path!r}.", "not-found")
     files.require_sound(lab.library, path, parts)
@@ -166,6 +171,7 @@ blob_routes = APIRouter(prefix="/blobs", tags=["uploads"])
 
 @blob_routes.post("/missing")
 def missing(body: BlobsRequest, lab: TheLab, _: Submitter) -> MissingBlobs:
+    """Says which of these SHA-256 hashes the lab has no file for."""
     return {
         "schema_version": SCHEMA_VERSION,
         "missing": [one for one in body["hashes"] if not lab.blobs.has(one)],
@@ -193,6 +199,7 @@ published_routes = APIRouter(prefix="/published", tags=["jobs"])
 
 @published_routes.get("")
 def published(lab: TheLab, _: Viewer) -> PublishedList:
+    """Lists the published names."""
     with lab.database.read() as connection:
         return {"schema_version": SCHEMA_VERSION, "published": publishing.documents(connection)}
 
@@ -215,6 +222,7 @@ def protect(reference: str, body: ProtectRequest, lab: TheLab, caller: Submitter
 
 @published_routes.post("/{reference}/unprotect")
 def unprotect(reference: str, lab: TheLab, caller: Submitter) -> TagHistory:
+    """Lets any submitter move a published name."""
     with lab.database.write() as connection:
         publishing.protect(connection, reference, caller.name, on=False)
         return publishing.history(connection, reference)
@@ -232,6 +240,7 @@ def start_sweep(body: SweepRequest, lab: TheLab, caller: Submitter) -> Sweep:
 
 @sweep_routes.get("/sweeps/{sweep}")
 def sweep_status(sweep: str, lab: TheLab, caller: Viewer) -> Sweep:
+    """Gives a sweep's state and each variant's job."""
     with lab.database.read() as connection:
         found = sweeps.document(connection, sweep)
     return viewers.sweep(found) if caller.role == "viewer" else found

@@ -36,7 +36,7 @@ _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"  # which Prometheus 2 
 
 @lab_routes.get("/health")
 async def health(lab: TheLab, ready: bool = False) -> LabHealth:
-    """This is the only route that needs no token. With `ready`, it answers 503 unless the database and disk work."""
+    """Says that the lab is up, with no token. With `ready`, it answers 503 unless the database and disk work."""
     if ready:
         await run_in_threadpool(require_ready, lab.database, lab.artifacts)
     return {"schema_version": SCHEMA_VERSION, "status": "ok", "version": __version__}
@@ -44,6 +44,7 @@ async def health(lab: TheLab, ready: bool = False) -> LabHealth:
 
 @lab_routes.get("/lab")
 def info(lab: TheLab, caller: Viewer) -> LabInfo:
+    """Gives the lab's version, and the caller's name and role."""
     with lab.database.read() as connection:
         busy = jobs.any_unfinished(connection)
     return {
@@ -68,11 +69,13 @@ async def stop(request: Request, _: Admin) -> Document:
 
 @lab_routes.get("/doctor")
 def diagnose(lab: TheLab, _: Viewer) -> Diagnosis:
+    """Checks the lab, and gives the cure for each failure."""
     return lab.doctor.diagnose()
 
 
 @lab_routes.post("/gc")
 def collect(body: GcRequest, lab: TheLab, _: Admin) -> Collected:
+    """Removes old jobs and unused files or, with `dry_run`, only counts them."""
     return lab.retention.collect(
         body.get("keep_days"), dry_run=body.get("dry_run", False), max_gb=body.get("max_gb")
     )
@@ -118,13 +121,14 @@ token_routes = APIRouter(prefix="/tokens", tags=["tokens"])
 
 @token_routes.get("")
 def list_tokens(lab: TheLab, _: Admin) -> Tokens:
+    """Lists the tokens, without their secrets."""
     with lab.database.read() as connection:
         return {"schema_version": SCHEMA_VERSION, "tokens": tokens.listed(connection)}
 
 
 @token_routes.post("")
 def create(body: TokenRequest, lab: TheLab, _: Admin) -> NewToken:
-    """The token is shown this once. Its name is the user that its jobs belong to."""
+    """Creates a token, which is shown only this once. Its name is the user that its jobs belong to."""
     with lab.database.write() as connection:
         token, info = tokens.create(
             connection,
@@ -145,7 +149,7 @@ def resume(name: str, lab: TheLab, caller: Admin) -> Tokens:
 
 @token_routes.delete("/{name}")
 def revoke(name: str, lab: TheLab, caller: Admin, end_work: bool = False) -> Revoked:
-    """Lists what its user holds. `end_work` ends that, also for a token that was revoked earlier."""
+    """Revokes a token, and lists what its user holds. `end_work` ends that, even for one revoked earlier."""
     with lab.database.write() as connection:
         holdings = revocation.holdings_of(connection, name)
         if tokens.role_of(connection, name) or not (end_work and any(holdings.values())):

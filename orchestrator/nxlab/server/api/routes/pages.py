@@ -38,16 +38,19 @@ def _reader(caller: Caller) -> Reader:
 
 @page_routes.get("/")
 def overview_page(lab: TheLab, caller: Viewer) -> HTMLResponse:
+    """Shows the lab's overview page."""
     return _page(lab, lambda connection: pages.overview(connection, _reader(caller)))
 
 
 @page_routes.get("/jobs")
 def jobs_page(lab: TheLab, _: Viewer, wanted: JobFilter) -> HTMLResponse:
+    """Shows the jobs that match the query."""
     return _page(lab, lambda connection: pages.job_list(connection, wanted))
 
 
 @page_routes.get("/jobs/{job}")
 def job_page(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
+    """Shows a job's page."""
     return _page(lab, lambda connection: pages.job(connection, lab.artifacts, job, _reader(caller)))
 
 
@@ -59,16 +62,19 @@ def all_series_page(
     workload: str | None = None,
     device_model: str | None = None,
 ) -> HTMLResponse:
+    """Shows the series that match the query."""
     return _page(lab, lambda connection: pages.all_series(connection, suite, workload, device_model))
 
 
 @page_routes.get("/series/{series}")
 def series_page(series: str, lab: TheLab, _: Viewer) -> HTMLResponse:
+    """Shows a series' page."""
     return _page(lab, lambda connection: pages.series(connection, series))
 
 
 @page_routes.get("/regressions/{regression}")
 def regression_page(regression: int, lab: TheLab, caller: Viewer) -> HTMLResponse:
+    """Shows a regression's page."""
     return _page(lab, lambda connection: pages.regression(connection, regression, _reader(caller)))
 
 
@@ -82,6 +88,7 @@ def report(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
 
 @page_routes.get("/sweeps/{sweep}")
 def sweep_page(sweep: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
+    """Shows a sweep's page."""
     return _page(lab, lambda connection: pages.sweep(connection, sweep, _reader(caller)))
 
 

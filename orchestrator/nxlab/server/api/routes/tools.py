@@ -24,6 +24,7 @@ tool_routes = APIRouter(tags=["tools"])
 
 @tool_routes.get("/images")
 def list_images(lab: TheLab, _: Viewer) -> Images:
+    """Lists the lab's images, with their pins and whether each is built."""
     return {"schema_version": SCHEMA_VERSION, "images": lab.images.describe()}
 
 
@@ -80,6 +81,7 @@ async def relay(
 
 @inspection_routes.delete("/{key}", status_code=204)
 def close_inspection(key: str, lab: TheLab, caller: Submitter) -> None:
+    """Closes the caller's Model Explorer."""
     lab.explorers.close(caller.name, key)
 
 
@@ -88,6 +90,7 @@ runner_routes = APIRouter(prefix="/runners", tags=["runners"])
 
 @runner_routes.get("")
 def list_runners(lab: TheLab, _: Viewer) -> Runners:
+    """Lists the registered runners."""
     with lab.database.read() as connection:
         return {"schema_version": SCHEMA_VERSION, "runners": registry.documents(connection)}
 
@@ -101,6 +104,7 @@ def add(body: RunnerRequest, lab: TheLab, caller: Admin) -> Runners:
 
 @runner_routes.get("/{name}/file", response_class=StreamingResponse)
 def download_runner(name: str, lab: TheLab, _: Submitter) -> StreamingResponse:
+    """Sends a runner's APK or executable."""
     with lab.database.read() as connection:
         runner = registry.get(connection, name)
     return answers.attachment([lab.blobs.kept(runner.sha256, runner.file, reread=True).path])
@@ -108,6 +112,7 @@ def download_runner(name: str, lab: TheLab, _: Submitter) -> StreamingResponse:
 
 @runner_routes.post("/{name}/default")
 def make_default(name: str, lab: TheLab, caller: Admin) -> Runners:
+    """Makes a runner the one that new jobs use unless they name another."""
     with lab.database.write() as connection:
         registry.set_default(connection, name)
     return list_runners(lab, caller)
@@ -115,6 +120,7 @@ def make_default(name: str, lab: TheLab, caller: Admin) -> Runners:
 
 @runner_routes.delete("/{name}")
 def remove(name: str, lab: TheLab, caller: Admin) -> Runners:
+    """Forgets a runner. Jobs that were given it keep it."""
     with lab.database.write() as connection:
         registry.remove(connection, name)
     return list_runners(lab, caller)

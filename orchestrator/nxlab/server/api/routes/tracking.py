@@ -40,6 +40,7 @@ def _require_owner(lab: Lab, name: str, caller: Caller) -> None:
 
 @suite_routes.get("/suites")
 def list_suites(lab: TheLab, _: Viewer) -> Suites:
+    """Lists the suites, each with its last night."""
     with lab.database.read() as connection:
         return {"schema_version": SCHEMA_VERSION, "suites": suite_views.all_suites(connection)}
 
@@ -58,6 +59,7 @@ def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
 
 @suite_routes.delete("/suites/{name}")
 def remove_suite(name: str, lab: TheLab, caller: Submitter) -> Suites:
+    """Removes a suite, for its owner or an admin."""
     _require_owner(lab, name, caller)
     definitions.remove(lab.database, lab.submissions, name, caller.name)
     return list_suites(lab, caller)
@@ -83,6 +85,7 @@ def cancel_suite(name: str, lab: TheLab, caller: Submitter, night: int | None = 
 
 @suite_routes.get("/suites/{name}/report")
 def latest_night(name: str, lab: TheLab, caller: Viewer) -> Night:
+    """Gives the report of a suite's last night."""
     with lab.database.read() as connection:
         found = suite_views.last_night(connection, name)
         return viewers.night(connection, found) if caller.role == "viewer" else found
@@ -90,6 +93,7 @@ def latest_night(name: str, lab: TheLab, caller: Viewer) -> Night:
 
 @suite_routes.get("/nights/{night}")
 def night(night: Annotated[int, Path(ge=1, le=2**62)], lab: TheLab, caller: Viewer) -> Night:
+    """Gives a night's report."""
     with lab.database.read() as connection:
         found = suite_views.night(connection, night)
         return viewers.night(connection, found) if caller.role == "viewer" else found
@@ -110,6 +114,7 @@ def list_regressions(
 
 @regression_routes.get("/{regression}")
 def show_regression(regression: int, lab: TheLab, _: Viewer) -> Finding:
+    """Gives a regression with its evidence."""
     with lab.database.read() as connection:
         return views.regression(connection, regression)
 
@@ -124,6 +129,7 @@ def accept(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) 
 
 @regression_routes.post("/{regression}/dismiss")
 def dismiss(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
+    """Closes a regression as needing no action, for its owner or an admin."""
     with lab.database.write() as connection:
         decisions.close(connection, regression, RegressionState.DISMISSED, caller.name, body.get("reason"))
         return _closed(connection, regression)
