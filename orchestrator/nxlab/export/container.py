@@ -130,9 +130,8 @@ def run(
         message = sandbox.printable(refusal.message.encode(errors="replace"))
     else:
         kind, code, message = _explain(outcome, lines, request.entry, limits)
-    if kind != Fault.INPUT:
-        message += f"\nToolchain: {image.name} ({image.tag}). To repeat it: {request.command(toolchain)}"
-    raise ExportError(kind, code, message, out)
+    to_repeat = f"\nToolchain: {image.name} ({image.tag}). To repeat it: {request.command(toolchain)}"
+    raise ExportError(kind, code, message, out, "" if kind == Fault.INPUT else to_repeat)
 
 
 def files_for(request: ExportRequest, limits: ExportLimits, scratch: Path) -> dict[str, Path | bytes]:

@@ -52,16 +52,14 @@ _FOLDER = ".nxlab-task"  # beside the model's files, which are never hidden ones
 def with_time(progress: Progress, every_s: float = _EVERY_S) -> Iterator[Progress]:
     """Wraps `progress` so that it also says which step a long build or export is at, and for how long."""
     started, done = time.monotonic(), threading.Event()
-    step, image = "Starting", ""
+    stage = step = "Starting"
 
     def say(line: str) -> None:
-        nonlocal step, image
-        if line.startswith("Building the image "):
-            step = image = line
+        nonlocal stage, step
+        if not line.startswith(BUILD_OUTPUT):
+            stage = step = line
         elif found := _BUILD_STEP.match(line.removeprefix(BUILD_OUTPUT)):
-            step = f"{image}, step {found[1]} of {found[2]}"
-        elif line.startswith(("Exporting ", "Resolving ")) or not image:
-            step, image = line, ""
+            step = f"{stage}, step {found[1]} of {found[2]}"
         progress(line)
 
     def remind() -> None:
@@ -355,5 +353,5 @@ def run_task(
         try:
             exporter.run(dataclasses.replace(request, files={**request.files, **more}), out, progress, cancel)
         except ExportError as error:
-            # The rest is the command that repeats an export, which would not repeat this.
-            raise LabError(error.kind, error.code, error.message.partition("\nToolchain: ")[0]) from error
+            # The command that repeats an export would not repeat this.
+            raise LabError(error.kind, error.code, error.cause) from error

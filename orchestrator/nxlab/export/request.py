@@ -122,9 +122,9 @@ class ExportRequest:
 class ExportError(LabError):
     """The toolchain ran and failed. `folder` holds the log, and the .tosa if the export came that far."""
 
-    def __init__(self, kind: Fault, code: str, message: str, folder: Path) -> None:
-        super().__init__(kind, code, message)
-        self.folder = folder
+    def __init__(self, kind: Fault, code: str, cause: str, folder: Path, to_repeat: str = "") -> None:
+        super().__init__(kind, code, cause + to_repeat)
+        self.cause, self.folder = cause, folder
 
 
 def choose_toolchain(request: ExportRequest, toolchains: Mapping[str, ToolchainSettings]) -> str:

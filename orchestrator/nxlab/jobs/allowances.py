@@ -40,7 +40,7 @@ class Allowances:
             )
 
     def cancel_overlong(self) -> None:
-        """By the time really taken: launches times their timeout would refuse ordinary jobs.
+        """Cancels runs by the time really taken, as launches times their timeout would refuse ordinary jobs.
 
         Time for which the lab was down does not count, so that a job in flight outlives an upgrade or a restore.
         """

@@ -8,7 +8,7 @@ from nxlab_agent.contract import EVIDENCE
 
 
 def set_aside(fetched: Path, batch_folder: Path, *, finished: bool) -> None:
-    """Of a batch that did not finish, the launches' files are evidence too."""
+    """Keeps a batch's evidence. If the batch did not finish, its launches' files are evidence too."""
     kept = batch_folder.parent / EVIDENCE / batch_folder.name
     found = [*(fetched / EVIDENCE).glob("*"), *([] if finished else fetched.iterdir())]
     with suppress(OSError):  # the batch's own result or error matters more

@@ -74,7 +74,7 @@ def _of_side(library: Library, side: Side, *, whole: bool) -> dict[str, Path]:
 
 
 def _of_launches(launches: list[Path]) -> Files:
-    """The first outputs and the confirmed capture stand on top; any others stay with their launch."""
+    """Puts the first outputs and the confirmed capture on top. Any others stay with their launch."""
     captures = [folder for folder in launches if (folder / CAPTURE).is_dir()]
     checked = [folder for folder in launches if folder.name.endswith(FIRST_ITERATION)] or launches
     on_top = {

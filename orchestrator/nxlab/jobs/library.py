@@ -98,5 +98,5 @@ class Library:
         return error
 
     def of_sides(self, sides: Sequence[Side]) -> list[StoredWorkload]:
-        """Of those that have one: a model has none until it is exported."""
+        """Returns the workloads of those sides that have one. A model has none until it is exported."""
         return [self.get(side.workload) for side in sides if side.workload is not None]

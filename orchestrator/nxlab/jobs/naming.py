@@ -1,4 +1,4 @@
-"""What a job and its sides are called."""
+"""What a job and its sides are called, and how a job is found by what people call it."""
 
 import json
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def _choices(side: Side) -> dict[str, str]:
 
 
 def job_called(connection: Connection, name: str) -> JobRecord:
-    """By its id, or by the start of it."""
+    """Finds a job by its id, or by the start of it."""
     prefix = name.lower()
     found = jobs.starting_with(connection, prefix) if prefix.isascii() and prefix.isalnum() else []
     if len(found) > 1:

@@ -10,7 +10,7 @@ from nxlab.store.database import Connection
 
 @functools.cache
 def lab_owner() -> str:
-    """The user of the private socket."""
+    """Returns the user of the private socket."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):
@@ -28,13 +28,13 @@ def is_known(connection: Connection, user: str) -> bool:
 
 
 def answerable_for(connection: Connection, user: str, suite: str | None) -> str:
-    """For a job: its suite's owner, or else its user."""
+    """Returns who answers for a job: its suite's owner, or else its user."""
     record = suites.find(connection, suite) if suite else None
     return record.user if record else user
 
 
 def require_owner(connection: Connection, user: str, owner: str | None, what: str, verb: str) -> None:
-    """What has lost its owner is left to the admins."""
+    """Refuses all but the owner and the admins. What has lost its owner is left to the admins."""
     if user != owner and not is_admin(connection, user):
         whose = (
             f"{what} is {owner}'s. Only they or an admin" if owner else f"{what} has no owner. Only an admin"

@@ -1,4 +1,4 @@
-"""What an attempt's error means for its run and its device. Pure; it reads an error's kind and code only."""
+"""What an attempt's error means for its run and its device. Only the error's kind and code are read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ def attempt_state(error: LabError | None) -> AttemptState:
 
 
 def retry(error: LabError, *, needs_person: bool, tries: int, max_attempts: int) -> Retry:
-    """`tries` counts this attempt. One that was deferred never counts."""
+    """Decides whether the run is tried again. `tries` counts this attempt, but none that was deferred."""
     if attempt_state(error) == AttemptState.DEFERRED:
         return Retry.YES
     if tries >= max_attempts:
@@ -77,7 +77,7 @@ def retry(error: LabError, *, needs_person: bool, tries: int, max_attempts: int)
 
 
 def device_action(error: LabError | None) -> DeviceAction:
-    """For an error that was met while the attempt held the device."""
+    """Says what to do with a device after an error that was met while the attempt held it."""
     if error is None or error.code == UNFIT:
         return DeviceAction.NONE
     if error.code == BUSY:
@@ -90,7 +90,7 @@ def device_action(error: LabError | None) -> DeviceAction:
 
 
 def strikes_device(error: LabError, *, proven: bool) -> bool:
-    """For an error found in what the device sent back. A workload that never gave a good capture may be the cause."""
+    """Says whether a bad result counts against its device. A workload with no good capture yet may be the cause."""
     return error.kind == Fault.DEVICE and proven and error.code not in _NO_COUNTERS  # it can still time
 
 

@@ -18,7 +18,7 @@ from nxlab.userfiles import did_you_mean
 
 
 def publish(connection: Connection, job: JobHead, tag: str) -> str:
-    """Returns a line for the job's log."""
+    """Moves the tag to the job, and returns a line for the job's log."""
     holder, reference = published.find(connection, job.name, tag), f"{job.name}@{tag}"
     # Jobs end in any order; the name belongs to the one submitted last.
     if holder and jobs.get(connection, holder.job_id).seq > job.seq:
@@ -56,7 +56,7 @@ def require_movable(connection: Connection, name: str, tag: str, user: str) -> N
 
 
 def protect(connection: Connection, reference: str, user: str, *, on: bool, owner: str | None = None) -> None:
-    """With `owner`, also hands it over."""
+    """Sets whether only its owner may move a name. With `owner`, also hands it over."""
     holder = _named(connection, reference)
     people.require_owner(connection, user, holder.owner, reference, "change")
     if owner and not people.is_known(connection, owner):  # a slip would lock its owner out
@@ -146,7 +146,7 @@ def _named(connection: Connection, reference: str, also: str = "") -> PublishedR
 
 
 def _why_fixed(connection: Connection, name: str, tag: str, user: str) -> str | None:
-    """None if the user may move it."""
+    """Says why the user may not move the tag, or returns None if they may."""
     holder = published.find(connection, name, tag)
     if not (holder and holder.protected) or user == holder.owner or people.is_admin(connection, user):
         return None
@@ -157,7 +157,7 @@ def _why_fixed(connection: Connection, name: str, tag: str, user: str) -> str | 
 
 
 def _baseline_users(connection: Connection) -> dict[str, list[str]]:
-    """The suites that have each NAME@TAG as a baseline."""
+    """Returns the suites that have each NAME@TAG as a baseline."""
     found: dict[str, list[str]] = {}
     for suite in suites.everything(connection):
         for baseline in {one["baseline"] for one in suite.definition["workloads"] if "baseline" in one}:

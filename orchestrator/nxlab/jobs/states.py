@@ -125,7 +125,7 @@ class Transitions:
         *,
         deferred: bool = False,
     ) -> None:
-        """It keeps its place in the queue. After a fault it waits only so long for a device to come back."""
+        """Sends a run back to its place in the queue. After a fault it waits only so long for a device."""
         values = self._waiting(connection, job, run.target)
         queued_at = run.queued_at if deferred else time.time()  # it never started, so its wait goes on
         deadline = queued_at + self.queue_timeout_s(job)

@@ -38,7 +38,7 @@ _MAX_NAME_CHARS = 1000
 
 
 def submit(submissions: Submissions, request: SweepRequest, user: str) -> str:
-    """Returns its id. A variant that is refused becomes a job in error; if all are, the sweep is refused."""
+    """Returns the sweep's id. A refused variant becomes a job in error; if all are, the sweep is refused."""
     given = request.get("options", {})
     variants = _variants(request["vary"], request["subject"])
     if "publish" in given:

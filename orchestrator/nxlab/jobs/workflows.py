@@ -1,4 +1,4 @@
-"""How jobs ask for durable work. The coordinator supplies it."""
+"""How jobs ask for durable work, which the coordinator supplies, and how they stop it."""
 
 import threading
 from collections.abc import Iterator
@@ -25,16 +25,21 @@ class Work(NamedTuple):
 
 class Workflows(Protocol):
     def enqueue(self, connection: Connection, work: Work, rank: int = 0) -> None:
-        """In the same transaction as the rows that call for it. The lowest rank starts first."""
+        """Adds work in the same transaction as the rows that call for it. The lowest rank starts first."""
 
     def wake(self, workflow: str) -> None:
-        """Call it after the commit, or such work waits for the next poll."""
+        """Starts such work now, and not at the next poll. Call it after the commit."""
 
     def is_full(self) -> bool:
-        """Whether this worker is running all the exports that it may."""
+        """Says whether this worker is running all the exports that it may."""
 
 
 class Cancels:
+    """Carries a job's cancel flag to the steps that are working on it.
+
+    DBOS's own cancel would refuse the step that frees the device.
+    """
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._watching: dict[threading.Event, str] = {}

@@ -32,7 +32,7 @@ class Artifacts:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder on the same file system, so that a rename out of it is atomic."""
+        """Yields a temporary folder on the same file system, so that a rename out of it is atomic."""
         with tempfile.TemporaryDirectory(dir=self.scratch_root, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 

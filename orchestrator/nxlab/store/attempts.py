@@ -41,7 +41,7 @@ def move(
     state: AttemptState,
     **changes: Unpack[Changes],
 ) -> bool:
-    """False if the attempt is in none of `sources`."""
+    """Changes the attempt's state, and returns False if it is in none of `sources`."""
     values = {"attempt": attempt_id, "sources": sources, "state": state, **changes}
     return bool(connection.execute(_MOVE, values).rowcount)
 
@@ -71,12 +71,12 @@ def unfinished(connection: Connection) -> set[str]:
 
 
 def lease_starts(connection: Connection) -> dict[str, float]:
-    """When each attempt that holds a device took it."""
+    """Says of each attempt that holds a device when it took it."""
     return dict(connection.execute(sa.select(attempts.c.id, attempts.c.started_at).where(_RUNNING)).all())
 
 
 def devices_held(connection: Connection) -> dict[str, int]:
-    """By user."""
+    """Counts the devices that each user holds."""
     return dict(connection.execute(_HELD).all())
 
 

@@ -21,7 +21,7 @@ def add(
 
 
 def settle(connection: Connection, entry: int, subject: str | None) -> None:
-    """For an entry that was made as its work began. With no subject the work was refused, and the entry goes."""
+    """Completes an entry that was made as its work began. With no subject the work was refused, and it goes."""
     change = audit.delete() if subject is None else audit.update().values(subject=subject)
     connection.execute(change.where(audit.c.id == entry))
 
@@ -35,7 +35,7 @@ def newest(
     subject: str | None = None,
     before: int | None = None,
 ) -> list[AuditRecord]:
-    """`action` and `subject` match by their start."""
+    """Returns the newest entries. `action` and `subject` match by their start."""
     query = sa.select(audit).order_by(audit.c.id.desc()).limit(limit)
     if user:
         query = query.where(audit.c.user == user)

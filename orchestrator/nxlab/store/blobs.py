@@ -58,7 +58,7 @@ class Blobs:
         return _path(self.root, sha256)
 
     def has(self, sha256: str) -> bool:
-        """False for a damaged file too. Also marks it as just used, so that gc spares it until its job exists."""
+        """Says whether the file is here and sound. Marks it as just used, so that gc spares it until its job exists."""
         path = self.path(sha256)
         with self._removing, contextlib.suppress(FileNotFoundError):
             # In the access time, which leaves the modification time to say whether it was written to.
@@ -87,7 +87,7 @@ class Blobs:
         return False
 
     def set_aside(self) -> list[str]:
-        """The hashes of the damaged files that have not been sent again."""
+        """Lists the hashes of the damaged files that have not been sent again."""
         found = (path.name for path in self.aside.glob("*") if _SHA256.fullmatch(path.name))
         return sorted(sha256 for sha256 in found if not self.path(sha256).exists())
 
@@ -101,7 +101,7 @@ class Blobs:
         raise InputError(f"The lab does not have {name}. Submit it again.", "missing-upload")
 
     def kept(self, sha256: str, name: str, *, reread: bool = False) -> File:
-        """As `file`, for one that the lab has undertaken to keep: its absence is the lab's fault."""
+        """Returns a file that the lab has undertaken to keep, so that its absence is the lab's fault."""
         try:
             return self.file(sha256, name, reread=reread)
         except InputError:
@@ -146,7 +146,7 @@ class Blobs:
         return sha256
 
     def remove(self, path: Path, unused_since: float) -> None:
-        """Does nothing if a submission has asked for it since."""
+        """Removes the file, unless a submission has asked for it since."""
         with self._removing:
             if last_used(path) < unused_since:
                 path.unlink(missing_ok=True)
@@ -169,7 +169,7 @@ def lost(name: str, how: str) -> LabError:
 
 
 def last_used(path: Path) -> float:
-    """Infinite for a file that is gone, which is then never found to be old."""
+    """Returns infinity for a file that is gone, so that it is never found to be old."""
     try:
         status = path.stat()
     except FileNotFoundError:

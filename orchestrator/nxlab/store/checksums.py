@@ -36,7 +36,7 @@ def leave_out(folder: Path, files: Collection[Path], scratch: Path) -> None:
 
 
 def require(folder: Path, only: Path | None = None) -> None:
-    """Of a job's folder that has its listing inside."""
+    """Raises if a file of a job's folder differs from the listing that the folder holds."""
     for path in check(folder, folder / LIST, only)[1]:
         message = (
             f"The lab's copy of {path.name} is damaged. Run the job again, or copy {path} from a backup."
@@ -45,7 +45,7 @@ def require(folder: Path, only: Path | None = None) -> None:
 
 
 def check(folder: Path, listing: Path, only: Path | None = None) -> tuple[int, list[Path]]:
-    """How many files were checked, and the damaged or missing ones. What 0.1.0 stored has no listing."""
+    """Returns how many files were checked, and the damaged or missing ones. What 0.1.0 stored has no listing."""
     try:
         hashes = {folder / name: sha256 for name, sha256 in json.loads(listing.read_bytes()).items()}
     except FileNotFoundError:

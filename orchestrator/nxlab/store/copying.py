@@ -19,12 +19,12 @@ _ROWS_AT_ONCE = 1000
 
 
 def revision(connection: sa.Connection) -> str | None:
-    """None if the database holds no lab."""
+    """Returns the last migration that was applied, or None if the database holds no lab."""
     return MigrationContext.configure(connection).get_current_revision()
 
 
 def is_sound(connection: sa.Connection) -> bool | None:
-    """None for PostgreSQL, which has no such check built in."""
+    """Checks a SQLite file's integrity. Returns None for PostgreSQL, which has no such check built in."""
     if connection.dialect.name != "sqlite":
         return None
     try:
@@ -72,7 +72,7 @@ def as_of_today(path: Path, artifacts: Artifacts) -> Iterator[sa.Connection]:
 
 @contextlib.contextmanager
 def _plain_sqlite(path: Path, mode: str) -> Iterator[sa.Connection]:
-    """Not in WAL mode, so that it is one file, and can be read where it cannot be written."""
+    """Opens SQLite without WAL, so that it is one file, and can be read where it cannot be written."""
     url = sa.URL.create("sqlite", database=path.resolve().as_uri(), query={"mode": mode, "uri": "true"})
     with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
         yield connection

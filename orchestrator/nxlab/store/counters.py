@@ -25,7 +25,7 @@ def _adding(dialect: str) -> sa.Insert:
 
 
 def observe(connection: sa.Connection, stage: str, seconds: float) -> None:
-    """One stage duration. Buckets are stored apart; their reader accumulates them."""
+    """Counts one duration of a stage. Buckets are stored apart, and their reader accumulates them."""
     bucket = next(bound for bound in BUCKETS_S if seconds <= bound)
     add(connection, "stage_bucket", stage=stage, le=str(float(bucket)))
     add(connection, "stage_seconds", max(seconds, 0), stage=stage)

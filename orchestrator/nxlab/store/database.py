@@ -53,7 +53,7 @@ UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalEr
 
 
 def cause(error: Exception) -> str:
-    """The driver's own words, without the statement and its values."""
+    """Returns the driver's own words, without the statement and its values."""
     return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
@@ -100,7 +100,7 @@ class Database:
 
     @property
     def name(self) -> str:
-        """For messages, so without a password."""
+        """Names the database for messages, so without a password."""
         return self.url.difference_update_query(("password", "sslpassword")).render_as_string()
 
     def wait_for_server(self, patience_s: float = _SERVER_START_S) -> None:
@@ -118,7 +118,7 @@ class Database:
             time.sleep(_PING_GAP_S)
 
     def _server_is_ready(self) -> bool:
-        """As `pg_isready` asks."""
+        """Asks the server as `pg_isready` does."""
         from psycopg import conninfo, pq  # slow to import, and SQLite has no use for it
 
         _, given = self.engine.dialect.create_connect_args(self.url)
@@ -132,7 +132,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """A transaction that excludes all other writers. Never nest it, and do nothing slow inside."""
+        """Opens a transaction that excludes all other writers. Never nest it, and do nothing slow inside."""
         if not self._turn.acquire(timeout=_WAIT_S):
             raise sa.exc.TimeoutError(f"another write has taken over {_WAIT_S} s")
         undos: list[Callable[[], None]] = []
@@ -152,7 +152,7 @@ class Database:
 
     @contextmanager
     def read(self, *, slow: bool = False) -> Iterator[sa.Connection]:
-        """One consistent view. A `slow` reader may pause between statements without being taken for frozen."""
+        """Opens one consistent view. A `slow` reader may pause between statements without being taken for frozen."""
         with self._readers.connect() as connection:
             connection.exec_driver_sql(
                 "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY" if self.shared else "BEGIN"

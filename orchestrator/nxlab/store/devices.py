@@ -104,12 +104,12 @@ def ids(connection: Connection) -> set[str]:
 
 
 def working(connection: Connection) -> list[DeviceRecord]:
-    """Those fit for work now, or as soon as their lease ends."""
+    """Returns the devices that are fit for work now, or as soon as their lease ends."""
     return load_all(connection, DeviceRecord, _WORKING)
 
 
 def free(connection: Connection) -> list[DeviceRecord]:
-    """The least used first, which spreads heat and wear."""
+    """Returns the idle devices, least used first, which spreads heat and wear."""
     return load_all(connection, DeviceRecord, _FREE)
 
 
@@ -130,12 +130,12 @@ def unleased_on_host(connection: Connection, host: str) -> list[DeviceRecord]:
 
 
 def leased_on_host(connection: Connection, host: str) -> list[tuple[str, str]]:
-    """The serial and id of each."""
+    """Returns the serial and the id of each of the host's leased devices."""
     return [(serial, device) for serial, device in connection.execute(_LEASED_ON_HOST, {"host": host})]
 
 
 def ailing(connection: Connection) -> list[DeviceRecord]:
-    """Those that are not ready, or lately were not."""
+    """Returns the devices that are not ready, or lately were not."""
     return load_all(connection, DeviceRecord, _AILING)
 
 

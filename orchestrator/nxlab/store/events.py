@@ -42,11 +42,11 @@ def last_id(connection: Connection) -> int:
 
 
 def last_ids_after(connection: Connection, event_id: int) -> dict[str, int]:
-    """By job. Writers take turns, so ids rise in the order of their commits."""
+    """Returns each job's last new line. Writers take turns, so ids rise in the order of their commits."""
     return dict(connection.execute(_NEWER, {"after": event_id}).all())
 
 
 def id_before_last(connection: Connection, job_id: str, count: int) -> int:
-    """Of the line before the job's last `count`; 0 if there is none."""
+    """Returns the id of the line before the job's last `count`, or 0 if there is none."""
     newest = sa.select(events.c.id).where(events.c.job_id == job_id).order_by(events.c.id.desc())
     return connection.scalar(newest.offset(count).limit(1)) or 0

@@ -1,4 +1,4 @@
-"""Jobs. Only jobs.states may call `insert` and `move`."""
+"""Jobs, their lists, and what each user has in the queue. Only jobs.states may call `insert` and `move`."""
 
 import time
 from collections import defaultdict
@@ -28,6 +28,19 @@ _UNFINISHED = sa.select(jobs.c.id).where(jobs.c.state.in_(UNFINISHED_JOBS))
 _UNPREPARED = sa.select(jobs.c.id).where(
     jobs.c.plan.is_(None), jobs.c.state.not_in([state for state in JobState if state not in UNFINISHED_JOBS])
 )
+_OPEN = _UNFINISHED.add_columns(jobs.c.seq, jobs.c.cancel)
+_OWN_SUITES = sa.select(suites.c.name).where(suites.c.user == sa.bindparam("user"))
+# A union, so that each half has its index.
+_HELD = sa.union_all(
+    _OPEN.where(jobs.c.user == sa.bindparam("user")), _OPEN.where(jobs.c.suite.in_(_OWN_SUITES))
+).subquery()
+_COUNT = sa.select(sa.func.count()).select_from(_HELD)
+_LEASES = (
+    sa.select(jobs.c.id, jobs.c.user, jobs.c.suite, attempts.c.started_at)
+    .select_from(attempts.join(jobs))
+    .where(attempts.c.state == AttemptState.RUNNING, ~jobs.c.cancel)
+)
+_PAGE = 2000
 
 
 class Changes(TypedDict, total=False):
@@ -75,7 +88,7 @@ def move(
     state: JobState,
     **changes: Unpack[Changes],
 ) -> JobHead | None:
-    """None if the job is in none of `sources`."""
+    """Changes the job's state, and returns None if it is in none of `sources`."""
     return load_first(
         connection, JobHead, _MOVE, {"job": job_id, "sources": sources, "state": state, **changes}
     )
@@ -94,7 +107,7 @@ def find(connection: Connection, job_id: str | None) -> JobRecord | None:
 
 
 def starting_with(connection: Connection, prefix: str) -> list[JobRecord]:
-    """At most two."""
+    """Returns at most two of the jobs whose id starts so, which is enough to show that it is ambiguous."""
     return load_all(connection, JobRecord, _IN_RANGE, {"low": prefix, "high": prefix + "zzzzzzzz"})
 
 
@@ -115,17 +128,8 @@ def of_each_sweep(connection: Connection) -> list[set[str]]:
     return list(found.values())
 
 
-def newest(
-    connection: Connection,
-    limit: int,
-    *,
-    state: JobState | None = None,
-    user: str | None = None,
-    name: str | None = None,
-) -> list[JobHead]:
-    wanted = {key: value for key, value in {"state": state, "user": user, "name": name}.items() if value}
-    query = sa.select(*_HEAD).filter_by(**wanted).order_by(jobs.c.seq.desc())
-    return load_all(connection, JobHead, query.limit(limit))
+def newest(connection: Connection, limit: int, *, state: JobState | None = None) -> list[JobHead]:
+    return matching(connection, limit, Filter(state=state))
 
 
 def last_finished(connection: Connection, limit: int) -> list[JobHead]:
@@ -175,27 +179,13 @@ def finished_before(connection: Connection, job_ids: Collection[str], cutoff: fl
 
 
 def delete(connection: Connection, job_ids: Collection[str]) -> None:
-    """Deletes them with their runs, attempts and events."""
+    """Deletes the jobs with their runs, attempts and events."""
     connection.execute(jobs.delete().where(jobs.c.id.in_(job_ids)))
 
 
 def all_sides_as_text(connection: Connection) -> Iterator[tuple[str, str]]:
-    """Each job's id and the JSON of its sides, for gc to find hashes in."""
+    """Yields each job's id and the JSON of its sides, for gc to find hashes in."""
     yield from connection.execute(sa.select(jobs.c.id, sa.cast(jobs.c.sides, sa.Text)))
-
-
-_OPEN = sa.select(jobs.c.id, jobs.c.seq, jobs.c.cancel).where(jobs.c.state.in_(UNFINISHED_JOBS))
-_OWN_SUITES = sa.select(suites.c.name).where(suites.c.user == sa.bindparam("user"))
-# A union, so that each half has its index.
-_HELD = sa.union_all(
-    _OPEN.where(jobs.c.user == sa.bindparam("user")), _OPEN.where(jobs.c.suite.in_(_OWN_SUITES))
-).subquery()
-_COUNT = sa.select(sa.func.count()).select_from(_HELD)
-_LEASES = (
-    sa.select(jobs.c.id, jobs.c.user, jobs.c.suite, attempts.c.started_at)
-    .select_from(attempts.join(jobs))
-    .where(attempts.c.state == AttemptState.RUNNING, ~jobs.c.cancel)
-)
 
 
 class Lease(NamedTuple):
@@ -206,22 +196,19 @@ class Lease(NamedTuple):
 
 
 def unfinished_of(connection: Connection, user: str) -> list[str]:
-    """Their own and their suites', unless told to stop."""
+    """Returns the unfinished jobs of the user and of their suites, unless they have been told to stop."""
     query = sa.select(_HELD.c.id).where(~_HELD.c.cancel).order_by(_HELD.c.seq)
     return list(connection.scalars(query, {"user": user}))
 
 
 def count_unfinished(connection: Connection, user: str) -> int:
-    """Their own and their suites'."""
+    """Counts the unfinished jobs of the user and of their suites."""
     return connection.execute(_COUNT, {"user": user}).scalar_one()
 
 
 def leases(connection: Connection) -> list[Lease]:
-    """Of the jobs that hold a device, and have not been told to stop."""
+    """Returns the leases of the jobs that have not been told to stop."""
     return [Lease(*row) for row in connection.execute(_LEASES)]
-
-
-_PAGE = 2000
 
 
 @dataclass(frozen=True)
@@ -246,7 +233,7 @@ class RunFigures:
 
 
 def matching(connection: Connection, limit: int, wanted: Filter) -> list[JobHead]:
-    query = sa.select(*(column for column in jobs.c if column.name != "sides"))
+    query = sa.select(*_HEAD)
     for name in ("state", "user", "name", "kind"):
         if value := getattr(wanted, name):
             query = query.where(jobs.c[name] == value)

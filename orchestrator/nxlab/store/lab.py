@@ -33,7 +33,7 @@ def beat(connection: Connection, worker_id: str) -> None:
 
 
 def all_workers(connection: Connection) -> list[WorkerRecord]:
-    """The oldest first."""
+    """Returns the workers, oldest first."""
     return load_all(connection, WorkerRecord, sa.select(workers).order_by(workers.c.started_at, workers.c.id))
 
 

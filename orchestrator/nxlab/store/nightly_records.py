@@ -112,7 +112,7 @@ class EntryRecord:
 
 @dataclass(frozen=True)
 class SeriesRecord:
-    """It holds the latest result, so that a scrape costs the same at any history."""
+    """A series holds its latest result, so that a scrape costs the same at any history."""
 
     id: Key[str]  # a hash of suite, name, variant, model and kind
     suite: str | None

@@ -20,7 +20,7 @@ def post(connection: Connection, key: str, event: str, text: str, **details: obj
 
 
 def find(connection: Connection, key: str) -> NoticeRecord | None:
-    """An open notice. gc spares those."""
+    """Finds an open notice. gc spares those."""
     return load_first(connection, NoticeRecord, sa.select(notices).filter_by(key=key))
 
 
@@ -34,7 +34,7 @@ def due(connection: Connection, now: float) -> list[NoticeRecord]:
 
 
 def claim(connection: Connection, notice: NoticeRecord, retry_at: float | None) -> bool:
-    """Counts a try. False if another worker has taken it since it was read."""
+    """Counts a try, and returns False if another worker has taken the notice since it was read."""
     unchanged = notices.update().where(notices.c.id == notice.id, notices.c.tries == notice.tries)
     return bool(connection.execute(unchanged.values(tries=notice.tries + 1, due_at=retry_at)).rowcount)
 

@@ -33,6 +33,6 @@ def add_move(connection: Connection, to: PublishedRecord, workload: str, user: s
 
 
 def moves(connection: Connection, name: str, tag: str) -> list[MoveRecord]:
-    """The newest first."""
+    """Returns the jobs that have held the name, newest first."""
     query = sa.select(published_moves).filter_by(name=name, tag=tag).order_by(published_moves.c.id.desc())
     return load_all(connection, MoveRecord, query)

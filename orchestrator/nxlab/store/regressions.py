@@ -76,7 +76,7 @@ def newest(
     point_ids: Collection[int] | None = None,
     limit: int | None = None,
 ) -> list[RegressionRecord]:
-    """The open ones or, with `closed`, all. The newest first."""
+    """Returns the open regressions or, with `closed`, all of them. The newest comes first."""
     query = sa.select(regressions).order_by(regressions.c.id.desc()).limit(limit)
     if not closed:
         query = query.where(_OPEN)
@@ -90,13 +90,13 @@ def newest(
 
 
 def open_of(connection: Connection, *series_ids: str) -> list[RegressionRecord]:
-    """The oldest first."""
+    """Returns the open regressions of these series, oldest first."""
     query = sa.select(regressions).where(_OPEN, regressions.c.series_id.in_(series_ids))
     return load_all(connection, RegressionRecord, query.order_by(regressions.c.id))
 
 
 def open_counts(connection: Connection) -> Counter[tuple[str, RegressionState]]:
-    """By series and state. Improvements are left out."""
+    """Counts the open regressions by series and state. Improvements are left out."""
     query = sa.select(regressions.c.series_id, regressions.c.state).filter_by(direction="regressed")
     return Counter((row.series_id, row.state) for row in connection.execute(query.where(_OPEN)))
 

@@ -56,7 +56,7 @@ def move(
     state: RunState,
     **changes: Unpack[Changes],
 ) -> bool:
-    """False if the run is in none of `sources`."""
+    """Changes the run's state, and returns False if it is in none of `sources`."""
     values = {"run": run_id, "sources": sources, "state": state, **changes}
     return bool(connection.execute(_MOVE, values).rowcount)
 
@@ -109,12 +109,12 @@ def in_lane(connection: Connection, lane: str) -> list[RunRecord]:
 
 
 def heads(connection: Connection, lane: str, limit: int) -> Sequence[tuple[int, list[str]]]:
-    """The id and the devices to avoid of each of the lane's oldest runs."""
+    """Returns the id and the devices to avoid of each of the lane's oldest runs."""
     return [(row.id, row.avoid) for row in connection.execute(_HEADS, {"lane": lane, "count": limit})]
 
 
 def open_lane(connection: Connection, lane: LaneRecord) -> None:
-    """One that is open already keeps its `served_at`."""
+    """Opens the lane. One that is open already keeps its `served_at`."""
     upsert(connection, lanes, vars(lane), {"priority": lane.priority})
 
 

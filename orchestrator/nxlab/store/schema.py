@@ -1,4 +1,4 @@
-"""Brings a database to today's schema."""
+"""Brings a database to today's schema, and ties it to its artifact folder."""
 
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from nxlab.errors import Fault, InputError, LabError
 from nxlab.store import lab, tables
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import UNAVAILABLE, Connection, Database, cause
-from nxlab.store.lab import new_epoch
 
 
 def alembic_config(connection: sa.Connection, artifacts: Artifacts | None = None) -> Config:
@@ -26,7 +25,7 @@ def upgrade(database: Database, artifacts: Artifacts | None = None) -> None:
         with database.write() as connection:
             command.upgrade(alembic_config(connection, artifacts), "head")
             if connection.scalar(sa.select(tables.lab.c.epoch)) is None:
-                connection.execute(tables.lab.insert().values(epoch=new_epoch(), fence=0))
+                connection.execute(tables.lab.insert().values(epoch=lab.new_epoch(), fence=0))
     except CommandError as error:
         message = (
             f"{database.name} was written by a newer nxlab ({error}). Upgrade nxlab; the lab is unchanged."
@@ -50,7 +49,7 @@ def claim_folder(artifacts: Artifacts, database: Database) -> None:
 
 
 def check_folder(artifacts: Artifacts, database: Database, connection: Connection) -> str:
-    """Returns the lab's epoch."""
+    """Refuses another lab's folder, which gc would empty, and returns this lab's epoch."""
     epoch = lab.epoch(connection)
     owner, where = _owner(artifacts), database.name
     if owner not in ("", epoch):

@@ -1,4 +1,4 @@
-"""Series, their points, and each point's reading of each metric."""
+"""Series, their points and readings, and what dashboards show of each suite's last night."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -57,7 +57,7 @@ def live_of_same_cell(connection: Connection, like: SeriesRecord) -> list[Series
 
 
 def kin(connection: Connection, series_id: str) -> dict[str, SeriesRecord]:
-    """By id: the series, and those that differ from it only in their conditions."""
+    """Returns by id the series itself, and those that differ from it only in their conditions."""
     like = get(connection, series_id)
     alike = {key: getattr(like, key) for key in ("suite", "name", "cell", "model", "kind")}
     found = load_all(connection, SeriesRecord, sa.select(series).filter_by(**alike))
@@ -69,7 +69,7 @@ def kin(connection: Connection, series_id: str) -> dict[str, SeriesRecord]:
 
 
 def goes_on(connection: Connection, record: SeriesRecord) -> bool:
-    """Whether points may still come that are judged with it."""
+    """Says whether points may still come that are judged with the series."""
     return record.retired_at is None or any(
         one.retired_at is None for one in kin(connection, record.id).values()
     )
@@ -135,7 +135,7 @@ def points_among(connection: Connection, point_ids: Collection[int]) -> list[Poi
 
 
 def last_points(connection: Connection, series_id: str, limit: int | None) -> list[PointRecord]:
-    """Oldest first, as are all lists of points."""
+    """Returns the series' last points. Every list of points has the oldest first."""
     return _points(connection, points.c.series_id == series_id, limit=limit)
 
 
@@ -146,7 +146,7 @@ def last_timely_points(connection: Connection, series_id: str, limit: int) -> li
 def timely_window(
     connection: Connection, series_ids: Collection[str], last_id: int, size: int, reaching: Collection[int]
 ) -> list[PointRecord]:
-    """The point `last_id` and `size` before it, or as many more as it takes to hold all of `reaching`."""
+    """Returns the point `last_id` and `size` before it, or as many more as it takes to hold all of `reaching`."""
     timely = points.c.series_id.in_(series_ids), points.c.id <= last_id, ~points.c.late
     first = connection.scalar(
         sa.select(points.c.id).where(*timely).order_by(_NEWEST_FIRST).offset(size).limit(1)
@@ -200,7 +200,7 @@ def jobs_at_ends_of_level(
     first: int,
     last: int,
 ) -> set[str]:
-    """Of the `first` points since the metric's last mark among `starts`, and of the `last` points."""
+    """Returns the jobs of the `first` points since the metric's last mark in `starts`, and of the `last` points."""
     mine = points.c.series_id == series_id
     marked = sa.select(sa.func.max(points.c.id)).join(readings)
     start = connection.scalar(marked.where(mine, readings.c.metric == metric, readings.c.mark.in_(starts)))
@@ -250,7 +250,7 @@ def set_changes(connection: Connection, series_id: str, ratios: Mapping[str, flo
 
 
 def all_changes(connection: Connection) -> dict[str, dict[str, float]]:
-    """By series and metric."""
+    """Returns each latest point's ratio to its baseline, by series and metric."""
     found: dict[str, dict[str, float]] = {}
     for row in connection.execute(sa.select(changes)):
         found.setdefault(row.series_id, {})[row.metric] = row.ratio

@@ -27,7 +27,7 @@ class Changes(TypedDict, total=False):
 
 
 def put(connection: Connection, definition: SuiteRequest, user: str, now: float) -> None:
-    """A suite of the same name keeps all but its definition."""
+    """Adds the suite. One of the same name keeps all but its definition."""
     new = {"name": definition["name"], "user": user, "added_at": now, "planned_at": now}
     upsert(connection, suites, {**new, "definition": definition}, {"definition": definition})
 
@@ -54,7 +54,7 @@ def names(connection: Connection, owner: str | None = None) -> list[str]:
 
 
 def needing_attention(connection: Connection, now: float, planned_after: float) -> list[str]:
-    """Those that are due, newly stale, or planned in the future. A due one waits for its last scheduled night."""
+    """Names the suites that are due, newly stale or planned in the future. A due one waits for its last night."""
     running = sa.exists().where(nights.c.suite == suites.c.name, _RUNNING, nights.c.user.is_(None))
     due = (suites.c.next_at <= now) & ~running
     newly_stale = (suites.c.stale_at <= now) & ~suites.c.stale_told
@@ -113,7 +113,7 @@ def last_night(connection: Connection, suite: str) -> NightRecord | None:
 
 
 def last_nights(connection: Connection) -> list[int]:
-    """Of the suites that still exist."""
+    """Returns the last night of each suite that still exists."""
     query = sa.select(sa.func.max(nights.c.id)).join(suites, suites.c.name == nights.c.suite)
     return list(connection.scalars(query.group_by(nights.c.suite)))
 
@@ -145,7 +145,7 @@ def entries_of(connection: Connection, night_id: int, *, unsent: bool = False) -
 
 
 def jobs_of(connection: Connection, night_id: int) -> list[str]:
-    """The entries' jobs, then their comparisons with baselines."""
+    """Returns the jobs of the night's entries, then their comparisons with baselines."""
     query = sa.select(entries.c.job_id, entries.c.budgets).where(entries.c.night_id == night_id)
     rows = connection.execute(query.order_by(entries.c.id)).all()
     compared = [one["job"] for row in rows for one in row.budgets.values()]
@@ -167,7 +167,7 @@ def fail_unsent(connection: Connection, night_id: int, error: Error) -> None:
 
 
 def unbudgeted(connection: Connection, night_id: int) -> list[tuple[int, int]]:
-    """The entry and run ids of passed runs that have yet to be compared with their baseline."""
+    """Returns the entry and run ids of passed runs that have yet to be compared with their baseline."""
     query = (
         sa.select(entries.c.id, entries.c.budgets, runs.c.id.label("run_id"))
         .join(runs, runs.c.job_id == entries.c.job_id)

@@ -38,7 +38,7 @@ def all_proven(connection: Connection, hashes: list[str]) -> bool:
 
 
 def files_in_use(connection: Connection, hashes: Collection[str], used_since: float) -> Iterator[str]:
-    """The blobs of these workloads, and of any that was used lately."""
+    """Yields the blobs of these workloads, and of any that was used lately."""
     for row in connection.execute(sa.select(workloads.c.hash, workloads.c.files, workloads.c.used_at)):
         if row.hash in hashes or row.used_at >= used_since:
             yield from row.files.values()
@@ -51,13 +51,13 @@ def files_by_hash(connection: Connection) -> dict[str, Collection[str]]:
 
 
 def file_names(connection: Connection, hashes: Collection[str]) -> dict[str, str]:
-    """A name for each blob of these workloads."""
+    """Gives a name for each blob of these workloads."""
     rows = connection.execute(sa.select(*workloads.c["hash", "files"]))
     return {sha256: name for row in rows if row.hash in hashes for name, sha256 in row.files.items()}
 
 
 def delete_unused(connection: Connection, hashes: Collection[str], used_since: float) -> None:
-    """Those that `files_in_use` leaves out."""
+    """Deletes the workloads that `files_in_use` leaves out."""
     unused = connection.scalars(sa.select(workloads.c.hash).where(workloads.c.used_at < used_since))
     for digest in set(unused).difference(hashes):
         connection.execute(workloads.delete().where(workloads.c.hash == digest))
@@ -80,7 +80,7 @@ def delete_mlia_checks_before(connection: Connection, cutoff: float) -> None:
 
 
 def is_file_named(connection: Connection, sha256: str) -> bool:
-    """Any mention counts, as for gc, so that a field added later is safe by default."""
+    """Says whether anything stored names the file. Any mention counts, so a field added later is safe."""
     columns = (jobs.c.sides, suites.c.definition, workloads.c.files)
     return any(
         connection.scalar(sa.select(sa.exists().where(sa.cast(column, sa.Text).contains(sha256))))

@@ -26,6 +26,7 @@ from nxlab.store.records import AttemptRecord, JobRecord, RunRecord, RunResult
 def after_release(
     connection: Connection, attempt: AttemptRecord, error: LabError, health: HealthPolicy
 ) -> None:
+    """Applies the policy to the device on which an attempt met an error."""
     device, action = attempt.device["id"], policy.device_action(error)
     if action == DeviceAction.NONE:
         return
@@ -37,10 +38,10 @@ def after_release(
     if action == DeviceAction.CALL_PERSON:
         records.needs_person(connection, device, error.message)
     elif action == DeviceAction.STRIKE:
-        strike(connection, attempt, error, health)
+        _strike(connection, attempt, error, health)
 
 
-def strike(connection: Connection, attempt: AttemptRecord, error: LabError, health: HealthPolicy) -> None:
+def _strike(connection: Connection, attempt: AttemptRecord, error: LabError, health: HealthPolicy) -> None:
     if (device := devices.find(connection, attempt.device["id"])) is None:
         return
     result = policy.strike(device.strikes, device.quarantines, attempt.job_id, health)
@@ -130,7 +131,7 @@ class Settler:
             and not attempt.error
             and policy.strikes_device(error, proven=workloads.all_proven(connection, used))
         ):
-            strike(connection, attempt, error, self.health)
+            _strike(connection, attempt, error, self.health)
 
     def _will_retry(
         self,

@@ -18,7 +18,7 @@ _LOOKAHEAD = 20
 
 
 def match(database: Database, transitions: Transitions, workflows: Workflows) -> int:
-    """One scheduling pass. Returns how many leases it took."""
+    """Makes one scheduling pass, and returns how many leases it took."""
     with database.read() as connection:
         if not (runs.any_lane(connection) and devices.any_free(connection)):
             return 0

@@ -19,7 +19,7 @@ _EXPIRED_AT_ONCE = 200
 
 
 def reason(connection: Connection, run: RunRecord, known: Sequence[DeviceRecord]) -> str | None:
-    """None if a device is idle, so that the run is about to start."""
+    """Says why a run waits, or returns None if a device is idle, so that it is about to start."""
     target = Target.decode(run.target)
     matches = views.matching(known, target)
     if not matches:

@@ -57,7 +57,7 @@ def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
 
 
 def targets(connection: Connection, options: Options, *, comparing: bool) -> list[Target]:
-    """One for each run. A selector that matches no device, in any state, is refused."""
+    """Returns a target for each run. A selector that matches no device, in any state, is refused."""
     count = options.get("virtual")
     selector = _OWN_VIRTUAL if count else options.get("device", "")
     known = devices.everything(connection)

@@ -27,6 +27,7 @@ from nxlab.store.records import JobRecord, Side
 
 
 def _with_advice(library: Library, side: Side) -> Side:
+    """Adds the advice that needs no device."""
     if side.export is None or side.workload is None:
         return side
     advice = explain(graphs_of(library.get(side.workload)), None)
@@ -106,7 +107,7 @@ class Preparer:
         self.workflows.wake(EXPORT)
 
     def _export(self, job: JobRecord, sides: list[Side], *, only_cached: bool) -> bool:
-        """Whether all are exported. Replaces each side as it goes, so that what a failure leaves is saved too."""
+        """Says whether all sides are exported. Replaces each as it goes, so that what a failure leaves is saved too."""
         progress, validate = self.transitions.journal.progress(job.id), job.options.get("validate", False)
         with self.cancels.watch(job.id) as cancel:
             while step := Alike(self.subjects, job.options).next_export(sides):
@@ -144,6 +145,6 @@ def _require_valid(side: Side) -> None:
 
 
 def _unprepared(connection: Connection, job_id: str) -> JobRecord | None:
-    """None if it was cancelled meanwhile, or another worker got there first."""
+    """Returns the job, or None if it was cancelled meanwhile or another worker got there first."""
     job = jobs.find(connection, job_id)
     return job if job and not job.finished and job.plan is None else None

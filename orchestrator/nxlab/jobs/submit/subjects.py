@@ -46,7 +46,7 @@ class Subjects:
         )
 
     def with_dataset(self, side: Side) -> Side:
-        """Unpacks its --dataset, unless it has it. Where the workload is known, the shapes are checked first."""
+        """Unpacks the side's --dataset, if need be. Where the workload is known, the shapes are checked first."""
         dataset = side.subject.get("dataset")
         if side.dataset_files or not dataset or suffix(dataset["entry"]) == ".py":
             return side
@@ -181,14 +181,19 @@ def without_samples(side: Side) -> Side:
 
 
 def _notes(side: Side, workload: StoredWorkload) -> list[str]:
-    """Gives those of the workload itself. What an earlier job noted of its samples does not carry over."""
-    said = [warning["message"] for warning in side.export["warnings"]] if side.export else []
-    warning = placement.float_warning(workload.vgfs)
-    return [*workload.info.notes, *([warning] if warning and warning not in said else [])]
+    """Returns the workload's own notes. What an earlier job noted of its samples does not carry over."""
+    report, hashes = side.export, {file.sha256 for file in workload.files.values()}
+    is_said = (
+        report
+        and report["vgf_sha256"] in hashes  # unless --replace has put another graph there
+        and any(one["code"] == "float-operators" for one in report["warnings"])
+    )
+    warning = None if is_said else placement.float_warning(workload.vgfs)
+    return [*workload.info.notes, *([warning] if warning else [])]
 
 
 def _model_of(subject: Subject) -> Subject | None:
-    """What it takes to build the float model again."""
+    """Returns what it takes to build the float model again."""
     unneeded = ("inputs", "replace", "runner", "runner_of")
     kept = {key: value for key, value in subject.items() if key not in unneeded}
     return cast(Subject, kept) if "upload" in subject else None

@@ -184,7 +184,7 @@ class Submissions:
         return job
 
     def _look_for_devices(self, options: Options) -> None:
-        """A phone may have been plugged in a moment ago."""
+        """Looks again for devices, as a phone may have been plugged in a moment ago."""
         target = Target(options.get("device", ""))
         with self.database.read() as connection:
             found = any(target.matches(views.traits(device)) for device in devices.working(connection))
@@ -235,7 +235,7 @@ def _with_origin(options: Options, subject: Subject) -> Options:
 
 
 def _refuse_host_device(connection: Connection, targets: list[Target]) -> None:
-    """It installs no APK, so two runners compared there would always be the same."""
+    """The host device installs no APK, so two runners compared there would always be the same."""
     own = [device for device in devices.everything(connection) if device.kind == "host"]
     if any(views.matching(own, target) for target in targets):
         raise InputError(
