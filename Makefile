@@ -6,7 +6,7 @@ PYTEST_ARGS ?= -n 3 --dist loadfile --no-loadscope-reorder --durations 20
 CONTAINED := images/analysis images/base/files/usr/local/share/nxlab images/explorer images/exporter/nxlab_export images/packages \
 	images/virtual-device/virtual_device benchmarks/lowering compose dashboards/generator
 
-.PHONY: bench demo test lint
+.PHONY: bench demo docs lint quick test
 
 demo: .venv/installed
 	@if $(BIN)/python -c 'from nxlab.containers.engine import connect; connect()' 2>/dev/null; then \
@@ -21,12 +21,20 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest $(PYTEST_ARGS)
 
+quick: .venv/installed-dev
+	$(BIN)/pytest --quick -n auto --dist worksteal -q -rfE
+
+docs: .venv/installed-dev
+	$(BIN)/python docs/generate.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --ignore-missing-imports $(CONTAINED)
 	$(BIN)/mypy --explicit-package-bases benchmarks/speed
+	$(BIN)/mypy docs
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv/installed-bench

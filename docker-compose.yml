@@ -1,5 +1,5 @@
 # A team's lab: the coordinator, PostgreSQL, Prometheus and Grafana. `compose/up` writes .env, with random
-# passwords, and starts it. See docs/compose.md.
+# passwords, and starts it. See docs/lab/compose.md.
 name: nxlab
 
 x-service: &service

@@ -77,6 +77,6 @@ def test_sigterm_cancels_the_commands_own_night_and_no_other(team):
 
 
 def test_the_recipe_puts_nxlab_in_the_shells_place():
-    recipe = (bundled("examples").parent / "docs" / "ci.md").read_text()
+    recipe = (bundled("examples").parent / "docs/guides/pull-requests.md").read_text()
     starts = re.findall(r"run: >\n\s+(\S+ \S+)", recipe)
     assert starts and set(starts) == {"exec nxlab"}

@@ -1,7 +1,9 @@
 """The manual names only what exists."""
 
 import re
+import runpy
 import shlex
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -10,15 +12,23 @@ import pytest
 
 from nxlab.cli.main import nxlab
 from nxlab.settings import Settings
+from support.needs import program
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("[!.]*/README.md"), *ROOT.glob("docs/**/*.md")])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def anchors(page):
     headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def code(page):
+    """Gives a page's blocks of commands, and its inline code."""
+    text = page.read_text().replace("\\\n", "")
+    blocks = re.findall(r"```(?:sh|console|yaml)\n(.*?)```", text, re.DOTALL)
+    return "\n".join([*blocks, *re.findall(r"`nxlab [^`\n]+`", text)])
 
 
 @each_page
@@ -33,7 +43,7 @@ def test_links_lead_somewhere(page):
 def test_commands_and_their_options_exist(page):
     context = click.Context(nxlab)
     for line in re.findall(
-        r"(?:`|^\s*\$ |^    )(?:\.venv/bin/)?nxlab ([a-z][^`\n#]*)", page.read_text(), re.MULTILINE
+        r"(?:`|^\s*(?:\$ |exec )?)(?:\.venv/bin/)?nxlab ([a-z][^`\n#]*)", code(page), re.MULTILINE
     ):
         words = re.split(r" -- | \| |\|\||&&", line)[0].split()
         command = nxlab.get_command(context, words[0])
@@ -52,12 +62,24 @@ def test_paths_in_the_repository_exist(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\((\w+/[\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert listed == {page.relative_to(ROOT).as_posix() for page in PAGES[1:]}
+    listed = set(re.findall(r"\| \[.+?\]\((.+?)\)", (ROOT / "README.md").read_text()))
+    assert listed == {page.relative_to(ROOT).as_posix() for page in PAGES} - {"README.md"}
 
 
-def test_the_reference_shows_the_real_defaults(monkeypatch):
-    monkeypatch.delenv("ANDROID_ADB_SERVER_PORT", raising=False)
-    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "reference.md").read_text(), re.DOTALL)
-    shown, defaults = tomllib.loads(text), Settings().model_dump(mode="json", exclude_none=True)
-    assert shown == {table: defaults[table] for table in shown}
+def test_the_code_names_only_pages_that_exist():
+    search = [program("git"), "grep", "-IohE", r"docs/[a-z/-]+\.md"]
+    named = set(subprocess.check_output(search, cwd=ROOT, text=True).split())
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
+        assert path.read_text() == text, f"{path.name} is out of date: run `make docs`"
+
+
+def test_the_examples_of_lab_toml_are_accepted():
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/lab/*.md"))
+    examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    assert examples
+    for text in examples:
+        assert Settings.model_validate(tomllib.loads(text)) != Settings()

@@ -1,4 +1,4 @@
-"""docs/tuning.md and the example notebook, run as they are written, from PyTorch source to pages."""
+"""docs/guides/tuning.md and the example notebook, run as they are written, from PyTorch source to pages."""
 
 import html
 import json
@@ -22,7 +22,7 @@ from support.lab import NXLAB, LabFolder
 
 pytestmark = pytest.mark.docker
 EXAMPLES = bundled("examples")
-PAGE = Path(__file__).parents[2] / "docs" / "tuning.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/tuning.md"
 QUICK = ["--virtual", "1", "--repeat", "3", "--warmup", "1", "--no-mlia", "--json"]
 
 

@@ -1,1 +1,1 @@
-"""The driver for Android phones. docs/phone-protocol.md describes the protocol."""
+"""The driver for Android phones. device_agents/README.md describes the protocol."""

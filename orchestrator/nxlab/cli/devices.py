@@ -197,6 +197,6 @@ def fault(device: str, kind: str, as_json: bool) -> None:
     """Make DEVICE misbehave until `clear`.
 
     KIND is unplug, adbd-restart, freeze, reboot, hot, low-battery, disk-full, crash, hang, no-layer, empty-capture,
-    wrong-output, slow=FACTOR, firmware=NAME or clear; docs/virtual-devices.md has more.
+    wrong-output, slow=FACTOR, firmware=NAME or clear; docs/lab/virtual-devices.md has more.
     """
     output.report(connect().virtual_fault(device, kind), as_json, show_devices)

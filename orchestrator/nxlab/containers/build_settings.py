@@ -29,22 +29,32 @@ Url = Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]
 
 
 class BuildSettings(BaseModel):
-    """lab.toml's [build]. What is left out comes from the environment and pip's configuration."""
+    """Image builds download from these places. What is left out comes from the environment and pip's settings."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     debian_mirror: Url | None = Field(None, repr=False)
+    """A mirror to use in place of Debian's own."""
     debian_security_mirror: Url | None = Field(None, repr=False)
+    """The same for security updates. With only `debian_mirror` set, none is used."""
     pip_index: Url | None = Field(None, repr=False)
+    """The pip index."""
     pip_extra_indexes: list[Url] | None = Field(None, repr=False)
+    """More pip indexes."""
     pip_trusted_hosts: list[str] | None = None
+    """The hosts whose certificates pip does not check."""
     conda_mirror: Url | None = Field(None, repr=False)
+    """The address of the conda-forge channel. `CONDA_CHANNEL_ALIAS` gives the default."""
     ca_bundle: Path | None = None
+    """A PEM file that adds to the public roots. The default is pip's `cert`, or the usual variables'."""
     http_proxy: str | None = Field(None, repr=False)
+    """The proxy for HTTP. The default is the variable's, or else Docker's; an empty one means none."""
     https_proxy: str | None = Field(None, repr=False)
+    """The proxy for HTTPS, with the same defaults."""
     no_proxy: str | None = None
-    # The host's network sees what the user sees: a VPN, its DNS, a proxy on loopback.
+    """The hosts to reach without a proxy."""
     network: str = "host"
+    """The Docker network. The host's sees what the user sees: a VPN, its DNS, a proxy on loopback."""
 
     def resolved(self) -> "BuildSettings":
         """These settings with the gaps filled in from this machine."""

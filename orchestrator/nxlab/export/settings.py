@@ -17,13 +17,20 @@ BUNDLED: tuple[str, ...] = get_args(Bundled)
 
 
 class ExportLimits(BaseModel):
+    """These limits apply to the containers that export models."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     timeout_s: float = Field(1800, ge=1, le=MAX_TIMEOUT_S)
+    """The longest that one export may take."""
     memory_mb: int = Field(8192, ge=64)
-    at_once: int = Field(max((os.cpu_count() or 1) // 2, 2), ge=1, le=1000)  # on each worker
+    """The memory of one export."""
+    at_once: int = Field(max((os.cpu_count() or 1) // 2, 2), ge=1, le=1000)
+    """How many each worker runs at once: by default half its cores, and at least 2. Keep it equal on all."""
     spare: bool = True
-    allow_requirements: bool | None = None  # unset: on for a private lab, off under `nxlab serve`
+    """Whether a container waits for the next export, with PyTorch imported."""
+    allow_requirements: bool | None = None
+    """Whether jobs may add packages. Unless it is set, they may only in a private lab."""
 
     def in_lab(self, *, private: bool) -> Self:
         allowed = private if self.allow_requirements is None else self.allow_requirements
@@ -31,13 +38,16 @@ class ExportLimits(BaseModel):
 
 
 class ToolchainSettings(BaseModel):
-    """A bundled toolchain with more pip packages, or a folder with the lab's own Dockerfile."""
+    """A toolchain is a bundled one with more pip packages, or a folder with the lab's own Dockerfile."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     base: Bundled | None = None
+    """The bundled toolchain to add to, if not the default one."""
     packages: list[str] = []
+    """The pip requirements to add."""
     folder: Path | None = None
+    """The folder of an image of your own."""
 
     @field_validator("packages")
     @classmethod

@@ -1,4 +1,4 @@
-"""Every output has to reach these floors, unless a bound replaces them. docs/quality.md says how they were chosen."""
+"""Every output has to reach these floors, unless it has a bound. docs/concepts/checks.md gives their reasons."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Decides whether a series' newest point deserves reruns. docs/statistics.md has the method.
+"""Decides whether a series' newest point deserves reruns. docs/concepts/statistics.md has the method.
 
 It leans to yes, because reruns settle it (nxlab.stats.judging). Points come oldest first, and a missing night
 is simply absent.

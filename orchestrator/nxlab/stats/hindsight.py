@@ -1,4 +1,4 @@
-"""Finds the changes in a whole series. No rerun checks them. docs/statistics.md has the method."""
+"""Finds the changes in a whole series. No rerun checks them. docs/concepts/statistics.md has the method."""
 
 import math
 from collections.abc import Sequence

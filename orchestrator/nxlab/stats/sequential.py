@@ -1,4 +1,6 @@
-"""Tells whether B is worse than A, by tests that may be looked at after every batch. docs/statistics.md has the method.
+"""Tells whether B is worse than A, by tests that may be looked at after every batch.
+
+docs/concepts/statistics.md has the method.
 
 Latency, where a sample is one timing launch:
 

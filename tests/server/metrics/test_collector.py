@@ -201,7 +201,7 @@ def test_a_scrape_reads_no_history_and_only_counts_the_queue(tmp_path):
 
 
 def test_the_manual_lists_every_metric(tmp_path):
-    manual = (Path(__file__).parents[3] / "docs/monitoring.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/metrics.md").read_text()
     with SeededLab(tmp_path) as lab:
         exported = set(re.findall(r"^# TYPE (\w+)", lab.scrape().text, re.MULTILINE))
     assert set(re.findall(r"^\| `(nxlab_\w+)", manual, re.MULTILINE)) == exported

@@ -1,5 +1,5 @@
 # Shared by every call. The host sets PKG, ROOT, SHELL_FILES and, where needed, key, epoch, number and APP (app.sh).
-# For mksh and toybox on an unrooted phone: see "Limits of a phone" in docs/phone-protocol.md.
+# For mksh and toybox on an unrooted phone: see "Limits of a phone" in device_agents/README.md.
 
 # Bytes rather than characters, and no globbing of what the phone prints.
 set +U -f -o pipefail
