@@ -30,12 +30,14 @@ from nxlab.cycles.graph import explain, operators
 from nxlab.errors import LabError
 from nxlab.fleet import selectors
 from nxlab.quality import outputs
-from nxlab.runtimes.scenario import latency
+from nxlab.runtimes.interface import summarise
+from nxlab.runtimes.scenario.prepare import prepare
+from nxlab.runtimes.scenario.profile import read_launch
+from nxlab.runtimes.scenario.runtime import APP
 from nxlab.workloads import dataset_files, requirements, vgf
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.info import WorkloadInfo
-from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
 from nxlab_agent.android import logs, readings, records
 
@@ -310,9 +312,7 @@ TARGETS = {
     "spirv": Target(lambda: {"input": vgf.spirv(EXAMPLE / "sharpen.vgf", "sharpen.vgf", 0)}, _run_spirv),
     "graph": Target(lambda: {"input": vgf.spirv(_GRAPH, _GRAPH.name, 0)}, _run_graph),
     "capture": Target(_capture_files, _run_capture),
-    "profile": Target(
-        _profile_files, lambda folder: latency.summarise([latency.read_launch(folder, 1, 1)], False)
-    ),
+    "profile": Target(_profile_files, lambda folder: summarise([read_launch(folder, 1, 1)], False)),
     "outputs": Target(_output_files, _run_outputs),
     "python": Target(lambda: _MODEL_FILES, lambda folder: list(gather(folder / "net.py").files)),
     "requirements": Target(
@@ -327,7 +327,10 @@ TARGETS = {
         lambda folder: list(gather(folder / "net.onnx").files),
     ),
     "logcat": Target(
-        lambda: {"input": _LOGCAT}, _on_text(readings.parse_log, logs.of_system, logs.of_launch)
+        lambda: {"input": _LOGCAT},
+        _on_text(
+            readings.parse_log, lambda text: logs.of_system(text, APP), lambda text: logs.of_launch(text, APP)
+        ),
     ),
     "dumpsys": Target(
         lambda: {"input": _DUMPSYS},

@@ -21,12 +21,13 @@ from benchmarks.speed.labs import OPTIONS
 
 from nxlab.cycles import capture
 from nxlab.fleet.virtual.adb_process import SCAN_FOR_NOTHING, adb_binary
-from nxlab.runtimes.scenario import latency
+from nxlab.runtimes.scenario import profile
+from nxlab.runtimes.scenario.profile import PROFILING
+from nxlab.runtimes.scenario.runtime import APP
 from nxlab_agent import archives
-from nxlab_agent.android.script import PACKAGE
-from nxlab_agent.contract import PROFILING
 from nxlab_agent.errors import Fault
 
+PACKAGE = APP.package
 _FOLDER = f"/data/data/{PACKAGE}/files/by-hand"
 _SETTINGS = "/data/local/tmp/by-hand-settings.txt"
 _LAYER_OFF = "settings put global enable_gpu_debug_layers 0"
@@ -171,7 +172,7 @@ def check(out: Path) -> None:
     with (out / _ARCHIVE).open("rb") as stream:
         archives.extract(stream, out, origin="the run by hand", fault=Fault.DEVICE)
     for number in range(OPTIONS["launches"]):
-        latency.read_launch(out / str(number), OPTIONS["warmup"], OPTIONS["repeat"])
+        profile.read_launch(out / str(number), OPTIONS["warmup"], OPTIONS["repeat"])
     (found,) = out.glob("*/capture.json")
     require(len(capture.decode(found.parent)["dispatches"]) == _CAPTURED, "the capture by hand is short")
 

@@ -16,8 +16,8 @@ from benchmarks.speed.figures import Figure, duration, require
 from benchmarks.speed.labs import OPTIONS, SHARPEN, Shelf
 from benchmarks.speed.relay import Relay
 
+from nxlab.runtimes.scenario.prepare import prepare
 from nxlab.store.tables import attempts
-from nxlab.workloads.prepare import prepare
 from nxlab.workloads.sources import gather
 
 _SCRIPT = "the by-hand script"

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from nxlab.home import Home
+from nxlab.runtimes.scenario.profile import PROFILING
 from nxlab.server.api.server import serve
 from nxlab.workloads import vgf
 from nxlab_agent import contract
@@ -62,7 +63,7 @@ def _write(launch: Launch, folder: Path, *, outputs: bool) -> None:
         for n in range(launch.iterations)
         for name, kind in _DISPATCHES.items()
     ]
-    (folder / contract.PROFILING).write_text(json.dumps({"Timestamps": rows}, indent=4))
+    (folder / PROFILING).write_text(json.dumps({"Timestamps": rows}, indent=4))
     (folder / contract.DEVICE_LOG).write_text("A simulated device ran nothing.\n")
     if outputs:
         (folder / contract.OUTPUTS).mkdir()

@@ -1,9 +1,12 @@
-"""What the coordinator asks of a device, whatever its kind."""
+"""The coordinator asks the same things of every kind of device.
+
+The agent knows no program. A Runner says how one is started and judged, and a Launch carries its command.
+"""
 
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,13 +17,11 @@ Progress = Callable[[str], None]
 Reading = str | int | float | bool | None
 Conditions = dict[str, Reading]  # flat, units in the names, None where unknown
 
-# In a launch's folder.
-PROFILING = "profiling.json"
-PERF_COUNTERS = "perf-counters.json"
+# These are in a launch's folder, beside the program's result files.
 DEVICE_LOG = "device.log"
 OUTPUTS = "outputs"
 CAPTURE = "capture"
-# Beside the launches' folders: the system's log, the exit reasons and the raw report.
+# This lies beside the launches' folders. It holds the system's log, the exit reasons and the raw report.
 EVIDENCE = "evidence"
 
 # From these, a cooling device is taken to be answering heat.
@@ -44,9 +45,63 @@ class RunnerKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Runner:
-    """A part that is None is not installed: the phone's own is used. An executable stands alone."""
+class App:
+    """A phone's driver looks after one app: it stops it, keeps files in its folder and keeps its lines of the log."""
 
+    package: str
+    tags: tuple[str, ...]  # in the log
+
+
+@dataclass(frozen=True)
+class Service:
+    """An app runs its program in a foreground service. Android gives no exit code, so the service logs its steps."""
+
+    app: App
+    name: str  # of its class
+    extra: str  # the array of strings that takes the arguments
+    tag: str  # of the lines that begin as follows
+    argument_line: str  # before each argument that it was given
+    calling_line: str
+    exit_line: str  # before the exit code
+    exception_line: str
+    stopping_line: str
+
+
+@dataclass(frozen=True)
+class Exit:
+    """A program ended by itself, so neither the agent nor Android stopped it."""
+
+    where: str  # as in "in launch-1 on the host device"
+    code: int | None  # None if it crashed, or its app threw an exception
+    crash: str | None  # how a crash showed, such as "SIGSEGV"
+    cause: str  # its errors in brief, or else its last words
+    log: str
+
+
+class Program(Protocol):
+    """This is all that a driver is told about the program that it runs."""
+
+    @property
+    def title(self) -> str:
+        """Errors call the program by this name."""
+
+    @property
+    def error_mark(self) -> str:
+        """A line that holds this text is one of the program's errors, and is kept even from a long log."""
+
+    @property
+    def service(self) -> Service | None:
+        """It is None for a program that is never built as an app."""
+
+    def judge_exit(self, ended: Exit) -> LabError | None:
+        """Returns None only if the launch's files may be read as a result."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A runner is a build of a program. Where a part is None the phone's own is used. An executable stands alone."""
+
+    program: Program
     apk: File | None = None
     layer: File | None = None
     executable: File | None = None
@@ -58,10 +113,30 @@ class Runner:
 
 @dataclass(frozen=True)
 class Payload:
-    """A workload as a device needs it."""
+    """A payload is the part of a workload that a device needs."""
 
-    files: Mapping[str, File]  # by relative POSIX path; the scenario is `scenario.json`
-    outputs: tuple[str, ...]  # each `dst`, relative; its folders must be made before the run
+    files: Mapping[str, File]  # by relative POSIX path
+    outputs: tuple[str, ...]  # relative to OUTPUTS; their folders are made before the run
+
+
+class Folder(Enum):
+    """Only the driver knows where these folders are on its device."""
+
+    PAYLOAD = auto()
+    LAUNCH = auto()
+
+
+Argument = tuple[str | Folder, ...]  # its parts are joined, and no shell reads them
+
+
+@dataclass(frozen=True)
+class Command:
+    """A runtime writes the command. For an app, some argument must start with a path in the launch's folder."""
+
+    arguments: tuple[Argument, ...]
+    iterations: int  # that the arguments ask for, warm-up included
+    results: tuple[str, ...] = ()  # in the launch's folder, in the order in which the program finishes them
+    copied: tuple[str, ...] = ()  # the payload's files that must not be links
 
 
 @dataclass(frozen=True)
@@ -75,10 +150,14 @@ class CaptureRequest:
 class Launch:
     name: str  # [a-z0-9-]+, unique in its batch
     payload: Payload
-    iterations: int  # warm-up included
+    command: Command
     timeout_s: float
     capture: CaptureRequest | None = None  # None: a timing launch, with the layer off
     keep_outputs: bool = False
+
+    @property
+    def iterations(self) -> int:
+        return self.command.iterations
 
 
 @dataclass(frozen=True)
@@ -91,7 +170,7 @@ class Fence:
 
 @dataclass(frozen=True)
 class HeatLimits:
-    """Whole degrees, as the phone's shell counts. A chip is a GPU or an NPU; a CPU's reading jumps too much."""
+    """The limits are whole degrees, as the phone's shell has no others. A chip is a GPU or an NPU, never a CPU."""
 
     max_chip_c: int = 80  # from here, nothing is timed
     max_skin_c: int = 45
@@ -102,7 +181,7 @@ class HeatLimits:
 
 @dataclass(frozen=True)
 class Heat:
-    """One reading of a phone's thermal service and clock limits."""
+    """This is one reading of a phone's thermal service and clock limits."""
 
     status: int | None = None  # 0 is none, 6 is shutdown
     temperatures_c: dict[str, float] = field(default_factory=dict)  # the hottest sensor of each kind
@@ -150,7 +229,7 @@ class Policy:
 
 @dataclass(frozen=True)
 class Admission:
-    """A probe within the batch's own call, for a device that gives a boot id. It saves a round trip."""
+    """A device that gives a boot id is probed within the batch's own call, which saves a round trip."""
 
     boot_id: str  # as last probed; with another, even the lock waits for `check`
     check: Callable[["Probe"], None]  # if it raises, nothing is installed, set or launched
@@ -217,7 +296,7 @@ class Health:
 
     @classmethod
     def from_stored(cls, fields: Mapping[str, Any]) -> "Health":
-        """The reverse of `asdict`, by way of JSON."""
+        """Reads back what `asdict` gave, after it was stored as JSON."""
         heat = fields["heat"]
         heat = heat and Heat(**{**heat, "cooling": tuple(heat["cooling"])})
         return cls(**{**fields, "heat": heat})
@@ -233,10 +312,10 @@ class Driver(Protocol):
     """Every call has a deadline and raises only LabError."""
 
     def probe(self) -> Probe:
-        """Changes nothing."""
+        """Reads the device's identity and health, and changes nothing."""
 
     def snapshot(self) -> dict[str, str | None]:
-        """The settings that profiling by hand changes."""
+        """Reads the settings that profiling by hand changes."""
 
     def restore(self, snapshot: Mapping[str, str | None]) -> None:
         """Stops the runner and puts those settings back."""

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from agent.rig import Rig
-from nxlab.workloads.prepare import prepare
+from nxlab.runtimes.scenario.prepare import prepare
+from nxlab.runtimes.scenario.runtime import SCENARIO_RUNNER
 from nxlab.workloads.sources import gather
 from nxlab_agent.contract import File, Runner
 from nxlab_agent.transport.adb import start_local_server
@@ -22,13 +23,18 @@ def bench(request, tmp_path_factory):
         port = int(os.environ.get("ANDROID_ADB_SERVER_PORT", 5037))
         assert start_local_server(port), "adb is not installed"
         paths = (request.config.getoption(name) for name in ("--phone-apk", "--phone-layer"))
-        yield port, serial, None, Runner(*(File.of(Path(path)) if path else None for path in paths))
+        yield (
+            port,
+            serial,
+            None,
+            Runner(SCENARIO_RUNNER, *(File.of(Path(path)) if path else None for path in paths)),
+        )
         return
     if not has_docker():
         missing("a Docker engine")
     with virtual_pool(tmp_path_factory.mktemp("virtual"), script=Script()) as pool:
         phone = Phone(pool, pool.list()[0])
-        yield pool.adb_port(), phone.serial, phone, Runner(*map(File.of, pool.stand_ins()))
+        yield pool.adb_port(), phone.serial, phone, Runner(SCENARIO_RUNNER, *map(File.of, pool.stand_ins()))
 
 
 @pytest.fixture(scope="session")

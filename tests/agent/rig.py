@@ -12,14 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nxlab.runtimes.scenario.runtime import APP, SCENARIO_RUNNER
 from nxlab_agent.android.driver import AndroidDriver, Deadlines
-from nxlab_agent.android.script import PACKAGE, ROOT
-from nxlab_agent.contract import Batch, CaptureRequest, Fence, File, Launch, Payload, Policy
+from nxlab_agent.android.script import ROOT
+from nxlab_agent.contract import Batch, CaptureRequest, Fence, File, Launch, Payload, Policy, Runner
 from nxlab_agent.errors import LabError
 from nxlab_agent.transport.adb import AdbServer
-from support.virtual import wait_until
+from support.virtual import PACKAGE, wait_until
 
 PATIENT = Deadlines(*[120] * 5)  # the machine may be loaded
+EMPTY = Payload({}, ())
 WARM = CaptureRequest(mode=1, first=1, last=2)
 LAYER_ON = (
     f"settings put global enable_gpu_debug_layers 1; settings put global gpu_debug_app {PACKAGE}; "
@@ -35,6 +37,14 @@ def payload_of(folder, **extra):
     files = {name: folder / name for name in names} | extra
     outputs = tuple(fields["dst"] for fields in resources if "dst" in fields)
     return Payload({name: File.of(path) for name, path in files.items()}, outputs)
+
+
+def launch_of(name, payload, iterations, timeout_s, **options):
+    return Launch(name, payload, SCENARIO_RUNNER.command(payload, iterations), timeout_s, **options)
+
+
+def batch_of(*launches):
+    return Batch("a", 0, Fence("e", 1), Runner(SCENARIO_RUNNER), launches)
 
 
 def error_of(call, *arguments, **options):
@@ -53,7 +63,7 @@ class Rig:
     def __init__(self, port, serial, virtual, runner, example, folder):
         self.port, self.serial, self.virtual, self.runner, self.folder = port, serial, virtual, runner, folder
         self.server = AdbServer.local("bench", port, timeout_s=120)
-        self.driver = AndroidDriver(self.server, serial, PATIENT)
+        self.driver = AndroidDriver(self.server, serial, APP, PATIENT)
         self.example, self.payload = example, payload_of(example)
         self.epoch = uuid.uuid4().hex
         self.lines = []
@@ -75,7 +85,7 @@ class Rig:
         return self.shell(f"run-as {PACKAGE} sh -c {shlex.quote(command)}")
 
     def launch(self, name="t1", payload=None, iterations=3, timeout_s=300, **options):
-        return Launch(name, payload or self.payload, iterations, timeout_s, **options)
+        return launch_of(name, payload or self.payload, iterations, timeout_s, **options)
 
     def endless(self, timeout_s=600, **options):
         if self.virtual:

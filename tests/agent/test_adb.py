@@ -12,6 +12,7 @@ import pytest
 
 from agent.rig import Relay, error_of, verdict
 from nxlab.fleet.hosts import AdbHost, driver_of
+from nxlab.runtimes.scenario.runtime import APP
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.transport.adb import AdbServer, Listing, cure_for, parse_listing, start_local_server
 from support.ports import free_port
@@ -65,7 +66,7 @@ def test_an_unauthorised_phone_needs_a_person():
         return b"OKAY" + framed(LISTING) if "devices" in request else b"FAIL" + framed("device unauthorized.")
 
     with scripted_server(answer) as server:
-        error = error_of(AndroidDriver(server, "0A1B2C").probe)
+        error = error_of(AndroidDriver(server, "0A1B2C", APP).probe)
     assert (*verdict(error), error.needs_person) == ("device", "unauthorized", True)
     assert "Allow USB debugging" in error.message
 
@@ -91,7 +92,7 @@ def test_a_serial_that_is_listed_twice_is_named_as_a_clash():
 
     with scripted_server(answer) as server:
         assert [one.state for one in server.devices() if one.serial == "R5CT1234"] == ["duplicate"]
-        error = error_of(AndroidDriver(server, "R5CT1234").probe)
+        error = error_of(AndroidDriver(server, "R5CT1234", APP).probe)
     assert (*verdict(error), error.needs_person) == ("device", "duplicate", True)
     assert "more than one device with this serial" in error.message
 
@@ -112,7 +113,7 @@ def test_a_server_that_accepts_and_never_answers_is_the_hosts_fault():
         server = AdbServer.local("rack-7", port, timeout_s=0.3)
         for call in (
             server.devices,
-            AndroidDriver(server, "x").probe,
+            AndroidDriver(server, "x", APP).probe,
             lambda: server.watch(print, threading.Event()),
         ):
             error = error_of(call)

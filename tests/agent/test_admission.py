@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from agent.rig import PATIENT, WARM, Relay, error_of, payload_of, verdict
+from nxlab.runtimes.scenario.runtime import APP
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.android.script import ROOT
 from nxlab_agent.contract import Admission
@@ -70,7 +71,7 @@ def test_a_refused_phone_that_is_not_the_expected_one_is_not_cleared(rig, owner)
 
 
 def test_a_phone_that_never_answers_the_probe_is_not_waited_for_twice(rig, faults, owner):
-    hasty = AndroidDriver(rig.server, rig.serial, replace(PATIENT, probe_s=1, upkeep_s=1))
+    hasty = AndroidDriver(rig.server, rig.serial, APP, replace(PATIENT, probe_s=1, upkeep_s=1))
     batch = admitted_by(rig, print)
     faults.fault("freeze")
     calls = rig.server.counters.calls
@@ -83,7 +84,7 @@ def test_a_phone_that_never_answers_the_probe_is_not_waited_for_twice(rig, fault
 def test_a_host_that_vanishes_before_it_answers_leaves_nothing(rig, faults, owner):
     started = len(faults.launches())
     with Relay(rig.port) as relay:
-        driver = AndroidDriver(AdbServer.local("far", relay.port), rig.serial, PATIENT)
+        driver = AndroidDriver(AdbServer.local("far", relay.port), rig.serial, APP, PATIENT)
 
         def vanish(probe):
             time.sleep(0.5)

@@ -9,18 +9,17 @@ from dataclasses import replace
 import pytest
 
 from agent.rig import WARM, error_of, payload_of, verdict
-from nxlab_agent.android.script import PACKAGE
+from nxlab.runtimes.scenario.profile import PERF_COUNTERS, PROFILING
+from nxlab.runtimes.scenario.runtime import SCENARIO_RUNNER
 from nxlab_agent.contract import (
     CAPTURE,
     DEVICE_LOG,
     EVIDENCE,
     OUTPUTS,
-    PERF_COUNTERS,
-    PROFILING,
     File,
     Runner,
 )
-from support.virtual import write_apk, write_layer
+from support.virtual import PACKAGE, write_apk, write_layer
 
 CACHE = "files/nxlab/cache"
 
@@ -194,8 +193,8 @@ def test_a_file_that_changed_under_us_is_the_labs_fault(rig, owner):
 
 def test_the_runner_is_sent_only_when_its_hashes_differ(rig, faults, tmp_path):
     apk, layer = write_apk(tmp_path / "b.apk", variant="b"), write_layer(tmp_path / "b.so", variant="b")
-    other, installs = Runner(File.of(apk), File.of(layer)), faults.installs()
-    for runner in (other, other, Runner()):
+    other, installs = Runner(SCENARIO_RUNNER, File.of(apk), File.of(layer)), faults.installs()
+    for runner in (other, other, Runner(SCENARIO_RUNNER)):
         result = rig.run(rig.batch(runner=runner))
         assert (result.apk_sha256, result.layer_sha256) == (other.apk.sha256, other.layer.sha256)
     assert faults.installs() == installs + 1
@@ -207,8 +206,8 @@ def test_a_phone_without_the_runner_or_the_layer_says_how_to_add_them(rig, fault
     rig.shell(f"pm uninstall {PACKAGE}")
     assert rig.driver.probe().health.runner_installed is False
     capture = rig.launch(capture=WARM)
-    no_app = error_of(rig.run, rig.batch(runner=Runner()))
-    no_layer = error_of(rig.run, rig.batch(capture, runner=Runner(rig.runner.apk)))
+    no_app = error_of(rig.run, rig.batch(runner=Runner(SCENARIO_RUNNER)))
+    no_layer = error_of(rig.run, rig.batch(capture, runner=Runner(SCENARIO_RUNNER, rig.runner.apk)))
     assert [verdict(no_app), verdict(no_layer)] == [("lab", "no-runner"), ("lab", "no-layer")]
     assert "nxlab runner add" in no_app.message and "--no-capture" in no_layer.message
     assert rig.run(rig.batch(capture)).launches[0].error is None

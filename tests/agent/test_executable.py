@@ -4,7 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from agent.rig import LAYER_ON, PATIENT, WARM, Relay, error_of, payload_of, verdict
+from agent.rig import (
+    LAYER_ON,
+    PATIENT,
+    WARM,
+    Relay,
+    error_of,
+    payload_of,
+    verdict,
+)
+from nxlab.runtimes.scenario.runtime import APP, SCENARIO_RUNNER
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.android.script import ROOT, SHELL_FILES
 from nxlab_agent.contract import DEVICE_LOG, OUTPUTS, Fence, File, Runner
@@ -23,7 +32,9 @@ def executable(request, bench, tmp_path_factory):
 @pytest.fixture
 def plain(rig, executable):
     """Makes batches for the executable."""
-    return lambda *launches, **options: rig.batch(*launches, runner=Runner(executable=executable), **options)
+    return lambda *launches, **options: rig.batch(
+        *launches, runner=Runner(SCENARIO_RUNNER, executable=executable), **options
+    )
 
 
 def is_running(rig):
@@ -99,14 +110,14 @@ def test_a_file_that_is_not_the_runner_is_the_labs_fault(rig, executable, owner,
     head[18:20] = (43).to_bytes(2, "little")  # a SPARC's
     for content in (head, b"#!/system/bin/sh\nexit 0\n"):
         (tmp_path / "other").write_bytes(content)
-        result = rig.run(rig.batch(runner=Runner(executable=File.of(tmp_path / "other"))))
+        result = rig.run(rig.batch(runner=Runner(SCENARIO_RUNNER, executable=File.of(tmp_path / "other"))))
         assert verdict(result.launches[0].error) == ("lab", "broken-runner")
     rig.assert_state(owner)
 
 
 def test_last_words_with_no_line_end_are_kept(rig, owner, tmp_path):
     (tmp_path / "other").write_bytes(b"#!/system/bin/sh\nprint -n 'ERROR: no GPU'\nexit 255\n")
-    result = rig.run(rig.batch(runner=Runner(executable=File.of(tmp_path / "other"))))
+    result = rig.run(rig.batch(runner=Runner(SCENARIO_RUNNER, executable=File.of(tmp_path / "other"))))
     assert result.launches[0].error.message.endswith("with exit code 255: no GPU")
     rig.assert_state(owner)
 
@@ -141,7 +152,7 @@ def test_one_that_outlives_its_worker_is_ended_by_recovery(rig, plain, owner):
 
 def test_a_long_batch_outlives_its_connection(rig, plain, owner):
     with Relay(rig.port) as relay:
-        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, PATIENT)
+        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, APP, PATIENT)
         batch = plain(*(rig.launch(f"t{n}") for n in range(10)))
         result = rig.run(batch, driver, lambda line: line == "launch 1 of 10" and relay.drop())
     assert [each.error for each in result.launches] == [None] * 10

@@ -5,12 +5,20 @@ from dataclasses import replace
 
 import pytest
 
-from agent.rig import LAYER_ON, PATIENT, WARM, Relay, error_of, payload_of, verdict
+from agent.rig import (
+    LAYER_ON,
+    PATIENT,
+    WARM,
+    Relay,
+    error_of,
+    payload_of,
+    verdict,
+)
+from nxlab.runtimes.scenario.runtime import APP, SCENARIO_RUNNER
 from nxlab_agent.android.driver import AndroidDriver
-from nxlab_agent.android.script import PACKAGE
 from nxlab_agent.contract import CAPTURE, DEVICE_LOG, EVIDENCE, File, Runner
 from nxlab_agent.transport.adb import AdbServer
-from support.virtual import wait_until, write_apk
+from support.virtual import PACKAGE, wait_until, write_apk
 
 
 def test_a_failing_workload_ends_the_batch_with_the_runners_message(rig, owner, tmp_path):
@@ -176,13 +184,13 @@ def test_a_spoiled_byte_is_caught_by_the_checksum(rig):
     launch = rig.launch(iterations=1000)  # for a profile that fills most of the stream
     with Relay(rig.port) as relay:
         relay.flip_at = 150_001
-        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, PATIENT)
+        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, APP, PATIENT)
         assert rig.run(rig.batch(launch), driver).launches[0].error is None
     assert rig.lines == ["launch 1 of 1", "connection lost; resuming"]
 
 
 def test_a_frozen_phone_is_the_devices_fault(rig, faults):
-    hasty = AndroidDriver(rig.server, rig.serial, replace(PATIENT, probe_s=1, silence_s=1))
+    hasty = AndroidDriver(rig.server, rig.serial, APP, replace(PATIENT, probe_s=1, silence_s=1))
     faults.fault("freeze")
     assert (
         verdict(error_of(hasty.probe))
@@ -203,7 +211,9 @@ def test_a_frozen_phone_is_the_devices_fault(rig, faults):
 )
 def test_a_runner_that_needs_a_person(rig, faults, owner, tmp_path, fault, apk, code):
     faults.fault(fault)
-    error = error_of(rig.run, rig.batch(runner=Runner(File.of(write_apk(tmp_path / "b.apk", **apk)))))
+    error = error_of(
+        rig.run, rig.batch(runner=Runner(SCENARIO_RUNNER, File.of(write_apk(tmp_path / "b.apk", **apk))))
+    )
     assert (error.code, error.needs_person) == (code, True)
     faults.fault("clear")
     assert rig.run().launches[0].error is None
@@ -225,6 +235,6 @@ def test_an_install_with_warnings_counts(rig, faults, tmp_path):
 
 def test_a_bad_apk_is_not_the_phones_fault(rig, owner, tmp_path):
     (tmp_path / "bad.apk").write_bytes(os.urandom(2_000_000))
-    error = error_of(rig.run, rig.batch(runner=Runner(File.of(tmp_path / "bad.apk"))))
+    error = error_of(rig.run, rig.batch(runner=Runner(SCENARIO_RUNNER, File.of(tmp_path / "bad.apk"))))
     assert verdict(error) == ("lab", "broken-runner")
     rig.assert_state(owner)

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nxlab_agent.contract import Batch, CaptureRequest, Fence, File, Launch, Payload, Runner
+from agent.rig import EMPTY, launch_of
+from nxlab.runtimes.scenario.runtime import HOST_BUILD, SCENARIO_RUNNER
+from nxlab_agent.contract import Batch, CaptureRequest, Fence, File, Payload, Runner
 from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
 from nxlab_agent.host import tools
 from nxlab_agent.host.driver import HostDriver
@@ -18,7 +20,7 @@ from support.workloads import DATA
 
 pytestmark = pytest.mark.skipif(not tools.can_install_lavapipe(), reason="needs Linux on x86-64")
 
-ENDLESS = 10**8
+ENDLESS = SCENARIO_RUNNER.command(EMPTY, 10**8)
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +31,16 @@ def cache(tmp_path_factory):
 @pytest.fixture
 def launch():
     files = {path.name: File.of(path) for path in (DATA / "tiny").glob("*.*")}
-    return Launch("first", Payload(files, ("output.npy",)), 3, 300, keep_outputs=True)
+    return launch_of("first", Payload(files, ("output.npy",)), 3, 300, keep_outputs=True)
 
 
 @pytest.fixture
 def run(cache, tmp_path):
     def run(*launches, number=1, epoch=tmp_path.name, cancel=None, progress=print):
-        batch = Batch("attempt", 0, Fence(epoch, number), Runner(), launches)
-        return HostDriver(cache).run(batch, tmp_path / str(number), cancel or threading.Event(), progress)
+        batch = Batch("attempt", 0, Fence(epoch, number), Runner(SCENARIO_RUNNER), launches)
+        return HostDriver(cache, HOST_BUILD).run(
+            batch, tmp_path / str(number), cancel or threading.Event(), progress
+        )
 
     return run
 
@@ -52,7 +56,7 @@ def processes_naming(folder):
 
 
 def test_probe_and_check_install_nothing(tmp_path):
-    driver = HostDriver(tmp_path / "cache")
+    driver = HostDriver(tmp_path / "cache", HOST_BUILD)
     assert driver.probe().identity.gpu is None
     assert all(check.ok for check in driver.check())
     assert not list(tmp_path.glob("cache/runner-*")) and not list(tmp_path.glob("cache/lavapipe-*"))
@@ -68,7 +72,7 @@ def test_it_runs_the_tiny_workload_and_installs_once(run, launch, cache, tmp_pat
     assert not (tmp_path / "1/second/outputs").exists()
     assert len(json.loads((tmp_path / "1/second/profiling.json").read_text())["Timestamps"]) == 3
 
-    driver, lines = HostDriver(cache), []
+    driver, lines = HostDriver(cache, HOST_BUILD), []
     assert driver.probe().identity.firmware == result.firmware
     assert {check.name: check.ok for check in driver.check()}["host shaderFloat64"]
     run(launch, progress=lines.append)
@@ -79,11 +83,13 @@ def test_a_loader_that_is_too_old_is_named_and_replaced(run, launch, cache, monk
     run(launch)
     (driver,) = cache.glob("lavapipe-*/share/vulkan/icd.d/lvp_icd.x86_64.json")
     monkeypatch.setenv("VK_DRIVER_FILES", str(driver))  # as this machine's own driver
-    if not any(gpu.has_old_loader for gpu in tools.Tools(cache).gpus(tools.Vulkan.OWN)):
+    if not any(gpu.has_old_loader for gpu in tools.Tools(cache, HOST_BUILD).gpus(tools.Vulkan.OWN)):
         pytest.skip("needs a Vulkan loader older than 1.4, as Debian 12 has")
 
     def trial():
-        return next(check for check in HostDriver(cache).check() if check.name == "host trial run")
+        return next(
+            check for check in HostDriver(cache, HOST_BUILD).check() if check.name == "host trial run"
+        )
 
     (installed,) = cache.glob("lavapipe-*/installed")
     installed.unlink()
@@ -104,7 +110,7 @@ def test_a_failure_ends_the_batch_and_blames_the_workload(run, launch):
 
 
 def test_a_timeout_kills_the_runner(run, launch, tmp_path):
-    [result] = run(replace(launch, iterations=ENDLESS, timeout_s=0.5)).launches
+    [result] = run(replace(launch, command=ENDLESS, timeout_s=0.5)).launches
     assert result.error.code == "hang"
     wait_until(lambda: not processes_naming(tmp_path), 30)
 
@@ -114,7 +120,7 @@ def test_a_running_batch_keeps_other_labs_out_until_it_is_ended(run, launch, tmp
     cancel = threading.Event()
     with ThreadPoolExecutor() as threads:
         try:
-            running = threads.submit(run, replace(launch, iterations=ENDLESS), cancel=cancel)
+            running = threads.submit(run, replace(launch, command=ENDLESS), cancel=cancel)
             wait_until(lambda: processes_naming(tmp_path) or running.done(), 600)
             with pytest.raises(LabError, match="in use"):
                 run(launch, epoch="another")
@@ -144,6 +150,6 @@ def test_a_program_dies_with_a_worker_that_is_killed(tmp_path):
 def test_a_failed_install_says_why(launch, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    batch = Batch("attempt", 0, Fence("lab", 1), Runner(), (launch,))
+    batch = Batch("attempt", 0, Fence("lab", 1), Runner(SCENARIO_RUNNER), (launch,))
     with pytest.raises(LabError, match=r"(?s)Cannot install Scenario Runner.*No matching distribution"):
-        HostDriver(tmp_path / "cache").run(batch, tmp_path / "out", threading.Event(), print)
+        HostDriver(tmp_path / "cache", HOST_BUILD).run(batch, tmp_path / "out", threading.Event(), print)

@@ -9,15 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.rig import error_of, verdict
+from agent.rig import EMPTY, batch_of, error_of, launch_of, verdict
+from nxlab.runtimes.scenario.runtime import APP
 from nxlab_agent.android import readings, script
-from nxlab_agent.android.faults import launch_error, problem_error
+from nxlab_agent.android.faults import Seen, launch_error, problem_error
 from nxlab_agent.android.records import parse_records
 from nxlab_agent.android.report import read_report
-from nxlab_agent.contract import Batch, Fence, Heat, Launch, Payload, Policy, Runner
+from nxlab_agent.contract import Heat
 from nxlab_agent.errors import LabError
 
-LAUNCH = Launch("t1", Payload({}, ()), 3, 10)
+LAUNCH = launch_of("t1", EMPTY, 3, 10)
 LINE = st.text(st.characters(exclude_characters="\n", exclude_categories=["Cs"]), max_size=40)
 CELSIUS = st.integers(-100, 1200).filter(bool).map(lambda tenths: tenths / 10)
 FRAGMENTS = st.sampled_from(
@@ -55,7 +56,7 @@ def record(name, text):
 
 
 def judge(outcome, log):
-    return launch_error("phone", LAUNCH, Policy(), outcome, log, "", "")
+    return launch_error("phone", batch_of(LAUNCH), LAUNCH, Seen(outcome, log))
 
 
 STARTED = logged(500, "ScenarioService", "arg=/data/x/out/t1/outputs")
@@ -215,7 +216,7 @@ def test_each_outcome_has_its_own_code_and_message():
     ],
 )
 def test_androids_refusals_are_told_apart(problem, expected):
-    assert verdict(problem_error("phone", problem)) == ("device", expected)
+    assert verdict(problem_error("phone", APP, problem)) == ("device", expected)
 
 
 @given(st.dictionaries(st.from_regex(r"[a-z0-9/-]{1,20}", fullmatch=True), st.text(), min_size=1), st.data())
@@ -228,16 +229,16 @@ def test_records_read_back_and_a_cut_one_is_refused(records, data):
 
 @given(st.lists(st.sampled_from(["ok", "hang", "throttled", None]), min_size=3, max_size=3))
 def test_a_report_passes_only_if_every_launch_did(tmp_path_factory, outcomes):
-    launches = tuple(Launch(f"t{n}", LAUNCH.payload, 3, 10) for n in range(3))
+    launches = tuple(launch_of(f"t{n}", EMPTY, 3, 10) for n in range(3))
     report = {}
     for launch, outcome in zip(launches, outcomes, strict=True):
         if outcome:
             report[f"{launch.name}/outcome"] = outcome
             report[f"{launch.name}/log"] = STARTED.replace("t1", launch.name) + EXITED
-    batch = Batch("a", 0, Fence("e", 1), Runner(), launches)
+    batch = batch_of(*launches)
     first_bad = next((index for index, outcome in enumerate(outcomes) if outcome != "ok"), None)
     try:
-        results = read_report(report, {}, batch, tmp_path_factory.mktemp("report"), "phone").launches
+        results = read_report(report, {}, batch, tmp_path_factory.mktemp("report"), "phone", APP).launches
     except LabError:
         assert outcomes[first_bad] is None
     else:

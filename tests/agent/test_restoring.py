@@ -10,27 +10,28 @@ from dataclasses import replace
 import pytest
 
 from agent.rig import LAYER_ON, PATIENT, WARM, Relay, error_of, verdict
+from nxlab.runtimes.scenario.runtime import APP
 from nxlab_agent.android.driver import AndroidDriver
-from nxlab_agent.android.script import PACKAGE, ROOT
+from nxlab_agent.android.script import ROOT
 from nxlab_agent.contract import DEVICE_LOG, Fence
 from nxlab_agent.transport.adb import AdbServer
-from support.virtual import wait_until
+from support.virtual import PACKAGE, wait_until
 
 CALLER = """
 import os, pickle, signal, sys, threading
 from nxlab_agent.transport.adb import AdbServer
 from nxlab_agent.android.driver import AndroidDriver
 
-port, serial, deadlines, batch, folder = pickle.load(sys.stdin.buffer)
+port, serial, app, deadlines, batch, folder = pickle.load(sys.stdin.buffer)
 def progress(line):
     if line.startswith("launch"):
         os.kill(os.getpid(), signal.SIGKILL)
-AndroidDriver(AdbServer.local("bench", port), serial, deadlines).run(batch, folder, threading.Event(), progress)
+AndroidDriver(AdbServer.local("bench", port), serial, app, deadlines).run(batch, folder, threading.Event(), progress)
 """
 
 
 def kill_caller_during(rig, batch):
-    order = pickle.dumps((rig.port, rig.serial, PATIENT, batch, rig.folder))
+    order = pickle.dumps((rig.port, rig.serial, APP, PATIENT, batch, rig.folder))
     assert subprocess.run([sys.executable, "-c", CALLER], input=order, timeout=300).returncode == -9
 
 
@@ -71,7 +72,7 @@ def test_after_the_script_was_killed(rig, faults, owner, fault):
 
 def test_after_an_unplug_recovery_restores_the_phone(rig, faults, owner):
     owners = rig.driver.snapshot()
-    hasty = AndroidDriver(rig.server, rig.serial, replace(PATIENT, resume_s=1))
+    hasty = AndroidDriver(rig.server, rig.serial, APP, replace(PATIENT, resume_s=1))
     future, _ = rig.start(rig.batch(rig.endless(capture=WARM)), hasty)
     faults.fault("unplug")
     assert verdict(error_of(future.result)) == ("device", "device-lost")
@@ -85,7 +86,7 @@ def test_after_an_unplug_recovery_restores_the_phone(rig, faults, owner):
 
 
 def test_a_phone_locked_after_its_reboot_gets_its_settings_back_and_asks_for_a_person(rig, faults, owner):
-    hasty = AndroidDriver(rig.server, rig.serial, replace(PATIENT, resume_s=1))
+    hasty = AndroidDriver(rig.server, rig.serial, APP, replace(PATIENT, resume_s=1))
     future, _ = rig.start(rig.batch(rig.endless(capture=WARM)), hasty)
     faults.fault("unplug", "locked", "reboot", "adbd-restart")
     error_of(future.result)
@@ -164,7 +165,7 @@ def test_a_dropped_connection_resumes_the_batch(rig, owner, count):
             relay.drop()
 
     with Relay(rig.port) as relay:
-        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, PATIENT)
+        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, APP, PATIENT)
         result = rig.run(rig.batch(*(rig.launch(f"t{n}") for n in range(count))), driver, drop)
     assert [each.error for each in result.launches] == [None] * count
     assert "connection lost; resuming" in rig.lines and starts(rig) == count
@@ -173,7 +174,7 @@ def test_a_dropped_connection_resumes_the_batch(rig, owner, count):
 
 def test_a_runner_that_dies_with_the_connection_is_not_the_workloads_fault(rig, faults, owner):
     with Relay(rig.port) as relay:
-        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, PATIENT)
+        driver = AndroidDriver(AdbServer.local("relay", relay.port), rig.serial, APP, PATIENT)
         future, _ = rig.start(rig.batch(rig.endless()), driver)
         relay.drop()
         rig.shell(f"am force-stop {PACKAGE}")

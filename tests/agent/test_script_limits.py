@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from agent.rig import EMPTY, launch_of
+from nxlab.runtimes.scenario.runtime import APP, SCENARIO_RUNNER
 from nxlab_agent.android import script
-from nxlab_agent.contract import Batch, Fence, Launch, Payload, Runner
+from nxlab_agent.contract import Batch, Fence, Runner
 
 PARTS = sorted(path.stem for path in (Path(script.__file__).parent / "sh").glob("*.sh"))
 # What a rule forbids, the pattern that finds it, and an offence that proves the pattern.
@@ -46,9 +48,9 @@ def test_the_app_is_never_pointed_at_the_shells_files():
 
 @pytest.mark.parametrize("count", [0, 100, 400, 1000])
 def test_commands_fit_one_adb_request_and_paths_fit_a_property(count):
-    launches = tuple(Launch(f"l{number}", Payload({}, ()), 1, 1) for number in range(count))
-    batch = Batch("a" * 100, 0, Fence("e" * 100, 2**63), Runner(), launches)
-    command, _ = script.session_command(batch, script.make_plan(batch), resuming=False)
+    launches = tuple(launch_of(f"l{number}", EMPTY, 1, 1) for number in range(count))
+    batch = Batch("a" * 100, 0, Fence("e" * 100, 2**63), Runner(SCENARIO_RUNNER), launches)
+    command, _ = script.session_command(APP, batch, script.make_plan(APP, batch), resuming=False)
     assert len(command.encode()) < 48_000
     assert len(f"{script.ROOT}/layer-settings.txt") < 92
 

@@ -12,8 +12,9 @@ from dataclasses import replace
 import pytest
 
 from agent.rig import PATIENT, WARM, Relay, error_of, payload_of, verdict
+from nxlab.runtimes.scenario.profile import PROFILING
+from nxlab.runtimes.scenario.runtime import APP
 from nxlab_agent.android.driver import AndroidDriver
-from nxlab_agent.contract import PROFILING
 from nxlab_agent.transport.ssh import SshHost, ssh_server
 from support.needs import program
 from support.ports import free_port
@@ -55,7 +56,7 @@ def test_a_transfer_in_odd_pieces_is_whole_and_an_endless_one_is_the_hosts_fault
         connect(sshd.host("rack", relay.port)) as server,
         ThreadPoolExecutor() as threads,
     ):
-        driver = AndroidDriver(server, rig.serial, PATIENT)
+        driver = AndroidDriver(server, rig.serial, APP, PATIENT)
         assert rig.run(rig.batch(launch), driver).launches[0].error is None
         profile = rig.folder / "t1" / PROFILING
         assert profile.stat().st_size > 2_000_000
@@ -70,7 +71,7 @@ def test_a_transfer_in_odd_pieces_is_whole_and_an_endless_one_is_the_hosts_fault
         assert set(os.listdir(rig.folder)) <= {"evidence"}  # nothing half received
         rig.assert_state(owner)
 
-        hasty = AndroidDriver(server, rig.serial, replace(PATIENT, transfer_s=1, max_resumes=0))
+        hasty = AndroidDriver(server, rig.serial, APP, replace(PATIENT, transfer_s=1, max_resumes=0))
         assert verdict(error_of(rig.run, rig.batch(launch), hasty)) == ("host", "stalled-transfer")
         assert set(os.listdir(rig.folder)) <= {"evidence"}  # nothing half received
     rig.assert_state(owner)
@@ -84,7 +85,7 @@ def test_a_batch_survives_a_restart_of_sshd(rig, owner, sshd, tmp_path):
     (tmp_path / "weights").write_bytes(os.urandom(5_000_000))  # more than a channel's window
     launch = rig.launch(payload=payload_of(rig.example, weights=tmp_path / "weights"))
     with connect(sshd.host("rack", rig.port)) as server:
-        driver = AndroidDriver(server, rig.serial, PATIENT)
+        driver = AndroidDriver(server, rig.serial, APP, PATIENT)
         result = rig.run(rig.batch(launch, rig.launch("c1", capture=WARM)), driver, restart)
         assert [each.error for each in result.launches] == [None, None]
         sshd.kill()

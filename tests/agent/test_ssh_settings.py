@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from agent.rig import error_of
-from nxlab_agent.transport.ssh import ssh_server
+from nxlab_agent.transport.ssh import SshHost, ssh_server
 from nxlab_agent.transport.ssh_files import host_keys, route
 from support.needs import program
 from support.ports import free_port
@@ -25,31 +25,25 @@ def config(monkeypatch, tmp_path):
     return tmp_path / ".ssh/config"
 
 
-@pytest.fixture
-def no_openssh(monkeypatch, tmp_path):
-    return lambda: monkeypatch.setenv("PATH", str(tmp_path))
-
-
-PLAIN = [
+CONFIGS = [
     ("Host rack # the big one\n HostName rack.invalid # moved\n User lab", "lab@rack.invalid:22"),
     ("Include rack.conf\nUser lab\nHost rack\n HostName=%h.invalid", "lab@rack.invalid:2201"),
-]
-OPENSSH_ONLY = [
     ("Host other\n Include other.conf\nHost rack\n HostName rack.invalid\n User lab", "lab@rack.invalid:22"),
     ("Host rack\n HostName rack.invalid\nMatch final host rack.invalid\n User late", "late@rack.invalid:22"),
 ]
 
 
-@pytest.mark.parametrize(("text", "reached"), PLAIN + OPENSSH_ONLY)
-def test_an_alias_leads_where_ssh_would_go(config, no_openssh, text, reached):
+@pytest.mark.parametrize(("text", "reached"), CONFIGS)
+def test_an_alias_leads_where_ssh_would_go(config, text, reached):
     config.write_text(text + "\n")
     assert [str(hop) for hop in route("rack", None)] == [reached]
-    no_openssh()
-    if (text, reached) in PLAIN:
-        assert [str(hop) for hop in route("rack", None)] == [reached]
-    else:
-        with pytest.raises(ValueError, match=r"only OpenSSH can read line [23] of"):
-            route("rack", None)
+
+
+def test_without_openssh_a_host_says_to_install_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with closing(ssh_server(SshHost("rack", "lab@rack.invalid"))) as server:
+        error = error_of(server.devices)
+    assert (error.code, error.needs_person) == ("ssh-config", True) and "install OpenSSH" in error.message
 
 
 def test_jumps_tokens_and_paths_with_spaces(config, tmp_path):
@@ -76,17 +70,12 @@ def test_a_mistake_is_told_in_sshs_words(config):
         route("rack", config.with_name("absent"))
 
 
-def test_known_hosts_patterns_are_opensshs(tmp_path, no_openssh):
+def test_known_hosts_patterns_are_opensshs(tmp_path):
     one, two = (make_key(tmp_path / name).with_suffix(".pub").read_text() for name in "ab")
     file = tmp_path / "known"
     file.write_text(f"rack?.invalid,!rack9.invalid {one}rack1.invalid,old.invalid {two}@revoked old.* {two}")
-
-    def counts():
-        return [len(host_keys(f"{name}.invalid", [file])) for name in ("rack1", "rack2", "rack9", "old")]
-
-    assert counts() == [2, 1, 0, 0]
-    no_openssh()
-    assert counts() == [0, 0, 0, 0]  # no pattern is trusted, and a revoked key is so for every host
+    names = ("rack1", "rack2", "rack9", "old")
+    assert [len(host_keys(f"{name}.invalid", [file])) for name in names] == [2, 1, 0, 0]
 
 
 def test_a_host_is_reached_by_a_wildcard_among_keys_of_one_type(tmp_path):

@@ -2,11 +2,12 @@
 
 import pytest
 
-from agent.rig import LAYER_ON, WARM, error_of, verdict
-from nxlab_agent.android.faults import launch_error
+from agent.rig import EMPTY, LAYER_ON, WARM, batch_of, error_of, launch_of, verdict
+from nxlab.runtimes.scenario.profile import PROFILING
+from nxlab_agent.android.faults import Seen, launch_error
 from nxlab_agent.android.readings import parse_exits
 from nxlab_agent.android.records import parse_records
-from nxlab_agent.contract import EVIDENCE, PROFILING, Launch, Payload, Policy
+from nxlab_agent.contract import EVIDENCE
 
 
 def kept(rig, name):
@@ -24,10 +25,12 @@ def test_a_lost_exit_line_is_the_devices_fault_and_is_seen_at_once(rig, faults, 
 def test_a_timeout_is_no_hang_if_the_runner_wrote_its_last_file():
     """The log can drop the line that follows the exit line too."""
     launch, log = (
-        Launch("t1", Payload({}, ()), 3, 5),
+        launch_of("t1", EMPTY, 3, 5),
         "12-25 10:00:00.000 7 8 I ScenarioService: arg=/out/t1/x",
     )
-    errors = [launch_error("p", launch, Policy(), "hang", log, "", "", finished=f) for f in (False, True)]
+    errors = [
+        launch_error("p", batch_of(launch), launch, Seen("hang", log, finished=f)) for f in (False, True)
+    ]
     assert list(map(verdict, errors)) == [("workload", "hang"), ("device", "exit-line-lost")]
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nxlab_agent.android.faults import launch_error
-from nxlab_agent.contract import Launch, Payload, Policy
+from agent.rig import EMPTY, batch_of, launch_of
+from nxlab_agent.android.faults import Seen, launch_error
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,6 @@ def test_storage_that_fails_during_a_launch_is_not_the_workloads_fault(cause, ve
         "I ScenarioService: native exit code=-1",
     ]
     log = "".join(f"01-02 03:04:05.678  4321  4322 {line}\n" for line in lines)
-    error = launch_error(
-        "a phone", Launch("launch-1", Payload({}, ()), 3, 10), Policy(), "failed", log, "", ""
-    )
+    launch = launch_of("launch-1", EMPTY, 3, 10)
+    error = launch_error("a phone", batch_of(launch), launch, Seen("failed", log))
     assert (error.kind, error.code) == verdict and cause in error.message

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from nxlab.report import wording
+from nxlab.runtimes.scenario.profile import PROFILING
 from nxlab.store import checksums, runs
-from nxlab_agent.contract import OUTPUTS, PROFILING, File
+from nxlab_agent.contract import OUTPUTS, File
 from support.bench import Bench
 from support.played import write_workload
 

@@ -4,7 +4,8 @@ import math
 import pytest
 
 from nxlab.errors import LabError
-from nxlab.runtimes.scenario.latency import read_launch, summarise
+from nxlab.runtimes.interface import summarise
+from nxlab.runtimes.scenario.profile import read_launch
 from support.workloads import DATA
 
 

@@ -12,7 +12,7 @@ from nxlab.export import Exporter, ExportLimits, ExportRequest, image_folders
 from nxlab.export.container import code_folder
 from nxlab.home import bundled
 from nxlab.quality import outputs
-from nxlab.workloads.prepare import prepare
+from nxlab.runtimes.scenario.prepare import prepare
 from nxlab_agent.contract import File
 from support.images import built, lab_images
 

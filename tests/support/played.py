@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 
 from nxlab.home import bundled
+from nxlab.runtimes.scenario.profile import PROFILING
 from nxlab_agent import contract
 from nxlab_agent.contract import BatchResult, Health, Identity, LaunchResult, Probe
 from nxlab_agent.transport.adb import Listing
@@ -106,4 +107,4 @@ def _write_launch(folder, launch, time_ms):
     rows = [row | {"Iteration": n + 1} for n in range(launch.iterations)]
     memory = _defined(launch, "MEMORY", None)
     usage = [] if memory is None else [{"Session memory [bytes]": int(memory), "Iteration": 0}]
-    (folder / contract.PROFILING).write_text(json.dumps({"Timestamps": rows, "Memory Usage": usage}))
+    (folder / PROFILING).write_text(json.dumps({"Timestamps": rows, "Memory Usage": usage}))

@@ -6,7 +6,7 @@ import shutil
 import struct
 from pathlib import Path
 
-from nxlab.workloads.prepare import prepare
+from nxlab.runtimes.scenario.prepare import prepare
 from nxlab.workloads.sources import gather
 
 SHARPEN = Path(__file__).parents[2] / "examples/sharpen"

@@ -7,7 +7,9 @@ import pytest
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.workloads.prepare import NamedFile, WorkloadInfo, prepare
+from nxlab.runtimes.interface import NamedFile
+from nxlab.runtimes.scenario.prepare import prepare
+from nxlab.workloads.info import WorkloadInfo
 from support.workloads import DATA, VGFS, dds_bytes, edit_scenario, hashes, resources_of, set_fields
 
 

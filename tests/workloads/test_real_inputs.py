@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nxlab.workloads.prepare import NamedFile
+from nxlab.runtimes.interface import NamedFile
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 5, 3), "u1")
 REAL = PIXELS.transpose(2, 0, 1) / 255

@@ -1,4 +1,4 @@
-"""The commands that `nxlab doctor --phone` tries one by one, and what their output means. None changes the phone."""
+"""`nxlab doctor --phone` tries these commands one by one, and judges their output. None changes the phone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nxlab_agent.android import readings
 from nxlab_agent.android.faults import SETTINGS_CURE, brief
 from nxlab_agent.android.readings import parse_exits
-from nxlab_agent.android.script import PACKAGE
+from nxlab_agent.contract import App
 
 _OLDEST_SDK = 30
 _TOOLS = (
@@ -149,17 +149,20 @@ BEFORE_RUNS = (
     Step("changing settings", "cmd settings delete global nxlab_doctor", _allowed, SETTINGS_CURE),
     Step("waking the screen", "input keyevent KEYCODE_UNKNOWN", _optional, SETTINGS_CURE),
 )
-AFTER_RUNS = (
-    Step(
-        "the app's folder",
-        f"run-as {PACKAGE} true",
-        _allowed,
-        "Register a debug build with `nxlab runner add`, and see that it can be installed.",
-    ),
-    Step(
-        "the app's exits",
-        f"dumpsys activity exit-info {PACKAGE}",
-        _exits,
-        "In the app's settings, lift its battery restrictions; on Xiaomi, also allow Autostart.",
-    ),
-)
+
+
+def after_runs(app: App) -> tuple[Step, ...]:
+    return (
+        Step(
+            "the app's folder",
+            f"run-as {app.package} true",
+            _allowed,
+            "Register a debug build with `nxlab runner add`, and see that it can be installed.",
+        ),
+        Step(
+            "the app's exits",
+            f"dumpsys activity exit-info {app.package}",
+            _exits,
+            "In the app's settings, lift its battery restrictions; on Xiaomi, also allow Autostart.",
+        ),
+    )

@@ -12,7 +12,7 @@ from nxlab_agent.android import evidence, readings, script, transfer
 from nxlab_agent.android.faults import problem_error
 from nxlab_agent.android.records import parse_records, read_records
 from nxlab_agent.android.report import has_files, read_report
-from nxlab_agent.contract import Admission, Batch, BatchResult, Fence, Health, Probe, Progress
+from nxlab_agent.contract import Admission, App, Batch, BatchResult, Fence, Health, Probe, Progress
 from nxlab_agent.errors import CancelledError, Fault, LabError
 from nxlab_agent.transport.adb import AdbServer, Completed
 from nxlab_agent.transport.adb_wire import Shell
@@ -52,9 +52,10 @@ class _Run:
 
 
 class AndroidDriver:
-    def __init__(self, server: AdbServer, serial: str, deadlines: Deadlines | None = None) -> None:
+    def __init__(self, server: AdbServer, serial: str, app: App, deadlines: Deadlines | None = None) -> None:
         self._server = server
         self._serial = serial
+        self._app = app
         self._deadlines = deadlines or Deadlines()
         self.known_as = serial  # in errors; people know a device by its id, and a serial may be an address
         self._gpu = readings.Gpu()
@@ -66,8 +67,8 @@ class AndroidDriver:
         return f"{self.known_as} on host {self._server.name}"
 
     def called(self, name: str) -> "AndroidDriver":
-        """A driver of the same phone whose errors use this name, until it probes."""
-        driver = AndroidDriver(self._server, self._serial, self._deadlines)
+        """Makes a driver of the same phone whose errors use this name, until it probes."""
+        driver = AndroidDriver(self._server, self._serial, self._app, self._deadlines)
         driver.known_as = name
         return driver
 
@@ -76,13 +77,15 @@ class AndroidDriver:
         return self._server.run(self._serial, text, timeout_s=timeout_s, name=self.known_as)
 
     def is_dirty(self) -> bool:
-        return "dirty" in self._ask(script.probe_command(""), self._deadlines.upkeep_s)
+        return "dirty" in self._ask(script.probe_command(self._app, ""), self._deadlines.upkeep_s)
 
     def probe(self) -> Probe:
-        return self._read_probe(self._ask(script.probe_command(self._known_boot()), self._deadlines.probe_s))
+        return self._read_probe(
+            self._ask(script.probe_command(self._app, self._known_boot()), self._deadlines.probe_s)
+        )
 
     def _known_boot(self) -> str:
-        """The boot whose GPU need not be asked for again."""
+        """Names the boot whose GPU need not be asked for again."""
         return self._gpu_boot if time.monotonic() < self._gpu_expires else ""
 
     def _read_probe(self, answer: Mapping[str, str]) -> Probe:
@@ -143,12 +146,12 @@ class AndroidDriver:
                 raise
         else:
             if 0 < done.exit_code < 128:
-                raise problem_error(self._name, f"reboot {done.stderr.decode(errors='replace')}")
+                raise self._problem(f"reboot {done.stderr.decode(errors='replace')}")
 
     def run(
         self, batch: Batch, destination: Path, cancel: threading.Event, progress: Progress
     ) -> BatchResult:
-        run = _Run(batch, script.make_plan(batch), destination, cancel, progress, batch.admission)
+        run = _Run(batch, script.make_plan(self._app, batch), destination, cancel, progress, batch.admission)
         try:
             result = self._converse_until_done(run)
         except LabError as error:
@@ -157,18 +160,17 @@ class AndroidDriver:
                 self._release(run, after=error)
             raise
         finally:
-            evidence.keep(destination, run.said, whole=batch.policy.trace)
+            evidence.keep(destination, run.said, self._app, whole=batch.policy.trace)
         self._release(run, after=None)
-        return self._blame_the_interruption(result) if run.interrupted else result
+        return self._blame_the_interruption(batch, result) if run.interrupted else result
 
-    def _blame_the_interruption(self, result: BatchResult) -> BatchResult:
+    def _blame_the_interruption(self, batch: Batch, result: BatchResult) -> BatchResult:
         """What broke the connection may have killed the runner too. A real crash shows again in the retry."""
         last = result.launches[-1] if result.launches else None
         if last is None or last.error is None or last.error.code not in ("crash", "killed"):
             return result
-        message = (
-            f"Scenario Runner died in {last.name} on {self._name}, in a batch that also lost its connection."
-        )
+        title = batch.runner.program.title
+        message = f"{title} died in {last.name} on {self._name}, in a batch that also lost its connection."
         blamed = replace(last, error=LabError(Fault.DEVICE, "disturbed", message))
         return replace(result, launches=(*result.launches[:-1], blamed))
 
@@ -213,7 +215,7 @@ class AndroidDriver:
     def _converse(self, run: _Run) -> BatchResult:
         batch, plan = run.batch, run.plan
         command, rest = script.session_command(
-            batch, plan, resuming=run.started, admission=run.admission, gpu_boot=self._known_boot()
+            self._app, batch, plan, resuming=run.started, admission=run.admission, gpu_boot=self._known_boot()
         )
         # The phone hashes all the files before it sends anything.
         preparing_s = self._deadlines.silence_s + sum(f.size for f in plan.files.values()) / _HASH_BYTES_PER_S
@@ -249,7 +251,7 @@ class AndroidDriver:
                     case "error":
                         run.verdict = True
                         df = said.get("df", b"").decode(errors="replace")
-                        raise problem_error(self._name, body.decode(errors="replace"), df)
+                        raise self._problem(body.decode(errors="replace"), df)
                     case "files":
                         shell.silence_s, shell.deadline = self._deadlines.transfer_s, float("inf")
                         return self._collect(shell, run, said)
@@ -274,7 +276,7 @@ class AndroidDriver:
             if name in ("ok", "error"):
                 break
         if "error" in answer:
-            raise problem_error(self._name, answer["error"], answer.get("df", ""))
+            raise self._problem(answer["error"], answer.get("df", ""))
         if "ok" not in answer:
             raise self._script_died(shell.finish(), shell.stderr)
         # Only then has the script gone ahead. Any other phone may not be ours to clear.
@@ -287,7 +289,7 @@ class AndroidDriver:
 
     def _send(self, shell: Shell, run: _Run, names: list[str]) -> None:
         if unknown := set(names) - run.plan.files.keys():
-            raise problem_error(self._name, f"app {' '.join(sorted(unknown))}")
+            raise self._problem(f"app {' '.join(sorted(unknown))}")
         if names == ["apk"]:
             run.progress("installing the runner")
             shell.silence_s += transfer.send_apk(shell, run.plan.files["apk"])
@@ -313,7 +315,7 @@ class AndroidDriver:
                 # If the phone itself froze, the wait to reconnect reports that instead.
                 message = f"The results from {self._name} stopped arriving. Check the link to that host."
                 raise LabError(Fault.HOST, "stalled-transfer", message) from error
-        return read_report(report, hashes, run.batch, run.destination, self._name)
+        return read_report(report, hashes, run.batch, run.destination, self._name, self._app)
 
     def _release(self, run: _Run, after: LabError | None) -> None:
         """Ends the batch on the phone. What this cannot clear, `recover` or the next batch will."""
@@ -329,16 +331,21 @@ class AndroidDriver:
                     return
 
     def _upkeep(self, *call: str, fence: Fence | None = None, batch: Batch | None = None) -> dict[str, str]:
-        return self._ask(script.upkeep_command(*call, fence=fence, batch=batch), self._deadlines.upkeep_s)
+        return self._ask(
+            script.upkeep_command(self._app, *call, fence=fence, batch=batch), self._deadlines.upkeep_s
+        )
 
     def _ask(self, command: str, timeout_s: float) -> dict[str, str]:
         done = self.command(command, timeout_s)
         answer = parse_records(done.stdout)
         if "error" in answer:
-            raise problem_error(self._name, answer["error"], answer.get("df", ""))
+            raise self._problem(answer["error"], answer.get("df", ""))
         if "ok" not in answer:
             raise self._script_died(done.exit_code, done.stderr)
         return answer
+
+    def _problem(self, problem: str, df: str = "") -> LabError:
+        return problem_error(self._name, self._app, problem, df)
 
     def _script_died(self, exit_code: int, stderr: bytes) -> LabError:
         if exit_code > 128:  # as when adbd stops, or a later attempt takes the phone
@@ -346,4 +353,4 @@ class AndroidDriver:
                 Fault.DEVICE, "device-lost", f"Device lost: the script on {self._name} was killed."
             )
         detail = f"its script exited with {exit_code}. {stderr.decode(errors='replace')}"
-        return problem_error(self._name, f"script {detail}")
+        return self._problem(f"script {detail}")

@@ -189,7 +189,7 @@ _FIRST_OTHER_KILL = 8  # ApplicationExitInfo's reasons from here on are all the 
 
 
 @dataclass(frozen=True)
-class Exit:
+class AppExit:
     reason: int
     name: str
     status: int
@@ -200,13 +200,13 @@ class Exit:
 
     @property
     def is_kill(self) -> bool:
-        """As opposed to a crash or an exit of its own."""
+        """Android ended the app, which neither crashed nor ended by itself."""
         if self.reason == _SIGNALED:
             return self.status == SIGKILL
         return self.reason == _LOW_MEMORY or self.reason >= _FIRST_OTHER_KILL
 
 
-def parse_exits(text: str) -> dict[int, Exit]:
-    """By pid. The latest comes first in the dump, and wins. Never raises."""
+def parse_exits(text: str) -> dict[int, AppExit]:
+    """Reads `dumpsys activity exit-info` by pid. The latest entry comes first in the dump, and wins."""
     found = (_ENTRY.search(entry[:1000]) for entry in reversed(text.split("ApplicationExitInfo #")[1:]))
-    return {int(m[1]): Exit(int(m[2]), m[3], int(m[4])) for m in found if m}
+    return {int(m[1]): AppExit(int(m[2]), m[3], int(m[4])) for m in found if m}

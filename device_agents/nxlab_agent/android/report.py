@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nxlab_agent.android import executable, faults, logs, readings, transfer
+from nxlab_agent.android import faults, logs, readings, transfer
 from nxlab_agent.contract import (
     DEVICE_LOG,
-    PERF_COUNTERS,
+    App,
     Batch,
     BatchResult,
     Conditions,
@@ -16,7 +16,6 @@ from nxlab_agent.contract import (
     RunnerKind,
 )
 
-_JUDGES = {RunnerKind.APK: faults.launch_error, RunnerKind.EXECUTABLE: executable.launch_error}
 _EMPTY = hashlib.sha256().hexdigest()
 
 
@@ -25,10 +24,12 @@ def has_files(report: Mapping[str, str]) -> bool:
 
 
 def read_report(
-    report: Mapping[str, str], hashes: Mapping[str, str], batch: Batch, folder: Path, device: str
+    report: Mapping[str, str], hashes: Mapping[str, str], batch: Batch, folder: Path, device: str, app: App
 ) -> BatchResult:
     """Writes each launch's log into `folder`. Raises if the batch ended for a reason outside any launch."""
-    report = {name: logs.of_launch(text) if name.endswith("/log") else text for name, text in report.items()}
+    report = {
+        name: logs.of_launch(text, app) if name.endswith("/log") else text for name, text in report.items()
+    }
     launches: list[LaunchResult] = []
     for launch in batch.launches:
         if f"{launch.name}/outcome" not in report:
@@ -42,7 +43,7 @@ def read_report(
     failed = bool(launches and launches[-1].error)
     is_short = len(launches) < len(batch.launches) and "ended" not in report
     if not failed and ("error" in report or is_short):
-        raise faults.problem_error(device, report.get("error", "ended early"), report.get("df", ""))
+        raise faults.problem_error(device, app, report.get("error", "ended early"), report.get("df", ""))
     return BatchResult(
         launches=tuple(launches),
         apk_sha256=report.get("apk") or None,
@@ -72,21 +73,19 @@ def _launch_result(
         conditions["from_uptime_s"], conditions["to_uptime_s"] = map(float, span.split())
         conditions["battery_after_c"] = readings.parse_battery(report[f"battery-{launch.name}"]).temperature_c
     outcome = part("outcome")
-    thermal_text = part("before" if outcome == "too-hot" else "after")
+    seen = faults.Seen(
+        outcome,
+        log=part("log"),
+        thermal=part("before" if outcome == "too-hot" else "after"),
+        df=report.get("df", ""),
+        ending=part("exit"),
+        finished=any(
+            hashes.get(f"{launch.name}/{name}", _EMPTY) != _EMPTY for name in launch.command.results[-1:]
+        ),
+    )
     return LaunchResult(
         name=launch.name,
-        error=_JUDGES[batch.runner.kind](
-            device,
-            launch,
-            batch.policy,
-            outcome,
-            part("log"),
-            thermal_text,
-            report.get("df", ""),
-            ending=part("exit"),
-            # The runner writes this file last.
-            finished=hashes.get(f"{launch.name}/{PERF_COUNTERS}", _EMPTY) != _EMPTY,
-        ),
+        error=faults.launch_error(device, batch, launch, seen),
         conditions=conditions,
         redos=int(part("redos") or 0),
         output_hashes=transfer.output_hashes(hashes, launch),
@@ -94,7 +93,7 @@ def _launch_result(
 
 
 def _departures(report: Mapping[str, str], batch: Batch) -> Conditions:
-    """From the usual way of running. Each key is there only if it applies."""
+    """Says how the batch differed from the usual way of running. A key is there only if it applies."""
     conditions: Conditions = {}
     if batch.runner.kind != RunnerKind.APK:
         conditions["runner_kind"] = batch.runner.kind.value

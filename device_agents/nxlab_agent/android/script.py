@@ -11,10 +11,22 @@ from importlib import resources
 from pathlib import PurePosixPath
 
 from nxlab_agent.archives import is_confined
-from nxlab_agent.contract import OUTPUTS, Admission, Batch, Fence, File, Payload
+from nxlab_agent.contract import (
+    OUTPUTS,
+    Admission,
+    App,
+    Argument,
+    Batch,
+    Command,
+    Fence,
+    File,
+    Folder,
+    Payload,
+    Runner,
+    Service,
+)
 from nxlab_agent.errors import Fault, InputError, LabError
 
-PACKAGE = "com.arm.ai_ml_sdk_scenario_runner"
 ROOT = "/data/local/tmp/nxlab"
 SHELL_FILES = "/data/local/tmp/nxlab-cache"  # what stays of a plain executable's batches
 
@@ -38,25 +50,35 @@ class Plan:
 
 @functools.cache
 def source(*names: str) -> str:
-    """Scripts without their comments and indentation."""
+    """Joins the named scripts, without their comments and indentation."""
     folder = resources.files(__package__) / "sh"
     lines = (line.strip() for name in names for line in (folder / f"{name}.sh").read_text().splitlines())
     return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
 
 
-def probe_command(known_boot: str) -> str:
-    return _assign(PKG=PACKAGE, ROOT=ROOT) + source("common", "clocks", "probe") + _call("probe", known_boot)
+def probe_command(app: App, known_boot: str) -> str:
+    return (
+        _assign(PKG=app.package, ROOT=ROOT) + source("common", "clocks", "probe") + _call("probe", known_boot)
+    )
 
 
-def upkeep_command(*call: str, fence: Fence | None = None, batch: Batch | None = None) -> str:
-    return _head(fence, batch) + source("common", "settings", "lock", "upkeep") + _call("upkeep", *call)
+def upkeep_command(app: App, *call: str, fence: Fence | None = None, batch: Batch | None = None) -> str:
+    return _head(app, fence, batch) + source("common", "settings", "lock", "upkeep") + _call("upkeep", *call)
 
 
 def session_command(
-    batch: Batch, plan: Plan, *, resuming: bool, admission: Admission | None = None, gpu_boot: str = ""
+    app: App,
+    batch: Batch,
+    plan: Plan,
+    *,
+    resuming: bool,
+    admission: Admission | None = None,
+    gpu_boot: str = "",
 ) -> tuple[str, bytes]:
-    """The command and its input. A plan that fits goes in the command, which saves a round trip."""
-    library = _head(batch.fence, batch) + source("common", "settings", "lock", "clocks", batch.runner.kind)
+    """Returns the command and its input. A plan that fits goes in the command, which saves a round trip."""
+    library = _head(app, batch.fence, batch) + source(
+        "common", "settings", "lock", "clocks", batch.runner.kind
+    )
     worker = source("heat", "worker") + 'work "$@"'
     start = (
         _assign(library=library)
@@ -70,7 +92,7 @@ def session_command(
 
 
 def undo_record(snapshot: Mapping[str, str | None]) -> str:
-    """A snapshot as the lines that the script's `replay` reads."""
+    """Writes a snapshot as the lines that the script's `replay` reads."""
     lines = []
     for key, value in snapshot.items():
         if not _SETTING.fullmatch(key) or re.search(r"[\n\0]", value or ""):
@@ -79,9 +101,12 @@ def undo_record(snapshot: Mapping[str, str | None]) -> str:
     return "".join(lines) + "end"
 
 
-def make_plan(batch: Batch) -> Plan:
-    """What the script must know of a batch, as shell text. Users' file names occur only quoted."""
+def make_plan(app: App, batch: Batch) -> Plan:
+    """Writes what the script must know of a batch as shell text. Arguments and file names occur only quoted."""
+    runner, policy = batch.runner, batch.policy
+    service = _service_of(runner, app)
     payloads: list[Payload] = []
+    commands: dict[tuple[int, Command], int] = {}  # a sustained batch repeats one hundreds of times
     folders: dict[str, None] = {}
     launches = []
     for number, launch in enumerate(batch.launches, 1):
@@ -95,8 +120,7 @@ def make_plan(batch: Batch) -> Plan:
                 "window" if batch.sustain else "launch",
                 launch.name,
                 f"window {number}" if batch.sustain else f"launch {number} of {len(batch.launches)}",
-                payloads.index(launch.payload),
-                launch.iterations,
+                commands.setdefault((payloads.index(launch.payload), launch.command), len(commands)),
                 _seconds(launch.timeout_s),
                 int(launch.keep_outputs),
                 *([capture.mode, f"{capture.first}-{capture.last}"] if capture else []),
@@ -104,13 +128,14 @@ def make_plan(batch: Batch) -> Plan:
         )
         if number % _SETTLE_EVERY == 0 and number < len(batch.launches):
             launches.append("settle")
+    copied = {(index, name) for index, command in commands for name in command.copied}
     links = []
     for index, payload in enumerate(payloads):
         for name, file in payload.files.items():
             folders[_parent(f"in/{index}", name)] = None
-            links += [_word(file.sha256, "hash"), f"in/{index}/{PurePosixPath(name)}"]
+            way = "copy:" if (index, name) in copied else ""
+            links += [way + _word(file.sha256, "hash"), f"in/{index}/{PurePosixPath(name)}"]
     blobs = {file.sha256: file for payload in payloads for file in payload.files.values()}
-    runner, policy = batch.runner, batch.policy
     if runner.executable:
         if runner.apk or runner.layer or any(launch.capture for launch in batch.launches):
             raise LabError(Fault.LAB, "bad-batch", "A plain executable takes no APK, layer or capture.")
@@ -131,7 +156,20 @@ def make_plan(batch: Batch) -> Plan:
         max_chip_c=policy.heat.max_chip_c,
         max_skin_c=policy.heat.max_skin_c,
         min_clock_percent=policy.heat.min_clock_percent,
+        error_mark=runner.program.error_mark,
     )
+    if service:
+        text += _assign(
+            service=service.name,
+            extra=service.extra,
+            log_tags=" ".join(app.tags),
+            service_tag=service.tag,
+            argument_line=service.argument_line,
+            calling_line=service.calling_line,
+            exit_line=service.exit_line,
+            exception_line=service.exception_line,
+            stopping_line=service.stopping_line,
+        )
     if sustain := batch.sustain:
         text += _assign(
             sustain_s=_seconds(sustain.seconds),
@@ -141,15 +179,37 @@ def make_plan(batch: Batch) -> Plan:
         )
     text += source("trace") if policy.trace else ""
     text += f"stage_files() {{\n{_call('stage', *(folders or ['out']), '--', *links)}\n}}\n"
+    for (index, command), number in commands.items():
+        words = [_argument(each, index, for_app=bool(service)) for each in command.arguments]
+        # Android takes an array as one word, with commas in it.
+        text += f"command_{number}() {{\nset -A arguments -- {(',' if service else ' ').join(words)}\n}}\n"
     text += "launches() {\n" + " &&\n".join(launches or [":"]) + "\n}"
     parts = {name: file for name, file in (("apk", runner.apk), ("layer", runner.layer)) if file}
     return Plan(text.encode(), blobs | parts)
 
 
-def _head(fence: Fence | None, batch: Batch | None) -> str:
+def _service_of(runner: Runner, app: App) -> Service | None:
+    """Another app is refused, because no recovery would stop it or clear its files."""
+    if runner.executable:
+        return None
+    if (service := runner.program.service) and service.app == app:
+        return service
+    raise LabError(Fault.LAB, "bad-batch", f"{runner.program.title} is not in the app {app.package}.")
+
+
+def _argument(parts: Argument, payload: int, *, for_app: bool) -> str:
+    text = "".join(part for part in parts if isinstance(part, str))
+    if _CONTROL.search(text) or (for_app and "," in text):
+        unfit = "a comma or a control character" if for_app else "a control character"
+        raise InputError(f"The runner cannot be given {text!r}, as it holds {unfit}. Rename the file.")
+    folders = {Folder.PAYLOAD: f'"$run/in/{payload}"', Folder.LAUNCH: '"$folder"'}
+    return "".join(shlex.quote(part) if isinstance(part, str) else folders[part] for part in parts)
+
+
+def _head(app: App, fence: Fence | None, batch: Batch | None) -> str:
     epoch = _word(fence.epoch, "epoch") if fence else ""
     return _assign(
-        PKG=PACKAGE,
+        PKG=app.package,
         ROOT=ROOT,
         SHELL_FILES=SHELL_FILES,
         epoch=epoch,

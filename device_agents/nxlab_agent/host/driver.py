@@ -1,4 +1,4 @@
-"""The host device: the real Scenario Runner on this machine, through Arm's emulation layer.
+"""The host device runs the real program on this machine, through Arm's emulation layer.
 
 Outputs are real, times are emulation times, and there are no NX cycles.
 """
@@ -23,21 +23,23 @@ from nxlab_agent import contract
 from nxlab_agent.contract import (
     Batch,
     BatchResult,
+    Exit,
     Fence,
     File,
+    Folder,
     Health,
     Identity,
     Launch,
     LaunchResult,
     Probe,
+    Program,
     Progress,
 )
 from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
 from nxlab_agent.host import process, tools
-from nxlab_agent.host.tools import CURE_DRIVER, RUNNER_VERSION, Gpu, Setup, Tools, Vulkan
+from nxlab_agent.host.tools import CURE_DRIVER, Build, Gpu, Setup, Tools, Vulkan
 
 _HANDOVER_DEADLINE_S = 60
-_RUNNER_ERROR = "[Scenario-Runner] ERROR: "
 
 
 class Check(NamedTuple):
@@ -50,27 +52,28 @@ class Check(NamedTuple):
 class HostDriver:
     """A repeated batch is run again, not attached to: it changes nothing, and dies with its worker."""
 
-    def __init__(self, cache: Path) -> None:
+    def __init__(self, cache: Path, build: Build) -> None:
         self._cache = cache.resolve()
-        self._tools = Tools(self._cache)
+        self._build = build
+        self._tools = Tools(self._cache, build)
         self._setup: Setup | None = None
 
     def probe(self) -> Probe:
         """The GPU is unknown until the first run has chosen it."""
         noted = self._read("gpu.json")
         gpu = Gpu(**json.loads(noted)) if noted else None
-        identity = Identity(None, "host", gpu.name if gpu else None, None, _firmware(gpu), emulated=True)
+        identity = Identity(None, "host", gpu.name if gpu else None, None, self._firmware(gpu), emulated=True)
         return Probe(identity, Health())
 
     def check(self) -> list[Check]:
-        """For `nxlab doctor`. It installs the runner only if there is a driver to try it on."""
+        """Makes the checks of `nxlab doctor`. It installs the runner only if there is a driver to try it on."""
         if not tools.can_run():
             detail = "it needs Linux on x86-64 or aarch64"
             return [Check("host runner", False, detail, "Use virtual devices instead.")]
         own = self._tools.gpus(Vulkan.OWN)
         trial = [self._trial()] if any(gpu.float64 for gpu in own) else []
         state = "installed" if self._tools.has_runner else "installed on first use"
-        runner = Check("host runner", True, f"Scenario Runner {RUNNER_VERSION}, {state}")
+        runner = Check("host runner", True, f"{self._build}, {state}")
         gpus = [gpu for gpu in own if gpu.float64]
         lack = f"{own[0].name} lacks shaderFloat64" if own else "this machine has no Vulkan driver"
         note = "" if gpus else f"; lavapipe is used, as {lack}"
@@ -105,7 +108,7 @@ class HostDriver:
         except filelock.Timeout:
             return Check(name, None, "not made, as the host device is in use")
         except LabError as error:
-            return Check(name, False, "Scenario Runner could not be installed", error.message)
+            return Check(name, False, f"{self._build.program.title} could not be installed", error.message)
         cure = self._tools.cure()
         if tools.can_install_lavapipe():
             cure += " Otherwise the first run installs a newer loader and lavapipe, and tries each."
@@ -133,6 +136,8 @@ class HostDriver:
                     Fault.LAB, "stale-fence", "The host device has been taken over by a later attempt."
                 )
 
+        if batch.runner.program != self._build.program:
+            raise InputError(f"The host device cannot run {batch.runner.program.title}. Choose a phone.")
         if any(launch.capture for launch in batch.launches):
             raise InputError(
                 "The host device has no NX, so it cannot capture. Pass --no-capture.", "no-capture"
@@ -154,7 +159,10 @@ class HostDriver:
                 if time.monotonic() >= deadline:
                     conditions["ended"] = "time"
                     break
-        return BatchResult(tuple(results), None, None, _firmware(setup.gpu), conditions)
+        return BatchResult(tuple(results), None, None, self._firmware(setup.gpu), conditions)
+
+    def _firmware(self, gpu: Gpu | None) -> str | None:
+        return f"{gpu.name}, {gpu.driver}, {self._build}" if gpu else None
 
     def _launch(self, setup: Setup, launch: Launch, folder: Path, check: Callable[[], None]) -> LaunchResult:
         work, outputs, log = self._cache / "workload", folder / contract.OUTPUTS, folder / contract.DEVICE_LOG
@@ -163,20 +171,20 @@ class HostDriver:
         outputs.mkdir(parents=True)
         for name, file in launch.payload.files.items():
             (work / name).parent.mkdir(parents=True, exist_ok=True)
-            (work / name).symlink_to(file.path.resolve())
+            if name in launch.command.copied:
+                shutil.copyfile(file.path, work / name)
+            else:
+                (work / name).symlink_to(file.path.resolve())
         for name in launch.payload.outputs:
             (outputs / name).parent.mkdir(parents=True, exist_ok=True)
-        options = {
-            "--scenario": work / "scenario.json",
-            "--output": outputs,
-            "--profiling-dump-path": folder / contract.PROFILING,
-            "--perf-counters-dump-path": folder / contract.PERF_COUNTERS,
-            "--repeat": launch.iterations,
-            "--log-level": "warning",
-        }
+        folders = {Folder.PAYLOAD: str(work), Folder.LAUNCH: str(folder)}
+        arguments = [
+            "".join(part if isinstance(part, str) else folders[part] for part in parts)
+            for parts in launch.command.arguments
+        ]
         conditions: contract.Conditions = {"host_load_before": round(os.getloadavg()[0], 2)}
         status = process.run(
-            [setup.program, *(str(word) for option in options.items() for word in option)],
+            [setup.program, *arguments],
             log=log,
             timeout_s=launch.timeout_s,
             environment=setup.environment,
@@ -190,7 +198,8 @@ class HostDriver:
         }
         if not launch.keep_outputs:
             shutil.rmtree(outputs)
-        return LaunchResult(launch.name, _failure(launch, status, log), conditions, output_hashes=hashes)
+        error = _failure(self._build.program, launch, status, log)
+        return LaunchResult(launch.name, error, conditions, output_hashes=hashes)
 
     @contextlib.contextmanager
     def _held(self, fence: Fence, check: Callable[[], None]) -> Iterator[None]:
@@ -240,24 +249,14 @@ def _fence_file(fence: Fence) -> str:
     return f"fence-{fence.epoch}"
 
 
-def _firmware(gpu: Gpu | None) -> str | None:
-    return f"{gpu.name}, {gpu.driver}, Scenario Runner {RUNNER_VERSION}" if gpu else None
-
-
-def _failure(launch: Launch, status: int | None, log: Path) -> LabError | None:
-    if status == 0:
-        return None
-    where = f"in {launch.name} on the host device"
+def _failure(program: Program, launch: Launch, status: int | None, log: Path) -> LabError | None:
+    where, mark = f"in {launch.name} on the host device", program.error_mark
     if status is None:
-        message = f"Scenario Runner was stopped after {launch.timeout_s:g} s {where}."
+        message = f"{program.title} was stopped after {launch.timeout_s:g} s {where}."
         return LabError(Fault.WORKLOAD, "hang", f"{message} Raise --timeout if it needs longer.")
-    lines = log.read_text(errors="replace").splitlines()
-    errors = [line.partition(_RUNNER_ERROR)[2] for line in lines if _RUNNER_ERROR in line]
+    text = log.read_text(errors="replace")
+    errors = [line.partition(mark)[2] for line in text.splitlines() if mark in line]
     cause = " ".join(errors[-3:]) or process.last_lines(log)
     if status < 0:
-        return LabError(
-            Fault.WORKLOAD,
-            "crash",
-            f"Scenario Runner crashed {where} ({signal.strsignal(-status)}). {cause}".strip(),
-        )
-    return LabError(Fault.WORKLOAD, "runner-failed", f"Scenario Runner failed {where}: {cause}")
+        return program.judge_exit(Exit(where, None, signal.strsignal(-status), cause, text))
+    return program.judge_exit(Exit(where, status, None, cause, text))

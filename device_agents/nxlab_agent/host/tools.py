@@ -1,4 +1,4 @@
-"""The host device's programs, installed on first use, and the choice of a Vulkan driver."""
+"""Installs the host device's programs on first use, and chooses a Vulkan driver that works."""
 
 import hashlib
 import importlib.util
@@ -10,27 +10,42 @@ import shutil
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from nxlab_agent.contract import Progress
+from nxlab_agent.contract import Program, Progress
 from nxlab_agent.errors import Fault, LabError
 from nxlab_agent.host import process
 
-RUNNER_VERSION = "0.11.0"
 CURE_DRIVER = "Install a Vulkan 1.3 driver that has shaderFloat64, such as Mesa 25 or later."
 CURE_LOADER = "Install a Vulkan loader of version 1.4 or later, such as conda-forge's libvulkan-loader."
 
 _HERE = Path(__file__).parent
-_REQUIREMENTS, _LOCK = _HERE / "requirements.txt", _HERE / "lavapipe.lock"
+_LOCK = _HERE / "lavapipe.lock"
 _INSTALL_DEADLINE_S = 1800
 _TRIAL_DEADLINE_S = 120
 # The runner is given only these: submitted shaders run in it, and other layers would skew its times.
 _INHERITED = re.compile(
     r"PATH|HOME|LD_LIBRARY_PATH|XDG_\w+|VK_(ADD_)?DRIVER_FILES|VK_ICD_FILENAMES|(MESA|LP)_\w+"
 )
+
+
+@dataclass(frozen=True)
+class Build:
+    """The host device installs its program from wheels, and tries each Vulkan driver with it."""
+
+    program: Program
+    version: str
+    requirements: Path  # with hashes; they include Arm's emulation layer
+    executable: str  # within the installed wheels
+    trial_files: Mapping[str, str]  # the text of each, for the trial's working folder
+    trial_arguments: tuple[str, ...]
+    gpu_line: str  # what the trial prints of the GPU that it chose, with {} for the name
+
+    def __str__(self) -> str:
+        return f"{self.program.title} {self.version}"
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,7 @@ class Gpu:
 
 
 class Vulkan(Enum):
-    """Whose driver and whose loader."""
+    """The driver and the loader are each either this machine's or lavapipe's."""
 
     OWN = auto()
     NEWER_LOADER = auto()  # this machine's driver, behind the loader that comes with lavapipe
@@ -72,9 +87,10 @@ def can_install_lavapipe() -> bool:
 class Tools:
     """Only the holder of the device's lock may install or make a trial."""
 
-    def __init__(self, cache: Path) -> None:
+    def __init__(self, cache: Path, build: Build) -> None:
         self._cache = cache
-        self._runner = cache / f"runner-{_digest(_REQUIREMENTS)}"
+        self._build = build
+        self._runner = cache / f"runner-{_digest(build.requirements)}"
         self._lavapipe = cache / f"lavapipe-{_digest(_LOCK)}"
 
     @property
@@ -124,9 +140,9 @@ class Tools:
 
     def install_runner(self, progress: Progress, check: Callable[[], None]) -> None:
         if not self.has_runner:
-            what = f"Scenario Runner {RUNNER_VERSION} and the emulation layer"
+            what = f"{self._build} and the emulation layer"
             options = "--no-deps --no-compile --require-hashes --only-binary :all: --python-version 3.13"
-            command = [*_pip(), "install", *options.split(), "-r", str(_REQUIREMENTS), "--target"]
+            command = [*_pip(), "install", *options.split(), "-r", str(self._build.requirements), "--target"]
             self._install(what, command, self._runner, progress, check)
 
     def _install(
@@ -158,7 +174,7 @@ class Tools:
         return {"MESA_SHADER_CACHE_DIR": str(self._cache / "shaders"), **environment}
 
     def trial(self, vulkan: Vulkan, check: Callable[[], None]) -> Setup | str:
-        """Runs an empty scenario, since a driver can look right and still fail. On failure, returns the reason."""
+        """Runs the program, since a driver can look right and still fail. On failure, returns the reason."""
         if not (gpus := self.gpus(vulkan)):
             return "no Vulkan device was found"
         environment, emulation = self._driver_environment(vulkan), self._runner / "emulation_layer/deploy"
@@ -168,17 +184,22 @@ class Tools:
             "VK_INSTANCE_LAYERS": "VK_LAYER_ML_Graph_Emulation:VK_LAYER_ML_Tensor_Emulation",
             "VK_LAYER_PATH": str(emulation / "share/vulkan/explicit_layer.d"),
         }
-        program = self._runner / "scenario_runner/binaries/bin/scenario-runner"
-        scenario, log = self._cache / "empty.json", self._cache / "trial.log"
-        scenario.write_text('{"resources": [], "commands": []}')
-        command: list[str | Path] = [program, "--scenario", scenario, "--log-level", "info"]
+        build, log = self._build, self._cache / "trial.log"
+        program = self._runner / build.executable
+        for name, text in build.trial_files.items():
+            (self._cache / name).write_text(text)
         status = process.run(
-            command, log=log, timeout_s=_TRIAL_DEADLINE_S, environment=environment, check=check
+            [program, *build.trial_arguments],
+            log=log,
+            timeout_s=_TRIAL_DEADLINE_S,
+            environment=environment,
+            folder=self._cache,
+            check=check,
         )
         said = log.read_text(errors="replace")
-        gpu = next((gpu for gpu in gpus if f"Device: {gpu.name}," in said), None)
+        gpu = next((gpu for gpu in gpus if build.gpu_line.format(gpu.name) in said), None)
         if status != 0 or not gpu:
-            why = process.last_lines(log, 1) or "Scenario Runner did not start on it"
+            why = process.last_lines(log, 1) or f"{build.program.title} did not start on it"
             return (
                 f"its Vulkan loader, {gpus[0].loader}, is too old: {why}" if gpus[0].has_old_loader else why
             )
@@ -196,5 +217,5 @@ def _pip() -> list[str]:
     folder = sysconfig.get_config_var("WHEEL_PKG_DIR") or Path(sysconfig.get_path("stdlib"), "ensurepip")
     if wheel := next(Path(folder).rglob("pip-*.whl"), None):
         return [sys.executable, str(wheel / "pip")]
-    message = f"The host device needs pip to install Scenario Runner. Install pip for {sys.executable}."
+    message = f"The host device needs pip to install its runner. Install pip for {sys.executable}."
     raise LabError(Fault.LAB, "install-failed", message)

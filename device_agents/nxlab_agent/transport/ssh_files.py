@@ -1,10 +1,8 @@
-"""OpenSSH's settings and known hosts. Where it is not installed, paramiko reads a plain subset of them."""
+"""Asks OpenSSH what its settings and known hosts say, so that they mean to nxlab what they mean to `ssh`."""
 
 import getpass
-import glob
 import os
 import re
-import shutil
 import socket
 import subprocess
 from contextlib import suppress
@@ -14,7 +12,7 @@ from pathlib import Path
 import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
-_MAX_DEPTH = 8  # of jump hosts, and of included files
+_MAX_DEPTH = 8  # of jump hosts
 _DEADLINE_S = 30
 _ADDRESS = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?P<host>\[[^\]]+\]|[^:@\s/]+)(?::(?P<port>\d{1,5}))?/?")
 _USER_FILES = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
@@ -39,7 +37,7 @@ class Hop:
 
 
 def route(target: str, config: Path | None, depth: int = 0) -> list[Hop]:
-    """The jump hosts in order, then the target. `config` is in place of the user's and the system's.
+    """Lists the jump hosts in order, then the target. `config` is in place of the user's and the system's.
 
     Raises ValueError or OSError.
     """
@@ -48,8 +46,7 @@ def route(target: str, config: Path | None, depth: int = 0) -> list[Hop]:
         raise ValueError(f"{target!r} is not user@host:port, or its ProxyJump loops")
     alias = address["host"].strip("[]")
     given = {key: address[key] for key in ("user", "port") if address[key]}
-    program = shutil.which("ssh")
-    options = _ask_ssh(program, alias, given, config) if program else _ask_paramiko(alias, given, config)
+    options = _ask_ssh(alias, given, config)
     hop = _hop(alias, options)
     if (jumps := options.get("proxyjump", ["none"])[0]).lower() == "none":
         return [hop]
@@ -104,18 +101,20 @@ def _run(*command: str | Path) -> subprocess.CompletedProcess[str]:
             errors="surrogateescape",
             timeout=_DEADLINE_S,
         )
+    except FileNotFoundError:
+        raise ValueError(f"`{command[0]}` is missing: install OpenSSH's client") from None
     except subprocess.TimeoutExpired:
         raise ValueError(f"{command[0]} did not answer in {_DEADLINE_S} s") from None
 
 
-def _ask_ssh(program: str, alias: str, given: dict[str, str], config: Path | None) -> Options:
+def _ask_ssh(alias: str, given: dict[str, str], config: Path | None) -> Options:
     # ssh takes the home folder from the password file. nxlab goes by $HOME, which a service may have moved.
     own, usual = Path.home() / ".ssh", Path(os.path.expanduser(f"~{getpass.getuser()}/.ssh"))
     if config is None and own != usual:
         config = own / "config" if (own / "config").is_file() else Path(os.devnull)
     flags = {"-F": config, "-l": given.get("user"), "-p": given.get("port")}
     done = _run(
-        program,
+        "ssh",
         "-G",
         "-T",
         *(word for pair in flags.items() if pair[1] for word in map(str, pair)),
@@ -133,44 +132,11 @@ def _ask_ssh(program: str, alias: str, given: dict[str, str], config: Path | Non
     return options
 
 
-def _ask_paramiko(alias: str, given: dict[str, str], config: Path | None) -> Options:
-    path = config or Path.home() / ".ssh/config"
-    lines = _plain_lines(path) if config or path.is_file() else []
-    try:
-        # The first value of a keyword holds.
-        text = "\n".join([*(f"{key} {value}" for key, value in given.items()), *lines])
-        found = paramiko.SSHConfig.from_text(text).lookup(alias)
-    except paramiko.SSHException as error:
-        raise ValueError(str(error)) from error
-    return {key: value if isinstance(value, list) else [value] for key, value in found.items() if value}
-
-
-def _plain_lines(path: Path, depth: int = 0) -> list[str]:
-    """Without comments, and with each Include expanded. What paramiko would read wrongly is refused."""
-    lines, is_for_all = [], True
-    for number, line in enumerate(path.read_text(errors="replace").splitlines(), 1):
-        line = line if re.match(r"(?i)\s*proxycommand", line) else re.sub(r"(^|\s)#.*", "", line)
-        keyword, *words = line.replace("=", " ", 1).split() or [""]
-        keyword = keyword.lower()
-        if keyword == "match" or (keyword == "include" and (not is_for_all or depth > _MAX_DEPTH)):
-            raise ValueError(f"only OpenSSH can read line {number} of {path}: install its client, `ssh`")
-        if keyword == "host":
-            is_for_all = words == ["*"]
-        if keyword != "include":
-            lines.append(line)
-            continue
-        for pattern in words:
-            for name in sorted(glob.glob(str(Path.home() / ".ssh" / Path(pattern.strip('"')).expanduser()))):
-                lines += [*_plain_lines(Path(name), depth + 1), "Host *"]  # a file's Host blocks end with it
-    return lines
-
-
 def host_keys(name: str, files: list[Path]) -> list[paramiko.PKey]:
-    """The keys that are trusted for a name, and not revoked."""
+    """Lists the keys that are trusted for a name, and not revoked."""
     trusted, revoked = [], []
-    program = shutil.which("ssh-keygen")
     for file in filter(Path.is_file, files):
-        text = _run(program, "-F", name, "-f", file).stdout if program else file.read_text(errors="replace")
+        text = _run("ssh-keygen", "-F", name, "-f", file).stdout
         for line in map(str.strip, text.splitlines()):
             with suppress(InvalidHostKey, paramiko.SSHException, ValueError):
                 entry = (
@@ -182,13 +148,6 @@ def host_keys(name: str, files: list[Path]) -> list[paramiko.PKey]:
                     continue
                 if line.startswith("@revoked"):
                     revoked.append(entry.key)
-                elif not line.startswith("@") and (program or _names(entry, name)):
+                elif not line.startswith("@"):
                     trusted.append(entry.key)
     return [key for key in trusted if key not in revoked]
-
-
-def _names(entry: HostKeyEntry, name: str) -> bool:
-    return any(
-        written == (paramiko.HostKeys.hash_host(name, written) if written.startswith("|1|") else name)
-        for written in entry.hostnames
-    )

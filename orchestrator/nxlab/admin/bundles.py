@@ -13,7 +13,7 @@ from typing import Any
 from nxlab.cycles import capture
 from nxlab.documents.lab import Check
 from nxlab.errors import LabError
-from nxlab.runtimes.scenario.latency import read_launch
+from nxlab.runtimes.scenario.runtime import APP, SCENARIO_RUNNER
 from nxlab.store.artifacts import files_under
 from nxlab_agent.android import checkup, evidence
 from nxlab_agent.android.records import parse_records
@@ -79,7 +79,7 @@ def judge(folder: Path) -> list[Check]:
             checks += _run(folder, name, run, virtual=manifest["virtual"])
         except LabError as error:
             checks.append(_failure(name, error.message))
-    checks += _commands(folder, manifest, checkup.AFTER_RUNS)
+    checks += _commands(folder, manifest, checkup.after_runs(APP))
     left = manifest["not_restored"]
     cure = "Keep it connected: the lab restores it as soon as it can."
     return [*checks, _check("restored", not left, left or "its settings are as they were", cure)]
@@ -112,7 +112,7 @@ def _run(bundle: Path, name: str, run: dict[str, Any], *, virtual: bool) -> Iter
         )
         yield _check(name, True, f"{cycles['total']:,.0f} NX cycles{label}")
         return
-    detail = f"{read_launch(folder / LAUNCH, WARMUP, REPEAT).sample_ms:.3g} ms{label}"
+    detail = f"{SCENARIO_RUNNER.read(folder / LAUNCH, WARMUP, REPEAT).sample_ms:.3g} ms{label}"
     right, cure = run["outputs_passed"], "The example's output is known, so suspect the runner or the driver."
     yield _check(name, right, f"{detail}, output {'as expected' if right else 'WRONG'}", cure)
     if not result.conditions["fixed_performance"]:
@@ -121,11 +121,14 @@ def _run(bundle: Path, name: str, run: dict[str, Any], *, virtual: bool) -> Iter
 
 def _reread(folder: Path, run: dict[str, Any]) -> BatchResult:
     report = folder / EVIDENCE / evidence.REPORT
-    runner = Runner(executable=File.of(report)) if run["executable"] else Runner()  # only its kind counts
-    batch = Batch("doctor", 0, Fence("doctor", 0), runner, (Launch(LAUNCH, Payload({}, ()), 0, TIMEOUT_S),))
+    # Only the runner's kind counts here, so any file can stand for the executable.
+    runner = Runner(SCENARIO_RUNNER, executable=File.of(report) if run["executable"] else None)
+    payload = Payload({}, ())
+    launch = Launch(LAUNCH, payload, SCENARIO_RUNNER.command(payload, WARMUP + REPEAT), TIMEOUT_S)
+    batch = Batch("doctor", 0, Fence("doctor", 0), runner, (launch,))
     hashes = {name: File.of(path).sha256 for name, path in files_under(folder).items()}
     with tempfile.TemporaryDirectory() as scratch:
-        return read_report(parse_records(report.read_bytes()), hashes, batch, Path(scratch), PHONE)
+        return read_report(parse_records(report.read_bytes()), hashes, batch, Path(scratch), PHONE, APP)
 
 
 def _check(name: str, ok: bool | None, detail: str, cure: str | None = None) -> Check:

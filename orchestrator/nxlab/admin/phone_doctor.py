@@ -23,6 +23,7 @@ from nxlab.home import bundled
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.quality import outputs
 from nxlab.runners import registry
+from nxlab.runtimes.scenario.runtime import APP
 from nxlab.store import devices, lab
 from nxlab.store.artifacts import files_under
 from nxlab.store.database import UNAVAILABLE, Connection
@@ -30,7 +31,7 @@ from nxlab.store.records import DeviceRecord, Reservation
 from nxlab.workloads.sources import gather
 from nxlab_agent.android import checkup
 from nxlab_agent.android.driver import AndroidDriver
-from nxlab_agent.contract import OUTPUTS, Batch, Fence, Launch, Policy, Progress, Runner, RunnerKind
+from nxlab_agent.contract import OUTPUTS, Batch, Fence, Policy, Progress, Runner, RunnerKind
 
 _HOLD_S = 20  # renewed while the checkup lasts, so a coordinator that is killed soon lets go
 _RENEW_S = 4
@@ -102,15 +103,15 @@ class PhoneDoctor:
         runs = {}
         # With only an executable registered, a phone needs no app.
         if apk or not executable:
-            runner = registry.files(blobs, apk)
+            runner = registry.files(blobs, workload.runtime, apk)
             runs["timing with the APK"] = visit.run("apk", runner, workload, fence)
             runs["capture"] = visit.run("capture", runner, workload, fence)
         if executable:
             runs["timing with the executable"] = visit.run(
-                "executable", registry.files(blobs, executable), workload, fence
+                "executable", registry.files(blobs, workload.runtime, executable), workload, fence
             )
         if "capture" in runs:
-            commands |= visit.commands(checkup.AFTER_RUNS)
+            commands |= visit.commands(checkup.after_runs(APP))
         after = visit.settings()
         changed = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
         left = after.get("error") or (f"changed: {', '.join(sorted(changed))}" if changed else None)
@@ -203,9 +204,7 @@ class _Visit:
         self.progress(f"trial run: {name}")
         request = bundles.CAPTURED if name == "capture" else None
         iterations = bundles.WARMUP + bundles.REPEAT
-        launch = Launch(
-            bundles.LAUNCH, workload.payload, iterations, bundles.TIMEOUT_S, request, keep_outputs=True
-        )
+        launch = workload.launch(bundles.LAUNCH, iterations, bundles.TIMEOUT_S, request, keep_outputs=True)
         policy = Policy(cooling_deadline_s=_COOLING_S, trace=True)
         folder = self.folder / bundles.RUNS / name
         problem = passed = None

@@ -8,6 +8,7 @@ from typing import Protocol
 from nxlab.errors import Fault, LabError
 from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.home import Home
+from nxlab.runtimes.scenario.runtime import APP, HOST_BUILD
 from nxlab.settings import LOCAL_HOST, OWN_MACHINE, VIRTUAL_HOST, LocalSettings, Settings, resolve
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.contract import Driver
@@ -49,7 +50,7 @@ class AdbHost:
         return self._server.devices()
 
     def driver(self, serial: str) -> Driver:
-        return self._drivers.setdefault(serial, AndroidDriver(self._server, serial))
+        return self._drivers.setdefault(serial, AndroidDriver(self._server, serial, APP))
 
     def watch(self, on_change: Callable[[], None], stop: threading.Event) -> None:
         self._server.watch(on_change, stop)
@@ -169,5 +170,5 @@ def configured(home: Home, settings: Settings, pool: VirtualPool, *, private: bo
         )
         hosts.append(AdbHost(name, ssh_server(remote), host.wireless))
     if private if settings.host_device is None else settings.host_device:
-        hosts.append(OwnMachine(HostDriver(home.root / "host-device")))
+        hosts.append(OwnMachine(HostDriver(home.root / "host-device", HOST_BUILD)))
     return hosts

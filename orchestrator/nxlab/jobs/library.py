@@ -8,14 +8,16 @@ from pathlib import Path
 
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.jobs import policy
+from nxlab.runtimes.interface import NamedFile, Runtime
+from nxlab.runtimes.scenario.runtime import SCENARIO_RUNNER
 from nxlab.spec.options import Subject, UploadedFile
 from nxlab.store import workloads
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Database
 from nxlab.store.enums import AttemptState
 from nxlab.store.records import Side, WorkloadRecord
-from nxlab.workloads.prepare import NamedFile, WorkloadInfo, prepare
-from nxlab_agent.contract import File, Payload
+from nxlab.workloads.info import WorkloadInfo
+from nxlab_agent.contract import CaptureRequest, File, Launch, Payload
 
 _EXPECTED = "expected/"
 
@@ -25,6 +27,10 @@ class StoredWorkload:
     hash: str
     files: Mapping[str, File]
     info: WorkloadInfo
+
+    @property
+    def runtime(self) -> Runtime:
+        return SCENARIO_RUNNER
 
     @property
     def payload(self) -> Payload:
@@ -37,6 +43,20 @@ class StoredWorkload:
     @property
     def vgfs(self) -> list[Path]:
         return [self.files[name].path for name in self.info.vgfs]
+
+    def launch(
+        self,
+        name: str,
+        iterations: int,
+        timeout_s: float,
+        capture: CaptureRequest | None = None,
+        *,
+        keep_outputs: bool = False,
+    ) -> Launch:
+        payload = self.payload
+        return Launch(
+            name, payload, self.runtime.command(payload, iterations), timeout_s, capture, keep_outputs
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +76,7 @@ class Library:
 
         with self.artifacts.scratch() as scratch:
             given = {name: file.path for name, file in blobs.files(manifest).items()}
-            workload = prepare(
+            workload = SCENARIO_RUNNER.prepare(
                 given,
                 entry,
                 scratch,

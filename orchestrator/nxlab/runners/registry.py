@@ -168,13 +168,13 @@ def of_kind(connection: Connection, kind: RunnerKind) -> RunnerPin | None:
     return pin(connection, default if default in names else names[-1]) if names else None
 
 
-def files(blobs: Blobs, pinned: RunnerPin | None) -> contract.Runner:
+def files(blobs: Blobs, program: contract.Program, pinned: RunnerPin | None) -> contract.Runner:
     if pinned is None:
-        return contract.Runner()
+        return contract.Runner(program)
     product = blobs.kept(pinned.apk, pinned.name)
     if pinned.kind == RunnerKind.EXECUTABLE:
-        return contract.Runner(executable=product)
-    return contract.Runner(product, blobs.kept(pinned.layer, pinned.name) if pinned.layer else None)
+        return contract.Runner(program, executable=product)
+    return contract.Runner(program, product, blobs.kept(pinned.layer, pinned.name) if pinned.layer else None)
 
 
 def documents(connection: Connection) -> list[Runner]:

@@ -1,1 +1,1 @@
-"""The programs that run a workload on a device. Each has a folder."""
+"""Each program that can run a workload on a device has a folder here, and follows `interface.Runtime`."""

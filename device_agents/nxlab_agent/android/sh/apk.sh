@@ -1,4 +1,5 @@
 # The runner kind "APK": an app's service, started by Android and followed in the log.
+# The host's plan sets service, extra, log_tags, service_tag, and how each line of the service begins.
 #
 # Each kind sets $runs, the folder of its batches, and has these functions:
 #   files           runs app.sh as the owner of the runner's files; always called in a subshell
@@ -56,7 +57,7 @@ install_runner() {
 }
 
 open_runs() {
-  logcat -v threadtime -T $EPOCHREALTIME -s ScenarioService ScenarioRunner VkLayerNeuralStatistics vulkan \
+  logcat -v threadtime -T $EPOCHREALTIME -s $log_tags VkLayerNeuralStatistics vulkan \
     AndroidRuntime libc:F DEBUG:F 2>&1 |&
   logcat=$!
   # `read -p` would close the pipe at its first timeout.
@@ -141,9 +142,9 @@ watch() {
     else
       set -- $line
       its_pid=$3 tag=${6%:}
-      ((lines++ < MAX_LOG_LINES)) || [[ $tag == ScenarioService ]] && log+=$line$nl
+      ((lines++ < MAX_LOG_LINES)) || [[ $tag == "$service_tag" ]] && log+=$line$nl
       if [[ ! $pid ]]; then
-        if [[ $tag == ScenarioService && $line == *": arg=$folder/"* ]]; then
+        if [[ $tag == "$service_tag" && $line == *": $argument_line$folder/"* ]]; then
           pid=$its_pid since=$now
           read -r cpuset 2>/dev/null </proc/$pid/cpuset
         elif [[ $tag == AndroidRuntime && $line == *"Process: $PKG,"* ]]; then
@@ -151,11 +152,11 @@ watch() {
         fi
       elif [[ $its_pid == "$pid" ]]; then
         case $tag:$line in
-        ScenarioService:*': native exit code=0') outcome=ok ;;
-        ScenarioService:*': native exit code='* | ScenarioService:*': runScenarioRunner failed'*) outcome=failed ;;
+        "$service_tag":*": ${exit_line}0") outcome=ok ;;
+        "$service_tag":*": $exit_line"* | "$service_tag":*": $exception_line"*) outcome=failed ;;
         # liblog drops a line when logd is busy.
-        ScenarioService:*': stopping service') outcome=exit-lost ;;
-        ScenarioService:*': calling runScenarioRunner') ((calls++)) && outcome=disturbed ;;
+        "$service_tag":*": $stopping_line") outcome=exit-lost ;;
+        "$service_tag":*": $calling_line") ((calls++)) && outcome=disturbed ;;
         VkLayerNeuralStatistics:* | vulkan:*"Loaded layer $LAYER"*) [[ ! $timing ]] || outcome=layer-on ;;
         esac
       fi
@@ -183,7 +184,7 @@ watch() {
 # TIMEOUT_S IS_TIMED
 run_once() {
   [[ $stopped ]] || stop_runner || return
-  if ask cmd activity start-foreground-service -n $PKG/.Main --esa args $arguments && [[ $out != *Error* ]]; then
+  if ask cmd activity start-foreground-service -n $PKG/$service --esa $extra "$arguments" && [[ $out != *Error* ]]; then
     watch $folder $1 "$2"
   else
     outcome=refused log=$out

@@ -88,7 +88,7 @@ store() {
   [[ ! $good ]] || { touch -c $good && mv -f $good $CACHE/; }
 }
 
-# RUN FOLDER... -- (HASH PATH)...
+# RUN FOLDER... -- ([copy:]HASH PATH)...
 stage() {
   local run=$RUNS/$1 folders each cached=
   shift
@@ -97,14 +97,13 @@ stage() {
     shift
   done
   shift
-  for each; do [[ $each == in/* ]] || cached+=" $CACHE/$each"; done
+  for each; do [[ $each == @(in/|copy:)* ]] || cached+=" $CACHE/$each"; done
   mkdir -p $run/links "${folders[@]}" || return
   # One program makes all the links, as `rename` is built in. Content that is used twice needs one more.
   [[ ! $cached ]] || ln -sf $cached $run/links/ || return
   while (($#)); do
-    # A copy, so that the scenario's folder is this one whether or not the runner resolves links.
-    if [[ $2 == in/+([0-9])/scenario.json ]]; then
-      cp $CACHE/$1 "$run/$2"
+    if [[ $1 == copy:* ]]; then
+      cp $CACHE/${1#copy:} "$run/$2"
     else
       rename $run/links/$1 "$run/$2" 2>/dev/null || ln -sf $CACHE/$1 "$run/$2"
     fi || return

@@ -40,7 +40,7 @@ prepare_launch() {
 
 run_once() {
   local pid line status since lines=0
-  $SHELL_FILES/cache/$executable ${arguments//,/ } </dev/null 2>&1 |&
+  $SHELL_FILES/cache/$executable "${arguments[@]}" </dev/null 2>&1 |&
   pid=$!
   exec 3<&p
   # Lets `tidy` end a runner that has outlived its worker.
@@ -52,7 +52,7 @@ run_once() {
     next_line $poll_s
     status=$?
     if ((!status)); then
-      ((lines++ < MAX_LOG_LINES)) || [[ $line == *ERROR* ]] && log+=$line$nl
+      ((lines++ < MAX_LOG_LINES)) || [[ $line == *"$error_mark"* ]] && log+=$line$nl
     elif ((status > 128)); then
       sample_clocks
     else

@@ -1,5 +1,6 @@
-# The detached half of a batch. The host's plan defines stage_files() and launches(), and sets cooling_s,
-# max_redos and nonce. $stopped means that the app was stopped, and that nothing has changed since.
+# The detached half of a batch. The host's plan defines stage_files(), launches() and each command_N(), which sets
+# $arguments. It sets cooling_s, max_redos, error_mark and nonce.
+# $stopped means that the app was stopped, and that nothing has changed since.
 
 MAX_LOG_LINES=2000
 
@@ -95,14 +96,13 @@ next_line() {
   [[ $first == "$nl" ]] || { IFS= read -r -u3 line; line=$first$line; }
 }
 
-# NAME LABEL WORKLOAD ITERATIONS TIMEOUT_S KEEP_OUTPUTS [MODE FILTER]
+# NAME LABEL COMMAND TIMEOUT_S KEEP_OUTPUTS [MODE FILTER]
 launch() {
   local name=$1 label=$2 folder=$run/out/$1 redos=0 outcome log ending cpuset clocks screens timing=1 arguments
-  arguments=--scenario,$run/in/$3/scenario.json,--output,$folder/outputs,--repeat,$4,--log-level,warning
-  arguments+=,--profiling-dump-path,$folder/profiling.json,--perf-counters-dump-path,$folder/perf-counters.json
-  [[ ! $7 ]] || timing=
-  prepare_launch $7 $8 || return
-  unsettled+=" $name:$6"
+  command_$3
+  [[ ! $6 ]] || timing=
+  prepare_launch $6 $7 || return
+  unsettled+=" $name:$5"
   while :; do
     outcome= log= ending= cpuset= clocks= screens= lowest_percent=100
     cool "$label" || outcome=too-hot
@@ -112,7 +112,7 @@ launch() {
       if ((redos)); then progress "$label, redo $redos"; else progress "$label"; fi
       wake_screen
       screens=$screen
-      run_once $5 "$timing" || return
+      run_once $4 "$timing" || return
       sample_clocks limits
       tally_clocks
       read_thermal $lowest_percent

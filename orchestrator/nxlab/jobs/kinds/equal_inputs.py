@@ -106,7 +106,8 @@ def _own_launch(session: Session, position: int) -> Launched:
 
 def _once(session: Session, position: int, payload: Payload) -> Launched:
     name = f"{'ab'[position]}-on-inputs-of-a"
-    once = Launch(name, payload, 1, session.plan["timeout_s"], keep_outputs=True)
+    command = session.workloads[position].runtime.command(payload, 1)
+    once = Launch(name, payload, command, session.plan["timeout_s"], keep_outputs=True)
     return session.run(session.sides[position].runner, [once], keep_hot=True)[0]
 
 

@@ -1,4 +1,4 @@
-"""The launches that a job's plan calls for."""
+"""Makes the launches that a job's plan calls for, and runs the trials that find the warm-up."""
 
 import itertools
 import math
@@ -8,21 +8,25 @@ from nxlab.jobs.kinds import conditions
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.library import StoredWorkload
 from nxlab.limits import MAX_ITERATIONS
-from nxlab.runtimes.scenario.latency import read_launch
 from nxlab.stats import trends
 from nxlab_agent.contract import CaptureRequest, Launch
 
 _CAPTURED_DISPATCHES = 3
 _MAX_CAPTURE_WARMUP = 10
+_FIRST_ITERATIONS = 20
+_TRIAL_MS, _LONG_TRIAL_MS = 1000, 4000
+_ENOUGH = 0.6  # of a trial's intended length
+# Each iteration also waits on a submit, so this many last a second however short their dispatches are.
+_ITERATIONS_PER_MS = 5
+_MAX_TRIALS = 4
+_MARGIN = 1.5
 
 
 def timed(session: Session, workload: StoredWorkload, name: str, *, first: bool) -> Launch:
     """Where there is something to check them against, every launch's outputs are fetched."""
     plan = session.plan
     iterations = session.warmup["iterations"] + plan["repeat"]
-    return Launch(
-        name, workload.payload, iterations, plan["timeout_s"], keep_outputs=first or bool(workload.expected)
-    )
+    return workload.launch(name, iterations, plan["timeout_s"], keep_outputs=first or bool(workload.expected))
 
 
 def can_capture(session: Session, workload: StoredWorkload) -> bool:
@@ -35,18 +39,7 @@ def capturing(session: Session, workload: StoredWorkload, name: str) -> Launch:
     first = min(max(plan["warmup"], 1), _MAX_CAPTURE_WARMUP)  # iteration 0 is cold
     first, last = workload.info.capture or (first, first + min(plan["repeat"], _CAPTURED_DISPATCHES) - 1)
     request = CaptureRequest(plan["statistics_mode"], first, last)
-    return Launch(
-        name, workload.payload, last + 1, plan["timeout_s"], request, keep_outputs=bool(workload.expected)
-    )
-
-
-_FIRST_ITERATIONS = 20
-_TRIAL_MS, _LONG_TRIAL_MS = 1000, 4000
-_ENOUGH = 0.6  # of a trial's intended length
-# Each iteration also waits on a submit, so this many last a second however short their dispatches are.
-_ITERATIONS_PER_MS = 5
-_MAX_TRIALS = 4
-_MARGIN = 1.5
+    return workload.launch(name, last + 1, plan["timeout_s"], request, keep_outputs=bool(workload.expected))
 
 
 def find_warm_up(session: Session) -> None:
@@ -66,15 +59,20 @@ def find_warm_up(session: Session) -> None:
 
 
 def _try(session: Session, position: int, settling: bool) -> tuple[int, bool]:
+    """Runs trials, and returns the warm-up that they show and whether the times settled.
+
+    A GPU's governor raises the clock over some tenths of a second, so a short launch of a fast model can be slow
+    throughout and still look steady. A trial therefore lasts about a second, whatever its times look like.
+    """
     side, workload = session.sides[position], session.workloads[position]
     prefix = f"{'ab'[position]}-" if session.sides[1:] else ""
     iterations, wanted_ms = _FIRST_ITERATIONS, _TRIAL_MS
     for number in itertools.count(1):
         if not session.replaying:
             session.progress(f"trial launch of {iterations} iterations, to find the warm-up")
-        trial = Launch(f"{prefix}trial-{number}", workload.payload, iterations, session.plan["timeout_s"])
+        trial = workload.launch(f"{prefix}trial-{number}", iterations, session.plan["timeout_s"])
         (launched,) = session.run(side.runner, [trial], keep_hot=True)
-        times_ms = read_launch(launched.folder, 0, iterations).iterations_ms
+        times_ms = launched.timing(warmup=0).iterations_ms
         pace_ms = session.pace_ms[workload.hash] = statistics.median(times_ms[-(iterations // 4) :])
         warming = trends.warming_iterations(times_ms)
         settled = warming <= iterations // 2

@@ -15,7 +15,7 @@ from nxlab.jobs.kinds.equal_inputs import Launches
 from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.library import StoredWorkload
 from nxlab.report import wording
-from nxlab.runtimes.scenario.latency import LaunchTiming, read_launch, summarise
+from nxlab.runtimes.interface import LaunchTiming, summarise
 from nxlab.store.records import Side
 from nxlab_agent.contract import CAPTURE
 
@@ -31,8 +31,7 @@ class Outcome:
 
 
 def timing_of(session: Session, launched: Launched) -> LaunchTiming:
-    warmup = session.warmup["iterations"]
-    return read_launch(launched.folder, warmup, launched.launch.iterations - warmup)
+    return launched.timing(session.warmup["iterations"])
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.quality import evaluation
 from nxlab.quality import outputs
 from nxlab.workloads.scenario import EXPORT_RECORD
-from nxlab_agent.contract import Launch
 
 _MOST_KEPT = 1000
 _verdicts: dict[tuple[object, ...], Outputs] = {}
@@ -84,7 +83,7 @@ def launch_first_iteration(
     # State repeats itself, and a passing fault of the device does not.
     planned = {FIRST_ITERATION: 1} | {f"recheck-{n}": n for n, group in drifted.items() if len(group) == 1}
     batch = [
-        Launch(prefix + name, workload.payload, iterations, timeout_s, keep_outputs=True)
+        workload.launch(prefix + name, iterations, timeout_s, keep_outputs=True)
         for name, iterations in planned.items()
     ]
     return session.run(session.sides[position].runner, batch, keep_hot=True)

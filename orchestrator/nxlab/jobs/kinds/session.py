@@ -1,4 +1,4 @@
-"""The batches of one attempt.
+"""A session runs the batches of one attempt.
 
 A finished batch is kept on disk, so asking for the same launches again replays it. That is how an attempt resumes
 after a crash, and how it is judged once its device has been released.
@@ -23,6 +23,7 @@ from nxlab.jobs.journal import Journal
 from nxlab.jobs.kinds.mlia_check import MliaChecker
 from nxlab.jobs.library import Library
 from nxlab.runners import registry
+from nxlab.runtimes.interface import LaunchTiming, Runtime
 from nxlab.store import checksums
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.records import AttemptRecord, JobRecord, RunnerPin
@@ -43,9 +44,10 @@ _RECORD = "batch.json"
 
 @dataclass(frozen=True)
 class Launched:
-    """A launch that ran without error."""
+    """This launch ran without error."""
 
     launch: Launch
+    runtime: Runtime
     folder: Path
     outputs: Path  # a device sends equal outputs once a batch, so they may be in another launch's folder
     output_hashes: dict[str, str]
@@ -58,9 +60,16 @@ class Launched:
     sustained: Sustained | None = None
     windows: tuple["Launched", ...] = ()
 
+    @property
+    def results(self) -> list[Path]:
+        return [self.folder / name for name in self.launch.command.results]
+
+    def timing(self, warmup: int) -> LaunchTiming:
+        return self.runtime.read(self.folder, warmup, self.launch.iterations - warmup)
+
 
 def each_window(launched: Sequence[Launched]) -> list[Launched]:
-    """With all the windows of a sustained run in place of its worst."""
+    """Lists the launches, with all the windows of a sustained run in place of its worst."""
     return [window for one in launched for window in one.windows or [one]]
 
 
@@ -141,6 +150,7 @@ class Session:
         launched = [
             Launched(
                 launch,
+                self._runtime_of(runner),
                 folder / launch.name,
                 sent.get(json.dumps(result["output_hashes"], sort_keys=True), folder / launch.name / OUTPUTS),
                 result["output_hashes"],
@@ -163,6 +173,9 @@ class Session:
         for file in files:
             file.unlink(missing_ok=True)
 
+    def _runtime_of(self, pin: RunnerPin | None) -> Runtime:
+        return self.workloads[[side.runner for side in self.sides].index(pin)].runtime
+
     def _run_on_device(
         self,
         index: int,
@@ -179,7 +192,7 @@ class Session:
             with contextlib.suppress(LabError):  # a worker before us may have left this batch running
                 self._lease.driver.recover(self._lease.fence)
             raise CancelledError
-        runner = registry.files(self.artifacts.blobs, pin)
+        runner = registry.files(self.artifacts.blobs, self._runtime_of(pin), pin)
         batch = Batch(
             self.attempt_id,
             index,

@@ -1,4 +1,4 @@
-"""`--sustain`: each timed launch becomes a chain of launches with no cooling, which counts as its worst window."""
+"""With `--sustain`, each timed launch becomes a chain of launches with no cooling, and counts as the worst."""
 
 import itertools
 import json
@@ -12,10 +12,9 @@ from nxlab.jobs.kinds.conditions import overall
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.limits import MAX_ITERATIONS
 from nxlab.report import wording
-from nxlab.runtimes.scenario.latency import read_launch
 from nxlab.stats import trends
 from nxlab.store.records import RunnerPin
-from nxlab_agent.contract import PERF_COUNTERS, PROFILING, Conditions, Launch, Sustain
+from nxlab_agent.contract import Conditions, Launch, Sustain
 
 _WINDOWS = 20  # of a run, where that keeps them within these lengths
 _SHORTEST_S, _LONGEST_S = 0.5, 10  # temperatures are read between windows
@@ -28,7 +27,7 @@ _OF_ALL_WINDOWS = ("thermal_status_after", "_after_c", "_lowest_khz", "_limit_kh
 
 
 def run(session: Session, runner: RunnerPin | None, launches: Sequence[Launch]) -> list[Launched]:
-    """As `Session.run`. A run that had to stop is the last."""
+    """Works as `Session.run` does. A run that had to stop is the last."""
     if "sustain_s" not in session.plan:
         return session.run(runner, launches)
     # Captures go first, while the phone is cool.
@@ -55,14 +54,14 @@ def failure(result: Sustained | None) -> LabError | None:
 
 
 def _chain(session: Session, runner: RunnerPin | None, launch: Launch) -> list[Launched]:
-    """One batch, unless its windows run out first."""
+    """Runs the windows of one launch. They take one batch, unless they run out before the time does."""
     plan, warmup = session.plan, session.warmup["iterations"]
-    pace_s = (
-        next(session.pace_ms[one.hash] for one in session.workloads if one.payload == launch.payload) / 1000
-    )
+    workload = next(one for one in session.workloads if one.payload == launch.payload)
+    pace_s = session.pace_ms[workload.hash] / 1000
     window_s = min(max(plan["sustain_s"] / _WINDOWS, _SHORTEST_S), _LONGEST_S)
     timed = min(math.ceil(window_s / pace_s), _MAX_WINDOW_ITERATIONS, MAX_ITERATIONS - warmup)
-    launch = replace(launch, iterations=warmup + timed, timeout_s=plan["timeout_s"] + _SPARE * window_s)
+    command = workload.runtime.command(launch.payload, warmup + timed)
+    launch = replace(launch, command=command, timeout_s=plan["timeout_s"] + _SPARE * window_s)
     numbers, left_s = itertools.count(1), plan["sustain_s"]
     windows: list[Launched] = []
     while not windows or "ended" not in windows[-1].conditions:
@@ -91,13 +90,11 @@ def _number(window: Launched, condition: str) -> float | None:
 
 
 def _worst(session: Session, windows: Sequence[Launched]) -> Launched:
-    """Only its profile is kept whole: twenty minutes of them run to hundreds of megabytes."""
+    """Finds the slowest window. Only its profile is kept whole: twenty minutes of them run to hundreds of megabytes."""
     summaries = [_summary(session, window) for window in windows]
     latencies_ms, ends_s = [summary["latency_ms"] for summary in summaries], _ends_s(windows)
     worst = windows[latencies_ms.index(max(latencies_ms))]
-    session.discard(
-        {one.folder / name for one in windows if one is not worst for name in (PROFILING, PERF_COUNTERS)}
-    )
+    session.discard({path for one in windows if one is not worst for path in one.results})
     readings = {name: [_number(one, f"{name}_after_c") for one in windows] for name in wording.SENSOR_NAMES}
     # A GPU's row that repeats the CPU's gives no reading, so a few readings may be chance differences.
     sensor = next((name for name, values in readings.items() if 2 * values.count(None) <= len(values)), None)
@@ -134,7 +131,7 @@ def _summary(session: Session, window: Launched) -> dict[str, float]:
     path = window.folder / _SUMMARY
     if not path.exists():
         warmup = session.warmup["iterations"]
-        timing = read_launch(window.folder, warmup, window.launch.iterations - warmup)
+        timing = window.timing(warmup)
         busy_ms = math.fsum(timing.iterations_ms) + warmup * timing.sample_ms
         with session.artifacts.scratch() as scratch:
             (draft := scratch / _SUMMARY).write_text(

@@ -14,7 +14,7 @@ import numpy as np
 from nxlab.documents.results import Looks
 from nxlab.errors import InputError
 from nxlab.quality.output_values import real_values
-from nxlab.runtimes.scenario.unrolling import output_name
+from nxlab.runtimes.interface import output_name
 from nxlab.store import checksums
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values

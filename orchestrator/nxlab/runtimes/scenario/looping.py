@@ -14,6 +14,7 @@ import numpy as np
 
 from nxlab.errors import InputError
 from nxlab.limits import MIB
+from nxlab.runtimes.interface import output_name
 from nxlab.runtimes.scenario import unrolling
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values
@@ -87,7 +88,7 @@ class Loop:
 
     @property
     def pipelines(self) -> int:
-        """How many it adds to the scenario's own."""
+        """The loop adds this many pipelines to the scenario's own."""
         return len(self._ports) + 1
 
     @property
@@ -162,7 +163,7 @@ class Loop:
         for port in self._outputs:
             stack = _load(saved / _stack_name(port), (count * _first(port), *port.stored_shape[1:]))
             for frame, values in enumerate(np.split(stack, count)):
-                np.save(folder / unrolling.output_name(port, frame), values)
+                np.save(folder / output_name(port, frame), values)
 
 
 def _first(port: Port) -> int:

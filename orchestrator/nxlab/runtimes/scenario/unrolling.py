@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from nxlab.runtimes.interface import output_name
 from nxlab.workloads import graphs
 from nxlab.workloads.arrays import Values
-from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import Boundary, Port
 from nxlab.workloads.scenario import Entry, Scenario
 
@@ -91,10 +91,6 @@ class _Link:
             read=read,
             write=write,
         )
-
-
-def output_name(port: Port, frame: int) -> str:
-    return f"{frame}-{port.position}{suffix(port.dst or '') if port.kind == 'image' else '.npy'}"
 
 
 class Unroller:

@@ -11,10 +11,12 @@ from alembic import context, op
 
 from nxlab.store.rewriting import fill, rewrite
 from nxlab_agent.android.evidence import sifted
+from nxlab_agent.contract import App
 
 revision = "0012"
 down_revision = "0011"
 
+_APP = App("com.arm.ai_ml_sdk_scenario_runner", ("ScenarioService", "ScenarioRunner"))  # the only one by then
 _LOGS = ("batch-*/*/device.log", "evidence/*/*/device.log", "evidence/*/logcat.txt", "evidence/*/report.txt")
 
 
@@ -35,7 +37,7 @@ def _health(health: dict[str, Any]) -> None:
 def _sift(path: Path) -> None:
     """The checksum changes first, so that a migration that was cut short can be run again."""
     before = path.read_bytes()
-    if (after := sifted(path.name, before)) == before:
+    if (after := sifted(path.name, before, _APP)) == before:
         return
     listing, name = path.parents[1] / "sha256.json", f"{path.parent.name}/{path.name}"
     with suppress(FileNotFoundError, ValueError):  # Evidence has no checksums, and nor has what 0.1.0 stored.

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nxlab.errors import InputError
+from nxlab.runtimes.interface import NamedFile
+from nxlab.runtimes.scenario.contents import Contents
 from nxlab.workloads import arrays, graphs, options, photos
 from nxlab.workloads.arrays import Values
-from nxlab.workloads.contents import Contents, NamedFile
 from nxlab.workloads.dataset_sources import IMAGE_SUFFIXES
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import BYTE_LEVEL, NOTED_CLIPPING, REFUSED_CLIPPING, Boundary, MisfitError, Port

@@ -3,31 +3,24 @@
 import filecmp
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
 from nxlab.errors import InputError
+from nxlab.runtimes.interface import NamedFile, Workload
+from nxlab.runtimes.scenario import contents
+from nxlab.runtimes.scenario.contents import Contents
+from nxlab.runtimes.scenario.real_inputs import RealInputs
 from nxlab.userfiles import did_you_mean
-from nxlab.workloads import arrays, contents, graphs, options, vgf
-from nxlab.workloads.contents import Contents, NamedFile
+from nxlab.workloads import arrays, graphs, options, vgf
 from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, refuse_clashes
 from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo
 from nxlab.workloads.keys import SPIRV_GRAPH_COMMANDS, VGF_COMMANDS
 from nxlab.workloads.ports import Boundary
-from nxlab.workloads.real_inputs import RealInputs
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, PLACEHOLDER, SCENARIO, SETTINGS, Entry, Scenario
 from nxlab.workloads.sources import kind_of
 
-__all__ = ["NamedFile", "Workload", "WorkloadInfo", "prepare"]
-
 _NONE: Mapping[str, NamedFile] = MappingProxyType({})
-
-
-@dataclass(frozen=True)
-class Workload:
-    files: dict[str, Path]  # a workload folder, by relative POSIX path; equal workloads have equal bytes
-    info: WorkloadInfo
 
 
 def prepare(

@@ -1,41 +1,25 @@
-"""Latency from the runner's profiles. A launch is one sample: the median of its timed iterations."""
+"""Reads the times and the session memory from the profile that Scenario Runner writes for a launch."""
 
 import itertools
 import json
 import math
 import operator
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard
 
 import msgspec
-import numpy as np
 
 from nxlab import limits
-from nxlab.documents.results import Timing
 from nxlab.errors import Fault, LabError
-from nxlab.stats.trends import drift_percent
-from nxlab_agent.contract import PERF_COUNTERS, PROFILING
+from nxlab.runtimes.interface import LaunchTiming
+
+PROFILING, PERF_COUNTERS = "profiling.json", "perf-counters.json"
 
 _GRAPH = "DataGraphDispatch"
 # A profile has many rows, and these keep the loops over them in C.
 _ITERATION, _MS = operator.attrgetter("iteration"), operator.attrgetter("ms")
 _DISPATCH = operator.attrgetter("name", "type")
-
-
-@dataclass(frozen=True)
-class LaunchTiming:
-    iterations_ms: list[float]  # the timed ones; each is the sum of its dispatches
-    dispatches: list[tuple[str, str]]  # the name and type of each dispatch in an iteration
-    dispatch_medians_ms: list[float]
-    compile_ms: float | None
-    session_memory_bytes: int | None
-
-    @property
-    def sample_ms(self) -> float:
-        return statistics.median(self.iterations_ms)
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -76,46 +60,12 @@ def read_launch(folder: Path, warmup: int, repeat: int) -> LaunchTiming:
     )
 
 
-def summarise(launches: Sequence[LaunchTiming], emulated: bool) -> Timing:
-    first = launches[0]
-    if any(launch.dispatches != first.dispatches for launch in launches):
-        raise _bad("timing-inconsistent", "lists other dispatches in one launch than in another")
-    samples = [launch.sample_ms for launch in launches]
-    median = statistics.median(samples)
-    drifts = [drift for launch in launches if (drift := drift_percent(launch.iterations_ms)) is not None]
-    compile_ms = [launch.compile_ms for launch in launches if launch.compile_ms is not None]
-    memory = [launch.session_memory_bytes for launch in launches if launch.session_memory_bytes is not None]
-    return {
-        "latency_ms": {
-            "median": median,
-            "p95": float(np.percentile(np.concatenate([launch.iterations_ms for launch in launches]), 95)),
-            "min": min(samples),
-            "max": max(samples),
-            "spread_percent": 100 * statistics.stdev(samples) / median if len(samples) > 1 else None,
-            "drift_percent": statistics.median(drifts) if drifts else None,
-            "samples": samples,
-            "source": "emulated" if emulated else "measured",
-        },
-        "dispatches": [
-            {
-                "position": position,
-                "name": name,
-                "type": kind,
-                "median_ms": statistics.median(launch.dispatch_medians_ms[position] for launch in launches),
-            }
-            for position, (name, kind) in enumerate(first.dispatches)
-        ],
-        "compile_ms": statistics.median(compile_ms) if compile_ms else None,
-        "session_memory_bytes": max(memory, default=None),
-    }
-
-
 def _bad(code: str, cause: str) -> LabError:
     return LabError(Fault.DEVICE, code, f"The runner's {PROFILING} {cause}, so the launch gives no timing.")
 
 
 def _is_number(value: object) -> TypeGuard[float]:
-    """Not negative, and small enough for sums to stay finite."""
+    """A number must not be negative, and must be small enough for sums to stay finite."""
     return (type(value) is float or type(value) is int) and 0 <= value < 2**64
 
 
@@ -137,7 +87,7 @@ def _load(path: Path) -> _Profile:
 
 
 def _dispatches(rows: list[_Row], count: int) -> list[tuple[str, str]]:
-    """The name and type of each, which every iteration must repeat."""
+    """Gives the name and type of each dispatch, which every iteration must repeat."""
     groups = [(number, list(map(_DISPATCH, group))) for number, group in itertools.groupby(rows, _ITERATION)]
     if [number for number, _ in groups] != list(range(1, count + 1)):
         raise _bad("timing-wrong-count", f"holds {len(groups)} iterations, not the numbers 1 to {count}")

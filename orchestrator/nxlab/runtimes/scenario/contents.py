@@ -2,13 +2,13 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from nxlab import limits
 from nxlab.errors import InputError
+from nxlab.runtimes.interface import NamedFile
 from nxlab.userfiles import did_you_mean, read_start
 from nxlab.workloads import arrays, images, shaders, vgf
 from nxlab.workloads.folders import Folder, clean, fold, refuse_clashes, suffix
@@ -17,12 +17,6 @@ from nxlab.workloads.info import Settings, load_settings
 from nxlab.workloads.scenario import EXPECTED, PLACEHOLDER, SETTINGS, Entry, Scenario
 
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
-
-
-@dataclass(frozen=True)
-class NamedFile:
-    name: str  # as the user knows it
-    path: Path
 
 
 class Contents:
