@@ -205,6 +205,8 @@ def test_a_killed_export_does_not_block_the_next_search(team, bisect, tmp_path, 
     assert search()["culprit"] == repository.commits["13"]
     jobs = len(team.bench.jobs())
     assert (search()["culprit"], len(team.bench.jobs())) == (repository.commits["13"], jobs)
+    ((role, parent),) = {(job.role, job.parent) for job in team.bench.jobs()}
+    assert (role, parent.partition("-")[0]) == ("bisection", "bisect")
 
 
 @pytest.mark.parametrize("how", ["installed locally", "its own storage", "never downloaded"])
