@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support import needs
 from support.needs import has_docker, missing
 
 pytest_plugins = ["support.fixtures"]
@@ -20,7 +21,8 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    needs.quick = config.getoption("--quick")
     # In a background job Ctrl-C is ignored, and the programs that the tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -31,6 +33,7 @@ def pytest_addoption(parser):
     parser.addoption("--phone-layer", metavar="FILE", help="the capture layer (.so) for --phone")
     parser.addoption("--phone-executable", metavar="FILE", help="the plain executable for --phone")
     parser.addoption("--long", action="store_true", help="also run the tests that are too long for CI")
+    parser.addoption("--quick", action="store_true", help="skip the tests that need Docker or a server")
 
 
 def pytest_collection_modifyitems(config, items):

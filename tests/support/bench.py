@@ -18,6 +18,7 @@ from nxlab.tracking.regressions import confirmations, views
 from nxlab.tracking.suites import calendar, definitions
 from nxlab.tracking.suites import views as suite_views
 from nxlab.workloads.sources import gather
+from support import needs
 from support.lab import NO_PHONES
 from support.played import PlayedHost, PlayedPhone, write_workload
 
@@ -29,6 +30,7 @@ class Bench:
     """
 
     def __init__(self, folder, database_url=None):
+        needs.server()
         folder.mkdir(exist_ok=True)
         (folder / "lab.toml").write_text(NO_PHONES)
         self._home, self._url, self._labs = Home(folder), database_url, []

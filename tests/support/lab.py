@@ -12,6 +12,7 @@ import httpx
 
 from nxlab.client import Client, private
 from nxlab.home import Home
+from support import needs
 from support.ports import free_port
 from support.virtual import wait_until
 
@@ -23,6 +24,7 @@ class LabFolder:
     """`settings` is lab.toml. Use it as a context manager, which removes its virtual devices and stops it."""
 
     def __init__(self, home, settings="", environment=None):
+        needs.server()
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
         self.configure(settings)

@@ -6,6 +6,14 @@ import shutil
 
 import pytest
 
+quick = False  # `pytest --quick` sets it
+
+
+def server():
+    """Whatever starts a lab, a server or a container calls this first, so that `make quick` leaves its test out."""
+    if quick:
+        pytest.skip("needs a server")
+
 
 def missing(what):
     if os.environ.get("CI"):
@@ -22,6 +30,7 @@ def program(name, *more_folders):
 
 @functools.cache
 def has_docker():
+    server()
     import docker
 
     try:
