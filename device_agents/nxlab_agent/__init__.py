@@ -1,1 +1,1 @@
-"""All that touches a device: transports, drivers, probes and the on-device script."""
+"""This package holds all that touches a device: transports, drivers, probes and the on-device script."""

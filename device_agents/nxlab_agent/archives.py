@@ -21,7 +21,7 @@ class DamagedArchiveError(LabError):
 
 
 def is_confined(name: str) -> bool:
-    """Whether a relative path stays inside its folder, on POSIX and on Windows."""
+    """Says whether a relative path stays inside its folder, on POSIX and on Windows."""
     path = PurePosixPath(name.replace("\\", "/"))
     return not (path.is_absolute() or ".." in path.parts or name[1:2] == ":" or "\0" in name)
 
@@ -74,6 +74,6 @@ def digest_and_size(path: Path | str) -> tuple[str, int]:
 
 
 def hash_files(folder: Path) -> dict[str, str]:
-    """The SHA-256 of every file under it, by relative path."""
+    """Gives the SHA-256 of every file under the folder, by relative path."""
     paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
     return {path[len(str(folder)) + 1 :]: digest_and_size(path)[0] for path in paths}

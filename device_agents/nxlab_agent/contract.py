@@ -246,6 +246,7 @@ class Batch:
     sustain: Sustain | None = None
     keep_hot: bool = False  # its times are no result, so a launch that ends too hot is not redone
     admission: Admission | None = None
+    announce: bool = True  # each launch, as progress; a caller that has said more turns it off
 
 
 @dataclass(frozen=True)

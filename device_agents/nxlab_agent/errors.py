@@ -1,10 +1,10 @@
-"""One root error. Policy reads its fields, never its text."""
+"""All errors have one root. Policy reads its fields, never its text."""
 
 from enum import StrEnum
 
 
 class Fault(StrEnum):
-    """Whose fault an error is."""
+    """Each error says whose fault it is."""
 
     INPUT = "input"
     WORKLOAD = "workload"
@@ -35,7 +35,7 @@ class CancelledError(LabError):
 
 
 def caused_by(error: BaseException | None, kind: type[BaseException]) -> bool:
-    """Whether `error` is a `kind`, or wraps one at any depth."""
+    """Says whether `error` is a `kind`, or wraps one at any depth."""
     return error is not None and (
         isinstance(error, kind) or caused_by(error.__cause__ or error.__context__, kind)
     )

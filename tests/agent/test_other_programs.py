@@ -60,7 +60,8 @@ def check(result, folder):
 def test_a_phone_gives_it_its_arguments_as_they_are_and_lets_it_judge_its_exits(rig, owner, tmp_path):
     (tmp_path / "echo").write_text(ECHO.format(shell="/system/bin/sh"))
     runner = Runner(Echo(), executable=File.of(tmp_path / "echo"))
-    check(rig.run(rig.batch(*launches(tmp_path), runner=runner)), rig.folder)
+    check(rig.run(replace(rig.batch(*launches(tmp_path), runner=runner), announce=False)), rig.folder)
+    assert all(line.startswith("sending") for line in rig.lines)
     rig.assert_state(owner)
 
 

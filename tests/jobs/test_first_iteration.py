@@ -24,8 +24,6 @@ from support.played import write_workload
 )
 def test_which_wrong_outputs_are_excused(tmp_path, is_wrong, launches, state, extra):
     folder = write_workload(tmp_path / "workload", 10)
-    (folder / "expected").mkdir()
-    np.save(folder / "expected/out.npy", np.ones(4, np.uint8))
     names = []
     with Bench(tmp_path / "bench") as bench:
         play = bench.phones["a"].run

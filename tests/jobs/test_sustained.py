@@ -81,8 +81,6 @@ def test_a_run_too_short_to_show_a_slowdown_does_not_deny_one(bench, windows, sa
 
 def test_state_in_a_scenario_does_not_excuse_one_wrong_window(bench, tmp_path):
     folder = write_workload(tmp_path / "workload", 10)
-    (folder / "expected").mkdir()
-    np.save(folder / "expected/out.npy", np.ones(4, np.uint8))
     scenario = folder / "scenario.json"
     scenario.write_text(scenario.read_text().replace("writeonly", "readwrite"))
     job, _ = sustain(bench, slow="launch-1-window-1", wrong=["launch-1-window-3"], folder=folder)

@@ -1,1 +1,1 @@
-"""The driver for Android phones. device_agents/README.md describes the protocol."""
+"""This package drives Android phones. device_agents/README.md describes the protocol."""

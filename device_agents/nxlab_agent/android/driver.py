@@ -247,7 +247,8 @@ class AndroidDriver:
                         shell.deadline = time.monotonic() + step_s
                         if (text := body.decode(errors="replace")) != run.shown:
                             run.shown, run.resumes = text, 0
-                            run.progress(text)
+                            if text:
+                                run.progress(text)
                     case "error":
                         run.verdict = True
                         df = said.get("df", b"").decode(errors="replace")

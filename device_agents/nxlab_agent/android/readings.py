@@ -1,4 +1,4 @@
-"""Parsers for what Android prints. None of them raises: what cannot be read is None."""
+"""Parses what Android prints. No parser raises: what cannot be read is None."""
 
 import bisect
 import itertools
@@ -168,7 +168,7 @@ def has_screen_lock(text: str) -> bool | None:
 
 
 def parse_log(text: str) -> list[LogLine]:
-    """logcat's threadtime format; dividers and anything else are dropped."""
+    """Reads logcat's threadtime format. Dividers and anything else are dropped."""
     return [line for line in map(parse_log_line, text.split("\n")) if line]
 
 

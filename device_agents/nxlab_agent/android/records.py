@@ -1,4 +1,4 @@
-"""The script's one format, for messages and for its report: "NAME LENGTH", a newline, the text, a newline."""
+"""The script writes its messages and its report in one format: "NAME LENGTH", a newline, the text, a newline."""
 
 import io
 import re

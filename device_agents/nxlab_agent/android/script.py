@@ -152,6 +152,7 @@ def make_plan(app: App, batch: Batch) -> Plan:
         cooling_s=_seconds(policy.cooling_deadline_s),
         max_redos=policy.max_redos,
         keep_hot="1" if batch.keep_hot or batch.sustain else "",
+        announce="1" if batch.announce else "",
         nonce=secrets.token_hex(4),
         max_chip_c=policy.heat.max_chip_c,
         max_skin_c=policy.heat.max_skin_c,

@@ -54,7 +54,7 @@ def storing(destination: Path) -> Iterator[None]:
 
 @contextmanager
 def staging(destination: Path) -> Iterator[Path]:
-    """A folder whose contents move into `destination` only if the block succeeds."""
+    """Gives a folder whose contents move into `destination` only if the block succeeds."""
     with storing(destination):
         destination.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".incoming-", dir=destination) as folder:
@@ -100,7 +100,7 @@ def cut(device: str, why: str) -> LabError:
 
 
 def _unsent(hashes: Mapping[str, str], batch: Batch) -> tuple[str, ...]:
-    """The folders of outputs that are not wanted, or equal an earlier kept launch's."""
+    """Lists the folders of outputs that are not wanted, or equal an earlier kept launch's."""
     kept: list[dict[str, str]] = []
     folders = []
     for launch in batch.launches:

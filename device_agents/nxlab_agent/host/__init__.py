@@ -1,1 +1,1 @@
-"""The driver for the host device."""
+"""This package drives the host device, which is the lab's own machine."""

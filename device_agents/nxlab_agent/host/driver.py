@@ -149,7 +149,10 @@ class HostDriver:
             conditions: contract.Conditions = {"gpu": setup.gpu.name}
             deadline = time.monotonic() + batch.sustain.seconds if batch.sustain else math.inf
             for number, launch in enumerate(batch.launches, 1):
-                progress(f"Window {number}" if batch.sustain else f"Launch {number} of {len(batch.launches)}")
+                if batch.announce:
+                    progress(
+                        f"Window {number}" if batch.sustain else f"Launch {number} of {len(batch.launches)}"
+                    )
                 from_s = time.monotonic()
                 results.append(self._launch(setup, launch, (destination / launch.name).resolve(), check))
                 if batch.sustain:

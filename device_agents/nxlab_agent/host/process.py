@@ -22,7 +22,7 @@ def run(
     folder: Path | None = None,
     check: Callable[[], None] = lambda: None,
 ) -> int | None:
-    """The exit status (minus a signal's number), or None after the timeout. `check` may raise to end it."""
+    """Returns the exit status (minus a signal's number), or None after the timeout. `check` may raise to end it."""
     deadline = time.monotonic() + timeout_s
     with (
         log.open("wb") as output,

@@ -1,1 +1,1 @@
-"""The ways to a phone: an adb server, here or over SSH."""
+"""A phone is reached through an adb server, which is on this machine or behind SSH."""

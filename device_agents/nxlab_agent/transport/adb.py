@@ -1,4 +1,4 @@
-"""An adb server: its listings, its events and its devices' shells, and whose fault it is when they fail."""
+"""Asks an adb server for listings, events and shells, and finds whose fault it is when they fail."""
 
 import os
 import re
@@ -49,7 +49,7 @@ _LISTING = re.compile(
 
 class Connector(Protocol):
     def open(self, timeout_s: float) -> Socket:
-        """A new connection to the adb server, or a `host` LabError."""
+        """Connects to the adb server, or raises a LabError that blames the host."""
 
     def close(self) -> None:
         """Drops any shared link; a later `open` makes a new one."""
@@ -77,7 +77,7 @@ class Completed:
 
 
 def cure_for(state: str) -> str | None:
-    """What a person should do about an adb state; None for `device` and states that pass by themselves."""
+    """Says what a person should do about an adb state, or None if it is `device` or passes by itself."""
     return _CURES.get(state)
 
 
@@ -146,7 +146,7 @@ class _Loopback:
 
 
 class AdbServer:
-    """One host's adb server. Safe to share between threads; never starts or restarts the server."""
+    """This talks to one host's adb server, which it never starts or restarts. Threads may share it."""
 
     def __init__(self, name: str, connector: Connector, *, timeout_s: float = SERVER_TIMEOUT_S) -> None:
         self.name = name

@@ -21,7 +21,7 @@ class _Spare:
 
 
 class Spares:
-    """At most one for each device. It runs nothing there, and the server closes it if the device goes."""
+    """A device has at most one spare. It runs nothing there, and the server closes it if the device goes."""
 
     def __init__(self, reach: Callable[[str], Socket]) -> None:
         self._reach = reach
@@ -68,7 +68,7 @@ class Spares:
 
 
 def _is_open(link: Socket) -> bool:
-    """An open one has nothing to read."""
+    """A spare connection that is still open has nothing to read."""
     try:
         link.settimeout(0)
         link.recv(1)

@@ -1,4 +1,4 @@
-"""One connection to an adb server, and the shell-v2 stream over it. Every wait has a true deadline.
+"""Speaks adb's protocol, and its shell-v2 stream, over one connection. Every wait has a true deadline.
 
 adbutils frames the requests to the server. Its own connections are never used, because they start a server
 when one refuses, and wait without limit.
@@ -23,7 +23,7 @@ _HEADER = struct.Struct("<BI")
 
 
 class Socket(Protocol):
-    """A TCP socket or an SSH channel."""
+    """This may be a TCP socket or an SSH channel."""
 
     def send(self, data: bytes, /) -> int: ...
     def recv(self, size: int, /) -> bytes: ...
@@ -38,7 +38,7 @@ def close_quietly(link: Socket | None) -> None:
 
 
 class Wire:
-    """A connection on which every wait ends at `deadline` or on `cancel`, and writes are never short."""
+    """On this connection every wait ends at `deadline` or on `cancel`, and writes are never short."""
 
     def __init__(
         self, link: Socket, deadline: float, cancel: threading.Event | None, count: Callable[[int, int], None]
@@ -98,7 +98,7 @@ BROKEN = (adbutils.AdbError, ValueError, OSError, EOFError)
 
 
 class Shell:
-    """A running command. Only `finish` proves that its output was whole."""
+    """This is a running command. Only `finish` proves that its output was whole."""
 
     def __init__(
         self, wire: Wire, blame: Callable[[Exception], LabError], silence_s: float, deadline: float
@@ -119,7 +119,7 @@ class Shell:
         return len(data)
 
     def read(self, size: int) -> bytes:
-        """Fewer bytes only once the command has exited."""
+        """Returns fewer bytes than `size` only once the command has exited."""
         while len(self._stdout) < size and self._pump():
             pass
         data = bytes(self._stdout[:size])

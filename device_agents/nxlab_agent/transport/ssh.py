@@ -55,7 +55,7 @@ class _Trust(paramiko.MissingHostKeyPolicy):
             raise _UnknownKeyError(key)
 
     def transport(self, *arguments: Any, **options: Any) -> paramiko.Transport:
-        """One that asks first for the types of key that are known."""
+        """Makes a transport that asks first for the types of key that are known."""
         transport = paramiko.Transport(*arguments, **options)
         known, security = {key.get_name() for key in self.keys}, transport.get_security_options()
         security.key_types = sorted(
@@ -65,7 +65,7 @@ class _Trust(paramiko.MissingHostKeyPolicy):
 
 
 class _Carrier:
-    """What an SSH transport runs over: a TCP socket, a jump host's channel or a proxy command."""
+    """An SSH transport runs over this, which is a TCP socket, a jump host's channel or a proxy command."""
 
     def __init__(self, inner: Any, stall_s: float) -> None:
         self._inner = inner
@@ -247,7 +247,7 @@ class _Tunnel:
 
 
 def _is_readable_key(path: Path) -> bool:
-    """Not one that has a passphrase, or is of a type that paramiko lacks."""
+    """A key cannot be read if it has a passphrase, or is of a type that paramiko lacks."""
     try:
         paramiko.PKey.from_path(path)
     except (OSError, ValueError, TypeError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType):

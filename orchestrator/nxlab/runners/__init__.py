@@ -1,1 +1,1 @@
-"""The lab's Scenario Runners: registering them and building them."""
+"""This package registers and builds the lab's runners."""

@@ -1,4 +1,4 @@
-"""`nxlab runner build`: builds from an uploaded checkout and registers the product."""
+"""`nxlab runner build` builds from an uploaded checkout and registers the product."""
 
 import contextlib
 import threading

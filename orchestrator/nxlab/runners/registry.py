@@ -1,4 +1,4 @@
-"""The lab's registered runners. A name always means the same bytes."""
+"""Keeps the lab's registered runners, and tells what kind each is. A name always means the same bytes."""
 
 import contextlib
 import shutil
@@ -46,7 +46,7 @@ def is_for_android(path: Path, name: str) -> bool:
 
 
 def _loader(path: Path, name: str) -> bytes | None:
-    """An ELF executable's dynamic loader, which is empty for a static one. None for any other file."""
+    """Reads an ELF executable's dynamic loader, which is empty for a static one. Any other file gives None."""
     with path.open("rb") as stream:
         head, size = stream.read(_ELF_HEADER.size), path.stat().st_size
         if not head.startswith(_ELF):
@@ -154,7 +154,7 @@ def remove(connection: Connection, name: str) -> None:
 
 
 def pin(connection: Connection, name: str | None) -> RunnerPin | None:
-    """Fixed at submission, so that a change of default never changes a job that is waiting."""
+    """A job's runner is fixed at submission, so that a change of default never changes a waiting job."""
     if (name := name or runners.default(connection)) is None:
         return None
     runner = _installable(connection, name)
@@ -162,7 +162,7 @@ def pin(connection: Connection, name: str | None) -> RunnerPin | None:
 
 
 def of_kind(connection: Connection, kind: RunnerKind) -> RunnerPin | None:
-    """The default if it is of that kind, or else the latest that is."""
+    """Chooses the default runner if it is of that kind, or else the latest that is."""
     names = [one.name for one in runners.everything(connection) if one.installable and one.kind == kind]
     default = runners.default(connection)
     return pin(connection, default if default in names else names[-1]) if names else None

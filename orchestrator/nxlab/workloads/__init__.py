@@ -1,1 +1,1 @@
-"""Reading and checking scenarios, VGFs and tensors."""
+"""This package reads and checks the files that users give: models, scenarios, tensors and data sets."""

@@ -32,7 +32,7 @@ _KINDS = {"SINT": "i", "SNORM": "i", "UINT": "u", "UNORM": "u", "SRGB": "u", "SF
 
 @dataclass(frozen=True)
 class Array:
-    """An array in a file."""
+    """This array stays in its file until it is read."""
 
     path: Path
     offset: int
@@ -50,11 +50,11 @@ class Array:
 
     @property
     def is_plain(self) -> bool:
-        """Whether the runner reads it as it is: it refuses Fortran order, and takes every file for little-endian."""
+        """The runner reads only plain arrays: it refuses Fortran order, and takes every file for little-endian."""
         return not self.is_fortran and self.stored == self.dtype
 
     def chunks(self) -> Iterator[Values]:
-        """Its elements in C order, little-endian, CHUNK_ELEMENTS at a time."""
+        """Yields the elements in C order, little-endian, CHUNK_ELEMENTS at a time."""
         count = math.prod(self.shape)
         if self.is_fortran and count:
             whole = np.memmap(self.path, self.stored, "r", self.offset, self.shape, "F")
@@ -109,7 +109,7 @@ def from_header(start: bytes, file_size: int, path: Path, name: str) -> Array:
 
 
 def write_npy(path: Path, shape: Sequence[int], dtype: np.dtype[Any], chunks: Iterable[Values]) -> None:
-    """The same bytes as numpy.save would write."""
+    """Writes the same bytes as numpy.save would."""
     with path.open("wb") as stream:
         npy.write_array_header_1_0(
             stream, {"descr": dtype.str, "fortran_order": False, "shape": tuple(shape)}
@@ -124,7 +124,7 @@ def describe(shape: Sequence[int | None], dtype: object = None) -> str:
 
 
 def dtypes_of(vk_format: str) -> tuple[np.dtype[Any], ...]:
-    """The types in which one channel of a Vulkan format may be saved; none if nxlab does not know the format."""
+    """Lists the types in which one channel of a Vulkan format may be saved. An unknown format has none."""
     if vk_format in _RAW_TYPES:
         return tuple(np.dtype(code) for code in _RAW_TYPES[vk_format])
     found = re.fullmatch(r"VK_FORMAT_[RBD](8|16|32|64)(?:[RGBA]\1)*_(\w+)", vk_format)
@@ -133,7 +133,7 @@ def dtypes_of(vk_format: str) -> tuple[np.dtype[Any], ...]:
 
 
 def seeded(count: int, vk_format: str, seed: int) -> Iterator[Values]:
-    """Input values that are the same on every machine, and in a range that is safe for any operator."""
+    """Makes input values that are the same on every machine, in a range that is safe for any operator."""
     dtype = dtypes_of(vk_format)[0]
     generator = np.random.PCG64(seed)  # numpy promises a stable stream only for the raw bits
     for start in range(0, count, CHUNK_ELEMENTS):

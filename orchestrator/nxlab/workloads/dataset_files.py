@@ -95,7 +95,7 @@ class _Unpacker:
 
     @contextmanager
     def _unzipping(self) -> Iterator[None]:
-        """Around reads alone, so that a full disk is not blamed on the file."""
+        """Put this around reads alone, so that a full disk is not blamed on the file."""
         try:
             yield
         except _ZIP_ERRORS:

@@ -68,7 +68,7 @@ class Tables:
             )
 
     def labels_of(self, keys: Sequence[str]) -> tuple[list[int], list[str]]:
-        """Each sample's class, and the classes' names if they have any. Rows of other files are passed over."""
+        """Reads each sample's class, and any names of classes. Rows of other files are passed over."""
         assert self.table is not None
         written = _Table(self.table, keys).labels()
         numbers, names = self.numbers_of(list(dict.fromkeys(written)), f"a label in {self.table.shown}")
@@ -88,7 +88,7 @@ class Tables:
         return [numbers[one] for one in written], names
 
     def numbers_of(self, written: Sequence[str], what: str) -> tuple[dict[str, int], list[str]]:
-        """The index of each class as it is written, and the classes' names if they have any."""
+        """Gives the index of each class as it is written, and the classes' names if they have any."""
         indexes = {one: int(found[1]) for one in written if (found := _INDEX.fullmatch(one))}
         is_indexed = len(indexes) == len(written)
         if self.listing is None:
@@ -142,7 +142,7 @@ class _Table:
         return set()
 
     def _counts(self, rows: Sequence[_Row]) -> dict[int, tuple[int, int]]:
-        """For each column, how many samples it names with their suffix, and how many at all."""
+        """Counts for each column the samples that it names with their suffix, and those that it names at all."""
         cells: dict[int, set[str]] = defaultdict(set)
         for _, row in rows:
             for column, cell in enumerate(row[:64] if len(row) > 1 else ()):

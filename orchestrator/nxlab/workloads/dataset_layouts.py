@@ -200,7 +200,7 @@ class _Reader:
 
 
 def _by_folder(keys: Iterable[str], top: str) -> dict[str, list[str]]:
-    """By the folder directly under `top`, which is "" for a file that lies there."""
+    """Groups the files by the folder directly under `top`, which is "" for a file that lies there."""
     groups: dict[str, list[str]] = defaultdict(list)
     for key in keys:
         folder, slash, _ = key.removeprefix(top).partition("/")

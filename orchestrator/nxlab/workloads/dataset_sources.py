@@ -80,7 +80,7 @@ def words_of(name: str) -> list[str]:
 
 
 def is_table(key: str) -> bool:
-    """Whether it is read for labels, or for the classes' names."""
+    """Says whether a file is read for labels, or for the classes' names."""
     is_named = _LABEL_FILE_WORDS.intersection(words_of(posixpath.basename(key)))
     return suffix(key) in (".csv", ".tsv") or (suffix(key) == ".txt" and bool(is_named))
 
@@ -88,7 +88,7 @@ def is_table(key: str) -> bool:
 def gather_dataset(
     path: Path, say: Callable[[str], None] | None = None, *, is_scored: bool = True
 ) -> tuple[str, dict[str, Path]]:
-    """Its entry, and its files by relative POSIX path. `say` is told of files that are left out."""
+    """Returns a data set's entry and its files by relative POSIX path. `say` is told of files that are left out."""
     if path.is_dir():
         folder = Disk(path)
         found = list(itertools.islice(folder.walk(""), _MAX_LISTED + 1))

@@ -17,7 +17,7 @@ from nxlab.workloads.ports import BYTE_LEVEL, Boundary, MisfitError, Port
 
 
 def feeds(written: Sequence[str], boundary: Boundary) -> dict[int, Port]:
-    """The output that feeds each input, by the input's position."""
+    """Finds the output that feeds each input, by the input's position."""
     found: dict[int, Port] = {}
     for text in written:
         source, equals, sink = (part.strip() for part in text.partition("="))
@@ -46,7 +46,7 @@ def feeds(written: Sequence[str], boundary: Boundary) -> dict[int, Port]:
 
 @dataclass(frozen=True)
 class Fitted:
-    """A data set's samples as one workload's real values."""
+    """This gives a data set's samples as one workload's real values."""
 
     dataset: Dataset
     boundary: Boundary
@@ -54,7 +54,7 @@ class Fitted:
 
     @property
     def varying(self) -> list[Port]:
-        """The inputs that take each sample's value."""
+        """These inputs take each sample's value."""
         given = self.dataset.inputs.keys() - self.feeds.keys()
         return [port for port in self.boundary.inputs if port.position in given]
 
@@ -69,13 +69,13 @@ class Fitted:
             return port.stored(values)
 
     def first_state(self, port: Port) -> Values:
-        """Of an input that is fed."""
+        """Gives the value that a fed input has before the first sample."""
         if port.position in self.dataset.inputs:
             return self.input(port, 0)
         return np.zeros([dim or 1 for dim in port.shape], "f4")
 
     def has_labels(self, port: Port) -> bool:
-        """Whether the output's targets are classes: one for each row of logits, or for each index."""
+        """Says whether an output's targets are classes, with one for each row of logits or each index."""
         column = self.dataset.targets.get(port.position)
         if column is None or column.is_image or port.kind != "tensor":
             return False
@@ -84,7 +84,7 @@ class Fitted:
 
     @functools.cached_property
     def _one_hot(self) -> set[int]:
-        """The outputs whose targets mark each sample's class with a 1 among zeros."""
+        """Finds the outputs whose targets mark each sample's class with a 1 among zeros."""
         return {
             port.position
             for port in self.boundary.outputs
@@ -247,7 +247,7 @@ def _is_one_hot(rows: Values) -> bool:
 
 
 def rows_of_logits(port: Port) -> int | None:
-    """The batch size, if the output could be a classifier's: a vector, or a batch of vectors."""
+    """Returns the batch size, if the output could be a classifier's: a vector, or a batch of vectors."""
     long = [dim for dim in port.shape if dim != 1]
     if None in long or not long or port.is_index:
         return None
@@ -261,7 +261,7 @@ _SAMPLES = 64
 
 @dataclass(frozen=True)
 class _Known:
-    """The values that a model is known to take."""
+    """The model is known to take values in this range."""
 
     low: float
     high: float
@@ -270,7 +270,11 @@ class _Known:
 
 
 def check_input_scales(data: Fitted, examples: dict[int, Values], *, calibrated_on_these: bool) -> None:
-    """`examples` are the inputs that the model's author gave it, by position."""
+    """Refuses inputs at another scale than the model takes, such as bytes for a model of 0 to 1.
+
+    The float model would be as wrong as the quantised one, so no score shows it. `examples` are the inputs that
+    the model's author gave it, by position.
+    """
     for port in data.varying:
         if port.kind == "tensor" and not port.is_plain_integer:
             _check_scale(data, port, _known(port, examples.get(port.position), calibrated_on_these))

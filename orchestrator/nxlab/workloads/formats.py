@@ -1,4 +1,4 @@
-"""The model formats that nxlab exports. Standard library only: it runs in the client.
+"""Lists the model formats that nxlab exports. It runs in the client, so it uses only the standard library.
 
 To add one, add a row to FORMATS and its exporter to images/exporter/nxlab_export.
 """
@@ -40,7 +40,7 @@ def format_of(name: str) -> ModelFormat | None:
 
 
 def in_words(formats: Iterable[ModelFormat]) -> str:
-    """Their suffixes for a message, as in ".py, .pt2 or .tosa"."""
+    """Lists the formats' suffixes for a message, as in ".py, .pt2 or .tosa"."""
     *others, last = (one.suffix for one in formats)
     return f"{', '.join(others)} or {last}" if others else last
 

@@ -24,7 +24,7 @@ def fits(first: Shape, second: Shape) -> bool:
 
 
 def scenario_for(vgf: Vgf, name: str) -> Scenario:
-    """The uids are those of `vgf_dump --scenario-template`. The inputs have no `src` yet."""
+    """Writes a scenario for a bare VGF, with the uids of `vgf_dump --scenario-template` and no `src` yet."""
     if vgf.missing_shaders or any(port.kind == "image" for port in (*vgf.inputs, *vgf.outputs)):
         raise InputError(
             f"{name} needs images, or shaders that it does not hold, so it cannot run alone. Write a scenario"
@@ -50,7 +50,7 @@ def scenario_for(vgf: Vgf, name: str) -> Scenario:
 
 
 def bound(scenario: Scenario, command: Entry, vgf: Vgf, name: str) -> Iterator[tuple[Port, Entry]]:
-    """Each input and output of the VGF, with the resource that a dispatch command binds to it."""
+    """Pairs each input and output of the VGF with the resource that a dispatch command binds to it."""
     uids = {(one["set"], one["id"]): one["resource_ref"] for one in command.fields["bindings"]}
     for port in (*vgf.inputs, *vgf.outputs):
         wanted = [*((group, port.binding) for group, _ in port.places), (0, port.binding)]
@@ -64,7 +64,7 @@ def bound(scenario: Scenario, command: Entry, vgf: Vgf, name: str) -> Iterator[t
 
 
 def check_dispatch(scenario: Scenario, command: Entry, vgf: Vgf, name: str, is_inferred: bool) -> None:
-    """`is_inferred`: the runner will infer shapes, which it does only if some dimension is left open."""
+    """`is_inferred` says that the runner will infer shapes, as it does only if a dimension is left open."""
     pairs = list(bound(scenario, command, vgf, name))
     for port, resource in pairs:
         if port.kind != "tensor":
@@ -94,7 +94,10 @@ def check_dispatch(scenario: Scenario, command: Entry, vgf: Vgf, name: str, is_i
 
 
 def carried_state(scenario: Scenario, vgfs: Sequence[Vgf]) -> Literal["none", "possible", "declared"]:
-    """`vgfs` has one for each VGF command. Only a VGF says for certain what it reads and writes."""
+    """Says whether an iteration can read what the one before it wrote, as the runner loads inputs only once.
+
+    `vgfs` has one for each VGF command. Only a VGF says for certain what it reads and writes.
+    """
     remaining = iter(vgfs)
     read_first: set[str] = set()
     written: set[str] = set()

@@ -1,4 +1,4 @@
-"""The headers of the .png and .dds files that the runner reads and writes."""
+"""Reads the headers of the .png and .dds files that the runner reads and writes."""
 
 import struct
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The keys of a scenario that nxlab knows, and which unknown ones are mistakes. Standard library only."""
+"""Lists the keys that a scenario may have, and tells which unknown ones are mistakes. Standard library only."""
 
 import difflib
 import re
@@ -79,7 +79,7 @@ def is_remark(key: str) -> bool:
 
 
 def misspelt(word: str, known: Iterable[str], likeness: float) -> str | None:
-    """The known word that `word` is a typing slip for."""
+    """Finds the known word that `word` is a typing slip for."""
     word, names = word[:80].strip().lower(), {name.lower(): name for name in known}
     swapped = [name for name in names if sorted(name) == sorted(word)]
     close = swapped or difflib.get_close_matches(word, names, 1, likeness)
@@ -87,7 +87,7 @@ def misspelt(word: str, known: Iterable[str], likeness: float) -> str | None:
 
 
 def meant(key: str, value: object, absent: list[str]) -> str | None:
-    """The absent key that an unknown one stands for. The runner would ignore it, and give another result."""
+    """Finds the absent key that an unknown one stands for. The runner would ignore it, and give another result."""
     is_file = isinstance(value, str) and _FILE.fullmatch(value)
     for name, word in _SPELT_OUT.items():
         if is_file and name in absent and (key.lower() == word or misspelt(key, [name], 0.65)):

@@ -11,14 +11,14 @@ from nxlab.workloads.scenario import Entry
 
 
 def is_input(resource: Entry) -> bool:
-    """Whether its values come from outside the scenario: from a file or, lacking one, as zeros."""
+    """An input's values come from outside the scenario: from a file or, lacking one, as zeros."""
     fields = resource.fields
     is_unfed = fields.get("shader_access") == "readonly" and not {"dst", "memory_group"} & fields.keys()
     return resource.kind in ("tensor", "buffer", "image") and ("src" in fields or is_unfed)
 
 
 def choose(word: str, candidates: Sequence[Entry], option: str, aliases: Mapping[str, str]) -> Entry:
-    """The resource meant by a uid, a VGF's name for it (`aliases`) or its file's name; "" is the only one."""
+    """Finds a resource by its uid, a VGF's name for it (`aliases`) or its file's name; "" is the only one."""
     uids = [candidate.uid for candidate in candidates]
     if not word and len(candidates) == 1:
         return candidates[0]
@@ -41,7 +41,7 @@ def choose(word: str, candidates: Sequence[Entry], option: str, aliases: Mapping
 
 
 def parse_shape(written: str) -> tuple[str, tuple[int, ...]]:
-    """`[INPUT=]DIMS`, as the input's name ("" for none) and its dimensions."""
+    """Splits `[INPUT=]DIMS` into the input's name ("" for none) and its dimensions."""
     name, _, dims = written.rpartition("=")
     parts = re.split(r"\s*[,xX×]\s*|\s+", dims.strip().strip("[]()").strip().removesuffix(","))
     if len(parts) > limits.MAX_RANK or not all(re.fullmatch(r"[1-9][0-9]{0,11}", part) for part in parts):

@@ -43,7 +43,7 @@ def header(path: Path, name: str) -> Header:
 
 
 def _lies_on_its_side(image: Image.Image) -> bool:
-    """Only from the header: for a PNG, getexif() may decode it all. Pillow turns a TIFF itself."""
+    """Reads only the header: for a PNG, getexif() may decode it all. Pillow turns a TIFF itself."""
     with _despite_damaged_exif():
         is_told = "exif" in image.info or image.format in ("JPEG", "MPO", "WEBP")
         return is_told and image.getexif().get(ExifTags.Base.Orientation, 1) in range(5, 9)
@@ -68,7 +68,7 @@ def common_mode(headers: Sequence[Header]) -> str:
 
 
 def read(path: Path, name: str, mode: str) -> Values:
-    """Unsigned [height, width, channels], turned as its EXIF says, which is how a viewer shows it."""
+    """Reads unsigned [height, width, channels], turned as its EXIF says, which is how a viewer shows it."""
     with _opened(path, name) as image:
         image.load()
         with _despite_damaged_exif():

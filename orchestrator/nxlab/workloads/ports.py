@@ -1,4 +1,4 @@
-"""A workload's inputs and outputs, and the way between real values and what the runner reads and writes."""
+"""Describes a workload's inputs and outputs, and converts between real values and the runner's."""
 
 import dataclasses
 import math
@@ -51,7 +51,7 @@ class Port:
 
     @property
     def shape(self) -> Shape:
-        """In the model's own layout."""
+        """This shape is in the model's own layout."""
         return (
             tuple(self.stored_shape[axis] for axis in (0, 3, 1, 2))
             if self.is_transposed
@@ -60,17 +60,17 @@ class Port:
 
     @property
     def size(self) -> int:
-        """Elements; an open dimension counts as 1."""
+        """Counts the elements. An open dimension counts as 1."""
         return math.prod(dim or 1 for dim in self.stored_shape)
 
     @property
     def is_plain_integer(self) -> bool:
-        """Whether its stored integers are its values, with no scale to make them real."""
+        """Says whether its stored integers are its values, with no scale to make them real."""
         return self.dtype is not None and self.dtype.kind in "iub" and self.scale is None
 
     @property
     def is_wide_integer(self) -> bool:
-        """Whether its type's range says nothing of its values'."""
+        """A wide integer's type says nothing about the range of its values."""
         return self.is_plain_integer and self.dtype is not None and self.dtype.itemsize > 2
 
     @property
@@ -86,7 +86,7 @@ class Port:
 
     @property
     def channel_axis(self) -> int:
-        """1 or 3, in its shape padded to four dimensions."""
+        """The channels are on axis 1 or 3 of its shape padded to four dimensions."""
         _, first, _, last = padded(self.shape)
         if self.kind != "image" and (first in _COLOUR_CHANNELS) != (last in _COLOUR_CHANNELS):
             return 1 if first in _COLOUR_CHANNELS else 3
@@ -104,13 +104,13 @@ class Port:
         return dataclasses.replace(self, stored_shape=tuple(stored))
 
     def as_real(self) -> "Port":
-        """For a file that holds its real values already, in the model's layout."""
+        """Gives the port for a file that holds its real values already, in the model's layout."""
         return dataclasses.replace(
             self, stored_shape=self.shape, is_transposed=False, is_bgr=False, scale=None
         )
 
     def arranged(self, values: Values) -> Values:
-        """A sample in the port's shape. It may leave out a batch of 1, or be any shape if it has one value."""
+        """Puts a sample in the port's shape. It may leave out a batch of 1, and one value may have any shape."""
         shape = self.shape
         if self.kind == "buffer" and values.nbytes == self.size:
             return values.reshape(-1).view("u1")
@@ -156,7 +156,7 @@ class Port:
         return real.reshape(real.shape[4 - len(self.shape) :]) if len(self.shape) < 4 else real
 
     def stored(self, real: Values) -> Values:
-        """From values in `shape`. Those outside a quantised range are clipped, as in the model."""
+        """Converts values in `shape` for the runner. Those outside a quantised range are clipped, as in the model."""
         if self.dtype is None:
             raise MisfitError(f"is for {self}, and nxlab cannot write its format, {self.format}")
         values = self._recoloured(real.transpose(_TO_NHWC) if self.is_transposed else real)
@@ -174,7 +174,7 @@ class Port:
         return result if self.stored_shape else result.reshape(())  # numpy gave a scalar a dimension
 
     def clipped(self, real: Values) -> int:
-        """How many of the values lie outside the quantised range by more than rounding."""
+        """Counts the values that lie outside the quantised range by more than rounding."""
         if self.scale is None or self.dtype is None:
             return 0
         steps, limits = self._steps(real), np.iinfo(self.dtype)
@@ -205,7 +205,7 @@ class Port:
 
 
 def padded(shape: Shape) -> Shape:
-    """Four dimensions, or the last four."""
+    """Pads a shape to four dimensions, or keeps its last four."""
     return (1, 1, 1, 1, *shape)[-4:]
 
 
@@ -230,7 +230,7 @@ class _Warning(BaseModel):
 
 
 class ExportRecord(BaseModel):
-    """What is needed of export.json, which a user may have edited."""
+    """This is the part that is needed of export.json, which a user may have edited."""
 
     model: str
     precision: str
@@ -244,7 +244,7 @@ class ExportRecord(BaseModel):
 
     @property
     def reference(self) -> str:
-        """What gave the expected outputs."""
+        """Names what gave the expected outputs."""
         if suffix(self.model) in (".tosa", ".pte") and self.expected_by:
             return self.expected_by
         return f"the {'float' if self.precision.startswith('fp') else 'quantised'} model"
@@ -339,7 +339,7 @@ def _settled(port: Port, files: Mapping[str, Path]) -> Port:
 
 
 def choose(word: str, ports: Sequence[Port], option: str, role: str) -> int:
-    """The position meant by a position, a uid or a name."""
+    """Finds the position meant by a position, a uid or a name."""
     for named in (lambda port: port.uid, lambda port: port.name, lambda port: str(port.position)):
         if found := {port.position for port in ports if named(port) in (word, f"{word}_ref")}:
             if len(found) > 1:

@@ -1,4 +1,4 @@
-"""The modules and paths that a Python file mentions. It is read, never run. Standard library only."""
+"""Finds the modules and paths that a Python file mentions. It is read, never run. Standard library only."""
 
 import ast
 import json
@@ -42,7 +42,7 @@ class Mentions:
     path_names: set[str] = field(default_factory=set)  # the variables that are plainly used as paths
 
     def names_a_path(self, name: str) -> bool:
-        """Whether a variable or a keyword holds one, by its use or by what it is called."""
+        """Says whether a variable or a keyword holds a path, by its use or by what it is called."""
         return name in self.path_names or bool(_PATH_NAME.fullmatch(name))
 
 
@@ -157,7 +157,7 @@ class _Scanner(ast.NodeVisitor):
     visit_Constant = generic_visit
 
     def _text(self, node: ast.AST, depth: int = 0) -> str:
-        """What an expression spells, as far as that can be read."""
+        """Gives what an expression spells, as far as that can be read."""
         if isinstance(node, ast.Constant):
             return node.value if isinstance(node.value, str) else UNKNOWN
         if isinstance(node, ast.Name) and node.id in self._values and depth < _MAX_DEPTH:
@@ -174,7 +174,7 @@ class _Scanner(ast.NodeVisitor):
 
 
 def _parts(node: ast.AST) -> list[ast.expr]:
-    """Of an expression that builds a text or a path from others."""
+    """Gives the parts of an expression that builds a text or a path from others."""
     if isinstance(node, ast.JoinedStr):
         return [part.value if isinstance(part, ast.FormattedValue) else part for part in node.values]
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Div):
@@ -205,7 +205,7 @@ def _used_as_paths(node: ast.AST) -> list[ast.expr]:
 
 
 def _bindings(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
-    """Each value that a variable, a keyword or a parameter is given, with its name."""
+    """Lists each value that a variable, a keyword or a parameter is given, with its name."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign):
             yield _name_of(node.targets[0]), node.value

@@ -1,4 +1,4 @@
-"""The files that a Python model needs, found by reading its code and never by running it. Standard library only.
+"""Finds the files that a Python model needs by reading its code, never by running it. Standard library only.
 
 The exporter's `user_code` looks for modules in the same folders.
 """
@@ -38,12 +38,12 @@ class ModelFiles:
 
 
 def files_of_model(path: Path, params: Iterable[tuple[str, str]] = ()) -> ModelFiles:
-    """The local modules that it imports, and the files and folders that its code or its parameters' texts name."""
+    """Finds the local modules that a model imports, and the files that its code or its parameters name."""
     return _Search(path, set(params)).result()
 
 
 def _project_of(folder: Path) -> Path:
-    """Never a home folder or above, which may be a repository of dotfiles, and never above a hidden folder."""
+    """A project is never a home folder or above, which may be a repository of dotfiles, nor above a hidden one."""
     above = []
     for place in [folder, *folder.parents][: limits.MAX_PATH_DEPTH // 2]:
         if place in (place.parent, Path(os.path.realpath(os.path.expanduser("~")))):
@@ -163,7 +163,7 @@ class _Search:
                 return
 
     def _module_files(self, base: str, parts: list[str], *, whole: bool) -> Iterator[str]:
-        """Those that importing base/parts runs. The last part may be a name inside a module."""
+        """Lists the files that importing base/parts runs. The last part may be a name inside a module."""
         for index, part in enumerate(parts):
             if "*" in part and (index or part != "*" or len(parts) == 1):
                 is_star_import = part == "*" and index and self._disk.is_file(f"{base}/__init__.py")
@@ -228,7 +228,7 @@ class _Search:
         return None
 
     def _folder(self, key: str, is_near: bool) -> list[str]:
-        """It may be read as data, or added to sys.path, after which its modules are found by their imports."""
+        """A folder may be read as data, or added to sys.path, after which its modules are found by their imports."""
         if self._disk.is_file(key) or f"{self._home}/".startswith(f"{key}/"):
             return []
         try:
@@ -244,7 +244,7 @@ class _Search:
         return [one for one in below if suffix(one) in wanted]
 
     def _matches(self, base: str, text: str) -> list[str]:
-        """For a glob, or a name with a computed part. Only a kind of data is taken by pattern."""
+        """Matches a glob, or a name with a computed part. Only a kind of data is taken by pattern."""
         pattern = text.replace(UNKNOWN, "*").replace("**/", "*")
         fixed = posixpath.dirname(pattern.partition("*")[0])
         is_open_ended = bool(fixed) and pattern.endswith("*")
@@ -267,10 +267,10 @@ class _Search:
 
 
 def _key(folder: Path) -> str:
-    """A prefix of the keys below it."""
+    """Gives the prefix that the keys below a folder have."""
     return "".join(f"{part}/" for part in folder.parts)
 
 
 def _upwards(folder: str) -> list[str]:
-    """The folder, and each above it up to ""."""
+    """Yields the folder and each one above it, the last of which is the empty name."""
     return ["/".join(place.parts) for place in (PurePosixPath(folder), *PurePosixPath(folder).parents)]

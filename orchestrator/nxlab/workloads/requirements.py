@@ -1,4 +1,4 @@
-"""A pip requirements file, as far as nxlab follows one. It runs in the client."""
+"""Reads a pip requirements file, as far as nxlab follows one. It runs in the client."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,7 @@ _SKIPPED = re.compile(
 
 
 def is_plain(requirement: str) -> bool:
-    """A name, with any extras, versions and markers: no address, path or option."""
+    """A plain requirement is a name with any extras, versions and markers, but no address, path or option."""
     from packaging.requirements import InvalidRequirement, Requirement  # most submissions have none
 
     # pip reads what follows " -" as options, and a marker's quoted text may hold anything.

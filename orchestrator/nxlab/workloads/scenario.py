@@ -1,4 +1,4 @@
-"""Scenario Runner's scenario.json: its structure, and the files it names. Standard library only."""
+"""Checks the structure of Scenario Runner's scenario.json, and finds the files it names. Standard library only."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ _MAX_UNKNOWN_NAMES = 200
 
 @dataclass(frozen=True)
 class Entry:
-    """A resource or a command. `fields` is the document's own table, so a change to it is saved."""
+    """An entry is a resource or a command. `fields` is the document's own table, so a change to it is saved."""
 
     kind: str
     fields: dict[str, Any]
@@ -35,7 +35,7 @@ class Entry:
         return str(self.fields["uid"])
 
     def path(self, key: str) -> str | None:
-        """The clean form of `src` or `dst`."""
+        """Gives the clean form of `src` or `dst`."""
         return clean(self.fields[key], self.where) if key in self.fields else None
 
     def include_dirs(self) -> list[str]:
@@ -47,7 +47,7 @@ class Entry:
 
 
 class Scenario:
-    """A checked scenario. Unknown keys are kept, unless they are slips that would change the result."""
+    """This scenario has been checked. Unknown keys are kept, unless they are slips that would change the result."""
 
     def __init__(self, document: object, name: str) -> None:
         if not isinstance(document, dict):
@@ -76,13 +76,13 @@ class Scenario:
 
     @property
     def dispatches(self) -> list[Entry]:
-        """The commands that do work, or may."""
+        """These are the commands that do work, or may."""
         idle = (*keys.BARRIER_COMMANDS, *keys.BOUNDARY_COMMANDS)
         return [command for command in self.commands if command.kind not in idle]
 
     @property
     def unused_shaders(self) -> list[Entry]:
-        """The runner never opens their files."""
+        """No command uses these shaders, so the runner never opens their files."""
         others = [entry.fields for entry in self.resources.values() if entry.kind != "shader"]
         named = set(_texts([self._document["commands"], others]))
         return [one for one in self.resources.values() if one.kind == "shader" and one.uid not in named]

@@ -65,11 +65,11 @@ class _Source:
         self.guard = self._guard(code)
 
     def place(self, offset: int) -> int:
-        """In `text`, of an offset in a directive."""
+        """Finds where in `text` an offset in a directive lies."""
         return offset + 2 * bisect.bisect_right(self._joins, offset)
 
     def _guard(self, code: str) -> str | None:
-        """The macro of an #ifndef and #define that cover the whole file."""
+        """Finds the macro of an #ifndef and #define that cover the whole file."""
         if len(self.directives) < 3:
             return None
         first, second, *_, last = self.directives

@@ -22,7 +22,7 @@ _MAX_DUMP_BYTES = 4 * limits.MAX_JSON_BYTES
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of the whole graph."""
+    """A port is an input or output of the whole graph."""
 
     name: str
     binding: int
@@ -139,7 +139,7 @@ def _port(slot: _Slot, fallback: str, dump: _Dump) -> Port:
 
 @functools.cache
 def _program() -> Path:
-    """The binary itself: killing the `vgf_dump` Python wrapper on a timeout would leave it running."""
+    """Finds the binary itself: killing the `vgf_dump` Python wrapper on a timeout would leave it running."""
     package = importlib.util.find_spec("vgf_lib")
     for folder in (package and package.submodule_search_locations) or ():
         program = Path(folder, "binaries", "bin", "vgf_dump.exe" if sys.platform == "win32" else "vgf_dump")

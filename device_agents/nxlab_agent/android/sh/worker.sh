@@ -1,5 +1,5 @@
 # The detached half of a batch. The host's plan defines stage_files(), launches() and each command_N(), which sets
-# $arguments. It sets cooling_s, max_redos, error_mark and nonce.
+# $arguments. It sets cooling_s, max_redos, announce, error_mark and nonce.
 # $stopped means that the app was stopped, and that nothing has changed since.
 
 MAX_LOG_LINES=2000
@@ -109,7 +109,7 @@ launch() {
     [[ ! $why ]] || return
     record $name/before "$thermal"
     if [[ ! $outcome ]]; then
-      if ((redos)); then progress "$label, redo $redos"; else progress "$label"; fi
+      if ((redos)); then progress "$label, redo $redos"; else progress "${announce:+$label}"; fi
       wake_screen
       screens=$screen
       run_once $4 "$timing" || return

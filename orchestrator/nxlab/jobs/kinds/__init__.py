@@ -1,1 +1,1 @@
-"""What each kind of job launches, and how that is judged."""
+"""This package decides what each kind of job launches, and judges the results."""

@@ -1,4 +1,4 @@
-"""What a result says of how its runner was started, and under which conditions."""
+"""Says for a result how its runner was started, and under which conditions."""
 
 from collections.abc import Sequence
 from statistics import median_low

@@ -23,7 +23,7 @@ Pair = tuple[Port, Port]  # A's and B's
 
 @dataclass(frozen=True)
 class Launches:
-    """One launch of each side, on inputs that are equal as far as they can be."""
+    """These are one launch of each side, on inputs that are equal as far as they can be."""
 
     a: Launched
     b: Launched
@@ -42,7 +42,7 @@ def share_samples(session: Session) -> bool:
 
 
 def paired(a: Boundary, b: Boundary, ports: Callable[[Boundary], Sequence[Port]]) -> list[Pair]:
-    """A model's go by position. A scenario's go by name, unless they were renamed and no more."""
+    """A model's ports are paired by position, and a scenario's by name, unless they were renamed and no more."""
     own, other = ports(a), ports(b)
     key: Callable[[Port], object] = _name
     if a.record or b.record or (set(map(_name, own)) != set(map(_name, other)) and len(own) == len(other)):
@@ -83,7 +83,7 @@ def are_stored_alike(a: Port, b: Port) -> bool:
 
 
 def launch(session: Session) -> Launches | None:
-    """None where the outputs are not compared, or a data set gives the inputs. These launches are never timed."""
+    """Gives untimed launches, or None if the outputs are not compared or a data set gives the inputs."""
     if not are_compared(session) or share_samples(session):
         return None
     own = [_own_launch(session, position) for position in range(2)]
@@ -112,7 +112,7 @@ def _once(session: Session, position: int, payload: Payload) -> Launched:
 
 
 def _sources(session: Session, position: int) -> dict[str, Path | None]:
-    """Each resource's file, by uid. Without one it holds zeros."""
+    """Finds each resource's file, by uid. A resource without one holds zeros."""
     workload = session.workloads[position]
     return {
         uid: workload.files[entry.fields["src"]].path if "src" in entry.fields else None
@@ -121,7 +121,7 @@ def _sources(session: Session, position: int) -> dict[str, Path | None]:
 
 
 def _unequal(session: Session) -> list[Pair]:
-    """The inputs that B is to take from A.
+    """Finds the inputs that B is to take from A.
 
     A scenario cannot tell its data from its weights and settings. If its largest input differs, it has another
     example. Otherwise, and in any smaller buffer, a difference is part of what is being compared.
@@ -153,7 +153,7 @@ def _is_one_example(session: Session, *ports: Port) -> bool:
 
 
 def _lent(session: Session, pairs: Sequence[Pair], scratch: Path) -> tuple[Payload, list[str], list[str]]:
-    """B's payload with A's inputs, the names of those inputs, and why any of them do not fit."""
+    """Returns B's payload with A's inputs, the names of those inputs, and why any of them do not fit."""
     workload, sources = session.workloads[1], _sources(session, 0)
     scenario, files = evaluation.scenario_of(workload), dict(workload.payload.files)
     endings = {

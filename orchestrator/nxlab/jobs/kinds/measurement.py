@@ -36,7 +36,7 @@ def timing_of(session: Session, launched: Launched) -> LaunchTiming:
 
 @dataclass(frozen=True)
 class Captured:
-    """What a capturing launch gave. Without cycles there is a note, or else an error."""
+    """A capturing launch gave this. Without cycles there is a note, or else an error."""
 
     cycles: Cycles | None = None
     off_nx: list[OffNx] | None = None
@@ -137,7 +137,7 @@ def _cycles(
 
 
 def _check_outputs(workload: StoredWorkload, launched: Sequence[Launched]) -> Outputs:
-    """The first failure among all the different outputs that the launches gave."""
+    """Returns the first failure among all the different outputs that the launches gave."""
     distinct: dict[tuple[tuple[str, str], ...], Launched] = {}
     for one in launched:
         if one.launch.keep_outputs:

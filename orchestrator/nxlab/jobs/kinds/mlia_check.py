@@ -70,7 +70,7 @@ class MliaChecker:
 
 
 def _content_digest(root: Path, index: int) -> str:
-    """Of the counters and what they are read with. The JSON documents differ in handles alone."""
+    """Hashes the counters and what they are read with. The JSON documents differ in handles alone."""
     files = {name: File.of(path).sha256 for name, path in files_under(root).items() if path.suffix != ".json"}
     return _digest(files, index)
 

@@ -1,4 +1,4 @@
-"""Checks a launch's outputs. A workload gives the same bytes run after run, and those are compared once."""
+"""Checks launches' outputs. A workload gives the same bytes run after run, and those are compared once."""
 
 import copy
 from collections import defaultdict
@@ -57,7 +57,7 @@ class _Checks:
         return self._done[key]
 
     def drifted(self, launched: Sequence[Launched]) -> dict[int, list[Launched]]:
-        """The launches of each number of iterations after which the outputs were never right."""
+        """Groups the launches of each number of iterations after which the outputs were never right."""
         groups = defaultdict(list)
         for one in launched:
             if one.launch.keep_outputs and one.launch.iterations > 1:
@@ -72,7 +72,10 @@ class _Checks:
 def launch_first_iteration(
     session: Session, position: int, launched: Sequence[Launched], prefix: str = ""
 ) -> list[Launched]:
-    """The untimed launches, if any, that are needed to check the outputs of a side's `launched`."""
+    """Runs any untimed launches that are needed to check the outputs of a side's `launched`.
+
+    If a scenario reads what it writes, its expected outputs are those of one iteration.
+    """
     workload, timeout_s = session.workloads[position], session.plan["timeout_s"]
     state = workload.info.carried_state
     if state == "none" or not workload.info.outputs:
@@ -92,7 +95,7 @@ def launch_first_iteration(
 def revise_by_first_iteration(
     result: Measurement, workload: StoredWorkload, launched: Sequence[Launched], extra: Sequence[Launched]
 ) -> Measurement:
-    """`result` with its outputs judged anew, if `launch` gave `extra` launches."""
+    """Judges the result's outputs anew, if `launch_first_iteration` gave `extra` launches."""
     if not extra:
         return result
     checks, everything = _Checks(workload), [*extra, *each_window(launched)]

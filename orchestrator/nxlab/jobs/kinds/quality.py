@@ -27,7 +27,7 @@ _EXAMPLE = "the example input"
 
 @dataclass
 class Judged:
-    """What scoring one side gave. The comparison of the sides reads `each` and `chunks`."""
+    """Scoring one side gave this. The comparison of the sides reads `each` and `chunks`."""
 
     each: dict[Asked, Values] = field(default_factory=dict)
     chunks: Chunks | None = None

@@ -1,4 +1,4 @@
-"""`nxlab submit`: timed launches, then one that captures."""
+"""`nxlab submit` makes timed launches, and then one that captures."""
 
 from nxlab.jobs.kinds import launches, measurement, output_checks, run_checks, sustained
 from nxlab.jobs.kinds.measurement import Outcome
@@ -6,7 +6,7 @@ from nxlab.jobs.kinds.session import Launched, Session
 
 
 def launch(session: Session) -> tuple[list[Launched], list[Launched]]:
-    """The measured launches, and any that only check the outputs."""
+    """Returns the measured launches, and any that only check the outputs."""
     (side,), (workload,) = session.sides, session.workloads
     launches.find_warm_up(session)
     timed = [

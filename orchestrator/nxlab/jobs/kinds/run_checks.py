@@ -1,4 +1,4 @@
-"""The checks that any side's launches answer: its outputs, its heat, its budget and its capture."""
+"""Makes the checks that any side's launches answer: its outputs, its heat, its budget and its capture."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -88,7 +88,7 @@ def _cure(names: Sequence[str]) -> str:
 
 
 def _scored(session: Session, position: int) -> set[str | None]:
-    """Each `dst` that a data set checks: by its targets, by the float model, or through what it is fed into."""
+    """Finds each `dst` that a data set checks, by its targets, the float model or what it is fed into."""
     side = session.sides[position]
     if not evaluation.samples_may_judge(side):
         return set()

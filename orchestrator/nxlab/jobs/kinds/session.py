@@ -90,7 +90,7 @@ class Sessions:
     policy: Policy
 
     def open(self, job: JobRecord, attempt: AttemptRecord, lease: Lease | None = None) -> "Session":
-        """With no lease, it can only replay."""
+        """A session with no lease can only replay."""
         return Session(self, job, attempt, lease)
 
 
@@ -129,12 +129,13 @@ class Session:
         sustain: Sustain | None = None,
         *,
         keep_hot: bool = False,
+        announce: bool = True,
     ) -> list[Launched]:
         """Raises the error of the first launch that has one."""
         index, self._batches = self._batches, self._batches + 1
         folder = self.folder / f"batch-{index}"
         if not folder.exists():
-            self._run_on_device(index, runner, launches, sustain, keep_hot, folder)
+            self._run_on_device(index, runner, launches, sustain, keep_hot, announce, folder)
         record = json.loads((folder / _RECORD).read_text())
         self.spent_s += record["duration_s"]
         for result in record["launches"]:
@@ -183,6 +184,7 @@ class Session:
         launches: Sequence[Launch],
         sustain: Sustain | None,
         keep_hot: bool,
+        announce: bool,
         folder: Path,
     ) -> None:
         if self._lease is None:
@@ -203,6 +205,7 @@ class Session:
             sustain,
             keep_hot,
             self._lease.admission,
+            announce,
         )
         with self.artifacts.scratch() as scratch:
             (fetched := scratch / "batch").mkdir()

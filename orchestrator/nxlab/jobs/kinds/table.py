@@ -1,4 +1,4 @@
-"""The kinds of job that take a device: what each launches, and how that is judged."""
+"""Lists the kinds of job that take a device, with what each launches and how that is judged."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -4,7 +4,6 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from nxlab.errors import Fault, InputError, LabError
@@ -38,17 +37,6 @@ def _kept(session: Session, position: int) -> Iterator[Launched]:
 def folder_of(session: Session, position: int) -> Path:
     """For the side's scores and pictures."""
     return session.folder / FOLDER / ("ab"[position] if len(session.sides) == 2 else "")
-
-
-@contextmanager
-def _unannounced(session: Session) -> Iterator[None]:
-    """A driver announces each launch, but this one has been announced as samples."""
-    progress = session.progress
-    session.progress = lambda text: None if text.lower() == "launch 1 of 1" else progress(text)
-    try:
-        yield
-    finally:
-        session.progress = progress
 
 
 class Run:
@@ -128,8 +116,7 @@ class Run:
             command = self._workload.runtime.command(packed.payload, packed.iterations)
             name = f"{side}samples-{start}-{count}"
             launch = Launch(name, packed.payload, command, session.plan["timeout_s"], keep_outputs=True)
-            with _unannounced(session):
-                (launched,) = session.run(self._side.runner, [launch], keep_hot=True)
+            (launched,) = session.run(self._side.runner, [launch], keep_hot=True, announce=False)
             if (launched.apk_sha256, launched.firmware) != (self._timed.apk_sha256, self._timed.firmware):
                 message = f"The runner or the firmware of {session.device['id']} changed between this run's batches."
                 raise LabError(Fault.HOST, "changed-midway", message)

@@ -58,7 +58,7 @@ class Contents:
         return array.path
 
     def source(self, resource: Entry, file: NamedFile) -> Path:
-        """The file to ship for a resource's `src`."""
+        """Gives the file to ship for a resource's `src`."""
         if resource.is_shader_source:
             content = shaders.inline(resource, file.path, file.name, self._folder).content
             self._shader_bytes += len(content)
@@ -82,7 +82,7 @@ class Contents:
         return file.path
 
     def expected(self, resource: Entry, file: NamedFile) -> Path:
-        """The file to keep as the expected value of a resource's `dst`."""
+        """Gives the file to keep as the expected value of a resource's `dst`."""
         if resource.kind == "image":
             return self._image(resource, file, suffix(resource.fields["dst"]))
         return self._array(resource, file) if resource.kind in ("tensor", "buffer") else file.path
@@ -133,7 +133,7 @@ class Contents:
 
 
 def outputs_of(scenario: Scenario, notes: list[str]) -> dict[str, Entry]:
-    """By `dst`, which is rewritten in its clean form."""
+    """Finds the scenario's outputs by `dst`, which is rewritten in its clean form."""
     outputs: list[tuple[str, Entry]] = []
     for resource in scenario.resources.values():
         if (dst := resource.path("dst")) is None:
@@ -161,7 +161,7 @@ def outputs_of(scenario: Scenario, notes: list[str]) -> dict[str, Entry]:
 def expected_files(
     outputs: Mapping[str, Entry], folder: Folder, changed_by: str | None, notes: list[str]
 ) -> dict[str, NamedFile]:
-    """The expected values, by `dst`. `changed_by` is the option, if any, that made them wrong."""
+    """Finds the expected values, by `dst`. `changed_by` is the option, if any, that made them wrong."""
     found = {dst: key for dst in outputs if (key := folder.find(f"{EXPECTED}/{dst}"))}
     if found and changed_by:
         notes.append(f"The expected outputs were dropped because {changed_by} changed an input.")

@@ -172,7 +172,7 @@ class _Preparation:
                 self._give(resource, file, "--replace")
 
     def _record(self) -> dict[str, Path]:
-        """None once a graph is replaced, as the export's scales are not that graph's."""
+        """The export's record is dropped once a graph is replaced, as the export's scales are not that graph's."""
         is_as_exported = not any(self._graph_of(command).uid in self._given for command in self._dispatches)
         key = is_as_exported and self._folder.find(EXPORT_RECORD)
         return {EXPORT_RECORD: self._folder.path(key)} if key else {}

@@ -27,7 +27,7 @@ class RealInputs:
     def files(
         self, inputs: Mapping[str, NamedFile], aliases: Mapping[str, str], replaced: Collection[str]
     ) -> Iterator[tuple[Entry, NamedFile]]:
-        """Each resource that --input sets. A file that needs no change, or is wrong in another way, is as given."""
+        """Gives each resource that --input sets. A file that needs no change, or is wrong otherwise, is as given."""
         chosen = [(self._choose(word, aliases), file) for word, file in inputs.items()]
         named = {*replaced, *(port.uid for port, _ in chosen)}
         for port, file in chosen:
@@ -47,7 +47,7 @@ class RealInputs:
     def twins_of(
         self, uid: str, file: NamedFile, given: Collection[str]
     ) -> Iterator[tuple[Entry, NamedFile]]:
-        """The other entries of an input whose stored values --replace gives."""
+        """Finds the other entries of an input whose stored values --replace gives."""
         for port in (one for one in self.boundary.inputs if one.uid == uid):
             if (twins := self._twins(port, given)) and _holds(port, file):
                 try:
@@ -64,7 +64,7 @@ class RealInputs:
         return [one for one in self.boundary.inputs if one.position == port.position and one.uid not in given]
 
     def _choose(self, word: str, aliases: Mapping[str, str]) -> Port:
-        """By all that a scenario calls it, or by the model's name or position for it."""
+        """Finds an input by all that a scenario calls it, or by the model's name or position for it."""
         ports = {port.uid: port for port in self.boundary.inputs}
         firsts = {port.position: port for port in reversed(self.boundary.inputs)}.values()
         if not word and len(firsts) == 1:
@@ -106,7 +106,7 @@ class RealInputs:
 
 
 def _holds(port: Port, file: NamedFile) -> bool:
-    """Whether it has the tensor's own type and shape."""
+    """Says whether the file has the tensor's own type and shape."""
     array = arrays.open_npy(file.path, file.name)
     return array.dtype == port.dtype and graphs.fits(array.shape, port.stored_shape)
 

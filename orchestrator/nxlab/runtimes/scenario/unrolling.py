@@ -45,14 +45,14 @@ void main() {{
 
 @dataclass(frozen=True)
 class _Link:
-    """An output, and the input of the next frame that it becomes."""
+    """A link joins an output to the input that it becomes in the next frame."""
 
     source: Port
     sink: Port
 
     @property
     def is_direct(self) -> bool:
-        """Whether both read the same bits alike, so that the next frame can be bound to the output itself."""
+        """If both read the same bits alike, the next frame can be bound to the output itself."""
         one, other = (
             (port.kind, port.format, port.stored_shape, port.is_transposed, port.scale, port.zero_point)
             for port in (self.source, self.sink)
@@ -61,7 +61,7 @@ class _Link:
 
     @property
     def has_table(self) -> bool:
-        """Whether a shader can requantise it by looking each value up, which no GPU's rounding can change."""
+        """With a table, a shader requantises by looking each value up, which no GPU's rounding can change."""
         return all(
             port.kind == "tensor" and port.scale and port.dtype and port.dtype.itemsize <= 2 and port.shape
             for port in (self.source, self.sink)
@@ -111,13 +111,13 @@ class Unroller:
 
     @property
     def frame_bytes(self) -> int:
-        """Roughly what one more frame's resources take."""
+        """One more frame's resources take roughly this many bytes."""
         fields = [self._scenario.resources[uid] for uid in self._copied]
         return 1 + sum(_size_bytes(one) for one in fields if one.kind in _DATA)
 
     @property
     def most_frames(self) -> int:
-        """1 where copies might not behave as launches would. The lab then carries any state itself."""
+        """This is 1 where copies might not behave as launches would. The lab then carries any state itself."""
         scenario = self._scenario
         if scenario.unknown_commands or any(
             "alias_target" in one.fields for one in scenario.resources.values()
