@@ -9,7 +9,7 @@ import tempfile
 import threading
 import tomllib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -26,9 +26,9 @@ from nxlab.containers.build_settings import BuildSettings
 from nxlab.documents.lab import BUILD_OUTPUT, ImageInfo
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.home import bundled
+from nxlab_agent.contract import Progress
 
 _LITTER = {"__pycache__", ".mypy_cache", ".ruff_cache", ".git", ".DS_Store"}
-Progress = Callable[[str], None]
 BASE = "base"
 _OFFICIAL_DEBIAN = "debian:13-slim"
 _REGISTRY_WAIT_S = 5

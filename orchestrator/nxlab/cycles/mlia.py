@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nxlab.containers import sandbox
-from nxlab.containers.images import Images, Progress
+from nxlab.containers.images import Images
 from nxlab.containers.worker import Worker, WorkerLostError
 from nxlab.containers.worker_channel import Message
 from nxlab.cycles.capture import decode, with_mlia
@@ -21,7 +21,7 @@ from nxlab.documents.requests import AnalyzeRequest
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.home import bundled
 from nxlab.store.artifacts import Artifacts
-from nxlab_agent.contract import File
+from nxlab_agent.contract import File, Progress
 
 IMAGE = "analysis"
 _LIMITS = sandbox.Limits(memory_bytes=4 * 1024**3, pids=256, timeout_s=900)

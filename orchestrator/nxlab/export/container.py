@@ -12,7 +12,7 @@ import docker
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from nxlab.containers import sandbox
-from nxlab.containers.images import Image, Progress, context_files
+from nxlab.containers.images import Image, context_files
 from nxlab.documents.export import ExportWarning, LayerLoss, OutputDifference, Validation
 from nxlab.errors import Fault
 from nxlab.export.request import ExportError, ExportRequest
@@ -21,6 +21,7 @@ from nxlab.home import bundled
 from nxlab.limits import MAX_JSON_BYTES, MIB
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.info import Tolerance
+from nxlab_agent.contract import Progress
 
 LOG = "export.log"
 KILLED = "export-killed"

@@ -26,7 +26,7 @@ import filelock
 from docker.errors import NotFound
 
 from nxlab import __version__
-from nxlab.containers.images import Image, Images, Progress, content_hash
+from nxlab.containers.images import Image, Images, content_hash
 from nxlab.containers.sandbox import Spare
 from nxlab.documents.export import ExportReport, ExportToolchain, ExportWarning
 from nxlab.documents.lab import BUILD_OUTPUT
@@ -37,7 +37,7 @@ from nxlab.export.settings import ExportLimits, ToolchainSettings
 from nxlab.store import checksums
 from nxlab.userfiles import read_start
 from nxlab.workloads.folders import suffix
-from nxlab_agent.contract import File
+from nxlab_agent.contract import File, Progress
 
 _EVERY_S = 30.0
 _BUILD_STEP = re.compile(r"Step (\d+)/(\d+) : ")

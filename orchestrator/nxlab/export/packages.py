@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nxlab.containers import sandbox
-from nxlab.containers.images import Images, Progress
+from nxlab.containers.images import Images
 from nxlab.documents.lab import BUILD_OUTPUT
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.home import bundled
+from nxlab_agent.contract import Progress
 
 _PLACE = "/usr/local/share/toolchain"
 _CONFLICT = f"{BUILD_OUTPUT}conflict: "

@@ -12,7 +12,6 @@ from nxlab.documents.export import Precision
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.export.settings import BUNDLED, ToolchainSettings
 from nxlab.userfiles import did_you_mean
-from nxlab.workloads import arrays
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.formats import FORMATS, MODEL_SUFFIXES, format_of, in_words
@@ -50,11 +49,7 @@ class CalibrationSet:
         rows = range(count) if in_order else np.linspace(0, dataset.samples - 1, count).round().astype(int)
         scratch.mkdir()
         for column in columns:
-            own = rows if len(column) > 1 else [0]
-            values = (column[row].astype(column.array.dtype) for row in own)
-            arrays.write_npy(
-                scratch / f"{column.name}.npy", (len(own), *column.shape), column.array.dtype, values
-            )
+            column.write(list(rows), scratch)
         return told, {one.name: one for one in scratch.iterdir()}
 
 

@@ -15,12 +15,13 @@ from typing import Any
 from urllib.parse import quote
 
 from nxlab.containers import sandbox
-from nxlab.containers.images import Images, Progress
+from nxlab.containers.images import Images
 from nxlab.containers.worker import Worker, WorkerLostError
 from nxlab.documents.results import Layer
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.home import bundled
 from nxlab.inspect.colours import cycles_by_node
+from nxlab_agent.contract import Progress
 
 _LIGHT_SUFFIXES = (".vgf", ".tosa")
 SUFFIXES = (*_LIGHT_SUFFIXES, ".pte", ".etrecord", ".etdp")

@@ -25,10 +25,6 @@ def minute(moment: str | None) -> str:
     return f"{moment[:10]} {moment[11:16]} UTC" if moment else "-"
 
 
-def cycles(total: float | None) -> str:
-    return "-" if total is None else f"{total:,.0f}"
-
-
 def series_name(series: SeriesName) -> str:
     name = f"{series['suite']}/{series['name']}" if series["suite"] else series["name"]
     name = outcome_wording.marked(name, bool(series.get("timing_only")))
@@ -129,7 +125,7 @@ def summary(series: SeriesName, evidence: Sequence[Evidence]) -> str:
     return text
 
 
-def test_row(test: Rerun, metric: str = "") -> list[str]:
+def test_row(test: Rerun, metric: str) -> list[str]:
     """Gives a test's cells under TEST_HEADERS."""
     (low, high), nights, difference = test["interval"], test["nights"], test["difference"]
     ran = test["launches"] or nights

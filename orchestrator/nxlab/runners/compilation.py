@@ -27,9 +27,10 @@ from docker.errors import APIError
 from docker.types import Mount
 
 from nxlab.containers import sandbox
-from nxlab.containers.images import Images, Progress
+from nxlab.containers.images import Images
 from nxlab.errors import Fault, InputError, LabError
 from nxlab_agent.archives import MAX_BYTES, is_confined
+from nxlab_agent.contract import Progress
 
 _ROOT = PurePosixPath("in/source")
 

@@ -39,6 +39,12 @@ class Column:
         offset = array.offset + range(len(self))[sample] * count * array.stored.itemsize
         return np.fromfile(array.path, array.stored, count, offset=offset).reshape(self.shape)
 
+    def write(self, rows: Sequence[int], folder: Path) -> None:
+        """Saves those rows as an .npy in the folder. A column with a single row keeps that one."""
+        own, dtype = rows if len(self) > 1 else [0], self.array.dtype
+        values = (self[row].astype(dtype) for row in own)
+        arrays.write_npy(folder / f"{self.name}.npy", (len(own), *self.shape), dtype, values)
+
 
 class BlankColumn(Column):
     """One that is not unpacked yet. Its zeros take no memory, and show whether its shape fits."""

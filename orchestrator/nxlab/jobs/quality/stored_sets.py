@@ -23,7 +23,7 @@ from nxlab.store.blobs import Blobs
 from nxlab.store.database import Database
 from nxlab.store.records import Side
 from nxlab.userfiles import load_json
-from nxlab.workloads import arrays, dataset_files
+from nxlab.workloads import dataset_files
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import INDEX, Dataset
 from nxlab.workloads.fitting import Fitted
@@ -172,9 +172,7 @@ def write(
     # A state belongs to the frame that it was recorded with, so a later start has none.
     inputs = [one for at, one in dataset.inputs.items() if at not in fed or rows[0] < len(one)]
     for column in (*inputs, *dataset.targets.values()):
-        own = rows if len(column) > 1 else [0]
-        values = (column[row].astype(column.array.dtype) for row in own)
-        arrays.write_npy(out / f"{column.name}.npy", (len(own), *column.shape), column.array.dtype, values)
+        column.write(rows, out)
     names = [dataset.sample_names[row] if dataset.sample_names else f"row {row}" for row in rows]
     (out / INDEX).write_text(
         json.dumps(json.loads(index.read_bytes()) | {"samples": len(rows), "names": names})
