@@ -9,7 +9,7 @@ from nxlab.containers.build_settings import BuildSettings
 from nxlab.containers.images import Images
 from nxlab.errors import CancelledError, LabError
 from nxlab.export import Exporter, ExportError, ExportLimits
-from nxlab.export.exporter import run
+from nxlab.export.exporter import run_task
 from support.exports import export, exporter, request
 
 pytestmark = pytest.mark.docker
@@ -107,7 +107,7 @@ def test_at_once_also_bounds_the_containers_of_data_sets_and_float_models(tosa, 
     def start_another(line):
         if line.startswith("Loading"):
             with pytest.raises(CancelledError):
-                run(lab, request(tosa), {}, {}, tmp_path, give_up, cancel)
+                run_task(lab, request(tosa), {}, {}, tmp_path, give_up, cancel)
 
     export(lab, tosa, progress=start_another)
     assert heard == ["Waiting for a turn to export"]
