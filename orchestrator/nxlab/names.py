@@ -5,6 +5,8 @@ import re
 
 from nxlab.errors import InputError
 
+CONTROL_CHARACTER = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
 
 def check_name(what: str, name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):

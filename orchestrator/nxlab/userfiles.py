@@ -228,6 +228,7 @@ def _describe(problem: "ErrorDetails", model: "type[BaseModel]") -> str:
         return f"The key '{key}' is missing."
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".")
     cause = re.sub(r"a valid dictionary( or instance of \w+)?", "a table", cause)
+    cause = "It holds a NUL character" if problem["type"] == "predicate_failed" else cause
     cause += "" if cause.endswith("?") else "."
     if problem["type"] in ("literal_error", "enum"):
         cause += did_you_mean(str(problem["input"]), re.findall(r"'([^']*)'", problem["msg"]))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nxlab.cli.params import param_value
+from nxlab.cli.options import param_value
 from support.export_batch import CASES
 
 

@@ -1,5 +1,7 @@
 """Hosts and phones that a test plays. They stand in for the driver alone, and write the runner's profile."""
 
+import dataclasses
+import itertools
 import json
 import re
 import shutil
@@ -82,6 +84,32 @@ class PlayedPhone:
         )
         app = batch.runner.apk.sha256 if batch.runner.apk else bench.app
         return BatchResult(results, app, None, bench.firmware[self._serial], bench.conditions)
+
+
+def sustaining(run, batches, most=2, window_s=4):
+    """A batch has room for `most` windows, so a run of 12 s takes a second one."""
+    clock = itertools.count(0, window_s)
+
+    def sustained(batch, *more):
+        batches.append(batch)
+        if batch.sustain is None:
+            return run(batch, *more)
+        needed = max(1, -int(-batch.sustain.seconds // window_s))
+        result = run(dataclasses.replace(batch, launches=batch.launches[: min(needed, most)]), *more)
+        spans = [
+            {"from_uptime_s": at, "to_uptime_s": at + window_s}
+            for _, at in zip(result.launches, clock, strict=False)
+        ]
+        return dataclasses.replace(
+            result,
+            launches=tuple(
+                dataclasses.replace(one, conditions=span)
+                for one, span in zip(result.launches, spans, strict=True)
+            ),
+            conditions=result.conditions | ({"ended": "time"} if needed <= most else {}),
+        )
+
+    return sustained
 
 
 def _hashes(destination, launch):

@@ -1,4 +1,4 @@
-"""bisect."""
+"""`bisect` finds the commit that made a model worse."""
 
 from pathlib import Path
 from typing import Any
@@ -6,39 +6,48 @@ from typing import Any
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import connect
-from nxlab.cli.params import read_params
+from nxlab.cli.common import connect, json_option
+from nxlab.cli.options import JobCommand
 from nxlab.cli.refusals import PASSED, UNDECIDED
-from nxlab.cli.submit import compare, job_options, subjects_of
+from nxlab.cli.submit import job_options, subjects_of
 from nxlab.documents.jobs import Bisection, BisectStep
 from nxlab.report import wording
-from nxlab.spec.options import Options
+from nxlab.spec.rows import Place
 
-_OF_ONE_JOB = ("a", "b", "out", "junit", "markdown", "detach")
+# A bisection resumes by a hash of its options, in which these count even when they are left out. Never add to them.
+_HASHED_UNSET: dict[str, Any] = {
+    **dict.fromkeys(
+        ("device", "each", "virtual", "priority", "queue_timeout_s", "name", "launches", "repeat")
+    ),
+    **dict.fromkeys(("warmup", "sustain_s", "timeout_s", "statistics_mode", "mlia", "timing_only", "scores")),
+    **dict.fromkeys(
+        ("require_scores", "score_range", "samples_per_launch", "max_latency_ms", "max_launches")
+    ),
+    **{"min_effect_percent": None, "max_time_s": None, "capture": True, "require_check": False, "labels": {}},
+}
 _CANDIDATES_SHOWN = 20
 
 
-@click.command()
+@click.command(cls=JobCommand, place=Place.BISECT)
 @click.argument("path")
 @click.option("--good", metavar="REV", required=True, help="A commit from before the change.")
 @click.option("--bad", metavar="REV", required=True, help="A later commit that has it.")
+@json_option
 def bisect(path: str, good: str, bad: str, as_json: bool, **given: Any) -> int:
     """Find the commit that made PATH's latency, cycles or a score worse, by comparisons on the lab's devices.
 
     It works in a clone, so your checkout is never touched. If it is interrupted, the same command resumes it.
     The exit code is 0 if it names one commit, and 4 if it does not.
     """
-    options = {
-        key: value for key, value in job_options(dict(given)).items() if key in Options.__annotations__
-    }
+    options: dict[str, Any] = _HASHED_UNSET | job_options(given)
     client = connect()
     try:
         found = client.bisect(
             path,
             good,
             bad,
-            subject=lambda copy: subjects_of(client, [str(copy)], dict(given))[0],
-            params=read_params(given["params"]),
+            subject=lambda copy: subjects_of(client, [str(copy)], given)[0],
+            params=given["params"],
             on_step=_tell,
             **options,
         )
@@ -47,9 +56,6 @@ def bisect(path: str, good: str, bad: str, as_json: bool, **given: Any) -> int:
         raise
     output.report(found, as_json, lambda found: _show(found, Path(path)))
     return PASSED if found["culprit"] else UNDECIDED
-
-
-bisect.params += [option for option in compare.params if option.name not in _OF_ONE_JOB]
 
 
 def _tell(step: BisectStep) -> None:

@@ -1,4 +1,4 @@
-"""files."""
+"""`files` lists what a submission would upload."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,7 @@ import click
 
 from nxlab.cli import output
 from nxlab.cli.common import json_option
-from nxlab.cli.params import param_option, read_params
+from nxlab.cli.options import one_option
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.limits import in_units
 from nxlab.workloads.sources import gather
@@ -21,11 +21,11 @@ def _show(document: dict[str, Any]) -> None:
 
 @click.command()
 @click.argument("path")
-@param_option
+@one_option("params")
 @json_option
-def files(path: str, params: tuple[str, ...], as_json: bool) -> None:
+def files(path: str, params: dict[str, Any] | None, as_json: bool) -> None:
     """List what `submit PATH` would upload. It sends nothing, and needs no lab."""
-    source = gather(Path(path), read_params(params))
+    source = gather(Path(path), params)
     document = {
         "schema_version": SCHEMA_VERSION,
         "entry": source.entry,

@@ -1,4 +1,4 @@
-"""sweep."""
+"""`sweep` runs a model's variants."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,25 +9,29 @@ import click
 
 from nxlab.cli import output, sweep_view
 from nxlab.cli.common import PATH, connect, interrupt_put_off, require_writable
-from nxlab.cli.following import INTERRUPTED
-from nxlab.cli.params import param_value
-from nxlab.cli.submit import job_options, keep_of, subjects_of, submit
-from nxlab.documents.sweeps import PARAM_PREFIX
+from nxlab.cli.following import INTERRUPTED, detach_option, keep_options
+from nxlab.cli.options import JobCommand, param_value
+from nxlab.cli.submit import job_options, keep_of, subjects_of
+from nxlab.documents.sweeps import PARAM_PREFIX, PLAIN_KEYS
 from nxlab.errors import InputError
+from nxlab.spec.rows import Place
 
 
-@click.command()
+@click.command(cls=JobCommand, place=Place.SWEEP)
+@click.argument("path")
 @click.option(
     "--vary",
     metavar="KEY=VALUE",
     multiple=True,
     required=True,
-    help="One value of precision, shape, toolchain, runner or param.NAME.",
+    help=f"One value of {', '.join(PLAIN_KEYS)} or param.NAME.",
 )
 @click.option(
     "--csv", "table", type=PATH, metavar="FILE", help="Write the table as CSV; - is standard output."
 )
 @click.option("--report", type=PATH, metavar="FILE", help="Write the table and its plot as one HTML file.")
+@detach_option
+@keep_options
 def sweep(path: str, vary: tuple[str, ...], table: Path | None, report: Path | None, **given: Any) -> int:
     """Run the variants of PATH on one phone of each model, and mark the best trade-offs.
 
@@ -71,17 +75,15 @@ def sweep(path: str, vary: tuple[str, ...], table: Path | None, report: Path | N
     return sweep_view.finish(client, ended, keep, table, report)
 
 
-sweep.params += [option for option in submit.params if option.name != "publish"]
-
-
 def _values(given: Sequence[str]) -> dict[str, list[object]]:
     values: dict[str, list[object]] = defaultdict(list)
     for item in given:
         key, equals, text = (part.strip() for part in item.partition("="))
         if not key or not equals:
             raise InputError(f"--vary {item!r} is not KEY=VALUE.")
-        is_param = key.startswith(PARAM_PREFIX)
-        values[key].append(param_value(text) if is_param else text.lower() if key == "precision" else text)
+        if key in PLAIN_KEYS and PLAIN_KEYS[key].choices:
+            text = text.lower()
+        values[key].append(param_value(text) if key.startswith(PARAM_PREFIX) else text)
     for key, (first, *others) in values.items():
         if key.startswith(PARAM_PREFIX) and isinstance(first, str) and "," in first and not others:
             output.warn(f"{key} has one value, the text {first!r}. For several, give --vary once for each.")

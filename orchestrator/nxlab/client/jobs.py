@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from nxlab.client.base import Connection, StrPath, as_file
 from nxlab.client.transport import FOLLOW_PATIENCE_S, route, unboxed
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from nxlab.documents.jobs import Events, Job, JobKind, JobList, JobState
     from nxlab.documents.lab import PublishedList
     from nxlab.documents.sweeps import Sweep
-    from nxlab.spec.options import Options, Subject
+    from nxlab.spec.options import Options, Subject, Variation
 
 # A log line ends a wait at once. These say only how stale a queued run's reason for waiting may get.
 _FIRST_WAIT_S = 2
@@ -51,18 +51,14 @@ class JobCalls(Connection):
         self,
         source: StrPath,
         *,
-        precision: Literal["fp32", "int8", "int16"] | None = None,
-        toolchain: str | None = None,
-        runner: str | None = None,
-        shapes: Sequence[str] = (),
         inputs: Mapping[str, PathOrArray] | PathOrArray | None = None,
         replace: Mapping[str, PathOrArray] | None = None,
         params: Mapping[str, object] | None = None,
         dataset: PathOrArray | Mapping[str, ArrayLike] | None = None,
-        feed: Sequence[str] = (),
         calibration: PathOrArray | Mapping[str, ArrayLike] | None = None,
         requirements: StrPath | None = None,
         vary: Mapping[str, Iterable[object]] | None = None,
+        **variation: Unpack[Variation],
     ) -> Subject:
         """Uploads what is to be run: a path, a published NAME@TAG or a job's id. A path that exists wins.
 
@@ -71,6 +67,7 @@ class JobCalls(Connection):
         files that the model needs.
         """
         from nxlab.client import git
+        from nxlab.spec.options import OF_SUBJECTS
         from nxlab.workloads.requirements import read as read_requirements
         from nxlab.workloads.sources import gather
 
@@ -89,14 +86,15 @@ class JobCalls(Connection):
             varied = (pair for pair in (vary or {}).items() if pair[0].startswith("param."))
             found = gather(Path(text), {"given": params, **{key: list(one) for key, one in varied}})
         more: dict[str, object] = {
-            "precision": precision,
-            "toolchain": toolchain,
-            "runner": runner,
-            "shapes": list(shapes),
             "params": _plain(params or {}),
             "requirements": None if requirements is None else read_requirements(Path(requirements)),
-            "feed": [feed] if isinstance(feed, str) else list(feed),
         }
+        for key, value in cast("dict[str, Any]", variation).items():
+            if key not in OF_SUBJECTS:
+                raise TypeError(f"subject() got an unexpected keyword argument {key!r}")
+            if OF_SUBJECTS[key].form == "texts" and value:
+                value = [value] if isinstance(value, str) else list(value)
+            more[key] = value
         more |= self._upload_data(
             {"inputs": inputs or {}, "replace": replace or {}},
             {"dataset": dataset, "calibration": calibration},
@@ -110,7 +108,7 @@ class JobCalls(Connection):
             upload = {"name": found.name, "entry": found.entry, "files": self._upload(found.files)}
             origin = git.origin(found.files[found.entry], found.files.values())
             subject["upload"] = upload | ({"origin": origin} if origin else {})
-        return cast("Subject", subject | {key: value for key, value in more.items() if value})
+        return cast("Subject", subject | {key: value for key, value in more.items() if value or value == 0})
 
     def _upload_data(
         self,
@@ -169,10 +167,10 @@ class JobCalls(Connection):
         return self._create("compare", [a, b], options, request_id)
 
     def export(
-        self, model: StrPath | Subject, *, validate: bool = False, request_id: str | None = None
+        self, model: StrPath | Subject, *, request_id: str | None = None, **options: Unpack[Options]
     ) -> Job:
         """Once it has ended, `fetch` gives a ready workload."""
-        return self._create("export", [model], {"validate": validate}, request_id)
+        return self._create("export", [model], options, request_id)
 
     def _create(
         self,

@@ -1,16 +1,12 @@
-"""A suite's TOML file. The client reads it, because the files that it names are on the client's machine."""
+"""Reads a suite's TOML file. The client does so, because the files that it names are on the client's machine."""
 
 import math
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, Self, cast
 
 from pydantic import (
-    AfterValidator,
-    AliasChoices,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     model_validator,
 )
@@ -18,17 +14,17 @@ from pydantic import (
 from nxlab.client.jobs import PUBLISHED, JobCalls, needs_export
 from nxlab.documents.nightly import SuiteRequest, SuiteWorkload
 from nxlab.errors import InputError
-from nxlab.limits import MAX_ITERATIONS, MAX_JOBS_PER_NIGHT, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
-from nxlab.spec.options import YEAR_S
-from nxlab.userfiles import in_seconds, load_toml
-from nxlab.workloads.folders import CONTROL_CHARACTER
+from nxlab.limits import MAX_JOBS_PER_NIGHT
+from nxlab.spec import measurement
+from nxlab.spec.files import FileName, Several, Table, with_options
+from nxlab.spec.options import OPTIONS, Milliseconds, Percent, Text, split
+from nxlab.spec.rows import Place
+from nxlab.userfiles import load_toml
 from nxlab.workloads.formats import format_of
-
-T = TypeVar("T")
 
 
 def _shapes(value: object) -> object:
-    """Each is "1,64,64,3", [1, 64, 64, 3] or, for several inputs, ["a=1,8", "b=1,8"]."""
+    """Each shape is "1,64,64,3", [1, 64, 64, 3] or, for several inputs, ["a=1,8", "b=1,8"]."""
 
     def is_dims(item: object) -> bool:
         return isinstance(item, list) and bool(item) and all(type(part) is int for part in item)
@@ -43,65 +39,24 @@ def _reference(value: object) -> object:
     return value
 
 
-def _file_name(value: str) -> str:
-    if CONTROL_CHARACTER.search(value):
-        raise ValueError("It holds a control character")
-    return value
+@with_options(Place.SUITE)
+class _Options(Table):
+    pass
 
 
-Text = Annotated[str, Field(min_length=1, max_length=1000)]
-FileName = Annotated[Text, AfterValidator(_file_name)]
-Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-Seconds = Annotated[float, BeforeValidator(in_seconds)]
-Percent = Annotated[float, Field(gt=0, le=50)]
 Reference = Annotated[Text, BeforeValidator(_reference)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-
-class _Options(_Table):
-    precision: Literal["fp32", "int8", "int16"] | None = None
-    runner: Text | None = None
-    launches: int | None = Field(None, ge=1, le=MAX_LAUNCHES)
-    repeat: int | None = Field(None, ge=1, le=MAX_ITERATIONS)
-    warmup: int | None = Field(None, ge=0, le=MAX_ITERATIONS)
-    sustain_s: Seconds | None = Field(None, ge=1, le=MAX_SUSTAIN_S, alias="sustain")
-    timeout_s: Seconds | None = Field(None, gt=0, le=MAX_TIMEOUT_S, alias="timeout")
-    capture: bool | None = None
-    statistics_mode: int | None = Field(None, ge=0, le=1)
-    mlia: bool | None = None
-    require_check: bool | None = None
-    timing_only: bool | None = None
-    scores: Several[Text] | None = Field(None, validation_alias=AliasChoices("scores", "score"))
-    require_scores: Several[Text] | None = Field(
-        None, validation_alias=AliasChoices("require_scores", "require_score")
-    )
-    samples_per_launch: int | None = Field(None, ge=1, le=1000)
-    score_range: Annotated[float, Field(gt=0, le=1e12)] | Text | None = None
-
-
-class _Workload(_Table):
+@with_options(Place.SUITE_WORKLOAD)
+class _Workload(Table):
     name: Text | None = None
     path: FileName | None = None
     published: Reference | None = None
-    inputs: dict[str, FileName] = {}
-    replace: dict[str, FileName] = {}
-    calibration: FileName | None = Field(None, exclude=True)
-    requirements: FileName | None = Field(None, exclude=True)
-    params: dict[Text, Any] = Field({}, exclude=True)
-    dataset: FileName | None = None
-    feed: Several[Text] = []
-    scores: Several[Text] | None = Field(None, validation_alias=AliasChoices("scores", "score"))
-    require_scores: Several[Text] | None = Field(
-        None, validation_alias=AliasChoices("require_scores", "require_score")
-    )
-    shapes: Annotated[list[Several[Text]], BeforeValidator(_shapes)] = []
-    options: Several[_Options] = []
-    toolchains: Several[Text] = []
-    devices: Several[Text] = []
-    max_latency_ms: float | None = Field(None, gt=0, le=1e12)
+    shapes: Annotated[list[Several[Text]], BeforeValidator(_shapes)] = Field(default_factory=list)
+    options: Several[_Options] = Field(default_factory=list)
+    toolchains: Several[Text] = Field(default_factory=list)
+    devices: Several[Text] = Field(default_factory=list)
+    max_latency_ms: Milliseconds | None = None
     baseline: Reference | None = None
     max_slowdown_percent: Percent | None = None
 
@@ -114,18 +69,14 @@ class _Workload(_Table):
         return self
 
 
-class _Suite(_Table):
+@with_options(Place.SUITE_TOP)
+class _Suite(Table):
     name: Text | None = None
     cron: Text | None = None
     zone: Text | None = None
-    devices: Several[Text] = []
-    each: Literal["device", "model"] | None = None
-    toolchains: Several[Text] = []
-    priority: int | None = Field(None, ge=-100, le=100)
-    queue_timeout_s: Seconds | None = Field(None, gt=0, le=YEAR_S, alias="queue_timeout")
-    min_effect_percent: Percent | None = None
+    devices: Several[Text] = Field(default_factory=list)
+    toolchains: Several[Text] = Field(default_factory=list)
     interleave: bool | None = None
-    labels: dict[Text, str] = {}
     options: _Options = _Options()
     workloads: Several[_Workload] = Field(min_length=1)
 
@@ -148,7 +99,7 @@ class _Suite(_Table):
 
 
 def read(path: Path, client: JobCalls) -> SuiteRequest:
-    """Uploads the files that it names."""
+    """Returns the suite as the API takes it, after uploading the files that it names."""
     suite = load_toml(path, _Suite)
     workloads = []
     for number, workload in enumerate(suite.workloads, 1):
@@ -156,8 +107,10 @@ def read(path: Path, client: JobCalls) -> SuiteRequest:
             workloads.append(_workload(suite, workload, path.absolute().parent, client))
         except InputError as error:
             raise InputError(f"{path}: in workloads[{number}]: {error.message}", error.code) from error
-    plain = suite.model_dump(exclude_none=True, exclude={"devices", "toolchains", "options", "workloads"})
-    return cast(SuiteRequest, {"name": path.stem, **plain, "workloads": workloads})
+    plain = suite.model_dump(exclude_none=True, include={"name", "cron", "zone", "interleave"})
+    return cast(
+        SuiteRequest, {"name": path.stem, **plain, **suite.given(Place.SUITE_TOP), "workloads": workloads}
+    )
 
 
 def _workload(suite: _Suite, workload: _Workload, folder: Path, client: JobCalls) -> SuiteWorkload:
@@ -166,34 +119,26 @@ def _workload(suite: _Suite, workload: _Workload, folder: Path, client: JobCalls
             name if os.path.lexists(folder / name) else name.replace("\\", "/")
         )
 
-    def places(files: dict[str, str]) -> dict[str, Path]:
-        return {uid: place(name) for uid, name in files.items()}
-
     if workload.path and PUBLISHED.fullmatch(workload.path) and not place(workload.path).exists():
         raise InputError(f'There is no such file. For a published name, write published = "{workload.path}".')
     source = place(workload.path) if workload.path else str(workload.published)
-    subject = client.subject(
-        source,
-        inputs=places(workload.inputs),
-        replace=places(workload.replace),
-        dataset=place(workload.dataset) if workload.dataset else None,
-        feed=workload.feed,
-        params=workload.params,
-        calibration=place(workload.calibration) if workload.calibration else None,
-        requirements=place(workload.requirements) if workload.requirements else None,
-    )
-    # Suite-wide precision and toolchains apply only to models that need exporting.
-    exported = needs_export(subject)
-    shared = suite.options.model_dump(exclude_none=True, exclude=set() if exported else {"precision"})
-    scoring = {"scores", "require_scores"}
-    shared |= workload.model_dump(exclude_none=True, include=scoring)
+    variation, own = split(workload.given(Place.SUITE_WORKLOAD))
+    for key, value in variation.items():
+        if OPTIONS[key].form == "path":
+            variation[key] = place(value)
+        elif OPTIONS[key].form == "files":
+            variation[key] = {uid: place(name) for uid, name in value.items()}
+    subject = client.subject(source, **variation)
+    # What the whole suite says about exporting applies only to the models that need it.
+    exported, shared = needs_export(subject), suite.options.given(Place.SUITE) | own
+    for key in () if exported else measurement.changing(shared, "export"):
+        del shared[key]
+    plain = {"name", "shapes", "max_latency_ms", "baseline", "max_slowdown_percent"}
     result: dict[str, Any] = {
         "name": workload.published or subject["upload"]["name"],
-        **workload.model_dump(
-            exclude_none=True, exclude={"path", "published", "inputs", "replace", "dataset", "feed", *scoring}
-        ),
+        **workload.model_dump(exclude_none=True, include=plain),
         "subject": subject,
-        "options": [shared | own.model_dump(exclude_none=True) for own in workload.options or [_Options()]],
+        "options": [shared | table.given(Place.SUITE) for table in workload.options or [_Options()]],
         "toolchains": workload.toolchains or (suite.toolchains if exported else []),
         "devices": workload.devices or suite.devices,
     }

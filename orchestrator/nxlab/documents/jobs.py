@@ -153,7 +153,7 @@ class JobSubject(TypedDict):
 
 
 class Plan(TypedDict):
-    """The options with every default filled in."""
+    """A plan holds the options with every default filled in. `spec.measurement.planned` reads any not named here."""
 
     launches: int
     repeat: int
@@ -167,6 +167,8 @@ class Plan(TypedDict):
     max_launches: int
     max_time_s: NotRequired[float]  # within these two, a comparison sizes its own budget
 
+
+Plan.__pydantic_config__ = {"extra": "allow"}  # type: ignore[attr-defined]
 
 # What a job is to its parent. That is a sweep for a variant, a night for a cell and for its comparison with a
 # baseline, a bisection for its step, and a job for a rerun or for the confirmation of its result.

@@ -1,26 +1,29 @@
 """Suites, their nights, series and regressions. Times are ISO 8601, in UTC."""
 
-from typing import Annotated, Literal, NotRequired
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired
 
-from annotated_types import Ge, Gt, Le, MaxLen, MinLen
+from annotated_types import MaxLen, MinLen
 from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Conditions, LayerMove, Verdict
 from nxlab.documents.lab import Document
 from nxlab.documents.results import Against, ScoreName
 from nxlab.readings import ListedReading, MetricName
-from nxlab.spec.options import LaunchOptions, Request, Seconds, Subject, Text
+from nxlab.spec.options import Labels, Milliseconds, Percent, Request, Subject, Text, request_type
+from nxlab.spec.rows import Place
 
 Direction = Literal["regressed", "improved"]
 Cause = Literal["model", "toolchain", "runner", "firmware", "conditions", "phone", "environment"]
 FindingState = Literal["unconfirmed", "confirmed", "accepted", "dismissed", "recovered", "cleared", "retired"]
 NightState = Literal["running", "passed", "partial", "failed", "error"]
-Percent = Annotated[float, Gt(0), Le(50)]
 
-
-class SuiteOptions(LaunchOptions, total=False):
-    precision: Literal["fp32", "int8", "int16"]
-    runner: Text
+# The keys of these two come from the table of options, so mypy cannot know them. `spec.options.split` reads them.
+if TYPE_CHECKING:
+    SuiteOptions = dict[str, Any]
+    _SuiteTop = Request
+else:
+    SuiteOptions = request_type("SuiteOptions", Place.SUITE)
+    _SuiteTop = request_type("SuiteTop", Place.SUITE_TOP)
 
 
 class SuiteWorkload(Request):
@@ -32,22 +35,18 @@ class SuiteWorkload(Request):
     options: NotRequired[list[SuiteOptions]]
     toolchains: NotRequired[list[Text]]
     devices: NotRequired[list[Text]]
-    max_latency_ms: NotRequired[Annotated[float, Gt(0), Le(1e12)]]
+    max_latency_ms: NotRequired[Milliseconds]
     baseline: NotRequired[Text]  # NAME@TAG
     max_slowdown_percent: NotRequired[Percent]
 
 
-class SuiteRequest(Request):
+class SuiteRequest(_SuiteTop):
     name: Text
     workloads: Annotated[list[SuiteWorkload], MinLen(1)]
     cron: NotRequired[Text]
     zone: NotRequired[Text]
-    each: NotRequired[Literal["device", "model"]]
-    priority: NotRequired[Annotated[int, Ge(-100), Le(100)]]
-    queue_timeout_s: NotRequired[Seconds]
-    min_effect_percent: NotRequired[Percent]
     interleave: NotRequired[bool]  # test all new artifacts side by side with the last ones
-    labels: NotRequired[Annotated[dict[Text, Annotated[str, MaxLen(1000)]], MaxLen(40)]]
+    labels: NotRequired[Annotated[Labels, MaxLen(40)]]  # fewer than a job's, as the lab adds its own
 
 
 class NightRequest(Request, total=False):
@@ -104,7 +103,7 @@ class SeriesName(TypedDict):
 class Series(SeriesName):
     timing_only: bool  # it is of a published name whose quality was not judged
     shapes: dict[str, list[int]]
-    options: dict[str, str | int]
+    options: dict[str, str | bool | int | float]
     conditions: Conditions
     latest: Latest
     open_regressions: int  # confirmed

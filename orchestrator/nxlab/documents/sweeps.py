@@ -6,11 +6,12 @@ from annotated_types import MaxLen, MinLen
 from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Job, JobState
-from nxlab.spec.options import Options, Subject, Text
+from nxlab.spec.options import Options, Subject, Text, allowed_in
+from nxlab.spec.rows import Place
 
 SWEEP_PREFIX = "sweep-"  # of a sweep's id; a job's is all hexadecimal
 MAX_VARIANTS = 64
-PLAIN_KEYS = ("precision", "shape", "toolchain", "runner")
+PLAIN_KEYS = {option.word: option for option in allowed_in(Place.VARY)}
 PARAM_PREFIX = "param."
 
 Variant = dict[str, Any]  # a value for each varied key

@@ -22,8 +22,16 @@ class Allowances:
     def of(self, connection: Connection, user: str) -> Limits | None:
         return None if people.is_admin(connection, user) else self.settings.of(user)
 
+    def require_priority(self, connection: Connection, user: str, priority: int) -> None:
+        if (limits := self.of(connection, user)) and priority > limits.max_priority:
+            raise over_limit(
+                f"The priority is {priority}, and {user} may ask for at most {limits.max_priority}",
+                "max_priority",
+                "Lower it",
+            )
+
     def within_priority(self, connection: Connection, user: str, options: Options) -> Options:
-        """Too high a priority is lowered and not refused, as 0.1.0 took any."""
+        """Caps what a job inherits from a stored suite or a past job, as nobody is there to ask for less."""
         if "priority" in options and (limits := self.of(connection, user)):
             return {**options, "priority": min(options["priority"], limits.max_priority)}
         return options

@@ -10,7 +10,8 @@ from nxlab.documents.export import ASKED_AS
 from nxlab.documents.lab import Published, TagHistory
 from nxlab.errors import InputError
 from nxlab.jobs import people
-from nxlab.spec.options import Subject
+from nxlab.spec import measurement
+from nxlab.spec.options import OPTIONS, Subject
 from nxlab.store import audit, jobs, published, runs, suites
 from nxlab.store.database import Connection
 from nxlab.store.records import JobHead, JobRecord, PublishedRecord
@@ -123,14 +124,14 @@ def _note_changes(connection: Connection, reference: str, old: JobRecord, new: J
 def _series_terms(job: JobRecord) -> dict[str, object]:
     side, plan = job.sides[0], job.plan
     assert plan  # as the job has passed
-    return {
-        **({"precision": side.export["precision"]} if side.export else {}),
-        "shape": " ".join("x".join(map(str, dims)) for dims in side.input_shapes.values()) or "none",
-        "repeat": plan["repeat"],
-        "warmup": plan["warmup"],
-        "statistics mode": plan["statistics_mode"],
-        "sustain": f"{round(plan.get('sustain_s', 0))} s",
-    }
+    named = measurement.series_options(side.subject, side.export["precision"] if side.export else None, plan)
+    terms: dict[str, object] = {"precision": named["precision"]} if side.export else {}
+    terms["shape"] = " ".join("x".join(map(str, dims)) for dims in side.input_shapes.values()) or "none"
+    for key, option in OPTIONS.items():
+        if option.series and key != "precision":
+            value = named.get(key, option.default)
+            terms[option.word.replace("_", " ")] = f"{value or 0} s" if option.form == "time" else value
+    return terms
 
 
 def _named(connection: Connection, reference: str, also: str = "") -> PublishedRecord:

@@ -7,11 +7,10 @@ import math
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import error_document
-from nxlab.documents.export import Precision
 from nxlab.documents.jobs import UNFINISHED, JobState
 from nxlab.documents.sweeps import (
     MAX_VARIANTS,
@@ -135,20 +134,17 @@ def _check(key: str, values: Sequence[Any], subject: Subject) -> None:
     for value in () if param else values:
         if not (isinstance(value, str) and value.isprintable() and 0 < len(value) <= _MAX_NAME_CHARS):
             raise InputError(f"--vary {key} takes one line of text for a value, not {value!r:.80}.")
-        if key == "precision" and value not in get_args(Precision):
+        if (choices := PLAIN_KEYS[key].choices) and value not in choices:
             raise InputError(
-                f"--vary precision={value} is not one of {', '.join(get_args(Precision))}."
-                " Give --vary once for each value."
+                f"--vary {key}={value} is not one of {', '.join(choices)}. Give --vary once for each value."
             )
 
 
 def _varied(subject: Subject, variant: Variant) -> Subject:
     result: dict[str, Any] = dict(subject)
     for key, value in variant.items():
-        if key == "shape":
-            result["shapes"] = [*subject.get("shapes", []), value]
-        elif key in PLAIN_KEYS:
-            result[key] = value
+        if option := PLAIN_KEYS.get(key):
+            result[option.key] = [*result.get(option.key, []), value] if option.form == "texts" else value
         else:
             result["params"] = {**result.get("params", {}), key.removeprefix(PARAM_PREFIX): value}
     return cast(Subject, result)

@@ -122,7 +122,7 @@ class SeriesRecord:
     model: str
     kind: str
     shapes: Json[dict[str, list[int]]]
-    options: Json[dict[str, str | int]]
+    options: Json[dict[str, str | bool | int | float]]
     conditions: Json[Conditions]
     min_effect_percent: float
     latest: Json[Latest]

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -11,9 +10,9 @@ from pathlib import Path
 
 from nxlab import limits
 from nxlab.errors import InputError
+from nxlab.names import CONTROL_CHARACTER
 
 _CLUTTER = {"__macosx", "__pycache__", "node_modules", "site-packages", "thumbs.db", "desktop.ini"}
-CONTROL_CHARACTER = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def fold(name: str) -> str:

@@ -6,21 +6,19 @@ import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from nxlab import limits
 from nxlab.errors import InputError
-from nxlab.userfiles import in_seconds, load_toml
-from nxlab.workloads.folders import CONTROL_CHARACTER
+from nxlab.names import CONTROL_CHARACTER
+from nxlab.spec.files import Table, with_options
+from nxlab.spec.rows import Place
+from nxlab.userfiles import load_toml
 
 BUFFER = "buffer"  # the format of an output that is plain bytes
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-
-class Tolerance(_Table):
+class Tolerance(Table):
     """Every bound that is given must hold. With none, integers must be exact and floats very close."""
 
     max_error: Annotated[float, Field(ge=0)] | None = None
@@ -28,19 +26,16 @@ class Tolerance(_Table):
     min_psnr_db: Annotated[float, Field(gt=0)] | None = None
 
 
-class Defaults(_Table):
-    launches: Annotated[int, Field(ge=1, le=limits.MAX_LAUNCHES)] | None = None
-    repeat: Annotated[int, Field(ge=1, le=limits.MAX_ITERATIONS)] | None = None
-    warmup: Annotated[int, Field(ge=0, lt=limits.MAX_ITERATIONS)] | None = None
-    timeout: Annotated[float, Field(gt=0, le=limits.MAX_TIMEOUT_S), BeforeValidator(in_seconds)] | None = None
-    statistics_mode: Literal[0, 1] | None = None
+@with_options(Place.WORKLOAD_TOML)
+class Defaults(Table):
+    pass
 
 
-class Settings(_Table):
+class Settings(Table):
     name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     capture: tuple[int, int] | None = None
     tolerance: Tolerance = Tolerance()
-    output_tolerances: dict[str, Tolerance] = {}
+    output_tolerances: dict[str, Tolerance] = Field(default_factory=dict)
     defaults: Defaults = Defaults()
 
     @model_validator(mode="before")

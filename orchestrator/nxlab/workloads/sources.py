@@ -17,10 +17,10 @@ from typing import Literal
 
 from nxlab import limits
 from nxlab.errors import InputError
+from nxlab.names import CONTROL_CHARACTER
 from nxlab.userfiles import did_you_mean, read_start, read_text
 from nxlab.workloads import shaders
 from nxlab.workloads.folders import (
-    CONTROL_CHARACTER,
     Disk,
     Folder,
     check_sizes,

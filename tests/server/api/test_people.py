@@ -200,10 +200,14 @@ def test_reservations_are_bounded_but_for_admins(team):
 
 def test_priority_and_queue_are_bounded_but_for_admins_and_the_labs_owner(team):
     workload = team.workload()
-    lowered = team.ann.submit(workload, priority=100)
-    assert (
-        lowered["priority"] == 50 and "lowered to 50" in team.ann.events(lowered["id"])["events"][0]["text"]
-    )
+    for too_high in (
+        lambda: team.ann.submit(workload, priority=51),
+        lambda: team.ann.compare(workload, workload, priority=51),
+        lambda: team.ann.sweep(workload, {"shape": ["1,2"]}, priority=51),
+    ):
+        with refused("over-limit", "at most 50", "limits.max_priority"):
+            too_high()
+    assert team.ann.submit(workload, priority=50)["priority"] == 50
     cancelled = team.ann.cancel(team.ann.submit(workload)["id"])
     team.limit(max_queued_jobs=2)
     last = team.ann.submit(workload, request_id="again")
@@ -223,8 +227,20 @@ def test_priority_and_queue_are_bounded_but_for_admins_and_the_labs_owner(team):
 
 
 def test_a_token_named_after_the_labs_account_keeps_its_limits(team):
-    with Client(team.url, team.boss.create_token(people.lab_owner())["token"]) as namesake:
-        assert namesake.submit(team.workload(), priority=100)["priority"] == 50
+    token = team.boss.create_token(people.lab_owner())["token"]
+    with Client(team.url, token) as namesake, refused("over-limit", "at most 50"):
+        namesake.submit(team.workload(), priority=100)
+
+
+def test_a_suite_above_its_owners_priority_is_refused_but_one_that_is_stored_still_runs(team):
+    path = team.folder / "urgent.toml"
+    path.write_text(f'priority = 40\n[[workloads]]\npath = "{team.workload()}"\n')
+    team.ann.add_suite(path)
+    team.limit(max_priority=30)
+    with refused("over-limit", "urgent.toml", "at most 30"):
+        team.ann.add_suite(path)
+    (job,) = team.night(team.ann, "urgent")["jobs"]
+    assert [team.ann.job(job)[key] for key in ("state", "priority")] == ["passed", 30]
 
 
 def test_a_variant_that_a_limit_refused_is_rerun_as_it_was_asked_for(team):

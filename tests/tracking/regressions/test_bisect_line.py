@@ -5,7 +5,6 @@ import shlex
 import pytest
 
 from nxlab.cli.bisect import bisect
-from nxlab.cli.params import read_params
 from nxlab.cli.submit import compare
 from nxlab.tracking.regressions import views
 
@@ -42,5 +41,5 @@ def test_both_lines_judge_as_the_suite_did(bench):
     (evidence,) = bench.read(views.regression, bench.regressions()[0]["id"])["evidence"]
     for command in (compare, bisect):
         given = command.make_context(command.name, shlex.split(evidence[command.name])[2:]).params
-        assert (given["min_effect_percent"], given["no_capture"]) == (0.5, True)
-    assert read_params(given["params"]) == params
+        assert (given["min_effect_percent"], given["capture"]) == (0.5, False)
+    assert given["params"] == params

@@ -45,3 +45,19 @@ def test_a_series_that_its_workload_has_left_is_watched_no_longer(bench, tmp_pat
     bench.add_suite(workload={"devices": ["id=a"], "subject": bench.subject(10, folder)})
     assert bench.night()["unconfirmed"] == []
     assert [one["state"] for one in bench.regressions()] == ["retired"]
+
+
+def test_random_weights_in_a_cell_do_not_excuse_it_from_its_baselines_quality(bench):
+    export = bench.lab.exporter.export
+
+    def with_random_weights(*arguments):
+        exported = export(*arguments)
+        exported.report["warnings"].append({"code": "random-weights", "message": "They are random."})
+        return exported
+
+    bench.publish()
+    bench.lab.exporter.export = with_random_weights
+    bench.add_suite(workload={"subject": bench.model(10), "baseline": "net@main", "devices": ["id=a"]})
+    bench.night()
+    _, cell, baseline = bench.jobs()
+    assert [job.options.get("timing_only") for job in (cell, baseline)] == [True, None]

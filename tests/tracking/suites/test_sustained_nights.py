@@ -1,6 +1,5 @@
 """Sustained runs and settling in suites: their series, reruns and baselines, on played phones."""
 
-import dataclasses
 import itertools
 import json
 from functools import partial
@@ -10,7 +9,7 @@ import pytest
 
 from nxlab.store import runs, series
 from support.bench import Bench
-from support.played import PlayedPhone, write_workload
+from support.played import PlayedPhone, sustaining, write_workload
 
 
 @pytest.fixture
@@ -20,32 +19,6 @@ def bench(tmp_path):
         for phone in bench.phones.values():
             phone.run = sustaining(phone.run, bench.batches)
         yield bench
-
-
-def sustaining(run, batches, most=2, window_s=4):
-    """A batch has room for `most` windows, so a run of 12 s takes a second one."""
-    clock = itertools.count(0, window_s)
-
-    def sustained(batch, *more):
-        batches.append(batch)
-        if batch.sustain is None:
-            return run(batch, *more)
-        needed = max(1, -int(-batch.sustain.seconds // window_s))
-        result = run(dataclasses.replace(batch, launches=batch.launches[: min(needed, most)]), *more)
-        spans = [
-            {"from_uptime_s": at, "to_uptime_s": at + window_s}
-            for _, at in zip(result.launches, clock, strict=False)
-        ]
-        return dataclasses.replace(
-            result,
-            launches=tuple(
-                dataclasses.replace(one, conditions=span)
-                for one, span in zip(result.launches, spans, strict=True)
-            ),
-            conditions=result.conditions | ({"ended": "time"} if needed <= most else {}),
-        )
-
-    return sustained
 
 
 def live_series(bench):

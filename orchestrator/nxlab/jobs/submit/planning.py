@@ -1,6 +1,7 @@
 """Decides how a job is run and where."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from nxlab.documents.jobs import Plan
 from nxlab.errors import Fault, InputError, LabError
@@ -10,7 +11,9 @@ from nxlab.fleet.views import DeviceState
 from nxlab.jobs.library import StoredWorkload
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
 from nxlab.settings import VIRTUAL_HOST
+from nxlab.spec import measurement
 from nxlab.spec.options import Options
+from nxlab.spec.rows import Place
 from nxlab.stats.sequential import DEFAULT_MAX_PAIRS, DEFAULT_MAX_TIME_S
 from nxlab.store import devices
 from nxlab.store.database import Connection
@@ -18,31 +21,18 @@ from nxlab.store.records import DeviceRecord
 from nxlab.userfiles import did_you_mean
 
 _OWN_VIRTUAL = f"kind=virtual,host={VIRTUAL_HOST}"
-_TIMEOUT_S = 600.0
 _SUSTAINED_PAIRS = 6
 
 
 def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
     """An option wins over workload.toml, which wins over the lab's default. Both sides of a comparison run alike."""
-    defaults, least = workloads[0].info.defaults, options.get("launches", 0)
-
-    def first(*values: float | None) -> float:
-        return next(value for value in values if value is not None)
-
-    result: Plan = {
-        "launches": int(first(options.get("launches"), defaults.launches, 5)),
-        "repeat": int(first(options.get("repeat"), defaults.repeat, 50)),
-        "warmup": int(first(options.get("warmup"), defaults.warmup, 10)),
-        "timeout_s": first(options.get("timeout_s"), defaults.timeout, _TIMEOUT_S),
-        "capture": options.get("capture", True),
-        "statistics_mode": int(first(options.get("statistics_mode"), defaults.statistics_mode, 1)),
-        "min_effect_percent": options.get("min_effect_percent", 2.0),
-        "max_launches": options.get("max_launches", max(DEFAULT_MAX_PAIRS, least)),
-    }
-    if options.get("settle", "warmup" not in options and defaults.warmup is None):
+    defaults, least = workloads[0].info.defaults.given(Place.WORKLOAD_TOML), options.get("launches", 0)
+    result = cast(Plan, measurement.with_defaults(options, defaults))
+    result["max_launches"] = options.get("max_launches", max(DEFAULT_MAX_PAIRS, least))
+    if options.get("settle", "warmup" not in options and "warmup" not in defaults):
         result["settle"] = True
     if "sustain_s" in options:  # each launch is then a whole sustained run
-        result["sustain_s"], result["launches"] = options["sustain_s"], options.get("launches", 1)
+        result["launches"] = options.get("launches", 1)
         result["max_launches"] = options.get("max_launches", max(_SUSTAINED_PAIRS, least))
     if len(workloads) == 2 and (
         "max_time_s" in options or not {"max_launches", "sustain_s"} & options.keys()

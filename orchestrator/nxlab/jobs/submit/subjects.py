@@ -17,7 +17,8 @@ from nxlab.jobs import naming, publishing
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.runners import registry
-from nxlab.spec.options import Subject, Upload
+from nxlab.spec import measurement
+from nxlab.spec.options import OPTIONS, Subject, Upload
 from nxlab.store.artifacts import files_under
 from nxlab.store.blobs import Blobs
 from nxlab.store.database import Database
@@ -206,7 +207,7 @@ def _source(origin: object, subject: Subject) -> str:
 
 
 def _refuse_export_options(subject: Subject, name: str) -> None:
-    for key in ("precision", "toolchain", "params", "requirements", "calibration"):
-        if subject.get(key):
-            option = "param" if key == "params" else key
-            raise InputError(f"--{option} has no effect on {name}, which is already exported. Leave it out.")
+    for key, value in measurement.changing(subject, "export").items():
+        if value:
+            flag = OPTIONS[key].flag
+            raise InputError(f"{flag} has no effect on {name}, which is already exported. Leave it out.")

@@ -24,7 +24,8 @@ from nxlab.jobs.workflows import PREPARE, Cancels, Work, Workflows
 from nxlab.names import check_name
 from nxlab.readings import METRICS, can_be_judged
 from nxlab.report import wording
-from nxlab.spec.options import Options, Subject
+from nxlab.spec.options import OF_JOBS, RUNS, Options, Subject
+from nxlab.spec.rows import Place
 from nxlab.store import devices, jobs, runs
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import Connection, Database
@@ -32,13 +33,7 @@ from nxlab.store.nightly_records import Submitted
 from nxlab.store.records import JobRecord, Sender, Side
 from nxlab.workloads.formats import MODEL_SUFFIXES
 
-_ONLY_FOR = {
-    "publish": "run",
-    "min_effect_percent": "compare",
-    "max_launches": "compare",
-    "max_time_s": "compare",
-    "validate": "export",
-}
+_PLACES = {"run": Place.SUBMIT, "compare": Place.COMPARE, "export": Place.EXPORT}
 
 
 @dataclass(frozen=True)
@@ -69,6 +64,9 @@ class Submissions:
         kind, options = request.get("kind", "run"), request.get("options", {})
         _check(kind, options, len(request["subjects"]))
         self.artifacts.require_room()
+        if not sender.is_the_lab and "priority" in options:
+            with self.database.read() as connection:
+                self.allowances.require_priority(connection, sender.user, options["priority"])
         subjects = request["subjects"]
         if tag := options.get("publish"):
             with self.database.read() as connection:
@@ -196,11 +194,10 @@ class Submissions:
 def _check(kind: str, options: Options, subject_count: int) -> None:
     if subject_count != (2 if kind == "compare" else 1):
         raise InputError("A comparison has two subjects, and any other job has one.")
-    for option, owner in _ONLY_FOR.items():
-        if option in options and kind != owner:
-            raise InputError(
-                f"--{option.removesuffix('_s').replace('_', '-')} does not apply to a job of kind {kind}. Leave it out."
-            )
+    for key, option in OF_JOBS.items():
+        # An export is a job too, so the API lets it have a name, a priority and the like.
+        if key in options and _PLACES[kind] not in option.where and RUNS not in option.where:
+            raise InputError(f"{option.flag} does not apply to a job of kind {kind}. Leave it out.")
     if "virtual" in options and "device" in options:
         raise InputError(
             "--virtual chooses the devices itself. Use it, or --device kind=virtual,... but not both."

@@ -1,7 +1,7 @@
 """Reads what the jobs that test a suspect have given so far, and chooses which to submit next."""
 
 from collections.abc import Sequence
-from typing import Literal, cast
+from typing import Literal
 
 from nxlab.documents.jobs import Measurement
 from nxlab.documents.requests import JobRequest
@@ -9,6 +9,7 @@ from nxlab.fleet import views as device_views
 from nxlab.fleet.views import DeviceState
 from nxlab.jobs import viewers
 from nxlab.readings import MetricKey, readings, score_key
+from nxlab.spec import measurement
 from nxlab.spec.options import Options, Subject
 from nxlab.stats import judging
 from nxlab.stats.detect import Suspect
@@ -16,7 +17,7 @@ from nxlab.store import devices, jobs, runs
 from nxlab.store.database import Connection
 from nxlab.store.enums import RunState
 from nxlab.store.nightly_records import Rerun
-from nxlab.store.records import JobRecord, RunRecord, RunResult
+from nxlab.store.records import RunRecord, RunResult
 from nxlab.tracking.regressions.history import SeriesHistory
 
 # For the jobs that the lab submits for itself. People's have priority 0.
@@ -95,54 +96,47 @@ class Reruns:
 
     def request(self, rerun: Rerun, request_id: str) -> JobRequest:
         good, new = self.history.points[self.trial.reference.id].job_id, self.cause
-        subjects: list[Subject] = [
-            {"job": good, "runner_of": new if self.history.own_app(self.trial.suspect) else good}
-        ]
-        series, job = self.history.series, self._newest_job
+        series, job, scored = self.history.series, self._newest_job, score_key(self.key) is not None
+        # The series alone still says how it was measured once gc has removed the job.
+        known = {
+            **series.options,
+            **({**job.sides[0].subject, **job.options, **(job.plan or {})} if job else {}),
+        }
+        same, repeated = measurement.again(known, scored=scored)
         asked = job.options if job and series.suite else {}
         options: Options = {
+            **repeated,
             "name": f"confirming {series.name}: {self._metric.name}"[:1000],
             "labels": {"rerun_of": new, **({"rerun_for": job.user} if job else {})},
             "device": f"id={rerun['device']}",
             "priority": min(asked.get("priority", 0), BACKGROUND_PRIORITY),
             "queue_timeout_s": asked.get("queue_timeout_s", BACKGROUND_QUEUE_TIMEOUT_S),
-            "repeat": int(series.options["repeat"]),
-            "warmup": int(series.options["warmup"]),
-            "statistics_mode": cast(Literal[0, 1], series.options["statistics_mode"]),
             "capture": self._metric.sampled_by == "capture",
             "mlia": False,
             "only_metrics": [self._metric.name],
             "launches": rerun["launches"],
         }
-        if job and job.plan:
-            options["timeout_s"] = job.plan["timeout_s"]
-            options["settle"] = job.plan.get("settle", False)
-        if job and job.options.get("timing_only"):
-            options["timing_only"] = True
-        if self._metric.timed and "sustain_s" in series.options:
-            options["sustain_s"] = int(series.options["sustain_s"])
+        if not self._metric.timed:
+            options.pop("sustain_s", None)
+        # Without either of these, asking for scores could bring in a dataset().
+        if job and scored and (job.sides[0].dataset_files or "scores" in job.options):
+            options["scores"] = self._shared_scores()
+        runner_of = new if self.history.own_app(self.trial.suspect) else good
+        subjects: list[Subject] = [{**same, "job": good, "runner_of": runner_of}]
         if rerun["paired"]:
-            subjects.append({"job": new, "runner_of": new})
+            subjects.append({**same, "job": new, "runner_of": new})
             options["max_launches"] = rerun["launches"]
             options["min_effect_percent"] = series.min_effect_percent
-        if job and score_key(self.key):
-            self._score(job, subjects, options)
         kind: Literal["compare", "run"] = "compare" if rerun["paired"] else "run"
         return {"kind": kind, "subjects": subjects, "options": options, "request_id": request_id}
 
-    def _score(self, job: JobRecord, subjects: list[Subject], options: Options) -> None:
-        """Asks for the job's data set, and for every score that both points have."""
+    def _shared_scores(self) -> list[str]:
+        """Names every score that both the last good point and the newest have."""
         good, new = (
             self.history.points[one.id].readings for one in (self.trial.reference, self.trial.newest)
         )
         shared = filter(None, (score_key(key) for key in new if key in good))
-        if job.sides[0].dataset_files or "scores" in job.options:  # else, asking could bring in a dataset()
-            options["scores"] = sorted({f"{one.name}:{one.output}" for one in shared})
-        if "score_range" in job.options:
-            options["score_range"] = job.options["score_range"]
-        given = {key: value for key, value in job.sides[0].subject.items() if key in ("dataset", "feed")}
-        for subject in subjects:
-            subject.update(cast(Subject, given))
+        return sorted({f"{one.name}:{one.output}" for one in shared})
 
     def away(self) -> list[str]:
         """Lists the phones whose return is a reason to try again."""

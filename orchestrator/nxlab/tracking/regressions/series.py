@@ -21,6 +21,7 @@ from nxlab.readings import (
     readings,
 )
 from nxlab.report.layer_wording import unnumbered
+from nxlab.spec import measurement
 from nxlab.stats.detect import Mark
 from nxlab.store import jobs, runs, series
 from nxlab.store.database import Connection
@@ -110,14 +111,11 @@ def _series(
     """A change to what is hashed here would cut every stored series off from its new points."""
     if runner_kind := observed.get("runner_kind"):  # absent for the APK
         observed = {**observed, "screen_on": None}  # an executable leaves the screen as it finds it
-    given: dict[str, str | int | None] = {
-        "precision": side.export["precision"] if side.export else None,
+    given = {
+        "precision": None,  # keeps the first place for it
         "toolchain": feed.cell.toolchain if feed.cell else None,
         "runner": _runner_apart(feed.cell) if feed.cell else None,
-        "repeat": plan["repeat"],
-        "warmup": plan["warmup"],
-        "statistics_mode": plan["statistics_mode"],
-        "sustain_s": round(plan["sustain_s"]) if "sustain_s" in plan else None,
+        **measurement.series_options(side.subject, side.export["precision"] if side.export else None, plan),
         "runner_kind": str(runner_kind) if runner_kind else None,
     }
     options = {key: value for key, value in given.items() if value is not None}

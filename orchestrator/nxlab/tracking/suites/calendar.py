@@ -17,7 +17,6 @@ from nxlab.errors import InputError
 from nxlab.store import notices, suites
 from nxlab.store.database import Connection
 from nxlab.store.nightly_records import SuiteRecord
-from nxlab.tracking.regressions.reruns import BACKGROUND_QUEUE_TIMEOUT_S
 from nxlab.tracking.suites import cells, views
 from nxlab.userfiles import did_you_mean
 
@@ -106,7 +105,7 @@ def plan(connection: Connection, suite: SuiteRecord, now: float) -> None:
 def expect_results(connection: Connection, suite: SuiteRecord, now: float) -> None:
     """The suite is fresh now, and stale once its next night has had time to end."""
     next_at = _next(connection, suite, now)
-    wait_s = suite.definition.get("queue_timeout_s", BACKGROUND_QUEUE_TIMEOUT_S)
+    wait_s = cells.shared_options(suite.definition)["queue_timeout_s"]
     stale_at = None if next_at is None else next_at + wait_s + _GRACE_S
     suites.update(connection, suite.name, stale_at=stale_at, stale_told=False)
     notices.close(connection, stale_key(suite.name))

@@ -198,10 +198,11 @@ def _warnings(connection: Connection, wanted: Sequence[Cell]) -> list[str]:
     ]
 
 
-def require_schedule_room(
+def require_within_limits(
     connection: Connection, allowances: Allowances, request: SuiteRequest, user: str
 ) -> None:
-    """Scheduled nights always start, so the limit on queued jobs is applied when they are asked for."""
+    """Scheduled nights always start, so their owner's limits are applied when the suite is added."""
+    allowances.require_priority(connection, user, cells.shared_options(request)["priority"])
     if (limits := allowances.of(connection, user)) is None:
         return
 

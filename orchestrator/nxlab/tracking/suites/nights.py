@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, cast
 
 from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import JobRole
 from nxlab.documents.requests import JobRequest
 from nxlab.errors import CancelledError
 from nxlab.jobs.submit.submission import Submissions
+from nxlab.spec import measurement
 from nxlab.spec.options import Options, Subject
 from nxlab.store import jobs, runs, series, suites
 from nxlab.store.database import Connection, Database
@@ -111,17 +111,14 @@ def _budget_request(connection: Connection, entry_id: int, run_id: int) -> JobRe
     entry, run = suites.entry(connection, entry_id), runs.get(connection, run_id)
     cell, plan = entry.cell, jobs.get(connection, run.job_id).plan
     assert plan and run.device and cell.baseline
-    samples = cast(Subject, {key: value for key, value in cell.subject.items() if key in ("dataset", "feed")})
-    baseline: Subject = {"published": cell.baseline, "runner_of": run.job_id, **samples}
+    # The job's own options would not do: RANDOM_WEIGHTS adds `timing_only` there, which the baseline never asked for.
+    same, repeated = measurement.again({**cell.subject, **cell.options, **plan}, scored=True)
+    baseline: Subject = {**same, "published": cell.baseline, "runner_of": run.job_id}
     if "shapes" in cell.subject:
         baseline["shapes"] = cell.subject["shapes"]
     options: Options = {
         **cell.options,
-        "repeat": plan["repeat"],
-        "warmup": plan["warmup"],
-        "settle": plan.get("settle", False),
-        "timeout_s": plan["timeout_s"],
-        "statistics_mode": cast(Literal[0, 1], plan["statistics_mode"]),
+        **repeated,
         "name": f"{cell.baseline} vs {cell.options['name']}"[:1000],
         "device": f"id={run.device['id']}",
         "min_effect_percent": cell.max_slowdown_percent,
@@ -130,7 +127,7 @@ def _budget_request(connection: Connection, entry_id: int, run_id: int) -> JobRe
     options.pop("require_check", None)
     return {
         "kind": "compare",
-        "subjects": [baseline, {"job": run.job_id, "runner_of": run.job_id, **samples}],
+        "subjects": [baseline, {**same, "job": run.job_id, "runner_of": run.job_id}],
         "options": options,
         "request_id": f"{entry.request_id}-budget-{run.id}",
     }

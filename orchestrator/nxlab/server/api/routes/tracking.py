@@ -50,7 +50,7 @@ def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
     """Upload the files first. It replaces a suite of the same name."""
     _require_owner(lab, body["name"], caller)
     with lab.database.read() as connection:
-        definitions.require_schedule_room(connection, lab.allowances, body, caller.name)
+        definitions.require_within_limits(connection, lab.allowances, body, caller.name)
     warnings = definitions.add(lab.database, lab.subjects, body, caller.name)
     with lab.database.read() as connection:
         suite = suite_views.suite(connection, suite_views.named(connection, body["name"]))
