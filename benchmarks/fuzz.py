@@ -39,7 +39,7 @@ from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.sources import gather
-from nxlab_agent.android import logs, readings, records
+from nxlab_agent.android import evidence, readings, records
 
 ROOT = Path(__file__).parents[1]
 _GRAPH = Path(__file__).parents[1] / "tests/data/advice/varied-dynamic.vgf"
@@ -329,7 +329,9 @@ TARGETS = {
     "logcat": Target(
         lambda: {"input": _LOGCAT},
         _on_text(
-            readings.parse_log, lambda text: logs.of_system(text, APP), lambda text: logs.of_launch(text, APP)
+            readings.parse_log,
+            lambda text: evidence.of_system(text, APP),
+            lambda text: evidence.of_launch(text, APP),
         ),
     ),
     "dumpsys": Target(

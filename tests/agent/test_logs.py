@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agent.test_parsers import LINE, logged
 from nxlab.runtimes.scenario.runtime import APP
-from nxlab_agent.android import logs
+from nxlab_agent.android import evidence
 from nxlab_agent.android.script import SHELL_FILES
 from support.virtual import PACKAGE
 
@@ -44,17 +44,21 @@ OTHERS_LINES = st.sampled_from(OTHERS) | st.builds(logged, st.just(800), st.just
 @given(st.lists(st.lists(OTHERS_LINES, max_size=3), min_size=len(OURS), max_size=len(OURS)))
 def test_only_lines_about_the_runner_are_kept(between):
     log = "".join("".join(others) + ours for others, ours in zip(between, OURS, strict=True))
-    assert logs.of_system(f"the end of a cut line\n{log}", APP) == logs.of_launch(log, APP) == "".join(OURS)
+    assert (
+        evidence.of_system(f"the end of a cut line\n{log}", APP)
+        == evidence.of_launch(log, APP)
+        == "".join(OURS)
+    )
 
 
 def test_an_app_that_gets_the_runners_pid_later_is_not_the_runner():
     later = logged(900, "ActivityManager", "Start proc 500:org.bank/u0a7") + logged(500, "Bank", "balance 12")
-    assert logs.of_system("".join(OURS) + later, APP) == "".join(OURS)
+    assert evidence.of_system("".join(OURS) + later, APP) == "".join(OURS)
 
 
 def test_what_an_executable_printed_is_its_own():
     printed = "[Scenario-Runner] ERROR: no such file\n\nmore"
-    assert logs.of_launch(printed, APP) == printed
+    assert evidence.of_launch(printed, APP) == printed
 
 
 @pytest.mark.parametrize("checkup", [False, True])

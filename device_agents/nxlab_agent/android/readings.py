@@ -26,6 +26,11 @@ _CLOCK = re.compile(
 )
 _LOG_LINE = re.compile(r"\d\d-\d\d [\d:.]+ +(\d{1,9}) +\d+ ([VDIWEF]) (.*?) *: (.*)")
 
+_ENTRY = re.compile(r"\bpid=(\d{1,9})\b.*?\breason=(\d{1,3}) \((.*?)\)(?=\s).*?\bstatus=(-?\d{1,9})", re.S)
+SIGKILL = 9  # Android's, whatever this machine has
+_SIGNALED, _LOW_MEMORY, _USER_REQUESTED = 2, 3, 10
+_FIRST_OTHER_KILL = 8  # ApplicationExitInfo's reasons from here on are all the system's or a person's doing
+
 
 @dataclass(frozen=True)
 class Battery:
@@ -180,12 +185,6 @@ def parse_log_line(text: str) -> LogLine | None:
 def _integer(text: str, name: str) -> int | None:
     found = re.search(rf"^[ \t]*{name}: (-?\d{{1,9}})[ \t]*$", text, re.M)
     return int(found[1]) if found else None
-
-
-_ENTRY = re.compile(r"\bpid=(\d{1,9})\b.*?\breason=(\d{1,3}) \((.*?)\)(?=\s).*?\bstatus=(-?\d{1,9})", re.S)
-SIGKILL = 9  # Android's, whatever this machine has
-_SIGNALED, _LOW_MEMORY, _USER_REQUESTED = 2, 3, 10
-_FIRST_OTHER_KILL = 8  # ApplicationExitInfo's reasons from here on are all the system's or a person's doing
 
 
 @dataclass(frozen=True)

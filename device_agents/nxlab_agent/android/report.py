@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nxlab_agent.android import faults, logs, readings, transfer
+from nxlab_agent.android import evidence, faults, readings, transfer
 from nxlab_agent.contract import (
     DEVICE_LOG,
     App,
@@ -28,7 +28,8 @@ def read_report(
 ) -> BatchResult:
     """Writes each launch's log into `folder`. Raises if the batch ended for a reason outside any launch."""
     report = {
-        name: logs.of_launch(text, app) if name.endswith("/log") else text for name, text in report.items()
+        name: evidence.of_launch(text, app) if name.endswith("/log") else text
+        for name, text in report.items()
     }
     launches: list[LaunchResult] = []
     for launch in batch.launches:

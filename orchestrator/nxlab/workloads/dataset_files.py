@@ -14,7 +14,7 @@ import numpy as np
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import read_start
-from nxlab.workloads import arrays, dataset_layouts, photos
+from nxlab.workloads import arrays, dataset_layouts, images
 from nxlab.workloads.arrays import Array, Values
 from nxlab.workloads.dataset_layouts import NAMING
 from nxlab.workloads.dataset_sources import FOLDER, IMAGE_SUFFIXES, column_of
@@ -144,14 +144,16 @@ class _Unpacker:
         self._add(column, (len(keys), *opened[0].shape), dtype, chunks)
 
     def _pictures(self, column: str, keys: Sequence[str], shown: Sequence[tuple[Path, str]]) -> None:
-        headers = [photos.header(*one) for one in shown]
+        headers = [images.photo_header(*one) for one in shown]
         self._check_alike(column, keys, [one.size for one in headers])
-        mode = photos.common_mode(headers)
+        mode = images.common_mode(headers)
         shape = (*headers[0].size, len(mode) if mode.startswith("RGB") else 1)
 
         def pixels() -> Iterator[Values]:
             for path, name in shown:
-                if (values := photos.read(path, name, mode)).shape != shape:  # its EXIF follows its pixels
+                if (
+                    values := images.read_photo(path, name, mode)
+                ).shape != shape:  # its EXIF follows its pixels
                     raise InputError(f"{name} is stored on its side. Save it upright.")
                 yield values
 

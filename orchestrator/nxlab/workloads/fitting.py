@@ -15,6 +15,10 @@ from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import Column, Dataset
 from nxlab.workloads.ports import BYTE_LEVEL, Boundary, MisfitError, Port
 
+_UNIT = (-0.25, 2)  # what runs beyond these is not from 0 to 1
+_NORMALISED = 8  # the largest value of normalised pixels, or of Gaussian noise
+_SAMPLES = 64
+
 
 def feeds(written: Sequence[str], boundary: Boundary) -> dict[int, Port]:
     """Finds the output that feeds each input, by the input's position."""
@@ -252,11 +256,6 @@ def rows_of_logits(port: Port) -> int | None:
     if None in long or not long or port.is_index:
         return None
     return 1 if len(long) == 1 else port.shape[0] if len(long) == 2 and port.shape[0] != 1 else None
-
-
-_UNIT = (-0.25, 2)  # what runs beyond these is not from 0 to 1
-_NORMALISED = 8  # the largest value of normalised pixels, or of Gaussian noise
-_SAMPLES = 64
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from nxlab.errors import InputError
 from nxlab.workloads.arrays import describe
-from nxlab.workloads.keys import COMMANDS, VGF_COMMANDS
-from nxlab.workloads.scenario import Entry, Scenario
+from nxlab.workloads.scenario import COMMANDS, VGF_COMMANDS, Entry, Scenario
 from nxlab.workloads.vgf import Port, Vgf
 
 Shape = tuple[int | None, ...]

@@ -1,6 +1,8 @@
-"""Checks the structure of Scenario Runner's scenario.json, and finds the files it names. Standard library only."""
+"""Checks the structure and keys of a scenario.json, and finds the files that it names. Standard library only."""
 
+import difflib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +11,106 @@ from typing import Any
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, load_json
-from nxlab.workloads import keys
 from nxlab.workloads.folders import clean
+
+VGF_COMMANDS = ("dispatch_graph", "dispatch_vgf")
+SPIRV_GRAPH_COMMANDS = ("dispatch_spirv_graph", "dispatch_data_graph", "dispatch_data_graph_binary")
+BARRIER_COMMANDS = ("dispatch_barrier", "pipeline_barrier")
+BOUNDARY_COMMANDS = ("mark_boundary", "frame_boundary")
+
+# Each kind's required keys, then its optional ones.
+_BARRIER = "src_access dst_access src_stage dst_stage"
+RESOURCES = {
+    "graph": (
+        "uid src",
+        "shader_substitutions specialization_constants specialization_constants_map push_constants_size",
+    ),
+    "shader": (
+        "uid src type",
+        "entry stage push_constants_size specialization_constants build_options include_dirs",
+    ),
+    "raw_data": ("uid src", ""),
+    "graph_constant": ("uid src dims format", ""),
+    "tensor": ("uid format shader_access", "dims src dst memory_group tiling alias_target"),
+    "buffer": ("uid size shader_access", "src dst memory_group"),
+    "image": (
+        "uid dims format shader_access",
+        "src dst mips color_attachment min_filter mag_filter mip_filter border_address_mode border_color"
+        " custom_border_color tiling memory_group",
+    ),
+    "memory_barrier": ("uid", _BARRIER),
+    "tensor_barrier": ("uid tensor_resource", _BARRIER),
+    "buffer_barrier": ("uid buffer_resource", f"{_BARRIER} size offset"),
+    "image_barrier": ("uid image_resource", f"{_BARRIER} old_layout new_layout subresource_range"),
+}
+COMMANDS = {
+    **dict.fromkeys(
+        VGF_COMMANDS, ("graph_ref bindings", "push_constants shader_substitutions implicit_barrier")
+    ),
+    **dict.fromkeys(
+        SPIRV_GRAPH_COMMANDS,
+        ("bindings", "graph_ref binary_ref graph_constants pipeline_identifier implicit_barrier"),
+    ),
+    "dispatch_compute": ("shader_ref bindings rangeND", "push_data_ref implicit_barrier"),
+    "dispatch_fragment": (
+        "vertex_shader_ref fragment_shader_ref bindings",
+        "debug_name color_attachment_refs render_extent push_data_ref implicit_barrier",
+    ),
+    **dict.fromkeys(
+        BARRIER_COMMANDS,
+        ("", "image_barrier_refs tensor_barrier_refs memory_barrier_refs buffer_barrier_refs"),
+    ),
+    **dict.fromkeys(BOUNDARY_COMMANDS, ("", "resources frame_id")),
+}
+BINDING = ("set id resource_ref", "lod descriptor_type")
+CHOICES = {
+    "shader_access": ("readonly", "writeonly", "readwrite", "image_read"),
+    "type": ("GLSL", "SPIR-V", "HLSL"),
+}
+REFERENCES = {
+    key for some in (*COMMANDS.values(), BINDING) for key in " ".join(some).split() if key.endswith("_ref")
+}
+_READ_BY_NXLAB = {"src", "dst", "dims", "format", "shader_access", "include_dirs", "memory_group"}
+_REMARKS = ("_", "$", "//", "comment", "description", "name", "note")
+_SPELT_OUT = {"src": "source", "dst": "destination"}
+_FILE = re.compile(r".*\.(npy|png|dds|vgf|spv)", re.IGNORECASE)
+# Leaving one of these out changes no output.
+_COSMETIC = ("debug_name", "frame_id", "pipeline_identifier", "alias_target")
 
 SCENARIO = "scenario.json"
 SETTINGS = "workload.toml"
 EXPORT_RECORD = "export.json"
 EXPECTED = "expected"
 PLACEHOLDER = "TEMPLATE_PATH"  # in the paths that vgf_dump writes
-
 _MAX_ENTRIES = 5 * limits.MAX_FILES
 _MAX_UNKNOWN_NAMES = 200
+
+
+def of_other_kinds(kind: str) -> set[str]:
+    """Keys that the runner ignores on this kind of resource, as it does a buffer's `format`, so nxlab must too."""
+    return _READ_BY_NXLAB - set(" ".join(RESOURCES[kind]).split()) if kind in RESOURCES else set()
+
+
+def is_remark(key: str) -> bool:
+    return key.startswith(_REMARKS)
+
+
+def misspelt(word: str, known: Iterable[str], likeness: float) -> str | None:
+    """Finds the known word that `word` is a typing slip for."""
+    word, names = word[:80].strip().lower(), {name.lower(): name for name in known}
+    swapped = [name for name in names if sorted(name) == sorted(word)]
+    close = swapped or difflib.get_close_matches(word, names, 1, likeness)
+    return names[close[0]] if close else None
+
+
+def meant(key: str, value: object, absent: list[str]) -> str | None:
+    """Finds the absent key that an unknown one stands for. The runner would ignore it, and give another result."""
+    is_file = isinstance(value, str) and _FILE.fullmatch(value)
+    for name, word in _SPELT_OUT.items():
+        if is_file and name in absent and (key.lower() == word or misspelt(key, [name], 0.65)):
+            return name
+    close = misspelt(key, (name for name in absent if name not in _COSMETIC), 0.8)
+    return None if close == "stage" and value not in ("vertex", "fragment") else close
 
 
 @dataclass(frozen=True)
@@ -77,7 +168,7 @@ class Scenario:
     @property
     def dispatches(self) -> list[Entry]:
         """These are the commands that do work, or may."""
-        idle = (*keys.BARRIER_COMMANDS, *keys.BOUNDARY_COMMANDS)
+        idle = (*BARRIER_COMMANDS, *BOUNDARY_COMMANDS)
         return [command for command in self.commands if command.kind not in idle]
 
     @property
@@ -94,7 +185,7 @@ class Scenario:
 
     @property
     def unknown_commands(self) -> list[str]:
-        return sorted({command.kind for command in self.commands} - keys.COMMANDS.keys())
+        return sorted({command.kind for command in self.commands} - COMMANDS.keys())
 
     def canonical(self) -> bytes:
         return (json.dumps(self._document, indent=2, sort_keys=True, ensure_ascii=False) + "\n").encode()
@@ -113,7 +204,7 @@ class Scenario:
             kind, fields = kinds[0], item[kinds[0]]
             # The runner takes the first key in sorted order for the kind, so remarks beside it are dropped.
             items[number - 1] = {kind: fields}
-            known = " ".join(keys.RESOURCES.get(kind) or keys.COMMANDS.get(kind, ())).split()
+            known = " ".join(RESOURCES.get(kind) or COMMANDS.get(kind, ())).split()
             if stray := next((key for key in item if key in known), None):
                 raise InputError(f"{where}: '{stray}' stands beside '{kind}'. Move it inside.")
             if section == "resources" and isinstance(uid := fields.get("uid"), str):
@@ -129,16 +220,16 @@ class Scenario:
 
     def _refuse_slip(self, word: str, known: Iterable[str], likeness: float, said: str) -> None:
         self._count_unknown(word)
-        if close := keys.misspelt(word, known, likeness):
+        if close := misspelt(word, known, likeness):
             raise InputError(f"{said} {word[:80]!r}. Did you mean '{close}'?")
 
     def _check_keys(self, fields: dict[str, Any], allowed: tuple[str, str], where: str) -> None:
         required, known = allowed[0].split(), " ".join(allowed).split()
         # The runner ignores a key that it does not know, so a misspelt `src` would mean an input of zeros.
         for key, value in fields.items():
-            if key not in known and not keys.is_remark(key):
+            if key not in known and not is_remark(key):
                 self._count_unknown(key)
-                if close := keys.meant(key, value, [name for name in known if name not in fields]):
+                if close := meant(key, value, [name for name in known if name not in fields]):
                     raise InputError(f"{where}: unknown key {key[:80]!r}. Did you mean '{close}'?")
                 if key[:80] not in self.ignored_keys:
                     self.ignored_keys.append(key[:80])
@@ -148,10 +239,10 @@ class Scenario:
 
     def _check_resource(self, resource: Entry) -> None:
         fields, where = resource.fields, resource.where
-        if resource.kind not in keys.RESOURCES:
-            self._refuse_slip(resource.kind, keys.RESOURCES, 0.8, f"{where}: unknown kind of resource")
-        self._check_keys(fields, keys.RESOURCES.get(resource.kind, ("uid", "")), where)
-        for key in keys.of_other_kinds(resource.kind):
+        if resource.kind not in RESOURCES:
+            self._refuse_slip(resource.kind, RESOURCES, 0.8, f"{where}: unknown kind of resource")
+        self._check_keys(fields, RESOURCES.get(resource.kind, ("uid", "")), where)
+        for key in of_other_kinds(resource.kind):
             fields.pop(key, None)
         for key in ("uid", "src", "dst", "format"):
             if key in fields and not (isinstance(fields[key], str) and fields[key].strip()):
@@ -161,19 +252,19 @@ class Scenario:
         folders = fields.get("include_dirs", [])
         if not isinstance(folders, list) or not all(isinstance(folder, str) for folder in folders):
             raise InputError(f"{where}: 'include_dirs' should be a list of folders.")
-        if resource.kind in keys.RESOURCES:
+        if resource.kind in RESOURCES:
             _check_values(resource)
 
     def _check_command(self, command: Entry) -> None:
-        if command.kind not in keys.COMMANDS:
-            self._refuse_slip(command.kind, keys.COMMANDS, 0.9, f"{command.where}: unknown command")
+        if command.kind not in COMMANDS:
+            self._refuse_slip(command.kind, COMMANDS, 0.9, f"{command.where}: unknown command")
             return
-        self._check_keys(command.fields, keys.COMMANDS[command.kind], command.where)
+        self._check_keys(command.fields, COMMANDS[command.kind], command.where)
         bindings = command.fields.get("bindings", [])
         if not isinstance(bindings, list) or not all(isinstance(binding, dict) for binding in bindings):
             raise InputError(f"{command.where}: 'bindings' should be a list of objects.")
         for binding in bindings:
-            self._check_keys(binding, keys.BINDING, f"{command.where}, in a binding")
+            self._check_keys(binding, BINDING, f"{command.where}, in a binding")
             binding.update(set=_whole(binding["set"]), id=_whole(binding["id"]))
             if not all(type(binding[key]) is int and binding[key] >= 0 for key in ("set", "id")):
                 raise InputError(f"{command.where}: a binding's 'set' and 'id' should be whole numbers.")
@@ -181,7 +272,7 @@ class Scenario:
             for key, uid in table.items():
                 is_unset = key == "push_data_ref" and uid == ""
                 if (
-                    key in keys.REFERENCES
+                    key in REFERENCES
                     and not is_unset
                     and not (isinstance(uid, str) and uid in self.resources)
                 ):
@@ -189,14 +280,14 @@ class Scenario:
                         f"{command.where}: '{key}' is {repr(uid)[:80]}, but no resource has that uid."
                         + did_you_mean(str(uid), self.resources)
                     )
-        if command.kind in keys.VGF_COMMANDS and self.resources[command.fields["graph_ref"]].kind != "graph":
+        if command.kind in VGF_COMMANDS and self.resources[command.fields["graph_ref"]].kind != "graph":
             raise InputError(f"{command.where}: 'graph_ref' should name a resource of the kind 'graph'.")
 
 
 def _check_values(resource: Entry) -> None:
     fields, where = resource.fields, resource.where
-    for key, choices in keys.CHOICES.items():
-        if key in keys.RESOURCES[resource.kind][0].split() and fields[key] not in choices:
+    for key, choices in CHOICES.items():
+        if key in RESOURCES[resource.kind][0].split() and fields[key] not in choices:
             advice = did_you_mean(str(fields[key]), choices) or f" It may be {', '.join(choices)}."
             raise InputError(f"{where}: '{key}' is {repr(fields[key])[:80]}.{advice}")
     dims = fields.get("dims", [])

@@ -15,8 +15,7 @@ from nxlab.documents.results import Advice, Cycles, Layer, OffNx
 from nxlab.errors import InputError
 from nxlab.report import layer_wording
 from nxlab.workloads import graphs
-from nxlab.workloads.keys import VGF_COMMANDS
-from nxlab.workloads.scenario import Scenario
+from nxlab.workloads.scenario import VGF_COMMANDS, Scenario
 
 Graphs = Mapping[int, Graph]  # by segment, numbered as a capture's layers are
 

@@ -15,6 +15,8 @@ from nxlab.workloads.scenario import EXPORT_RECORD
 _MOST_KEPT = 1000
 _verdicts: dict[tuple[object, ...], Outputs] = {}
 
+FIRST_ITERATION = "first-iteration"
+
 
 def check(workload: StoredWorkload, launched: Launched) -> Outputs:
     key = workload.hash, *sorted(launched.output_hashes.items())
@@ -38,9 +40,6 @@ def _reference(workload: StoredWorkload) -> str | None:
         return None
     record = evaluation.boundary_of(workload).record
     return record.reference if record else None
-
-
-FIRST_ITERATION = "first-iteration"
 
 
 class _Checks:

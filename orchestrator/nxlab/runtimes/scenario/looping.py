@@ -19,9 +19,8 @@ from nxlab.runtimes.scenario import unrolling
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.info import WorkloadInfo
-from nxlab.workloads.keys import VGF_COMMANDS
 from nxlab.workloads.ports import Port
-from nxlab.workloads.scenario import Scenario
+from nxlab.workloads.scenario import VGF_COMMANDS, Scenario
 
 _COUNTER, _COUNTED = "nxlab counter", "counted.npy"
 _MAX_STACK_BYTES = 64 * MIB

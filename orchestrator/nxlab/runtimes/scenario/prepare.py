@@ -15,9 +15,18 @@ from nxlab.userfiles import did_you_mean
 from nxlab.workloads import arrays, graphs, options, vgf
 from nxlab.workloads.folders import Uploaded, check_sizes, clean, fold, refuse_clashes
 from nxlab.workloads.info import BUFFER, Settings, WorkloadInfo
-from nxlab.workloads.keys import SPIRV_GRAPH_COMMANDS, VGF_COMMANDS
 from nxlab.workloads.ports import Boundary
-from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, PLACEHOLDER, SCENARIO, SETTINGS, Entry, Scenario
+from nxlab.workloads.scenario import (
+    EXPECTED,
+    EXPORT_RECORD,
+    PLACEHOLDER,
+    SCENARIO,
+    SETTINGS,
+    SPIRV_GRAPH_COMMANDS,
+    VGF_COMMANDS,
+    Entry,
+    Scenario,
+)
 from nxlab.workloads.sources import kind_of
 
 _NONE: Mapping[str, NamedFile] = MappingProxyType({})

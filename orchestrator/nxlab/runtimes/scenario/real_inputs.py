@@ -9,7 +9,7 @@ import numpy as np
 from nxlab.errors import InputError
 from nxlab.runtimes.interface import NamedFile
 from nxlab.runtimes.scenario.contents import Contents
-from nxlab.workloads import arrays, graphs, options, photos
+from nxlab.workloads import arrays, graphs, images, options
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.dataset_sources import IMAGE_SUFFIXES
 from nxlab.workloads.folders import suffix
@@ -93,8 +93,8 @@ class RealInputs:
     def _real(self, port: Port, file: NamedFile) -> Values:
         if suffix(file.name) not in IMAGE_SUFFIXES:
             return _arranged(port, file)
-        header = photos.header(file.path, file.name)
-        return port.from_picture(photos.read(file.path, file.name, photos.common_mode([header])))
+        header = images.photo_header(file.path, file.name)
+        return port.from_picture(images.read_photo(file.path, file.name, images.common_mode([header])))
 
     def _stored(self, port: Port, real: Values, file: NamedFile) -> NamedFile:
         if (share := port.clipped(real) / real.size) >= NOTED_CLIPPING:
