@@ -22,6 +22,7 @@ from nxlab.server.api import app, gate
 from nxlab.server.coordinator.lab import Lab
 from nxlab.server.metrics.collector import LabCollector
 from nxlab.settings import Settings
+from nxlab.spec import files
 
 FOLDER = Path(__file__).parent / "reference"
 _NOTICE = "<!-- docs/generate.py wrote this page from the code. Edit the code, and run `make docs`. -->"
@@ -58,6 +59,11 @@ def _help(context: click.Context) -> Iterator[str]:
 
 def options() -> Iterator[str]:
     yield "# Options"
+    yield (
+        "An option has a flag on the command line, and a key in the API, the Python client and TOML files. "
+        "In Python, those of the group Workload go to `Client.subject`, as do `dataset` and `feed`."
+    )
+    yield files.reference().replace("### ", "## ").strip()
 
 
 def lab_toml() -> Iterator[str]:
