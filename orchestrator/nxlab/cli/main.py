@@ -18,7 +18,7 @@ _COMMANDS = {
         "bisect": ("bisect", "Find the commit that made a model worse."),
         "sweep": ("sweep", "Run a model's variants, and mark the best trade-offs."),
         "export": ("submit", "Turn a model into a ready workload."),
-        "files": ("files", "List what a submission would upload."),
+        "files": ("submit", "List what a submission would upload."),
         "inspect": ("inspect", "Open a job or a model file in Model Explorer."),
         "analyze": ("analyze", "Decode a capture that was made by hand."),
     },

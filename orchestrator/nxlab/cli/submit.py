@@ -1,21 +1,24 @@
-"""These commands start one job: `submit`, `compare` and `export`."""
+"""`submit`, `compare` and `export` each start one job, and `files` lists what they would upload."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
+from nxlab.cli import output
 from nxlab.cli.common import PATH, connect, json_option
 from nxlab.cli.following import Keep, detach_option, keep_options, see_through
-from nxlab.cli.options import JobCommand
+from nxlab.cli.options import JobCommand, one_option
 from nxlab.client import Client
 from nxlab.client.jobs import needs_export
+from nxlab.documents import SCHEMA_VERSION
 from nxlab.errors import InputError
+from nxlab.limits import in_units
 from nxlab.spec import measurement
 from nxlab.spec.options import OF_SUBJECTS, Options, Subject, split
 from nxlab.spec.rows import Place
 from nxlab.workloads.formats import MODEL_SUFFIXES
-from nxlab.workloads.sources import is_model
+from nxlab.workloads.sources import gather, is_model
 
 _PER_SIDE = {key: option.flag for key, option in OF_SUBJECTS.items() if option.per_side}
 
@@ -103,3 +106,25 @@ def subjects_of(client: Client, sources: list[str], given: dict[str, Any], **mor
 
 def job_options(given: dict[str, Any]) -> Options:
     return split(given)[1]
+
+
+def _show_files(document: dict[str, Any]) -> None:
+    output.table(["file", ">size"], [[one["path"], in_units(one["size"])] for one in document["files"]])
+    for one in document["left_out"]:
+        output.line(f"left out: {one['path']}, as {one['reason']}")
+
+
+@click.command()
+@click.argument("path")
+@one_option("params")
+@json_option
+def files(path: str, params: dict[str, Any] | None, as_json: bool) -> None:
+    """List what `submit PATH` would upload. It sends nothing, and needs no lab."""
+    source = gather(Path(path), params)
+    document = {
+        "schema_version": SCHEMA_VERSION,
+        "entry": source.entry,
+        "files": [{"path": key, "size": file.stat().st_size} for key, file in source.files.items()],
+        "left_out": [{"path": key, "reason": why} for key, why in source.left_out.items()],
+    }
+    output.report(document, as_json, _show_files)

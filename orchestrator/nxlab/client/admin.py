@@ -1,4 +1,4 @@
-"""Administration calls."""
+"""These calls look after the lab: its devices, hosts, tokens, published names and storage."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
         CancelledNights,
         Checkup,
         Collected,
+        Devices,
         Diagnosis,
+        Hosts,
         LabInfo,
         NewToken,
         Revoked,
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
         TagHistory,
         Tokens,
         Verified,
+        Virtual,
     )
 
 
@@ -73,16 +76,16 @@ class AdminCalls(Connection):
         subject: str | None = None,
         before: int | None = None,
     ) -> Audit:
-        """The newest first. `action` and `subject` match by their start; `before` is an entry's id."""
+        """Lists audit entries, newest first. `action` and `subject` match by their start; `before` is an entry's id."""
         query = {"limit": limit, "user": user, "action": action, "subject": subject, "before": before}
         return cast("Audit", self._transport.call("GET", "/audit", None, **query))
 
     def published_history(self, reference: str) -> TagHistory:
-        """`reference` is NAME@TAG."""
+        """Lists the jobs that NAME@TAG has stood for."""
         return cast("TagHistory", self._transport.call("GET", route("published", reference)))
 
     def protect(self, reference: str, *, owner: str | None = None) -> TagHistory:
-        """With `owner`, also hands it over."""
+        """Lets only its owner or an admin move NAME@TAG. With `owner`, it is also handed over."""
         body = {"owner": owner} if owner else {}
         return cast(
             "TagHistory", self._transport.call("POST", route("published", reference, "protect"), body)
@@ -92,7 +95,7 @@ class AdminCalls(Connection):
         return cast("TagHistory", self._transport.call("POST", route("published", reference, "unprotect")))
 
     def cancel_suite(self, name: str, *, night: int | None = None) -> CancelledNights:
-        """Cancels its running nights, or only `night`. Its schedule stays."""
+        """Cancels a suite's running nights, or only `night`. Its schedule stays."""
         return cast(
             "CancelledNights", self._transport.call("POST", route("suites", name, "cancel"), night=night)
         )
@@ -127,17 +130,11 @@ class AdminCalls(Connection):
         return cast("Tokens", self._transport.call("POST", route("tokens", name, "resume")))
 
     def revoke_token(self, name: str, *, end_work: bool = False) -> Revoked:
-        """Lists what its user holds. `end_work` ends their reservations, suites and jobs."""
+        """Revokes a token, and lists what its user holds. `end_work` ends their reservations, suites and jobs."""
         return cast(
             "Revoked", self._transport.call("DELETE", route("tokens", name), end_work=end_work or None)
         )
 
-
-if TYPE_CHECKING:
-    from nxlab.documents.lab import Devices, Hosts, Virtual
-
-
-class FleetCalls(Connection):
     def devices(self, selector: str | None = None, *, refresh: bool = False) -> Devices:
         return cast("Devices", self._transport.call("GET", "/devices", selector=selector, refresh=refresh))
 
@@ -156,7 +153,7 @@ class FleetCalls(Connection):
         return cast("Devices", self._transport.call("DELETE", route("devices", device)))
 
     def reserve(self, device: str, seconds: float) -> Devices:
-        """`device` is an id or a selector. Release it by the id in the device's `reservation`."""
+        """Reserves a device, given by id or selector. Release it by the id in the device's `reservation`."""
         body = {"device": device, "seconds": seconds}
         return cast("Devices", self._transport.call_streaming("/reservations", body, self._progress))
 

@@ -1,4 +1,4 @@
-"""NumPy arrays in place of files, going to the lab and coming back."""
+"""Lets NumPy arrays stand for files, both going to the lab and coming back."""
 
 import io
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ IMAGES = (".png",)
 
 
 def save(value: object, folder: Path) -> Path:
-    """An array as an .npy file, or arrays by name as an .npz."""
+    """Saves an array as an .npy file, or arrays by name as an .npz."""
     if isinstance(value, Mapping):
         arrays: dict[str, Any] = {str(name): _numbers(array) for name, array in value.items()}
         np.savez(path := folder / "arrays.npz", **arrays)
@@ -45,7 +45,7 @@ def load(name: str, content: bytes) -> NDArray[Any]:
 
 
 def real(stored: NDArray[Any], tensor: ExportedTensor) -> NDArray[Any]:
-    """Dequantised, in the layout that the VGF gives."""
+    """Returns the tensor's real values, in the layout that the VGF gives."""
     if tensor["scale"] is None:
         return stored
     return np.asarray((stored.astype(np.float32) - (tensor["zero_point"] or 0)) * np.float32(tensor["scale"]))

@@ -1,4 +1,4 @@
-"""The connection that every group of calls shares."""
+"""Holds the connection that every group of calls shares."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Connection:
 
     @property
     def location(self) -> str:
-        """The lab's URL or folder."""
+        """Returns the lab's URL or folder."""
         return self._transport.location
 
     def close(self) -> None:
@@ -74,7 +74,7 @@ class Connection:
         return hashes
 
     def _sources_of(self, request: object) -> set[Path]:
-        """The files that this client uploaded and that `request` names by their hashes."""
+        """Returns the files that this client uploaded and that `request` names by their hashes."""
         named = set(re.findall(r"[0-9a-f]{64}", repr(request)))
         return {path for path, sha256 in self._uploaded.items() if sha256 in named}
 

@@ -18,16 +18,22 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.errors import Fault, InputError, LabError
 
 if TYPE_CHECKING:
-    from nxlab.documents.jobs import MetricVerdict
+    from nxlab.client.git import Checkouts
+    from nxlab.documents.jobs import Bisection, BisectStep, Job, MetricVerdict
+    from nxlab.spec.options import Options, Subject
 
 Standing = Literal["good", "bad", "unknown"]
 
 _MAX_MIN_EFFECT_PERCENT = 50
+# Refusals that any commit would have met.
+_NOT_THE_COMMITS = ("unauthenticated", "forbidden", "over-limit", "too-many-requests", "no-match")
+_LENT_NAMED = 5
+_TRIES = 2  # of a comparison that tells nothing, before its commit is stepped round
 
 
 @dataclass(frozen=True)
 class Change:
-    """What got worse from the good commit to the bad one."""
+    """This holds what got worse from the good commit to the bad one."""
 
     results: Sequence[MetricVerdict]
 
@@ -46,12 +52,12 @@ class Change:
         return sorted({result["metric"] for result in self.results})
 
     def min_effect_percent(self, asked: float) -> float:
-        """Half the change: a commit need only be told to lie on one side of it, which takes few launches."""
+        """Returns half the change, as it takes few launches to tell on which side of that a commit lies."""
         ratios = [abs(ratio - 1) for one in self.results if "against" not in one and (ratio := one["ratio"])]
         return round(min(max(asked, 50 * min(ratios, default=0)), _MAX_MIN_EFFECT_PERCENT), 2)
 
     def standing(self, results: Sequence[MetricVerdict]) -> Standing:
-        """Of the B of a comparison. Metrics and phone models that the change spared have no say."""
+        """Judges the B of a comparison. Metrics and phone models that the change spared have no say."""
         found = {_key(result): result for result in results}
         each = {_standing(found.get(_key(whole)), whole) for whole in self.results}
         return "bad" if "bad" in each else "unknown" if "unknown" in each else "good"
@@ -78,7 +84,7 @@ def search(
     standing: Callable[[str], Standing],
     differs: Callable[[str, str], Standing],
 ) -> list[str]:
-    """The commits that may be to blame, oldest first. `parents` ends with the bad commit, and lacks the good one.
+    """Returns the commits that may be to blame, oldest first. `parents` ends with the bad one and lacks the good.
 
     `standing` is of a commit against the good one, and `differs` of one against its parent.
     """
@@ -108,18 +114,6 @@ def search(
     return candidates
 
 
-if TYPE_CHECKING:
-    from nxlab.client.git import Checkouts
-    from nxlab.documents.jobs import Bisection, BisectStep, Job
-    from nxlab.spec.options import Options, Subject
-
-_DEFAULT_MIN_EFFECT_PERCENT = 2.0
-# Refusals that any commit would have met.
-_NOT_THE_COMMITS = ("unauthenticated", "forbidden", "over-limit", "too-many-requests", "no-match")
-_LENT_NAMED = 5
-_TRIES = 2  # of a comparison that tells nothing, before its commit is stepped round
-
-
 class BisectCalls(JobCalls):
     def bisect(
         self,
@@ -132,7 +126,7 @@ class BisectCalls(JobCalls):
         on_step: Callable[[BisectStep], None] | None = None,
         **options: Unpack[Options],
     ) -> Bisection:
-        """Blocks until it is done. The same call again resumes, as the lab still has the jobs.
+        """Finds the commit that made `path` worse. The same call again resumes, as the lab still has the jobs.
 
         `subject` uploads one commit's copy of `path`: `lambda path: client.subject(path, precision="int8")`.
         Give `params` here too, if they name files that git ignores.
@@ -166,7 +160,7 @@ class BisectCalls(JobCalls):
 
 
 class _Unusable(Exception):
-    """A commit that cannot be measured, through its own fault."""
+    """The commit cannot be measured, through its own fault."""
 
     def __init__(self, why: str, job: str | None = None) -> None:
         self.why, self.job = why, job
@@ -210,7 +204,9 @@ class _Search:
             )
             self._answers[self._workload(good)[1], self._workload(bad)[1]] = "bad", step
         if self._change.results:
-            asked = self._options.get("min_effect_percent") or _DEFAULT_MIN_EFFECT_PERCENT
+            from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT
+
+            asked = self._options.get("min_effect_percent") or DEFAULT_MIN_EFFECT_PERCENT
             self._options = {
                 **self._options,
                 "min_effect_percent": self._change.min_effect_percent(asked),
@@ -308,7 +304,7 @@ class _Search:
             raise _Unusable(f"{commit[:10]} cannot be used: {error.message}") from error
 
     def _finished(self, commit: str, request: str, submit: Callable[[str], Job]) -> Job:
-        """The job that answered this request before, or else a new one.
+        """Returns the job that answered this request before, or else a new one.
 
         A stored failure is not trusted: its container may have been killed, or a limit raised since.
         """

@@ -1,4 +1,7 @@
-"""What nxlab asks of git. Nothing here changes the user's checkout, its index or its refs."""
+"""Asks git about an upload, and checks out commits with their submodules away from the user's files.
+
+Nothing here changes the user's checkout, its index or its refs. Only Git LFS may download.
+"""
 
 from __future__ import annotations
 
@@ -18,48 +21,6 @@ if TYPE_CHECKING:
 # Set inside git's hooks, where they would turn every command on the user's own repository.
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _LEAVING_POINTERS = ("GIT_LFS_SKIP_SMUDGE", "GIT_LFS_SKIP_DOWNLOAD_ERRORS")
-
-
-def run(folder: Path, *words: str) -> str:
-    command = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", f"core.hooksPath={os.devnull}"]
-    dropped = (*_REDIRECTING, *_LEAVING_POINTERS)
-    environment = {name: value for name, value in os.environ.items() if name not in dropped}
-    try:
-        done = subprocess.run(
-            [*command, "-C", folder, *words], env=environment, stdin=subprocess.DEVNULL, capture_output=True
-        )
-    except OSError as error:
-        raise InputError(f"Cannot run git: {error.strerror}. Install it.") from error
-    if done.returncode:
-        raise InputError(f"git {words[0]} failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
-
-
-def origin(entry: Path, files: Collection[Path]) -> Origin | None:
-    """The commit that an upload comes from. None unless git tracks its entry."""
-    try:
-        if not (path := run(entry.parent, "ls-files", "--full-name", "-z", "--", entry.name).rstrip("\0")):
-            return None
-        root, commit = run(entry.parent, "rev-parse", "--show-toplevel", "HEAD").rsplit("\n", 1)
-        changed = set(_changed(Path(root)))
-    except InputError:
-        return None
-    dirty = any(changed.intersection((file, *file.parents)) for file in map(Path.resolve, files))
-    return {"commit": commit, "dirty": dirty, "path": path.encode(errors="replace").decode()}
-
-
-def _changed(root: Path) -> Iterator[Path]:
-    """Files, and the folders of submodules that are at another commit."""
-    every = "--untracked-files=all", "--ignore-submodules=none"
-    for line in run(root, "status", "--porcelain", "-z", "--no-renames", *every).split("\0")[:-1]:
-        name, path = line[3:], Path(root, line[3:]).resolve()
-        is_submodule = line.startswith(" M") and os.path.exists(path / ".git")
-        if is_submodule and run(path, "rev-parse", "HEAD") == run(root, "rev-parse", f"HEAD:{name}"):
-            yield from _changed(path)
-        else:
-            yield path
-
-
 _SUBMODULE = "160000 "  # its mode in git's index
 _FETCH = (
     "In a partial clone, run `git fetch --refetch --no-filter`; "
@@ -79,8 +40,48 @@ _LFS_FILES = {
 }
 
 
+def run(folder: Path, *words: str) -> str:
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", f"core.hooksPath={os.devnull}"]
+    dropped = (*_REDIRECTING, *_LEAVING_POINTERS)
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
+    try:
+        done = subprocess.run(
+            [*command, "-C", folder, *words], env=environment, stdin=subprocess.DEVNULL, capture_output=True
+        )
+    except OSError as error:
+        raise InputError(f"Cannot run git: {error.strerror}. Install it.") from error
+    if done.returncode:
+        raise InputError(f"git {words[0]} failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def origin(entry: Path, files: Collection[Path]) -> Origin | None:
+    """Returns the commit that an upload comes from, or None unless git tracks its entry."""
+    try:
+        if not (path := run(entry.parent, "ls-files", "--full-name", "-z", "--", entry.name).rstrip("\0")):
+            return None
+        root, commit = run(entry.parent, "rev-parse", "--show-toplevel", "HEAD").rsplit("\n", 1)
+        changed = set(_changed(Path(root)))
+    except InputError:
+        return None
+    dirty = any(changed.intersection((file, *file.parents)) for file in map(Path.resolve, files))
+    return {"commit": commit, "dirty": dirty, "path": path.encode(errors="replace").decode()}
+
+
+def _changed(root: Path) -> Iterator[Path]:
+    """Yields the changed files, and the folders of submodules that are at another commit."""
+    every = "--untracked-files=all", "--ignore-submodules=none"
+    for line in run(root, "status", "--porcelain", "-z", "--no-renames", *every).split("\0")[:-1]:
+        name, path = line[3:], Path(root, line[3:]).resolve()
+        is_submodule = line.startswith(" M") and os.path.exists(path / ".git")
+        if is_submodule and run(path, "rev-parse", "HEAD") == run(root, "rev-parse", f"HEAD:{name}"):
+            yield from _changed(path)
+        else:
+            yield path
+
+
 class Checkouts:
-    """Of the repository that holds `path`, one commit at a time, under `scratch`."""
+    """Checks out the repository that holds `path`, one commit at a time, under `scratch`."""
 
     def __init__(self, path: Path, scratch: Path) -> None:
         path = path.absolute()
@@ -108,7 +109,7 @@ class Checkouts:
             raise InputError(message) from error
 
     def between(self, good: str, bad: str) -> dict[str, list[str]]:
-        """Each commit that `bad` has and `good` lacks, with its parents. Parents come first."""
+        """Returns each commit that `bad` has and `good` lacks, with its parents. Parents come first."""
         if good == bad or run(self.root, "rev-list", "-1", f"{bad}..{good}"):
             raise InputError(
                 f"--good {good[:10]} is not an ancestor of --bad {bad[:10]}. Give the older as --good."
@@ -120,14 +121,14 @@ class Checkouts:
         return run(self.root, "log", "-1", "--no-show-signature", "--format=%s", commit)
 
     def borrow(self, files: Collection[Path]) -> list[Path]:
-        """Of the working copy's workload. Those that git ignores, such as weights, are lent to every commit."""
+        """Notes the workload's files, and lends every commit those that git ignores, such as weights."""
         inside = [file for file in files if file.is_relative_to(self.root)]
         self._used = [file.relative_to(self.root) for file in inside]
         self._lent = sorted(file.relative_to(self.root) for file in _ignored(self.root, inside))
         return self._lent
 
     def at(self, commit: str) -> Path:
-        """Where `path` is in that commit's checkout, which lasts until the next call."""
+        """Checks out a commit, and returns where `path` is in it. The checkout lasts until the next call."""
         while self._filled:  # git would leave the files of a submodule that the next commit lacks
             shutil.rmtree(self._filled.pop())
         try:
@@ -177,14 +178,14 @@ class Checkouts:
                 self.left_empty.setdefault(name, set()).add(pinned)
 
     def _needs(self, submodule: Path) -> bool:
-        """Without it a commit might still run, as another workload."""
+        """Says whether the workload may use a submodule. Without it a commit might still run, as another workload."""
         if self._used is None and (self.root / submodule / ".git").exists():
             return True
         return any(file.is_relative_to(submodule) for file in (self.relative, *(self._used or ())))
 
 
 def _root_of(folder: Path) -> Path:
-    """As for git itself, revisions are of the repository that the user stands in, even for a submodule's file."""
+    """Returns the repository that the user stands in, even for a submodule's file, as git itself would."""
     roots = [run(folder, "rev-parse", "--show-toplevel")]
     while above := run(Path(roots[-1]), "rev-parse", "--show-superproject-working-tree"):
         roots.append(above)
@@ -202,7 +203,7 @@ def _within(root: Path, folder: Path, path: Path) -> Path:
 
 
 def _submodules(root: Path) -> dict[Path, str]:
-    """Each one's folder and commit."""
+    """Returns each submodule's folder and commit."""
     entries = (line.partition("\t") for line in run(root, "ls-files", "--stage", "-z").split("\0"))
     return {root / name: about.split()[1] for about, _, name in entries if about.startswith(_SUBMODULE)}
 
@@ -212,7 +213,7 @@ def _checked_out_submodules(root: Path) -> list[Path]:
 
 
 def _object_stores(root: Path) -> Iterator[Path]:
-    """The repository's and its submodules', also of those that have since been moved or removed."""
+    """Yields the object folders of a repository and its submodules, even those since moved or removed."""
     for folder, folders, files in os.walk(root / run(root, "rev-parse", "--git-common-dir")):
         if "HEAD" in files and "objects" in folders:
             folders.remove("objects")
@@ -222,7 +223,7 @@ def _object_stores(root: Path) -> Iterator[Path]:
 
 
 def _lfs_sources(root: Path) -> Iterator[tuple[str, str]]:
-    """Of the user's own repository, with paths that hold from elsewhere. A removed submodule has none."""
+    """Yields the user's Git LFS settings, with paths that hold from elsewhere. A removed submodule has none."""
     if not (root / ".git").exists():
         return
     for entry in run(root, "config", "--local", "--includes", "--list", "-z").split("\0"):

@@ -1,4 +1,4 @@
-"""Submitting and following jobs."""
+"""These calls submit and follow jobs and sweeps, and save what they made."""
 
 from __future__ import annotations
 
@@ -153,7 +153,7 @@ class JobCalls(Connection):
     def submit(
         self, source: StrPath | Subject, *, request_id: str | None = None, **options: Unpack[Options]
     ) -> Job:
-        """Returns at once; see `wait`. The same `request_id` gives the same job."""
+        """Starts a job and returns at once; see `wait`. The same `request_id` gives the same job."""
         return self._create("run", [source], options, request_id)
 
     def compare(
@@ -169,7 +169,7 @@ class JobCalls(Connection):
     def export(
         self, model: StrPath | Subject, *, request_id: str | None = None, **options: Unpack[Options]
     ) -> Job:
-        """Once it has ended, `fetch` gives a ready workload."""
+        """Starts an export. Once it has ended, `fetch` gives a ready workload."""
         return self._create("export", [model], options, request_id)
 
     def _create(
@@ -204,7 +204,7 @@ class JobCalls(Connection):
         labels: Mapping[str, str] | None = None,
         within_s: float | None = None,
     ) -> JobList:
-        """The newest first. `search` is a part of the name, and `commit` the start of that label."""
+        """Lists jobs, newest first. `search` is a part of the name, and `commit` the start of that label."""
         label = [f"{key}={value}" for key, value in (labels or {}).items()] or None
         texts = {"state": state, "user": user, "name": name, "search": search, "kind": kind, "commit": commit}
         found = self._transport.call(
@@ -232,7 +232,7 @@ class JobCalls(Connection):
             wait_s = min(2 * wait_s, _LONGEST_WAIT_S) if quiet else _FIRST_WAIT_S
 
     def cancel(self, job_id: str) -> Job:
-        """A running job ends a moment later, when its devices have been restored."""
+        """Cancels a job. A running one ends a moment later, when its devices have been restored."""
         return cast("Job", self._transport.call("POST", route("jobs", job_id, "cancel")))
 
     def rerun(self, job_id: str, *, missing: bool = False) -> Job:
@@ -260,7 +260,7 @@ class JobCalls(Connection):
     def _save(
         self, result: Job | Sweep, folder: StrPath, jobs: Mapping[str, Job], texts: Mapping[str, str]
     ) -> list[Path]:
-        """`jobs` and `texts` are keyed by their places in the folder."""
+        """Saves a result in a folder. `jobs` and `texts` are keyed by their places in the folder."""
         from nxlab.client import transfers
         from nxlab.client.result_folder import ResultFolder
 
@@ -286,20 +286,13 @@ class JobCalls(Connection):
         return written
 
     def report(self, job_id: str) -> str:
-        """The job's page, as HTML that stands alone."""
+        """Returns the job's page, as HTML that stands alone."""
         with self._transport.open("GET", route("jobs", job_id, "report")) as response:
             return response.read().decode()
 
     def published(self) -> PublishedList:
         return cast("PublishedList", self._transport.call("GET", "/published"))
 
-
-if TYPE_CHECKING:
-    from nxlab.documents.sweeps import Sweep
-    from nxlab.spec.options import Options, Subject
-
-
-class SweepCalls(JobCalls):
     def sweep(
         self,
         source: StrPath | Subject,
@@ -327,7 +320,7 @@ class SweepCalls(JobCalls):
         return cast("Sweep", self._transport.call("GET", route("sweeps", sweep_id)))
 
     def wait_sweep(self, sweep_id: str) -> Sweep:
-        """Returns it once every job has ended."""
+        """Returns the sweep once every job has ended."""
         for row in self.sweep_status(sweep_id)["rows"]:
             if row["job"]["finished_at"] is None:
                 self.wait(row["job"]["id"])
@@ -351,12 +344,12 @@ class SweepCalls(JobCalls):
         return self._save(sweep, folder, {row["job"]["id"]: row["job"] for row in sweep["rows"]}, texts)
 
     def sweep_report(self, sweep_id: str) -> str:
-        """The sweep's page, as HTML that stands alone."""
+        """Returns the sweep's page, as HTML that stands alone."""
         with self._transport.open("GET", route("sweeps", sweep_id, "report")) as response:
             return response.read().decode()
 
     def sweep_rows(self, sweep_id: str) -> list[dict[str, object]]:
-        """One for each variant and device, as `pandas.DataFrame` takes them."""
+        """Returns a row for each variant and device, as `pandas.DataFrame` takes them."""
         from nxlab.report.sweep_table import flat
 
         return flat(self.sweep_status(sweep_id))

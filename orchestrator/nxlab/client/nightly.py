@@ -1,4 +1,4 @@
-"""Suites, regressions and history."""
+"""These calls manage suites, and read regressions and history."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class NightlyCalls(JobCalls):
         return cast("Suites", self._transport.call("DELETE", route("suites", name)))
 
     def run_suite(self, name: str, *, request_id: str | None = None) -> Night:
-        """Returns at once; see `wait_night`. The same `request_id` gives the same night."""
+        """Starts a night and returns at once; see `wait_night`. The same `request_id` gives the same night."""
         return cast("Night", self._transport.post_once(route("suites", name, "nights"), {}, request_id))
 
     def night(self, night_id: int) -> Night:
@@ -59,7 +59,7 @@ class NightlyCalls(JobCalls):
             time.sleep(_POLL_S)
 
     def regressions(self, *, closed: bool = False) -> Findings:
-        """The open ones, newest first; with `closed`, all."""
+        """Lists the open regressions, newest first, or with `closed` all of them."""
         return cast("Findings", self._transport.call("GET", "/regressions", closed=closed))
 
     def regression(self, regression: int) -> Finding:

@@ -36,7 +36,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def require_replaceable(path: Path, is_own: Callable[[Path], bool] = is_report) -> None:
-    """An empty file has nothing to lose."""
+    """Refuses a file that nxlab did not write. An empty file has nothing to lose."""
     if path.is_file() and path.stat().st_size and not (os.access(path, os.R_OK) and is_own(path)):
         raise in_the_way(path)
 

@@ -21,7 +21,7 @@ def is_running(home: Home) -> bool:
 
 
 def start(home: Home) -> None:
-    """Safe to call at once from several processes: all but one of the coordinators they start exit."""
+    """Starts the coordinator. If several processes do so at once, all but one of their coordinators exit."""
     if home.log.exists() and home.log.stat().st_size > _MAX_LOG_BYTES:
         home.log.replace(home.log.with_suffix(".log.1"))
     home.log.touch(0o600)

@@ -33,6 +33,11 @@ _OF_A_DEVICE = (
     *(DEVICE_LOG, "mlia-output.json"),
     *(f"{folder}/**/*" for folder in (OUTPUTS, CAPTURE, EVIDENCE, "launches", "quality")),
 )
+LIST = ".nxlab-files.json"
+_GRAPH = "model.vgf"
+_NOT_OURS = (OSError, ValueError, LookupError, TypeError, AttributeError)
+
+Hashes = dict[str, str]  # by name in the folder
 
 
 def _side_folders(count: int) -> list[str]:
@@ -40,7 +45,7 @@ def _side_folders(count: int) -> list[str]:
 
 
 def foreseen(subjects: Sequence["Subject"], devices: Iterable[str], *, exporting: bool) -> Iterator[str]:
-    """What a job of these subjects may save. A subject that the lab already has is taken for a model."""
+    """Yields patterns for what a job may save. A subject that the lab already has is taken for a model."""
     from nxlab.client.jobs import needs_export
 
     yield RESULT
@@ -58,7 +63,7 @@ def foreseen(subjects: Sequence["Subject"], devices: Iterable[str], *, exporting
 
 
 def of_result(job: Any) -> Iterator[str]:
-    """What the job in a result.json saved, apart from the graphs of a workload that came ready."""
+    """Yields patterns for what the job in a result.json saved, apart from the graphs of a workload that came ready."""
     for side, subject in zip(_side_folders(len(job["subjects"])), job["subjects"], strict=True):
         place = "" if job["kind"] == "export" else f"{side}export/"
         names = _OF_A_PASSED_EXPORT if subject["export"] else _OF_A_FAILED_EXPORT
@@ -72,13 +77,6 @@ def _of_devices(devices: Iterable[str]) -> Iterator[str]:
     for device in devices:
         for side in ("", *_side_folders(2)):
             yield from (f"{glob.escape(device)}/{side}{name}" for name in _OF_A_DEVICE)
-
-
-LIST = ".nxlab-files.json"
-_GRAPH = "model.vgf"
-_NOT_OURS = (OSError, ValueError, LookupError, TypeError, AttributeError)
-
-Hashes = dict[str, str]  # by name in the folder
 
 
 class ResultFolder:
@@ -148,7 +146,7 @@ class ResultFolder:
                 (self._folder / above).rmdir()
 
     def _own(self) -> tuple[Hashes, set[str]]:
-        """The last result's files that are unchanged, and the names among them that make up an export."""
+        """Returns the last result's files that are unchanged, and the names among them that make up an export."""
         with contextlib.suppress(*_NOT_OURS):
             if (self._folder / LIST).exists():
                 record = json.loads((self._folder / LIST).read_bytes())

@@ -1,4 +1,4 @@
-"""A job's results as arrays, and as flat rows that `pandas.DataFrame` takes."""
+"""Gives a job's results as arrays, and as flat rows that `pandas.DataFrame` takes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def chosen_run(job: Job, device: str | None) -> Run:
-    """That of `device`, or else the first with cycles, or else the first with any result."""
+    """Returns the run on `device`, or else the first with cycles, or else the first with any result."""
     measured = {run["device"]["id"]: run for run in job["runs"] if run["device"] and run["latency_ms"]}
     if not measured:
         raise InputError(f"Job {job['id']} has no result ({job['state']}). See `nxlab status {job['id']}`.")
@@ -26,10 +26,10 @@ def chosen_run(job: Job, device: str | None) -> Run:
 
 
 class ResultCalls(JobCalls):
-    """Of a comparison these give side B. `device` chooses among a job's runs."""
+    """These calls give side B of a comparison. `device` chooses among a job's runs."""
 
     def layers(self, job_id: str, device: str | None = None) -> list[LayerRow]:
-        """Costliest first. A run with no NX cycles has none."""
+        """Lists the layers, costliest first. A run with no NX cycles has none."""
         from nxlab.report.layer_wording import rows
 
         cycles = chosen_run(self.job(job_id), device)["cycles"]
@@ -38,7 +38,7 @@ class ResultCalls(JobCalls):
     def outputs(
         self, job_id: str, device: str | None = None, *, real: bool = False
     ) -> dict[str, NDArray[Any]]:
-        """The device's .npy and .png outputs by file name, in the VGF's layout.
+        """Returns the device's .npy and .png outputs by file name, in the VGF's layout.
 
         With `real`, those of a model that the lab exported are dequantised.
         """

@@ -1,4 +1,4 @@
-"""Runners, images and analysis."""
+"""These calls register and build runners, build images, decode captures and reach Model Explorer."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nxlab.client.transport import route
 from nxlab.errors import InputError
 
 if TYPE_CHECKING:
-    from nxlab.documents.lab import Analysis, Images, Runners
+    from nxlab.documents.lab import Analysis, Images, Inspection, RunnerBuild, Runners
 
 
 class ToolCalls(Connection):
@@ -53,25 +53,6 @@ class ToolCalls(Connection):
         body = {"files": self._upload(files), "vgfs": [self._upload_one(vgf) for vgf in vgfs], "mlia": mlia}
         return cast("Analysis", self._transport.call_streaming("/analyses", body, self._progress))
 
-
-def _capture_root(path: Path) -> Path:
-    if path.name == "capture.json" and path.is_file():
-        return path.parent
-    if (path / "capture.json").is_file():
-        return path
-    inside = sorted(found.parent for found in path.glob("*/capture.json"))
-    if len(inside) == 1:
-        return inside[0]
-    lack = "has no capture.json" if path.exists() else "is missing"
-    cause = f"holds {len(inside)} captures" if inside else lack
-    raise InputError(f"{path} {cause}. Give the folder that holds one capture's capture.json.")
-
-
-if TYPE_CHECKING:
-    from nxlab.documents.lab import RunnerBuild
-
-
-class BuildCalls(Connection):
     def build_runner(
         self,
         source: StrPath,
@@ -84,7 +65,7 @@ class BuildCalls(Connection):
         sdk: str | None = None,
         network: bool = False,
     ) -> RunnerBuild:
-        """`sdk` is a folder on the machine of the lab's Docker engine."""
+        """Builds a runner from a local checkout. `sdk` is a folder on the machine of the lab's Docker engine."""
         folder = Path(source)
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Give the checkout to build.")
@@ -129,28 +110,10 @@ class BuildCalls(Connection):
             message = f"Cannot write {target}: {error.strerror}. The lab still has it, as the runner {name}."
             raise InputError(message) from error
 
-
-def _revision(folder: Path) -> str | None:
-    """The commit, marked if any file differs from it. None outside git."""
-
-    try:
-        if not git.run(folder, "ls-files", "--", "."):  # it merely lies inside another project's checkout
-            return None
-        dirty = git.run(folder, "status", "--porcelain", "--", ".")
-        return git.run(folder, "rev-parse", "HEAD") + ("-dirty" if dirty else "")
-    except InputError:
-        return None
-
-
-if TYPE_CHECKING:
-    from nxlab.documents.lab import Inspection
-
-
-class InspectionCalls(Connection):
     def inspect(
         self, *, job: str | None = None, device: str | None = None, files: Sequence[StrPath] = ()
     ) -> Inspection:
-        """It ends with `close_inspection`, or five minutes after the last `ask_inspection`."""
+        """Starts Model Explorer. It ends with `close_inspection`, or five minutes after the last `ask_inspection`."""
         body = {"job": job, "device": device, "files": [self._upload_one(file) for file in files]}
         given = {key: value for key, value in body.items() if value}
         return cast("Inspection", self._transport.call_streaming("/inspections", given, self._progress))
@@ -158,7 +121,7 @@ class InspectionCalls(Connection):
     def ask_inspection(
         self, inspection: str, method: str, path: str, content_type: str = "", body: bytes = b""
     ) -> tuple[int, dict[str, str], bytes]:
-        """One HTTP request to Model Explorer, and its reply's status, headers and body."""
+        """Sends one HTTP request to Model Explorer, and returns its reply's status, headers and body."""
         query = {"method": method, "path": path, "content_type": content_type}
         address = route("inspections", inspection, "requests")
         with self._transport.open("POST", address, params=query, content=body) as response:
@@ -168,3 +131,28 @@ class InspectionCalls(Connection):
     def close_inspection(self, inspection: str) -> None:
         with self._transport.open("DELETE", route("inspections", inspection)):
             pass
+
+
+def _capture_root(path: Path) -> Path:
+    if path.name == "capture.json" and path.is_file():
+        return path.parent
+    if (path / "capture.json").is_file():
+        return path
+    inside = sorted(found.parent for found in path.glob("*/capture.json"))
+    if len(inside) == 1:
+        return inside[0]
+    lack = "has no capture.json" if path.exists() else "is missing"
+    cause = f"holds {len(inside)} captures" if inside else lack
+    raise InputError(f"{path} {cause}. Give the folder that holds one capture's capture.json.")
+
+
+def _revision(folder: Path) -> str | None:
+    """Returns the commit, marked if any file differs from it, or None outside git."""
+
+    try:
+        if not git.run(folder, "ls-files", "--", "."):  # it merely lies inside another project's checkout
+            return None
+        dirty = git.run(folder, "status", "--porcelain", "--", ".")
+        return git.run(folder, "rev-parse", "HEAD") + ("-dirty" if dirty else "")
+    except InputError:
+        return None

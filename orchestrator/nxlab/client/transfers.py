@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def upload(
     transport: Transport, files: Mapping[str, Path], progress: Progress | None = None
 ) -> dict[str, str]:
-    """Returns each name's hash."""
+    """Sends the files that the lab lacks, and returns each name's hash."""
     if len(files) > MAX_FILES:
         raise InputError(f"That is {len(files)} files, and the limit is {MAX_FILES}. Give a smaller folder.")
     hashed = {name: _hashed(path) for name, path in files.items()}

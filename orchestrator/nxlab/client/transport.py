@@ -1,4 +1,4 @@
-"""HTTP to a lab, with every failure turned into a LabError."""
+"""Speaks HTTP to a lab, and turns every failure into a LabError."""
 
 import json
 import os
@@ -32,7 +32,7 @@ _PASSING = ("unreachable", "database-away", "too-many-requests")
 
 
 def route(*parts: str) -> str:
-    """Users' text stays one segment of the path."""
+    """Builds a route in which each part, even a user's text, stays one segment."""
     if slashed := next((part for part in parts if "/" in part), None):
         raise InputError(
             f"Nothing in the lab is named {slashed!r}: no id or name holds a slash.", "not-found"
@@ -136,7 +136,7 @@ class Transport:
             raise self._unreachable(str(error) or type(error).__name__) from error
 
     def patiently(self, action: Callable[[], T], patience_s: float) -> T:
-        """Rides out a restart of the lab. Only for what is safe to repeat."""
+        """Rides out a restart of the lab. Use it only for what is safe to repeat."""
         deadline = None
         while True:
             try:
@@ -194,7 +194,7 @@ class Transport:
 
 
 def unboxed(value: Any) -> object:
-    """A NumPy number as Python's own, for JSON."""
+    """Returns a NumPy number as Python's own, for JSON."""
     if getattr(value, "ndim", None) != 0:
         raise TypeError(f"An argument is of the type {type(value).__name__}")
     return value.item()

@@ -1,1 +1,1 @@
-"""Suites: their definitions, schedule, nights and reports."""
+"""This package keeps suites, starts their nights and reports on them."""

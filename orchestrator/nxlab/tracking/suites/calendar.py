@@ -21,6 +21,8 @@ from nxlab.tracking.suites import cells, views
 from nxlab.userfiles import did_you_mean
 
 _CRON_FIELDS = 5
+_DAY_S = 86400
+_GRACE_S = 2 * 3600  # for a night's work, beyond its wait for devices
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Schedule:
         return self._local(moment).date().isoformat()
 
     def next_after(self, moment: float, has_run: Callable[[str], bool] = lambda _: False) -> float | None:
-        """The first cron time after `moment` on a local date that has not had its run.
+        """Returns the first cron time after `moment` on a local date that has not had its run.
 
         Cron times are read off the wall clock. One that a clock change skips comes an hour later, and one that
         it repeats counts the first time.
@@ -67,10 +69,6 @@ class Schedule:
 
     def _local(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, zoneinfo.ZoneInfo(self.zone)).replace(tzinfo=None)
-
-
-_DAY_S = 86400
-_GRACE_S = 2 * 3600  # for a night's work, beyond its wait for devices
 
 
 def needing_attention(connection: Connection, now: float) -> list[str]:
@@ -93,7 +91,7 @@ def tick(connection: Connection, now: float) -> None:
 
 
 def start_now(connection: Connection, name: str, user: str, request_id: str | None, now: float) -> int:
-    """It does not take the place of the date's scheduled night."""
+    """Starts a night by hand, which does not take the place of the date's scheduled one."""
     key = _key(name, user, request_id or secrets.token_hex(16))
     return _start(connection, views.named(connection, name), key, user, now)
 
@@ -103,7 +101,7 @@ def plan(connection: Connection, suite: SuiteRecord, now: float) -> None:
 
 
 def expect_results(connection: Connection, suite: SuiteRecord, now: float) -> None:
-    """The suite is fresh now, and stale once its next night has had time to end."""
+    """Marks the suite as fresh now, and as stale once its next night has had time to end."""
     next_at = _next(connection, suite, now)
     wait_s = cells.shared_options(suite.definition)["queue_timeout_s"]
     stale_at = None if next_at is None else next_at + wait_s + _GRACE_S

@@ -1,4 +1,4 @@
-"""Adds, replaces and removes suites."""
+"""Does what people ask of a suite: adds, replaces or removes it, and starts or cancels its nights."""
 
 import json
 import time
@@ -30,7 +30,7 @@ from nxlab.workloads.formats import format_of
 
 
 def add(database: Database, subjects: Subjects, request: SuiteRequest, user: str) -> list[str]:
-    """Replaces a suite of the same name. What a night would refuse is refused now. Returns warnings."""
+    """Adds or replaces a suite, and returns warnings. What a night would refuse is refused now."""
     name, now = check_name("suite name", request["name"]), time.time()
     schedule = Schedule(request.get("cron"), request.get("zone", "UTC"))
     schedule.check(now)
@@ -50,7 +50,7 @@ def add(database: Database, subjects: Subjects, request: SuiteRequest, user: str
 
 
 def remove(database: Database, submissions: Submissions, name: str, user: str) -> None:
-    """Its running nights are cancelled and its series retired. Their history stays."""
+    """Removes a suite, cancels its running nights and retires its series. Their history stays."""
     with database.write() as connection:
         suites.delete(connection, views.named(connection, name).name)
         decisions.retire(connection, [one.id for one in series.of_suite(connection, name)])
@@ -64,7 +64,7 @@ def remove(database: Database, submissions: Submissions, name: str, user: str) -
 
 
 def needed_subjects(connection: Connection) -> Iterator[Subject]:
-    """Those whose uploads gc must spare."""
+    """Yields the subjects whose uploads gc must spare."""
     for suite in suites.everything(connection):
         yield from (workload["subject"] for workload in suite.definition["workloads"])
     for night in suites.running_nights(connection):  # its suite may have changed since it began
@@ -106,7 +106,7 @@ def _kept_precisions(definition: SuiteRequest) -> Iterator[str]:
 
 
 def _removed(before: SuiteRecord | None, request: SuiteRequest) -> set[str]:
-    """The workloads that are gone. One whose source has come back under a new name has only been renamed."""
+    """Returns the workloads that are gone. One whose source is back under a new name has only been renamed."""
 
     def sources(definition: SuiteRequest) -> dict[str, str | None]:
         subjects = {one["name"]: one["subject"] for one in definition["workloads"]}
@@ -221,7 +221,7 @@ def require_within_limits(
 def start_night(
     connection: Connection, allowances: Allowances, name: str, user: str, request_id: str | None
 ) -> int:
-    """A refusal rolls the caller's transaction back, and the night with it."""
+    """Starts a night within the user's limits. A refusal rolls the caller's transaction back, and the night with it."""
     before = suites.running_nights(connection)
     night = calendar.start_now(connection, name, user, request_id, time.time())
     now = suites.running_nights(connection)
@@ -242,7 +242,7 @@ def start_night(
 def cancel_nights(
     database: Database, submissions: Submissions, name: str, user: str, only: int | None = None
 ) -> list[int]:
-    """Its owner or an admin cancels all its running nights, and anyone else those that they started."""
+    """Cancels all of a suite's running nights for its owner or an admin, and for others those that they started."""
     with database.write() as connection:
         suite = views.named(connection, name)
         running = [

@@ -100,7 +100,7 @@ def record_results(connection: Connection, job: JobHead) -> None:
 
 
 def needed_jobs(connection: Connection) -> Iterator[str]:
-    """Those of running nights and of each suite's last, which gc must spare."""
+    """Yields the jobs of running nights and of each suite's last, which gc must spare."""
     running = [night.id for night in suites.running_nights(connection)]
     for night_id in {*running, *suites.last_nights(connection)}:
         yield from suites.jobs_of(connection, night_id)

@@ -1,4 +1,4 @@
-"""Suites and nights as the API, the metrics and the pages show them."""
+"""Describes suites and nights for the API, the metrics and the pages."""
 
 import time
 from collections.abc import Iterator
