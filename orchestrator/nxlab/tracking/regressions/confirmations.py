@@ -24,7 +24,7 @@ _MAX_RETAKES = 3  # between two points, so that a phone that comes and goes is n
 
 
 def with_work(connection: Connection) -> list[str]:
-    """The series that `step` could move on."""
+    """Lists the series that `step` could move on."""
     under_way = regressions.all_confirmations(connection)
     waiting = jobs.unfinished_among(connection, [rerun["job"] for one in under_way for rerun in one.reruns])
     blocked = {one.series_id for one in under_way if any(rerun["job"] in waiting for rerun in one.reruns)}
@@ -56,7 +56,7 @@ class Confirmations:
         with self.database.read() as connection:
             kin = series.kin(connection, series_id)
             pending = series.first_pending_id(connection, *kin)
-            # Kin take turns, in the order of their points.
+            # Related series are confirmed one at a time, oldest point first.
             if regressions.find_confirmation(connection, *kin):
                 return False
             if pending != series.first_pending_id(connection, series_id):
@@ -124,7 +124,7 @@ class Confirmations:
         return True
 
     def _announce(self, connection: Connection, reruns: Reruns, rerun: Rerun) -> None:
-        """In the log of the job that caused it."""
+        """Mentions a rerun in the log of the job that caused it."""
         if rerun["job"] and jobs.existing_among(connection, [reruns.cause]):
             line = f"{reruns.trial.rules.metric.name} is being checked by rerun {rerun['job']}"
             self.submissions.transitions.journal.record(connection, reruns.cause, line, rerun["device"])
@@ -141,7 +141,7 @@ def _filed_under(key: MetricKey, suspects: Mapping[MetricKey, Suspect]) -> Metri
 
 
 def _to_retake(connection: Connection) -> list[str]:
-    """The series with an unconfirmed regression for which a phone has come back."""
+    """Lists the series with an unconfirmed regression for which a phone has come back."""
     waiting = regressions.waiting_for_phones(connection, _MAX_RETAKES)
     known = devices.everything(connection) if waiting else []
     back = {device.id for device in known if device_views.state(device) in FIT}

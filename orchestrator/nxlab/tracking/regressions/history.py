@@ -1,4 +1,4 @@
-"""Loads a series' points for the detector."""
+"""Loads a series' points for the detector, and keeps the dashboards' ratio of its latest point to its baseline."""
 
 import json
 import statistics
@@ -18,10 +18,11 @@ from nxlab.store.database import Connection
 from nxlab.store.nightly_records import PointRecord, RegressionRecord
 
 _WINDOW_POINTS = 1000
+_BASELINE_POINTS = 20
 
 
 class SeriesHistory:
-    """A series up to one of its points, and its open regressions.
+    """This holds a series up to one of its points, and its open regressions.
 
     Changed conditions start a new series, but must not hide a slowdown. So its kin are judged with it, as one.
     """
@@ -44,7 +45,7 @@ class SeriesHistory:
         self._interleave = bool(entry and entry.cell.interleave)
 
     def suspects(self) -> dict[MetricKey, Suspect]:
-        """What to rerun for the last point."""
+        """Chooses what to rerun for the last point."""
         earlier = unconfirmed(self.regressions)
         keys = dict.fromkeys([*self.last.readings, *earlier])
         return {key: found for key in keys if (found := self._due(key, earlier.get(key)))}
@@ -62,7 +63,7 @@ class SeriesHistory:
         return replace(found, last_good=kept[-1]) if kept else found
 
     def changes(self) -> list[tuple[MetricKey, Suspect]]:
-        """What the points show in hindsight, whatever the reruns made of them."""
+        """Lists what the points show in hindsight, whatever the reruns made of them."""
         keys = dict.fromkeys(key for point in self.points.values() for key in point.readings)
         return [
             (key, change)
@@ -95,7 +96,7 @@ class SeriesHistory:
         return any(self.points[at].provenance["runner_name"] is None for at in ends)
 
     def named(self, trial: Trial, causes: Iterable[Cause]) -> list[Cause]:
-        """The causes, with the phone's own app told apart from its firmware again."""
+        """Names the causes, with the phone's own app told apart from its firmware again."""
         if not (before := self._own_last_good(trial)) or not self.own_app(trial.suspect):
             return list(causes)
         old, new = before.provenance, self.points[trial.suspect.point].provenance
@@ -105,7 +106,7 @@ class SeriesHistory:
         return [name for cause in causes for name in (parts if cause == "firmware" else [cause])]
 
     def conditions(self, trial: Trial) -> tuple[Conditions, Conditions]:
-        """Of the suspect's phone, at its last good point and at the suspect one."""
+        """Gives the conditions of the suspect's phone, at its last good point and at the suspect one."""
         now = self.points[trial.suspect.point]
         before = self._own_last_good(trial) or now
         return self._kin[before.series_id].conditions, self._kin[now.series_id].conditions
@@ -153,10 +154,8 @@ def _runner(provenance: PointProvenance) -> str:
     return f"{provenance['runner']} {provenance['layer']}"
 
 
-_BASELINE_POINTS = 20
-
-
 def refresh_changes(connection: Connection, series_id: str) -> None:
+    """Stores how far each cost of the latest point is from its baseline. That is no verdict."""
     ratios: dict[str, float] = {}
     for point in series.last_timely_points(connection, series_id, 1):
         for metric in costs():
@@ -166,7 +165,7 @@ def refresh_changes(connection: Connection, series_id: str) -> None:
 
 
 def _baseline(connection: Connection, point: PointRecord, metric: Metric) -> float | None:
-    """The median of the level's earlier points or, while a regression is open, of those before it."""
+    """Takes the median of the level's earlier points or, while a regression is open, of those before it."""
     kin = series.kin(connection, point.series_id)  # so that changed conditions do not hide a slowdown
     last_good = [
         evidence["last_good"]["id"]
@@ -194,6 +193,6 @@ def _baseline(connection: Connection, point: PointRecord, metric: Metric) -> flo
 
 
 def _value(point: PointRecord, metric: Metric) -> float:
-    """0 if it has none to go by."""
+    """Gives the point's value, or 0 if it has none to go by."""
     reading = point.readings.get(metric.name)
     return reading.value if reading and not reading.disputed else 0
