@@ -34,9 +34,35 @@ from nxlab_agent.contract import Progress
 
 _ROOT = PurePosixPath("in/source")
 
+LIMITS = sandbox.Limits(memory_bytes=16 * 1024**3, pids=8192, timeout_s=6 * 3600)
+_SDK = "/cache/android-sdk"  # the image's ANDROID_HOME
+_ENVIRONMENT = {
+    "ANDROID_USER_HOME": f"{sandbox.IN}/android",
+    "CCACHE_DIR": "/cache/ccache",
+    "CCACHE_MAXSIZE": "10G",
+    "CCACHE_COMPILERCHECK": "content",
+    "CMAKE_C_COMPILER_LAUNCHER": "ccache",
+    "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+    "JAVA_TOOL_OPTIONS": "-Duser.home=/tmp",  # Java ignores HOME
+}
+# The glob and the command come as arguments, so the shell never reads them as code.
+_SCRIPT = """
+if [ -d network ]; then cat /etc/ssl/certs/ca-certificates.crt >>network/ca.pem; . network/environment; fi
+glob=$1; shift; cd source
+(export CCACHE_STATSLOG=/tmp/ccache-stats; "$@") || exit
+[ ! -f /tmp/ccache-stats ] || cp /tmp/ccache-stats /work/out/ccache-stats
+exec /usr/bin/python3 -I -c '
+import glob, os, shutil, sys
+found = sorted(filter(os.path.isfile, glob.glob(sys.argv[1], recursive=True, include_hidden=True)))
+open("/work/out/matches", "w", errors="replace").write("\\0".join(found))
+if len(found) == 1:
+    shutil.copyfile(found[0], "/work/out/product")
+' "$glob"
+"""
+
 
 def add_checkout(source: Path, archive: tarfile.TarFile) -> None:
-    """`source` is a tar of the checkout."""
+    """Copies the tar `source` into a build's archive, with its executable bits and the links that stay inside it."""
     writer = _Writer(archive)
     try:
         with tarfile.open(source) as checkout:
@@ -85,7 +111,7 @@ class _Writer:
             self._archive.addfile(member, content)
 
     def _member(self, name: str, kind: bytes, mode: int) -> tarfile.TarInfo | None:
-        """None for a folder that is already there."""
+        """Returns None for a folder that is already there."""
         if not is_confined(name):
             raise InputError(f"The source's file {name!r} leaves its folder.")
         path = PurePosixPath(name)
@@ -97,33 +123,6 @@ class _Writer:
             self.folder(str(path.parent))
         self._kinds[path] = kind
         return sandbox.owned(str(_ROOT / path), kind, mode)
-
-
-LIMITS = sandbox.Limits(memory_bytes=16 * 1024**3, pids=8192, timeout_s=6 * 3600)
-_SDK = "/cache/android-sdk"  # the image's ANDROID_HOME
-_ENVIRONMENT = {
-    "ANDROID_USER_HOME": f"{sandbox.IN}/android",
-    "CCACHE_DIR": "/cache/ccache",
-    "CCACHE_MAXSIZE": "10G",
-    "CCACHE_COMPILERCHECK": "content",
-    "CMAKE_C_COMPILER_LAUNCHER": "ccache",
-    "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
-    "JAVA_TOOL_OPTIONS": "-Duser.home=/tmp",  # Java ignores HOME
-}
-# The glob and the command come as arguments, so the shell never reads them as code.
-_SCRIPT = """
-if [ -d network ]; then cat /etc/ssl/certs/ca-certificates.crt >>network/ca.pem; . network/environment; fi
-glob=$1; shift; cd source
-(export CCACHE_STATSLOG=/tmp/ccache-stats; "$@") || exit
-[ ! -f /tmp/ccache-stats ] || cp /tmp/ccache-stats /work/out/ccache-stats
-exec /usr/bin/python3 -I -c '
-import glob, os, shutil, sys
-found = sorted(filter(os.path.isfile, glob.glob(sys.argv[1], recursive=True, include_hidden=True)))
-open("/work/out/matches", "w", errors="replace").write("\\0".join(found))
-if len(found) == 1:
-    shutil.copyfile(found[0], "/work/out/product")
-' "$glob"
-"""
 
 
 @dataclass(frozen=True)
@@ -195,7 +194,7 @@ def build(
 
 
 def debug_keystore(state_dir: Path) -> Path:
-    """The lab's one signing key: Android refuses to update an app with a build that another key signed."""
+    """The lab has one signing key, as Android refuses to update an app with a build that another key signed."""
     path = state_dir / "debug.keystore"
     if not path.exists():
         state_dir.mkdir(parents=True, exist_ok=True)
@@ -208,12 +207,12 @@ def debug_keystore(state_dir: Path) -> Path:
 
 
 def cache_volume(state_dir: Path) -> str:
-    """Named after the key, which is the lab's own, so that labs on one engine share nothing."""
+    """The volume is named after the lab's own key, so that labs on one engine share nothing."""
     return f"nxlab-runner-cache-{hashlib.sha256(debug_keystore(state_dir).read_bytes()).hexdigest()[:16]}"
 
 
 def _new_keystore() -> bytes:
-    """With the alias and password that Android's tools expect of a debug keystore."""
+    """Makes a keystore with the alias and password that Android's tools expect of a debug keystore."""
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     name = x509.Name.from_rfc4514_string("CN=Android Debug,O=Android,C=US")
     start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=1)

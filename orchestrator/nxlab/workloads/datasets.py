@@ -1,4 +1,4 @@
-"""A data set as the lab keeps it: input_N.npy and target_N.npy, whose first axis counts samples, and dataset.json.
+"""The lab keeps a data set as dataset.json, input_N.npy and target_N.npy. Their first axis counts samples.
 
 `dataset_files.unpack` makes that form from what a user gave. It does not depend on any model.
 """
@@ -20,7 +20,7 @@ INDEX = "dataset.json"
 
 @dataclass(frozen=True)
 class Column:
-    """One tensor's value in every sample."""
+    """A column holds one tensor's value in every sample."""
 
     name: str
     array: Array
@@ -34,7 +34,7 @@ class Column:
         return self.array.shape[1:]
 
     def __getitem__(self, sample: int) -> Values:
-        """Read from the file each time: a memory map would grow the process by all that it has read."""
+        """Reads from the file each time: a memory map would grow the process by all that it has read."""
         array, count = self.array, math.prod(self.shape)
         offset = array.offset + range(len(self))[sample] * count * array.stored.itemsize
         return np.fromfile(array.path, array.stored, count, offset=offset).reshape(self.shape)
@@ -47,7 +47,7 @@ class Column:
 
 
 class BlankColumn(Column):
-    """One that is not unpacked yet. Its zeros take no memory, and show whether its shape fits."""
+    """This column is not unpacked yet. Its zeros take no memory, and show whether its shape fits."""
 
     def __getitem__(self, sample: int) -> Values:
         return np.broadcast_to(np.zeros((), self.array.dtype), self.shape)

@@ -16,7 +16,7 @@ _CLUTTER = {"__macosx", "__pycache__", "node_modules", "site-packages", "thumbs.
 
 
 def fold(name: str) -> str:
-    """A name as Windows and macOS compare it."""
+    """Spells a name as Windows and macOS compare it."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -29,7 +29,7 @@ def suffix(name: str) -> str:
 
 
 def clean(written: str, where: str) -> str:
-    """A path as a user wrote it, as a relative POSIX path that stays inside the workload."""
+    """Turns a path as a user wrote it into a relative POSIX path that stays inside the workload."""
     said = f"{where}: the path {written[:200]!r}"
     if CONTROL_CHARACTER.search(written):
         raise InputError(
@@ -81,7 +81,7 @@ class Folder(ABC):
 
     @abstractmethod
     def names_in(self, folder: str) -> Iterable[str]:
-        """The names directly inside a folder; "" is the top."""
+        """Lists the names directly inside a folder. The top folder is ""."""
 
     @abstractmethod
     def is_file(self, key: str) -> bool: ...
@@ -90,7 +90,7 @@ class Folder(ABC):
     def path(self, key: str) -> Path: ...
 
     def locate(self, path: str) -> str | None:
-        """The key of a clean path. Letter case and the form of accents count only if two names differ in them."""
+        """Finds a clean path's key. Letter case and the form of accents count only if two names differ in them."""
         key = ""
         for part in path.split("/"):
             if key not in self._listings:
@@ -113,7 +113,7 @@ class Folder(ABC):
         return key if key and self.is_file(key) else None
 
     def walk(self, folder: str) -> Iterator[str]:
-        """The files below a folder, without strays and virtual environments."""
+        """Lists the files below a folder, without strays and virtual environments."""
         names = sorted(self.names_in(folder))
         if "pyvenv.cfg" in names or "conda-meta" in names or folder.count("/") >= limits.MAX_PATH_DEPTH:
             return
@@ -124,7 +124,7 @@ class Folder(ABC):
 
 
 class Disk(Folder):
-    """A user's folder. Hidden files and links that leave it are refused."""
+    """This is a folder on a user's disk. Hidden files and links that leave it are refused."""
 
     def __init__(self, root: Path) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""workload.toml, and what the lab keeps about a prepared workload."""
+"""Reads workload.toml, and declares what the lab keeps about a prepared workload."""
 
 import json
 import re
@@ -75,7 +75,7 @@ class Settings(Table):
         return first, last
 
     def canonical(self) -> str:
-        """As TOML, the same however it was written; empty if nothing is set."""
+        """Writes the same TOML however the settings were written, and nothing if none is set."""
         top = {"name": self.name, "capture": self.capture and "{}-{}".format(*self.capture)}
         tables = [("", top), ("[tolerance]\n", self.tolerance.model_dump())]
         for dst, tolerance in sorted(self.output_tolerances.items()):

@@ -34,9 +34,20 @@ from nxlab.workloads.python_sources import files_of_model
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Entry, Scenario
 from nxlab.workloads.secret_files import refuse_credentials
 
+_MAX_PROTOBUF_BYTES = 2 * limits.GIB
+# Protobuf's encoding of the entry {key: "location", value: NAME}, up to the length of NAME.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x03])")
+Kind = Literal["scenario", "vgf", "model"]
+_LISTED_FILES = 4
+_KINDS: dict[str, Kind] = {
+    ".json": "scenario",
+    ".vgf": "vgf",
+    **{model.suffix: "model" for model in FORMATS},
+}
+
 
 def files_of_scenario(path: Path, name: str, root: Path) -> dict[str, Path]:
-    """By key, with the scenario itself under `name`."""
+    """Chooses a scenario's files by key, with the scenario itself under `name`."""
     scenario, folder = Scenario.load(path, name), Disk(root)
     if sum(_make_relative(resource, root) for resource in scenario.resources.values()):
         content = scenario.canonical()
@@ -101,13 +112,8 @@ def _scratch() -> Path:
     return Path(folder)
 
 
-_MAX_PROTOBUF_BYTES = 2 * limits.GIB
-# Protobuf's encoding of the entry {key: "location", value: NAME}, up to the length of NAME.
-_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x03])")
-
-
 def files_of_onnx(path: Path, entry: str, folder: Folder) -> set[str]:
-    """One that is missing is left for the export to report."""
+    """Finds the files in which an .onnx keeps its weights. One that is missing is left for the export to report."""
     if (size := path.stat().st_size) > _MAX_PROTOBUF_BYTES:
         raise InputError(
             f"{entry} is {limits.in_units(size)}, and ONNX's own limit for one file is 2 GiB. Save it with"
@@ -119,16 +125,6 @@ def files_of_onnx(path: Path, entry: str, folder: Folder) -> set[str]:
             size = sum((byte & 0x7F) << 7 * index for index, byte in enumerate(length))
             names.add(content[end : end + size].decode(errors="replace"))
     return {key for name in names if (key := folder.find(clean(name, entry)))}
-
-
-Kind = Literal["scenario", "vgf", "model"]
-
-_LISTED_FILES = 4
-_KINDS: dict[str, Kind] = {
-    ".json": "scenario",
-    ".vgf": "vgf",
-    **{model.suffix: "model" for model in FORMATS},
-}
 
 
 @dataclass(frozen=True)
@@ -156,14 +152,14 @@ def kind_of(entry: str) -> Kind:
 
 
 def split_function(path: Path) -> tuple[Path, str | None]:
-    """Of `file.py:function`."""
+    """Splits `file.py:function` into its two parts."""
     name, _, function = path.name.rpartition(":")
     is_split = suffix(name) == ".py" and function.isidentifier() and not os.path.lexists(path)
     return (path.with_name(name), function) if is_split else (path, None)
 
 
 def is_model(path: Path) -> bool:
-    """Whether it is exported first. A folder is, if it has no scenario and one model."""
+    """A model has to be exported first. A folder is a model if it has no scenario and one model."""
     path = split_function(path)[0]
     name = _entry_of(Disk(path), path) if os.path.isdir(path) else path.name
     return os.path.exists(path) and _KINDS.get(suffix(name)) == "model"
