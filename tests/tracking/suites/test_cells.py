@@ -34,7 +34,7 @@ def test_each_table_of_options_is_checked_when_the_suite_is_added(bench):
         bench.add_suite(workload={"options": [{}, {"scores": ["pnsr"]}]})
 
 
-def test_a_series_that_its_workload_has_left_is_watched_no_longer(bench, tmp_path):
+def test_a_suspect_whose_series_has_ended_leaves_nights_partial(bench, tmp_path):
     bench.add_suite(workload={"devices": ["id=a"]})
     for slowness in (1, 1, 1, 1, 1.2):
         bench.slowness["a"] = slowness
@@ -43,8 +43,9 @@ def test_a_series_that_its_workload_has_left_is_watched_no_longer(bench, tmp_pat
     folder = write_workload(tmp_path / "net", 10)
     (folder / "workload.toml").write_text("[defaults]\nrepeat = 7")
     bench.add_suite(workload={"devices": ["id=a"], "subject": bench.subject(10, folder)})
-    assert bench.night()["unconfirmed"] == []
-    assert [one["state"] for one in bench.regressions()] == ["retired"]
+    night = bench.night()
+    assert (night["state"], [one["watched"] for one in night["unconfirmed"]]) == ("partial", [False])
+    assert [one["state"] for one in bench.regressions()] == ["unconfirmed"]
 
 
 def test_random_weights_in_a_cell_do_not_excuse_it_from_its_baselines_quality(bench):
