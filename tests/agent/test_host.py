@@ -15,6 +15,7 @@ from nxlab_agent.contract import Batch, CaptureRequest, Fence, File, Payload, Ru
 from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
 from nxlab_agent.host import tools
 from nxlab_agent.host.driver import HostDriver
+from support import needs
 from support.virtual import wait_until
 from support.workloads import DATA
 
@@ -25,6 +26,7 @@ ENDLESS = SCENARIO_RUNNER.command(EMPTY, 10**8)
 
 @pytest.fixture(scope="module")
 def cache(tmp_path_factory):
+    needs.server()  # the runner is downloaded from a package index
     return tmp_path_factory.mktemp("host cache")
 
 

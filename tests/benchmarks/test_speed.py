@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from support import needs
+
 ROOT = Path(__file__).parents[2]
 LONG, DOCKER = pytest.mark.long, pytest.mark.docker
 
@@ -36,6 +38,7 @@ LONG, DOCKER = pytest.mark.long, pytest.mark.docker
     ],
 )
 def test_a_row_gives_its_figures(row, says):
+    needs.server()
     command = [sys.executable, "-m", "benchmarks.speed", "--toy", row]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
