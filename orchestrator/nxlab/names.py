@@ -1,4 +1,4 @@
-"""Names that go into references, routes and metric labels, and the names of hosts."""
+"""Checks the names that go into references, routes and metric labels, and the names of hosts."""
 
 import ipaddress
 import re
@@ -15,7 +15,7 @@ def check_name(what: str, name: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    """No name but localhost counts, since another may lead elsewhere by the time that it is used."""
+    """Says whether a host is this machine. No name but localhost counts, since another may later lead elsewhere."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,4 +1,4 @@
-"""lab.toml. Every setting is optional."""
+"""Declares and loads lab.toml, in which every setting is optional."""
 
 import os
 import shlex
@@ -17,7 +17,7 @@ from pydantic import (
 
 from nxlab.containers.build_settings import BuildSettings
 from nxlab.errors import InputError
-from nxlab.export import ExportLimits, ToolchainSettings
+from nxlab.export.settings import ExportLimits, ToolchainSettings
 from nxlab.home import Home
 from nxlab.userfiles import load_toml, lookalike_advice
 from nxlab_agent.contract import HeatLimits, Policy
@@ -41,7 +41,7 @@ _LENIENT = {
 
 
 def _words(given: object) -> object:
-    """A command pasted from a page would otherwise fail only once a phone needs it."""
+    """Splits a command into words, and checks it now, or it would fail only once a phone needed it."""
     if not isinstance(given, str):
         return given
     if advice := lookalike_advice(given):
@@ -61,7 +61,9 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _check_number(cls, value: object, info: ValidationInfo) -> object:
-        """Else `max_gb = true` would be 1 GB, and a limit of `false` would allow nothing."""
+        """Refuses true and false as numbers, or `max_gb = true` would be 1 GB and a limit of `false` would allow
+        nothing.
+        """
         if info.field_name in _LENIENT:
             return value
         is_number = cls.model_fields[info.field_name or ""].annotation in (int, float, float | None)

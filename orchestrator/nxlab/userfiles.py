@@ -1,4 +1,4 @@
-"""Reads text, JSON and TOML files as people really save them. Light to import: the client uses it."""
+"""Reads text, JSON and TOML files as people really save them. The client uses it, so it is light to import."""
 
 import difflib
 import io
@@ -34,14 +34,14 @@ _WINDOWS_PATH_ADVICE = (
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """The end of a message: "" or " Did you mean 'x'?"."""
+    """Returns " Did you mean 'x'?" for the end of a message, or "" if no choice is close."""
     folded = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word[:200].strip().casefold(), folded, n=1)
     return f" Did you mean '{folded[close[0]]}'?" if close else ""
 
 
 def in_seconds(value: str | T) -> float | T:
-    """Text such as "90" or "30m" as seconds. Any other type is left for the field's own check."""
+    """Turns text such as "90" or "30m" into seconds. Any other type is left for the field's own check."""
     if not isinstance(value, str):
         return value
     if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([smhd]?)", value.strip())):
@@ -50,7 +50,7 @@ def in_seconds(value: str | T) -> float | T:
 
 
 def read_start(path: Path, count: int, shown_as: str | None = None) -> bytes:
-    """Up to `count` bytes of a user's file, which must be the real thing and not a Git LFS pointer."""
+    """Reads up to `count` bytes of a user's file, and refuses a Git LFS pointer."""
     name = shown_as or str(path)
     try:
         if path.is_dir():
@@ -92,7 +92,7 @@ def decode(raw: bytes, name: str, errors: str = "strict") -> str:
 
 
 def load_json(path: Path, shown_as: str | None = None) -> Any:
-    """Strict JSON: a repeated key or a number that is not finite is refused, not guessed at."""
+    """Reads JSON strictly, so that a repeated key or a number that is not finite is refused."""
     name = shown_as or str(path)
     text = read_text(path, name)
     if not text.strip():
@@ -177,7 +177,7 @@ def load_toml(path: Path, model: type[Model], shown_as: str | None = None) -> Mo
 
 
 def parse_toml(text: str, model: type[Model], shown_as: str) -> Model:
-    """Unknown keys are refused wherever the model says `extra="forbid"`."""
+    """Parses TOML into a model. Unknown keys are refused wherever the model says `extra="forbid"`."""
     if len(text) > limits.MAX_TEXT_BYTES:
         raise InputError(f"{shown_as} is larger than {limits.in_units(limits.MAX_TEXT_BYTES)}, the limit.")
     if _DEEP_KEY.search(text):
@@ -259,7 +259,7 @@ def _key_advice(model: "type[BaseModel]", table: Sequence[str | int], key: str) 
 
 
 def _keys_at(annotation: Any, where: Sequence[str | int]) -> set[str]:
-    """The keys that a type allows in the table at `where`, through lists, mappings and unions."""
+    """Returns the keys that a type allows in the table at `where`, through lists, mappings and unions."""
     fields = getattr(annotation, "model_fields", None)
     if isinstance(fields, dict):
         named = {field.alias or name: field.annotation for name, field in fields.items()}

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from nxlab.admin import backup
-from nxlab.admin.verify import quick_check
+from nxlab.admin.doctor import quick_check
 from nxlab.client import Client
 from nxlab.home import Home
 from nxlab.limits import MIB

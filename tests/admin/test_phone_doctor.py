@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nxlab.admin import bundles
+from nxlab.admin import phone_doctor
 from support.scripted import QUICK, SHARPEN
 from support.virtual import write_apk
 
@@ -27,7 +27,9 @@ def verdicts(checks):
 @pytest.mark.parametrize("bundle", FIXTURES, ids=lambda path: path.stem)
 def test_a_saved_bundle_still_reads_as_it_did(bundle, tmp_path):
     folder = unpack(bundle, tmp_path)
-    assert verdicts(bundles.judge(folder)) == verdicts(json.loads((folder / bundles.CHECKS).read_text()))
+    assert verdicts(phone_doctor.judge(folder)) == verdicts(
+        json.loads((folder / phone_doctor.CHECKS).read_text())
+    )
 
 
 def test_masking_hides_identifiers_everywhere_and_keeps_lengths(tmp_path):
@@ -46,7 +48,7 @@ def test_masking_hides_identifiers_everywhere_and_keeps_lengths(tmp_path):
     }
     for name, text in texts.items():
         (tmp_path / name).write_text(text)
-    bundles.mask(tmp_path, [])
+    phone_doctor.mask(tmp_path, [])
     for name, text in texts.items():
         masked = (tmp_path / name).read_text()
         assert len(masked) == len(text) and not [secret for secret in secrets if secret in masked]
@@ -65,8 +67,8 @@ def test_a_healthy_phones_bundle_is_masked_and_replays(lab, pool, tmp_path):
     everything = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert not [one for one in (device, phone.serial, "356938035643809") if one.encode() in everything]
     assert b"cmd settings put global gpu_debug_app" in everything
-    checks = json.loads((folder / bundles.CHECKS).read_text())
-    assert bundles.judge(folder) == checks
+    checks = json.loads((folder / phone_doctor.CHECKS).read_text())
+    assert phone_doctor.judge(folder) == checks
     assert {("capture", True), ("timing with the APK", True), ("restored", True)} <= set(verdicts(checks))
 
     # The replay goes through the parsers, and does not repeat what the bundle claims.
@@ -74,7 +76,7 @@ def test_a_healthy_phones_bundle_is_masked_and_replays(lab, pool, tmp_path):
     report.write_bytes(report.read_bytes().replace(b"exit code=0", b"exit code=1"))
     for path in (folder / "runs/capture/trial/capture").rglob("*.bin"):
         path.write_bytes(b"")
-    assert {("capture", False), ("timing with the APK", False)} <= set(verdicts(bundles.judge(folder)))
+    assert {("capture", False), ("timing with the APK", False)} <= set(verdicts(phone_doctor.judge(folder)))
     pool.until(device, state="idle")
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from nxlab.errors import Fault, LabError
-from nxlab.export import ExportError
+from nxlab.export.request import ExportError
 from support import needs
 from support.played import write_workload
 from support.scripted import SHARPEN

@@ -8,8 +8,9 @@ import pytest
 from nxlab.containers.build_settings import BuildSettings
 from nxlab.containers.images import Images
 from nxlab.errors import CancelledError, LabError
-from nxlab.export import Exporter, ExportError, ExportLimits
-from nxlab.export.exporter import run_task
+from nxlab.export.exporter import Exporter, run_task
+from nxlab.export.request import ExportError
+from nxlab.export.settings import ExportLimits
 from support.exports import export, exporter, request
 
 pytestmark = pytest.mark.docker

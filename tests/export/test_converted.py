@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nxlab.export import ExportError
+from nxlab.export.request import ExportError
 from support.exports import export, run_and_check, run_in, warnings_of
 
 pytestmark = pytest.mark.docker

@@ -5,7 +5,8 @@ import pytest
 
 from nxlab.containers.build_settings import BuildSettings
 from nxlab.containers.images import Images
-from nxlab.export import ExportError, ToolchainSettings
+from nxlab.export.request import ExportError
+from nxlab.export.settings import ToolchainSettings
 from support.exports import export, exporter
 from support.images import lab_images
 

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from nxlab.errors import InputError
-from nxlab.export import ExportLimits, ToolchainSettings
 from nxlab.export.exporter import with_time
+from nxlab.export.settings import ExportLimits, ToolchainSettings
 from support.export_batch import CASES
 from support.exports import export, exporter, request, run_and_check
 

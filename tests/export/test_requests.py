@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from nxlab.containers.build_settings import BuildSettings
 from nxlab.containers.images import Images
 from nxlab.errors import InputError
-from nxlab.export import ExportRequest, ToolchainSettings, image_folders
+from nxlab.export.request import ExportRequest
+from nxlab.export.settings import ToolchainSettings, image_folders
 from nxlab.userfiles import parse_toml
 from nxlab_agent.contract import File
 from support.exports import export, exporter

@@ -7,7 +7,7 @@ from unittest import mock
 
 import sqlalchemy as sa
 
-from nxlab.export import Exported
+from nxlab.export.exporter import Exported
 from nxlab.home import Home
 from nxlab.jobs.queue import matcher, waiting
 from nxlab.jobs.workflows import EXPORT, PREPARE

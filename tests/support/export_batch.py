@@ -7,8 +7,9 @@ from pathlib import Path
 import filelock
 
 from nxlab.containers import sandbox
-from nxlab.export import ExportLimits, ExportRequest, container, workload
-from nxlab.export.request import CalibrationSet
+from nxlab.export import container, workload
+from nxlab.export.request import CalibrationSet, ExportRequest
+from nxlab.export.settings import ExportLimits
 from nxlab.workloads import dataset_files
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.sources import gather

@@ -8,8 +8,10 @@ from pathlib import Path
 from nxlab.containers import sandbox
 from nxlab.containers.build_settings import BuildSettings
 from nxlab.containers.images import Images, context_files
-from nxlab.export import Exporter, ExportLimits, ExportRequest, image_folders
 from nxlab.export.container import code_folder
+from nxlab.export.exporter import Exporter
+from nxlab.export.request import ExportRequest
+from nxlab.export.settings import ExportLimits, image_folders
 from nxlab.home import bundled
 from nxlab.quality import outputs
 from nxlab.runtimes.scenario.prepare import prepare

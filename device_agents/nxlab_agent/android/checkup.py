@@ -20,18 +20,18 @@ _CLOCKS = (
 _LEAST_FREE_KIB = 512 * 1024
 
 # Whether all is well (None: worth knowing), and what was seen.
-Finding = tuple[bool | None, str]
+Observation = tuple[bool | None, str]
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
     command: str
-    judge: Callable[[int, str], Finding]  # given the exit code, and both streams
+    judge: Callable[[int, str], Observation]  # given the exit code, and both streams
     cure: str
 
 
-def _system(_: int, text: str) -> Finding:
+def _system(_: int, text: str) -> Observation:
     found = readings.parse_properties(text)
     identity = readings.identity_of(found, readings.Gpu())
     detail = f"{identity.model}, Android {identity.android}"
@@ -43,30 +43,30 @@ def _system(_: int, text: str) -> Finding:
     return not sdk.isdecimal() or int(sdk) >= _OLDEST_SDK, detail
 
 
-def _tools(_: int, text: str) -> Finding:
+def _tools(_: int, text: str) -> Observation:
     return (False, f"missing: {brief(text)}") if text.strip() else (True, "all are there")
 
 
-def _gpu(_: int, text: str) -> Finding:
+def _gpu(_: int, text: str) -> Observation:
     gpu = readings.parse_vkjson(text)
     if gpu.nx is None:
         return None, "the GPU service gave no description"
     return gpu.nx, f"{gpu.name}, {'with' if gpu.nx else 'without'} VK_ARM_data_graph and VK_ARM_tensors"
 
 
-def _thermal(_: int, text: str) -> Finding:
+def _thermal(_: int, text: str) -> Observation:
     heat = readings.parse_thermal(text)
     return (heat.status == 0 and bool(heat.temperatures_c)) or None, str(heat)
 
 
-def _battery(_: int, text: str) -> Finding:
+def _battery(_: int, text: str) -> Observation:
     battery = readings.parse_battery(text)
     if battery.percent is None:
         return None, "its level cannot be read"
     return battery.charging or None, f"{battery.percent} %, {'' if battery.charging else 'not '}on power"
 
 
-def _storage(_: int, text: str) -> Finding:
+def _storage(_: int, text: str) -> Observation:
     free_kib = readings.parse_free_kib(text)
     return (
         (None, brief(text))
@@ -75,32 +75,32 @@ def _storage(_: int, text: str) -> Finding:
     )
 
 
-def _clocks(_: int, text: str) -> Finding:
+def _clocks(_: int, text: str) -> Observation:
     clocks = readings.parse_clocks_khz(text)
     names = [name for name in clocks if not name.endswith(("_lowest_khz", "_median_khz"))]
     return "gpu_khz" in clocks or None, f"readable: {', '.join(names) or 'none'}"
 
 
-def _screen_lock(_: int, text: str) -> Finding:
+def _screen_lock(_: int, text: str) -> Observation:
     locked = readings.has_screen_lock(text)
     return locked is False or None, {True: "set", False: "none", None: "unknown"}[locked]
 
 
-def _log(_: int, text: str) -> Finding:
+def _log(_: int, text: str) -> Observation:
     works = any(line.tag == "nxlab" for line in readings.parse_log(text))
     return works, "a line that was written came back" if works else "a line that was written is not in it"
 
 
-def _allowed(exit_code: int, text: str) -> Finding:
+def _allowed(exit_code: int, text: str) -> Observation:
     refused = exit_code != 0 or "Exception" in text
     return not refused, brief(text)[:200] if refused else "allowed"
 
 
-def _optional(exit_code: int, text: str) -> Finding:
+def _optional(exit_code: int, text: str) -> Observation:
     return (exit_code == 0 and "Exception" not in text) or None, brief(text)[:200] or "allowed"
 
 
-def _exits(_: int, text: str) -> Finding:
+def _exits(_: int, text: str) -> Observation:
     kills = {one.name for one in parse_exits(text).values() if one.is_kill and not one.is_force_stop}
     return (None, f"Android has killed the app: {', '.join(sorted(kills))}") if kills else (True, "no kills")
 

@@ -3,10 +3,10 @@
 import os
 import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nxlab.admin.verify import quick_check
 from nxlab.containers.engine import connect
 from nxlab.containers.images import Images
 from nxlab.documents import SCHEMA_VERSION
@@ -22,6 +22,7 @@ from nxlab.runners import registry
 from nxlab.settings import LOCAL_HOST, OWN_MACHINE, VIRTUAL_HOST
 from nxlab.store import devices, lab
 from nxlab.store.artifacts import Artifacts
+from nxlab.store.blobs import last_used
 from nxlab.store.database import UNAVAILABLE, Database, StatementError
 from nxlab.store.records import DeviceRecord
 from nxlab_agent.contract import RunnerKind
@@ -33,6 +34,7 @@ _CURES = {
     "`nxlab devices resume {id}` returns it at once.",
     DeviceState.HELD: "It returns by itself once that has passed.",
 }
+_QUICK_S = 3
 _ADD_RUNNER = "Run `nxlab runner add APK --layer FILE --name NAME`."
 
 
@@ -61,7 +63,7 @@ class Doctor:
         }
 
 
-def _check(name: str, ok: bool | None, detail: str, cure: str | None = None) -> Check:
+def checked(name: str, ok: bool | None, detail: str, cure: str | None = None) -> Check:
     return {"name": name, "ok": ok, "detail": detail, "cure": None if ok else cure}
 
 
@@ -70,23 +72,39 @@ def _disk(artifacts: Artifacts) -> Check:
     try:
         artifacts.require_room()
     except LabError:
-        return _check("disk", False, detail, "Run `nxlab gc`, or free some space.")
-    return _check("disk", True, detail)
+        return checked("disk", False, detail, "Run `nxlab gc`, or free some space.")
+    return checked("disk", True, detail)
+
+
+def quick_check(artifacts: Artifacts) -> Check:
+    """Checks the files that were used last, for the few seconds that `nxlab doctor` can spare."""
+    blobs, deadline, count = artifacts.blobs, time.monotonic() + _QUICK_S, 0
+    stored = sorted(blobs, key=last_used, reverse=True)
+    for path in stored:
+        if time.monotonic() > deadline:
+            break
+        blobs.is_sound(path.name)
+        count += 1
+    detail = f"{count} of {len(stored)} checked"
+    if damaged := blobs.set_aside():
+        cure = "`nxlab verify` names them. Sending a file again mends it."
+        return checked("stored files", False, f"{len(damaged)} damaged; {detail}", cure)
+    return checked("stored files", True, detail)
 
 
 def _docker(images: Images) -> Iterator[Check]:
     try:
         version = connect().version()["Version"]
     except LabError as error:
-        yield _check("docker", False, "no engine: no export, MLIA or virtual devices", error.message)
+        yield checked("docker", False, "no engine: no export, MLIA or virtual devices", error.message)
         return
-    yield _check("docker", True, f"engine {version}")
+    yield checked("docker", True, f"engine {version}")
     described = images.describe()
     built, missing = (
         [image["name"] for image in described if bool(image["built"]) == flag] for flag in (True, False)
     )
     detail = f"built: {', '.join(built) or 'none'}" + (f"; not yet: {', '.join(missing)}" if missing else "")
-    yield _check(
+    yield checked(
         "images",
         None if missing else True,
         detail,
@@ -104,24 +122,24 @@ def _fleet(database: Database) -> Iterator[Check]:
                 "." if host["name"] == LOCAL_HOST else " on that host; check that ssh reaches it."
             )
             detail = host["reason"] or wording.count(host["devices"], "device")
-            yield _check(f"adb on {host['name']}", host["state"] != "down", detail, cure)
+            yield checked(f"adb on {host['name']}", host["state"] != "down", detail, cure)
     if default is None:
-        yield _check("runner", None, "none is registered, so each phone's own app is used", _ADD_RUNNER)
+        yield checked("runner", None, "none is registered, so each phone's own app is used", _ADD_RUNNER)
     elif default["kind"] == RunnerKind.EXECUTABLE:
-        yield _check(
+        yield checked(
             "runner", None, f"{default['name']} is a plain executable, so there are no NX cycles", _ADD_RUNNER
         )
     elif default["layer_sha256"] is None:
-        yield _check(
+        yield checked(
             "runner",
             None,
             f"{default['name']} has no capture layer, so each phone's own is used",
             _ADD_RUNNER,
         )
     else:
-        yield _check("runner", True, f"{default['name']} ({default['sha256'][:12]}), with a capture layer")
+        yield checked("runner", True, f"{default['name']} ({default['sha256'][:12]}), with a capture layer")
     if not any(device.kind == "android" for device in known):
-        yield _check("phones", None, "none found", "Connect one with USB debugging on, or use --virtual 1.")
+        yield checked("phones", None, "none found", "Connect one with USB debugging on, or use --virtual 1.")
     yield from (_device(device, has_runner=default is not None) for device in known if device.kind != "host")
 
 
@@ -129,17 +147,17 @@ def _device(device: DeviceRecord, *, has_runner: bool) -> Check:
     state, reason = views.state_and_reason(device)
     name = f"device {device.id}" + (" (virtual)" if views.is_virtual(device) else "")
     if state in _CURES:
-        return _check(name, False, f"{state}: {reason}", _CURES[state].format(id=device.id))
+        return checked(name, False, f"{state}: {reason}", _CURES[state].format(id=device.id))
     if not has_runner and device.health and device.health.runner_installed is False:
-        return _check(name, False, "it has no Scenario Runner, and the lab has none to install", _ADD_RUNNER)
-    return _check(name, True, f"{device.model}, {state}")
+        return checked(name, False, "it has no Scenario Runner, and the lab has none to install", _ADD_RUNNER)
+    return checked(name, True, f"{device.model}, {state}")
 
 
 def _own_machine(fleet: Fleet) -> Iterator[Check]:
     for host in fleet.hosts:
         if isinstance(host, OwnMachine):
             for name, ok, detail, cure in host.host_driver.check():
-                yield _check(f"host device: {name}", ok, detail, cure)
+                yield checked(f"host device: {name}", ok, detail, cure)
 
 
 def require_ready(database: Database, artifacts: Artifacts) -> None:

@@ -1,21 +1,27 @@
-"""`nxlab doctor --phone`: tries each step of a run by itself, carries on past failures, and keeps all it saw."""
+"""Tries each step of a run on a phone by itself, carries on past failures, and keeps all it saw as a bundle.
+
+The checks come from the bundle's masked files alone, so judging an unpacked one replays it through today's parsers.
+"""
 
 import base64
 import contextlib
 import json
+import re
 import secrets
 import shutil
+import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from nxlab import __version__
-from nxlab.admin import bundles
+from nxlab.admin.doctor import checked
+from nxlab.cycles import capture
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.lab import Checkup
+from nxlab.documents.lab import Check, Checkup
 from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet
@@ -23,20 +29,145 @@ from nxlab.home import bundled
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.quality import outputs
 from nxlab.runners import registry
-from nxlab.runtimes.scenario.runtime import APP
+from nxlab.runtimes.scenario.runtime import APP, SCENARIO_RUNNER
 from nxlab.store import devices, lab
 from nxlab.store.artifacts import files_under
 from nxlab.store.database import UNAVAILABLE, Connection
 from nxlab.store.records import DeviceRecord, Reservation
 from nxlab.workloads.sources import gather
-from nxlab_agent.android import checkup
+from nxlab_agent.android import checkup, evidence
 from nxlab_agent.android.driver import AndroidDriver
-from nxlab_agent.contract import OUTPUTS, Batch, Fence, Policy, Progress, Runner, RunnerKind
+from nxlab_agent.android.records import parse_records
+from nxlab_agent.android.report import read_report
+from nxlab_agent.contract import (
+    CAPTURE,
+    EVIDENCE,
+    OUTPUTS,
+    Batch,
+    BatchResult,
+    CaptureRequest,
+    Fence,
+    File,
+    Launch,
+    Payload,
+    Policy,
+    Progress,
+    Runner,
+    RunnerKind,
+)
 
+MANIFEST, CHECKS, COMMANDS, RUNS, GRAPH = "manifest.json", "checks.json", "commands", "runs", "graph.vgf"
+CONTENTS = (
+    "each command with its output, which includes the phone's properties and global settings",
+    "the whole system log of each trial run, other apps' lines included",
+    "each run's raw report, profile and outputs, and the raw capture",
+)
+MASKED = "Serial numbers, hardware ids, accounts, and email and MAC addresses are masked where they were recognised."
+PHONE, LAUNCH, WARMUP, REPEAT, TIMEOUT_S = "the phone", "trial", 2, 3, 300
+CAPTURED = CaptureRequest(mode=1, first=WARMUP, last=WARMUP + REPEAT - 1)
+
+_TEXT = {".json", ".log", ".txt"}
+_KEY = (
+    r"[\w.-]{0,80}(?:serial|imei|meid|imsi|iccid|msisdn|psno|cpuid|chipid|uniqueno|oaid|android_id|account"
+    r"|device_name|hostname|bdaddr|(?<![a-z])(?:sn|mac|uuid)(?![a-z]))[\w.-]{0,80}"
+)
+_IDENTIFIER = re.compile(rf"^(?:\[{_KEY}\]: \[(.{{6,}})\]|{_KEY}=(.{{6,}}))$".encode(), re.I | re.M)
+_PERSONAL = re.compile(
+    rb"(?<=Account \{name=)[^,}\n\"]+|(?<![\w.+-])[\w.+-]{1,64}@[A-Za-z][\w-]*(?:\.[\w-]+)*\.[A-Za-z]{2,}"
+    rb"|\b(?:[0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}\b"
+)
 _HOLD_S = 20  # renewed while the checkup lasts, so a coordinator that is killed soon lets go
 _RENEW_S = 4
 _POLL_S = 0.2
 _COOLING_S = 30
+
+
+def command_file(folder: Path, step: checkup.Step) -> Path:
+    return folder / COMMANDS / f"{re.sub(r'[^a-z]+', '-', step.name.lower())}.txt"
+
+
+def mask(folder: Path, known: Iterable[str], spared: Iterable[str] = ()) -> None:
+    """Masks identifiers in a bundle's text. Each value keeps its length, which the report's records depend on."""
+    texts = {path: path.read_bytes() for path in files_under(folder).values() if path.suffix in _TEXT}
+    secrets = {value.encode() for value in known if len(value) > 3}
+    secrets |= {b"".join(found) for text in texts.values() for found in _IDENTIFIER.findall(text)}
+    secrets -= {b"unknown", *(value.encode() for value in spared)}
+    for path, text in texts.items():
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, b"X" * len(secret))
+        path.write_bytes(_PERSONAL.sub(lambda found: b"X" * len(found[0]), text))
+
+
+def judge(folder: Path) -> list[Check]:
+    manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+    if manifest["unreachable"]:
+        return [_failure("adb", manifest["unreachable"])]
+    checks = [checked("adb", True, "it answers"), *_commands(folder, manifest, checkup.BEFORE_RUNS)]
+    for name, run in manifest["runs"].items():
+        try:
+            checks += _run(folder, name, run, virtual=manifest["virtual"])
+        except LabError as error:
+            checks.append(_failure(name, error.message))
+    checks += _commands(folder, manifest, checkup.after_runs(APP))
+    left = manifest["not_restored"]
+    cure = "Keep it connected: the lab restores it as soon as it can."
+    return [*checks, checked("restored", not left, left or "its settings are as they were", cure)]
+
+
+def _commands(folder: Path, manifest: dict[str, Any], steps: Iterable[checkup.Step]) -> Iterator[Check]:
+    for step in steps:
+        if (done := manifest["commands"].get(step.name)) is None:
+            continue  # the bundle is older than the step, or the phone has no use for it
+        if done["error"]:
+            yield _failure(step.name, done["error"])
+        else:
+            output = command_file(folder, step).read_text(encoding="utf-8", errors="replace")
+            yield checked(step.name, *step.judge(done["exit_code"], output), step.cure)
+
+
+def _run(bundle: Path, name: str, run: dict[str, Any], *, virtual: bool) -> Iterator[Check]:
+    folder = bundle / run["folder"]
+    if run["error"]:
+        yield _failure(name, run["error"])
+        return
+    result = _reread(folder, run)
+    if error := result.launches[0].error:
+        raise error
+    label = " (virtual)" if virtual else ""
+    if run["captures"]:
+        expected = capture.Expectation(CAPTURED.mode, CAPTURED.first, CAPTURED.last)
+        cycles = capture.decode(
+            folder / LAUNCH / CAPTURE, expect=expected, vgfs=[bundle / GRAPH], synthetic=virtual
+        )
+        yield checked(name, True, f"{cycles['total']:,.0f} NX cycles{label}")
+        return
+    detail = f"{SCENARIO_RUNNER.read(folder / LAUNCH, WARMUP, REPEAT).sample_ms:.3g} ms{label}"
+    right, cure = run["outputs_passed"], "The example's output is known, so suspect the runner or the driver."
+    yield checked(name, right, f"{detail}, output {'as expected' if right else 'WRONG'}", cure)
+    if not result.conditions["fixed_performance"]:
+        yield checked(
+            name, None, "fixed-performance mode was refused", "Expect more spread between launches."
+        )
+
+
+def _reread(folder: Path, run: dict[str, Any]) -> BatchResult:
+    report = folder / EVIDENCE / evidence.REPORT
+    # Only the runner's kind counts here, so any file can stand for the executable.
+    runner = Runner(SCENARIO_RUNNER, executable=File.of(report) if run["executable"] else None)
+    payload = Payload({}, ())
+    launch = Launch(LAUNCH, payload, SCENARIO_RUNNER.command(payload, WARMUP + REPEAT), TIMEOUT_S)
+    batch = Batch("doctor", 0, Fence("doctor", 0), runner, (launch,))
+    hashes = {name: File.of(path).sha256 for name, path in files_under(folder).items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        return read_report(parse_records(report.read_bytes()), hashes, batch, Path(scratch), PHONE, APP)
+
+
+def _failure(name: str, message: str) -> Check:
+    """An error's message is its cause, then its cure."""
+    cause, _, cure = message.partition(". ")
+    return checked(
+        name, False, cause, cure or "Save a bundle with --bundle: it has the log and each command's output."
+    )
 
 
 @dataclass(frozen=True)
@@ -56,7 +187,7 @@ class PhoneDoctor:
             if not isinstance(driver, AndroidDriver):
                 raise InputError(f"{device.id} is not a phone. `nxlab doctor` by itself checks it.")
             (folder := scratch / "bundle").mkdir()
-            visit = _Visit(driver.called(bundles.PHONE), folder, progress, cancel)
+            visit = _Visit(driver.called(PHONE), folder, progress, cancel)
             manifest = {"nxlab": __version__, "virtual": views.is_virtual(device), "unreachable": None}
             try:
                 manifest |= self._collect(visit)
@@ -64,10 +195,10 @@ class PhoneDoctor:
                 raise
             except LabError as error:
                 manifest["unreachable"] = error.message
-            _write(folder / bundles.MANIFEST, manifest)
-            bundles.mask(folder, [device.id, device.serial], [device.model or ""])
-            checks = bundles.judge(folder)
-            _write(folder / bundles.CHECKS, checks)
+            _write(folder / MANIFEST, manifest)
+            mask(folder, [device.id, device.serial], [device.model or ""])
+            checks = judge(folder)
+            _write(folder / CHECKS, checks)
             result: Checkup = {
                 "schema_version": SCHEMA_VERSION,
                 "ok": all(check["ok"] is not False for check in checks),
@@ -79,14 +210,14 @@ class PhoneDoctor:
                 archive = Path(shutil.make_archive(str(folder), "zip", folder))
                 result["bundle"] = {
                     "files": list(files_under(folder)),
-                    "holds": list(bundles.CONTENTS),
-                    "masked": bundles.MASKED,
+                    "holds": list(CONTENTS),
+                    "masked": MASKED,
                     "zip_base64": base64.b64encode(archive.read_bytes()).decode(),
                 }
             return result
 
     def _collect(self, visit: "_Visit") -> dict[str, Any]:
-        """Raises only if the phone cannot be reached at all."""
+        """Runs every step, and raises only if the phone cannot be reached at all."""
         visit.driver.command("true")
         before = visit.settings()
         commands = visit.commands(checkup.BEFORE_RUNS)
@@ -95,7 +226,7 @@ class PhoneDoctor:
         workload = self.library.add(
             {name: blobs.put(path) for name, path in source.files.items()}, source.entry, {}
         )
-        shutil.copyfile(workload.vgfs[0], visit.folder / bundles.GRAPH)
+        shutil.copyfile(workload.vgfs[0], visit.folder / GRAPH)
         with self.library.database.write() as connection:
             apk, executable = (registry.of_kind(connection, kind) for kind in RunnerKind)
             # An epoch of its own, or the monitor would take these batches for a dead attempt's, and end them.
@@ -188,7 +319,7 @@ class _Visit:
         for step in steps:
             if self.cancel.is_set():
                 raise CancelledError
-            path = bundles.command_file(self.folder, step)
+            path = command_file(self.folder, step)
             path.parent.mkdir(exist_ok=True)
             exit_code = problem = None
             try:
@@ -202,11 +333,11 @@ class _Visit:
 
     def run(self, name: str, runner: Runner, workload: StoredWorkload, fence: Fence) -> dict[str, Any]:
         self.progress(f"trial run: {name}")
-        request = bundles.CAPTURED if name == "capture" else None
-        iterations = bundles.WARMUP + bundles.REPEAT
-        launch = workload.launch(bundles.LAUNCH, iterations, bundles.TIMEOUT_S, request, keep_outputs=True)
+        request = CAPTURED if name == "capture" else None
+        iterations = WARMUP + REPEAT
+        launch = workload.launch(LAUNCH, iterations, TIMEOUT_S, request, keep_outputs=True)
         policy = Policy(cooling_deadline_s=_COOLING_S, trace=True)
-        folder = self.folder / bundles.RUNS / name
+        folder = self.folder / RUNS / name
         problem = passed = None
         try:
             batch = Batch(f"{name}-{fence.number}", 0, fence, runner, (launch,), policy)
@@ -219,7 +350,7 @@ class _Visit:
         except LabError as error:
             problem = error.message
         return {
-            "folder": f"{bundles.RUNS}/{name}",
+            "folder": f"{RUNS}/{name}",
             "executable": runner.kind == RunnerKind.EXECUTABLE,
             "captures": request is not None,
             "outputs_passed": passed,

@@ -7,12 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from nxlab.documents import SCHEMA_VERSION
-from nxlab.documents.lab import Check, DamagedFile, Verified
+from nxlab.documents.lab import DamagedFile, Verified
 from nxlab.report import wording
 from nxlab.spec.options import Subject
 from nxlab.store import attempts, checksums, copying, jobs, runners, workloads
 from nxlab.store.artifacts import Artifacts
-from nxlab.store.blobs import last_used
 from nxlab.store.database import Connection, Database
 from nxlab.tracking.suites import definitions
 from nxlab_agent.contract import Progress
@@ -20,7 +19,6 @@ from nxlab_agent.contract import Progress
 _SHA256 = re.compile(r'"([0-9a-f]{64})"')
 _JOBS_NAMED = 10
 _PROGRESS_GAP_S = 5
-_QUICK_S = 3
 
 
 @dataclass(frozen=True)
@@ -147,24 +145,3 @@ class Verifier:
             }
             for sha256 in sorted(aside | {one for one in names if not blobs.path(one).exists()})
         ]
-
-
-def quick_check(artifacts: Artifacts) -> Check:
-    """Checks the files that were used last, for the few seconds that `nxlab doctor` can spare."""
-    blobs, deadline, checked = artifacts.blobs, time.monotonic() + _QUICK_S, 0
-    stored = sorted(blobs, key=last_used, reverse=True)
-    for path in stored:
-        if time.monotonic() > deadline:
-            break
-        blobs.is_sound(path.name)
-        checked += 1
-    detail = f"{checked} of {len(stored)} checked"
-    if damaged := blobs.set_aside():
-        cure = "`nxlab verify` names them. Sending a file again mends it."
-        return {
-            "name": "stored files",
-            "ok": False,
-            "detail": f"{len(damaged)} damaged; {detail}",
-            "cure": cure,
-        }
-    return {"name": "stored files", "ok": True, "detail": detail, "cure": None}

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import connect, json_option
+from nxlab.cli.common import PASSED, UNDECIDED, connect, json_option
 from nxlab.cli.options import JobCommand
-from nxlab.cli.refusals import PASSED, UNDECIDED
 from nxlab.cli.submit import job_options, subjects_of
 from nxlab.documents.jobs import Bisection, BisectStep
 from nxlab.report import wording

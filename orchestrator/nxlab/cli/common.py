@@ -1,6 +1,7 @@
-"""Holds the options and helpers that many commands share."""
+"""Holds what many commands share: options, the connection to the lab, exit codes and refusals."""
 
 import contextlib
+import io
 import os
 import signal
 import sys
@@ -13,14 +14,18 @@ import click
 from nxlab.cli import output
 from nxlab.client import Client
 from nxlab.client.own_files import require_replaceable
+from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.convert import error_document
+from nxlab.documents.jobs import UNFINISHED, JobSummary
 from nxlab.documents.lab import BUILD_OUTPUT
-from nxlab.errors import InputError
+from nxlab.errors import InputError, LabError
 from nxlab.userfiles import in_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+PASSED, FAILED, BAD_INPUT, LAB_FAILED, UNDECIDED = range(5)
 
 
 def connect() -> Client:
@@ -120,3 +125,33 @@ def _is_stream(path: Path) -> bool:
     """Other programs write to these too, so a report goes after what they hold."""
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
     return path in map(Path, filter(None, ("/dev/stdout", "/dev/stderr", summary)))
+
+
+def _code_of(kind: str) -> int:
+    return {"input": BAD_INPUT, "workload": FAILED}.get(kind, LAB_FAILED)
+
+
+def exit_code(job: JobSummary) -> int:
+    state, error = job["state"], job["error"]
+    if state in UNFINISHED:
+        return PASSED
+    if state == "passed":
+        return UNDECIDED if job["verdict"] == "inconclusive" else PASSED
+    if state == "error":
+        return _code_of(error["kind"] if error else "lab")
+    return FAILED if state == "failed" else UNDECIDED
+
+
+def refuse(error: Exception, *, as_json: bool) -> int:
+    if isinstance(error, click.ClickException):
+        error.show(usage := io.StringIO())
+        output.note(usage.getvalue().rstrip())  # cleaned, as it may quote an argument
+        refusal: LabError = InputError(error.format_message(), "usage")
+    elif isinstance(error, LabError):
+        output.warn(error.message, "error")
+        refusal = error
+    else:
+        raise error
+    if as_json:
+        output.print_json({"schema_version": SCHEMA_VERSION, "error": error_document(refusal)})
+    return _code_of(refusal.kind)

@@ -9,8 +9,15 @@ from pathlib import Path
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import PATH, interrupt_put_off, json_option, require_writable, together, write_text
-from nxlab.cli.refusals import exit_code
+from nxlab.cli.common import (
+    PATH,
+    exit_code,
+    interrupt_put_off,
+    json_option,
+    require_writable,
+    together,
+    write_text,
+)
 from nxlab.client import Client
 from nxlab.documents.jobs import UNFINISHED, Events, Job
 from nxlab.documents.lab import BUILD_OUTPUT

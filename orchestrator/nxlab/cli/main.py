@@ -45,7 +45,7 @@ _COMMANDS = {
         "runner": ("runners", "Register and build Scenario Runner APKs."),
     },
     "The lab": {
-        "init": ("init", "Write a starter model, workload and suite."),
+        "init": ("lab", "Write a starter model, workload and suite."),
         "doctor": ("lab", "Check the lab, and say how to cure what is wrong."),
         "images": ("lab", "List and build container images."),
         "serve": ("lab", "Run the lab for a team."),
@@ -111,7 +111,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141
     except Exception as error:
-        from nxlab.cli.refusals import refuse
+        from nxlab.cli.common import refuse
 
         code = refuse(error, as_json="--json" in sys.argv)
     sys.exit(code or 0)

@@ -8,8 +8,16 @@ from typing import TYPE_CHECKING
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import PATH, connect, interrupt_put_off, json_option
-from nxlab.cli.refusals import FAILED, LAB_FAILED, PASSED, UNDECIDED
+from nxlab.cli.common import (
+    FAILED,
+    LAB_FAILED,
+    PASSED,
+    PATH,
+    UNDECIDED,
+    connect,
+    interrupt_put_off,
+    json_option,
+)
 from nxlab.client import Client
 from nxlab.report import nightly_wording, sweeps_and_nights, terminal, wording
 

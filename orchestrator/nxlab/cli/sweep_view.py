@@ -7,10 +7,9 @@ from pathlib import Path
 import click
 
 from nxlab.cli import following, output
-from nxlab.cli.common import write_text
+from nxlab.cli.common import FAILED, PASSED, UNDECIDED, exit_code, write_text
 from nxlab.cli.following import Keep
 from nxlab.cli.history_csv import spreadsheet_cell
-from nxlab.cli.refusals import FAILED, PASSED, UNDECIDED, exit_code
 from nxlab.client import Client
 from nxlab.documents.jobs import UNFINISHED
 from nxlab.documents.sweeps import Sweep

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import Duration, connect, json_option, runs_alone
-from nxlab.cli.refusals import FAILED, PASSED
+from nxlab.cli.common import FAILED, PASSED, Duration, connect, json_option, runs_alone
 from nxlab.documents.lab import Revoked, Role, Tokens
 from nxlab.report import outcome_wording, wording
 from nxlab.report.nightly_wording import minute

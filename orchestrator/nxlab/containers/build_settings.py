@@ -1,4 +1,4 @@
-"""Where image builds download from, and how that reaches a build step without being stored."""
+"""Decides where image builds download from, and passes that to each build step without storing it."""
 
 import base64
 import configparser
@@ -57,7 +57,7 @@ class BuildSettings(BaseModel):
     """The Docker network. The host's sees what the user sees: a VPN, its DNS, a proxy on loopback."""
 
     def resolved(self) -> "BuildSettings":
-        """These settings with the gaps filled in from this machine."""
+        """Returns these settings with the gaps filled in from this machine."""
         pip = _pip_configuration()
         alias = _variable("CONDA_CHANNEL_ALIAS")
         bundles = [
@@ -80,7 +80,7 @@ class BuildSettings(BaseModel):
         return self.model_copy(update={key: found[key] for key in found if getattr(self, key) is None})
 
     def extra_certificates(self) -> str:
-        """The bundle's certificates, less the public roots, which every image has."""
+        """Returns the bundle's certificates without the public roots, which every image has."""
         if self.ca_bundle is None:
             return ""
         try:
@@ -93,7 +93,7 @@ class BuildSettings(BaseModel):
         return "".join(map(ssl.DER_cert_to_PEM_cert, extra))
 
     def build_arguments(self) -> dict[str, str]:
-        """Only names that Docker keeps out of an image's history and cache key."""
+        """Packs the settings into arguments that Docker keeps out of an image's history and cache key."""
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w:gz") as archive:
             for name, text in self.step_files(_STEP_FOLDER).items():
@@ -109,7 +109,7 @@ class BuildSettings(BaseModel):
         return arguments | self.proxy_variables()
 
     def proxy_variables(self) -> dict[str, str]:
-        """An empty one is kept, or Docker would put the proxy of its own config.json there."""
+        """Returns the proxy variables. An empty one is kept, or Docker would fill it from its own config.json."""
         given = {"http_proxy": self.http_proxy, "https_proxy": self.https_proxy, "no_proxy": self.no_proxy}
         return {
             spelling: value
@@ -119,7 +119,7 @@ class BuildSettings(BaseModel):
         }
 
     def redact(self, text: str) -> str:
-        """`text` without the passwords and tokens of these settings' addresses."""
+        """Removes the passwords and tokens of these settings' addresses from `text`."""
         text = re.sub(r"(?<=://)[^/\s]+@", "***@", text)
         urls = [self.debian_mirror, self.debian_security_mirror, self.pip_index, self.conda_mirror]
         for url in filter(None, [*urls, *(self.pip_extra_indexes or []), self.http_proxy, self.https_proxy]):
@@ -129,7 +129,7 @@ class BuildSettings(BaseModel):
         return text
 
     def step_files(self, folder: str) -> dict[str, str]:
-        """For `folder` in a container, where a shell adds the public roots to ca.pem and reads `environment`."""
+        """Returns the files for `folder` in a container, whose shell adds the public roots and reads `environment`."""
         bundle = f"{folder}/ca.pem"
         variables = {
             "APT_CONFIG": f"{folder}/apt.conf",
@@ -166,7 +166,7 @@ def _certificates(pem: str) -> set[bytes]:
 
 
 def _pip_configuration() -> dict[str, str]:
-    """What `pip install` would use here. pip has no API for it, and may not be installed."""
+    """Reads the options that `pip install` would use here. pip has no API for that, and may not be installed."""
     home = Path(os.path.expanduser("~"))
     named = os.environ.get("PIP_CONFIG_FILE")
     files = [

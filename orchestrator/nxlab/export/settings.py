@@ -1,4 +1,4 @@
-"""lab.toml's [export] and [toolchains.NAME]."""
+"""Declares lab.toml's [export] and [toolchains.NAME]."""
 
 import os
 from collections.abc import Mapping
@@ -70,14 +70,14 @@ class ToolchainSettings(BaseModel):
 
     @property
     def parent(self) -> str | None:
-        """The bundled toolchain that it extends, where nxlab knows it."""
+        """Names the bundled toolchain that this one extends, where nxlab knows it."""
         return None if self.folder else self.base or DEFAULT
 
 
 def image_folders(
     toolchains: Mapping[str, ToolchainSettings], scratch: Path, relative_to: Path = Path()
 ) -> dict[str, Path]:
-    """An image folder for each of the lab's toolchains. Those that only add packages go in `scratch`."""
+    """Returns an image folder for each of the lab's toolchains. Those that only add packages go in `scratch`."""
     folders = {}
     for name, settings in toolchains.items():
         if name in BUNDLED:

@@ -1,4 +1,4 @@
-"""The places where devices are found."""
+"""A host is a place where devices are found: an adb server, the virtual pool or this machine."""
 
 import threading
 import time
@@ -25,7 +25,7 @@ class Host(Protocol):
     expected: bool  # whether somebody should be told that it is down, even if it was never up
 
     def listings(self, *, wanted: bool) -> list[Listing]:
-        """`wanted`: somebody is asking for phones, so a missing local adb server may be started."""
+        """Lists its devices. If somebody has `wanted` phones, a missing local adb server may be started."""
 
     def driver(self, serial: str) -> Driver: ...
 
@@ -72,7 +72,7 @@ class AdbHost:
 
 
 def driver_of(host: Host, serial: str, device_id: str | None) -> Driver:
-    """Its errors name the device that is expected there, even before this worker has probed it."""
+    """Returns a driver whose errors name the expected device, even before this worker has probed it."""
     driver = host.driver(serial)
     if device_id and isinstance(driver, AndroidDriver):
         driver.known_as = device_id
@@ -97,7 +97,7 @@ class LocalHost(AdbHost):
 
 
 class VirtualHost:
-    """The lab's own adb server, which exists only while there are virtual devices."""
+    """This host is the lab's own adb server, which exists only while there are virtual devices."""
 
     name = VIRTUAL_HOST
     kind = "virtual"
@@ -154,7 +154,7 @@ class OwnMachine:
         stop.wait()
 
     def reconnect(self, lost: Sequence[str], listed: Sequence[str]) -> None:
-        """It is never away."""
+        """There is nothing to do, as this machine is never away."""
 
 
 def configured(home: Home, settings: Settings, pool: VirtualPool, *, private: bool) -> list[Host]:

@@ -11,7 +11,7 @@ from nxlab.fleet import records, views
 from nxlab.fleet.selectors import Target
 from nxlab.jobs import evidence, faults, policy, viewers
 from nxlab.jobs.kinds import advice
-from nxlab.jobs.kinds.measurement import Outcome
+from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.session import Sessions, attempt_folder
 from nxlab.jobs.kinds.table import KINDS
 from nxlab.jobs.policy import DeviceAction, Retry
@@ -86,7 +86,11 @@ class Settler:
         self.rematch.set()
 
     def conclude(
-        self, connection: Connection, attempt: AttemptRecord, outcome: Outcome | None, error: LabError | None
+        self,
+        connection: Connection,
+        attempt: AttemptRecord,
+        outcome: JudgedRun | None,
+        error: LabError | None,
     ) -> None:
         state, device = policy.attempt_state(error), attempt.device["id"]
         deferred = state == AttemptState.DEFERRED
@@ -117,7 +121,7 @@ class Settler:
         connection: Connection,
         job: JobRecord,
         attempt: AttemptRecord,
-        outcome: Outcome | None,
+        outcome: JudgedRun | None,
         error: LabError | None,
     ) -> None:
         """Faults met on the device were counted at its release. These are the ones found in what it sent back."""
@@ -149,16 +153,16 @@ class Settler:
         return retry == Retry.YES
 
 
-def _narrowed(job: JobRecord, outcome: Outcome) -> Outcome:
+def _narrowed(job: JobRecord, outcome: JudgedRun) -> JudgedRun:
     metrics = job.options.get("only_metrics")
     return replace(outcome, checks=checks.narrowed(outcome.checks, metrics)) if metrics else outcome
 
 
-def _decide(job: JobRecord, outcome: Outcome) -> checks.Decision:
+def _decide(job: JobRecord, outcome: JudgedRun) -> checks.Decision:
     return checks.decide(outcome.checks, comparing=job.kind == "compare", publishing="publish" in job.options)
 
 
-def _result(job: JobRecord, outcome: Outcome) -> RunResult:
+def _result(job: JobRecord, outcome: JudgedRun) -> RunResult:
     return {
         **outcome.measurement,
         "comparison": outcome.comparison,

@@ -4,7 +4,7 @@ import functools
 
 from nxlab.cycles.graph import explain
 from nxlab.documents.jobs import Measurement
-from nxlab.jobs.kinds.measurement import Outcome
+from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.library import StoredWorkload
 from nxlab_agent.contract import CAPTURE
@@ -12,7 +12,7 @@ from nxlab_agent.contract import CAPTURE
 _graphs_of = functools.lru_cache(maxsize=32)(explain.graphs_of)  # stored files are named by their content
 
 
-def add(session: Session, outcome: Outcome) -> None:
+def add(session: Session, outcome: JudgedRun) -> None:
     results: list[tuple[int, str, Measurement]] = [(0, "", outcome.measurement)]
     if comparison := outcome.comparison:
         results = [(0, "a-", comparison["a"]), (1, "b-", comparison["b"]), (1, "b-", outcome.measurement)]

@@ -12,7 +12,7 @@ from nxlab.errors import InputError
 from nxlab.jobs.kinds import equal_inputs
 from nxlab.jobs.kinds.compare import check_of
 from nxlab.jobs.kinds.equal_inputs import Launches, Pair
-from nxlab.jobs.kinds.measurement import Outcome
+from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.quality import Judged
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.quality import evaluation, verdicts
@@ -143,7 +143,7 @@ def _are_the_same_program(session: Session) -> bool:
     return (a.workload, a.runner) == (b.workload, b.runner)
 
 
-def judge(session: Session, outcome: Outcome, a: Judged, b: Judged) -> Outcome:
+def judge(session: Session, outcome: JudgedRun, a: Judged, b: Judged) -> JudgedRun:
     """Adds to the comparison's rows in place."""
     assert outcome.comparison is not None
     found = _changes(session, outcome.equal_inputs, a, b)

@@ -12,7 +12,7 @@ from nxlab.documents.checks import Check, Question
 from nxlab.documents.jobs import Comparison, Measurement, MetricVerdict, Outlook
 from nxlab.documents.results import why_unlike
 from nxlab.jobs.kinds import equal_inputs, launches, measurement, output_checks, run_checks, sustained
-from nxlab.jobs.kinds.measurement import Outcome
+from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.readings import Metric, MetricName, costs, metric_of
 from nxlab.report import wording
@@ -159,7 +159,7 @@ def launch(session: Session) -> _Interleaving:
     return interleaved
 
 
-def judge(session: Session) -> Outcome:
+def judge(session: Session) -> JudgedRun:
     interleaved = launch(session)
     a, b = (
         output_checks.revise_by_first_iteration(
@@ -199,7 +199,7 @@ def judge(session: Session) -> Outcome:
     if unlike:
         question = Question("cycles", "B's cycles with A's", "a capture of each", "nothing")
         checks.append(question.not_made("unlike-placement", unlike))
-    return Outcome(b, comparison, checks, interleaved.equal_inputs)
+    return JudgedRun(b, comparison, checks, interleaved.equal_inputs)
 
 
 def _verdict(

@@ -23,7 +23,7 @@ _NOTED_DRIFT_PERCENT = 10
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JudgedRun:
     measurement: Measurement
     comparison: Comparison | None
     checks: list[Check]

@@ -8,7 +8,7 @@ import numpy as np
 from nxlab.documents.checks import QUALITY, REGRESSED, Check, Question
 from nxlab.documents.jobs import Measurement
 from nxlab.errors import InputError, LabError
-from nxlab.jobs.kinds.measurement import Outcome
+from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.quality import evaluation, holder, launching, verdicts
 from nxlab.jobs.quality.evaluation import Example
@@ -42,7 +42,7 @@ def launch(session: Session) -> None:
             launching.Run(session, position).finish()
 
 
-def judge(session: Session, outcome: Outcome) -> tuple[Outcome, list[Judged]]:
+def judge(session: Session, outcome: JudgedRun) -> tuple[JudgedRun, list[Judged]]:
     """Completes the outcome's measurements in place, and adds each side's checks of its quality."""
     if comparison := outcome.comparison:
         sides = [_side(session, 0, comparison["a"], " of A"), _side(session, 1, comparison["b"], " of B")]

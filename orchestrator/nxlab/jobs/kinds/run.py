@@ -1,7 +1,7 @@
 """`nxlab submit` makes timed launches, and then one that captures."""
 
 from nxlab.jobs.kinds import launches, measurement, output_checks, run_checks, sustained
-from nxlab.jobs.kinds.measurement import Outcome
+from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.session import Launched, Session
 
 
@@ -20,8 +20,8 @@ def launch(session: Session) -> tuple[list[Launched], list[Launched]]:
     return launched, output_checks.launch_first_iteration(session, 0, launched)
 
 
-def judge(session: Session) -> Outcome:
+def judge(session: Session) -> JudgedRun:
     launched, checking = launch(session)
     result = measurement.measure(session, 0, launched)
     result = output_checks.revise_by_first_iteration(result, session.workloads[0], launched, checking)
-    return Outcome(result, None, list(run_checks.of(session, 0, result, launched)))
+    return JudgedRun(result, None, list(run_checks.of(session, 0, result, launched)))

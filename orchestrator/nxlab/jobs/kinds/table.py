@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from nxlab.documents.jobs import JobKind
 from nxlab.jobs.kinds import b_against_a, compare, quality, run
-from nxlab.jobs.kinds.measurement import Outcome
+from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.session import Session
 
 
 @dataclass(frozen=True)
 class Kind:
     launch: Callable[[Session], object]  # holds the device, so does as little else as it can
-    judge: Callable[[Session], Outcome]
+    judge: Callable[[Session], JudgedRun]
 
 
 def _scored(kind: Kind) -> Kind:
@@ -20,7 +20,7 @@ def _scored(kind: Kind) -> Kind:
         kind.launch(session)
         quality.launch(session)
 
-    def judge(session: Session) -> Outcome:
+    def judge(session: Session) -> JudgedRun:
         outcome, sides = quality.judge(session, kind.judge(session))
         return b_against_a.judge(session, outcome, *sides) if outcome.comparison else outcome
 

@@ -1,4 +1,4 @@
-"""A data set's outputs, kept a launch at a time beside the run's attempts, so that a later attempt carries on."""
+"""Keeps a data set's outputs a launch at a time, so that a later attempt carries on, and then their scores."""
 
 import bisect
 import hashlib
@@ -32,11 +32,11 @@ class Chunk:
     forms: dict[str, tuple[list[int], str]]  # one sample's shape and type, by output position
 
     def values(self, position: int) -> Path:
-        """Its samples' real values, one after another, with no header."""
+        """Returns the file that holds the samples' real values, one after another, with no header."""
         return self.folder / f"output_{position}"
 
     def last_file(self, port: Port) -> Path:
-        """Of an output that is fed: the last frame's, as the runner wrote it."""
+        """Returns the last frame of an output that is fed, as the runner wrote it."""
         return self.folder / output_name(port, self.count - 1)
 
 
@@ -50,7 +50,7 @@ class Chunks:
         return self.kept[-1].start + self.kept[-1].count if self.kept else 0
 
     def take_next(self) -> bool:
-        """Whether the chunk that follows those taken is there."""
+        """Takes the chunk that follows those already taken, and says whether it was there."""
         folder = self._folder / f"batch-{self.samples}"
         if not folder.is_dir():
             return False
@@ -91,7 +91,7 @@ class Chunks:
         self.take_next()
 
     def digest(self) -> str:
-        """Of all the values, however they were split between launches."""
+        """Hashes all the values, however they were split between launches."""
         digest = hashlib.sha256()
         for position in sorted(self.kept[0].forms):
             for chunk in self.kept:
@@ -110,7 +110,7 @@ class Chunks:
         return np.fromfile(chunk.values(position), dtype, count, offset=offset).reshape(shape)
 
     def as_arrays(self, headers: Path) -> Iterator[tuple[str, list[Path]]]:
-        """Each output's name as an .npy of all samples, and the parts that make that file when joined."""
+        """Yields each output's name as an .npy of all samples, and the parts that make that file when joined."""
         forms: Mapping[str, tuple[list[int], str]] = self.kept[0].forms
         for position, (shape, dtype) in forms.items():
             header = headers / f"output_{position}.header"

@@ -35,12 +35,12 @@ def _kept(session: Session, position: int) -> Iterator[Launched]:
 
 
 def folder_of(session: Session, position: int) -> Path:
-    """For the side's scores and pictures."""
+    """Returns the folder for the side's scores and pictures."""
     return session.folder / FOLDER / ("ab"[position] if len(session.sides) == 2 else "")
 
 
 class Run:
-    """One side's data set in one attempt. It follows the timed launches, so that it cannot heat them."""
+    """Runs one side's data set in one attempt. It follows the timed launches, so that it cannot heat them."""
 
     def __init__(self, session: Session, position: int) -> None:
         self._session, self._position = session, position

@@ -8,7 +8,7 @@ from nxlab.cycles.graph.explain import explain
 from nxlab.cycles.mlia import Mlia
 from nxlab.documents.convert import error_document
 from nxlab.errors import Fault, LabError
-from nxlab.export import ExportError
+from nxlab.export.request import ExportError
 from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.jobs import faults
 from nxlab.jobs.kinds.advice import graphs_of

@@ -11,8 +11,8 @@ from typing import cast
 
 from nxlab.cycles import placement
 from nxlab.errors import InputError
-from nxlab.export import Exporter, ExportRequest
-from nxlab.export.request import CalibrationSet
+from nxlab.export.exporter import Exporter
+from nxlab.export.request import CalibrationSet, ExportRequest
 from nxlab.jobs import naming, publishing
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.quality import evaluation, stored_sets

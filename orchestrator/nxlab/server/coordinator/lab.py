@@ -10,7 +10,8 @@ from nxlab.admin.retention import Retention
 from nxlab.admin.verify import Verifier
 from nxlab.containers.images import Images
 from nxlab.cycles.mlia import Mlia
-from nxlab.export import Exporter, image_folders
+from nxlab.export.exporter import Exporter
+from nxlab.export.settings import image_folders
 from nxlab.fleet import hosts
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.recovery import Recovery

@@ -1,4 +1,4 @@
-"""Suites and their nights."""
+"""Serves suites with their nights, series and regressions."""
 
 from typing import Annotated
 
@@ -47,7 +47,7 @@ def list_suites(lab: TheLab, _: Viewer) -> Suites:
 
 @suite_routes.post("/suites")
 def add_suite(body: SuiteRequest, lab: TheLab, caller: Submitter) -> AddedSuite:
-    """Upload the files first. It replaces a suite of the same name."""
+    """Adds a suite whose files have been uploaded, in place of any with the same name."""
     _require_owner(lab, body["name"], caller)
     with lab.database.read() as connection:
         definitions.require_within_limits(connection, lab.allowances, body, caller.name)
@@ -106,7 +106,7 @@ regression_routes = APIRouter(prefix="/regressions", tags=["regressions"])
 def list_regressions(
     lab: TheLab, _: Viewer, closed: bool = False, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
 ) -> Findings:
-    """The open ones, newest first; with `closed`, all."""
+    """Lists the open regressions, newest first, or with `closed` all of them."""
     with lab.database.read() as connection:
         found = views.newest(connection, closed=closed, limit=limit)
     return {"schema_version": SCHEMA_VERSION, "regressions": found}
@@ -121,7 +121,7 @@ def show_regression(regression: int, lab: TheLab, _: Viewer) -> Finding:
 
 @regression_routes.post("/{regression}/accept")
 def accept(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Finding:
-    """The new level is the baseline. It needs a reason."""
+    """Makes the new level the baseline. It needs a reason."""
     with lab.database.write() as connection:
         decisions.close(connection, regression, RegressionState.ACCEPTED, caller.name, body.get("reason"))
         return _closed(connection, regression)
@@ -146,7 +146,7 @@ series_routes = APIRouter(prefix="/series", tags=["series"])
 
 @series_routes.get("")
 def list_series(lab: TheLab, _: Viewer, retired: bool = False) -> SeriesList:
-    """With their latest results. `retired` adds those that nothing continues."""
+    """Lists the series with their latest results. `retired` adds those that nothing continues."""
     with lab.database.read() as connection:
         return {"schema_version": SCHEMA_VERSION, "series": views.all_series(connection, retired=retired)}
 
@@ -159,7 +159,7 @@ def history(
     limit: Annotated[int | None, Query(ge=1, le=10**9)] = None,
     changes: bool = False,
 ) -> History:
-    """The newest `limit` points, or all, oldest first. `changes` adds the steps and drift in the last 1,000."""
+    """Gives the newest `limit` points, or all, oldest first. `changes` adds the steps and drift in the last 1,000."""
     with lab.database.read(slow=True) as connection:
         found = views.history(connection, series, limit)
         if changes:
