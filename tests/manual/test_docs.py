@@ -61,6 +61,12 @@ def test_paths_in_the_repository_exist(page):
         assert (ROOT / path).exists(), path
 
 
+def test_the_architecture_page_names_only_modules_that_exist():
+    named = set(re.findall(r"`(?!tests/)([\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text()))
+    modules = [path.as_posix() for path in (ROOT / "orchestrator").rglob("*.py")]
+    assert named and [name for name in named if not any(one.endswith(f"/{name}") for one in modules)] == []
+
+
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\| \[.+?\]\((.+?)\)", (ROOT / "README.md").read_text()))
     assert listed == {page.relative_to(ROOT).as_posix() for page in PAGES} - {"README.md"}
