@@ -4,7 +4,7 @@ import random
 
 from nxlab.cycles import placement
 from nxlab.cycles.placement import GraphOperator
-from nxlab.documents.results import listed, why_unlike
+from nxlab.report.wording import operator_types, why_unlike
 from support.workloads import SHARPEN, VGFS
 
 BLOCK = [GraphOperator(n, kind, "block", False) for n, kind in enumerate(["Conv2D", "Rescale", "Resize"])]
@@ -37,7 +37,7 @@ def test_lists_are_alike_by_their_types_alone():
 
 def test_a_long_list_is_cut():
     many = placement.unowned(0, [GraphOperator(n, f"Op{n}", None, True) for n in range(14)], [])
-    assert listed(many).endswith("Op11 and 2 more types")
+    assert operator_types(many).endswith("Op11 and 2 more types")
 
 
 def test_damaged_spirv_never_raises():

@@ -103,6 +103,7 @@ def row_of(number, latency, scores, state="passed", model="Phone", samples=8):
         "error": None,
         "cycles": None,
         "off_nx": None,
+        "readings": [],
         "quality": quality,
     }
     run |= {"latency_ms": {"median": latency, "spread_percent": None}, "session_memory_bytes": None}

@@ -9,7 +9,8 @@ import pytest
 
 from nxlab.client.own_files import is_report
 from nxlab.jobs import views
-from nxlab.report import html, jobs, junit, markdown, sweeps_and_nights, terminal
+from nxlab.readings import METRICS, Metric
+from nxlab.report import html, jobs, junit, markdown, sweep_table, sweeps_and_nights, terminal
 from nxlab.report.blocks import Drawing, Fact, Failure, Figure, Group, In, Note, Section, Table, Tile
 from nxlab.store import jobs as stored
 from support.bench import Bench
@@ -120,3 +121,16 @@ def test_a_report_file_is_known_as_nxlabs_own(job, tmp_path):
 def test_a_night_is_drawn_from_the_same_blocks(night_and_job, drawn):
     night, job = night_and_job
     assert all(job["id"] in text for text in drawn(sweeps_and_nights.of_night(night)).values())
+
+
+def test_a_made_up_metric_has_a_column_in_a_night_and_in_a_sweep(bench, drawn, monkeypatch):
+    monkeypatch.setitem(METRICS, "energy", Metric("energy", "mJ", "run", lambda _: 12.5))
+    bench.add_suite(workload={"devices": ["id=a"]})
+    night = bench.night()
+    job = bench.read(views.document, bench.read(stored.get, night["measured"][0]["job"]))
+    rows = [{"variant": {"param.width": 8}, "job": job}]
+    sweep = {"id": "sweep-1", "name": "net", "state": "passed", "rows": rows}
+    sweep["results"] = sweep_table.results(rows)
+    for report in (sweeps_and_nights.of_night(night), sweeps_and_nights.of_sweep(sweep)):
+        assert all("energy" in text and "12.50 mJ" in text for text in drawn(report).values())
+    assert list(sweep_table.flat(sweep)[0].items())[-2:] == [("error", None), ("energy_mJ", 12.5)]

@@ -1,4 +1,4 @@
-"""analyze."""
+"""The `analyze` command decodes a capture that was made elsewhere."""
 
 from pathlib import Path
 

@@ -105,7 +105,7 @@ def after_cancel(job: Job) -> str:
 
 
 def watch(client: Client, job_id: str) -> Job:
-    """For a job that was started earlier: Ctrl-C leaves it alone."""
+    """Follows a job that was started earlier, so Ctrl-C leaves it alone."""
     try:
         return follow(client, job_id)
     except KeyboardInterrupt:
@@ -114,7 +114,7 @@ def watch(client: Client, job_id: str) -> Job:
 
 
 def follow(client: Client, job_id: str, *, brief: bool = False) -> Job:
-    """`brief`: when piped, say only why it waits."""
+    """With `brief`, piped output says only why the job waits."""
     with _live() if sys.stderr.isatty() else contextlib.nullcontext(_plain(brief)) as show:
         return client.wait(job_id, show)
 
@@ -152,7 +152,7 @@ def _plain(brief: bool) -> Callable[[Events], None]:
 
 @contextlib.contextmanager
 def _live() -> Iterator[Callable[[Events], None]]:
-    """The latest line of the job and of each device. `nxlab logs` has them all."""
+    """Shows the latest line of the job and of each device. `nxlab logs` has them all."""
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
     from rich.table import Column
 

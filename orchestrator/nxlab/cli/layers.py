@@ -1,4 +1,4 @@
-"""layers."""
+"""The `layers` command shows where a job's cycles go."""
 
 from typing import get_args
 

@@ -1,4 +1,4 @@
-"""suite."""
+"""The `suite` commands add suites, and run and report their nights."""
 
 from __future__ import annotations
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from nxlab.cycles.graph.operators import Graph
 from nxlab.cycles.graph.operators import read as read_graph
 from nxlab.cycles.spirv import is_spirv
-from nxlab.documents.results import OffNx, Operator, listed
+from nxlab.documents.results import OffNx, Operator
+from nxlab.report.wording import operator_types
 from nxlab.workloads import vgf
 
 _NO_WORK = "Reshape"  # it moves no data, so a compiler may drop it
@@ -103,6 +104,6 @@ def float_warning(vgfs: Sequence[Path]) -> str | None:
     if len(floats) < total:
         cure = "Quantise them to int8 too, or move them out of the model."
     return (
-        f"{share}: {listed(floats)}. NX runs integer graphs, so a phone will run these on its shader cores"
+        f"{share}: {operator_types(floats)}. NX runs integer graphs, so a phone will run these on its shader cores"
         f" or refuse them, and they get no NX cycles. {cure}"
     )

@@ -1,4 +1,4 @@
-"""The JSON that the API serves and the CLI prints. What was not measured is null, never 0.
+"""These are the types of the JSON that the API serves and the CLI prints. What was not measured is null, never 0.
 
 These are TypedDicts so that the client stays quick to import, while the API still derives its schema from them.
 """

@@ -1,4 +1,4 @@
-"""What a run established. Everything that judges makes checks, and `decide` alone turns them into an outcome."""
+"""Everything that judges a run makes checks, and `decide` alone turns them into an outcome."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Check(TypedDict):
 
 @dataclass(frozen=True)
 class Question:
-    """A check that has yet to be answered."""
+    """A question is a check that has yet to be answered."""
 
     name: str
     compared: str

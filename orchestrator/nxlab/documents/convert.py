@@ -1,4 +1,4 @@
-"""Values as the documents spell them."""
+"""Converts times and errors to and from the form that documents have."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""What an export made: export.json."""
+"""These types describe export.json, which says what an export made."""
 
 from typing import Literal, NotRequired
 
@@ -18,7 +18,7 @@ ASKED_AS: dict[str, Precision] = {
 
 
 class ExportedTensor(TypedDict):
-    """As the VGF takes or gives it. Its real value is (stored value − zero_point) × scale."""
+    """This is a tensor as the VGF takes or gives it. Its real value is (stored value − zero_point) × scale."""
 
     position: int  # among the model's flattened inputs or outputs
     name: str  # the model's own
@@ -41,7 +41,7 @@ class OutputDifference(TypedDict):
 
 
 class LayerLoss(TypedDict):
-    """What quantising one layer alone does to the model's outputs."""
+    """This says what quantising one layer alone does to the model's outputs."""
 
     layer: str  # its module and line
     share: float  # of the error of all layers, from 0 to 1
@@ -50,7 +50,7 @@ class LayerLoss(TypedDict):
 
 
 class Validation(TypedDict):
-    """The .pte on ExecuTorch's VGF runtime and lavapipe, against PyTorch, in each output's own units."""
+    """The .pte runs on ExecuTorch's VGF runtime and lavapipe, against PyTorch, in each output's own units."""
 
     passed: bool
     outputs: list[OutputDifference]

@@ -1,4 +1,4 @@
-"""Jobs, their runs and their attempts. Times are ISO 8601, in UTC."""
+"""These types describe jobs, their runs and attempts, and bisections. Times are ISO 8601, in UTC."""
 
 from typing import Literal, NotRequired
 
@@ -90,7 +90,7 @@ class LayerMove(TypedDict):
 
 
 class Outlook(TypedDict):
-    """What an answer would take, if the estimate and the noise stay as they are."""
+    """An outlook says what an answer would take, if the estimate and the noise stay as they are."""
 
     launches: int  # per side, in all
     more_s: float | None  # of device time

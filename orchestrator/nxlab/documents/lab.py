@@ -1,4 +1,4 @@
-"""Devices, hosts, runners, tokens and the lab itself."""
+"""These types describe the lab: its devices, hosts, runners, images, people, store and health."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""Suites, their nights, series and regressions. Times are ISO 8601, in UTC."""
+"""These types describe suites, their nights, series and regressions. Times are ISO 8601, in UTC."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired
 
@@ -191,7 +191,7 @@ class Evidence(TypedDict):
 
 
 class FindingSummary(TypedDict):
-    """One change of one series. Its figures are those of its first evidence."""
+    """A finding is one change of one series. Its figures are those of its first evidence."""
 
     id: int
     series: SeriesName
@@ -225,7 +225,7 @@ class Findings(Document):
 
 
 class Change(TypedDict):
-    """Seen in a series' points alone. No rerun has checked it, and it has no cause."""
+    """This change is seen in a series' points alone. No rerun has checked it, and it has no cause."""
 
     metric: MetricName
     kind: Literal["step", "drift"]
@@ -248,7 +248,7 @@ class Histories(Document):
 
 
 class Outcome(TypedDict):
-    """Of one workload on one device, or on none."""
+    """An outcome is of one workload on one device, or on none."""
 
     workload: str
     device: str | None
@@ -262,6 +262,7 @@ class Measured(Outcome):
     series: str | None
     latency_ms: float
     cycles: float | None
+    readings: list[ListedReading]
 
 
 class Report(TypedDict):

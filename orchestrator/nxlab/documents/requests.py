@@ -1,4 +1,4 @@
-"""What clients send. Unknown keys are refused."""
+"""These types describe what clients send. Unknown keys are refused."""
 
 from typing import Annotated, Literal, NotRequired
 

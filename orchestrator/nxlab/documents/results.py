@@ -1,6 +1,5 @@
-"""What a run measured."""
+"""These types hold what a run measured: times, cycles, outputs, scores, and the advice that follows from them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NotRequired
 
@@ -9,7 +8,6 @@ from typing_extensions import TypedDict
 AdviceRule = Literal[
     "layout-transpose", "channel-count", "narrow-depthwise", "large-skip", "float-operator", "off-nx"
 ]
-_MAX_NAMED = 12
 ScoreName = Literal["top1", "top5", "cosine", "psnr", "ssim", "flip", "tpsnr"]
 Against = Literal["target", "float"]
 SCORE_NAMES: tuple[ScoreName, ...] = ("top1", "top5", "cosine", "psnr", "ssim", "flip", "tpsnr")
@@ -50,7 +48,7 @@ class Operator(TypedDict):
 
 
 class Layer(TypedDict):
-    """A chain of fused operators: the smallest thing that the hardware counts cycles for."""
+    """A layer is a chain of fused operators, the smallest thing that the hardware counts cycles for."""
 
     id: str  # MLIA's entity id; compiler-assigned
     key: str  # from source location or structure; stable across compilations and unique in a run
@@ -122,7 +120,7 @@ class Warmup(TypedDict):
 
 
 class Window(TypedDict):
-    """One launch of a sustained run."""
+    """A window is one launch of a sustained run."""
 
     at_s: float  # when it ended
     latency_ms: float  # the median of its timed iterations
@@ -139,7 +137,7 @@ class Sustained(TypedDict):
 
 
 class OffNx(Operator):
-    """An operator of the graph for which the capture holds no NX work. Its time is in the latency alone."""
+    """The capture holds no NX work for this operator of the graph. Its time is in the latency alone."""
 
     segment: int
     float: bool  # NX runs integer operators only
@@ -148,33 +146,6 @@ class OffNx(Operator):
 def signature(operators: Sequence[OffNx] | None) -> list[str]:
     """Two cycle counts can be compared only if this is equal. Ids and lines move between exports; types do not."""
     return sorted(operator["type"] for operator in operators or ())
-
-
-def why_unlike(a: Sequence[OffNx] | None, b: Sequence[OffNx] | None) -> str | None:
-    """Why two sides' cycles give no verdict: work that leaves NX would count as an improvement."""
-    if signature(a) == signature(b):
-        return None
-    of_a, of_b = ("unknown" if side is None else listed(side) or "none" for side in (a, b))
-    return f"Cycles give no verdict, as other operators ran off NX in A ({of_a}) than in B ({of_b})."
-
-
-def no_nx_work(operators: Sequence[OffNx] | None) -> str:
-    why = "all of its operators are float" if operators else "it only passes its input on"
-    return f"No NX cycles: the graph has no work for NX, as {why}."
-
-
-def listed(operators: Sequence[OffNx]) -> str:
-    """By type, with the first place of each."""
-    counts = Counter(operator["type"] for operator in operators)
-    places = {one["type"]: one["location"] for one in reversed(operators) if one["location"]}
-    names = [
-        f"{kind}{f' × {count}' if count > 1 else ''}"
-        + (f" ({'first ' if count > 1 else ''}at {places[kind]})" if kind in places else "")
-        for kind, count in counts.items()
-    ]
-    return ", ".join(names[:_MAX_NAMED]) + (
-        f" and {len(names) - _MAX_NAMED} more types" if names[_MAX_NAMED:] else ""
-    )
 
 
 # Declared by call, since one key is `float`.
@@ -197,7 +168,7 @@ class Quality(TypedDict):
 
 
 class FrameScores(TypedDict):
-    """A score along a sequence. Each value is the mean of `step` frames, which is 1 unless there are hundreds."""
+    """Each value of a score along a sequence is the mean of `step` frames, which is 1 unless there are hundreds."""
 
     output: int
     name: ScoreName
@@ -227,7 +198,7 @@ class Confusion(TypedDict):
 
 
 class Looks(TypedDict):
-    """For the job's page. It is kept with the job's files, being too large for its JSON."""
+    """The job's page shows these. They are kept with its files, being too large for its JSON."""
 
     worst: list[WorstSample]
     confusions: list[Confusion]

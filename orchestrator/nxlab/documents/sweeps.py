@@ -1,4 +1,4 @@
-"""Sweeps: the variants of one model, a job for each."""
+"""A sweep runs the variants of one model, with a job for each."""
 
 from typing import Annotated, Any, NotRequired
 
@@ -6,6 +6,7 @@ from annotated_types import MaxLen, MinLen
 from typing_extensions import TypedDict
 
 from nxlab.documents.jobs import Job, JobState
+from nxlab.readings import ListedReading
 from nxlab.spec.options import Options, Subject, Text, allowed_in
 from nxlab.spec.rows import Place
 
@@ -34,7 +35,7 @@ class SweepRow(TypedDict):
 
 
 class SweepResult(TypedDict):
-    """One variant on one device. A variant that reached no device has one of these too."""
+    """A result is of one variant on one device. A variant that reached no device has one of these too."""
 
     variant: Variant
     job: str
@@ -48,6 +49,7 @@ class SweepResult(TypedDict):
     cycles: float | None
     operators_off_nx: int | None  # their time is in the latency, and not in the cycles
     session_memory_bytes: int | None
+    readings: list[ListedReading]
     scores: dict[str, float]  # by NAME[:OUTPUT][@float]
     samples: int | None  # how many were scored
     best: bool  # it passed, and is among the best trade-offs on this model of phone

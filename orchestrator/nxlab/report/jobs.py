@@ -247,7 +247,7 @@ def _other_readings(result: Measurement, run: Run) -> Iterator[Block]:
     for reading in run["readings"] if result is run else readings.listed(readings.readings(result)):
         if "against" in reading or reading["metric"] in _IN_FULL:
             continue
-        metric = replace(metric_of(reading["metric"]), unit=reading["unit"])
+        metric = wording.cost_of(reading)
         source = metric.on_virtual if run["device"] and run["device"]["virtual"] else "measured"
         value = metric.shown(reading["value"])
         tile = Tile(f"{metric.title[0].upper()}{metric.title[1:]}, {source}", value)

@@ -1,4 +1,4 @@
-"""A run's layers as flat rows, and their totals by module, operator type and source line."""
+"""Lists a run's layers, totals them by module, operator type or source line, and puts them into words."""
 
 import re
 from collections import defaultdict
@@ -86,12 +86,12 @@ def place(location: str | None) -> Place:
 
 
 def unnumbered(layer: Layer) -> str:
-    """Its name without the number that tells it from its namesakes."""
+    """Gives a layer's name without the number that tells it from its namesakes."""
     return _NUMBERED.sub("", layer["name"])
 
 
 def rows(cycles: Cycles) -> list[LayerRow]:
-    """Costliest first."""
+    """Lists the layers, costliest first."""
     return [_row(layer, cycles["total"]) for layer in cycles["layers"]]
 
 
@@ -111,7 +111,7 @@ def totals(cycles: Cycles, by: Grouping) -> list[Total]:
 
 
 def _branching_depth(modules: set[str]) -> int:
-    """How many parts of a dotted name it takes to get past a wrapper that holds the whole model."""
+    """Counts how many parts of a dotted name it takes to get past a wrapper that holds the whole model."""
     paths = [module.split(".") for module in modules]
     shared = next((n for n, parts in enumerate(zip(*paths, strict=False)) if len(set(parts)) > 1), None)
     return 1 + (min(map(len, paths), default=0) if shared is None else shared)
@@ -150,7 +150,7 @@ def _row(layer: Layer, total: float) -> LayerRow:
 
 
 def counter(name: str) -> str:
-    """The plain name of a counter such as `ce` or `ve_src0_ir`, as far as Arm documents it."""
+    """Gives the plain name of a counter such as `ce` or `ve_src0_ir`, as far as Arm documents it."""
     if name in _UNITS:
         return _UNITS[name]
     if name in _READ_PORTS:
@@ -174,24 +174,24 @@ def macs(number: int | None) -> str:
 
 
 def shape(row: LayerRow) -> str:
-    """Such as `3×3, 1×36×64×3 → 1×36×64×16`."""
+    """Spells a layer's kernel and shapes, as in `3×3, 1×36×64×3 → 1×36×64×16`."""
     ends = dict.fromkeys(dimensions(end) for end in (row["input_shape"], row["output_shape"]) if end)
     return ", ".join(filter(None, [dimensions(row["kernel"] or ()), " → ".join(ends)]))
 
 
 def layer_row(row: LayerRow) -> list[str]:
-    """Under LAYER_HEADERS."""
+    """Gives a layer's cells under LAYER_HEADERS."""
     return [f"{row['cycles']:,.0f}", percent(row["share"]), macs(row["macs"]), row["name"], shape(row)]
 
 
 def total_row(total: Total) -> list[str]:
-    """Under TOTAL_HEADERS and a name."""
+    """Gives a total's cells under TOTAL_HEADERS, and then its name."""
     figures = [f"{total['cycles']:,.0f}", percent(total["share"]), macs(total["macs"]), str(total["layers"])]
     return [*figures, total["name"]]
 
 
 def stake(advice: Advice, cycles: Cycles | None) -> str:
-    """What the layers concerned cost now, which is no promise of a saving."""
+    """Says what the layers concerned cost now, which is no promise of a saving."""
     if advice["cycles"] is None or cycles is None:
         return ""
     synthetic = "synthetic " if cycles["source"] == "synthetic" else ""

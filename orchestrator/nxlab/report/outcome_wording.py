@@ -1,4 +1,4 @@
-"""How a job or a run ended, in the word that its reader wants. The JSON's states and codes are unchanged."""
+"""Says how a job ended: in one word, in a headline that tells what was established, and in a list of jobs."""
 
 import re
 from collections import defaultdict
@@ -66,7 +66,7 @@ def _is_judged(state: str, error: Error | None) -> bool:
 
 
 def marked(name: str, timing_only: bool) -> str:
-    """A job's name or a published one, which says so if its quality was not judged."""
+    """Marks a job's name, or a published one, if its quality was not judged."""
     return f"{name} ({TIMING_ONLY})" if timing_only else name
 
 
@@ -76,13 +76,13 @@ def is_own_error(job: Job) -> bool:
 
 
 def open_questions(run: Run) -> list[str]:
-    """What could not be established, with the cure. The run's error has those that failed it."""
+    """Says what could not be established, with the cure. The run's error has those that failed it."""
     lacking = [one for one in run["checks"] if one["result"] == "not-made" and one["needed_for"] != "nothing"]
     return [] if run["error"] else list(dict.fromkeys(one["message"] for one in lacking))
 
 
 def check_row(check: Check) -> list[str]:
-    """Under CHECK_HEADERS."""
+    """Gives a check's cells under CHECK_HEADERS."""
     return [check["result"].replace("-", " "), check["compared"], check["samples"], check["message"]]
 
 
@@ -99,7 +99,7 @@ def warnings(job: Job) -> list[str]:
 
 
 def with_notes(job: Job) -> list[str]:
-    """The warnings, and the notes on the subjects, for a summary that has no other place for those."""
+    """Lists the warnings and then the subjects' notes, for a summary that has no other place for those."""
     notes = (note for subject in job["subjects"] for note in subject["notes"])
     return list(dict.fromkeys([*warnings(job), *notes]))
 
@@ -110,7 +110,7 @@ def _merged(messages: list[str]) -> str:
 
 
 def output_checks(result: Measurement) -> list[str]:
-    """Each failure in full; outputs that fared alike share a line, as do many that passed."""
+    """Gives each failure in full. Outputs that fared alike share a line, as do many that passed."""
     checks = result["outputs"]["checks"]
     passed = [check for check in checks if check["passed"]]
     varied = len({check["message"] for check in passed}) > 2
@@ -127,7 +127,7 @@ def _names(names: list[str], noun: str) -> str:
 
 
 def notes(results: Iterable[Measurement]) -> list[str]:
-    """Without a virtual device's own warning, which the notice beside every result repeats."""
+    """Lists notes, but not a virtual device's own warning, which the notice beside every result repeats."""
     said = dict.fromkeys(note for result in results for note in wording.notes(result))
     return [note for note in said if note != _SYNTHETIC]
 
@@ -224,7 +224,7 @@ def _worst_row(rows: Sequence[MetricVerdict]) -> MetricVerdict | None:
 
 
 def _worst(results: Sequence[MetricVerdict], words: dict[str, str]) -> str:
-    """The worst verdict among the metrics and devices, with its largest change."""
+    """Names the worst verdict among the metrics and devices, with its largest change."""
     if not (worst := _worst_row(results)):
         return ""
     metric, _, _, _, change, *_ = wording.verdict_row(worst)
@@ -241,7 +241,7 @@ def listed_cycles(job: ListedJob) -> str:
 
 
 def _span(values: Sequence[float], spelt: Callable[[float], str]) -> str:
-    """Over several devices, the least and the most."""
+    """Over several devices, it gives the least and the most."""
     return " – ".join(dict.fromkeys(map(spelt, (min(values), max(values))))) if values else ""
 
 
@@ -253,7 +253,7 @@ def commit(job: JobSummary) -> str:
 
 
 def variants(listed: Sequence[str]) -> list[str]:
-    """Each series' variant without the settings that all of them share, which tell none apart."""
+    """Gives each series' variant without the settings that all of them share, which tell none apart."""
     parts = [variant.split() for variant in listed]
     shared = set.intersection(*map(set, parts)) if parts else set()
     return [" ".join(word for word in words if "=" not in word or word not in shared) for words in parts]

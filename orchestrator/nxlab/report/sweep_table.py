@@ -1,4 +1,4 @@
-"""A sweep's results as tables, with the best trade-offs marked."""
+"""Lays out a sweep's results as tables, and marks the best trade-offs."""
 
 import json
 import math
@@ -11,11 +11,12 @@ from nxlab.documents.jobs import Run
 from nxlab.documents.results import Score, ScoreName
 from nxlab.documents.sweeps import PARAM_PREFIX, Sweep, SweepResult, SweepRow, Variant
 from nxlab.limits import in_units
-from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT, LEAST_EFFECTS, METRICS
+from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT, LEAST_EFFECTS, METRICS, Metric, value_of
 from nxlab.report import outcome_wording, wording
 
 BEST = "★"
 _FLOAT = "@float"
+_WITH_OWN_KEYS = ("latency", "cycles", "session_memory")  # in a result, beside its readings
 
 
 def spelt(value: object) -> str:
@@ -41,7 +42,7 @@ def _runs(row: SweepRow) -> Sequence[Run | None]:
 
 
 def by_model(listed: Sequence[SweepResult]) -> dict[str, list[SweepResult]]:
-    """By a table's title. A variant that reached no device is in every table."""
+    """Groups results by their table's title. A variant that reached no device is in every table."""
     groups: dict[str, list[SweepResult]] = defaultdict(list)
     titles = list(dict.fromkeys(_title(one) for one in listed if one["device"])) or ["No device"]
     for one in listed:
@@ -55,7 +56,7 @@ def _title(result: SweepResult) -> str:
 
 
 def judged_scores(group: Sequence[SweepResult]) -> list[str]:
-    """Those against the targets, if there are any: each variant has a float model of its own."""
+    """Lists the scores against the targets, if there are any, since each variant has a float model of its own."""
     keys = list(dict.fromkeys(key for one in group for key in one["scores"]))
     return [key for key in keys if not key.endswith(_FLOAT)] or keys
 
@@ -110,7 +111,7 @@ def _score_cost(key: str, value: float) -> float:
 
 
 def _beats(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """Better in something by its least effect, and worse by that in nothing."""
+    """A variant wins if it is better in something by its least effect, and worse by that in nothing."""
     gains = [round(other - own, 6) for own, other in zip(ours, theirs, strict=True)]
     return max(gains) >= 1 and min(gains) > -1
 
@@ -133,6 +134,7 @@ def _result(row: SweepRow, run: Run | None) -> SweepResult:
         "cycles": cycles["total"] if cycles else None,
         "operators_off_nx": None if run is None or run["off_nx"] is None else len(run["off_nx"]),
         "session_memory_bytes": run["session_memory_bytes"] if run else None,
+        "readings": run["readings"] if run else [],
         "scores": {_key(score): score["value"] for score in scores},
         "samples": run["quality"]["samples"] if run and run["quality"] else None,
         "best": False,
@@ -144,13 +146,18 @@ def _key(score: Score) -> str:
     return f"{score['name']}{output}{_FLOAT if score['against'] == 'float' else ''}"
 
 
+def _other_costs(group: Sequence[SweepResult]) -> list[Metric]:
+    return [metric for metric in wording.costs_among(group) if metric.name not in _WITH_OWN_KEYS]
+
+
 def headers(group: Sequence[SweepResult]) -> list[str]:
     scores = [f">{key}" for key in judged_scores(group)]
-    return ["", "variant", ">latency", ">±", ">NX cycles", ">memory", *scores, "outcome", "job"]
+    others = [f">{metric.title}" for metric in _other_costs(group)]
+    return ["", "variant", ">latency", ">±", ">NX cycles", ">memory", *others, *scores, "outcome", "job"]
 
 
 def cells(result: SweepResult, group: Sequence[SweepResult]) -> list[str]:
-    """Under `headers`."""
+    """Gives a result's cells under `headers`."""
     latency, spread, memory = result["latency_ms"], result["spread_percent"], result["session_memory_bytes"]
     repeated = sum(one["job"] == result["job"] for one in group) > 1
     return [
@@ -160,6 +167,7 @@ def cells(result: SweepResult, group: Sequence[SweepResult]) -> list[str]:
         "" if spread is None else f"{spread:.1f} %",
         _cycles(result),
         "-" if memory is None else in_units(memory),
+        *(metric.shown(value_of(result["readings"], metric)) for metric in _other_costs(group)),
         *(wording.score_number(score_name(key), result["scores"].get(key)) for key in judged_scores(group)),
         result["state"],
         result["job"],
@@ -197,13 +205,13 @@ def legend(group: Sequence[SweepResult]) -> str:
 
 
 def _lacking(group: Sequence[SweepResult], keys: Sequence[str]) -> str:
-    """The variants that passed without all of these scores."""
+    """Names the variants that passed without all of these scores."""
     found = (one for one in group if one["state"] == "passed" and not one["scores"].keys() >= set(keys))
     return ", ".join(dict.fromkeys(variant_name(one["variant"]) for one in found))
 
 
 def failures(sweep: Sweep) -> Iterator[tuple[str, str]]:
-    """The variants that share each error, and that error."""
+    """Yields the names of the variants that share an error, and that error."""
     names: dict[str, dict[str, None]] = defaultdict(dict)
     for one in sweep["results"]:
         if one["error"]:
@@ -218,7 +226,7 @@ def notices(sweep: Sweep) -> list[str]:
 
 
 def warnings(sweep: Sweep) -> list[str]:
-    """Each once, and with its variants unless it is true of all that were prepared."""
+    """Gives each warning once, with its variants unless it is true of all that were prepared."""
     prepared = [row for row in sweep["rows"] if row["job"]["subjects"][0]["export"] or row["job"]["runs"]]
     names: dict[str, list[str]] = defaultdict(list)
     for row in prepared:
@@ -228,15 +236,17 @@ def warnings(sweep: Sweep) -> list[str]:
 
 
 def flat(sweep: Sweep) -> list[dict[str, object]]:
-    """A column for each varied key, figure and score."""
+    """Gives rows that have a column for each varied key, figure and score."""
     scores = dict.fromkeys(key for one in sweep["results"] for key in one["scores"])
+    others, apart = _other_costs(sweep["results"]), ("variant", "readings", "scores", "error")
     return [
         {
             **one["variant"],
-            **{key: value for key, value in one.items() if key not in ("variant", "scores", "error")},
+            **{key: value for key, value in one.items() if key not in apart},
             **scores,
             **one["scores"],
             "error": one["error"],
+            **{metric.column: value_of(one["readings"], metric) for metric in others},
         }
         for one in sweep["results"]
     ]

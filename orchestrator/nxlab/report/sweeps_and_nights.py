@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nxlab.documents.nightly import Night, Outcome
 from nxlab.documents.sweeps import Sweep
-from nxlab.readings import metric_of
+from nxlab.readings import value_of
 from nxlab.report import jobs, sweep_table, wording
 from nxlab.report.blocks import Block, Drawing, Failure, In, Note, Report, Section, State, Table
 
@@ -67,19 +67,12 @@ def of_night(night: Night) -> Report:
 def _measured(night: Night) -> Iterator[Block]:
     if not night["measured"]:
         return
-    latency, cycles = metric_of("latency"), metric_of("cycles")
-    rows = [
-        [
-            one["workload"],
-            _where(one),
-            latency.shown(one["latency_ms"]),
-            cycles.shown(one["cycles"]),
-            one["job"] or "",
-            one["message"],
-        ]
-        for one in night["measured"]
-    ]
-    blocks: list[Block] = [Table(["workload", "device", ">latency", ">NX cycles", "job", ""], rows, indent=0)]
+    costs, rows = wording.costs_among(night["measured"]), []
+    for one in night["measured"]:
+        values = [metric.shown(value_of(one["readings"], metric)) for metric in costs]
+        rows.append([one["workload"], _where(one), *values, one["job"] or "", one["message"]])
+    headers = ["workload", "device", *(f">{metric.title}" for metric in costs), "job", ""]
+    blocks: list[Block] = [Table(headers, rows, indent=0)]
     if any(one["virtual"] for one in night["measured"]):
         blocks.append(Note(wording.VIRTUAL_NOTICE, "virtual"))
     yield Section("", blocks)

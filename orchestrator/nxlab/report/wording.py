@@ -1,6 +1,11 @@
-"""Results in words, the same in the terminal, in reports and on pages."""
+"""Puts results into words that are the same in the terminal, in reports and on pages."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from nxlab.documents.export import ExportedTensor, ExportReport, LayerLoss, OutputDifference
 from nxlab.documents.jobs import Conditions, Event, Job, LayerMove, Measurement, MetricVerdict, Outlook, Run
@@ -15,12 +20,17 @@ from nxlab.documents.results import (
     Score,
     Sustained,
     Warmup,
-    listed,
+    signature,
 )
 from nxlab.limits import in_units
-from nxlab.readings import metric_of
+from nxlab.readings import METRICS, ListedReading, Metric, metric_of
 
-_SHOWN = 3
+if TYPE_CHECKING:
+    from nxlab.documents.nightly import Measured
+    from nxlab.documents.sweeps import SweepResult
+
+_NAMED_TYPES = 12
+_SHOWN_LOSSES = 3
 _CLIPPED = 0.01
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _BLOCKS_ACROSS = 40
@@ -49,119 +59,7 @@ SENSOR_NAMES = {"gpu": "GPU", "npu": "NPU", "skin": "skin", "battery": "battery"
 _LEAST_FOR_SLOWING = 3  # windows: an opening one, and two slow ones
 
 
-def loss_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
-    if source := report["calibrated_on"]:
-        yield "calibration", source
-    if losses := report["lost_in"]:
-        yield "error from", "; ".join(map(_loss, losses[:_SHOWN]))
-
-
-def _loss(loss: LayerLoss) -> str:
-    clipped = f", {loss['clipped'] * 100:.0f} % clipped" if loss["clipped"] >= _CLIPPED else ""
-    return f"{loss['layer']} {loss['share'] * 100:.0f} %{clipped}"
-
-
-def score_number(name: str, value: float | None, sign: str = "") -> str:
-    if value is None:
-        return "-"
-    return f"{value:{sign}.2f} dB" if name in IN_DECIBELS else f"{value:{sign}.4f}"
-
-
-def score_title(score: Score | FrameScores, quality: Quality) -> str:
-    several = any(one["output"] for one in quality["scores"])
-    output = f" of output {score['output']}" if several else ""
-    return f"{score['name']}{output} against {_AGAINST[score['against']]}"
-
-
-def score_line(score: Score, quality: Quality) -> str:
-    own = "" if score["float"] is None else f" (float model: {score_number(score['name'], score['float'])})"
-    return f"{score_title(score, quality)}: {score_number(score['name'], score['value'])}{own}"
-
-
-def extent(quality: Quality, frames: list[FrameScores] | None) -> str:
-    return f"{quality['samples']} {'frame' if frames else 'sample'}{'s' * (quality['samples'] != 1)}"
-
-
-def main_courses(frames: list[FrameScores] | None) -> list[FrameScores]:
-    """For each output and reference, the one score that best shows error building up."""
-    chosen: dict[tuple[int, str], FrameScores] = {}
-    for one in sorted(frames or (), key=lambda one: (one["output"], one["name"] != "psnr")):
-        chosen.setdefault((one["output"], one["against"]), one)
-    return list(chosen.values())
-
-
-def quality_facts(
-    quality: Quality | None, frames: list[FrameScores] | None = None
-) -> Iterator[tuple[str, str]]:
-    """Labelled lines; only the first of a group has its label."""
-    if quality:
-        yield "quality", f"on {extent(quality, frames)}"
-        yield from (("", score_line(score, quality)) for score in quality["scores"])
-        for n, one in enumerate(main_courses(frames)):
-            yield "" if n else "by frame", f"{along(one)}  {score_title(one, quality)}"
-
-
-def _score_name(result: MetricVerdict) -> str:
-    output = f" of output {result['output']}" if result["output"] else ""
-    return f"{result['metric']}{output} against {result['against']}"
-
-
-def _score_verdict_row(result: MetricVerdict) -> list[str]:
-    """A score's row of a comparison, under wording.VERDICT_HEADERS."""
-    name, (low, high) = result["metric"], result["difference_interval"]
-    return [
-        _score_name(result),
-        result["verdict"],
-        score_number(name, result["a"]),
-        score_number(name, result["b"]),
-        score_number(name, result["difference"], "+"),
-        "-"
-        if low is None or high is None
-        else f"{score_number(name, low, '+')} to {score_number(name, high, '+')}",
-        f"{result['launches']} sample{'s' * (result['launches'] != 1)}",
-    ]
-
-
-def least_effects(results: list[MetricVerdict]) -> str:
-    said = [
-        f"{one['metric']} {one['least_effect']:g}{' dB' * (one['metric'] in IN_DECIBELS)}"
-        for one in results
-        if "against" in one
-    ]
-    return (
-        f"Scores are means over the samples. Least effects: {', '.join(dict.fromkeys(said))}." if said else ""
-    )
-
-
-def fall(result: MetricVerdict) -> str:
-    name = result["metric"]
-    return (
-        f"{_score_name(result)} from {score_number(name, result['a'])} to {score_number(name, result['b'])}"
-    )
-
-
-def along(frames: FrameScores) -> str:
-    """A score's course over a sequence, as a line of blocks. Higher is larger."""
-    values, name = frames["values"], frames["name"]
-    shown = values[:: -(-len(values) // _BLOCKS_ACROSS)]
-    low, high = min(values), max(values)
-    blocks = "".join(
-        _BLOCKS[round((len(_BLOCKS) - 1) * (value - low) / (high - low or 1))] for value in shown
-    )
-    return f"{score_number(name, values[0])} {blocks} {score_number(name, values[-1])}"
-
-
-def score_rows(quality: Quality) -> list[list[str]]:
-    """Under HEADERS."""
-    return [
-        [
-            score_title(one, quality),
-            score_number(one["name"], one["value"]),
-            score_number(one["name"], one["float"]),
-            str(one["worst_sample"]),
-        ]
-        for one in quality["scores"]
-    ]
+# Any figure
 
 
 def ms(value: float) -> str:
@@ -170,6 +68,37 @@ def ms(value: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s".removesuffix(" 0 s") if minutes else f"{round(seconds, 1):g} s"
+
+
+def _roughly(seconds: float) -> str:
+    for unit, name in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= 2 * unit:
+            return count(round(seconds / unit), name)
+    return count(max(1, round(seconds)), "second")
+
+
+def change(ratio: float | None) -> str:
+    return "?" if ratio is None else f"{100 * (ratio - 1):+.1f} %"
+
+
+def cost_of(reading: ListedReading) -> Metric:
+    """The reading's own unit counts, as a newer lab may have a metric that this client has no row for."""
+    return replace(metric_of(reading["metric"]), unit=reading["unit"])
+
+
+def costs_among(results: Iterable[SweepResult | Measured]) -> list[Metric]:
+    """Lists the metrics, other than scores, that any of the results has."""
+    found = {one["metric"]: one for result in results for one in result["readings"] if "against" not in one}
+    order = {name: at for at, name in enumerate(METRICS)}
+    return [cost_of(found[name]) for name in sorted(found, key=lambda name: order.get(name, len(order)))]
+
+
+# A run
 
 
 def run_name(run: Run) -> str:
@@ -183,6 +112,14 @@ def run_name(run: Run) -> str:
 def notices(runs: list[Run]) -> list[str]:
     kinds = {run["device"]["kind"] for run in runs if run["device"] and run["latency_ms"]}
     return [notice for kind, notice in (("virtual", VIRTUAL_NOTICE), ("host", HOST_NOTICE)) if kind in kinds]
+
+
+def event_line(event: Event) -> str:
+    return f"[{event['device']}] {event['text']}" if event["device"] else event["text"]
+
+
+def notes(result: Measurement) -> list[str]:
+    return [*result["notes"], *(result["cycles"]["notes"] if result["cycles"] else ())]
 
 
 def latency(value: Latency) -> str:
@@ -236,7 +173,7 @@ def conditions(values: Conditions) -> str:
 
 
 def main_conditions(values: Conditions) -> str:
-    """The few that a reader checks first; the JSON has them all."""
+    """Names the few conditions that a reader checks first. The JSON has them all."""
 
     def switch(key: str, yes: str, no: str, unknown: str) -> str:
         return unknown if values.get(key) is None else yes if values[key] else no
@@ -271,102 +208,7 @@ def main_conditions(values: Conditions) -> str:
     return ", ".join(parts)
 
 
-def change(ratio: float | None) -> str:
-    return "?" if ratio is None else f"{100 * (ratio - 1):+.1f} %"
-
-
-def interval(result: MetricVerdict) -> str:
-    low, high = result["interval"]
-    if metric_of(result["metric"]).repeats:
-        return "exact"
-    return "too few launches" if low is None or high is None else f"{change(low)} to {change(high)}"
-
-
-def metric_name(result: MetricVerdict) -> str:
-    if result["metric"] == "outputs":
-        return "outputs"
-    if "against" in result:
-        return _score_name(result)
-    metric = metric_of(result["metric"])
-    return f"{metric.name} ({metric.on_virtual})" if result["virtual"] else metric.name
-
-
-def metric_value(result: MetricVerdict, value: float | None) -> str:
-    return metric_of(result["metric"]).shown(value)
-
-
-def verdict_row(result: MetricVerdict) -> list[str]:
-    """Under VERDICT_HEADERS."""
-    if "against" in result:
-        return _score_verdict_row(result)
-    if result["metric"] == "outputs":
-        how = "changed" if result["changed"] else "none" if result["largest_difference"] == 0 else "rounding"
-        return ["outputs", result["verdict"], "-", "-", how, "-", count(result["launches"], "sample")]
-    a, b = metric_value(result, result["a"]), metric_value(result, result["b"])
-    return [
-        metric_name(result),
-        result["verdict"],
-        a,
-        b,
-        change(result["ratio"]),
-        interval(result),
-        str(result["launches"]),
-    ]
-
-
-def move_row(move: LayerMove) -> list[str]:
-    """Under MOVE_HEADERS."""
-    a, b = ("-" if value is None else f"{value:,.0f}" for value in (move["cycles_a"], move["cycles_b"]))
-    return [a, b, f"{move['change']:+,.0f}", move["name"]]
-
-
-def tensor(value: ExportedTensor) -> str:
-    parts = [f"{value['dtype']} {value['shape']}", value["layout"], f"VGF position {value['vgf_position']}"]
-    if value["scale"] is not None:
-        parts += [f"scale {value['scale']:.6g}", f"zero point {value['zero_point']}"]
-    return f"{value['name']} = {value['file']}: " + ", ".join(part for part in parts if part)
-
-
-def differences(values: list[OutputDifference]) -> str:
-    def number(value: float | None, form: str) -> str:
-        return "undefined" if value is None else format(value, form)
-
-    return "; ".join(
-        f"{one['uid']}: cosine {number(one['cosine'], '.5f')}, max error {number(one['max_error'], '.3g')}"
-        for one in values
-    )
-
-
-def warnings(job: Job) -> list[str]:
-    reports = [subject["export"] for subject in job["subjects"] if subject["export"]]
-    return list(dict.fromkeys(warning["message"] for report in reports for warning in report["warnings"]))
-
-
-def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
-    samples = report["calibration_samples"]
-    calibrated = f", calibrated on {count(samples, 'sample')}" if samples else ""
-    yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
-    yield from ((f"input {one['position']}", tensor(one)) for one in report["inputs"])
-    yield from ((f"output {one['position']}", tensor(one)) for one in report["outputs"])
-    if report["against_float"] and report["example_judges"]:
-        yield "against float", differences(report["against_float"])
-    yield from loss_facts(report)
-    if validation := report["validation"]:
-        outcome = "passed" if validation["passed"] else "FAILED"
-        yield "validation", f"{outcome} on ExecuTorch's runtime; {differences(validation['outputs'])}"
-
-
-def notes(result: Measurement) -> list[str]:
-    return [*result["notes"], *(result["cycles"]["notes"] if result["cycles"] else ())]
-
-
-def event_line(event: Event) -> str:
-    return f"[{event['device']}] {event['text']}" if event["device"] else event["text"]
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s".removesuffix(" 0 s") if minutes else f"{round(seconds, 1):g} s"
+# Warm-up and sustained runs
 
 
 def warmup(value: Warmup) -> str:
@@ -375,7 +217,7 @@ def warmup(value: Warmup) -> str:
 
 
 def budgeted_ms(latency: Latency, sustained: Sustained | None) -> float:
-    """What --max-latency bounds. Each sample of sustained runs is one run's worst window."""
+    """Gives the time that --max-latency bounds. Each sample of sustained runs is one run's worst window."""
     return latency["max"] if sustained else latency["median"]
 
 
@@ -409,7 +251,7 @@ def sustained(value: Sustained) -> str:
 
 
 def sparkline(values: list[float], width: int = 60) -> str:
-    """From zero, so that noise does not look like throttling. A column is the highest of what it covers."""
+    """The scale starts at zero, so that noise does not look like throttling. A column shows its highest value."""
     step = -(-len(values) // width)
     columns = [max(values[at : at + step]) for at in range(0, len(values), step)]
     return "".join("▁▂▃▄▅▆▇█"[max(0, round(8 * value / max(columns)) - 1)] for value in columns)
@@ -420,12 +262,190 @@ def windows(value: Sustained) -> str:
     return f"{sparkline(latencies_ms)} from {min(latencies_ms):.4g} ms; the latency is the worst window's"
 
 
+# Operators that ran off NX
+
+
+def operator_types(operators: Sequence[OffNx]) -> str:
+    """Lists operators by type, with the first place of each."""
+    counts = Counter(operator["type"] for operator in operators)
+    places = {one["type"]: one["location"] for one in reversed(operators) if one["location"]}
+    names = [
+        f"{kind}{f' × {count}' if count > 1 else ''}"
+        + (f" ({'first ' if count > 1 else ''}at {places[kind]})" if kind in places else "")
+        for kind, count in counts.items()
+    ]
+    return ", ".join(names[:_NAMED_TYPES]) + (
+        f" and {len(names) - _NAMED_TYPES} more types" if names[_NAMED_TYPES:] else ""
+    )
+
+
 def off_nx(operators: list[OffNx]) -> str:
-    return f"{listed(operators)}; in the latency, and not in the cycles"
+    return f"{operator_types(operators)}; in the latency, and not in the cycles"
+
+
+def no_nx_work(operators: Sequence[OffNx] | None) -> str:
+    why = "all of its operators are float" if operators else "it only passes its input on"
+    return f"No NX cycles: the graph has no work for NX, as {why}."
+
+
+def why_unlike(a: Sequence[OffNx] | None, b: Sequence[OffNx] | None) -> str | None:
+    """Says why two sides' cycles give no verdict: work that leaves NX would count as an improvement."""
+    if signature(a) == signature(b):
+        return None
+    of_a, of_b = ("unknown" if side is None else operator_types(side) or "none" for side in (a, b))
+    return f"Cycles give no verdict, as other operators ran off NX in A ({of_a}) than in B ({of_b})."
+
+
+# Scores
+
+
+def score_number(name: str, value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    return f"{value:{sign}.2f} dB" if name in IN_DECIBELS else f"{value:{sign}.4f}"
+
+
+def score_title(score: Score | FrameScores, quality: Quality) -> str:
+    several = any(one["output"] for one in quality["scores"])
+    output = f" of output {score['output']}" if several else ""
+    return f"{score['name']}{output} against {_AGAINST[score['against']]}"
+
+
+def score_line(score: Score, quality: Quality) -> str:
+    own = "" if score["float"] is None else f" (float model: {score_number(score['name'], score['float'])})"
+    return f"{score_title(score, quality)}: {score_number(score['name'], score['value'])}{own}"
+
+
+def score_rows(quality: Quality) -> list[list[str]]:
+    """Gives each score's cells under SCORE_HEADERS."""
+    return [
+        [
+            score_title(one, quality),
+            score_number(one["name"], one["value"]),
+            score_number(one["name"], one["float"]),
+            str(one["worst_sample"]),
+        ]
+        for one in quality["scores"]
+    ]
+
+
+def extent(quality: Quality, frames: list[FrameScores] | None) -> str:
+    return f"{quality['samples']} {'frame' if frames else 'sample'}{'s' * (quality['samples'] != 1)}"
+
+
+def main_courses(frames: list[FrameScores] | None) -> list[FrameScores]:
+    """Picks, for each output and reference, the one score that best shows error building up."""
+    chosen: dict[tuple[int, str], FrameScores] = {}
+    for one in sorted(frames or (), key=lambda one: (one["output"], one["name"] != "psnr")):
+        chosen.setdefault((one["output"], one["against"]), one)
+    return list(chosen.values())
+
+
+def along(frames: FrameScores) -> str:
+    """Draws a score's course over a sequence as a line of blocks. Higher is larger."""
+    values, name = frames["values"], frames["name"]
+    shown = values[:: -(-len(values) // _BLOCKS_ACROSS)]
+    low, high = min(values), max(values)
+    blocks = "".join(
+        _BLOCKS[round((len(_BLOCKS) - 1) * (value - low) / (high - low or 1))] for value in shown
+    )
+    return f"{score_number(name, values[0])} {blocks} {score_number(name, values[-1])}"
+
+
+def quality_facts(
+    quality: Quality | None, frames: list[FrameScores] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Yields labelled lines. Only the first of a group has its label."""
+    if quality:
+        yield "quality", f"on {extent(quality, frames)}"
+        yield from (("", score_line(score, quality)) for score in quality["scores"])
+        for n, one in enumerate(main_courses(frames)):
+            yield "" if n else "by frame", f"{along(one)}  {score_title(one, quality)}"
+
+
+# Comparisons
+
+
+def metric_name(result: MetricVerdict) -> str:
+    if result["metric"] == "outputs":
+        return "outputs"
+    if "against" in result:
+        return _score_name(result)
+    metric = metric_of(result["metric"])
+    return f"{metric.name} ({metric.on_virtual})" if result["virtual"] else metric.name
+
+
+def _score_name(result: MetricVerdict) -> str:
+    output = f" of output {result['output']}" if result["output"] else ""
+    return f"{result['metric']}{output} against {result['against']}"
+
+
+def metric_value(result: MetricVerdict, value: float | None) -> str:
+    return metric_of(result["metric"]).shown(value)
+
+
+def interval(result: MetricVerdict) -> str:
+    low, high = result["interval"]
+    if metric_of(result["metric"]).repeats:
+        return "exact"
+    return "too few launches" if low is None or high is None else f"{change(low)} to {change(high)}"
+
+
+def verdict_row(result: MetricVerdict) -> list[str]:
+    """Gives a metric's cells under VERDICT_HEADERS."""
+    if "against" in result:
+        return _score_verdict_row(result)
+    if result["metric"] == "outputs":
+        how = "changed" if result["changed"] else "none" if result["largest_difference"] == 0 else "rounding"
+        return ["outputs", result["verdict"], "-", "-", how, "-", count(result["launches"], "sample")]
+    a, b = metric_value(result, result["a"]), metric_value(result, result["b"])
+    return [
+        metric_name(result),
+        result["verdict"],
+        a,
+        b,
+        change(result["ratio"]),
+        interval(result),
+        str(result["launches"]),
+    ]
+
+
+def _score_verdict_row(result: MetricVerdict) -> list[str]:
+    """Gives a score's cells in a comparison, under VERDICT_HEADERS."""
+    name, (low, high) = result["metric"], result["difference_interval"]
+    return [
+        _score_name(result),
+        result["verdict"],
+        score_number(name, result["a"]),
+        score_number(name, result["b"]),
+        score_number(name, result["difference"], "+"),
+        "-"
+        if low is None or high is None
+        else f"{score_number(name, low, '+')} to {score_number(name, high, '+')}",
+        f"{result['launches']} sample{'s' * (result['launches'] != 1)}",
+    ]
+
+
+def least_effects(results: list[MetricVerdict]) -> str:
+    said = [
+        f"{one['metric']} {one['least_effect']:g}{' dB' * (one['metric'] in IN_DECIBELS)}"
+        for one in results
+        if "against" in one
+    ]
+    return (
+        f"Scores are means over the samples. Least effects: {', '.join(dict.fromkeys(said))}." if said else ""
+    )
+
+
+def fall(result: MetricVerdict) -> str:
+    name = result["metric"]
+    return (
+        f"{_score_name(result)} from {score_number(name, result['a'])} to {score_number(name, result['b'])}"
+    )
 
 
 def undecided(low: float, high: float, outlook: Outlook | None) -> str:
-    """What the interval for B over A rules out, and what an answer would take."""
+    """Says what the interval for B over A rules out, and what an answer would take."""
     slower = f"at most {100 * (high - 1):.1f} % slower" if high > 1 else "not slower"
     faster = f"at most {100 * (1 - low):.1f} % faster" if low < 1 else "not faster"
     known = f"B is {slower}, and {faster}"
@@ -435,8 +455,58 @@ def undecided(low: float, high: float, outlook: Outlook | None) -> str:
     return f"{known}; an answer would take about {outlook['launches']:,} launches a side{wait}"
 
 
-def _roughly(seconds: float) -> str:
-    for unit, name in ((86400, "day"), (3600, "hour"), (60, "minute")):
-        if seconds >= 2 * unit:
-            return count(round(seconds / unit), name)
-    return count(max(1, round(seconds)), "second")
+def move_row(move: LayerMove) -> list[str]:
+    """Gives a layer's cells under MOVE_HEADERS."""
+    a, b = ("-" if value is None else f"{value:,.0f}" for value in (move["cycles_a"], move["cycles_b"]))
+    return [a, b, f"{move['change']:+,.0f}", move["name"]]
+
+
+# Exports
+
+
+def warnings(job: Job) -> list[str]:
+    reports = [subject["export"] for subject in job["subjects"] if subject["export"]]
+    return list(dict.fromkeys(warning["message"] for report in reports for warning in report["warnings"]))
+
+
+def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
+    samples = report["calibration_samples"]
+    calibrated = f", calibrated on {count(samples, 'sample')}" if samples else ""
+    yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
+    yield from ((f"input {one['position']}", tensor(one)) for one in report["inputs"])
+    yield from ((f"output {one['position']}", tensor(one)) for one in report["outputs"])
+    if report["against_float"] and report["example_judges"]:
+        yield "against float", differences(report["against_float"])
+    yield from loss_facts(report)
+    if validation := report["validation"]:
+        outcome = "passed" if validation["passed"] else "FAILED"
+        yield "validation", f"{outcome} on ExecuTorch's runtime; {differences(validation['outputs'])}"
+
+
+def tensor(value: ExportedTensor) -> str:
+    parts = [f"{value['dtype']} {value['shape']}", value["layout"], f"VGF position {value['vgf_position']}"]
+    if value["scale"] is not None:
+        parts += [f"scale {value['scale']:.6g}", f"zero point {value['zero_point']}"]
+    return f"{value['name']} = {value['file']}: " + ", ".join(part for part in parts if part)
+
+
+def differences(values: list[OutputDifference]) -> str:
+    def number(value: float | None, form: str) -> str:
+        return "undefined" if value is None else format(value, form)
+
+    return "; ".join(
+        f"{one['uid']}: cosine {number(one['cosine'], '.5f')}, max error {number(one['max_error'], '.3g')}"
+        for one in values
+    )
+
+
+def loss_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
+    if source := report["calibrated_on"]:
+        yield "calibration", source
+    if losses := report["lost_in"]:
+        yield "error from", "; ".join(map(_loss, losses[:_SHOWN_LOSSES]))
+
+
+def _loss(loss: LayerLoss) -> str:
+    clipped = f", {loss['clipped'] * 100:.0f} % clipped" if loss["clipped"] >= _CLIPPED else ""
+    return f"{loss['layer']} {loss['share'] * 100:.0f} %{clipped}"

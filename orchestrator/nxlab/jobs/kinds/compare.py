@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from nxlab.cycles import layer_moves
 from nxlab.documents.checks import Check, Question
 from nxlab.documents.jobs import Comparison, Measurement, MetricVerdict, Outlook
-from nxlab.documents.results import why_unlike
 from nxlab.jobs.kinds import equal_inputs, launches, measurement, output_checks, run_checks, sustained
 from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.session import Launched, Session
@@ -178,7 +177,7 @@ def judge(session: Session) -> JudgedRun:
         if found.low is not None and found.high is not None:
             b["notes"].append(f"Latency is undecided: {wording.undecided(found.low, found.high, outlook)}.")
     moves = []
-    if unlike := why_unlike(a["off_nx"], b["off_nx"]):
+    if unlike := wording.why_unlike(a["off_nx"], b["off_nx"]):
         b["notes"].append(unlike)
     elif interleaved.capturing and a["cycles"] and b["cycles"]:
         disputed = "disagreed" in (a["cycles"]["confirmation"], b["cycles"]["confirmation"])

@@ -1,4 +1,4 @@
-"""Which buttons a page offers its reader. The routes that they post to check it all again."""
+"""Decides which buttons a page offers its reader. The routes that they post to check it all again."""
 
 from dataclasses import dataclass
 

@@ -5,9 +5,10 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nxlab.documents.jobs import Error, MetricVerdict
+from nxlab import readings
+from nxlab.documents.jobs import Error, Measurement, MetricVerdict
 from nxlab.documents.nightly import Measured, NightState, Outcome, Report
-from nxlab.documents.results import Cycles, Latency
+from nxlab.documents.results import Latency
 from nxlab.fleet.selectors import Target
 from nxlab.readings import metric_of, score_key
 from nxlab.report import wording
@@ -71,7 +72,7 @@ def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, r
     for run in its_runs:
         place = _place(entry, Target.decode(run.target), run)
         if run.state == RunState.PASSED and run.result and (latency := run.result["latency_ms"]):
-            report["measured"].append(_measured(connection, place, run.id, latency, run.result["cycles"]))
+            report["measured"].append(_measured(connection, place, run.id, latency, run.result))
             held_ms = wording.budgeted_ms(latency, run.result["sustained"])
             problems = _of_budgets(connection, entry, run.id, latency, held_ms)
             problems.gaps.extend(_unjudged(connection, entry.cell, run.id, run.result))
@@ -104,7 +105,7 @@ def is_failure(error: Error) -> bool:
 
 
 def _measured(
-    connection: Connection, place: Outcome, run_id: int, latency: Latency, cycles: Cycles | None
+    connection: Connection, place: Outcome, run_id: int, latency: Latency, result: Measurement
 ) -> Measured:
     point, message = series.point_of_run(connection, run_id), ""
     if point and series.is_first(connection, point):
@@ -116,7 +117,8 @@ def _measured(
         "message": message,
         "series": point.series_id if point else None,
         "latency_ms": latency["median"],
-        "cycles": cycles["total"] if cycles else None,
+        "cycles": result["cycles"]["total"] if result["cycles"] else None,
+        "readings": readings.listed(readings.readings(result)),
     }
 
 
