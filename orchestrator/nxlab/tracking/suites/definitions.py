@@ -24,7 +24,7 @@ from nxlab.store import devices, notices, regressions, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Cell, SeriesRecord, SuiteRecord
 from nxlab.tracking.regressions import decisions
-from nxlab.tracking.suites import calendar, cells, nights, outcomes, views
+from nxlab.tracking.suites import calendar, cells, nights, reports, views
 from nxlab.tracking.suites.calendar import Schedule
 from nxlab.workloads.formats import format_of
 
@@ -55,7 +55,7 @@ def remove(database: Database, submissions: Submissions, name: str, user: str) -
         suites.delete(connection, views.named(connection, name).name)
         decisions.retire(connection, [one.id for one in series.of_suite(connection, name)])
         notices.close(connection, calendar.stale_key(name))
-        outcomes.forget(connection, name)
+        reports.forget_outcomes(connection, name)
         started = nights.abandon(
             connection, [one for one in suites.running_nights(connection) if one.suite == name]
         )

@@ -17,7 +17,7 @@ from nxlab.store.nightly_records import NightRecord
 from nxlab.store.records import JobHead, Sender
 from nxlab.tracking.regressions import decisions
 from nxlab.tracking.regressions.series import Feed, record
-from nxlab.tracking.suites import calendar, cells, outcomes, reports
+from nxlab.tracking.suites import calendar, cells, reports
 
 _KEEP_S = 400 * 86400
 
@@ -151,7 +151,7 @@ def _finish(connection: Connection, night: NightRecord) -> None:
     suites.delete_nights_before(connection, now - _KEEP_S)
     if (suite := suites.find(connection, night.suite)) is None:
         return
-    outcomes.record(connection, night, report, now)
+    reports.record_outcomes(connection, night, report, now)
     if report["measured"]:
         suites.update(connection, suite.name, measured_at=now)
         calendar.expect_results(connection, suite, now)

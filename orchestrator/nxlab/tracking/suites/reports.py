@@ -1,8 +1,9 @@
-"""The report that ends a night."""
+"""Ends a night: writes its report, keeps each cell's outcome, and tells the webhook what failed or is missing."""
 
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from nxlab import readings
@@ -12,14 +13,16 @@ from nxlab.documents.results import Latency
 from nxlab.fleet.selectors import Target
 from nxlab.readings import metric_of, score_key
 from nxlab.report import wording
-from nxlab.store import jobs, notices, regressions, runs, series, suites
+from nxlab.store import devices, jobs, notices, regressions, runs, series, suites
 from nxlab.store.database import Connection
-from nxlab.store.enums import JobState, RunState
-from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, Submitted
+from nxlab.store.enums import CellOutcome, JobState, RunState
+from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, OutcomeRecord, Submitted
 from nxlab.store.records import RunRecord, RunResult
 from nxlab.tracking.regressions import views
 
 _THE_LABS = ("no-match", "missing-upload")  # a suite's files were all there when it was added
+_WORST_FIRST = list(CellOutcome)
+_OUTPUT_SEEN = (CellOutcome.PASSED, CellOutcome.OVER_BUDGET)
 
 
 class _Problems(NamedTuple):
@@ -34,7 +37,7 @@ def empty() -> Report:
 
 
 def conclude(connection: Connection, night: NightRecord) -> Report:
-    """Also tells the webhook of each failure, once until the workload has passed there again."""
+    """Returns the report, and tells the webhook of each failure, once until the workload has passed there again."""
     report = empty()
     for entry in suites.entries_of(connection, night.id):
         _add_entry(connection, night, entry, report)
@@ -100,7 +103,7 @@ def _of_error(error: Error | None) -> _Problems:
 
 
 def is_failure(error: Error) -> bool:
-    """Whether the workload is at fault. Otherwise its result is only missing."""
+    """Says whether the workload is at fault. Otherwise its result is only missing."""
     return error["kind"] == "workload" or (error["kind"] == "input" and error["code"] not in _THE_LABS)
 
 
@@ -123,7 +126,7 @@ def _measured(
 
 
 def _unjudged(connection: Connection, cell: Cell, run_id: int, result: RunResult) -> Iterator[str]:
-    """Why a run that passed was not held against all that earlier nights measured."""
+    """Says why a run that passed was not held against all that earlier nights measured."""
     point = series.point_of_run(connection, run_id)
     if point is None or point.late:
         yield "It was not held against earlier nights, as its suite changed while it ran. Run the suite again."
@@ -151,7 +154,7 @@ def _of_budgets(
 def _hold_to_baseline(
     connection: Connection, cell: Cell, sent: Submitted | None, problems: _Problems
 ) -> None:
-    """Its comparison must have shown that speed, scores and outputs are all no worse."""
+    """Notes a problem unless the comparison has shown that speed, scores and outputs are all no worse."""
     job = jobs.find(connection, sent["job"]) if sent else None
     run = next(iter(runs.of_job(connection, job.id)), None) if job else None
     error = job.error if job else sent["error"] if sent else None
@@ -203,3 +206,107 @@ def _note(
 
 def _key(night: NightRecord, workload: str, target: str | None) -> str:
     return "failure:" + hashlib.sha256(json.dumps([night.suite, workload, target]).encode()).hexdigest()
+
+
+def record_outcomes(connection: Connection, night: NightRecord, report: Report, now: float) -> None:
+    """Keeps each cell's outcome. Of several phones of one model, the worst outcome stands."""
+    was_wrong = {
+        _cell_and_model(one) for one in series.all_outcomes(connection, night.suite) if one.output_wrong
+    }
+    entries = suites.entries_of(connection, night.id)
+    failed = {(one["job"], one["device"]) for one in report["failed"]}
+    found = [one for entry in entries for one in _of_entry(connection, night, entry, failed, now)]
+    worst = {
+        _cell_and_model(one): one for one in sorted(found, key=lambda one: -_WORST_FIRST.index(one.outcome))
+    }
+    for cell in {cell for cell, _, _ in was_wrong}:
+        # A night that never reached a phone model has not put its wrong output right.
+        if unplaced := worst.pop((cell, "", ""), None):
+            for place in (place for place in was_wrong if place[0] == cell):
+                worst.setdefault(place, replace(unplaced, model=place[1], kind=place[2]))
+    series.set_outcomes(
+        connection,
+        night.suite,
+        [
+            replace(one, output_wrong=True) if place in was_wrong and one.outcome not in _OUTPUT_SEEN else one
+            for place, one in worst.items()
+        ],
+    )
+    if not report["not_run"]:
+        notices.close(connection, _partial_key(night.suite))
+        return
+    missed = sum(one.outcome == CellOutcome.NOT_RUN for one in found)
+    if missed := missed + _unanswered_budgets(connection, entries, report):
+        first = report["not_run"][0]
+        text = (
+            f"The night of {night.date} of the suite {night.suite} lacks {missed} of "
+            f"{wording.count(len(found), 'result')}. {first['workload']}: {first['message']} "
+            f"See `nxlab suite report {night.suite}`."
+        )
+        notices.post(
+            connection, _partial_key(night.suite), "night-partial", text, suite=night.suite, night=night.id
+        )
+
+
+def _unanswered_budgets(connection: Connection, entries: list[EntryRecord], report: Report) -> int:
+    """Counts the passed runs that were not held against their baselines, unless a person cancelled that."""
+    gaps = {(one["job"], one["device"]) for one in report["not_run"]}
+    count = 0
+    for entry in entries:
+        for run_id, sent in entry.budgets.items():
+            run, job = runs.find(connection, int(run_id)), jobs.find(connection, sent["job"])
+            cancelled = job.cancel if job else _outcome_of_error(sent["error"]) == CellOutcome.CANCELLED
+            count += bool(run and run.device and (run.job_id, run.device["id"]) in gaps and not cancelled)
+    return count
+
+
+def forget_outcomes(connection: Connection, suite: str) -> None:
+    series.set_outcomes(connection, suite, [])
+    notices.close(connection, _partial_key(suite))
+
+
+def _partial_key(suite: str) -> str:
+    return f"partial:{suite}"
+
+
+def _cell_and_model(one: OutcomeRecord) -> tuple[str, str, str]:
+    return one.cell, one.model, one.kind
+
+
+def _of_entry(
+    connection: Connection,
+    night: NightRecord,
+    entry: EntryRecord,
+    failed: set[tuple[str | None, str | None]],
+    now: float,
+) -> Iterator[OutcomeRecord]:
+    def one(model: str | None, kind: str | None, outcome: CellOutcome) -> OutcomeRecord:
+        cell, wrong = entry.cell, outcome == CellOutcome.WRONG_OUTPUT
+        return OutcomeRecord(
+            night.suite, cell.name, cell.key, cell.label, model or "", kind or "", outcome, wrong, now
+        )
+
+    if not (its_runs := runs.of_job(connection, entry.job_id)):
+        job = jobs.find(connection, entry.job_id)
+        yield one(None, None, _outcome_of_error(entry.error or (job.error if job else None)))
+    for run in its_runs:
+        if run.state != RunState.PASSED:
+            outcome = _outcome_of_error(run.error)
+        elif run.device and (run.job_id, run.device["id"]) in failed:
+            outcome = CellOutcome.OVER_BUDGET
+        else:
+            outcome = CellOutcome.PASSED
+        if run.device:
+            yield one(run.device["model"] or run.device["id"], run.device["kind"], outcome)
+        else:
+            target = Target.decode(run.target)
+            known = devices.find(connection, target.id) if target.id else None
+            yield one((known or target).model, (known or target).kind, outcome)
+
+
+def _outcome_of_error(error: Error | None) -> CellOutcome:
+    if error is None or error["code"] == "cancelled":
+        return CellOutcome.CANCELLED
+    if error["code"] == "wrong-output":
+        return CellOutcome.WRONG_OUTPUT
+    return CellOutcome.FAILED if is_failure(error) else CellOutcome.NOT_RUN
