@@ -1,4 +1,4 @@
-"""`nxlab compare`: A and B interleaved on one device, until there is an answer or the budget ends."""
+"""`nxlab compare` interleaves A and B on one device, until there is an answer or the budget ends."""
 
 import itertools
 import random
@@ -241,7 +241,7 @@ def _cure(metric: Metric, result: MetricVerdict) -> str:
 
 
 def check_of(result: MetricVerdict, question: Question, change: str, cure: str, cause: str = "") -> Check:
-    """A row of a comparison as a check. `cure` is for one that is inconclusive, and `cause` for a regression."""
+    """Turns a comparison's row into a check. `cure` is for an inconclusive one, and `cause` for a regression."""
     where = f"{result['device_model']}{' (virtual)' if result['virtual'] else ''}"
     if result["verdict"] == "regressed":
         return question.failed("regressed", f"B regressed on {where}: {change}.{cause}")
