@@ -36,7 +36,7 @@ def stored(team, path):
 def checked_workload(team, size=4):
     """Played phones give four ones."""
     folder = team.workload()
-    (folder / "expected").mkdir()
+    (folder / "expected").mkdir(exist_ok=True)
     np.save(folder / "expected/out.npy", np.ones(4, np.uint8))
     np.save(folder / "in.npy", np.ones(size, np.uint8))
     scenario = json.loads((folder / "scenario.json").read_text())
@@ -188,8 +188,8 @@ def test_a_backup_is_private_and_its_tokens_stay_off_until_an_admin_resumes_them
 KILLED_RESTORE = """
 import os, pathlib, shutil, signal, sys
 from nxlab.admin import backup
-from nxlab.store import copying, ownership
-owner, name = {"files": (copying, "restore"), "tables": (ownership, "claim"), "all": (shutil, "move")}[sys.argv[2]]
+from nxlab.store import copying, schema
+owner, name = {"files": (copying, "restore"), "tables": (schema, "claim_folder"), "all": (shutil, "move")}[sys.argv[2]]
 setattr(owner, name, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
 backup.main("restore", sys.argv[1])
 """
