@@ -18,6 +18,6 @@ COPY . /usr/src/nxlab/
 # The root is read-only at run time. Importing compiles what is used, a small part of what is installed.
 RUN chmod -R a+rX /usr/src/nxlab \
  && pip install --quiet --no-cache-dir --no-deps --no-build-isolation /usr/src/nxlab && pip check \
- && python -c 'import nxlab.api.server, nxlab.cli.main, psycopg, sqlalchemy.dialects.postgresql.psycopg'
+ && python -c 'import nxlab.server.api.server, nxlab.cli.main, psycopg, sqlalchemy.dialects.postgresql.psycopg'
 USER nxlab
 CMD ["python", "/usr/src/nxlab/compose/start.py"]

@@ -1,13 +1,15 @@
-"""The `layers` command shows where a job's cycles go."""
+"""`nxlab layers` lists the layers and advice of a job, and `nxlab analyze` those of a capture made by hand."""
 
+from pathlib import Path
 from typing import get_args
 
 import click
 
 from nxlab.cli import output
-from nxlab.cli.common import connect, json_option
+from nxlab.cli.common import PATH, connect, json_option
 from nxlab.client.results import chosen_run
 from nxlab.documents import SCHEMA_VERSION
+from nxlab.documents.lab import Analysis
 from nxlab.report import jobs, layer_wording, terminal, wording
 from nxlab.report.layer_wording import Grouping
 
@@ -57,3 +59,25 @@ def layers(job: str, by: Grouping | None, device: str | None, as_json: bool) -> 
         )
     for notice in wording.notices([run] if run else []):
         output.line((notice, "yellow"))
+
+
+@click.command()
+@click.argument("capture_dir", type=PATH)
+@click.option(
+    "--vgf", "vgfs", type=PATH, metavar="FILE", multiple=True, help="The graph that was run, for layer names."
+)
+@click.option("--mlia/--no-mlia", default=True, help="Confirm the cycles with MLIA.  [default: yes]")
+@json_option
+def analyze(capture_dir: Path, vgfs: tuple[Path, ...], mlia: bool, as_json: bool) -> None:
+    """Check and decode a neural-statistics capture."""
+    output.report(connect().analyze(capture_dir, vgfs, mlia=mlia), as_json, _show)
+
+
+def _show(analysis: Analysis) -> None:
+    output.line(("NX cycles ", "dim"), (wording.cycles(analysis), "bold"), f" on {analysis['gpu']}")
+    rows = [[str(one["index"]), f"{one['total_cycles']:,}"] for one in analysis["dispatches"]]
+    output.table([">dispatch", ">cycles"], rows, indent=4)
+    output.line()
+    terminal.draw([jobs.layers(analysis)])
+    for note in analysis["notes"]:
+        output.line(("note: ", "dim"), note)

@@ -20,7 +20,7 @@ _COMMANDS = {
         "export": ("submit", "Turn a model into a ready workload."),
         "files": ("submit", "List what a submission would upload."),
         "inspect": ("inspect", "Open a job or a model file in Model Explorer."),
-        "analyze": ("analyze", "Decode a capture that was made by hand."),
+        "analyze": ("layers", "Decode a capture that was made by hand."),
     },
     "Jobs": {
         "jobs": ("jobs", "List recent jobs."),

@@ -1,4 +1,4 @@
-"""The `suite` commands add suites, and run and report their nights."""
+"""The `suite` commands add, run and report on suites."""
 
 from __future__ import annotations
 

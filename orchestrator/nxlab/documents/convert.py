@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from nxlab.documents.jobs import Error
+from nxlab.documents.checks import Error
 from nxlab.errors import Fault, LabError
 
 

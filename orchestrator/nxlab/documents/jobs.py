@@ -4,9 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from nxlab.documents.checks import Check
-from nxlab.documents.checks import Error as Error
-from nxlab.documents.checks import Verdict as Verdict
+from nxlab.documents.checks import Check, Error, Verdict
 from nxlab.documents.export import ExportReport
 from nxlab.documents.lab import Document
 from nxlab.documents.results import (

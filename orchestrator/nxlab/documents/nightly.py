@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired
 from annotated_types import MaxLen, MinLen
 from typing_extensions import TypedDict
 
-from nxlab.documents.jobs import Conditions, LayerMove, Verdict
+from nxlab.documents.checks import Verdict
+from nxlab.documents.jobs import Conditions, LayerMove
 from nxlab.documents.lab import Document
 from nxlab.documents.results import Against, ScoreName
 from nxlab.readings import ListedReading, MetricName

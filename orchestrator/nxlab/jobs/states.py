@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nxlab.documents.jobs import Error, JobKind, Plan, RunDevice, Verdict
+from nxlab.documents.checks import Error, Verdict
+from nxlab.documents.jobs import JobKind, Plan, RunDevice
 from nxlab.fleet.selectors import Target
 from nxlab.jobs import naming, publishing
 from nxlab.jobs.journal import Journal

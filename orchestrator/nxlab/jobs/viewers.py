@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from nxlab.documents.checks import Error
 from nxlab.documents.convert import iso
-from nxlab.documents.jobs import Error, Event, Events, Job, ListedJob, Run
+from nxlab.documents.jobs import Event, Events, Job, ListedJob, Run
 from nxlab.documents.nightly import Night, Outcome
 from nxlab.documents.sweeps import Sweep, SweepRow
 from nxlab.jobs import views

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from nxlab.documents.checks import OUTPUTS, QUALITY, Check
-from nxlab.documents.jobs import Error, Job, JobSummary, ListedJob, Measurement, MetricVerdict, Run
+from nxlab.documents.checks import OUTPUTS, QUALITY, Check, Error
+from nxlab.documents.jobs import Job, JobSummary, ListedJob, Measurement, MetricVerdict, Run
 from nxlab.readings import costs, metric_of
 from nxlab.report import wording
 

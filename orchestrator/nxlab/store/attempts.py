@@ -5,7 +5,7 @@ from typing import TypedDict, Unpack
 
 import sqlalchemy as sa
 
-from nxlab.documents.jobs import Error
+from nxlab.documents.checks import Error
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection, upsert
 from nxlab.store.enums import UNFINISHED_ATTEMPTS, AttemptState

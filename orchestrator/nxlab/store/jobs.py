@@ -8,7 +8,8 @@ from typing import NamedTuple, TypedDict, Unpack
 
 import sqlalchemy as sa
 
-from nxlab.documents.jobs import Error, JobKind, Plan, Verdict
+from nxlab.documents.checks import Error, Verdict
+from nxlab.documents.jobs import JobKind, Plan
 from nxlab.spec.options import Options
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection

@@ -10,7 +10,8 @@ from typing import Annotated
 from sqlalchemy import BigInteger, ForeignKey
 from typing_extensions import TypedDict
 
-from nxlab.documents.jobs import Conditions, Error
+from nxlab.documents.checks import Error
+from nxlab.documents.jobs import Conditions
 from nxlab.documents.nightly import (
     Direction,
     Evidence,

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from nxlab.documents.checks import Check
+from nxlab.documents.checks import Check, Error, Verdict
 from nxlab.documents.export import ExportReport
-from nxlab.documents.jobs import Comparison, Error, JobKind, JobRole, Measurement, Plan, RunDevice, Verdict
+from nxlab.documents.jobs import Comparison, JobKind, JobRole, Measurement, Plan, RunDevice
 from nxlab.documents.sweeps import Variant
 from nxlab.spec.options import Options, Subject
 from nxlab.store.columns import (

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nxlab.documents.checks import OUTPUTS, QUALITY, Check, Question
-from nxlab.documents.jobs import MetricVerdict, Verdict
+from nxlab.documents.checks import OUTPUTS, QUALITY, Check, Question, Verdict
+from nxlab.documents.jobs import MetricVerdict
 from nxlab.errors import InputError
 from nxlab.jobs.kinds import equal_inputs
 from nxlab.jobs.kinds.compare import check_of

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from nxlab.documents.jobs import Error
+from nxlab.documents.checks import Error
 from nxlab.fleet import views
 from nxlab.fleet.selectors import Target
 from nxlab.fleet.views import DeviceState

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from nxlab import __version__
-from nxlab.documents.jobs import Error
+from nxlab.documents.checks import Error
 from nxlab.errors import LabError
 from nxlab.server.api import answers
 from nxlab.server.api.answers import Lines

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nxlab import readings
-from nxlab.documents.jobs import Error, Measurement, MetricVerdict
+from nxlab.documents.checks import Error
+from nxlab.documents.jobs import Measurement, MetricVerdict
 from nxlab.documents.nightly import Measured, NightState, Outcome, Report
 from nxlab.documents.results import Latency
 from nxlab.fleet.selectors import Target
