@@ -125,6 +125,7 @@ def routes() -> Iterator[str]:
         (
             [f"`{method} {route.path}`", _role(route.endpoint), inspect.getdoc(route.endpoint) or ""]
             for route in sorted(listed, key=lambda route: (not route.path.startswith("/api/"), route.path))
+            if not route.path.startswith("/actions/")  # only the pages' own forms can post to these
             for method in sorted(route.methods)
         ),
     )
