@@ -8,10 +8,12 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from nxlab import settings
 from nxlab.errors import LabError
 from nxlab.home import Home
 from nxlab.jobs.faults import as_lab_error
 from nxlab.store import schema, tokens
+from nxlab.store.artifacts import Artifacts
 from nxlab.store.database import UNAVAILABLE, Database
 
 SETTINGS = Path("/etc/nxlab/lab.toml")
@@ -55,6 +57,12 @@ def make_scrape_token(database: Database) -> None:
     write(SCRAPE_TOKEN, token.encode(), 0o644)
 
 
+def upgrade(home: Home, database: Database) -> None:
+    """A migration runs only once, so this one must be given the jobs' files, which some of them rewrite."""
+    storage = settings.load(home).storage
+    schema.upgrade(database, Artifacts(settings.resolve(home, storage.artifacts), storage.min_free_mb))
+
+
 def main() -> None:
     home = Home.from_environment()
     if not os.path.lexists(home.settings):
@@ -63,10 +71,10 @@ def main() -> None:
     try:
         database = Database(os.environ.get("NXLAB_DATABASE_URL"), home.database)
         database.wait_for_server()
-        schema.upgrade(database)
+        upgrade(home, database)
         make_scrape_token(database)
         database.close()
-    except (LabError, *UNAVAILABLE) as raised:
+    except (LabError, OSError, *UNAVAILABLE) as raised:
         error = as_lab_error(raised)
         sys.exit(f"error: {error.message}" + (PASSWORD_HINT if error.code == "no-database" else ""))
     # Now, not at the first job, so that wireless and demo devices are back as soon as the lab is.
