@@ -39,3 +39,15 @@ def test_an_upgrade_takes_other_apps_lines_out_and_leaves_the_checksums_true(tmp
     expected = files("".join(OURS).encode())
     assert {name: (folder / name).read_bytes() for name in expected} == expected
     assert checksums.check(folder / "batch-0", folder / "batch-0" / checksums.LIST) == (2, [])
+
+
+def test_postgresql_waits_for_as_long_as_the_logs_take(postgres, tmp_path):
+    def limit(connection):
+        return connection.exec_driver_sql("SHOW idle_in_transaction_session_timeout").scalar()
+
+    with contextlib.closing(Database(postgres.new_database(), tmp_path / "lab.db")) as database:
+        with database.write() as connection:
+            command.upgrade(schema.alembic_config(connection, Artifacts(tmp_path / "artifacts", 0)), "0012")
+            assert limit(connection) == "0"
+        with database.write() as connection:
+            assert limit(connection) != "0"

@@ -23,6 +23,9 @@ _LOGS = ("batch-*/*/device.log", "evidence/*/*/device.log", "evidence/*/logcat.t
 def upgrade() -> None:
     rewrite("devices", "health", _health)
     if folder := context.config.attributes["jobs_folder"]:
+        if op.get_bind().dialect.name == "postgresql":
+            # Reading a large lab's logs takes minutes with no statement, which the server would take for a freeze.
+            op.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         for job, attempt in op.get_bind().execute(sa.text("SELECT job_id, id FROM attempts")):
             for pattern in _LOGS:
                 for path in list((folder / job / attempt).glob(pattern)):
