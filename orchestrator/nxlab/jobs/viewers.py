@@ -26,7 +26,7 @@ def message(error: Error, *, measured: bool = False) -> str:
     """Until something is measured, a fault of the workload's is told in its own words, or in those of a tool."""
     is_own = error["kind"] in ("input", "workload") and error["code"] not in _NOT_QUOTING
     if error["code"] in _QUOTING or (is_own and not measured):
-        return f"It ended with {error['code']}. {_WITHHELD}"
+        return _only_the_code(error["code"])
     return _unquoted(error["message"])
 
 
@@ -103,10 +103,16 @@ def _error(error: Error | None, *, measured: bool = False) -> Error | None:
 
 def _without_quotations(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
+        if value.get("code") in _QUOTING and "message" in value:  # a check, or a capture's error
+            return {**value, "message": _only_the_code(value["code"])}
         return {name: _without_quotations(inner, name) for name, inner in value.items()}
     if isinstance(value, list):
         return [_without_quotations(inner, key) for inner in value]
     return _unquoted(value) if key in ("message", "notes") and isinstance(value, str) else value
+
+
+def _only_the_code(code: str) -> str:
+    return f"It ended with {code}. {_WITHHELD}"
 
 
 def _unquoted(text: str) -> str:
