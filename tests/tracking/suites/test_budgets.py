@@ -2,6 +2,8 @@
 
 import pytest
 
+from nxlab.errors import Fault, LabError
+from nxlab.jobs import viewers
 from nxlab.server.coordinator import nightly
 from nxlab.tracking.suites import views
 from support.played import write_workload
@@ -39,3 +41,20 @@ def test_a_comparison_that_never_ran_does_not_pass(bench):
     report = bench.read(views.night, night)
     assert (report["state"], len(report["measured"])) == ("partial", 1)
     assert "gave no answer" in report["not_run"][0]["message"]
+
+
+def test_a_viewer_reads_no_log_in_a_comparison_that_crashed(bench):
+    def crash(*_):
+        raise LabError(Fault.WORKLOAD, "crash", "Scenario Runner crashed. A line of its log")
+
+    bench.publish(10)
+    bench.add_suite(10, workload=BUDGET)
+    night = bench.start()
+    nightly.run_nights(bench.lab.nights)
+    bench.play()
+    bench.phones["a"].run = crash
+    bench.drain()
+    (failure,) = bench.read(viewers.night, bench.read(views.night, night))["failed"]
+    comparison = bench.jobs()[-1]
+    assert "A line of its log" in comparison.error["message"] and comparison.id in failure["message"]
+    assert "A line of its log" not in failure["message"]

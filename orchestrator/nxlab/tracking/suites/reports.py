@@ -12,6 +12,7 @@ from nxlab.documents.jobs import Measurement, MetricVerdict
 from nxlab.documents.nightly import Measured, NightState, Outcome, Report
 from nxlab.documents.results import Latency
 from nxlab.fleet.selectors import Target
+from nxlab.jobs import viewers
 from nxlab.readings import metric_of, score_key
 from nxlab.report import wording
 from nxlab.store import devices, jobs, notices, regressions, runs, series, suites
@@ -162,7 +163,8 @@ def _hold_to_baseline(
     see = f" See job {job.id}." if job else ""
     budget = f"within {cell.max_slowdown_percent:g} % of {cell.baseline} in speed"
     if job and error and job.state == JobState.FAILED:
-        problems.failures.append(f"It is not {budget}, or not as good. {error['message']}{see}")
+        why = viewers.message(error, measured=bool(run and run.result))  # everyone can read a broken budget
+        problems.failures.append(f"It is not {budget}, or not as good. {why}{see}")
     elif not (run and run.state == RunState.PASSED and run.result and run.result["comparison"]):
         why = error["message"] if error else "It was cancelled."
         problems.gaps.append(f"The comparison with {cell.baseline} gave no answer. {why}{see}")
