@@ -14,7 +14,8 @@ from alembic.script import ScriptDirectory
 
 from fixtures.stored_lab import LABS
 from nxlab.errors import LabError
-from nxlab.store import devices, schema, series, tables
+from nxlab.jobs import viewers, views
+from nxlab.store import devices, jobs, schema, series, tables
 from nxlab.store.artifacts import Artifacts
 from nxlab.store.columns import JsonOf
 from nxlab.store.database import Database
@@ -74,6 +75,20 @@ def test_what_no_document_shows_is_migrated_too(tmp_path):
         with database.read() as connection:
             assert series.point_of_run(connection, 1).readings["cycles"].disputed
             assert [one.id for one in devices.everything(connection) if one.recharging] == ["phone-b"]
+
+
+def test_an_exception_in_a_stored_note_is_kept_from_viewers(tmp_path):
+    notes = [
+        "dataset() is not used. It raised KeyError: planted",
+        "There are no scores against the float model: it could not be run on val.npz. KeyError: planted",
+    ]
+    noted = f"UPDATE jobs SET sides = json_set(sides, '$[0].notes', json('{json.dumps(notes)}'))"
+    with stored_database("0.2.0", tmp_path, noted) as database:
+        schema.upgrade(database)
+        with database.read() as connection:
+            document = views.document(connection, jobs.get(connection, jobs.newest(connection, 1)[0].id))
+    assert [" ".join(note.split()) for note in document["subjects"][0]["notes"]] == notes
+    assert "planted" not in json.dumps(viewers.job(document))
 
 
 def test_a_large_lab_is_migrated_whole_in_bounded_memory(tmp_path):
