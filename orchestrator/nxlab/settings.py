@@ -73,8 +73,13 @@ class Section(BaseModel):
 
 
 def _default_adb_port() -> int:
-    port = os.environ.get("ANDROID_ADB_SERVER_PORT", "")
-    return int(port) if port.isdecimal() else 5037
+    """A slip is refused, as adb's usual server may have other phones than the one that was meant."""
+    port = os.environ.get("ANDROID_ADB_SERVER_PORT", "").strip() or "5037"
+    if not (port.isdecimal() and len(port) <= 5 and 1 <= int(port) <= 65535):
+        raise InputError(
+            f"ANDROID_ADB_SERVER_PORT is {port[:80]!r}. Set it to a port from 1 to 65535, or unset it."
+        )
+    return int(port)
 
 
 class LocalSettings(Section):

@@ -50,3 +50,16 @@ def test_false_still_means_zero_where_it_did_in_the_first_release(tmp_path):
     (tmp_path / "lab.toml").write_text("[phones]\nmax_redos = false\n[health]\nmin_battery_percent = false\n")
     loaded = settings.load(Home(tmp_path))
     assert (loaded.phones.max_redos, loaded.health.min_battery_percent) == (0, 0)
+
+
+@pytest.mark.parametrize("has_file", [False, True])
+def test_a_slip_in_adbs_port_does_not_lead_to_another_server(tmp_path, monkeypatch, has_file):
+    if has_file:
+        (tmp_path / "lab.toml").write_text("[local]\nstart_server = false\n")
+    for given, port in (("", 5037), ("5038\r", 5038)):
+        monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", given)
+        assert settings.load(Home(tmp_path)).local.adb_port == port
+    for given in ("5O38", "localhost:5038", "0", "70000"):
+        monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", given)
+        with pytest.raises(InputError, match="ANDROID_ADB_SERVER_PORT"):
+            settings.load(Home(tmp_path))
