@@ -79,7 +79,7 @@ def test_a_stored_night_keeps_its_state(old):
     states = {"still_open": "passed", "regressed": "failed", "unconfirmed": "partial"}
     night = {"suite": "s", "date": "d", "started_at": 0, "finished_at": 1}
     for number, key in enumerate(states, 1):
-        report = {**reports.empty(), "measured": [{}], key: [found]}
+        report = {**reports.empty(), "measured": [{"latency_ms": 10.0, "cycles": None}], key: [found]}
         store(old, "nights", night | {"id": number, "key": key, "report": report})
     schema.upgrade(old)
     with old.read() as connection:
