@@ -157,6 +157,7 @@ def test_a_file_with_a_secrets_name_is_left_out_and_named(tmp_path):
             "a URL with a password under the key 'url'",
         ),
         ("config.json", '["redis://:hunter2@cache"]', "a URL with a password"),
+        ("config.json", r'{"url": "mysql:\/\/bob:hunter2@db\/x"}', "a URL with a password"),
         ("config.json", '{"dsn": "Server=db;Pwd=hunter2;"}', "key 'Pwd'"),
         ("config.json", '{"from": "https://example.org/w?api_key=hunter2"}', "key 'api_key'"),
         ("config.json", '{"headers": {"Authorization": "Bearer hunter2"}}', "key 'Authorization'"),

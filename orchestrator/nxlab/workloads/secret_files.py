@@ -76,6 +76,7 @@ def refuse_credentials(files: Mapping[str, Path]) -> None:
         if _BINARY.search(text[-_PROBED_BYTES:]):  # a .safetensors starts with JSON
             continue
         text = text.replace(b"\0", b"")  # which leaves the ASCII of UTF-16
+        text = text.replace(rb"\/", b"/")  # JSON may escape a URL's slashes
         if found := next(_credentials(text, suffix(name)), None):
             line = text.count(b"\n", 0, found[0]) + 1
             raise InputError(
