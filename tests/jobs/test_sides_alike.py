@@ -95,6 +95,17 @@ def test_another_example_input_changes_nothing(lab, pool, model, more, samples):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
+    ("edit", "verdict"),
+    [("net.eval()", "same"), ("net.weight.data = net.weight.data.flip(1)", "inconclusive")],
+)
+def test_an_example_of_zeros_does_not_hide_swapped_channels(lab, pool, model, edit, verdict):
+    blank = NET.replace("torch.rand", "torch.zeros")
+    job = compare(lab, model(blank), model(blank.replace("    return", f"    {edit}\n    return")))
+    assert [row["verdict"] for row in job["results"] if row["metric"] == "outputs"] == [verdict]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
     ("dataset", "said"),
     [
         ("", "B has no dataset()"),

@@ -203,15 +203,16 @@ class Sources:
         return found
 
     def _on_example(self, a: Side, b: Side) -> list[Side]:
-        """Sides whose examples are equal need no samples, as their timed launches have equal inputs."""
+        """Sides whose examples are equal and not blank need no samples, as their timed launches have equal inputs."""
         example, others = self._example(a), self._example(b)
-        if all(np.array_equal(example[at], values) for at, values in others.items()):
+        noise = noise_for_blanks(example) if a.workload != b.workload else {}
+        if not noise and all(np.array_equal(example[at], values) for at, values in others.items()):
             return [a, b]
         with self.subjects.library.artifacts.scratch() as scratch:
-            for position, values in example.items():
+            for position, values in (example | noise).items():
                 np.save(scratch / f"input_{position}.npy", values[np.newaxis])
             files = {path.name: self.subjects.blobs.put(path) for path in sorted(scratch.iterdir())}
-        name = f"the example input of {a.name}"
+        name = f"the example input of {a.name}{', with noise where it is blank' if noise else ''}"
         is_spent = not evaluation.example_may_judge(a, self.subjects.library.get(a.workload or ""))
         given = [
             replace(
@@ -244,6 +245,19 @@ class Sources:
         return stored_sets.unpacked(
             self.subjects.library.artifacts, Upload(name=name, entry=FOLDER, files=dict(files))
         )
+
+
+def noise_for_blanks(example: Mapping[int, Values]) -> dict[int, Values]:
+    """Gives noise for each real input that is one value throughout, which would hide weights and swapped channels.
+
+    The noise keeps that value's sign and stays clear of 0, since the model may take a logarithm or divide.
+    """
+    chance = np.random.default_rng(0)
+    return {
+        position: (chance.uniform(0.05, 1, values.shape) * (values.flat[0] or 1)).astype(values.dtype)
+        for position, values in sorted(example.items())
+        if values.dtype.kind == "f" and values.size > 1 and values.min() == values.max()
+    }
 
 
 def _calibrated_on_all(side: Side) -> bool:
