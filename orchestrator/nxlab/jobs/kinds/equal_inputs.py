@@ -20,6 +20,8 @@ from nxlab_agent.contract import File, Launch, Payload
 
 Pair = tuple[Port, Port]  # A's and B's
 
+_DATA_FIRST = ("image", "tensor", "buffer")
+
 
 @dataclass(frozen=True)
 class Launches:
@@ -123,8 +125,8 @@ def _sources(session: Session, position: int) -> dict[str, Path | None]:
 def _unequal(session: Session) -> list[Pair]:
     """Finds the inputs that B is to take from A.
 
-    A scenario cannot tell its data from its weights and settings. If its largest input differs, it has another
-    example. Otherwise, and in any smaller buffer, a difference is part of what is being compared.
+    A scenario cannot tell its data from its weights and settings. Unless it plainly has another example, and in
+    any smaller buffer, a difference is part of what is being compared.
     """
     a, b = map(evaluation.boundary_of, session.workloads)
     own, other = _sources(session, 0), _sources(session, 1)
@@ -138,9 +140,18 @@ def _unequal(session: Session) -> list[Pair]:
     if not unequal or (a.record and b.record):
         return unequal
     size = max(port.size for port, _ in pairs)
-    if all(port.size < size for port, _ in unequal):
+    kept = [x for x, y in pairs if own[x.uid] and (x, y) not in unequal]
+    if not is_another_example([port for port, _ in unequal if port.size == size], kept):
         return []
     return [pair for pair in unequal if pair[0].kind != "buffer" or pair[0].size == size]
+
+
+def is_another_example(largest: Sequence[Port], kept: Sequence[Port]) -> bool:
+    """Takes those of the largest inputs that differ, and the inputs whose files are the same.
+
+    Weights may be larger than the data. So what differs must be likelier to be data than anything that does not.
+    """
+    return any(all(_DATA_FIRST.index(x.kind) < _DATA_FIRST.index(y.kind) for y in kept) for x in largest)
 
 
 def _is_one_example(session: Session, *ports: Port) -> bool:
