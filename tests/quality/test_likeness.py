@@ -55,3 +55,21 @@ def test_another_scale_is_the_same_unless_it_clips_or_flattens(floats, step, is_
 def test_a_change_in_float_counts_though_quantising_hides_it():
     device = quantised(EXACT, 0.7)
     assert "in float" in likeness(device, device, (0.7, 0.7), (EXACT, EXACT + np.float32(0.05))).change
+
+
+@pytest.mark.parametrize(
+    ("samples", "is_index", "is_flat"),
+    [
+        ([[0.3, 0.3]], False, True),
+        ([[0.3], [0.3]], False, True),
+        ([[7]], True, True),
+        ([[7], [2]], True, False),
+        ([[0.3]], False, False),
+        ([[0.3, 0.4]], False, False),
+    ],
+)
+def test_an_output_of_one_value_is_flat_unless_it_is_one_real_number(samples, is_index, is_flat):
+    found = Likeness(is_index=is_index)
+    for sample in np.array(samples):
+        found.add((sample, sample))
+    assert (found.change, found.is_flat) == (None, is_flat)

@@ -55,6 +55,7 @@ class Likeness:
     _floats: _Distance = field(default_factory=_Distance)
     _errors: tuple[_Distance, _Distance] = field(default_factory=lambda: (_Distance(), _Distance()))
     _moments: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])  # count, sum and squares of A's
+    _ends: set[float] = field(default_factory=set)  # the least and the largest of each of A's samples
 
     def add(self, device: tuple[Values, Values], floats: tuple[Values, Values] | None = None) -> None:
         """Takes one sample's real values, each as A's and B's. Every sample has `floats`, or none has."""
@@ -65,6 +66,7 @@ class Likeness:
                 error.add(floats[0], on_device, is_index=self.is_index)
         values = (floats or device)[0].astype("f8")
         values = values[np.isfinite(values)]
+        self._ends.update((values.min(), values.max()) if values.size else ())
         for at, more in enumerate((values.size, values.sum(), (values * values).sum())):
             self._moments[at] += float(more)
 
@@ -76,6 +78,11 @@ class Likeness:
     @property
     def has_floats(self) -> bool:
         return self._floats.count > 0
+
+    @property
+    def is_flat(self) -> bool:
+        """Says whether A gave one value throughout, as a broken model might too. One real number is no such case."""
+        return len(self._ends) == 1 and (self.is_index or self._moments[0] > 1)
 
     @property
     def change(self) -> str | None:

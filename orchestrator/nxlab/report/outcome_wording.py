@@ -188,7 +188,7 @@ def _compared(job: Job, runs: Sequence[Run], checks: Sequence[Check]) -> Iterato
     elif any(row["verdict"] == "inconclusive" for row in outputs) and not any(
         row["verdict"] == "regressed" for row in scores
     ):
-        yield "whether for better or worse is not known"
+        yield "whether for better or worse is not known" if is_changed else "these samples prove little"
     else:
         yield _worst(scores, _QUALITY) or own or ("" if outputs else "quality not judged")
     if job["subjects"][0]["timing_only"] and not job["timing_only"]:

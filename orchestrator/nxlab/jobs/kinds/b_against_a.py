@@ -241,6 +241,11 @@ def _outputs(session: Session, found: Changes, rows: list[MetricVerdict]) -> tup
         check = question.held(
             f"{said} Against the targets, B is {'better' if verdict == 'improved' else 'as good'}.", verdict
         )
+    elif _prove_nothing(session, found):
+        verdict = "inconclusive"
+        cure = f"Give a --dataset on which the outputs vary, {_OPT_OUT}."
+        said = f"Each output of A is one value for {found.inputs}, so a broken model could give the same."
+        check = question.not_made("weak-samples", f"{said} {cure}")
     else:
         check = question.held("B's outputs are A's, within rounding.", "same")
     largest = max((one.largest for one in found.likeness.values()), default=math.nan)
@@ -259,6 +264,13 @@ def _outputs(session: Session, found: Changes, rows: list[MetricVerdict]) -> tup
         "largest_difference": largest if math.isfinite(largest) else None,
     }
     return row, check
+
+
+def _prove_nothing(session: Session, found: Changes) -> bool:
+    """An empty mask, or one class, is the same for most models. A scenario's own inputs are its user's choice."""
+    a, b = session.workloads
+    is_flat = bool(found.likeness) and all(one.is_flat for one in found.likeness.values())
+    return is_flat and a.hash != b.hash and all(evaluation.boundary_of(one).record for one in (a, b))
 
 
 def _fed(session: Session) -> set[int]:
