@@ -131,10 +131,13 @@ def _misses_on_example(judge: verdicts.Judge, example: Example, folder: Path) ->
 
 def _unjudged(example: Example, on: str) -> Check:
     question = Question(QUALITY, "the outputs with the float model's or with targets", on, "publishing")
-    if example.files and not example.is_quantised:
+    is_float = bool(example.files) and not example.is_quantised
+    if is_float and not example.is_dead:
         return question.held("It is not quantised, so it loses nothing of the float model.")
     why, cure = "There is no float model to hold it against", "Give a --dataset with targets"
-    if example.files:
+    if is_float:
+        why = "Each of its outputs is one value throughout, as a dead model's is"
+    elif example.files:
         why, cure = (
             "No samples that did not calibrate it can tell it from a constant",
             "Add calibration() or a --dataset",

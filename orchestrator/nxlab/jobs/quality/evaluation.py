@@ -177,6 +177,13 @@ class Example:
         """Says whether each input is one value, as torch.zeros is, which only gives a shape."""
         return bool(self.real_inputs) and all(np.unique(np.load(path)).size == 1 for path in self.real_inputs)
 
+    @property
+    def is_dead(self) -> bool:
+        """Says whether the float model fills each output with one value, for an input that is not blank."""
+        values = [self.exact(one.port) for one in self.outputs if one.port.position in self.files]
+        is_flat = bool(values) and all(one.size > 1 and one.min() == one.max() for one in values)
+        return is_flat and not self.is_blank
+
     @staticmethod
     def may_exist(workload: StoredWorkload) -> bool:
         return EXPORT_RECORD in workload.files
