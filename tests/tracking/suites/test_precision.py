@@ -42,3 +42,9 @@ def test_a_tag_keeps_its_precision_and_a_change_is_told_to_its_publisher(bench):
     assert "from precision fp32 to int8" in publish(precision="int8")[0]
     assert (publish(), lengths(bench)) == ([], {"fp32": 2, "int8": 2})
     assert "from repeat 50 to 9" in publish(repeat=9)[0]
+
+
+def test_a_night_says_which_results_were_only_timed(bench):
+    bench.add_suite(workload={"subject": bench.model(10), "options": [TIMED]})
+    said = [bench.night()["measured"][0]["message"] for _ in range(2)]
+    assert said == ["timing only; starts a series", "timing only"]

@@ -14,7 +14,7 @@ from nxlab.documents.results import Latency
 from nxlab.fleet.selectors import Target
 from nxlab.jobs import viewers
 from nxlab.readings import metric_of, score_key
-from nxlab.report import wording
+from nxlab.report import outcome_wording, wording
 from nxlab.store import devices, jobs, notices, regressions, runs, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome, JobState, RunState
@@ -117,6 +117,8 @@ def _measured(
         message = "starts a series"
     elif point and "cleared" in point.marks.values():
         message = "stood out, and reruns cleared it"
+    if (job := jobs.find(connection, place["job"])) and job.options.get("timing_only"):
+        message = "; ".join(filter(None, [outcome_wording.TIMING_ONLY, message]))
     return {
         **place,
         "message": message,
