@@ -66,7 +66,8 @@ def _of_side(library: Library, side: Side, *, whole: bool) -> dict[str, Path]:
     exported = {name: library.artifacts.blobs.path(sha256) for name, sha256 in side.export_files.items()}
     if whole:
         return exported
-    files = {f"export/{name}": path for name, path in exported.items()}
+    is_folder = side.workload and not side.export  # the user has its export already
+    files = {} if is_folder else {f"export/{name}": path for name, path in exported.items()}
     if side.workload is not None:
         workload = library.record(side.workload)
         files |= {name: library.artifacts.blobs.path(workload.files[name]) for name in workload.info.vgfs}

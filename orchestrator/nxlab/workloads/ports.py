@@ -239,6 +239,8 @@ class ExportRecord(BaseModel):
     unused_inputs: list[int] = []
     expected_by: str | None = None
     against_float: list[_Difference] | None = None
+    calibrated_on: str | None = None
+    calibrated_by: str | None = None
     example_judges: bool = True
     warnings: list[_Warning] = []
 

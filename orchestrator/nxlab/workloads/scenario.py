@@ -80,6 +80,7 @@ _COSMETIC = ("debug_name", "frame_id", "pipeline_identifier", "alias_target")
 SCENARIO = "scenario.json"
 SETTINGS = "workload.toml"
 EXPORT_RECORD = "export.json"
+CALIBRATED = "samples/calibrated.json"  # in an export: for each calibrating sample, each input's fingerprint
 EXPECTED = "expected"
 PLACEHOLDER = "TEMPLATE_PATH"  # in the paths that vgf_dump writes
 _MAX_ENTRIES = 5 * limits.MAX_FILES

@@ -31,7 +31,7 @@ from nxlab.workloads.folders import (
 )
 from nxlab.workloads.formats import FORMATS
 from nxlab.workloads.python_sources import files_of_model
-from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Entry, Scenario
+from nxlab.workloads.scenario import CALIBRATED, EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Entry, Scenario
 from nxlab.workloads.secret_files import refuse_credentials
 
 _MAX_PROTOBUF_BYTES = 2 * limits.GIB
@@ -68,7 +68,10 @@ def files_of_scenario(path: Path, name: str, root: Path) -> dict[str, Path]:
         # One of these may be a misnamed expected value, which the lab then refuses.
         keys |= {key for key in folder.walk(top) if suffix(key) in (".npy", ".png", ".dds")}
     keys |= {key for key in expected if key}
-    return {name: path} | {key: folder.path(key) for key in sorted(keys - {name})}
+    files = {name: path} | {key: folder.path(key) for key in sorted(keys - {name})}
+    if folder.find(EXPORT_RECORD) and (key := folder.find(CALIBRATED)):
+        files[CALIBRATED] = folder.path(key)
+    return files
 
 
 def _files_of_resource(resource: Entry, folder: Disk) -> set[str]:

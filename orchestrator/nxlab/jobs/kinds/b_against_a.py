@@ -246,6 +246,13 @@ def _outputs(session: Session, found: Changes, rows: list[MetricVerdict]) -> tup
         cure = f"Give a --dataset on which the outputs vary, {_OPT_OUT}."
         said = f"Each output of A is one value for {found.inputs}, so a broken model could give the same."
         check = question.not_made("weak-samples", f"{said} {cure}")
+    elif blank := _blank_input(session):
+        verdict = "inconclusive"
+        cure = f"Give a --dataset, or export both with an example that varies, {_OPT_OUT}."
+        said = (
+            f"A's {blank} is one value throughout, so swapped channels or lost weights could give the same."
+        )
+        check = question.not_made("weak-samples", f"{said} {cure}")
     else:
         check = question.held("B's outputs are A's, within rounding.", "same")
     largest = max((one.largest for one in found.likeness.values()), default=math.nan)
@@ -271,6 +278,15 @@ def _prove_nothing(session: Session, found: Changes) -> bool:
     a, b = session.workloads
     is_flat = bool(found.likeness) and all(one.is_flat for one in found.likeness.values())
     return is_flat and a.hash != b.hash and all(evaluation.boundary_of(one).record for one in (a, b))
+
+
+def _blank_input(session: Session) -> Port | None:
+    """Two models get noise in its place. An exported folder has no float model, and its ranges may not fit noise."""
+    a, b = session.workloads
+    if a.hash == b.hash or equal_inputs.share_samples(session) or not evaluation.boundary_of(a).record:
+        return None
+    inputs = evaluation.Example.of(session.artifacts.blobs, session.sides[0], a).input_values()
+    return next((port for port, values in inputs if evaluation.is_blank(values)), None)
 
 
 def _fed(session: Session) -> set[int]:

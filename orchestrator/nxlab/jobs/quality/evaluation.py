@@ -53,6 +53,11 @@ def example_may_judge(side: Side, workload: StoredWorkload) -> bool:
     return record.example_judges and all(one.code != "calibrated-on-example" for one in record.warnings)
 
 
+def is_blank(values: Values) -> bool:
+    """Says whether a real input is one value throughout, which hides weights and swapped channels."""
+    return values.dtype.kind == "f" and values.size > 1 and bool(values.min() == values.max())
+
+
 def saved(side: Side, folder: str, role: str) -> dict[str, str]:
     """Returns the blobs of the inputs or of the outputs that the side's export kept in that folder."""
     return {

@@ -173,9 +173,8 @@ class _Pair:
         if holder.has_targets(position) and not ours.has_targets(position):
             return f"that job was scored against targets for output {position}, and this one has none"
         has_dataset = holder.samples is not None and holder.side.samples_from in ("dataset", None)
-        is_part = any(
-            one.side.export and one.side.export["calibrated_by"] == "dataset" for one in (holder, ours)
-        )
+        records = (evaluation.boundary_of(one.workload).record for one in (holder, ours))
+        is_part = any(record and record.calibrated_by == "dataset" for record in records)
         least = _LEAST_SHARED_OF_A_PART if is_part else _LEAST_SHARED
         if has_dataset and len(self._ours_at) < least * len(holder.numbers):
             return f"only {len(self._ours_at)} of that job's {len(holder.numbers)} samples judge this one"
@@ -209,9 +208,11 @@ class _Pair:
     @cached_property
     def _has_same_example(self) -> bool:
         """An example of zeros hides most weights and any swap of channels, so it counts only for the same files."""
-        if self._ours.example.is_blank and self._ours.side.source != self._holder.side.source:
-            return False
         theirs, own = self._holder.example.input_values(), self._ours.example.input_values()
+        # An exported folder has its example only as the workload stores it.
+        is_blank = self._ours.example.is_blank or (own and all(evaluation.is_blank(one) for _, one in own))
+        if is_blank and self._ours.side.source != self._holder.side.source:
+            return False
         return len(theirs) == len(own) and all(
             _is_near(a, b, max(first.scale or 0, second.scale or 0))
             for (first, a), (second, b) in zip(theirs, own, strict=True)

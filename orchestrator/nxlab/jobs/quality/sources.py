@@ -24,6 +24,7 @@ from nxlab.workloads.dataset_sources import FOLDER
 from nxlab.workloads.datasets import INDEX
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import Boundary
+from nxlab.workloads.scenario import CALIBRATED
 from nxlab_agent.contract import Progress
 
 
@@ -39,7 +40,7 @@ class Sources:
         if any(self.maker(side, sides) for side in sides):
             return True
         if any(side.dataset_files for side in sides):
-            return any(stored_sets.CALIBRATED in side.export_files for side in sides)
+            return any(CALIBRATED in side.export_files or self._names_its_samples(side) for side in sides)
         has_held = any(evaluation.saved(side, evaluation.HELD_FOLDER, "input") for side in sides)
         return self._wants_samples(sides) and (has_held or sum(bool(side.export) for side in sides) == 2)
 
@@ -167,6 +168,12 @@ class Sources:
         blobs, artifacts = self.subjects.blobs, self.subjects.library.artifacts
         data = evaluation.fitted(blobs, side, self.subjects.library.get(side.workload or ""))
         rows, total = stored_sets.free_rows(blobs, data, sides), data.dataset.samples
+        if folder := next(filter(self._names_its_samples, sides), None):
+            note = (
+                f"Nothing is scored: {folder.name} was calibrated on {folder.dataset_name}, and has no {CALIBRATED}"
+                " to say on which samples. Export it again, or give another data set."
+            )
+            return replace(side, samples_calibrated=True, notes=[*side.notes, note])
         if not rows or any(map(_calibrated_on_all, sides)):
             return replace(side, samples_calibrated=True)
         if len(rows) == total:
@@ -184,6 +191,13 @@ class Sources:
         return replace(
             side, dataset_files=files, notes=[*side.notes, *[note] * (side.samples_from == "dataset")]
         )
+
+    def _names_its_samples(self, side: Side) -> bool:
+        """An exported folder with no fingerprints, as 0.2.0 wrote it, has only the name of what calibrated it."""
+        if side.export or not (side.workload and side.dataset_name) or CALIBRATED in side.export_files:
+            return False
+        record, name = self._boundary(side).record, side.dataset_name
+        return record is not None and record.calibrated_on in (name, f"a part of {name}")
 
     def _on_held(self, giver: Side, sides: Sequence[Side]) -> list[Side] | None:
         """Gives the sides the samples that were held out of the giver's calibration, if any are left."""
@@ -256,13 +270,13 @@ def noise_for_blanks(example: Mapping[int, Values]) -> dict[int, Values]:
     return {
         position: (chance.uniform(0.05, 1, values.shape) * (values.flat[0] or 1)).astype(values.dtype)
         for position, values in sorted(example.items())
-        if values.dtype.kind == "f" and values.size > 1 and values.min() == values.max()
+        if evaluation.is_blank(values)
     }
 
 
 def _calibrated_on_all(side: Side) -> bool:
     """Releases up to 0.2.0 calibrated on a whole data set, and kept no fingerprints."""
-    if not (side.export and side.model) or stored_sets.CALIBRATED in side.export_files:
+    if not (side.export and side.model) or CALIBRATED in side.export_files:
         return False
     used, given = side.model.get("calibration") or side.model.get("dataset"), side.subject.get("dataset")
     is_same = used is not None and given is not None and used["files"] == given["files"]

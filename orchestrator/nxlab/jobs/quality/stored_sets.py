@@ -27,13 +27,13 @@ from nxlab.workloads import dataset_files
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import INDEX, Dataset
 from nxlab.workloads.fitting import Fitted
+from nxlab.workloads.scenario import CALIBRATED
 
 _FORM = 3  # raise it when what is cached changes
 _MANIFEST = "files.json"
 
 Drop = Callable[[Collection[str]], None]
 _lock = threading.Lock()
-CALIBRATED = "samples/calibrated.json"  # in an export: for each calibrating sample, each input's fingerprint
 
 
 @dataclass(eq=False)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from nxlab.documents.export import ASKED_AS
-from nxlab.jobs.quality import evaluation, stored_sets
+from nxlab.jobs.quality import evaluation
 from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.spec.options import Options, Subject
 from nxlab.store.records import Side
 from nxlab.workloads.dataset_sources import FOLDER
+from nxlab.workloads.scenario import CALIBRATED
 
 _CALIBRATING = ("calibration", "dataset", "feed")
 
@@ -61,7 +62,7 @@ class Alike:
             return None
         if not (side.model and side.export and side.export["calibration_samples"]):
             return None
-        if side.export_files.get(stored_sets.CALIBRATED) == other.export_files[stored_sets.CALIBRATED]:
+        if side.export_files.get(CALIBRATED) == other.export_files[CALIBRATED]:
             return None
         given = {key: value for key, value in other.subject.items() if key in _CALIBRATING and value}
         had = {key: value for key, value in side.model.items() if key in _CALIBRATING and value}

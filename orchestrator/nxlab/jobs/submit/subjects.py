@@ -26,6 +26,7 @@ from nxlab.store.records import Side
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.fitting import Fitted, feeds
 from nxlab.workloads.folders import suffix
+from nxlab.workloads.scenario import CALIBRATED
 from nxlab.workloads.sources import kind_of
 from nxlab_agent.contract import Progress
 
@@ -80,6 +81,9 @@ class Subjects:
         )
         if kind_of(upload["entry"]) != "model":
             _refuse_export_options(subject, upload["entry"])
+            if prints := upload["files"].get(CALIBRATED):
+                # They are kept beside the workload, whose hash has to be that of the model's own export.
+                side = replace(side, export_files={CALIBRATED: self.blobs.file(prints, CALIBRATED).sha256})
             return self._with_workload(side, upload["files"], upload["entry"])
         self.exporter.resolve(self.export_request(subject, validate=False))
         return replace(side, model=_model_of(subject))
