@@ -16,6 +16,11 @@ REGRESSED, IMPROVED = "regressed", "improved"  # the codes that a comparison's v
 # The names of checks that other code looks for. A comparison's other checks are named after their metrics.
 EXPECTED, QUALITY, OUTPUTS = "expected", "quality", "outputs"
 _OF_ANY_MEASUREMENT = (EXPECTED, "sustain", "capture")
+# Messages with these codes may quote a log.
+QUOTING = (
+    *("runner-failed", "crash", "broken-runner", "storage", "start-refused", "log-lost"),
+    *("bad-toolchain", "image-build-failed", "internal"),
+)
 
 
 class Error(TypedDict):
@@ -82,7 +87,9 @@ def decide(checks: Sequence[Check], *, comparing: bool = False, publishing: bool
     fatal = sorted([one for one in fatal if _is_own(one)] or fatal, key=lambda one: one["result"] != "failed")
     error: Error | None = None
     if fatal:
-        said = " ".join(dict.fromkeys(one["message"] for one in fatal))
+        # What may quote a log starts a new line, since a viewer is shown only the first.
+        gaps = {one["message"]: "\n" if one["code"] in QUOTING else " " for one in fatal}
+        said = "".join(gap + message for message, gap in gaps.items())[1:]
         error = {"kind": fatal[0]["kind"], "code": fatal[0]["code"], "message": said}
     if not comparing:
         return Decision(error, None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from nxlab.documents.checks import Error
+from nxlab.documents.checks import QUOTING, Error
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Event, Events, Job, ListedJob, Run
 from nxlab.documents.nightly import Night, Outcome
@@ -15,17 +15,13 @@ from nxlab.store.database import Connection
 from nxlab.store.records import JobHead
 
 _WITHHELD = "The details may quote source or a log, so they need a submitter's token."
-_QUOTING = (
-    *("runner-failed", "crash", "broken-runner", "storage", "start-refused", "log-lost"),
-    *("bad-toolchain", "image-build-failed", "internal"),
-)
 _NOT_QUOTING = ("hang", "no-match")
 
 
 def message(error: Error, *, measured: bool = False) -> str:
     """Until something is measured, a fault of the workload's is told in its own words, or in those of a tool."""
     is_own = error["kind"] in ("input", "workload") and error["code"] not in _NOT_QUOTING
-    if error["code"] in _QUOTING or (is_own and not measured):
+    if error["code"] in QUOTING or (is_own and not measured):
         return _only_the_code(error["code"])
     return _unquoted(error["message"])
 
@@ -103,7 +99,7 @@ def _error(error: Error | None, *, measured: bool = False) -> Error | None:
 
 def _without_quotations(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        if value.get("code") in _QUOTING and "message" in value:  # a check, or a capture's error
+        if value.get("code") in QUOTING and "message" in value:  # a check, or a capture's error
             return {**value, "message": _only_the_code(value["code"])}
         return {name: _without_quotations(inner, name) for name, inner in value.items()}
     if isinstance(value, list):
