@@ -65,6 +65,11 @@ class Home:
         return self.root / "coordinator.lock"
 
     @property
+    def upgrading(self) -> Path:
+        """This file exists while a coordinator migrates the database, so that others keep waiting for it."""
+        return self.root / "coordinator.upgrading"
+
+    @property
     def restoring(self) -> Path:
         """This file exists from the start of a restore to its end, and holds the backup's date."""
         return self.root / "restoring"

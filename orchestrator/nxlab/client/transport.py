@@ -152,7 +152,7 @@ class Transport:
             return
         first, self._checked = not self._checked, True
         if not private.is_running(self.home):
-            private.start(self.home)
+            private.start(self.home, self._on_notice)
         elif first:
             self._replace_if_outdated(self.home)
 
@@ -163,7 +163,7 @@ class Transport:
         if info["private"] and not info["busy"]:
             self.call("POST", "/lab/stop")
             private.wait_until_stopped(home)
-            private.start(home)
+            private.start(home, self._on_notice)
         else:
             cure = (
                 "`nxlab stop` applies the change; jobs resume."

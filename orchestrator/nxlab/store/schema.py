@@ -1,5 +1,6 @@
 """Brings a database to today's schema, and ties it to its artifact folder."""
 
+import contextlib
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -20,9 +21,13 @@ def alembic_config(connection: sa.Connection, artifacts: Artifacts | None = None
     return config
 
 
-def upgrade(database: Database, artifacts: Artifacts | None = None) -> None:
+def upgrade(database: Database, artifacts: Artifacts | None = None, marker: Path | None = None) -> None:
+    """The file `marker` exists from when the database has answered until it is migrated."""
     try:
-        with database.write() as connection:
+        with contextlib.ExitStack() as after, database.write() as connection:
+            if marker:
+                marker.touch(0o600)
+                after.callback(marker.unlink, missing_ok=True)
             command.upgrade(alembic_config(connection, artifacts), "head")
             if connection.scalar(sa.select(tables.lab.c.epoch)) is None:
                 connection.execute(tables.lab.insert().values(epoch=lab.new_epoch(), fence=0))

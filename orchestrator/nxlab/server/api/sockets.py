@@ -25,6 +25,8 @@ def claim(home: Home, *, private: bool) -> FileLock | None:
             try:
                 lock.acquire(timeout=0.1)
             except Timeout:
+                if home.upgrading.exists():
+                    deadline = time.monotonic() + _CLAIM_S
                 try:
                     if not other.get("/lab").json().get("private") or private:
                         return None

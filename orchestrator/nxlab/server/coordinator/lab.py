@@ -58,7 +58,7 @@ class Lab:
         )
         self.blobs = artifacts.blobs
         self.database = database = Database(database_url, home.database)
-        schema.upgrade(database, artifacts)
+        schema.upgrade(database, artifacts, home.upgrading)
         schema.claim_folder(artifacts, database)
         self.durable = Durable(database, settings.export.at_once)
 
