@@ -143,3 +143,14 @@ def test_a_dataset_whose_container_is_killed_is_tried_again_and_is_then_the_labs
     job = lab.finish(lab.client.subject(path, precision="fp32"), **VIRTUAL)
     assert (job["state"], job["error"]["kind"], job["error"]["code"]) == ("error", "lab", "export-killed")
     assert sum("trying again" in event["text"] for event in lab.client.events(job["id"])["events"]) == 2
+
+
+@pytest.mark.long
+def test_an_exported_folder_is_not_scored_on_the_part_that_calibrated_it(lab, pool, model, tmp_path):
+    frames = np.random.default_rng(0).random((24, 3, 4, 4), "f4")
+    np.savez(data := tmp_path / "frames.npz", input_0=frames)
+    report = lab.json("export", model(NET), "--dataset", data, "--out", tmp_path / "net")
+    assert exports(report)[0]["calibration_samples"] == 8
+    job = lab.finish(lab.client.subject(tmp_path / "net", dataset=data), **VIRTUAL)
+    lab.client.fetch(job["id"], tmp_path / "out")
+    assert len(np.load(next((tmp_path / "out").glob("*/quality/output_0.npy")))) == 16
