@@ -40,7 +40,10 @@ class Sources:
         if any(self.maker(side, sides) for side in sides):
             return True
         if any(side.dataset_files for side in sides):
-            return any(CALIBRATED in side.export_files or self._names_its_samples(side) for side in sides)
+            return any(
+                CALIBRATED in side.export_files or self._names_its_samples(side) or _calibrated_on_all(side)
+                for side in sides
+            )
         has_held = any(evaluation.saved(side, evaluation.HELD_FOLDER, "input") for side in sides)
         return self._wants_samples(sides) and (has_held or sum(bool(side.export) for side in sides) == 2)
 
