@@ -31,8 +31,10 @@ def made(tmp_path_factory, conv):
 
 
 def test_with_its_etrecord_it_is_the_export_that_it_came_from(made, conv, tmp_path):
-    for key in ("vgf_sha256", "inputs", "outputs", "precision"):
+    for key in ("vgf_sha256", "inputs", "precision"):
         assert made["model"].report[key] == conv.report[key]
+    (output,), (source_output,) = made["model"].report["outputs"], conv.report["outputs"]
+    assert output | {"made_by": source_output["made_by"]} == source_output  # only the source names its lines
     ours, theirs = (
         np.load(one.folder / "expected/output_0.npy").astype(int) for one in (made["model"], conv)
     )
