@@ -320,8 +320,9 @@ def test_a_model_is_held_to_its_labels_and_nothing_is_kept_of_a_refused_set(lab,
     Image.new("RGB", (2000, 2000)).save(large / "0.png")
     before = stored_bytes(lab)
     refused = ended(large)
-    again = lab.client.wait(lab.client.rerun(refused["id"])["id"])
-    assert "[2000, 2000, 3]" in refused["error"]["message"] == again["error"]["message"]
+    with pytest.raises(LabError) as again:  # at once, as the model's shapes are known by now
+        lab.client.rerun(refused["id"])
+    assert "[2000, 2000, 3]" in refused["error"]["message"] == again.value.message
     wait_until(lambda: stored_bytes(lab) < before + 10**6)
     assert lab.client.verify()["damaged"] == []
 

@@ -82,7 +82,7 @@ def test_the_edit_is_faster_and_as_good(lab, steps):
     assert [one["rule"] for one in job["runs"][0]["advice"]] == ["channel-count"]
     lab.run("status", job["id"], "--markdown", lab.home / "pr.md")
     first, _, rest = (lab.home / "pr.md").read_text().partition("\n")
-    assert re.search(r"\*\*improved\*\*: faster \(.* %\), same quality$", first)
+    assert re.search(r"\*\*improved\*\*: Faster \(.* %\); same outputs; same quality\.$", first)
     assert "| cycles" in rest and "psnr" not in rest
 
 
