@@ -183,7 +183,7 @@ def test_wrong_outputs_pass_the_run_and_stay_readable(bench, tmp_path):
         ("no-layer", None, False),
         ("empty-capture", ("complete", 0), False),
         ("zero-capture", ("complete", 1), False),
-        ("incomplete-capture", ("incomplete", 1), True),
+        ("incomplete-capture", ("incomplete", 0), True),  # the summary that the layer writes at its start
     ],
 )
 def test_capture_faults_pass_the_run(bench, kind, summary, counted):
