@@ -21,7 +21,8 @@ def test_the_image_holds_none_of_the_proprietary_folders():
 def test_a_lab_with_mlia_off_still_has_cycles(tmp_path):
     with LabFolder(tmp_path, "mlia = false\n") as lab:
         Scripted(lab, 1)
-        (run,) = lab.finish(SHARPEN, **QUICK | {"mlia": True, "virtual": 1})["runs"]
-        assert (run["state"], run["cycles"]["confirmation"]) == ("passed", "unconfirmed")
-        assert "`mlia = false`" in run["cycles"]["notes"][-1]
+        for asked, state in ((None, "passed"), (True, "error")):
+            (run,) = lab.finish(SHARPEN, **QUICK | {"mlia": asked, "virtual": 1})["runs"]
+            assert (run["state"], run["cycles"]["confirmation"]) == (state, "unconfirmed")
+            assert "`mlia = false`" in run["cycles"]["notes"][-1]
         assert "switched off" in lab.run("images", "build", "analysis", code=2).stderr
