@@ -51,14 +51,14 @@ COMMANDS = {
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_sigterm_cancels_the_job_even_before_the_lab_has_answered(team, command, monkeypatch):
-    submit = Submissions.submit
+    submit = Submissions.submit_as
 
     def interrupted(*arguments):
         monkeypatch.undo()
         process.send_signal(signal.SIGTERM)
         return submit(*arguments)
 
-    monkeypatch.setattr(Submissions, "submit", interrupted)
+    monkeypatch.setattr(Submissions, "submit_as", interrupted)
     with start(team, *COMMANDS[command](team)) as process:
         said = process.communicate(timeout=120)[1]
     assert (process.returncode, states(team)) == (130, ["cancelled"]), said
