@@ -17,6 +17,7 @@ def both(file):
     quantizer = VgfQuantizer(VgfCompileSpec("TOSA-1.0+INT"))
     quantizer.set_global(get_symmetric_quantization_config(is_per_channel=True))
     observed = prepare_pt2e(torch.export.export(model.eval(), example).module(check_guards=False), quantizer)
+    torch.manual_seed(2)  # as the exporter seeds calibration()
     for sample in file.calibration():
         observed(*sample)
     return {"float": model, "quantised": convert_pt2e(observed)}
