@@ -28,6 +28,7 @@ class Request:
     shapes: list[tuple[str, list[int]]]  # the input's name, or "" for the only one with an open dimension
     feed: list[str]
     samples: dict[str, dict[str, Any]]  # "calibration" and "dataset", each in a folder of that name
+    backend: str = "nx"
 
     @property
     def path(self) -> Path:

@@ -50,8 +50,8 @@ def submit(path: str, **given: Any) -> int:
 def compare(a: str, b: str | None, **given: Any) -> int:
     """Run A and B interleaved on one phone of each model, and give a verdict on latency, cycles and scores.
 
-    A and B are what `submit` takes. Give --toolchain, --runner or --precision twice for A's and then B's; B may
-    then be left out.
+    A and B are what `submit` takes. Give --backend, --precision, --toolchain or --runner twice for A's and then
+    B's; B may then be left out.
     """
     if b is None and not any(len(given[key] or ()) == 2 for key in _PER_SIDE):
         *others, last = _PER_SIDE.values()

@@ -5,7 +5,7 @@ from typing import Literal, NotRequired
 from typing_extensions import TypedDict
 
 from nxlab.documents.checks import Check, Error, Verdict
-from nxlab.documents.export import ExportReport
+from nxlab.documents.export import Backend, ExportReport
 from nxlab.documents.lab import Document
 from nxlab.documents.results import (
     Advice,
@@ -128,6 +128,7 @@ class Run(Measurement):
     """In a comparison, the measurement's keys are side B's."""
 
     state: RunState
+    backend: Backend
     target: str
     device: RunDevice | None
     waiting: str | None  # why, while it is queued
@@ -144,6 +145,7 @@ class JobSubject(TypedDict):
     title: str  # its name, with what sets it apart where both sides have the same
     workload: str | None
     input_shapes: dict[str, list[int]]
+    backend: Backend
     runner: str | None
     export: ExportReport | None
     timing_only: bool  # it comes from a job, or a published name, whose quality was not judged

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nxlab.documents.export import Precision
+from nxlab.documents.export import Backend, Precision
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.export.settings import BUNDLED, ToolchainSettings
 from nxlab.userfiles import did_you_mean
@@ -69,6 +69,7 @@ class ExportRequest:
     dataset: CalibrationSet | None = None
     feed: Sequence[str] = ()
     default_precision: Precision = "int8"  # where neither `precision` nor the model states one
+    backend: Backend = "nx"
 
     @property
     def _usual_precision(self) -> Precision:
@@ -81,6 +82,7 @@ class ExportRequest:
             "entry": self.entry,
             "precision": self.precision,
             "default_precision": self.precision or self._usual_precision,
+            "backend": self.backend,
             "validate": self.validate,
             "params": self.params,
             "function": self.function or "build",
@@ -108,6 +110,7 @@ class ExportRequest:
         words += [word for link in self.feed for word in ("--feed", link)]
         if self.precision or self._usual_precision != "int8":
             words += ["--precision", self.precision or self._usual_precision]
+        words += ["--backend", self.backend] if self.backend != "nx" else []
         for name, value in self.params.items():
             words += ["--param", f"{name}={json.dumps(value)}"]
         words += ["--toolchain", toolchain, *(["--validate"] if self.validate else []), "--out", "export"]
@@ -128,6 +131,8 @@ def choose_toolchain(request: ExportRequest, toolchains: Mapping[str, ToolchainS
         raise InputError(f"{entry} is not a model that can be exported. Give a {MODEL_SUFFIXES}.")
     if entry not in request.files:
         raise InputError(f"{entry} is not among the files that were sent.")
+    if request.backend != "nx":
+        raise InputError(f"{entry} cannot be exported for {request.backend}. Leave out --backend.")
     if request.precision and not model.takes_precision:
         raise InputError(
             f"{entry} has its precision already, as every {model.suffix} does. Leave out --precision."

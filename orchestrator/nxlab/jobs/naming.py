@@ -25,6 +25,7 @@ def _choices(side: Side) -> dict[str, str]:
     subject = side.subject
     named = {key: subject.get(key) for key in ("precision", "toolchain", "runner")}
     return {
+        "backend": side.backend,
         "source": f"job {subject['job']}" if "job" in subject else "uploaded",
         **({"shape": " ".join(shapes)} if (shapes := subject.get("shapes")) else {}),
         **{key: str(value) for key, value in named.items() if value},

@@ -124,7 +124,7 @@ def _note_changes(connection: Connection, reference: str, old: JobRecord, new: J
 def _series_terms(job: JobRecord) -> dict[str, object]:
     side, plan = job.sides[0], job.plan
     assert plan  # as the job has passed
-    named = measurement.series_options(side.subject, side.export["precision"] if side.export else None, plan)
+    named = measurement.series_options(side.as_made, plan)
     terms: dict[str, object] = {"precision": named["precision"]} if side.export else {}
     terms["shape"] = " ".join("x".join(map(str, dims)) for dims in side.input_shapes.values()) or "none"
     for key, option in OPTIONS.items():

@@ -111,6 +111,7 @@ def _run(run: RunRecord, side: Side, tried: list[Attempt], why_waiting: str | No
     }
     return {
         "state": run.state.value,
+        "backend": side.backend,
         "target": str(Target.decode(run.target)),
         "device": run.device,
         "waiting": why_waiting,
@@ -140,6 +141,7 @@ def _subject(side: Side, title: str) -> JobSubject:
         "title": title,
         "workload": side.workload,
         "input_shapes": side.input_shapes,
+        "backend": side.backend,
         "runner": side.runner.name if side.runner else None,
         "export": side.export,
         "timing_only": side.timing_only,

@@ -42,9 +42,9 @@ def naming(values: Values) -> dict[str, Any]:
     }
 
 
-def series_options(subject: Subject, precision: str | None, plan: Values) -> dict[str, Any]:
-    """Returns what names a job's series. `precision` is the export's own, and times count in whole seconds."""
-    named = naming({**subject, **plan, "precision": precision})
+def series_options(subject: Subject, plan: Values) -> dict[str, Any]:
+    """Returns what names a job's series. `subject` is as it was made, and times count in whole seconds."""
+    named = naming({**subject, **plan})
     return {key: round(value) if OPTIONS[key].form == "time" else value for key, value in named.items()}
 
 

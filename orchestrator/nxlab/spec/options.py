@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NotRequired, cast, get_args
 from annotated_types import Ge, Gt, Le, MaxLen, MinLen, Predicate
 from typing_extensions import TypedDict
 
-from nxlab.documents.export import Precision
+from nxlab.documents.export import Backend, Precision
 from nxlab.documents.results import SCORE_NAMES
 from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
 from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT
@@ -73,6 +73,10 @@ class Variation(Request, total=False):
     precision: Annotated[Precision, Option(
         "Workload", MODELS | Place.VARY | Place.SUITE, "Quantise to this, or keep it float.",
         changes="export", series=True, otherwise="int8", per_side=True)]
+    backend: Annotated[Backend, Option(
+        "Workload", MODELS | Place.VARY | Place.SUITE,
+        "Run on nx, cpu (any phone), gpu, nx+cpu or portable (reference kernels).", "NAME",
+        changes="export", series=True, default="nx", per_side=True)]
     shapes: Annotated[list[Text], Option(
         "Workload", MODELS | Place.VARY, "Fix a dynamic input: 1,64,64,12.", "[INPUT=]DIMS",
         changes="workload", spelt="--shape")]

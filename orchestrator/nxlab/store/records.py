@@ -5,10 +5,10 @@ Each field of a `...Record` declares a column of its table, so a change needs a 
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from nxlab.documents.checks import Check, Error, Verdict
-from nxlab.documents.export import ExportReport
+from nxlab.documents.export import Backend, ExportReport
 from nxlab.documents.jobs import Comparison, JobKind, JobRole, Measurement, Plan, RunDevice
 from nxlab.documents.sweeps import Variant
 from nxlab.spec.options import Options, Subject
@@ -61,6 +61,13 @@ class Side:
     float_files: dict[str, str] = field(default_factory=dict)  # the float model's outputs for the data set
     model: Subject | None = None  # what was exported, which outlives `subject` in a job made from this one
     timing_only: bool = False  # the job that it was taken from did not judge its quality
+    backend: Backend = "nx"
+
+    @property
+    def as_made(self) -> Subject:
+        """Gives the subject with the backend and the precision that it came to have, stated or not."""
+        precision = self.export["precision"] if self.export else None
+        return cast(Subject, {**self.subject, "backend": self.backend, "precision": precision})
 
 
 def _sides(stored: list[dict[str, Any]]) -> tuple[Side, ...]:

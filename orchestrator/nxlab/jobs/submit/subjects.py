@@ -86,7 +86,7 @@ class Subjects:
                 side = replace(side, export_files={CALIBRATED: self.blobs.file(prints, CALIBRATED).sha256})
             return self._with_workload(side, upload["files"], upload["entry"])
         self.exporter.resolve(self.export_request(subject, validate=False))
-        return replace(side, model=_model_of(subject))
+        return replace(side, model=_model_of(subject), backend=subject.get("backend", "nx"))
 
     def export(
         self, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool, only_cached: bool
@@ -132,6 +132,7 @@ class Subjects:
             self._samples(subject.get("dataset")),
             subject.get("feed", ()),
             subject.get("default_precision", "int8"),
+            subject.get("backend", "nx"),
         )
 
     def _samples(self, upload: Upload | None) -> CalibrationSet | None:

@@ -115,7 +115,7 @@ def _series(
         "precision": None,  # keeps the first place for it
         "toolchain": feed.cell.toolchain if feed.cell else None,
         "runner": _runner_apart(feed.cell) if feed.cell else None,
-        **measurement.series_options(side.subject, side.export["precision"] if side.export else None, plan),
+        **measurement.series_options(side.as_made, plan),
         "runner_kind": str(runner_kind) if runner_kind else None,
     }
     options = {key: value for key, value in given.items() if value is not None}
