@@ -67,6 +67,9 @@ class Measurement(TypedDict):
     dispatches: list[DispatchTime]
     compile_ms: float | None
     session_memory_bytes: int | None
+    load_ms: NotRequired[float]  # the median of the launches'
+    load_samples_ms: NotRequired[list[float]]
+    peak_memory_bytes: NotRequired[int]  # the largest of the launches'
     cycles: Cycles | None
     cycles_error: Error | None  # why a capture that should have given cycles did not
     off_nx: list[OffNx] | None  # null where no capture tells

@@ -39,6 +39,9 @@ class Timing(TypedDict):
     dispatches: list[DispatchTime]
     compile_ms: float | None
     session_memory_bytes: int | None
+    load_ms: NotRequired[float]  # the median of the launches'
+    load_samples_ms: NotRequired[list[float]]
+    peak_memory_bytes: NotRequired[int]  # the largest of the launches'
 
 
 class Operator(TypedDict):

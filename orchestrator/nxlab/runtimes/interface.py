@@ -37,6 +37,8 @@ class LaunchTiming:
     dispatch_medians_ms: list[float]
     compile_ms: float | None
     session_memory_bytes: int | None
+    load_ms: float | None = None  # from opening the model until it is ready to run
+    peak_memory_bytes: int | None = None  # of the whole process
 
     @property
     def sample_ms(self) -> float:
@@ -108,7 +110,7 @@ def summarise(launches: Sequence[LaunchTiming], emulated: bool) -> Timing:
     drifts = [drift for launch in launches if (drift := drift_percent(launch.iterations_ms)) is not None]
     compile_ms = [launch.compile_ms for launch in launches if launch.compile_ms is not None]
     memory = [launch.session_memory_bytes for launch in launches if launch.session_memory_bytes is not None]
-    return {
+    timing: Timing = {
         "latency_ms": {
             "median": median,
             "p95": float(np.percentile(np.concatenate([launch.iterations_ms for launch in launches]), 95)),
@@ -131,3 +133,8 @@ def summarise(launches: Sequence[LaunchTiming], emulated: bool) -> Timing:
         "compile_ms": statistics.median(compile_ms) if compile_ms else None,
         "session_memory_bytes": max(memory, default=None),
     }
+    if loads_ms := [launch.load_ms for launch in launches if launch.load_ms is not None]:
+        timing["load_ms"], timing["load_samples_ms"] = statistics.median(loads_ms), loads_ms
+    if peaks := [launch.peak_memory_bytes for launch in launches if launch.peak_memory_bytes is not None]:
+        timing["peak_memory_bytes"] = max(peaks)
+    return timing

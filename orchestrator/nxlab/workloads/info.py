@@ -104,6 +104,7 @@ def _literal(value: object) -> str:
 
 class WorkloadInfo(BaseModel):
     name: str | None = None
+    backend: Literal["nx", "cpu", "gpu", "nx+cpu", "portable"] = "nx"  # all but the first run a .pte
     shipped: list[str] = []  # the paths that a device needs, scenario.json among them
     outputs: list[str] = []  # each dst
     output_formats: dict[str, str] = {}  # by dst: a Vulkan format, or BUFFER
@@ -118,3 +119,7 @@ class WorkloadInfo(BaseModel):
     capture: tuple[int, int] | None = None  # the first and last iteration to capture, from 0
     defaults: Defaults = Defaults()
     notes: list[str] = []
+
+    @property
+    def needs_nx(self) -> bool:
+        return self.backend in ("nx", "nx+cpu")

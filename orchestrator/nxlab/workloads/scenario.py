@@ -78,6 +78,7 @@ _FILE = re.compile(r".*\.(npy|png|dds|vgf|spv)", re.IGNORECASE)
 _COSMETIC = ("debug_name", "frame_id", "pipeline_identifier", "alias_target")
 
 SCENARIO = "scenario.json"
+PROGRAM = "program.json"  # in place of a scenario, in the workload of a .pte
 SETTINGS = "workload.toml"
 EXPORT_RECORD = "export.json"
 CALIBRATED = "samples/calibrated.json"  # in an export: for each calibrating sample, each input's fingerprint
