@@ -24,6 +24,10 @@ CAPTURE = "capture"
 # This lies beside the launches' folders. It holds the system's log, the exit reasons and the raw report.
 EVIDENCE = "evidence"
 
+# A launch's conditions give its process's peak memory under one of these. The first was read after the program had
+# finished. The second is the last reading of a process that was polled, at least this often, until it exited.
+PEAK_KIB, POLLED_KIB, POLLED_EVERY_MS = "peak_memory_kib", "polled_memory_kib", 200
+
 # From these, a cooling device is taken to be answering heat.
 _COOLED_CHIP_C, _COOLED_SKIN_C = 55, 40
 
@@ -247,6 +251,9 @@ class Batch:
     keep_hot: bool = False  # its times are no result, so a launch that ends too hot is not redone
     admission: Admission | None = None
     announce: bool = True  # each launch, as progress; a caller that has said more turns it off
+    # The clocks whose limits must hold. CPU work is slowed by the CPU's alone.
+    on_gpu: bool = True
+    on_cpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -293,6 +300,7 @@ class Health:
     lock_epoch: str | None = None  # of the lab whose script is alive on the device
     dirty: bool = False  # a dead attempt left an undo record, a lock or files: `recover` is due
     heat: Heat | None = None
+    machine: str | None = None  # its processor, as `uname -m` names it
     boot_id: str | None = None  # tells one phone on two routes from two phones with one serial number
 
     @classmethod

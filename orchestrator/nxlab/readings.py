@@ -196,6 +196,17 @@ METRICS: dict[MetricName, Metric] = {
             least_effect=64 * KIB,
             least_percent=10,
         ),
+        # The process also holds the runner itself, whose share moves by some megabytes between launches.
+        Metric(
+            "peak_memory",
+            "bytes",
+            "run",
+            lambda result: result.get("peak_memory_bytes"),
+            least_effect=8 * 1024 * KIB,
+            least_percent=10,
+        ),
+        # It is read once a launch, from storage and on a cold core, so only a doubling is sure to be the model's.
+        Metric("load", "ms", "run", lambda result: result.get("load_ms"), least_effect=50, least_percent=100),
         *map(_score, SCORE_NAMES),
     )
 }

@@ -18,7 +18,6 @@ POLICY = HealthPolicy()
         (Health(free_kib=1024), Condition.HELD, "1 MB free"),
         (Health(booted=False, unlocked=False), Condition.HELD, "booting"),
         (Health(unlocked=False), Condition.NEEDS_ATTENTION, "unlock"),
-        (Health(nx=False), Condition.NEEDS_ATTENTION, "VK_ARM_data_graph"),
         (Health(lock_epoch="theirs"), Condition.IN_USE_ELSEWHERE, "another lab"),
         (Health(lock_epoch="ours"), Condition.HELD, "restored"),
         (Health(dirty=True), Condition.HELD, "restored"),

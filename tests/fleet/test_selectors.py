@@ -13,6 +13,7 @@ PHONE = {
     "host": ["rack1"],
     "tag": ["fast", "cooled"],
     "kind": ["android"],
+    "nx": ["yes"],
 }
 VIRTUAL = {**PHONE, "id": ["virtual-1"], "kind": ["virtual"]}
 

@@ -51,7 +51,9 @@ def _gpu(_: int, text: str) -> Observation:
     gpu = readings.parse_vkjson(text)
     if gpu.nx is None:
         return None, "the GPU service gave no description"
-    return gpu.nx, f"{gpu.name}, {'with' if gpu.nx else 'without'} VK_ARM_data_graph and VK_ARM_tensors"
+    if not gpu.nx:
+        return True, f"{gpu.name}, without NX: the phone takes --backend cpu"
+    return True, f"{gpu.name}, with VK_ARM_data_graph and VK_ARM_tensors"
 
 
 def _thermal(_: int, text: str) -> Observation:
@@ -118,7 +120,7 @@ BEFORE_RUNS = (
         _tools,
         "nxlab's script needs these. Update the phone.",
     ),
-    Step("GPU", "cmd gpu vkjson", _gpu, "NX needs both extensions. The runs below show whether it works."),
+    Step("GPU", "cmd gpu vkjson", _gpu, "The runs below show whether NX works."),
     Step(
         "thermal sensors",
         "dumpsys thermalservice",

@@ -107,11 +107,12 @@ class AndroidDriver:
             temperature_c=battery.temperature_c,
             thermal_status=thermal.status,
             free_kib=readings.parse_free_kib(answer["df"]),
-            nx=self._gpu.nx,
+            nx=readings.has_nx(properties, self._gpu),
             runner_installed=True if "package:/" in package else None if package else False,
             lock_epoch=answer.get("holder"),
             dirty="dirty" in answer,
             heat=thermal,
+            machine=readings.machine_of(properties),
             boot_id=answer["boot"] or None,
         )
         identity = readings.identity_of(properties, self._gpu)

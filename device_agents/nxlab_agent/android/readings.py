@@ -14,6 +14,8 @@ _NX_EXTENSIONS = {"VK_ARM_data_graph", "VK_ARM_tensors"}
 _SHARED_SERIALS = re.compile(
     r"|unknown|0+|0123456789(ABCDEF)?|1234567890(ABCDEF)?|EMULATOR.*|CUTTLEFISH.*", re.I
 )
+_OTHER_GPUS = {"adreno", "powervr"}  # as ro.hardware.vulkan names their drivers
+_MACHINES = {"arm64-v8a": "aarch64"}
 _EMULATED_HARDWARE = {"goldfish", "ranchu", "cutf_cvm"}
 _SENSOR = re.compile(r"Temperature\{mValue=(-?\d{1,9}\.\d+), mType=(-?\d{1,9}),")
 _SENSOR_STATUS = re.compile(r", mType=(\d), .*, mStatus=([1-6])\}$", re.M)
@@ -68,6 +70,16 @@ def identity_of(properties: dict[str, str], gpu: Gpu) -> Identity:
         emulated="1" in (properties.get("ro.boot.qemu"), properties.get("ro.kernel.qemu"))
         or properties.get("ro.hardware") in _EMULATED_HARDWARE,
     )
+
+
+def has_nx(properties: dict[str, str], gpu: Gpu) -> bool | None:
+    """Where the GPU service does not answer, another maker's driver still rules NX out."""
+    return False if gpu.nx is None and properties.get("ro.hardware.vulkan") in _OTHER_GPUS else gpu.nx
+
+
+def machine_of(properties: dict[str, str]) -> str | None:
+    abi = properties.get("ro.product.cpu.abi", "")
+    return _MACHINES.get(abi, abi) or None
 
 
 def parse_thermal(text: str) -> Heat:

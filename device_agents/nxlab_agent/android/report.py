@@ -7,6 +7,8 @@ from pathlib import Path
 from nxlab_agent.android import evidence, faults, readings, transfer
 from nxlab_agent.contract import (
     DEVICE_LOG,
+    PEAK_KIB,
+    POLLED_KIB,
     App,
     Batch,
     BatchResult,
@@ -70,6 +72,8 @@ def _launch_result(
         conditions[f"cooling_{when}"] = " ".join(thermal.cooling) or None
     if f"{launch.name}/screen" in report:  # A script from before an upgrade has it only for the batch.
         conditions["screen_on"] = _is_on(part("screen").split(" "))
+    if part("peak").isdecimal():
+        conditions[POLLED_KIB if batch.runner.executable else PEAK_KIB] = int(part("peak"))
     if span := part("span"):  # of a sustained batch
         conditions["from_uptime_s"], conditions["to_uptime_s"] = map(float, span.split())
         conditions["battery_after_c"] = readings.parse_battery(report[f"battery-{launch.name}"]).temperature_c

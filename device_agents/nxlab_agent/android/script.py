@@ -157,6 +157,8 @@ def make_plan(app: App, batch: Batch) -> Plan:
         max_chip_c=policy.heat.max_chip_c,
         max_skin_c=policy.heat.max_skin_c,
         min_clock_percent=policy.heat.min_clock_percent,
+        spare_gpu="" if batch.on_gpu else "1",
+        on_cpu="1" if batch.on_cpu else "",
         error_mark=runner.program.error_mark,
     )
     if service:

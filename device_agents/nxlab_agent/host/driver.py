@@ -7,6 +7,7 @@ import contextlib
 import json
 import math
 import os
+import platform
 import shutil
 import signal
 import tempfile
@@ -63,7 +64,7 @@ class HostDriver:
         noted = self._read("gpu.json")
         gpu = Gpu(**json.loads(noted)) if noted else None
         identity = Identity(None, "host", gpu.name if gpu else None, None, self._firmware(gpu), emulated=True)
-        return Probe(identity, Health())
+        return Probe(identity, Health(machine=platform.machine()))
 
     def check(self) -> list[Check]:
         """Makes the checks of `nxlab doctor`. It installs the runner only if there is a driver to try it on."""

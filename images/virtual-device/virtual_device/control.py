@@ -42,13 +42,15 @@ def run(device: Device, call: Call, words: list[str]) -> None:
 
 
 def _inject(device: Device, kind: str, argument: str) -> None:
-    on = device.faults
+    on, gpu = device.faults, device.gpu
     if kind == "clear":
         on.clear()
         device.hardware.hot_until_s = 0
     elif kind != "adbd-restart":
         on[kind] = argument
 
+    if device.gpu != gpu:  # A phone's driver changes only when it restarts.
+        device.renew_boot_id()
     if kind in ("unplug", "adbd-restart"):
         device.adbd.stop(spared_session=device.activity.pid)
     if kind in ("clear", "adbd-restart"):

@@ -39,7 +39,6 @@ class Device:
         self.lock = threading.RLock()
         self.name = environment.get("NXLAB_DEVICE_NAME", "virtual")
         self.model = environment.get("NXLAB_DEVICE_MODEL") or "Virtual-G2"
-        self.gpu = f"Mali-{'G1' if 'G1' in self.model.upper() else 'G2'} (synthetic)"
         if (serial := environment.get("NXLAB_DEVICE_SERIAL")) or first_boot:
             (SYSTEM / "serial").write_text(serial or f"{self.name}-{uuid.uuid4().hex[:6]}")
         self.set_script(environment.get("NXLAB_DEVICE_SCRIPT", ""))
@@ -64,8 +63,16 @@ class Device:
         self.set_properties: dict[str, str] = {}
         self._fixed_properties = properties.at_boot((SYSTEM / "serial").read_text(), self.model)
         self.log.reset()
-        (STATE / "boot_id").write_text(f"{uuid.uuid4()}\n")
+        self.renew_boot_id()
         self.publish_clock()
+
+    def renew_boot_id(self) -> None:
+        (STATE / "boot_id").write_text(f"{uuid.uuid4()}\n")
+
+    @property
+    def gpu(self) -> str:
+        name = "G715" if "no-nx" in self.faults else "G1" if "G1" in self.model.upper() else "G2"
+        return f"Mali-{name} (synthetic)"
 
     def reboot(self) -> None:
         """adbd comes back before the system does, as on a phone."""

@@ -154,8 +154,9 @@ def surface_flinger(device: Device) -> list[str]:
 
 
 def vkjson(device: Device) -> str:
+    extensions = ("VK_KHR_swapchain", *(() if "no-nx" in device.faults else _EXTENSIONS))
     gpu = {
-        "extensions": [{"extensionName": name, "specVersion": 1.0} for name in _EXTENSIONS],
+        "extensions": [{"extensionName": name, "specVersion": 1.0} for name in extensions],
         "properties": {"deviceName": device.gpu, "deviceType": 1.0, "vendorID": float(_ARM_VENDOR_ID)},
     }
     return json.dumps(

@@ -10,6 +10,7 @@ KINDS = {
     "adbd-restart": "",
     "freeze": "",
     "reboot": "",
+    "no-nx": "",
     "hot": "",
     "hot-after=N": _COUNT,
     "hot-gpu": "",

@@ -1,6 +1,7 @@
 """System properties and the settings provider."""
 
 import json
+import os
 from collections.abc import Mapping
 
 from virtual_device.layout import SYSTEM
@@ -11,6 +12,8 @@ _FACTORY_SETTINGS = {
     "secure": {"user_setup_complete": "1"},
     "system": {"screen_brightness": "102", "screen_off_timeout": "30000"},
 }
+# Programs run on the container's own processor.
+_ABI = os.uname().machine.replace("aarch64", "arm64-v8a")
 FIRMWARE = "VIRTUAL.1"
 
 
@@ -32,8 +35,8 @@ def at_boot(serial: str, model: str) -> dict[str, str]:
         "ro.debuggable": "0",
         "ro.hardware.vulkan": "mali",
         "ro.kernel.qemu": "1",
-        "ro.product.cpu.abi": "arm64-v8a",
-        "ro.product.cpu.abilist": "arm64-v8a",
+        "ro.product.cpu.abi": _ABI,
+        "ro.product.cpu.abilist": _ABI,
         "ro.product.device": "virtual",
         "ro.product.manufacturer": "nxlab",
         "ro.product.model": model,

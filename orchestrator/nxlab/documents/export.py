@@ -8,6 +8,8 @@ from nxlab.documents.results import Advice
 
 # `nx` is a VGF under Scenario Runner. The rest are a .pte under ExecuTorch's runtime.
 Backend = Literal["nx", "cpu", "gpu", "nx+cpu", "portable"]
+NX_BACKENDS: tuple[Backend, ...] = ("nx", "nx+cpu")
+CPU_BACKENDS: tuple[Backend, ...] = ("cpu", "portable")  # which leave the GPU idle
 Precision = Literal["fp32", "int8", "int16"]
 # The precision to ask for, to match an export that reports each of these.
 ASKED_AS: dict[str, Precision] = {

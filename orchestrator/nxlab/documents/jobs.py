@@ -37,6 +37,7 @@ class RunDevice(TypedDict):
     gpu: str | None
     android: str | None
     host: str
+    machine: NotRequired[str | None]  # its processor, such as aarch64
 
 
 class Attempt(TypedDict):
@@ -67,9 +68,8 @@ class Measurement(TypedDict):
     dispatches: list[DispatchTime]
     compile_ms: float | None
     session_memory_bytes: int | None
-    load_ms: NotRequired[float]  # the median of the launches'
-    load_samples_ms: NotRequired[list[float]]
-    peak_memory_bytes: NotRequired[int]  # the largest of the launches'
+    load_ms: NotRequired[float]  # the fastest launch's
+    peak_memory_bytes: NotRequired[int]  # of the runner's process; the median launch's
     cycles: Cycles | None
     cycles_error: Error | None  # why a capture that should have given cycles did not
     off_nx: list[OffNx] | None  # null where no capture tells

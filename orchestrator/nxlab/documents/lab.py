@@ -1,6 +1,6 @@
 """These types describe the lab: its devices, hosts, runners, images, people, store and health."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -68,6 +68,7 @@ class Device(TypedDict):
     host: str
     gpu: str | None
     android: str | None
+    machine: NotRequired[str | None]
     firmware: str | None
     tags: list[str]
     battery_percent: int | None

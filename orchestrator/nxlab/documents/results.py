@@ -39,9 +39,8 @@ class Timing(TypedDict):
     dispatches: list[DispatchTime]
     compile_ms: float | None
     session_memory_bytes: int | None
-    load_ms: NotRequired[float]  # the median of the launches'
-    load_samples_ms: NotRequired[list[float]]
-    peak_memory_bytes: NotRequired[int]  # the largest of the launches'
+    load_ms: NotRequired[float]  # the fastest launch's
+    peak_memory_bytes: NotRequired[int]  # of the runner's process; the median launch's
 
 
 class Operator(TypedDict):
@@ -134,7 +133,7 @@ class Sustained(TypedDict):
     series: list[Window]
     stability: float  # the best window's latency over the worst's
     slowed_after_s: float | None  # from when windows stayed 10 % slower than the first ones
-    sensor: str | None  # the series' temperatures are of the `gpu`, `npu`, `skin` or `battery`
+    sensor: str | None  # the series' temperatures are of the `gpu`, `npu`, `cpu`, `skin` or `battery`
     busy: float  # the share of the time spent in dispatches; the rest went on starting and submitting them
     ended: Literal["time", "unsafe"]
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet
-from nxlab.fleet.selectors import Target
 from nxlab.fleet.views import DeviceState
 from nxlab.report import wording
 from nxlab.settings import Limits, over_limit
@@ -128,7 +127,7 @@ def _check_limits(connection: Connection, user: str, seconds: float, limits: Lim
 
 def _choose(connection: Connection, wanted: str, *, drained_too: bool) -> DeviceRecord:
     if "=" in wanted:
-        found = views.matching(devices.everything(connection), Target(wanted))
+        found = views.selected(devices.everything(connection), wanted)
     else:
         found = [views.named(connection, wanted)]
     if not found:
@@ -144,7 +143,9 @@ def _choose(connection: Connection, wanted: str, *, drained_too: bool) -> Device
     if not usable:
         why = views.listed([views.describe(device) for device in found])
         raise LabError(Fault.LAB, "conflict", f"Nothing can be reserved now: {why}.")
-    return min(usable, key=lambda device: _BEST_FIRST.index(views.state(device)))
+    return min(
+        usable, key=lambda device: (views.is_bystander(device), _BEST_FIRST.index(views.state(device)))
+    )
 
 
 def release(connection: Connection, name: str, user: str, *, admin: bool) -> DeviceRecord:

@@ -39,17 +39,14 @@ def assess(
         return Condition.NEEDS_ATTENTION, "locked since it restarted: unlock it once"
     if health.dirty or health.lock_epoch is not None:
         return Condition.HELD, "being restored after an interrupted run"
-    if health.nx is False:
-        return (
-            Condition.NEEDS_ATTENTION,
-            "its Vulkan driver has no VK_ARM_data_graph: update it, or use an NX phone",
-        )
     if recharging and health.battery_percent is not None:
         wanted = policy.min_battery_percent + _RECHARGE_MARGIN_PERCENT
         return Condition.HELD, f"battery at {health.battery_percent} %; it returns at {wanted} %"
-    if health.heat and health.heat.is_capped(policy.heat()):
+    # A GPU that stands capped does not keep an ordinary phone from CPU work. Each batch watches its own clocks.
+    limits = replace(policy.heat(), min_clock_percent=0) if health.nx is False else policy.heat()
+    if health.heat and health.heat.is_capped(limits):
         return Condition.HELD, f"throttled ({health.heat}). {CAP_CURE}"
-    if health.heat and health.heat.exceeds(policy.heat()):
+    if health.heat and health.heat.exceeds(limits):
         return Condition.HELD, f"too hot ({health.heat}); it returns when cool"
     if health.thermal_status:
         return Condition.HELD, f"too hot (thermal status {health.thermal_status}); it returns when cool"

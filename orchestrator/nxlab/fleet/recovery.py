@@ -37,7 +37,7 @@ class Recovery:
         """Each remedy is tried once, until the phone has had a good run or, if it had no faults, is well again."""
         left = (2 if device.id in self.commands else 1) - device.remedies
         in_use = device.attempt_id or device.reservation or device.drained or device.host_drained
-        if left <= 0 or in_use or not isinstance(host, AdbHost):
+        if left <= 0 or in_use or views.is_bystander(device) or not isinstance(host, AdbHost):
             return False
         if device.condition == Condition.OFFLINE:
             since = device.unwell_since and max(device.unwell_since, device.remedied_at or 0)
@@ -124,7 +124,10 @@ def notice_key(device_id: str) -> str:
 def _is_unwell(device: DeviceRecord, down: set[str]) -> bool:
     """A host that is down is reported for all its phones, and somebody already knows of a drained one."""
     known = device.host in down or device.drained or device.host_drained
-    return not known and views.state(device) in (DeviceState.HELD, DeviceState.OFFLINE)
+    return not (known or views.is_bystander(device)) and views.state(device) in (
+        DeviceState.HELD,
+        DeviceState.OFFLINE,
+    )
 
 
 def _is_long(device: DeviceRecord, policy: HealthPolicy) -> bool:

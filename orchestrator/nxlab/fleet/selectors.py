@@ -10,8 +10,10 @@ from nxlab.errors import InputError
 from nxlab.limits import MAX_SELECTOR_CHARS
 from nxlab.userfiles import did_you_mean
 
-KEYS = ("id", "model", "gpu", "android", "host", "tag", "kind")
+KEYS = ("id", "model", "gpu", "android", "host", "tag", "kind", "nx")
 KINDS = ("android", "virtual", "host")
+_VALUES = {"kind": KINDS, "nx": ("yes", "no")}
+NO_NX = "it has no NX"
 
 Traits = Mapping[str, Sequence[str]]  # a device's values for each key; none where unknown
 
@@ -59,9 +61,9 @@ def _term(text: str, selector: str) -> Term:
         raise refuse(f"{key!r} is not a key.{did_you_mean(key, KEYS)} The keys are {', '.join(KEYS)}.")
     if not pattern or pattern.startswith("="):
         raise refuse(f"{text!r} needs one = and then a value.")
-    if key == "kind" and not any(_like(kind, pattern) for kind in KINDS):
+    if (values := _VALUES.get(key)) and not any(_like(value, pattern) for value in values):
         raise refuse(
-            f"{pattern!r} is not a kind.{did_you_mean(pattern, KINDS)} The kinds are {', '.join(KINDS)}."
+            f"{key} is never {pattern!r}.{did_you_mean(pattern, values)} It is {' or '.join(values)}."
         )
     return Term(key, pattern, negated=left.strip().endswith("!"))
 
@@ -74,6 +76,7 @@ class Target:
     id: str | None = None
     model: str | None = None
     kind: str | None = None
+    needs_nx: bool = True  # It then matches no device that is known to have none.
 
     def mismatch(self, traits: Traits) -> str | None:
         """Says why the device does not match, or returns None if it does."""
@@ -84,7 +87,7 @@ class Target:
             if not term.holds(traits):
                 values = ", ".join(traits[term.key])
                 return f"its {term.key} is {values}" if values else f"it has no known {term.key}"
-        return None
+        return NO_NX if self.needs_nx and "no" in traits["nx"] else None
 
     def matches(self, traits: Traits) -> bool:
         return self.mismatch(traits) is None
@@ -96,7 +99,7 @@ class Target:
         return terms if self.model is None else f"model={self.model},{terms}"
 
     def encode(self) -> str:
-        return json.dumps([self.selector, self.id, self.model, self.kind])
+        return json.dumps([self.selector, self.id, self.model, self.kind, self.needs_nx])
 
     @staticmethod
     @functools.lru_cache(maxsize=4096)

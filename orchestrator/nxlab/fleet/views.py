@@ -46,11 +46,22 @@ def named(connection: Connection, name: str) -> DeviceRecord:
 
 def traits(device: DeviceRecord) -> Traits:
     single = {key: getattr(device, key) for key in ("id", "model", "gpu", "android", "host", "kind")}
+    single["nx"] = {True: "yes", False: "no", None: None}[device.health.nx if device.health else None]
     return {**{key: () if value is None else (value,) for key, value in single.items()}, "tag": device.tags}
 
 
 def matching(known: Sequence[DeviceRecord], target: Target) -> list[DeviceRecord]:
     return [device for device in known if target.id in (None, device.id) and target.matches(traits(device))]
+
+
+def selected(known: Sequence[DeviceRecord], selector: str) -> list[DeviceRecord]:
+    """Returns the devices that a selector names, whatever work they can take."""
+    return matching(known, Target(selector, needs_nx=False))
+
+
+def is_bystander(device: DeviceRecord) -> bool:
+    """An ordinary phone that no job has used may be plugged in for another reason."""
+    return device.health is not None and device.health.nx is False and not device.busy_s
 
 
 def state(device: DeviceRecord) -> DeviceState:
@@ -110,6 +121,7 @@ def run_device(device: DeviceRecord) -> RunDevice:
         "gpu": device.gpu,
         "android": device.android,
         "host": device.host,
+        "machine": device.health.machine if device.health else None,
     }
 
 
@@ -131,7 +143,7 @@ def document(device: DeviceRecord) -> Device:
         "battery_percent": health.battery_percent,
         "temperature_c": health.temperature_c,
         "free_kib": health.free_kib,
-        "nx": health.nx,
+        "nx": device.health.nx if device.health else None,
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -55,7 +56,8 @@ VERDICT_HEADERS = [
 ]
 MOVE_HEADERS = [">cycles A", ">cycles B", ">change", "layer"]
 # In the order in which they stand for NX, which is part of the GPU. An NPU is another part of the chip.
-SENSOR_NAMES = {"gpu": "GPU", "npu": "NPU", "skin": "skin", "battery": "battery"}
+SENSOR_NAMES = {"gpu": "GPU", "npu": "NPU", "skin": "skin", "battery": "battery", "cpu": "CPU"}
+_CPU_CLOCK = re.compile(r"cpu\d+_median_khz")
 _LEAST_FOR_SLOWING = 3  # windows: an opening one, and two slow ones
 
 
@@ -158,7 +160,14 @@ def session_memory(result: Measurement) -> str | None:
 
 def start_up(result: Measurement) -> str | None:
     compiling = None if result["compile_ms"] is None else f"compile {ms(result['compile_ms'])}"
-    return ", ".join(part for part in (compiling, session_memory(result)) if part) or None
+    load, peak = result.get("load_ms"), result.get("peak_memory_bytes")
+    parts = (
+        load and f"load {ms(load)}",
+        compiling,
+        session_memory(result),
+        peak and f"peak memory {in_units(peak)}",
+    )
+    return ", ".join(part for part in parts if part) or None
 
 
 def conditions(values: Conditions) -> str:
@@ -181,10 +190,16 @@ def main_conditions(values: Conditions) -> str:
     if "thermal_status_after" not in values:
         return conditions(values)
     status, battery = values["thermal_status_after"], values.get("battery_percent")
-    sensors = ("GPU", "skin", "NPU", "CPU", "battery")
+    threads = values.get("threads")  # Only a runner that works on the CPU gives them.
+    sensors = ("CPU", "skin", "battery") if threads else ("GPU", "skin", "NPU", "CPU", "battery")
+    cpus_mhz = [
+        khz // 1000 for key, khz in values.items() if _CPU_CLOCK.fullmatch(key) and isinstance(khz, int)
+    ]
     hottest = [(part, values.get(f"{part.lower()}_after_c")) for part in sensors]
-    cooling, gpu_khz = values.get("cooling_after"), values.get("gpu_khz")
+    cooling, gpu_khz = values.get("cooling_after"), None if threads else values.get("gpu_khz")
     parts = [
+        *([f"{count(threads, 'thread')} on cores {values.get('cores')}"] if isinstance(threads, int) else []),
+        *([f"CPU clocks {'/'.join(map(str, cpus_mhz))} MHz"] if threads and cpus_mhz else []),
         f"thermal status {'unknown' if status is None else status}",
         *[f"{part} {value:g} °C" for part, value in hottest if isinstance(value, int | float)][:2],
         *([f"cooling devices at work: {cooling}"] if cooling else []),

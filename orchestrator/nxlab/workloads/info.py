@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from nxlab import limits
+from nxlab.documents.export import NX_BACKENDS, Backend
 from nxlab.errors import InputError
 from nxlab.names import CONTROL_CHARACTER
 from nxlab.spec.files import Table, with_options
@@ -104,7 +105,7 @@ def _literal(value: object) -> str:
 
 class WorkloadInfo(BaseModel):
     name: str | None = None
-    backend: Literal["nx", "cpu", "gpu", "nx+cpu", "portable"] = "nx"  # all but the first run a .pte
+    backend: Backend = "nx"  # all but the first run a .pte
     shipped: list[str] = []  # the paths that a device needs, scenario.json among them
     outputs: list[str] = []  # each dst
     output_formats: dict[str, str] = {}  # by dst: a Vulkan format, or BUFFER
@@ -122,4 +123,4 @@ class WorkloadInfo(BaseModel):
 
     @property
     def needs_nx(self) -> bool:
-        return self.backend in ("nx", "nx+cpu")
+        return self.backend in NX_BACKENDS

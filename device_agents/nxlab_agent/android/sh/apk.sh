@@ -5,7 +5,7 @@
 #   files           runs app.sh as the owner of the runner's files; always called in a subshell
 #   install_runner  brings the runner and the plan's blobs to the phone, and sets $runner_now
 #   open_runs, close_runs, hold_screen, wake_screen, prepare_launch
-#   run_once        starts one launch and waits for its end; sets $outcome, $log, $ending and $cpuset
+#   run_once        starts one launch and waits for its end; sets $outcome, $log, $ending, $cpuset and $peak_kib
 
 START_S=30
 LAYER=VK_LAYER_LGL_neural_statistics
@@ -176,6 +176,8 @@ watch() {
       read -r line 2>/dev/null </proc/$pid/cpuset && cpuset=$line
     fi
   done
+  # The app's process outlives its service.
+  [[ $outcome != ok ]] || read_peak $pid
   # A Java exception follows the line that announces it.
   [[ $outcome == @(failed|broken-runner) ]] || return 0
   while ((lines++ < MAX_LOG_LINES)) && next_line 0.3; do log+=$line$nl; done

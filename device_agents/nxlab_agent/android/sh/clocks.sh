@@ -1,4 +1,4 @@
-# Clocks and their limits. Only built-in reads are used, so that nothing is started beside the runner.
+# Clocks, their limits and memory. Only built-in reads are used, so that nothing is started beside the runner.
 
 DEVFREQ=/sys/class/devfreq
 CPUFREQ=/sys/devices/system/cpu/cpufreq
@@ -6,7 +6,7 @@ CPUFREQ=/sys/devices/system/cpu/cpufreq
 # Sets $clock_files to those that this phone lets the shell read, and $poll_s. Mali's governor acts every 0.1 s.
 # The limits in `watched` are held against `full`, in which the last three digits are dropped to fit 32 bits.
 # A GPU's is held against its highest clock. A CPU's often stands below that, so it is held against itself as it is
-# now, and only where the GPU's is hidden.
+# now, and only for work $on_cpu or where the GPU's is hidden. With $spare_gpu the GPU's does not count.
 find_clocks() {
   local file value each steps has_gpu=
   clock_files= poll_s=1
@@ -17,9 +17,10 @@ find_clocks() {
     clock_files+=" $file" poll_s=0.1 steps=
     [[ $file == *max_freq && $value == [1-9]+([0-9])[0-9][0-9] ]] || continue
     if [[ $file == $DEVFREQ/* ]]; then
+      [[ ! $spare_gpu ]] || continue
       has_gpu=1
       read -r steps 2>/dev/null <${file%/*}/available_frequencies
-    elif [[ $has_gpu ]]; then
+    elif [[ $has_gpu && ! $on_cpu ]]; then
       continue
     fi
     value=${value%???}
@@ -55,6 +56,16 @@ sample_clocks() {
   done
   read_limits
   ((limit_percent >= lowest_percent)) || lowest_percent=$limit_percent
+}
+
+# PID: sets $peak_kib to the most memory that the process has held, which on Mali includes the GPU's.
+read_peak() {
+  local name value
+  [[ -r /proc/$1/status ]] || return 0
+  while read -r name value _; do
+    [[ $name == VmHWM: ]] && peak_kib=$value && break
+  done 2>/dev/null </proc/$1/status
+  return 0
 }
 
 # Sets $clocks to lines of "FILE VALUE COUNT", and forgets the samples.

@@ -39,7 +39,7 @@ prepare_launch() {
 }
 
 run_once() {
-  local pid line status since lines=0
+  local pid line status since lines=0 polled=
   $SHELL_FILES/cache/$executable "${arguments[@]}" </dev/null 2>&1 |&
   pid=$!
   exec 3<&p
@@ -49,7 +49,7 @@ run_once() {
   read_clock
   since=$now
   while [[ ! $outcome ]]; do
-    next_line $poll_s
+    next_line 0.1
     status=$?
     if ((!status)); then
       ((lines++ < MAX_LOG_LINES)) || [[ $line == *"$error_mark"* ]] && log+=$line$nl
@@ -59,6 +59,9 @@ run_once() {
       break
     fi
     read_clock
+    # The figure goes with the process, so it is read every tenth of a second.
+    [[ $polled == "$tenths_up" ]] || read_peak $pid
+    polled=$tenths_up
     ((now - ticked < 3)) || { notify tick; ticked=$now; }
     ((now - since <= $1)) || { kill -KILL $pid; outcome=hang; }
   done

@@ -16,7 +16,7 @@ progress() {
 # Unlike the wall clock, uptime never steps.
 read_clock() {
   read -r now _ </proc/uptime
-  now=${now%.*}
+  tenths_up=${now%?} now=${now%.*}
 }
 
 # The line in the undo record for a loaded setting.
@@ -104,7 +104,7 @@ launch() {
   prepare_launch $6 $7 || return
   unsettled+=" $name:$5"
   while :; do
-    outcome= log= ending= cpuset= clocks= screens= lowest_percent=100
+    outcome= log= ending= cpuset= clocks= screens= peak_kib= lowest_percent=100
     cool "$label" || outcome=too-hot
     [[ ! $why ]] || return
     record $name/before "$thermal"
@@ -130,7 +130,7 @@ launch() {
     ask files clear $key/$nonce $name || problem app "$out" || return
   done
   record $name/log "$log" && record $name/cpuset "$cpuset" && record $name/clocks "$clocks" &&
-    record $name/screen "$screens" && record $name/exit "$ending" &&
+    record $name/screen "$screens" && record $name/exit "$ending" && record $name/peak "$peak_kib" &&
     record $name/redos $redos && record $name/outcome $outcome && [[ $outcome == ok ]]
 }
 

@@ -56,6 +56,8 @@ def _run(channel: Channel, order: Order) -> int:
         os._exit(0)  # the argument parser ends the whole process
     capture, workload, code = None, Workload(order.arguments), 0
     try:
+        if "no-nx" in order.faults:
+            raise RunError("vk::PhysicalDevice::createDevice: ErrorExtensionNotPresent")
         if loaded := layer.load(channel, order):
             channel.send("layer", order.number)
             capture = layer.begin_capture(channel, order)

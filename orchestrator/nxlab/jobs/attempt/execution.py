@@ -10,6 +10,7 @@ from nxlab.documents.convert import error_document
 from nxlab.errors import CancelledError, Fault, LabError
 from nxlab.fleet import records
 from nxlab.fleet.fleet import Fleet
+from nxlab.fleet.selectors import NO_NX, Target
 from nxlab.jobs import faults, policy
 from nxlab.jobs.attempt import settlement
 from nxlab.jobs.kinds.session import Lease, Sessions
@@ -18,7 +19,7 @@ from nxlab.jobs.queue.matching import decayed
 from nxlab.jobs.states import Transitions
 from nxlab.jobs.workflows import Cancels
 from nxlab.settings import HealthPolicy
-from nxlab.store import attempts, counters, devices, jobs, lab
+from nxlab.store import attempts, counters, devices, jobs, lab, runs
 from nxlab.store.database import Connection, Database
 from nxlab.store.enums import AttemptState, Condition
 from nxlab.store.records import AttemptRecord, DeviceRecord, UsageRecord
@@ -43,6 +44,7 @@ class Executor:
             # New at every execution, so that neither the phone nor `release` obeys a worker presumed dead.
             fence = lab.next_fence(connection)
             attempts.set_fence(connection, attempt_id, fence.number)
+            target = Target.decode(runs.get(connection, attempt.run_id).target)
             job, device = jobs.get(connection, attempt.job_id), devices.find(connection, attempt.device["id"])
         error, resumed = None, attempt.fence is not None
         try:
@@ -57,7 +59,7 @@ class Executor:
                         with contextlib.suppress(LabError):  # the monitor restores a phone that is away
                             driver.recover(fence)
                     raise CancelledError
-                check = functools.partial(self._check_fitness, device, driver, fence)
+                check = functools.partial(self._check_fitness, device, target, driver, fence)
                 boot_id = device.health.boot_id if device.health and not resumed else None
                 admission = Admission(boot_id, check) if boot_id else None
                 session = self.sessions.open(job, attempt, Lease(driver, fence, cancel, admission))
@@ -91,7 +93,9 @@ class Executor:
         if error is not None:
             settlement.after_release(connection, attempt, error, self.health)
 
-    def _check_fitness(self, device: DeviceRecord, driver: Driver, fence: Fence, probe: Probe) -> None:
+    def _check_fitness(
+        self, device: DeviceRecord, target: Target, driver: Driver, fence: Fence, probe: Probe
+    ) -> None:
         """The monitor never sees a phone that runs back to back, and another phone may have taken its port."""
         if probe.health.dirty and probe.health.booted and probe.health.lock_epoch in (None, fence.epoch):
             driver.recover(fence)
@@ -104,6 +108,8 @@ class Executor:
         if found is None or found.condition != Condition.READY:
             why = "another device is in its place" if found is None else found.reason
             raise LabError(Fault.DEVICE, policy.UNFIT, f"{device.id} cannot run now: {why}.")
+        if target.needs_nx and probe.health.nx is False:
+            raise LabError(Fault.DEVICE, policy.UNFIT, f"{device.id} cannot run this: {NO_NX}.")
 
     def _check_identity(self, device: DeviceRecord, driver: Driver) -> None:
         """While no worker watched, another phone may have taken its port or address."""

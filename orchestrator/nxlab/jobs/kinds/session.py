@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from nxlab.documents.convert import error_document, error_from
+from nxlab.documents.export import CPU_BACKENDS
 from nxlab.documents.jobs import Conditions
 from nxlab.documents.results import Sustained, Warmup
 from nxlab.errors import CancelledError, Fault, LabError
@@ -22,6 +23,7 @@ from nxlab.jobs import evidence
 from nxlab.jobs.journal import Journal
 from nxlab.jobs.kinds.mlia_check import MliaChecker
 from nxlab.jobs.library import Library
+from nxlab.limits import KIB
 from nxlab.runners import registry
 from nxlab.runtimes.interface import LaunchTiming, Runtime
 from nxlab.store import checksums
@@ -29,6 +31,9 @@ from nxlab.store.artifacts import Artifacts
 from nxlab.store.records import AttemptRecord, JobRecord, RunnerPin
 from nxlab_agent.contract import (
     OUTPUTS,
+    PEAK_KIB,
+    POLLED_EVERY_MS,
+    POLLED_KIB,
     Admission,
     Batch,
     BatchResult,
@@ -65,7 +70,14 @@ class Launched:
         return [self.folder / name for name in self.launch.command.results]
 
     def timing(self, warmup: int) -> LaunchTiming:
-        return self.runtime.read(self.folder, warmup, self.launch.iterations - warmup)
+        timing = self.runtime.read(self.folder, warmup, self.launch.iterations - warmup)
+        kib = self.conditions.get(PEAK_KIB)
+        # Unless a poll came after the first iteration, the program may not yet have held all its memory.
+        if sum(timing.iterations_ms[1:]) > 2 * POLLED_EVERY_MS:
+            kib = kib or self.conditions.get(POLLED_KIB)
+        if timing.peak_memory_bytes is None and isinstance(kib, int):
+            return dataclasses.replace(timing, peak_memory_bytes=kib * KIB)
+        return timing
 
 
 def each_window(launched: Sequence[Launched]) -> list[Launched]:
@@ -206,6 +218,8 @@ class Session:
             keep_hot,
             self._lease.admission,
             announce,
+            on_gpu=any(side.backend not in CPU_BACKENDS for side in self.sides),
+            on_cpu=any(side.backend != "nx" for side in self.sides),
         )
         with self.artifacts.scratch() as scratch:
             (fetched := scratch / "batch").mkdir()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nxlab.documents.export import CPU_BACKENDS
 from nxlab.documents.results import Sustained
 from nxlab.errors import Fault, LabError
 from nxlab.jobs.kinds.conditions import overall
@@ -95,7 +96,9 @@ def _worst(session: Session, windows: Sequence[Launched]) -> Launched:
     latencies_ms, ends_s = [summary["latency_ms"] for summary in summaries], _ends_s(windows)
     worst = windows[latencies_ms.index(max(latencies_ms))]
     session.discard({path for one in windows if one is not worst for path in one.results})
-    readings = {name: [_number(one, f"{name}_after_c") for one in windows] for name in wording.SENSOR_NAMES}
+    on_cpu = all(side.backend in CPU_BACKENDS for side in session.sides)
+    sensors = ("cpu", "skin", "battery") if on_cpu else ("gpu", "npu", "skin", "battery")
+    readings = {name: [_number(one, f"{name}_after_c") for one in windows] for name in sensors}
     # A GPU's row that repeats the CPU's gives no reading, so a few readings may be chance differences.
     sensor = next((name for name, values in readings.items() if 2 * values.count(None) <= len(values)), None)
     slow = trends.first_slow_window(latencies_ms)

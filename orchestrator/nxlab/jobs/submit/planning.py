@@ -1,8 +1,10 @@
 """Decides how a job is run and where."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
+from nxlab.documents.export import NX_BACKENDS
 from nxlab.documents.jobs import Plan
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views
@@ -17,7 +19,7 @@ from nxlab.spec.rows import Place
 from nxlab.stats.sequential import DEFAULT_MAX_PAIRS, DEFAULT_MAX_TIME_S
 from nxlab.store import devices
 from nxlab.store.database import Connection
-from nxlab.store.records import DeviceRecord
+from nxlab.store.records import DeviceRecord, Side
 from nxlab.userfiles import did_you_mean
 
 _OWN_VIRTUAL = f"kind=virtual,host={VIRTUAL_HOST}"
@@ -46,15 +48,21 @@ def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
     return result
 
 
-def targets(connection: Connection, options: Options, *, comparing: bool) -> list[Target]:
+def needs_nx(sides: Sequence[Side]) -> bool:
+    return any(side.backend in NX_BACKENDS for side in sides)
+
+
+def targets(connection: Connection, options: Options, sides: Sequence[Side]) -> list[Target]:
     """Returns a target for each run. A selector that matches no device, in any state, is refused."""
     count = options.get("virtual")
     selector = _OWN_VIRTUAL if count else options.get("device", "")
     known = devices.everything(connection)
-    found = views.matching(known, Target(selector))
+    target = Target(selector, needs_nx=needs_nx(sides))
+    found = views.matching(known, target)
     if not found:
-        raise _no_match(connection, selector, known)
-    each = options.get("each", "model" if comparing else "device" if count and count > 1 else None)
+        ordinary = views.selected(known, selector)
+        raise _no_nx(ordinary) if ordinary else _no_match(connection, target, known)
+    each = options.get("each", "model" if sides[1:] else "device" if count and count > 1 else None)
     if count and each == "device":
         found = sorted(
             found,
@@ -64,15 +72,24 @@ def targets(connection: Connection, options: Options, *, comparing: bool) -> lis
             ),
         )[:count]
     if each == "device":
-        return [Target(selector, id=device.id) for device in sorted(found, key=lambda device: device.id)]
+        return [replace(target, id=device.id) for device in sorted(found, key=lambda device: device.id)]
     models = sorted({(device.model, device.kind) for device in found if device.model})
     if each == "model" and models:
-        return [Target(selector, model=model, kind=kind) for model, kind in models]
-    return [Target(selector)]
+        return [replace(target, model=model, kind=kind) for model, kind in models]
+    return [target]
 
 
-def _no_match(connection: Connection, selector: str, known: Sequence[DeviceRecord]) -> LabError:
-    target = Target(selector)
+def _no_nx(ordinary: Sequence[DeviceRecord]) -> LabError:
+    phones = views.listed([f"{device.id}: {device.gpu or device.model}" for device in ordinary])
+    return InputError(
+        f"This needs NX, and no device that it may use has one ({phones}). "
+        "Submit the model with --backend cpu, which runs on any phone.",
+        "no-nx",
+    )
+
+
+def _no_match(connection: Connection, target: Target, known: Sequence[DeviceRecord]) -> LabError:
+    selector = target.selector
     reasons = [f"{device.id}: {target.mismatch(views.traits(device))}" for device in known]
     down = [host for host in devices.all_hosts(connection) if not host.up]
     reasons += [f"host {host.name} is down: {str(host.reason).rstrip('.')}" for host in down]
@@ -87,7 +104,7 @@ def _no_match(connection: Connection, selector: str, known: Sequence[DeviceRecor
     if selector:
         cure = "`nxlab devices` lists what the lab has."
         for kind in ("host", "virtual"):
-            if views.matching(known, Target(f"kind={kind},{selector}")):
+            if views.selected(known, f"kind={kind},{selector}"):
                 cure = f"A selector means phones unless it names a kind: write kind={kind},{selector}."
     message = f"No device matches {target}" + (f" ({views.listed(reasons)})." if reasons else ".")
     return LabError(Fault.INPUT if selector else Fault.LAB, "no-match", f"{message}{''.join(hints)} {cure}")

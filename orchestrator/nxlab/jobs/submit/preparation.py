@@ -84,7 +84,7 @@ class Preparer:
                     if job.kind == "export":
                         self.transitions.end_job(connection, job_id, JobState.PASSED, None)
                     else:
-                        targets = planning.targets(connection, job.options, comparing=job.kind == "compare")
+                        targets = planning.targets(connection, job.options, sides)
                         self.transitions.queue_runs(connection, job, plan, targets)
         except LabError as error:
             with self.database.write() as connection:

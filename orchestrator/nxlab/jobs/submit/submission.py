@@ -140,12 +140,12 @@ class Submissions:
         if "publish" in options and ready and not options.get("timing_only"):
             _require_checkable(sides[0], ready[0])
         if placed:
-            self._look_for_devices(options)
+            self._look_for_devices(options, sides)
         with self.database.write() as connection:
             if key and (earlier := jobs.id_of_request(connection, key)):
                 return earlier
             # Even before an export, so that nobody waits minutes to learn that no device matches.
-            targets = planning.targets(connection, options, comparing=kind == "compare") if placed else []
+            targets = planning.targets(connection, options, sides) if placed else []
             if any("runner" in side.subject for side in sides):
                 _refuse_host_device(connection, targets)
             job = self._admit(connection, kind, sides, options, sender, key)
@@ -181,9 +181,9 @@ class Submissions:
             self.transitions.journal.record(connection, job.id, line)
         return job
 
-    def _look_for_devices(self, options: Options) -> None:
+    def _look_for_devices(self, options: Options, sides: Sequence[Side]) -> None:
         """Looks again for devices, as a phone may have been plugged in a moment ago."""
-        target = Target(options.get("device", ""))
+        target = Target(options.get("device", ""), needs_nx=planning.needs_nx(sides))
         with self.database.read() as connection:
             found = any(target.matches(views.traits(device)) for device in devices.working(connection))
         if "each" in options or not found:

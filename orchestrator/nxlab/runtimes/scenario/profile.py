@@ -1,7 +1,6 @@
-"""Reads the times and the session memory from the profile that Scenario Runner writes for a launch."""
+"""Reads the times, the load time and the session memory from the profile that Scenario Runner writes for a launch."""
 
 import itertools
-import json
 import math
 import operator
 import statistics
@@ -51,12 +50,14 @@ def read_launch(folder: Path, warmup: int, repeat: int) -> LaunchTiming:
     totals_ms = list(map(math.fsum, zip(*columns, strict=True)))
     if min(totals_ms) <= 0:
         raise _bad("timing-invalid", "says that a whole iteration took no time")
+    counters = _counters(folder / PERF_COUNTERS)
     return LaunchTiming(
         totals_ms,
         dispatches,
         [statistics.median(column) for column in columns],
-        _compile_ms(folder / PERF_COUNTERS),
+        _counted_ms(counters.get("Pipeline Setup"), "total time"),
         _session_memory_bytes(profile.memory),
+        load_ms=_counted_ms(counters, "Time to Inference"),
     )
 
 
@@ -114,15 +115,16 @@ def _check_time(row: _Row) -> None:
         raise _bad("timing-invalid", f"has {said} for {row.name[:80]!r} in iteration {row.iteration}")
 
 
-def _compile_ms(path: Path) -> float | None:
+def _counters(path: Path) -> dict[str, Any]:
     try:
-        setup = json.loads(path.read_bytes())["Pipeline Setup"]
-        is_known = (
-            setup["unit"] == "microseconds" and _is_number(setup["total time"]) and setup["total time"] > 0
-        )
-        return float(setup["total time"] / 1000) if is_known else None
-    except (OSError, ValueError, RecursionError, LookupError, TypeError):
-        return None
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+    except (OSError, ValueError, RecursionError):
+        return {}
+
+
+def _counted_ms(group: Any, key: str) -> float | None:
+    is_known = isinstance(group, dict) and group.get("unit") == "microseconds" and _is_number(group.get(key))
+    return float(group[key] / 1000) if is_known and group[key] > 0 else None
 
 
 def _session_memory_bytes(rows: Any) -> int | None:

@@ -132,7 +132,7 @@ def _retire_unwanted(
     def continued(record: SeriesRecord) -> bool:
         phones = [device for device in known if (device.model, device.kind) == (record.model, record.kind)]
         return any(
-            not phones or device_views.matching(phones, Target(selector))
+            not phones or device_views.selected(phones, selector)
             for selector in selectors.get(record.cell, ())
         )
 
@@ -190,11 +190,11 @@ def _check(database: Database, subjects: Subjects, cell: Cell) -> None:
 
 def _warnings(connection: Connection, wanted: Sequence[Cell]) -> list[str]:
     known = devices.everything(connection)
-    targets = dict.fromkeys(Target(cell.options.get("device", "")) for cell in wanted)
+    selectors = dict.fromkeys(cell.options.get("device", "") for cell in wanted)
     return [
-        f"No device matches {target} at present. `nxlab devices` lists what the lab has."
-        for target in targets
-        if not device_views.matching(known, target)
+        f"No device matches {Target(selector)} at present. `nxlab devices` lists what the lab has."
+        for selector in selectors
+        if not device_views.selected(known, selector)
     ]
 
 

@@ -9,7 +9,6 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Devices, Hosts, Virtual
 from nxlab.documents.requests import DrainRequest, FaultRequest, ReserveRequest, TagRequest, VirtualRequest
 from nxlab.fleet import control, views
-from nxlab.fleet.selectors import Target
 from nxlab.jobs.queue import waiting
 from nxlab.server.api.answers import Lines, stream
 from nxlab.server.api.gate import Admin, Submitter, TheLab, Viewer
@@ -46,7 +45,7 @@ def list_devices(lab: TheLab, _: Viewer, selector: str | None = None, refresh: b
         lab.fleet.refresh()
     with lab.database.read() as connection:
         known = devices.everything(connection)
-    chosen = known if selector is None else views.matching(known, Target(selector))
+    chosen = known if selector is None else views.selected(known, selector)
     return {"schema_version": SCHEMA_VERSION, "devices": [views.document(found) for found in chosen]}
 
 
