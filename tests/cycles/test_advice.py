@@ -2,6 +2,7 @@
 
 import random
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -40,7 +41,7 @@ def measured(path, folder, scenario=None, costs=None):
     ("rule", "source", "edit"),
     [
         ("layout-transpose", "net.py:10", "torch.channels_last"),
-        ("channel-count", "net.py:21", "Try 64 channels"),
+        ("channel-count", "net.py:24", "Try 16 or 24 channels"),
         ("narrow-depthwise", "net.py:30", "groups=1"),
         ("large-skip", "net.py:42", "holds 129 KiB"),
         ("float-operator", "net.py:50", "--precision int8"),
@@ -59,7 +60,43 @@ def test_the_channel_multiple_follows_the_kernel_and_advice_is_ranked_by_cycles(
     spent = {layer["name"]: layer["cycles"] for layer in cycles["layers"]}
     assert [one["cycles"] for one in advice] == sorted((spent[one["layer"]] for one in advice), reverse=True)
     tried = {one["source"]: one["message"].partition("Try ")[2].partition(" channels")[0] for one in advice}
-    assert tried == {"net.py:21": "64", "net.py:22": "32", "net.py:23": "16", "net.py:24": "16 or 24"}
+    assert tried["net.py:24"].startswith("16") and "net.py:21" not in tried
+
+
+def test_advice_never_adds_more_work_than_it_could_save(tmp_path):
+    def tried(advice):
+        return {
+            one["source"]: one["message"].partition("Try ")[2].partition(" channels")[0] for one in advice
+        }
+
+    # For each position, the five layers take 864, 512, 256, 640 and 540 multiply-accumulates. Doubling the channels
+    # into the second or third would add more to the layer before than they themselves have.
+    graph = graph_of("channel-count")
+    assert tried(explain.explain({0: graph}, None)) == {"net.py:23": "16", "net.py:24": "16 or 24"}
+    cycles, _ = measured(path_of("channel-count"), tmp_path)
+    for layer in cycles["layers"]:
+        layer["cycles"] = (
+            10 if "net.py:24" in layer["name"] else 1000 if "net.py:23" in layer["name"] else 1001
+        )
+    assert tried(explain.explain({0: graph}, cycles)) == {"net.py:24": "16"}
+
+
+def test_the_top_level_and_what_the_lowering_added_are_attributed(tmp_path):
+    cycles, _ = measured(path_of("large-skip"), tmp_path)
+    assert layer_wording.TOP_LEVEL in [total["name"] for total in layer_wording.totals(cycles, "module")]
+    graph = operators.read(vgf.spirv(path_of("layout-transpose"), "graph", 0))
+    cycles, _ = measured(path_of("layout-transpose"), tmp_path / "other")
+    graph.nodes.update(
+        {key: replace(one, location=None) for key, one in graph.nodes.items() if one.kind == "Transpose"}
+    )
+    added = [layer for layer in cycles["layers"] if layer["operators"][0]["type"] == "Transpose"]
+    for layer in added:
+        layer["operators"][0]["location"] = None
+    explain.explain({0: graph}, cycles)
+    (convolution,) = {one.location for one in graph.nodes.values() if one.kind == "Conv2D"}
+    assert [layer["serves"] for layer in added] == [convolution] * 2
+    for by in ("module", "line"):
+        assert layer_wording.UNPLACED not in [total["name"] for total in layer_wording.totals(cycles, by)]
 
 
 def test_the_transposes_of_one_cause_are_one_piece_of_advice(tmp_path):

@@ -233,6 +233,8 @@ def test_a_key_does_not_move_with_the_line(tmp_path):
         ("/tmp/build-123/net.mlir:3:8", "net.mlir:3"),
         ("model/conv/Relu:0", "model/conv/Relu:0"),
         ("unknown", None),
+        ('{"location": "nets/net.py:7"}', "nets/net.py:7"),  # one name for the file, in a module and outside
+        ('{"location": "up (nets/net.py:9)"}', "up (nets/net.py:9)"),
         ('{"torch_info": {"nn_module_stack": {"a": ["", "Net"], "b": ["up.1", "Conv2d"]}}}', "up.1"),
         ('{"torch_info": {"stack_trace": ["File \\"/a/net.py\\", line 7, in forward"]}}', "net.py:7"),
         ('{"aten_info": {"node_name": "add_1"}, "torch_info": {"nn_module_stack": "None"}}', "add_1"),

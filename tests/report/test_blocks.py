@@ -10,7 +10,7 @@ import pytest
 from nxlab.client.own_files import is_report
 from nxlab.jobs import views
 from nxlab.readings import METRICS, Metric
-from nxlab.report import html, jobs, junit, markdown, sweep_table, sweeps_and_nights, terminal
+from nxlab.report import html, jobs, junit, markdown, sweep_table, sweeps_and_nights, terminal, wording
 from nxlab.report.blocks import Drawing, Fact, Failure, Figure, Group, In, Note, Section, Table, Tile
 from nxlab.store import jobs as stored
 from support.bench import Bench
@@ -134,3 +134,30 @@ def test_a_made_up_metric_has_a_column_in_a_night_and_in_a_sweep(bench, drawn, m
     for report in (sweeps_and_nights.of_night(night), sweeps_and_nights.of_sweep(sweep)):
         assert all("energy" in text and "12.50 mJ" in text for text in drawn(report).values())
     assert list(sweep_table.flat(sweep)[0].items())[-2:] == [("error", None), ("energy_mJ", 12.5)]
+
+
+def test_the_answer_comes_before_every_caution(job, drawn):
+    report = replace(jobs.report(job), cautions=[Note(f"{SAID} {n}", "warn") for n in range(5)], headline="")
+    latency = wording.ms(job["runs"][0]["latency_ms"]["median"])
+    for text in drawn(report).values():
+        assert text.index(latency) < text.index(SAID) and text.count(SAID) == 5
+
+
+def test_a_night_begins_with_its_counts(night_and_job, drawn):
+    texts = drawn(sweeps_and_nights.of_night(night_and_job[0]))
+    for medium in (In.TERMINAL, In.MARKDOWN):
+        assert "1 measured" in texts[medium].splitlines()[0] and texts[medium].count("1 measured") == 1
+
+
+def test_operators_and_errors_are_listed_once(job, drawn):
+    off_nx = [
+        {"type": f"Op{n}", "spirv_id": n, "location": None, "segment": 0, "float": False} for n in range(9)
+    ]
+    error = {"kind": "workload", "code": "wrong-output", "message": SAID}
+    (run,) = job["runs"]
+    run = {**run, "off_nx": off_nx, "notes": [wording.off_nx_note(off_nx)], "error": error, "state": "failed"}
+    runs = [{**run, "device": {**run["device"], "id": name}} for name in "abc"]
+    texts = drawn(jobs.report({**job, "runs": runs, "error": error}))
+    assert [texts[medium].count("Op8") for medium in (In.TERMINAL, In.PAGE)] == [1, 1]
+    assert [texts[medium].count(SAID) for medium in (In.TERMINAL, In.MARKDOWN, In.PAGE)] == [1, 1, 1]
+    assert len(ElementTree.fromstring(texts[In.JUNIT]).findall(".//failure")) == 3

@@ -27,7 +27,7 @@ from nxlab.cycles.capture_files import (
 from nxlab.cycles.chains import Chain, assign_keys, name_of, read_chains
 from nxlab.documents.results import Cycles, Layer, OffNx
 from nxlab.errors import Fault, LabError
-from nxlab.report.wording import no_nx_work, operator_types
+from nxlab.report.wording import no_nx_work, off_nx_note
 
 _CHAIN = re.compile(r"chain/segment_(\d+)/(.+)")
 
@@ -200,7 +200,7 @@ def decode(
     if decoded.cycles is None:
         raise CaptureError(Fault.WORKLOAD, "cycles-unavailable", str(decoded.why_none))
     if decoded.off_nx:
-        decoded.cycles["notes"].append(f"Off NX, and so not in the cycles: {operator_types(decoded.off_nx)}.")
+        decoded.cycles["notes"].append(off_nx_note(decoded.off_nx))
     return decoded.cycles
 
 

@@ -16,6 +16,7 @@ _TABLES = 7
 _USED_TABLES = (0, 2, 3, 5, 6)
 _SPIRV_ID = re.compile(r"_spirv_id_(\d{1,10})(?:;|$)")
 _LINE_AFTER_MODULE = re.compile(r"(?<=.) \([^()]+:\d+\)$")
+_FOLDERS = re.compile(r"^[^()]*/(?=[^/()]+\.py:\d+$)")  # stored keys have a line's file without them
 _MAX_KEY_CHARS = 120
 _MAX_OPERATORS = 1_000_000
 
@@ -79,7 +80,9 @@ def assign_keys(layers: Sequence[Layer]) -> None:
     seen: dict[str, int] = {}
     for layer in layers:
         # Of "body.0 (model.py:11)" only the module counts, as any edit above it moves the line.
-        places = dict.fromkeys(_LINE_AFTER_MODULE.sub("", place) for place in _locations(layer["operators"]))
+        places = dict.fromkeys(
+            _FOLDERS.sub("", _LINE_AFTER_MODULE.sub("", place)) for place in _locations(layer["operators"])
+        )
         base = key = _shortened("+".join(places) or layer["name"])
         while key in seen:
             seen[base] += 1

@@ -73,8 +73,12 @@ def fits(captured: set[tuple[int, str]], kinds: Mapping[int, str]) -> bool:
 
 def location(label: str) -> str | None:
     """Turns a debug label into a short place in the model, free of the folder that it was compiled in."""
-    place = _from_pytorch(label) if label.startswith("{") else label
-    if ":" in place and (found := _FILE_AND_LINE.fullmatch(place.replace("\\", "/").rpartition("/")[2])):
+    place, is_ready = _from_pytorch(label) if label.startswith("{") else (label, False)
+    if (
+        not is_ready
+        and ":" in place
+        and (found := _FILE_AND_LINE.fullmatch(place.replace("\\", "/").rpartition("/")[2]))
+    ):
         place = found[1]
     place = printable(place[:_MAX_LOCATION_CHARS]).strip()
     return None if place.lower() in ("", "unknown", "loc(unknown)") else place
@@ -84,14 +88,18 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(filter(str.isprintable, text))
 
 
-def _from_pytorch(label: str) -> str:
-    """ExecuTorch's labels are JSON. The module's name is best, then the line of code, then the node."""
+def _from_pytorch(label: str) -> tuple[str, bool]:
+    """ExecuTorch's labels are JSON. nxlab's own export adds a place that is ready, with the path as it was uploaded."""
     try:
         document = json.loads(label)
     except (ValueError, RecursionError):
-        return ""
-    if isinstance(ready := _dig(document, "location"), str) and ready:  # nxlab's own export adds this
-        return ready
+        return "", False
+    ready = _dig(document, "location")
+    return (ready, True) if isinstance(ready, str) and ready else (_best_place(document), False)
+
+
+def _best_place(document: Any) -> str:
+    """The module's name is best, then the line of code, then the node."""
     stack = _dig(document, "torch_info", "nn_module_stack")
     for entry in reversed(list(stack.values()) if isinstance(stack, dict) else []):
         name = entry[0] if isinstance(entry, list) and entry else entry

@@ -65,6 +65,7 @@ class Layer(TypedDict):
     dtype: NotRequired[str | None]  # the output's
     kernel: NotRequired[list[int] | None]
     macs: NotRequired[int | None]  # multiply-accumulates
+    serves: NotRequired[str]  # where none of its operators has a location: that of the nearest one that has
 
 
 class DispatchCycles(TypedDict):

@@ -6,7 +6,7 @@ A block is in every format unless its `where` says less.
 import enum
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nxlab.documents.checks import Error
@@ -142,9 +142,8 @@ class Report:
     last_line: Sequence[str]  # of the terminal, where the eye rests
     footer: str  # of Markdown
     headline: str = ""  # says what was established
-    gist: str = ""  # stands for the headline in Markdown, if there is none
     tags: Sequence[str] = ()  # follow the state on a page
-    cautions: Sequence[Block] = ()  # must be known to read any figure
+    cautions: Sequence[Block] = ()  # must be known to trust a figure, and follow the first ones
     reasons: Sequence[Block] = ()  # explain the state, where no section does
     # JUnit has a suite for each member or, if there are none, one with these properties.
     members: Sequence["Report"] = ()
@@ -165,6 +164,19 @@ def shown_in(medium: In, blocks: Iterable[Block]) -> Iterator[Block]:
 
 def figures(blocks: Iterable[Block]) -> list[Figure]:
     return sorted((block for block in blocks if isinstance(block, Figure)), key=lambda figure: figure.rank)
+
+
+def after_the_answer(blocks: Sequence[Block], remarks: Sequence[Block]) -> list[Block]:
+    """Puts remarks after the figures or the table that they qualify: those of the first section, if there is one."""
+    for at, block in enumerate(blocks):
+        rest = blocks[at + 1 :]
+        if In.PAGE not in block.where:
+            continue
+        if isinstance(block, Section):
+            return [*blocks[:at], replace(block, blocks=after_the_answer(block.blocks, remarks)), *rest]
+        if isinstance(block, Figure | Table | Drawing):
+            return [*blocks[: at + 1], *remarks, *rest]
+    return [*blocks, *remarks]
 
 
 def clean(text: str) -> str:

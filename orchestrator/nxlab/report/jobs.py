@@ -1,12 +1,12 @@
 """Decides what the report of a job says."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nxlab import readings
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
-from nxlab.documents.results import Advice, Cycles, Looks
+from nxlab.documents.results import Advice, Cycles, Looks, signature
 from nxlab.readings import metric_of
 from nxlab.report import layer_wording, outcome_wording, wording
 from nxlab.report.blocks import (
@@ -25,6 +25,7 @@ from nxlab.report.blocks import (
     Table,
     Tile,
     Tone,
+    after_the_answer,
 )
 
 _TOP_LAYERS = 5
@@ -126,12 +127,12 @@ def _workloads(job: Job) -> Iterator[Block]:
 
 def _runs(job: Job, kept: Kept) -> Iterator[Block]:
     advised: set[tuple[str, str]] = set()
+    said: dict[Block, str] = {}
     for run, name in zip(job["runs"], _case_names(job["runs"]), strict=True):
         questions = outcome_wording.open_questions(run)
         blocks = [
             Note(outcome_wording.headline_of_runs(job, [run]), where=In.JUNIT),
             *_troubles(run),
-            *(Note(question, "warn", where=~In.TERMINAL) for question in questions),
             Fact("device", wording.run_name(run), where=In.JUNIT),
         ]
         if run["comparison"]:
@@ -143,11 +144,26 @@ def _runs(job: Job, kept: Kept) -> Iterator[Block]:
             advised |= top
         elif job["kind"] == "run":
             blocks += (replace(one, where=In.MARKDOWN) for one in (_latency(run), _cycles(run), _output(run)))
-        blocks.append(Drawing("evidence", [run]))
+        blocks = after_the_answer(blocks, [Note(one, "warn", where=~In.TERMINAL) for one in questions])
+        blocks = [*_unrepeated(blocks, said, wording.run_name(run)), Drawing("evidence", [run])]
         blocks += (Note(notice, where=In.JUNIT) for notice in wording.notices([run]))
         undecided = " ".join(questions) if run["verdict"] == "inconclusive" else None
         case = Case(name, run["state"], run["error"], undecided)
         yield Section(wording.run_name(run), blocks, outcome_wording.of_run(run), case=case)
+
+
+def _unrepeated(blocks: Iterable[Block], said: dict[Block, str], device: str) -> Iterator[Block]:
+    """What several devices have to say alike is said under the first. JUnit's cases each stand alone."""
+    for block in blocks:
+        is_remark = isinstance(block, Note) and block.tone == "warn"
+        if isinstance(block, Fact) and not isinstance(block, Figure):
+            is_remark = block.label == "note" or block.tone in ("warn", "bad")
+        if not is_remark or said.setdefault(block, device) == device:
+            yield block
+            continue
+        yield replace(block, where=block.where & In.JUNIT)
+        if isinstance(block, Fact) and block.label != "note":
+            yield replace(block, text=f"As on {said[block]}.", where=block.where & ~In.JUNIT)
 
 
 def _case_names(runs: Sequence[Run]) -> Iterator[str]:
@@ -341,7 +357,11 @@ def _comparison(job: Job, run: Run, comparison: Comparison, kept: Kept) -> Itera
 
 
 def _sides_in_text(a: Measurement, b: Measurement) -> Iterator[Block]:
-    blocks = [*_conditions(a, " of A"), *_conditions(b, " of B")]
+    if a["off_nx"] and signature(a["off_nx"]) == signature(b["off_nx"]):
+        blocks = [*_conditions({**a, "off_nx": None}, " of A"), *_conditions({**b, "off_nx": None}, " of B")]
+        blocks.append(Fact("off NX of both", wording.off_nx(a["off_nx"]), "warn"))
+    else:
+        blocks = [*_conditions(a, " of A"), *_conditions(b, " of B")]
     blocks += [_output(a, "output of A"), *_output_checks(a), _output(b, "output of B"), *_output_checks(b)]
     yield Group("", [*blocks, *_surroundings([a, b])], where=In.TERMINAL)
     if not (a["outputs"]["passed"] and b["outputs"]["passed"]):

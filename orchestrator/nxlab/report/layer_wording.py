@@ -12,6 +12,7 @@ from nxlab.report.wording import count
 
 Grouping = Literal["module", "type", "line"]
 UNPLACED = "(unknown)"
+TOP_LEVEL = "(top level)"  # the model's own forward(), which no module holds
 
 # A file's name may hold brackets too, as a second download's `model (1).py` does.
 _LOCATION = re.compile(
@@ -104,7 +105,9 @@ def totals(cycles: Cycles, by: Grouping) -> list[Total]:
         name = {
             "type": row["type"],
             "line": Place(None, row["file"], row["line"]).source,
-            "module": ".".join(row["module"].split(".")[:depth]) if row["module"] else None,
+            "module": ".".join(row["module"].split(".")[:depth])
+            if row["module"]
+            else row["file"] and TOP_LEVEL,
         }[by]
         groups[name or UNPLACED].append(row)
     return sorted((_total(*group) for group in groups.items()), key=lambda total: -total["cycles"])
@@ -131,7 +134,7 @@ def _total(name: str, members: Iterable[LayerRow]) -> Total:
 
 def _row(layer: Layer, total: float) -> LayerRow:
     operators = sorted(layer["operators"], key=lambda operator: operator["type"].lower() in _FUSED)
-    where = place(next((operator["location"] for operator in operators if operator["location"]), None))
+    where = place(next(filter(None, (operator["location"] for operator in operators)), layer.get("serves")))
     return {
         "name": layer["name"],
         "key": layer["key"],

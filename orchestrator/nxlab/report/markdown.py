@@ -22,12 +22,13 @@ from nxlab.report.blocks import (
 
 def text(report: Report) -> str:
     """The first line is the verdict. `client.own_files` knows the file by how it begins."""
-    verdict = [_text(report.name), f"**{report.state}**", _text(report.headline or report.gist)]
+    verdict = [_text(report.name), f"**{report.state}**", _text(report.headline)]
     parts = [
         f"### nxlab: {': '.join(filter(None, verdict))}",
-        *(f"> {part}" for part in _parts(report.cautions)),
+        *_parts(report.reasons),
         _overview(report),
-        *_parts([*report.blocks, *report.reasons]),
+        *_parts(report.blocks),
+        *(f"> {part}" for part in _parts(report.cautions)),
         _text(report.footer),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -34,7 +34,7 @@ def of_sweep(sweep: Sweep) -> Report:
         name=sweep["name"],
         state=sweep["state"],
         tags=["virtual"] * any(result["virtual"] for result in sweep["results"]),
-        gist=f"best trade-offs are {', '.join(best)}" if best else "",
+        headline=f"best trade-offs are {', '.join(best)}" if best else "",
         cautions=[
             *(Note(notice, "virtual") for notice in sweep_table.notices(sweep)),
             *(Note(warning, "warn", "warning") for warning in sweep_table.warnings(sweep)),
@@ -57,8 +57,9 @@ def of_night(night: Night) -> Report:
         id=str(night["id"]),
         name=night["suite"],
         state=night["state"],
-        blocks=[*_measured(night), *_findings(night), *map(Note, night["progress"])],
-        last_line=[f"{name}, ", State(night["state"]), f": {counts}" if night["finished_at"] else ""],
+        headline=f"{counts}." if night["finished_at"] else "",
+        blocks=[*_findings(night), *_measured(night), *map(Note, night["progress"])],
+        last_line=[f"{name}, ", State(night["state"])],
         footer=name,
         started_at=night["started_at"],
     )

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from nxlab.documents.sweeps import SweepResult
 
 _NAMED_TYPES = 12
+_REPEATED_TYPES = 2
 _SHOWN_LOSSES = 3
 _CLIPPED = 0.01
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -121,7 +122,13 @@ def event_line(event: Event) -> str:
 
 
 def notes(result: Measurement) -> list[str]:
-    return [*result["notes"], *(result["cycles"]["notes"] if result["cycles"] else ())]
+    """A report has a line of its own for the operators off NX."""
+    repeated = off_nx_note(result["off_nx"] or ())
+    return [
+        one
+        for one in (*result["notes"], *(result["cycles"]["notes"] if result["cycles"] else ()))
+        if one != repeated
+    ]
 
 
 def latency(value: Latency) -> str:
@@ -295,7 +302,16 @@ def operator_types(operators: Sequence[OffNx]) -> str:
 
 
 def off_nx(operators: list[OffNx]) -> str:
-    return f"{operator_types(operators)}; in the latency, and not in the cycles"
+    """Many float operators are only counted, since the workload's note names them."""
+    floats, others = ([one for one in operators if one["float"] is wanted] for wanted in (True, False))
+    if len({one["type"] for one in floats}) <= _REPEATED_TYPES:
+        floats, others = [], operators
+    named = [count(len(floats), "float operator") if floats else "", operator_types(others)]
+    return f"{', '.join(filter(None, named))}; in the latency, and not in the cycles"
+
+
+def off_nx_note(operators: Sequence[OffNx]) -> str:
+    return f"Off NX, and so not in the cycles: {operator_types(operators)}."
 
 
 def no_nx_work(operators: Sequence[OffNx] | None) -> str:
@@ -307,7 +323,14 @@ def why_unlike(a: Sequence[OffNx] | None, b: Sequence[OffNx] | None) -> str | No
     """Says why two sides' cycles give no verdict: work that leaves NX would count as an improvement."""
     if signature(a) == signature(b):
         return None
-    of_a, of_b = ("unknown" if side is None else operator_types(side) or "none" for side in (a, b))
+    in_a, in_b = Counter(signature(a)), Counter(signature(b))
+    of_a, of_b = (
+        "unknown"
+        if side is None
+        else operator_types([one for one in side if in_a[one["type"]] != in_b[one["type"]]])
+        or ("no others" if side else "none")
+        for side in (a, b)
+    )
     return f"Cycles give no verdict, as other operators ran off NX in A ({of_a}) than in B ({of_b})."
 
 

@@ -131,7 +131,8 @@ class Options(Request, total=False):
     each: Annotated[Literal["device", "model"], Option(
         "Devices", RUNS | Place.SUITE_TOP, "Run on every match, or on one of each model.")]
     virtual: Annotated[int, Ge(1), Le(MAX_VIRTUAL_DEVICES), Option(
-        "Devices", RUNS, "Run on N virtual devices.", "N")]
+        "Devices", RUNS, "Run on N virtual devices.", "N",
+        help_in={Place.SUBMIT: "Run on N virtual devices, in two short launches unless --launches is given."})]
     priority: Annotated[int, Ge(-100), Le(100), Option(
         "Devices", RUNS | Place.SUITE_TOP, "Higher runs sooner.", "N", otherwise="0")]
     queue_timeout_s: Annotated[Seconds, Option(

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nxlab.cycles import placement, spirv
@@ -50,17 +50,26 @@ def explain(
             fitting = next((one for one in candidates if _fits(layers, one)), None)
             graph, layers = (fitting, layers) if fitting else (graph, [])
         owners: dict[int, list[Layer]] = {}
+        has_places = any(node.location for node in graph.nodes.values())
         for layer in layers:
             nodes = _nodes(layer, graph)
             for node in nodes:
                 owners.setdefault(node.id, []).append(layer)
             if nodes:
                 _describe(layer, nodes, graph)
-        for match in [*rules.find(graph), *_off_nx(off_nx, segment)]:
+            is_unplaced = has_places and not any(operator["location"] for operator in layer["operators"])
+            if is_unplaced and (near := _nearest_location(nodes, graph)):
+                layer["serves"] = near
+        measured = functools.partial(_cycles_of, owners) if owners else None
+        for match in [*rules.find(graph, measured), *_off_nx(off_nx, segment)]:
             advice = _advice(match, graph, owners)
             if (advice["cycles"] or 0) >= match.least_share * (cycles["total"] if cycles else 1):
                 ranked.append((_weight(match, advice, graph), advice))
     return [advice for _, advice in sorted(ranked, key=lambda pair: -pair[0])]
+
+
+def _cycles_of(owners: Mapping[int, list[Layer]], values: Collection[int]) -> float:
+    return sum({layer["id"]: layer["cycles"] for value in values for layer in owners.get(value, ())}.values())
 
 
 def _off_nx(listed: Sequence[OffNx], segment: int) -> Iterator[rules.RuleMatch]:
@@ -84,7 +93,7 @@ def _weight(match: rules.RuleMatch, advice: Advice, graph: Graph) -> float:
 
 
 def _advice(match: rules.RuleMatch, graph: Graph, owners: Mapping[int, list[Layer]]) -> Advice:
-    layers = list({layer["id"]: layer for node in match.nodes for layer in owners.get(node.id, ())}.values())
+    measured = [node.id for node in match.nodes if node.id in owners]
     # It is named after its costliest part, and a part with a place in the model is more use than one without.
     node = max(
         match.nodes,
@@ -99,7 +108,7 @@ def _advice(match: rules.RuleMatch, graph: Graph, owners: Mapping[int, list[Laye
         "rule": match.rule,
         "layer": owners[node.id][0]["name"] if node.id in owners else _unmeasured_name(node, graph),
         "source": layer_wording.place(node.location).source,
-        "cycles": sum(layer["cycles"] for layer in layers) if layers else None,
+        "cycles": _cycles_of(owners, measured) if measured else None,
         "message": match.message,
     }
 
@@ -126,6 +135,22 @@ def _describe(layer: Layer, nodes: Sequence[Node], graph: Graph) -> None:
     layer["dtype"] = given.dtype or None
     layer["kernel"] = _listed(next(filter(None, map(graph.kernel, nodes)), None))
     layer["macs"] = None if None in counts else sum(filter(None, counts))
+
+
+def _nearest_location(nodes: Sequence[Node], graph: Graph) -> str | None:
+    """A lowering adds operators of its own, such as transposes. They count for what uses them, or else feeds them."""
+    after, before = {node.id for node in nodes}, {value for node in nodes for value in node.inputs}
+    for node in graph.nodes.values():
+        if not after.isdisjoint(node.inputs):
+            if node.location:
+                return node.location
+            after.add(node.id)
+    for node in reversed(graph.nodes.values()):
+        if node.id in before:
+            if node.location:
+                return node.location
+            before.update(node.inputs)
+    return None
 
 
 def _listed(shape: Shape | None) -> list[int] | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from nxlab.cycles.graph.operators import CONVOLUTIONS, ELEMENT_WISE, Graph, Node
@@ -19,6 +19,9 @@ _MAX_SKIP_BYTES = 128 * 1024
 _LEAST_INNER_TRANSPOSE_SHARE = 0.1
 _WEIGHTED = CONVOLUTIONS | {"MatMul"}
 _SAME_VALUES = ELEMENT_WISE | {"Reshape", "Transpose"}
+_MIXING = _WEIGHTED - {"DepthwiseConv2D"}  # their outputs have channels of their own
+
+Cost = Callable[[Collection[int]], float]  # what making these values takes, in any one unit
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,15 @@ class RuleMatch:
     least_share: float = 0.0  # of the measured cycles; above 0, it takes a measurement
 
 
-def find(graph: Graph) -> list[RuleMatch]:
-    rules = (_floats, _transposes, _channels, _depthwise, _skips)
-    return [match for rule in rules for match in rule(graph)]
+def find(graph: Graph, measured: Cost | None = None) -> list[RuleMatch]:
+    """`measured` gives cycles, where there are any."""
+    return [
+        *_floats(graph),
+        *_transposes(graph),
+        *_channels(graph, measured),
+        *_depthwise(graph),
+        *_skips(graph),
+    ]
 
 
 def off_nx(nodes: Sequence[Node]) -> RuleMatch:
@@ -103,9 +112,13 @@ def _transposes(graph: Graph) -> Iterator[RuleMatch]:
         yield RuleMatch("layout-transpose", inner, message, _LEAST_INNER_TRANSPOSE_SHARE)
 
 
-def _channels(graph: Graph) -> Iterator[RuleMatch]:
+def _channels(graph: Graph, measured: Cost | None) -> Iterator[RuleMatch]:
     """Finds convolutions whose input channels do not fill NX. The multiple that does falls as the kernel grows."""
     learnt: set[int] = set()
+    users: dict[int, list[Node]] = defaultdict(list)
+    for node in graph.nodes.values():
+        for value in node.inputs:
+            users[value].append(node)
     for node in graph.nodes.values():
         after_weights = not learnt.isdisjoint(node.inputs)
         if after_weights or node.kind in _WEIGHTED:
@@ -117,13 +130,47 @@ def _channels(graph: Graph) -> Iterator[RuleMatch]:
         # An image's own channels are not the author's to choose.
         if channels % multiple and (after_weights or channels > _IMAGE_CHANNELS):
             below = channels - channels % multiple
-            choices = " or ".join(str(count) for count in (below, below + multiple) if count)
+            widened, growth = _sharing_channels(graph, users, node), (below + multiple) / channels - 1
+            # Even if this layer came to cost nothing, the others must not gain more than that.
+            is_worth_widening = all(
+                growth * cost(widened) <= cost([node.id])
+                for cost in (lambda values: _work(graph, values), measured)
+                if cost
+            )
+            counts = [below, below + multiple if is_worth_widening else 0]
+            if not (choices := " or ".join(str(count) for count in counts if count)):
+                continue
             message = (
                 f"A {layer_wording.dimensions(weights[1:-1])} convolution fills NX with input channels in multiples"
                 f" of {multiple}, and this one has {channels}. Try {choices} channels"
                 f" {'out of the layer before it' if after_weights else 'in its input'}."
             )
             yield RuleMatch("channel-count", [node], message)
+
+
+def _sharing_channels(graph: Graph, users: dict[int, list[Node]], convolution: Node) -> set[int]:
+    """Finds the values whose making takes more work if the convolution is given more input channels."""
+    wider, waiting, found = set[int](), list(convolution.inputs), set[int]()
+    while waiting:
+        if (value := waiting.pop()) in wider:
+            continue
+        wider.add(value)
+        if (maker := graph.nodes.get(value)) and maker.kind not in _MIXING:
+            waiting += maker.inputs
+        found.update(user.id for user in users[value])
+        waiting += (user.id for user in users[value] if user.kind not in _MIXING)
+    return (found | wider) - {convolution.id}
+
+
+def _work(graph: Graph, values: Collection[int]) -> float:
+    """Counts multiply-accumulates, or elements where there are none. A size that is unknown may be any."""
+    total = 0.0
+    for value in values:
+        macs, shape = graph.macs(graph.nodes[value]) if value in graph.nodes else 0, graph.tensor(value).shape
+        if macs is None or shape is None:
+            return math.nan
+        total += macs or math.prod(shape)
+    return total
 
 
 def _depthwise(graph: Graph) -> Iterator[RuleMatch]:

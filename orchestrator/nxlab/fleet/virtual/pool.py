@@ -146,6 +146,11 @@ class VirtualPool:
     def list(self) -> Devices:
         return self._read().devices
 
+    def unscripted(self) -> set[str]:
+        """Gives the hardware ids of the devices whose times are the emulation's own."""
+        record = self._read()
+        return {one.hardware_id for one in record.devices if one.container_id not in record.scripts}
+
     def adb_port(self) -> int | None:
         record = self._read()
         return record.adb_port if record.devices else None

@@ -207,7 +207,7 @@ class Sources:
         held = evaluation.saved(giver, evaluation.HELD_FOLDER, "input")
         if not (giver.export and held) or any(side.subject.get("replace") for side in sides):
             return None
-        name = f"the samples held out of {giver.export['calibrated_on']}"
+        name = f"the held-out part of {giver.export['calibrated_on']}"
         whole = self._unpacked(name, held)
         found = []
         for side in sides:

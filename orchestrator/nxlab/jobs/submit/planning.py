@@ -10,6 +10,7 @@ from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.selectors import Target, parse
 from nxlab.fleet.views import DeviceState
+from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.jobs.library import StoredWorkload
 from nxlab.limits import MAX_ITERATIONS, MAX_LAUNCHES
 from nxlab.settings import VIRTUAL_HOST
@@ -19,11 +20,14 @@ from nxlab.spec.rows import Place
 from nxlab.stats.sequential import DEFAULT_MAX_PAIRS, DEFAULT_MAX_TIME_S
 from nxlab.store import devices
 from nxlab.store.database import Connection
-from nxlab.store.records import DeviceRecord, Side
+from nxlab.store.records import DeviceRecord, JobHead, Side
 from nxlab.userfiles import did_you_mean
 
 _OWN_VIRTUAL = f"kind=virtual,host={VIRTUAL_HOST}"
 _SUSTAINED_PAIRS = 6
+# A second launch shows outputs that differ between launches, and a second iteration those that depend on the first.
+_CHECKING = {"launches": 2, "repeat": 2, "warmup": 1}
+_ABOUT_TIMES = {"launches", "sustain_s", "max_latency_ms", "settle", "publish"}
 
 
 def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
@@ -46,6 +50,34 @@ def plan(options: Options, workloads: Sequence[StoredWorkload]) -> Plan:
     if result["repeat"] + result["warmup"] > MAX_ITERATIONS:
         raise InputError(f"--warmup and --repeat add up to more than {MAX_ITERATIONS} iterations. Lower one.")
     return result
+
+
+def fitted(
+    connection: Connection,
+    full: Plan,
+    job: JobHead,
+    workload: StoredWorkload,
+    chosen: Sequence[Target],
+    pool: VirtualPool,
+) -> Plan:
+    """Emulated times say nothing, so a run that can only get those launches just enough to check its outputs.
+
+    What is compared, tracked or bounded is timed in full, as is anything on a device with scripted timings.
+    """
+    given = {*workload.info.defaults.given(Place.WORKLOAD_TOML), *job.options}
+    if job.kind != "run" or job.role not in (None, "rerun") or given & _ABOUT_TIMES:
+        return full
+    if "virtual" not in given and "device" not in given:  # it means phones
+        return full
+    known, unscripted = devices.everything(connection), pool.unscripted()
+    if not all(
+        one.kind == "host" or one.id in unscripted
+        for target in chosen
+        for one in views.matching(known, target)
+    ):
+        return full
+    brief = {key: value for key, value in full.items() if key != "settle"}
+    return cast(Plan, brief | {key: value for key, value in _CHECKING.items() if key not in given})
 
 
 def needs_nx(sides: Sequence[Side]) -> bool:

@@ -85,6 +85,9 @@ class Preparer:
                         self.transitions.end_job(connection, job_id, JobState.PASSED, None)
                     else:
                         targets = planning.targets(connection, job.options, sides)
+                        plan = planning.fitted(
+                            connection, plan, job, workloads[0], targets, self.virtual.pool
+                        )
                         self.transitions.queue_runs(connection, job, plan, targets)
         except LabError as error:
             with self.database.write() as connection:

@@ -12,6 +12,7 @@ from nxlab.errors import InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.fleet import Fleet
 from nxlab.fleet.selectors import Target, parse
+from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.jobs import naming, people, publishing
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.kinds import run_checks
@@ -47,6 +48,7 @@ class Submissions:
     cancels: Cancels
     rematch: threading.Event
     allowances: Allowances
+    pool: VirtualPool
 
     def submit(self, request: JobRequest, user: str) -> str:
         """Returns the job's id. Bad input is refused here, before there is a job."""
@@ -152,6 +154,7 @@ class Submissions:
             if slow or plan is None:
                 self.workflows.enqueue(connection, Work(PREPARE, job.id))
             else:
+                plan = planning.fitted(connection, plan, job, ready[0], targets, self.pool)
                 self.transitions.queue_runs(connection, job, plan, targets)
         if slow:
             self.workflows.wake(PREPARE)

@@ -86,7 +86,16 @@ class Lab:
         self.subjects = subjects = Subjects(database, self.blobs, self.library, self.exporter)
         self.allowances = Allowances(database, transitions, settings.limits)
         self.submissions = Submissions(
-            database, artifacts, transitions, subjects, fleet, self.durable, cancels, rematch, self.allowances
+            database,
+            artifacts,
+            transitions,
+            subjects,
+            fleet,
+            self.durable,
+            cancels,
+            rematch,
+            self.allowances,
+            pool,
         )
         self.preparer = Preparer(
             database, transitions, subjects, self.virtual, self.mlia, cancels, self.durable, rematch
