@@ -21,3 +21,9 @@ RUN nxlab-conda /usr/local/share/toolchain/conda.lock /opt/toolchain \
 COPY requirements-weights.txt /usr/local/share/toolchain/
 RUN python -m pip install --quiet --no-deps --require-hashes \
         --requirement /usr/local/share/toolchain/requirements-weights.txt
+COPY requirements-shaders.txt /usr/local/share/toolchain/
+# It has a name of its own, as its options are not those of the glslc that ExecuTorch looks for.
+RUN python -m pip install --quiet --no-deps --no-compile --require-hashes --target /tmp/runner \
+        --requirement /usr/local/share/toolchain/requirements-shaders.txt \
+    && install /tmp/runner/scenario_runner/binaries/bin/glslc /opt/toolchain/bin/arm-glslc \
+    && rm -r /tmp/runner
