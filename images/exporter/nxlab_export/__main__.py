@@ -28,6 +28,10 @@ def export(request: Request) -> Made:
         from nxlab_export import from_litert
 
         return from_litert.export(request)
+    if suffix == ".pte" and request.backend != "nx":
+        from nxlab_export import from_program
+
+        return from_program.export(request)
     if suffix == ".pte":
         from nxlab_export import from_pte
 

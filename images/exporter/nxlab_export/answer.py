@@ -52,6 +52,28 @@ class Tensor:
     tolerance: dict[str, float] | None = None
     made_by: str | None = None
     joined_at: str | None = None
+    # A VGF says these itself, so only a .pte's tensors have them.
+    shape: list[int] | None = None
+    dtype: str | None = None
+
+
+@dataclass
+class Operator:
+    name: str
+    location: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.location}" if self.location else self.name
+
+
+@dataclass
+class Instruction:
+    """A .pte calls a delegate, or else the kernel of one operator."""
+
+    id: int
+    delegate: str | None
+    operators: list[Operator] = field(default_factory=list)
+    vgf: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +110,8 @@ class Made:
     against_float: list[Difference] | None = None
     against_tosa: list[Difference] | None = None
     validation: Validation | None = None
+    instructions: list[Instruction] = field(default_factory=list)
+    stateful: bool = False
     warnings: list[dict[str, str]] = field(default_factory=list)
 
     def warn(self, code: str, message: str) -> None:

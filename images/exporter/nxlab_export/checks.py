@@ -27,7 +27,7 @@ def holds(tensor: Tensor, expected: Array, actual: Array) -> bool:
     errors = errors_of(expected, actual)
     if not errors.max(initial=0) <= tolerance["max_error"]:
         return False
-    return "min_psnr_db" not in tolerance or _psnr_db(expected, rms(errors)) >= tolerance["min_psnr_db"]
+    return "min_psnr_db" not in tolerance or psnr_db(expected, rms(errors)) >= tolerance["min_psnr_db"]
 
 
 def are_finite(arrays: Sequence[Array | None]) -> bool:
@@ -95,7 +95,7 @@ def tolerance_around(
     if step:
         return {"max_error": float(errors.max()) + 1.5 * step}
     # The PSNR floor catches many small errors, which the largest error alone would let through.
-    floor_db = math.floor(_psnr_db(expected, rms(errors) + 0.5) * 10) / 10
+    floor_db = math.floor(psnr_db(expected, rms(errors) + 0.5) * 10) / 10
     return {"max_error": float(errors.max()) + 1, "min_psnr_db": floor_db}
 
 
@@ -109,9 +109,10 @@ def rms(errors: Array) -> float:
     return math.sqrt(float(np.mean(errors**2)))
 
 
-def _range(integers: Array) -> float:
-    return float(2 ** (8 * integers.itemsize) - 1)
-
-
-def _psnr_db(integers: Array, error: float) -> float:
-    return 20 * math.log10(_range(integers) / error) if error else math.inf
+def psnr_db(expected: Array, error: float) -> float:
+    """The peak is as nxlab.quality.outputs takes it: an integer type's range, or the largest float."""
+    is_float = expected.dtype.kind == "f"
+    peak = float(np.abs(expected).max(initial=0)) if is_float else 2.0 ** (8 * expected.itemsize) - 1
+    if not (peak and error):
+        return -math.inf if error else math.inf
+    return 20 * math.log10(peak / error)

@@ -63,7 +63,7 @@ def as_refusal(error: Exception, entry: str) -> RefusalError:
         message = f"This toolchain cannot export {entry}: it lacks {error.name}. Choose another --toolchain."
         return RefusalError("input", "wrong-toolchain", message)
     # ExecuTorch wraps the real error in one that only lists its passes.
-    message = f"{entry} could not be lowered to VGF: {_describe(chain[-1])}{_users_line(chain[-1])}"
+    message = f"{entry} could not be lowered: {_describe(chain[-1])}{_users_line(chain[-1])}"
     return RefusalError("workload", "lowering-failed", message)
 
 

@@ -13,6 +13,7 @@ from nxlab_export import checks, delegation
 from nxlab_export.answer import OUT, VGF, Made, Request, Tensor, precision_of, save, stage
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
+from nxlab_export.pte_plan import DELEGATES, dtype_of
 from nxlab_export.torch_inputs import Inputs, as_row
 
 _QUANTISERS = ("quantized_decomposed::quantize_per_tensor", "quantized_decomposed::dequantize_per_tensor")
@@ -26,18 +27,19 @@ class _Conversion:
 
 
 def export(request: Request) -> Made:
-    made, program = Made(), _read(request)
+    made, program = Made(), read(request)
     plans = {plan.name: plan for plan in program.execution_plan}
     plan = plans.get("forward") or next(
         (one for one in plans.values() if one.delegates), program.execution_plan[0]
     )
+    require_backend(plan, request)
     call, conversions = _only_delegate(plan, request.entry)
     VGF.write_bytes(program.backend_delegate_data[plan.delegates[call.delegate_index].processed.index].data)
     shutil.copyfile(request.path, OUT / "model.pte")
     takes, gives = _ports(plan, call, conversions, request.entry)
     made.inputs, made.outputs = [port.tensor for port in takes], [port.tensor for port in gives]
 
-    example = _recorded_example(request, plan, made) or _noise(plan, takes)
+    example = recorded_example(request, plan, made) or _noise(plan, takes)
     inputs = [port.stored(example[port.tensor.position]) for port in takes]
     made.precision = precision_of(inputs)
     save(OUT, made.inputs, inputs)
@@ -58,7 +60,7 @@ def export(request: Request) -> Made:
     return made
 
 
-def _read(request: Request) -> Any:
+def read(request: Request) -> Any:
     from executorch.exir._serialize._program import deserialize_pte_binary
 
     content = request.path.read_bytes()
@@ -70,10 +72,21 @@ def _read(request: Request) -> Any:
         raise bad_model(f"{request.entry} is damaged or cut short.") from error
 
 
-def _dtype(tensor: Any) -> Any:
-    from executorch.exir.tensor import get_scalar_type
-
-    return get_scalar_type(tensor.scalar_type)
+def require_backend(plan: Any, request: Request) -> None:
+    """A .pte is lowered already, so its delegates say which backend it is for."""
+    held = sorted({one.id for one in plan.delegates})
+    fitting = [name for name, delegate in DELEGATES.items() if delegate in held] or ["portable"]
+    if others := [one for one in held if one not in DELEGATES.values()]:
+        problem, cure = f"needs {', '.join(others)}, which nxlab does not run", "Submit its .py or .pt2."
+    elif request.backend in fitting[-1:] or (request.backend == "nx" and "nx+cpu" in fitting):
+        return
+    else:
+        lowered = f"is lowered for {' and '.join(held)}" if held else "has no delegate"
+        problem = (
+            f"{lowered}, so it {'holds no VGF' if request.backend == 'nx' else 'is for another backend'}"
+        )
+        cure = f"Give --backend {fitting[-1]}, or submit its .py or .pt2 for {request.backend}."
+    raise RefusalError("workload", "no-delegation", f"{request.entry} {problem}. {cure}")
 
 
 def _only_delegate(plan: Any, entry: str) -> tuple[Any, dict[int, _Conversion]]:
@@ -91,7 +104,7 @@ def _only_delegate(plan: Any, entry: str) -> tuple[Any, dict[int, _Conversion]]:
                 scaling = (float(values[1].double_val), *(value.int_val for value in values[2:5]))
                 conversions[step.args[-1]] = _Conversion(step.args[0], scaling)
             elif name in _COPIES and (
-                len(types := {_dtype(values[0]), _dtype(values[-1])}) == 1
+                len(types := {dtype_of(values[0]), dtype_of(values[-1])}) == 1
                 or types == {torch.int32, torch.int64}
             ):
                 conversions[step.args[-1]] = _Conversion(step.args[0], None)
@@ -103,7 +116,7 @@ def _only_delegate(plan: Any, entry: str) -> tuple[Any, dict[int, _Conversion]]:
         return calls[0], conversions
     problem = f"is only partly delegated, in {len(calls)} VGF(s)" if calls else "holds no VGF"
     named = [f"  {name}{f', {count} times' if count > 1 else ''}" for name, count in left.most_common(20)]
-    cure = "Lower it with VgfPartitioner, or submit its .py or .pt2: that names each operator's line."
+    cure = "Run it whole with --backend nx+cpu, or submit its .py or .pt2: that names each operator's line."
     lines = [f"{entry} {problem}, so no VGF is the whole model. Left on the CPU:", *named, cure]
     raise RefusalError("workload", "partial-delegation" if calls else "no-delegation", "\n".join(lines))
 
@@ -130,7 +143,7 @@ def _ports(
         order = tuple(held.dim_order)
         tensor.layout = delegation.LAYOUTS.get(order)
         tensor.scale, tensor.zero_point = scaling[:2] if scaling else (None, None)
-        return delegation.Port(tensor, _dtype(held), order, scaling[2:] if scaling else None)
+        return delegation.Port(tensor, dtype_of(held), order, scaling[2:] if scaling else None)
 
     results = {}
     for position, value in reversed(list(enumerate(plan.outputs))):
@@ -159,19 +172,19 @@ def _unfit(problem: str) -> RefusalError:
     return RefusalError("workload", "unsupported-boundary", f"{problem}. {cure}")
 
 
-def _blanks(plan: Any) -> list[Any]:
-    blanks = []
+def blanks(plan: Any) -> list[Any]:
+    found = []
     for held in (plan.values[index].val for index in plan.inputs):
         if hasattr(held, "sizes"):
-            blanks.append(torch.empty_permuted(held.sizes, held.dim_order, dtype=_dtype(held)).zero_())
+            found.append(torch.empty_permuted(held.sizes, held.dim_order, dtype=dtype_of(held)).zero_())
         else:
-            blanks.append(next(iter(vars(held).values()), None))
-    return blanks
+            found.append(next(iter(vars(held).values()), None))
+    return found
 
 
 def _noise(plan: Any, takes: list[delegation.Port]) -> list[Any]:
     """Over the whole calibrated range of a quantised input."""
-    random, example = np.random.default_rng(0), _blanks(plan)
+    random, example = np.random.default_rng(0), blanks(plan)
     for port in takes:
         blank, tensor = example[port.tensor.position], port.tensor
         values = noise(blank.numpy(), random)
@@ -181,7 +194,7 @@ def _noise(plan: Any, takes: list[delegation.Port]) -> list[Any]:
     return example
 
 
-def _recorded_example(request: Request, plan: Any, made: Made) -> list[Any] | None:
+def recorded_example(request: Request, plan: Any, made: Made) -> list[Any] | None:
     """The ETRecord gives the tensors' names and the example inputs."""
     from executorch.devtools.etrecord import parse_etrecord
 
@@ -196,9 +209,9 @@ def _recorded_example(request: Request, plan: Any, made: Made) -> list[Any] | No
     except RefusalError as error:
         made.warn("etrecord-unused", f"{error}. The .pte runs without it.")
         return None
-    blanks = _blanks(plan)
+    empty = blanks(plan)
     if leaves and [getattr(one, "shape", None) for one in leaves] != [
-        getattr(one, "shape", None) for one in blanks
+        getattr(one, "shape", None) for one in empty
     ]:
         made.warn(
             "etrecord-unused", f"{path.name} is of a model with other inputs. The .pte runs without it."
@@ -213,7 +226,7 @@ def _recorded_example(request: Request, plan: Any, made: Made) -> list[Any] | No
         tensor.name = delegation.output_name(program, tensor.position)
     return [
         blank.copy_(leaf) if isinstance(blank, torch.Tensor) else blank
-        for blank, leaf in zip(blanks, leaves, strict=True)
+        for blank, leaf in zip(empty, leaves, strict=True)
     ]
 
 

@@ -1,6 +1,5 @@
 """A PyTorch model, through ExecuTorch's VGF backend."""
 
-import contextlib
 import copy
 import importlib
 import traceback
@@ -17,15 +16,15 @@ from nxlab_export import (
     delegation,
     locations,
     lowering,
+    probes,
     pytorch_source,
     quantisation,
-    rounding,
     runtime_checks,
-    torch_rounding,
+    to_program,
 )
-from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, Request, precision_of, save_example, stage
+from nxlab_export.answer import OUT, TOSA, VGF, Made, Request, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError, as_refusal
-from nxlab_export.torch_inputs import Inputs, as_row
+from nxlab_export.torch_inputs import as_row
 
 _SPECS = {"fp32": "TOSA-1.0+FP", "int8": "TOSA-1.0+INT", "int16": "TOSA-1.0+INT+int16"}
 _MIXED = "TOSA-1.0+FP+INT+int16"
@@ -39,12 +38,15 @@ def export(request: Request) -> Made:
     checks.require_finite(request.entry, as_row(source.outputs))
     save_example(as_row(source.example.leaves))
     try:
+        if request.backend != "nx":
+            return to_program.export(source, request, made, _spec_for)
         return _exported_or_folded(source, request, made)
     except Exception as error:
         if isinstance(error, RefusalError) or source.precision == "fp32" or source.quantised:
             raise
         refusal = as_refusal(error, request.entry)
-        cure = f"This was in {source.precision}. --precision fp32 tries the float model, which NX cannot run."
+        cure = f"This was in {source.precision}. --precision fp32 tries the float model"
+        cure += ", which NX cannot run." if request.backend.startswith("nx") else "."
         raise RefusalError(refusal.kind, refusal.code, f"{refusal}\n{cure}") from error
 
 
@@ -66,7 +68,7 @@ def _exported_or_folded(source: pytorch_source.Source, request: Request, made: M
 
 def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Made:
     shaders = delegation.shader_operators(source.program)
-    spec = _compile_spec(_MIXED if shaders and source.precision != "fp32" else _SPECS[source.precision])
+    spec = _spec_for(source)
     program, outputs = source.program, source.outputs
     quantising = source.precision != "fp32" and not source.quantised
     if quantising:
@@ -93,7 +95,7 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
     for tensor in made.outputs:
         node = delegation.user_outputs(source.program)[tensor.position]
         tensor.made_by, tensor.joined_at = locations.origin_of(node)
-    inputs, expected = _stored(takes, source.example.leaves), _stored(gives, outputs)
+    inputs, expected = probes.stored(takes, source.example.leaves), probes.stored(gives, outputs)
     made.precision = source.precision
     if source.precision == "fp32" and precision_of([*inputs, *expected]) == "fp16":
         made.precision = "fp16"
@@ -109,10 +111,12 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
                 made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
             )
 
-    probes = _probes(source, program, takes, gives, expected)
+    tried = probes.of(
+        source, program, (takes, gives), expected, lambda inputs: runtime_checks.emulate(inputs, gives)
+    )
     try:
         expected = lowering.check(
-            made, request.entry, "PyTorch" if quantising else source.framework, probes, meanwhile
+            made, request.entry, "PyTorch" if quantising else source.framework, tried, meanwhile
         )
     except RefusalError as error:
         if not shaders or error.code != "lowering-differs":
@@ -133,6 +137,11 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
 def _share_node_histories() -> None:
     """PyTorch deep-copies every node's whole history in each of over a hundred passes, yet never edits one."""
     importlib.import_module("torch.fx.traceback").NodeSource.__deepcopy__ = lambda source, memo: source
+
+
+def _spec_for(source: pytorch_source.Source) -> Any:
+    is_mixed = source.precision != "fp32" and delegation.shader_operators(source.program)
+    return _compile_spec(_MIXED if is_mixed else _SPECS[source.precision])
 
 
 def _compile_spec(tosa: str) -> Any:
@@ -216,10 +225,6 @@ def _remove_partitions() -> None:
         path.unlink()
 
 
-def _stored(ports: list[delegation.Port], values: list[Any]) -> list[Array]:
-    return [port.stored(values[port.tensor.position]) for port in ports]
-
-
 def _warn_of_absentees(made: Made, role: str, ports: list[delegation.Port], values: list[Any]) -> list[int]:
     present = {port.tensor.position for port in ports}
     absent = [at for at, value in enumerate(values) if at not in present and isinstance(value, torch.Tensor)]
@@ -227,39 +232,3 @@ def _warn_of_absentees(made: Made, role: str, ports: list[delegation.Port], valu
     for position in absent:
         made.warn(f"absent-{role}", f"The model's {role} {position} {why}, so the VGF does not have it.")
     return absent
-
-
-def _probes(
-    source: pytorch_source.Source,
-    program: Any,
-    takes: list[delegation.Port],
-    gives: list[delegation.Port],
-    expected: list[Array],
-) -> list[lowering.Probe]:
-    """Gives the example, and noise, which shows what a smooth or a blank example would hide."""
-    rounder, exact = torch_rounding.Rounder(program), source.program.module(check_guards=False)
-
-    def probe(name: str, inputs: Inputs, right: list[Array]) -> lowering.Probe:
-        return lowering.Probe(
-            name,
-            _stored(takes, inputs.leaves),
-            right,
-            [
-                None
-                if source.precision == "fp32"
-                else torch_rounding.step_of(program, port.tensor.position, array)
-                for port, array in zip(gives, right, strict=True)
-            ],
-            lambda trial: _stored(gives, rounder.outputs(inputs, trial)),
-            lambda trial: rounder.layers(inputs, trial),
-            lambda: runtime_checks.emulate(inputs.leaves, gives),
-        )
-
-    probes = [probe("the example input", source.example, expected)]
-    ranges = {port.tensor.position: ends for port in takes if (ends := port.quantised_range)}
-    for noise in map(source.example.with_row, rounding.noises(as_row(source.example.leaves), ranges)):
-        # The model may make indexes of its inputs, or take their logarithm.
-        with contextlib.suppress(RuntimeError, IndexError):
-            if checks.are_finite(as_row(noise.through(exact))):
-                return [*probes, probe("noise", noise, _stored(gives, rounder.outputs(noise, None)))]
-    return probes

@@ -52,7 +52,23 @@ def check(
             raise _differs(made, entry, framework, probe, at, actual[at], is_exact=is_exact)
         results.append((actual, is_exact))
     actual, is_exact = results[0]
-    return _expect(made, framework, example, actual if is_exact else None)
+    if is_exact:
+        return _expect_exactly(made, framework, example, actual)
+    return expect_within_rounding(made, framework, example, actual)
+
+
+def check_program(made: Made, entry: str, framework: str, probes: Sequence[Probe]) -> list[Array]:
+    """Does as `check` for a .pte, on ExecuTorch's runtime. Where that lacks its delegate, only a device can tell."""
+    results = []
+    for probe in probes:
+        if probe.emulate is None:
+            continue
+        stage(f"Checking the .pte on ExecuTorch's runtime, with {probe.name}")
+        results.append(actual := probe.emulate())
+        if (at := rounding.unexplained(probe.expected, actual, _units(made, probe), probe.trial)) is not None:
+            (OUT / "model.pte").unlink()
+            raise _differs(made, entry, framework, probe, at, actual[at], is_exact=False)
+    return expect_within_rounding(made, framework, probes[0], results[0] if results else None)
 
 
 def _units(made: Made, probe: Probe) -> list[float]:
@@ -97,19 +113,35 @@ def _differs(
     )
 
 
-def _expect(made: Made, framework: str, example: Probe, exact: list[Array] | None) -> list[Array]:
+def _expect_exactly(made: Made, framework: str, example: Probe, exact: list[Array]) -> list[Array]:
     """TOSA's integer results are exact, so a correct device shows the very gap that has just been explained."""
-    expected, units = list(example.expected), _units(made, example)
-    if exact is None:
-        for tensor, most in zip(made.outputs, rounding.widest(expected, units, example.trial), strict=True):
-            tensor.tolerance = {"max_error": most}
-    else:
-        made.against_tosa = []
-        for at, (tensor, step) in enumerate(zip(made.outputs, example.steps, strict=True)):
-            made.against_tosa.append(checks.difference(tensor.uid, expected[at], exact[at]))
-            tensor.tolerance = checks.tolerance_around(tensor, expected[at], exact[at], step)
-            if not checks.holds(tensor, expected[at], exact[at]):  # rounding tipped an index or a threshold
-                expected[at] = exact[at]
+    made.against_tosa = []
+    for tensor, right, got, step in zip(made.outputs, example.expected, exact, example.steps, strict=True):
+        made.against_tosa.append(checks.difference(tensor.uid, right, got))
+        tensor.tolerance = checks.tolerance_around(tensor, right, got, step)
+    return _save(made, framework, example, exact)
+
+
+def expect_within_rounding(
+    made: Made, framework: str, example: Probe, seen: list[Array] | None
+) -> list[Array]:
+    """A correct device may round in its own way, so it gets all that the trials explain."""
+    bounds = rounding.widest(example.expected, _units(made, example), example.trial)
+    for tensor, right, step, (most, rms) in zip(
+        made.outputs, example.expected, example.steps, bounds, strict=True
+    ):
+        tensor.tolerance = {"max_error": most}
+        # The floor catches many small errors, which the largest error alone would let through.
+        if step and (floor_db := checks.psnr_db(right, rms)) > 0:
+            tensor.tolerance["min_psnr_db"] = floor_db
+    return _save(made, framework, example, seen)
+
+
+def _save(made: Made, framework: str, example: Probe, seen: list[Array] | None) -> list[Array]:
+    expected = list(example.expected)
+    for at, got in enumerate(seen or ()):
+        if not checks.holds(made.outputs[at], expected[at], got):  # rounding tipped an index or a threshold
+            expected[at] = got
     save(OUT, made.inputs, example.inputs)
     save(OUT / "expected", made.outputs, expected)
     made.expected_by = framework

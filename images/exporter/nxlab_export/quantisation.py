@@ -21,17 +21,14 @@ _INT16_EPSILON = 2**-16
 
 
 def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[Any, Callable[[], None]]:
-    """The module with quantise and dequantise operators, and a function that reports what they lose."""
-    from executorch.backends.arm.quantizer import VgfQuantizer, arm_quantizer
+    """The module with quantise and dequantise operators, and a function that reports what they lose.
+
+    With no `spec` for the VGF backend, it is quantised as XNNPACK needs.
+    """
     from torchao.quantization.pt2e import ObserverBase
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     stage(f"Quantising to {source.precision}")
-    config = arm_quantizer.get_symmetric_quantization_config(is_per_channel=True)
-    if source.precision == "int16":
-        config = arm_quantizer.get_symmetric_a16w8_quantization_config(
-            is_per_channel=True, epsilon=_INT16_EPSILON
-        )
     example, exact = source.example, source.program.module(check_guards=False)
 
     def run(row: Row) -> Row:
@@ -42,7 +39,7 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
     data = calibration.data(request, source, run, is_needed=not given)
     # With its guards, the module holds a call that the quantiser's passes refuse.
     module = backend_fixes.with_clamps(source.program.module(check_guards=False))
-    observed = prepare_pt2e(module, VgfQuantizer(spec).set_global(config))
+    observed = prepare_pt2e(module, _for_vgf(spec, source.precision) if spec else _for_xnnpack())
     for observer in observed.modules():
         if isinstance(observer, ObserverBase):
             _observe_in_float32(observer)
@@ -74,6 +71,24 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
                 )
 
     return convert_pt2e(observed), report_losses
+
+
+def _for_vgf(spec: Any, precision: str) -> Any:
+    from executorch.backends.arm.quantizer import VgfQuantizer, arm_quantizer
+
+    config = arm_quantizer.get_symmetric_quantization_config(is_per_channel=True)
+    if precision == "int16":
+        config = arm_quantizer.get_symmetric_a16w8_quantization_config(
+            is_per_channel=True, epsilon=_INT16_EPSILON
+        )
+    return VgfQuantizer(spec).set_global(config)
+
+
+def _for_xnnpack() -> Any:
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+
+    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True)
+    return xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
 
 
 def _observe_in_float32(observer: Any) -> None:

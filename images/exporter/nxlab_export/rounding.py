@@ -51,10 +51,10 @@ def unexplained(
     return int(wrong.argmax())
 
 
-def widest(expected: Sequence[Array], units: Sequence[float], trial: Trial) -> list[float]:
-    """Returns the largest error of each output that rounding explains."""
+def widest(expected: Sequence[Array], units: Sequence[float], trial: Trial) -> list[tuple[float, float]]:
+    """Returns the largest error and the RMS error of each output that rounding explains."""
     gaps = [_finite(_gaps(expected, trial(number), units)) for number in range(_TRIALS)]
-    return [float(most) for most, _ in _bounds(np.max(gaps, axis=0), units)]
+    return [(float(most), float(rms)) for most, rms in _bounds(np.max(gaps, axis=0), units)]
 
 
 def first_differing(layers: Layers, found: Sequence[Array]) -> str | None:

@@ -78,7 +78,8 @@ class ExportReport(TypedDict):
     model: str
     toolchain: ExportToolchain
     precision: str  # fp32 or int8; a model that came quantised or halved may also be int16, uint8 or fp16
-    vgf_sha256: str
+    backend: NotRequired[Backend]  # nx, where it is absent
+    vgf_sha256: str  # on another backend than nx, of the .pte
     inputs: list[ExportedTensor]  # in the model's order
     outputs: list[ExportedTensor]
     unused_inputs: NotRequired[list[int]]  # positions in the model that the VGF does not have

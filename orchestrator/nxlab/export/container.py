@@ -21,6 +21,7 @@ from nxlab.home import bundled
 from nxlab.limits import MAX_JSON_BYTES, MIB
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.info import Tolerance
+from nxlab.workloads.program import Instruction
 from nxlab_agent.contract import Progress
 
 LOG = "export.log"
@@ -48,6 +49,8 @@ class Tensor(BaseModel):
     tolerance: Tolerance | None
     made_by: str | None
     joined_at: str | None
+    shape: list[int] | None = None
+    dtype: str | None = None
 
 
 class Made(BaseModel):
@@ -67,6 +70,8 @@ class Made(BaseModel):
     against_float: list[OutputDifference] | None
     against_tosa: list[OutputDifference] | None
     validation: Validation | None
+    instructions: list[Instruction] = []
+    stateful: bool = False
     warnings: list[ExportWarning]
 
 

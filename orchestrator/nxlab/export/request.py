@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nxlab.documents.export import Backend, Precision
+from nxlab.documents.export import NX_BACKENDS, Backend, Precision
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.export.settings import BUNDLED, ToolchainSettings
 from nxlab.userfiles import did_you_mean
@@ -131,8 +131,18 @@ def choose_toolchain(request: ExportRequest, toolchains: Mapping[str, ToolchainS
         raise InputError(f"{entry} is not a model that can be exported. Give a {MODEL_SUFFIXES}.")
     if entry not in request.files:
         raise InputError(f"{entry} is not among the files that were sent.")
-    if request.backend != "nx":
-        raise InputError(f"{entry} cannot be exported for {request.backend}. Leave out --backend.")
+    if request.backend != "nx" and not model.takes_backend:
+        able = in_words(one for one in FORMATS if one.takes_backend)
+        raise InputError(
+            f"--backend {request.backend} runs a .pte, and {entry} cannot become one. Give the model as a {able},"
+            " or leave out --backend."
+        )
+    if request.precision in ("int16", "mixed") and request.backend not in NX_BACKENDS:
+        raise InputError(
+            f"--backend {request.backend} has no int16. Give --precision int8 or fp32, or use nx or nx+cpu."
+        )
+    if request.validate and request.backend == "gpu":
+        raise InputError(f"No toolchain runs the Vulkan delegate. To check {entry} on gpu, submit it.")
     if request.precision and not model.takes_precision:
         raise InputError(
             f"{entry} has its precision already, as every {model.suffix} does. Leave out --precision."

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -12,33 +12,32 @@ from nxlab.documents.export import ExportedTensor, ExportReport, ExportToolchain
 from nxlab.errors import Fault, InputError
 from nxlab.export.container import Made, Tensor
 from nxlab.export.request import ExportError, ExportRequest
+from nxlab.userfiles import validate
 from nxlab.workloads import arrays, graphs, vgf
 from nxlab.workloads.info import Settings
-from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Scenario
+from nxlab.workloads.program import Program, ProgramTensor
+from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, PROGRAM, SCENARIO, SETTINGS, Scenario
 from nxlab_agent.contract import File
 
-_VGF = "model.vgf"
+_VGF, _PTE = "model.vgf", "model.pte"
+_Tensors = tuple[list[ExportedTensor], list[ExportedTensor]]  # inputs and outputs
 
 
 def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToolchain) -> ExportReport:
-    entry = request.entry
+    entry, is_program = request.entry, request.backend != "nx"
     try:
-        graph = vgf.read(folder / _VGF, _VGF)
-        scenario = graphs.scenario_for(graph, _VGF)
-        inputs = list(_describe(made.inputs, graph.inputs, folder))
-        outputs = list(
-            _describe(made.outputs, graph.outputs, folder / EXPECTED if made.expected_by else None)
+        inputs, outputs = (
+            _write_program(folder, request, made) if is_program else _write_scenario(folder, made)
         )
     except InputError as error:
         message = f"What {toolchain['name']} made of {entry} cannot be used: {error.message}"
         raise ExportError(Fault.WORKLOAD, "export-mismatch", message, folder) from error
-    _bind(scenario, inputs, outputs)
     report = ExportReport(
         schema_version=SCHEMA_VERSION,
         model=entry,
         toolchain=toolchain,
         precision=made.precision,
-        vgf_sha256=File.of(folder / _VGF).sha256,
+        vgf_sha256=File.of(folder / (_PTE if is_program else _VGF)).sha256,
         inputs=inputs,
         outputs=outputs,
         expected_by=made.expected_by,
@@ -57,9 +56,10 @@ def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToo
     )
     if made.unused_inputs:
         report["unused_inputs"] = made.unused_inputs
-    if floats := placement.float_warning([folder / _VGF]):
+    if is_program:
+        report["backend"] = request.backend
+    if floats := placement.float_warning(sorted(folder.glob("*.vgf"))):
         report["warnings"].append({"code": "float-operators", "message": floats})
-    (folder / SCENARIO).write_bytes(scenario.canonical())
     (folder / SETTINGS).write_text(_settings(request, made.outputs).canonical(), encoding="utf-8")
     (folder / EXPORT_RECORD).write_text(json.dumps(report, indent=2) + "\n")
     return report
@@ -71,13 +71,39 @@ def read(folder: Path) -> ExportReport | None:
         report: ExportReport = json.loads((folder / EXPORT_RECORD).read_bytes())
     except (FileNotFoundError, ValueError):
         return None
-    names = [_VGF, SCENARIO, SETTINGS, *(tensor["file"] for tensor in report["inputs"])]
+    names = [_PTE, PROGRAM] if "backend" in report else [_VGF, SCENARIO]
+    names += [SETTINGS, *(tensor["file"] for tensor in report["inputs"])]
     names += [f"{EXPECTED}/{tensor['file']}" for tensor in report["outputs"] if report["expected_by"]]
     return report if all((folder / name).is_file() for name in names) else None
 
 
+def _write_scenario(folder: Path, made: Made) -> _Tensors:
+    graph = vgf.read(folder / _VGF, _VGF)
+    scenario = graphs.scenario_for(graph, _VGF)
+    inputs = list(_describe(made.inputs, graph.inputs, folder))
+    outputs = list(_describe(made.outputs, graph.outputs, folder / EXPECTED if made.expected_by else None))
+    _bind(scenario, inputs, outputs)
+    (folder / SCENARIO).write_bytes(scenario.canonical())
+    return inputs, outputs
+
+
+def _write_program(folder: Path, request: ExportRequest, made: Made) -> _Tensors:
+    declared = {
+        role: [
+            {"uid": one.uid, "file": f"{one.uid}.npy", "shape": one.shape, "dtype": one.dtype} for one in own
+        ]
+        for role, own in (("inputs", made.inputs), ("outputs", made.outputs))
+    }
+    rest = {"backend": request.backend, "instructions": made.instructions, "stateful": made.stateful}
+    program = validate(declared | rest, Program, PROGRAM)
+    (folder / PROGRAM).write_bytes(program.canonical())
+    inputs = _describe(made.inputs, program.inputs, folder)
+    outputs = _describe(made.outputs, program.outputs, folder / EXPECTED if made.expected_by else None)
+    return list(inputs), list(outputs)
+
+
 def _describe(
-    tensors: list[Tensor], ports: tuple[vgf.Port, ...], values: Path | None
+    tensors: list[Tensor], ports: Sequence[vgf.Port | ProgramTensor], values: Path | None
 ) -> Iterator[ExportedTensor]:
     if sorted(tensor.vgf_position for tensor in tensors) != list(range(len(ports))):
         raise InputError(f"the VGF has {len(ports)} inputs or outputs where the model has {len(tensors)}.")
@@ -88,7 +114,7 @@ def _describe(
             raise InputError(
                 f"{tensor.uid} is {arrays.describe(port.shape, port.format)}, which no file can hold."
             )
-        if values:
+        if values and isinstance(port, vgf.Port):
             _fit(values / file, tuple(shape), port.format, signless=tensor.scale is None)
         described = ExportedTensor(
             position=tensor.position,
@@ -97,7 +123,7 @@ def _describe(
             uid=tensor.uid,
             file=file,
             shape=shape,
-            dtype=arrays.dtypes_of(port.format)[0].name,
+            dtype=tensor.dtype or arrays.dtypes_of(port.format)[0].name,
             layout=tensor.layout,
             scale=tensor.scale,
             zero_point=tensor.zero_point,

@@ -23,13 +23,18 @@ class ModelFormat:
     takes_precision: bool = False  # --precision and --calibration
     takes_shapes: bool = False  # --shape, for open dimensions
     takes_validate: bool = False  # --validate, which needs the export to make a .pte
+    takes_backend: bool = False  # --backend, which needs it to be a .pte, or to make one
 
 
 FORMATS = (
-    ModelFormat(".py", EXECUTORCH, takes_precision=True, takes_validate=True),
-    ModelFormat(".pt2", EXECUTORCH, takes_precision=True, takes_shapes=True, takes_validate=True),
-    ModelFormat(".onnx", (ONNX,), takes_precision=True, takes_shapes=True, takes_validate=True),
-    ModelFormat(".pte", EXECUTORCH),
+    ModelFormat(".py", EXECUTORCH, takes_precision=True, takes_validate=True, takes_backend=True),
+    ModelFormat(
+        ".pt2", EXECUTORCH, takes_precision=True, takes_shapes=True, takes_validate=True, takes_backend=True
+    ),
+    ModelFormat(
+        ".onnx", (ONNX,), takes_precision=True, takes_shapes=True, takes_validate=True, takes_backend=True
+    ),
+    ModelFormat(".pte", EXECUTORCH, takes_backend=True),
     ModelFormat(".tosa", (*EXECUTORCH, LITERT)),
     ModelFormat(".tflite", (LITERT,), takes_precision=True, takes_shapes=True),
 )
