@@ -31,7 +31,16 @@ from nxlab.workloads.folders import (
 )
 from nxlab.workloads.formats import FORMATS
 from nxlab.workloads.python_sources import files_of_model
-from nxlab.workloads.scenario import CALIBRATED, EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS, Entry, Scenario
+from nxlab.workloads.scenario import (
+    CALIBRATED,
+    EXPECTED,
+    EXPORT_RECORD,
+    PROGRAM,
+    SCENARIO,
+    SETTINGS,
+    Entry,
+    Scenario,
+)
 from nxlab.workloads.secret_files import refuse_credentials
 
 _MAX_PROTOBUF_BYTES = 2 * limits.GIB
@@ -72,6 +81,17 @@ def files_of_scenario(path: Path, name: str, root: Path) -> dict[str, Path]:
     if folder.find(EXPORT_RECORD) and (key := folder.find(CALIBRATED)):
         files[CALIBRATED] = folder.path(key)
     return files
+
+
+def _files_of_program(folder: Disk) -> dict[str, Path]:
+    """Chooses an exported .pte's files by their kinds. The lab reads program.json, and keeps those that it names."""
+    tops = [name for name in folder.names_in("") if suffix(name) in (".npy", ".pte", ".vgf", ".etrecord")]
+    keys = {
+        key for name in (*tops, PROGRAM, SETTINGS, EXPORT_RECORD, CALIBRATED) if (key := folder.find(name))
+    }
+    if top := folder.locate(EXPECTED):
+        keys |= {key for key in folder.walk(top) if suffix(key) == ".npy"}
+    return {key: folder.path(key) for key in sorted(keys) if not is_stray(posixpath.basename(key))}
 
 
 def _files_of_resource(resource: Entry, folder: Disk) -> set[str]:
@@ -197,11 +217,13 @@ def gather(path: Path, params: Mapping[str, object] | None = None) -> Source:
     elif suffix(entry) == ".pte":
         keys = {key for name in (f"{Path(entry).stem}.etrecord",) if (key := folder.find(name))}
     files = {entry: start} | {key: folder.path(key) for key in sorted(keys - {entry})}
-    if kind == "scenario":
+    if entry == PROGRAM:
+        files |= _files_of_program(folder)
+    elif kind == "scenario":
         files = files_of_scenario(start, entry, root)
     check_sizes(files)
     refuse_credentials(files)
-    name = root.name if is_folder or fold(entry) == SCENARIO else Path(entry).stem
+    name = root.name if is_folder or fold(entry) in (SCENARIO, PROGRAM) else Path(entry).stem
     return Source(kind, entry, name or "workload", files)
 
 
@@ -230,7 +252,7 @@ def listed(files: Mapping[str, Path]) -> str:
 
 
 def _entry_of(folder: Disk, shown: Path) -> str:
-    if key := folder.find(SCENARIO):
+    if key := folder.find(SCENARIO) or (folder.find(EXPORT_RECORD) and folder.find(PROGRAM)):
         return key
     names = sorted(name for name in folder.names_in("") if not is_stray(name) and folder.is_file(name))
     scenarios = [name for name in names if ".json" in name.lower() and _looks_like_scenario(folder, name)]

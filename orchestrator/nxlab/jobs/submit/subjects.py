@@ -26,11 +26,10 @@ from nxlab.store.records import Side
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.fitting import Fitted, feeds
 from nxlab.workloads.folders import suffix
+from nxlab.workloads.program import entry_of
 from nxlab.workloads.scenario import CALIBRATED
 from nxlab.workloads.sources import kind_of
 from nxlab_agent.contract import Progress
-
-_SCENARIO = "scenario.json"
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,10 @@ class Subjects:
     def resolve(self, subject: Subject) -> Side:
         """Does all that is quick, so that bad input is refused at once. A model is left for `export`."""
         side, dataset = self._resolve(subject), subject.get("dataset")
+        if (asked := subject.get("backend", side.backend)) != side.backend:
+            raise InputError(
+                f"{side.name} is already exported, for {side.backend}. For --backend {asked}, give its model."
+            )
         return self.with_dataset(
             replace(without_samples(side), dataset_name=dataset["name"] if dataset else None)
         )
@@ -109,7 +112,8 @@ class Subjects:
 
     def adopt_export(self, side: Side) -> Side:
         shaped = replace(side, subject={**side.subject, "shapes": []})  # the export has fixed them
-        adopted = replace(self._with_workload(shaped, side.export_files, _SCENARIO), subject=side.subject)
+        entry = entry_of(side.export_files)
+        adopted = replace(self._with_workload(shaped, side.export_files, entry), subject=side.subject)
         if "upload" in side.subject:
             return adopted
         note = f"{side.name} was exported again from its files, so that both sides are calibrated alike."
@@ -149,6 +153,7 @@ class Subjects:
         return replace(
             side,
             workload=workload.hash,
+            backend=workload.info.backend,
             name=workload.info.name or side.name,
             input_shapes={uid: list(dims) for uid, dims in workload.info.input_shapes.items()},
             notes=_notes(side, workload),
@@ -170,7 +175,9 @@ class Subjects:
         files = self.library.get(side.workload).files
         side = replace(side, subject=subject, notes=_notes(side, self.library.get(side.workload)))
         if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
-            side = self._with_workload(side, {path: file.sha256 for path, file in files.items()}, _SCENARIO)
+            side = self._with_workload(
+                side, {path: file.sha256 for path, file in files.items()}, entry_of(files)
+            )
             side = replace(side, source=_source(side.source, subject))
         return replace(side, name=name, timing_only=job.options.get("timing_only", False))
 
@@ -213,6 +220,6 @@ def _source(origin: object, subject: Subject) -> str:
 
 def _refuse_export_options(subject: Subject, name: str) -> None:
     for key, value in measurement.changing(subject, "export").items():
-        if value:
+        if value and key != "backend":  # which may state the backend that it has
             flag = OPTIONS[key].flag
             raise InputError(f"{flag} has no effect on {name}, which is already exported. Leave it out.")
