@@ -173,6 +173,9 @@ def test_every_route_answers_and_every_page_has_its_figures(old):
         "series/{series}": answers(old, "series"),
         "regressions/{regression}": answers(old, "regressions"),
         "nights/{night}": answers(old, "nights"),
+        "models/{model}": {
+            one["series"]["name"].partition("@")[0] for one in answers(old, "series").values()
+        },
         "suites/{name}": [one["name"] for one in then.get["suites"]["suites"]],
         "runners/{name}": [one["name"] for one in then.get["runners"]["runners"]],
         "published/{reference}": [

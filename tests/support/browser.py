@@ -1,6 +1,8 @@
 """Headless Chromium: the system's own, driven by playwright."""
 
 import contextlib
+import os
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
@@ -31,6 +33,19 @@ def page(width=1280, height=900, **options):
             yield tab
         finally:
             browser.close()
+
+
+def check_looks(tab, name):
+    """Checks what must hold of every page, in light and in dark, and saves it in any folder NXLAB_SCREENSHOTS."""
+    backgrounds = set()
+    for scheme in ("dark", "light"):
+        tab.emulate_media(color_scheme=scheme)
+        backgrounds.add(tab.evaluate("getComputedStyle(document.body).backgroundColor"))
+        if folder := os.environ.get("NXLAB_SCREENSHOTS"):
+            tab.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=True)
+    assert len(backgrounds) == 2
+    assert (tab.errors, tab.outside, tab.locator("script").count()) == ([], [], 0), tab.url
+    assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth"), tab.url
 
 
 def _note_outside(url, outside):

@@ -24,11 +24,17 @@ def _local(moment: str, form: str) -> str:
 @click.option("--state", type=click.Choice(get_args(JobState)))
 @click.option("--user")
 @click.option("--name", help="The whole name.")
-@click.option("--search", metavar="TEXT", help="A part of the name.")
+@click.option(
+    "--search", metavar="WORDS", help="Each is a part of the name, the user or a label, or starts the id."
+)
 @click.option("--kind", type=click.Choice(get_args(JobKind)))
 @click.option("--commit", metavar="HASH", help="A commit, or its start.")
 @click.option("--label", "labels", metavar="K=V", multiple=True)
 @click.option("--since", "within_s", type=Duration(), metavar="TIME", help="Submitted in the last 2h, say.")
+@click.option(
+    "--parent", metavar="ID", help="Only the jobs of this sweep, night or bisection, or this job's reruns."
+)
+@click.option("--before", metavar="JOB", help="Only older ones than this.")
 @json_option
 def jobs(as_json: bool, **filters: Any) -> None:
     """List recent jobs, the newest first."""
@@ -46,16 +52,32 @@ def _show_jobs(document: JobList, filtered: bool) -> None:
             job["id"],
             output.state(outcome_wording.of_job(job)),
             outcome_wording.marked(job["name"], job["timing_only"])
+            + "".join(f" on {name}" for name in outcome_wording.other_backends(job))
             + (" (export)" if job["kind"] == "export" else " (virtual)" if job["virtual"] else ""),
+            outcome_wording.listed_quality(job),
             outcome_wording.listed_latency(job),
             outcome_wording.listed_cycles(job),
-            outcome_wording.commit(job),
+            outcome_wording.commit(job["labels"]),
             job["user"],
             _local(job["created_at"], "%Y-%m-%d %H:%M"),
+            outcome_wording.part_of(job),
         ]
         for job in document["jobs"]
     ]
-    output.table(["job", "outcome", "name", ">latency", ">NX cycles", "commit", "user", "submitted"], rows)
+    headers = [
+        "job",
+        "outcome",
+        "name",
+        ">quality",
+        ">latency",
+        ">NX cycles",
+        "commit",
+        "user",
+        "submitted",
+        "part of",
+    ]
+    kept = [at for at in range(len(headers)) if any(row[at] for row in rows)]
+    output.table([headers[at] for at in kept], [[row[at] for at in kept] for row in rows])
     if any(job["virtual"] and job["figures"] for job in document["jobs"]):
         output.line(("A virtual job's times are emulated and its cycles are synthetic.", "yellow"))
 

@@ -203,12 +203,25 @@ class JobCalls(Connection):
         commit: str | None = None,
         labels: Mapping[str, str] | None = None,
         within_s: float | None = None,
+        parent: str | None = None,
+        before: str | None = None,
     ) -> JobList:
-        """Lists jobs, newest first. `search` is a part of the name, and `commit` the start of that label."""
+        """Lists jobs, newest first. `commit` is the start of that label, and `before` the last job of the last page.
+
+        Each word of `search` is a part of the name, the user or a label, or the start of the id.
+        """
         label = [f"{key}={value}" for key, value in (labels or {}).items()] or None
         texts = {"state": state, "user": user, "name": name, "search": search, "kind": kind, "commit": commit}
         found = self._transport.call(
-            "GET", "/jobs", None, limit=limit, label=label, within_s=within_s, **texts
+            "GET",
+            "/jobs",
+            None,
+            limit=limit,
+            label=label,
+            within_s=within_s,
+            parent=parent,
+            before=before,
+            **texts,
         )
         return cast("JobList", found)
 

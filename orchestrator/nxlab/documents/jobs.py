@@ -17,6 +17,7 @@ from nxlab.documents.results import (
     OffNx,
     Outputs,
     Quality,
+    Score,
     Sustained,
     Warmup,
 )
@@ -209,8 +210,10 @@ class Job(JobSummary):
 class Figures(TypedDict):
     device: str
     device_model: str | None
+    backend: Backend
     latency_ms: float
     cycles: float | None
+    scores: list[Score]
 
 
 class ListedJob(JobSummary):

@@ -29,7 +29,7 @@ from nxlab.report import sweep_table
 from nxlab.spec.options import Options, Subject
 from nxlab.store import enums, jobs
 from nxlab.store.database import Connection
-from nxlab.store.records import Sender, Side
+from nxlab.store.records import JobHead, Sender, Side
 from nxlab.userfiles import did_you_mean
 
 _ID = re.compile(SWEEP_PREFIX + "[0-9a-f]{10}")
@@ -76,12 +76,17 @@ def document(connection: Connection, sweep_id: str) -> Sweep:
     return {
         "schema_version": SCHEMA_VERSION,
         "id": sweep_id,
-        "name": found[0].name.removesuffix(_suffix(rows[0]["variant"])),
+        "name": name_of(found[0]),
         "user": found[0].user,
         "state": _state({row["job"]["state"] for row in rows}),
         "rows": rows,
         "results": sweep_table.results(rows),
     }
+
+
+def name_of(variant: JobHead) -> str:
+    """Gives the name of a variant's sweep."""
+    return variant.name.removesuffix(_suffix(variant.variant or {}))
 
 
 def _key(sweep_id: str, number: int) -> str:

@@ -154,7 +154,12 @@ def listed_jobs(connection: Connection, heads: Sequence[JobHead]) -> list[Listed
     for one in jobs.figures(connection, [job.id for job in heads]):
         figures[one.job_id].append(
             Figures(
-                device=one.device, device_model=one.device_model, latency_ms=one.latency_ms, cycles=one.cycles
+                device=one.device,
+                device_model=one.device_model,
+                backend=one.backend,
+                latency_ms=one.latency_ms,
+                cycles=one.cycles,
+                scores=one.quality["scores"] if one.quality else [],
             )
         )
     broken = broken_budgets(connection, heads)

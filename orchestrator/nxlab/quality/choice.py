@@ -61,6 +61,11 @@ class Named:
     output: str | None
     against: str | None
 
+    @property
+    def bounded(self) -> str:
+        """Says what a bound on it is held against, where there is a choice."""
+        return self.against or ("float" if self.name == "cosine" else "target")
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -144,8 +149,7 @@ def gated(gate: Gate, outputs: Sequence[Output], samples: int) -> list[Asked]:
     """A bound is on the scores against the targets, unless it says @float. A cosine's is on the float model's."""
     named = gate.named
     found = matching(named, outputs, samples, "--require-score")
-    preferred = named.against or ("float" if named.name == "cosine" else "target")
-    if (chosen := [one for one in found if one.against == preferred]) or named.name == "cosine":
+    if (chosen := [one for one in found if one.against == named.bounded]) or named.name == "cosine":
         return chosen or found
     explicit = f"{named.name}{f':{named.output}' if named.output else ''}@float"
     raise InputError(

@@ -73,6 +73,7 @@ class Note(Block):
     text: str
     tone: Tone = ""
     label: str = ""  # is put before the text where colour alone would not do
+    path: str = ""  # of a page of the lab, to which a page links the text
 
 
 @dataclass(frozen=True)

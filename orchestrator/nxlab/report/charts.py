@@ -47,6 +47,16 @@ class Axis:
         return f"{tick:,.{self.decimals}f}"
 
 
+def course(values: Sequence[float], width: int, height: int) -> str:
+    """Gives the points of a small line. It spans at least a fifth of the level, so that noise looks flat."""
+    middle = (min(values) + max(values)) / 2
+    span = max(max(values) - min(values), middle / 5) or 1.0
+    step = width / max(len(values) - 1, 1)
+    return " ".join(
+        f"{n * step:.1f},{height * (0.5 - (one - middle) / span):.1f}" for n, one in enumerate(values)
+    )
+
+
 @dataclass(frozen=True)
 class Share:
     name: str

@@ -1,5 +1,7 @@
 """Draws a report as the body of a page, which holds no script and loads nothing. The CLI never imports this."""
 
+from datetime import date
+
 import jinja2
 from markupsafe import Markup
 
@@ -24,6 +26,8 @@ def environment(*packages: str) -> jinja2.Environment:
         sweep_words=sweep_table,
     )
     made.filters["when"] = lambda moment: moment[:16].replace("T", " ") + " UTC"
+    made.filters["day"] = lambda moment: "{0.day} {0:%b}".format(date.fromisoformat(moment[:10]))
+    made.filters["zip"] = zip
     made.filters["whole"] = lambda number: f"{number:,.0f}"
     made.filters["sentence"] = lambda words: words[:1].upper() + words[1:]
     made.tests["a"] = isinstance

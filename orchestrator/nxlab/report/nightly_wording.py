@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from nxlab.readings import ListedReading, Metric, costs, metric_of, value_of
 from nxlab.report import outcome_wording, wording
 from nxlab.report.wording import change, count
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import Change, Evidence, Latest, Point, Rerun, ScoreMove, SeriesName
+    from nxlab.documents.nightly import Change, Evidence, Latest, Night, Point, Rerun, ScoreMove, SeriesName
 
+_Listed = Literal["measured", "regressed", "improved", "still_open", "failed", "not_run"]
 TEST_HEADERS = ["test", "device", "verdict", ">change", "interval", ">launches"]
 _TESTS = {
     "artifacts": "new against last good",
@@ -29,6 +30,15 @@ def series_name(series: SeriesName) -> str:
     name = f"{series['suite']}/{series['name']}" if series["suite"] else series["name"]
     name = outcome_wording.marked(name, bool(series.get("timing_only")))
     return f"{name} on {series['model']}{' (virtual)' if series['virtual'] else ''}"
+
+
+def tally(night: Night, *, zeros: bool = True) -> str:
+    keys: tuple[_Listed, ...] = ("measured", "regressed", "improved", "still_open", "failed", "not_run")
+    return ", ".join(
+        f"{len(night[key])} {key.replace('_', ' ')}"
+        for key in keys
+        if night[key] or key == "measured" or (zeros and key != "still_open")
+    )
 
 
 def score_name(name: str, score: ListedReading | ScoreMove) -> str:

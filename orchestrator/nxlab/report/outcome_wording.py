@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from nxlab.documents.checks import OUTPUTS, QUALITY, Check, Error
 from nxlab.documents.jobs import Job, JobSummary, ListedJob, Measurement, MetricVerdict, Run
@@ -48,6 +48,15 @@ _UNMET = {
     "mlia": "cycles not confirmed",
 }
 _COMMIT_CHARS = 8
+_TELLING = ("top1", "psnr", "ssim")
+_PARENTS = {
+    "variant": "{}",
+    "cell": "night {}",
+    "baseline": "night {}",
+    "confirmation": "confirming {}",
+    "bisection": "bisection {}",
+    "rerun": "rerun of {}",
+}
 
 
 def of_job(job: JobSummary) -> str:
@@ -240,14 +249,42 @@ def listed_cycles(job: ListedJob) -> str:
     return _span([one["cycles"] for one in job["figures"] if one["cycles"] is not None], "{:,.0f}".format)
 
 
+def listed_quality(job: ListedJob) -> str:
+    """Gives the score that says most. One against the float model says so, as it tells nothing of the targets."""
+    scores = [score for one in job["figures"] for score in one["scores"]]
+    if not scores:
+        return "not judged" if job["timing_only"] and job["figures"] else ""
+    chosen = min(scores, key=lambda one: telling(one["name"], one["output"], one["against"]))
+    values = [
+        one["value"]
+        for one in scores
+        if (one["name"], one["output"], one["against"])
+        == (chosen["name"], chosen["output"], chosen["against"])
+    ]
+    figures = _span(values, lambda value: wording.score_number(chosen["name"], value))
+    return f"{chosen['name']} {figures}{' to float' if chosen['against'] == 'float' else ''}"
+
+
+def telling(name: str, output: int, against: str) -> tuple[bool, int, int]:
+    """Sorts scores so that the one to show in a list comes first."""
+    return against != "target", output, [*_TELLING, name].index(name)
+
+
+def other_backends(job: ListedJob) -> list[str]:
+    return sorted({one["backend"] for one in job["figures"]} - {"nx"})
+
+
+def part_of(job: JobSummary) -> str:
+    return _PARENTS[job["role"]].format(job["parent"]) if job["role"] and job["parent"] else ""
+
+
 def _span(values: Sequence[float], spelt: Callable[[float], str]) -> str:
     """Over several devices, it gives the least and the most."""
     return " – ".join(dict.fromkeys(map(spelt, (min(values), max(values))))) if values else ""
 
 
-def commit(job: JobSummary) -> str:
+def commit(labels: Mapping[str, str]) -> str:
     """A + marks changes that were not committed."""
-    labels = job["labels"]
     dirty = "commit" in labels and labels.get("dirty", "").lower() not in ("", "no", "false", "0")
     return labels.get("commit", "")[:_COMMIT_CHARS] + "+" * dirty
 

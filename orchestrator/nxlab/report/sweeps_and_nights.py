@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nxlab.documents.nightly import Night, Outcome
 from nxlab.documents.sweeps import Sweep
 from nxlab.readings import value_of
-from nxlab.report import jobs, sweep_table, wording
+from nxlab.report import jobs, nightly_wording, sweep_table, wording
 from nxlab.report.blocks import Block, Drawing, Failure, In, Note, Report, Section, State, Table
 
 
@@ -47,17 +47,12 @@ def of_sweep(sweep: Sweep) -> Report:
 
 
 def of_night(night: Night) -> Report:
-    counts = ", ".join(
-        f"{len(night[key])} {key.replace('_', ' ')}"
-        for key in ("measured", "regressed", "improved", "still_open", "failed", "not_run")
-        if night[key] or key != "still_open"
-    )
     name = f"Suite {night['suite']}, {night['date']}"
     return Report(
         id=str(night["id"]),
         name=night["suite"],
         state=night["state"],
-        headline=f"{counts}." if night["finished_at"] else "",
+        headline=f"{nightly_wording.tally(night)}." if night["finished_at"] else "",
         blocks=[*_findings(night), *_measured(night), *map(Note, night["progress"])],
         last_line=[f"{name}, ", State(night["state"])],
         footer=name,
@@ -88,16 +83,31 @@ def _findings(night: Night) -> Iterator[Block]:
         "still open": night["still_open"],
     }
     said = {
-        state: [f"{one['summary']} (`nxlab regressions show {one['id']}`)" for one in found]
+        state: [note for one in found for note in _leading_to("regressions", one["id"], one["summary"])]
         for state, found in findings.items()
     }
     for state, outcomes in {"failed": night["failed"], "not run": night["not_run"]}.items():
-        said[state] = [f"{one['workload']} on {_where(one)}: {one['message']}" for one in outcomes]
-    yield from (Section("", [*map(Note, lines)], state) for state, lines in said.items() if lines)
+        said[state] = [
+            Note(
+                f"{one['workload']} on {_where(one)}: {one['message']}",
+                path=f"jobs/{one['job']}" if one["job"] else "",
+            )
+            for one in outcomes
+        ]
+    yield from (Section("", lines, state) for state, lines in said.items() if lines)
     if night["state"] == "failed" and (night["regressed"] or night["still_open"]):
         yield Note(
-            "Nights fail while a regression is open. Undo it, or use `nxlab regressions accept` or `dismiss`."
+            "Nights fail while a regression is open. Undo it, or use `nxlab regressions accept` or `dismiss`.",
+            where=In.TEXT,
         )
+
+
+def _leading_to(kind: str, number: int, summary: str) -> list[Note]:
+    """A page has a link where the other formats have a command."""
+    return [
+        Note(f"{summary} (`nxlab {kind} show {number}`)", where=In.TEXT),
+        Note(summary, path=f"{kind}/{number}", where=In.PAGE),
+    ]
 
 
 def _where(outcome: Outcome) -> str:

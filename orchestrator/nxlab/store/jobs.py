@@ -1,15 +1,18 @@
 """Jobs, their lists, and what each user has in the queue. Only jobs.states may call `insert` and `move`."""
 
+import json
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack, get_args
 
 import sqlalchemy as sa
 
 from nxlab.documents.checks import Error, Verdict
-from nxlab.documents.jobs import JobKind, Plan
+from nxlab.documents.export import Backend
+from nxlab.documents.jobs import JobKind, JobRole, Plan
+from nxlab.documents.results import Quality
 from nxlab.spec.options import Options
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection
@@ -41,7 +44,9 @@ _LEASES = (
     .select_from(attempts.join(jobs))
     .where(attempts.c.state == AttemptState.RUNNING, ~jobs.c.cancel)
 )
+_LINKS = sa.select(*jobs.c["id", "role", "parent", "state"])
 _PAGE = 2000
+_LEAST_ID_CHARS = 4  # fewer would match ids by chance
 
 
 class Changes(TypedDict, total=False):
@@ -133,9 +138,9 @@ def newest(connection: Connection, limit: int, *, state: JobState | None = None)
     return matching(connection, limit, Filter(state=state))
 
 
-def last_finished(connection: Connection, limit: int) -> list[JobHead]:
-    query = sa.select(*_HEAD).where(jobs.c.finished_at.is_not(None)).order_by(jobs.c.finished_at.desc())
-    return load_all(connection, JobHead, query.limit(limit))
+def last_finished(connection: Connection, limit: int) -> list["Link"]:
+    query = _LINKS.where(jobs.c.finished_at.is_not(None)).order_by(jobs.c.finished_at.desc())
+    return [Link(*row) for row in connection.execute(query.limit(limit))]
 
 
 def count(connection: Connection, state: JobState) -> int:
@@ -218,10 +223,12 @@ class Filter:
     user: str | None = None
     name: str | None = None
     kind: JobKind | None = None
-    search: str | None = None  # a part of the name, in any case
+    search: str | None = None  # words, each a part of the name, the user or a label, or the start of the id
     commit: str | None = None  # the start of the label `commit`
     labels: Mapping[str, str] = field(default_factory=dict)
     since: float | None = None
+    parent: str | None = None
+    before: str | None = None  # a job's id; only older ones match
 
 
 @dataclass(frozen=True)
@@ -231,39 +238,94 @@ class RunFigures:
     device_model: str | None
     latency_ms: float
     cycles: float | None
+    backend: Backend
+    quality: Quality | None
+
+
+class Link(NamedTuple):
+    """What it takes to fold a job under its parent."""
+
+    id: str
+    role: JobRole | None
+    parent: str | None
+    state: JobState
 
 
 def matching(connection: Connection, limit: int, wanted: Filter) -> list[JobHead]:
-    query = sa.select(*_HEAD)
-    for name in ("state", "user", "name", "kind"):
-        if value := getattr(wanted, name):
-            query = query.where(jobs.c[name] == value)
-    if wanted.search:
-        query = query.where(jobs.c.name.icontains(wanted.search, autoescape=True))
-    if wanted.commit:
-        commit = jobs.c.options["labels", "commit"].as_string()
-        query = query.where(commit.istartswith(wanted.commit, autoescape=True))
-    if wanted.since is not None:
-        query = query.where(jobs.c.created_at >= wanted.since)
-    query = query.order_by(jobs.c.seq.desc())
+    return heads(connection, [link.id for link in matching_links(connection, limit, wanted)])
+
+
+def heads(connection: Connection, job_ids: Collection[str]) -> list[JobHead]:
+    """Returns those of the jobs that exist, newest first."""
+    query = sa.select(*_HEAD).where(jobs.c.id.in_(job_ids)).order_by(jobs.c.seq.desc())
+    return load_all(connection, JobHead, query)
+
+
+def links(connection: Connection, job_ids: Collection[str]) -> list[Link]:
+    return [Link(*row) for row in connection.execute(_LINKS.where(jobs.c.id.in_(job_ids)))]
+
+
+def matching_links(connection: Connection, limit: int, wanted: Filter) -> list[Link]:
+    query = _LINKS.where(*_conditions(wanted)).order_by(jobs.c.seq.desc())
     if not wanted.labels:
-        return load_all(connection, JobHead, query.limit(limit))
-    # A label's key is free text, which a JSON path cannot always spell, so labels are matched here.
-    found: list[JobHead] = []
-    page = query
-    while len(found) < limit and (heads := load_all(connection, JobHead, page.limit(_PAGE))):
-        found += [job for job in heads if wanted.labels.items() <= job.options.get("labels", {}).items()]
-        page = query.where(jobs.c.seq < heads[-1].seq)
+        return [Link(*row) for row in connection.execute(query.limit(limit))]
+    # A label's key is free text, which a JSON path cannot always spell, so the database only narrows the search.
+    found: list[Link] = []
+    page = query = query.add_columns(jobs.c.seq, jobs.c.options)
+    while len(found) < limit and (rows := connection.execute(page.limit(_PAGE)).all()):
+        found += [
+            Link(*row[:-2]) for row in rows if wanted.labels.items() <= row.options.get("labels", {}).items()
+        ]
+        page = query.where(jobs.c.seq < rows[-1].seq)
     return found[:limit]
+
+
+def _conditions(wanted: Filter) -> Iterator[sa.ColumnElement[bool]]:
+    for name in ("state", "user", "name", "kind", "parent"):
+        if value := getattr(wanted, name):
+            yield jobs.c[name] == value
+    if wanted.parent:
+        yield jobs.c.role.in_(get_args(JobRole))  # so that their index is used
+    for word in (wanted.search or "").replace("=", " ").split():
+        places = [_in_labels(word), *(_has(column, word) for column in jobs.c["name", "user"])]
+        if len(word) >= _LEAST_ID_CHARS:
+            places += (column.startswith(word.lower(), autoescape=True) for column in jobs.c["id", "parent"])
+        yield sa.or_(*places)
+    yield from (_in_labels(text) for pair in wanted.labels.items() for text in pair)
+    if wanted.commit:
+        yield jobs.c.options["labels", "commit"].as_string().istartswith(wanted.commit, autoescape=True)
+    if wanted.since is not None:
+        yield jobs.c.created_at >= wanted.since
+    if wanted.before:
+        other = jobs.alias()
+        yield jobs.c.seq < sa.select(other.c.seq).where(other.c.id == wanted.before).scalar_subquery()
+
+
+def _has(column: sa.ColumnElement[Any], text: str) -> sa.ColumnElement[bool]:
+    return column.icontains(text, autoescape=True)
+
+
+def _in_labels(text: str) -> sa.ColumnElement[bool]:
+    """The labels are searched as JSON, in which a database may or may not have escaped what is not ASCII."""
+    labels = sa.cast(jobs.c.options["labels"].as_string(), sa.Text)
+    spellings = {json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
+    return sa.or_(*(_has(labels, one) for one in spellings))
 
 
 def figures(connection: Connection, job_ids: Collection[str]) -> list[RunFigures]:
     latency = runs.c.result["latency_ms", "median"].as_float()
-    query = sa.select(
-        runs.c.job_id,
-        runs.c.device["id"].as_string().label("device"),
-        runs.c.device["model"].as_string().label("device_model"),
-        latency.label("latency_ms"),
-        runs.c.result["cycles", "total"].as_float().label("cycles"),
-    ).where(runs.c.job_id.in_(job_ids), latency.is_not(None))
+    backends = (sa.type_coerce(jobs.c.sides, sa.JSON)[side, "backend"].as_string() for side in (1, 0))
+    query = (
+        sa.select(
+            runs.c.job_id,
+            runs.c.device["id"].as_string().label("device"),
+            runs.c.device["model"].as_string().label("device_model"),
+            latency.label("latency_ms"),
+            runs.c.result["cycles", "total"].as_float().label("cycles"),
+            sa.func.coalesce(*backends, "nx").label("backend"),
+            runs.c.result["quality"].label("quality"),
+        )
+        .select_from(runs.join(jobs))
+        .where(runs.c.job_id.in_(job_ids), latency.is_not(None))
+    )
     return load_all(connection, RunFigures, query.order_by(runs.c.id))

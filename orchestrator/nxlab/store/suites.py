@@ -112,6 +112,11 @@ def last_night(connection: Connection, suite: str) -> NightRecord | None:
     return load_first(connection, NightRecord, query.limit(1))
 
 
+def last_finished_night(connection: Connection, suite: str) -> NightRecord | None:
+    query = sa.select(nights).where(nights.c.suite == suite, ~_RUNNING).order_by(nights.c.id.desc())
+    return load_first(connection, NightRecord, query.limit(1))
+
+
 def last_nights(connection: Connection) -> list[int]:
     """Returns the last night of each suite that still exists."""
     query = sa.select(sa.func.max(nights.c.id)).join(suites, suites.c.name == nights.c.suite)

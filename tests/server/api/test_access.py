@@ -31,6 +31,7 @@ LEAST_ROLES = {
             "GET /api/v1/jobs/{job}/files/{path:path}",
             "GET /api/v1/runners/{name}/file",
             "POST /actions/jobs/{job}/cancel",
+            "POST /actions/jobs/{job}/compare",
             "POST /actions/jobs/{job}/rerun",
             "POST /actions/regressions/{regression}/accept",
             "POST /actions/regressions/{regression}/dismiss",

@@ -134,6 +134,7 @@ def read_everything(lab, role):
         "sweep": {job["labels"]["sweep"] for job in jobs if "sweep" in job["labels"]},
         "name": [one["name"] for one in (*suites, *client.runners()["runners"])],
         "night": [suite["last_night"]["id"] for suite in suites],
+        "model": ["net", "sharpen"],
         "series": [one["id"] for one in client.series()["series"]],
         "reference": [f"{one['name']}@{one['tag']}" for one in client.published()["published"]],
         "regression": [one["id"] for one in client.regressions()["regressions"]],

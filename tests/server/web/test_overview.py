@@ -12,6 +12,6 @@ def test_the_counts_are_of_all_jobs_and_a_backlog_hides_no_finished_one(tmp_path
         with bench.lab.database.write() as connection:
             connection.execute(jobs.update().where(jobs.c.id.in_(others[:31])).values(state="running"))
         page = bench.read(pages.overview)
-    assert "<b>40</b><small>31 running</small>" in page
+    assert "40 waiting, 31 running" in page
     assert "And 11 older" in page
     assert ended in page.partition("Recent jobs")[2]

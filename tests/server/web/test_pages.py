@@ -1,7 +1,5 @@
 """The pages in headless Chromium. With NXLAB_SCREENSHOTS set to a folder, each is saved there."""
 
-import os
-from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -47,16 +45,7 @@ def page(site):
 
 
 def text_of(page, name):
-    """Also checks what must hold of every page, in light and in dark."""
-    backgrounds = set()
-    for scheme in ("dark", "light"):
-        page.emulate_media(color_scheme=scheme)
-        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        if folder := os.environ.get("NXLAB_SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=True)
-    assert len(backgrounds) == 2
-    assert (page.errors, page.outside, page.locator("script").count()) == ([], [], 0)
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    browser.check_looks(page, name)
     return page.locator("main").text_content()
 
 
@@ -68,7 +57,7 @@ def test_the_fleet_and_why_a_job_waits(site, page):
 
 
 def test_a_job_shows_the_numbers_of_its_document(site, page):
-    page.goto(site.url)
+    page.goto(f"{site.url}/jobs")
     page.get_by_role("link", name=site.job["id"]).click()
     shown, (run,) = text_of(page, "job"), site.job["runs"]
     assert page.locator("circle").count() == len(run["latency_ms"]["samples"]) == 5

@@ -36,6 +36,10 @@ class Reader:
             again.append(Button("Run what is missing", f"{path}/rerun", "missing"))
         return again
 
+    def of_pair(self, a: Job, b: Job) -> list[Button]:
+        can_run = all(job["subjects"][0]["workload"] for job in (a, b)) and self.role != "viewer"
+        return [Button("Run a comparison", f"jobs/{a['id']}/compare?b={b['id']}")] if can_run else []
+
     def of_device(self, device: Device, drained: bool) -> list[Button]:
         """Its state does not say whether it is `drained` itself: it may be busy, or on a drained host."""
         if self.role != "admin":

@@ -1,14 +1,16 @@
 """Renders the lab's pages. They hold no script and load nothing, so each also stands alone as one file."""
 
+import time
+from collections.abc import Sequence
 from typing import Any
 
 from nxlab import __version__
 from nxlab.documents import NO_SUITE
 from nxlab.documents.jobs import Measurement, Run
 from nxlab.documents.results import Looks
-from nxlab.errors import LabError
+from nxlab.errors import InputError, LabError
 from nxlab.fleet import views as fleet
-from nxlab.jobs import naming, people, sweeps, viewers, views
+from nxlab.jobs import naming, people, sweeps, viewers
 from nxlab.jobs import views as job_views
 from nxlab.jobs.quality.kept_outputs import looks
 from nxlab.limits import MIB
@@ -20,6 +22,7 @@ from nxlab.report import (
 )
 from nxlab.report import jobs as job_report
 from nxlab.report.charts import Sources
+from nxlab.server.web import attention, job_lists, models, side_by_side
 from nxlab.server.web.buttons import NOBODY, Reader
 from nxlab.store import devices, events, jobs
 from nxlab.store.artifacts import Artifacts
@@ -32,13 +35,22 @@ from nxlab.tracking.suites import views as suite_views
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
 _ROWS = 30
-_LISTED = 200
+_LISTED = 50
+_RECENT = 10
+_NAMED_FROM = 200  # the newest jobs, whose names the list of models offers
 _LOG_LINES = 500
 _POINTS = 400
 _MAX_SOURCE_BYTES = MIB
 
 _templates = html.environment("nxlab.server.web")
-_templates.globals.update(draw=html.text, nightly_words=nightly_wording, version=__version__, policy=POLICY)
+_templates.globals.update(
+    draw=html.text,
+    nightly_words=nightly_wording,
+    version=__version__,
+    policy=POLICY,
+    model_path=models.path,
+    model_of=models.name_of,
+)
 
 
 def _render(template: str, root: str | None, reader: Reader = NOBODY, **values: Any) -> str:
@@ -59,19 +71,79 @@ def overview(connection: Connection, reader: Reader = NOBODY) -> str:
         hosts=fleet.host_documents(connection),
         active=[job_views.document(connection, jobs.get(connection, job.id)) for job in active],
         counts={state: jobs.count(connection, state) for state in UNFINISHED_JOBS},
-        finished=views.listed_jobs(connection, jobs.last_finished(connection, _ROWS)),
-        regressions=[one for one in regression_views.newest(connection) if one["direction"] == "regressed"],
+        finished=job_lists.folded(connection, jobs.Filter(), _RECENT, finished_only=True).families,
+        morning=attention.of_lab(connection, is_viewer=reader.role == "viewer"),
     )
 
 
-def job_list(connection: Connection, wanted: jobs.Filter) -> str:
-    named = {key: getattr(wanted, key) for key in ("state", "user", "name", "kind", "search", "commit")}
+def job_list(connection: Connection, wanted: jobs.Filter, notice: str = "") -> str:
+    named = {key: getattr(wanted, key) for key in ("user", "name", "kind", "commit", "parent")}
+    narrowed = [(key, value) for key, value in named.items() if value]
+    narrowed += [("label", f"{key}={value}") for key, value in wanted.labels.items()]
+    if wanted.since is not None:
+        narrowed.append(("within_s", str(round(time.time() - wanted.since))))
     return _render(
         "jobs.html",
         "./",
-        jobs=views.listed_jobs(connection, jobs.matching(connection, _LISTED, wanted)),
-        filters={key: value for key, value in named.items() if value} | dict(wanted.labels),
-        most=_LISTED,
+        listing=job_lists.folded(connection, wanted, _LISTED),
+        wanted=wanted,
+        narrowed=narrowed,
+        states=list(JobState),
+        notice=notice,
+    )
+
+
+def pair(connection: Connection, names: Sequence[str], reader: Reader = NOBODY) -> str:
+    """The older of the two jobs is A."""
+    picked = {one.id: one for one in (naming.job_called(connection, name) for name in names[:_LISTED])}
+    if len(picked) != 2 or any(one.kind != "run" for one in picked.values()):
+        return job_list(
+            connection, jobs.Filter(), "Tick two jobs that each ran one model, and then compare them."
+        )
+    records = sorted(picked.values(), key=lambda one: one.seq)
+    a, b = (job_views.document(connection, one) for one in records)
+    a, b = (viewers.job(one) if reader.role == "viewer" else one for one in (a, b))
+    return _render(
+        "pair.html",
+        "./",
+        reader,
+        a=a,
+        b=b,
+        report=side_by_side.report(a, b, is_scored_alike=side_by_side.is_scored_alike(*records)),
+        command=side_by_side.command(*records),
+    )
+
+
+def all_models(connection: Connection) -> str:
+    tracked = models.overviews(connection)
+    others = dict.fromkeys(
+        one.name
+        for one in jobs.matching(connection, _NAMED_FROM, jobs.Filter(kind="run"))
+        if not one.is_the_lab
+    )
+    known = {one.name for one in tracked}
+    return _render(
+        "all_models.html", "./", models=tracked, others=[name for name in others if name not in known]
+    )
+
+
+def model(connection: Connection, name: str, reader: Reader = NOBODY) -> str:
+    recent = job_lists.folded(connection, jobs.Filter(name=name), _RECENT).families
+    found = models.detail(connection, name)
+    if not (recent or found.overview.places or found.overview.troubles):
+        raise InputError(f"No suite, published name or job has a model called {name!r}.", "not-found")
+    return _render("model.html", "../", reader, found=found, recent=recent)
+
+
+def night(connection: Connection, night_id: int, reader: Reader = NOBODY) -> str:
+    found = suite_views.night(connection, night_id)
+    found = viewers.night(connection, found) if reader.role == "viewer" else found
+    return _render(
+        "night.html",
+        "../",
+        night=found,
+        report=sweeps_and_nights.of_night(found),
+        listing=job_lists.folded(connection, jobs.Filter(parent=str(night_id)), _LISTED),
     )
 
 
@@ -103,6 +175,7 @@ def job(
         report=job_report.report(document, job_report.Kept(looks_of, sources)),
         log=(viewers.log if is_viewer else job_views.log)(connection, record, left_out_up_to)["events"],
         log_is_cut=bool(left_out_up_to),
+        children=job_lists.folded(connection, jobs.Filter(parent=record.id), _RECENT).families,
         fed=regression_views.series_of_job(connection, record.id),
     )
 

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import StreamingResponse
@@ -26,14 +26,18 @@ from nxlab.store.records import JobRecord
 
 
 def _filter(
-    state: JobState | None = None,
+    state: JobState | Literal[""] | None = None,  # a form sends a choice that was left open as empty
     user: str | None = None,
     name: str | None = None,
     kind: JobKind | None = None,
-    search: Annotated[str | None, Query(description="A part of the name, in any case")] = None,
+    search: Annotated[
+        str | None, Query(description="Words, each in the name, user, a label or the id", max_length=200)
+    ] = None,
     commit: Annotated[str | None, Query(description="The start of the label `commit`")] = None,
     label: Annotated[list[str] | None, Query(description="KEY=VALUE; all must match")] = None,
     within_s: Annotated[float | None, Query(gt=0, le=1e12, description="Submitted this recently")] = None,
+    parent: Annotated[str | None, Query(description="The id of a sweep, night, bisection or job")] = None,
+    before: Annotated[str | None, Query(description="Only jobs older than this one: the next page")] = None,
 ) -> Filter:
     pairs = [one.partition("=") for one in label or ()]
     if malformed := [key for key, equals, _ in pairs if not equals]:
@@ -47,6 +51,8 @@ def _filter(
         commit=commit,
         labels={key: value for key, _, value in pairs},
         since=time.time() - within_s if within_s else None,
+        parent=parent,
+        before=before,
     )
 
 

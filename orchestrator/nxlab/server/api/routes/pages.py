@@ -5,16 +5,17 @@ from collections.abc import Callable
 from typing import Annotated
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from nxlab.documents.nightly import CloseRequest
 from nxlab.errors import InputError
+from nxlab.jobs import naming
 from nxlab.server.api.gate import CALLER, FORMS, Admin, Caller, Submitter, TheLab, Viewer
 from nxlab.server.api.routes import devices, jobs, tracking
 from nxlab.server.api.routes.jobs import JobFilter
 from nxlab.server.coordinator.lab import Lab
-from nxlab.server.web import pages
+from nxlab.server.web import pages, side_by_side
 from nxlab.server.web.buttons import Reader
 from nxlab.spec.options import has_no_nul
 from nxlab.store.database import Connection
@@ -38,7 +39,7 @@ def _reader(caller: Caller) -> Reader:
 
 @page_routes.get("/")
 def overview_page(lab: TheLab, caller: Viewer) -> HTMLResponse:
-    """Shows the lab's overview page."""
+    """Shows what needs a person, and then the last nights, the devices and the queue."""
     return _page(lab, lambda connection: pages.overview(connection, _reader(caller)))
 
 
@@ -46,6 +47,30 @@ def overview_page(lab: TheLab, caller: Viewer) -> HTMLResponse:
 def jobs_page(lab: TheLab, _: Viewer, wanted: JobFilter) -> HTMLResponse:
     """Shows the jobs that match the query."""
     return _page(lab, lambda connection: pages.job_list(connection, wanted))
+
+
+@page_routes.get("/compare")
+def pair_page(lab: TheLab, caller: Viewer, job: Annotated[list[str] | None, Query()] = None) -> HTMLResponse:
+    """Shows the stored results of two jobs side by side."""
+    return _page(lab, lambda connection: pages.pair(connection, job or [], _reader(caller)))
+
+
+@page_routes.get("/models")
+def all_models_page(lab: TheLab, _: Viewer) -> HTMLResponse:
+    """Shows each model that a suite or a published name tracks."""
+    return _page(lab, pages.all_models)
+
+
+@page_routes.get("/models/{model}")
+def model_page(model: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
+    """Shows a model's versions by phone and backend, against its budgets."""
+    return _page(lab, lambda connection: pages.model(connection, model, _reader(caller)))
+
+
+@page_routes.get("/nights/{night}")
+def night_page(night: Annotated[int, Path(ge=1, le=2**62)], lab: TheLab, caller: Viewer) -> HTMLResponse:
+    """Shows a night's report and its jobs."""
+    return _page(lab, lambda connection: pages.night(connection, night, _reader(caller)))
 
 
 @page_routes.get("/jobs/{job}")
@@ -136,6 +161,13 @@ def cancel(job: str, lab: TheLab, caller: Submitter) -> RedirectResponse:
 @action_routes.post("/jobs/{job}/rerun")
 def rerun(job: str, form: Form, lab: TheLab, caller: Submitter) -> RedirectResponse:
     return _to(f"jobs/{jobs.rerun(job, {'missing': 'missing' in form}, lab, caller)['id']}")
+
+
+@action_routes.post("/jobs/{job}/compare")
+def compare(job: str, b: str, lab: TheLab, caller: Submitter) -> RedirectResponse:
+    with lab.database.read() as connection:
+        request = side_by_side.request(naming.job_called(connection, job), naming.job_called(connection, b))
+    return _to(f"jobs/{jobs.submit(request, lab, caller)['id']}")
 
 
 @action_routes.post("/devices/{device}/drain")
