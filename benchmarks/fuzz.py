@@ -14,6 +14,7 @@ import random
 import re
 import runpy
 import shutil
+import struct
 import sys
 import tempfile
 import time
@@ -24,6 +25,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import OpenEXR
+import safetensors.numpy
 
 from nxlab.cycles import capture, spirv
 from nxlab.cycles.graph import explain, operators
@@ -284,6 +287,20 @@ def _labelled_files() -> Files:
     }
 
 
+def _render_files() -> Files:
+    values = np.arange(48, dtype="f2").reshape(4, 4, 3) / 48
+    with tempfile.TemporaryDirectory() as folder:
+        OpenEXR.File({}, {"RGB": values}).write(path := f"{folder}/frame.exr")
+        exr = Path(path).read_bytes()
+    dds = struct.pack("<4sI4xII56xII4s40xI16x", b"DDS ", 124, 4, 6, 32, 4, b"DX10", 34) + values.tobytes()
+    return {
+        "capture/dataset.toml": b'input_0 = "x2/color"\ntarget_0 = "motion"\n',
+        **{f"capture/x2/color/{clip}/0.exr": exr for clip in "ab"},
+        **{f"capture/motion/{clip}/0.dds": dds for clip in "ab"},
+        "clip.safetensors": safetensors.numpy.save({"input_0": values, "clip": np.arange(4) // 2}),
+    }
+
+
 def _run_datasets(folder: Path, names: tuple[str, ...] = ("plain.npz", "packed.npz", "folder")) -> object:
     counts = []
     for name in names:
@@ -297,6 +314,7 @@ def _run_datasets(folder: Path, names: tuple[str, ...] = ("plain.npz", "packed.n
 
 TARGETS = {
     "dataset": Target(_dataset_files, _run_datasets),
+    "renders": Target(_render_files, lambda folder: _run_datasets(folder, ("capture", "clip.safetensors"))),
     "labels": Target(_labelled_files, lambda folder: _run_datasets(folder, ("set",)), r"\.(csv|txt)$"),
     "credentials": Target(
         lambda: {

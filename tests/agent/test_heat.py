@@ -109,7 +109,7 @@ def test_a_limit_that_fixed_performance_mode_sets_is_no_throttling(rig, faults, 
     rig.assert_state(owner)
 
 
-def sample(rig, files, steps):
+def sample(rig, files, steps, plan=""):
     """Samples files that are laid out as the kernel's are, once after each step's changes."""
     root = "/data/local/tmp/clocks"
 
@@ -121,7 +121,7 @@ def sample(rig, files, steps):
 
     text = rig.shell(
         script.source("common", "clocks")
-        + f"DEVFREQ={root}/devfreq CPUFREQ={root}/cpufreq lowest_percent=100\n{put(files)}find_clocks\n"
+        + f"DEVFREQ={root}/devfreq CPUFREQ={root}/cpufreq lowest_percent=100 {plan}\n{put(files)}find_clocks\n"
         + "".join(f"{put(step)}sample_clocks\n" for step in steps)
         + f'tally_clocks; rm -r {root}; print -r -- "$clocks$lowest_percent"'
     )
@@ -156,6 +156,11 @@ def test_each_clock_has_its_own_lowest_median_and_limit(rig):
     # Where the GPU's limit is hidden, the CPU's is the only sign of throttling.
     of_cpu = {name: value for name, value in files.items() if name.startswith(cpu)}
     assert sample(rig, of_cpu, [{f"{cpu}scaling_max_freq": 1_090_000}, of_cpu])[1] == 25
+
+    # CPU work is slowed by the CPU's limit alone, and work on both by either.
+    assert sample(rig, files, steps, "on_cpu=1 spare_gpu=1")[1] == 25
+    assert sample(rig, files, [capped], "on_cpu=1 spare_gpu=1")[1] == 100
+    assert [sample(rig, files, each, "on_cpu=1")[1] for each in (steps, [capped])] == [25, 50]
 
 
 @pytest.mark.parametrize("setting", ["global low_power", "system POWER_SAVE_MODE_OPEN"])

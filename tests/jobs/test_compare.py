@@ -41,7 +41,14 @@ def test_a_published_name_is_the_same_as_its_job(lab, phone):
     job = lab.json("compare", "sharpen@main", first["id"], *FLAGS)
     assert (job["verdict"], verdicts(job)) == (
         "same",
-        {"latency": "same", "cycles": "same", "session_memory": "same", "outputs": "same"},
+        {
+            "latency": "same",
+            "cycles": "same",
+            "session_memory": "same",
+            "peak_memory": "same",
+            "load": "same",
+            "outputs": "same",
+        },
     )
     assert (job["results"][1]["interval"], job["runs"][0]["comparison"]["layers"]) == ([1, 1], [])
     assert len(job["runs"][0]["attempts"]) == 1
@@ -54,6 +61,8 @@ def test_a_heavier_model_regresses_and_names_its_layers(lab, phone, tmp_path):
         "latency": "regressed",
         "cycles": "regressed",
         "session_memory": "regressed",
+        "peak_memory": "same",
+        "load": "same",
         "outputs": "same",
     }
     comparison, cycles = job["runs"][0]["comparison"], job["results"][1]
@@ -76,7 +85,13 @@ def test_a_faster_model_with_a_wrong_output_fails(lab, phone, tmp_path):
     assert (job["state"], job["error"]["code"], verdicts(job)) == (
         "failed",
         "wrong-output",
-        {"latency": "improved", "session_memory": "improved", "outputs": "inconclusive"},
+        {
+            "latency": "improved",
+            "session_memory": "improved",
+            "peak_memory": "same",
+            "load": "same",
+            "outputs": "inconclusive",
+        },
     )
     assert job["verdict"] not in ("improved", "same")
 

@@ -178,7 +178,13 @@ def test_float_operators_are_named_and_cycles_give_no_verdict_across_unlike_list
     a, b = (job["runs"][0]["comparison"][side] for side in "ab")
     assert [layer["operators"][0]["type"] for layer in b["cycles"]["layers"]] == ["LogicalNot"]
     assert (a["off_nx"], [one["type"] for one in b["off_nx"]]) == ([], ["Add", "Abs"])
-    assert [result["metric"] for result in job["results"]] == ["latency", "session_memory", "outputs"]
+    assert [result["metric"] for result in job["results"]] == [
+        "latency",
+        "session_memory",
+        "peak_memory",
+        "load",
+        "outputs",
+    ]
     assert any("Cycles give no verdict" in note for note in b["notes"])
 
 

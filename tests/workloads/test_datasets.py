@@ -367,8 +367,8 @@ def with_value(value):
         ({"set.npz": {"input_0": 255 * (SAMPLES > 0.8).astype("u1")}}, "uint8: save real values"),
         ({"set/train/cat/0.png": PIXELS, "set/val/cat/0.png": PIXELS}, "Give one of them, as in set/val"),
         (
-            {"set/input_0/0.png": PIXELS, "set/target_0/0.exr": b"?"},
-            "target_0/0.exr, which nxlab cannot read",
+            {"set/input_0/0.png": PIXELS, "set/target_0/0.hdr": b"?"},
+            "target_0/0.hdr, which nxlab cannot read",
         ),
         ({"set/input_0/0.png": PIXELS, "set/targets.csv": b"3"}, "targets.csv has no row"),
         ({"set/0.png": deep_png()}, "16-bit colour"),

@@ -22,17 +22,26 @@ class _Model:
     )
 
 
-def save(request: Request, folder: Path, samples: int, outputs: list[int], feeds: list[list[int]]) -> None:
-    """`folder` holds input_N.npy, with one row for an input that is fed."""
+def save(
+    request: Request,
+    folder: Path,
+    samples: int,
+    outputs: list[int],
+    feeds: list[list[int]],
+    starts: list[int],
+) -> None:
+    """`folder` holds input_N.npy. An input that is fed has a row for each of the clips' `starts`."""
     loaders = {".tflite": _litert, ".tosa": _tosa}
     model = loaders.get(request.path.suffix.lower(), _pytorch)(request)
     stage(f"Running the float model on {samples} sample{'s' * (samples != 1)}")
     for position in outputs if model.example else ():
         np.save(OUT / f"example_{position}.npy", np.atleast_1d((model.example or [])[position]))
     files = {int(path.stem.removeprefix("input_")): path for path in folder.glob("input_*.npy")}
-    state = {sink: _row(files[sink], 0) for _, sink in feeds}
+    clips = {start: number for number, start in enumerate(starts)}
     stacks: dict[int, Stack] = {}
     for sample in range(samples):
+        if sample in clips:
+            state = {sink: _row(files[sink], clips[sample]) for _, sink in feeds}
         inputs = {position: _row(path, sample) for position, path in files.items() if position not in state}
         with users_fault(f"The float model in {request.entry} failed on sample {sample}"):
             results = model.run(inputs | state)

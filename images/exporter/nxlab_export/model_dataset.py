@@ -15,8 +15,8 @@ from nxlab_export.failures import RefusalError, users_fault
 from nxlab_export.stacks import Stack
 
 _MAX_SAMPLES = 100_000
-_NAME = re.compile(r"(input|target)_(0|[1-9][0-9]{0,3})")
-_FORMS = "Yield (input, target), (inputs, targets), inputs alone, or a dict of input_N and target_N."
+_NAME = re.compile(r"(input|target)_(0|[1-9][0-9]{0,3})|clip")
+_FORMS = "Yield (input, target), (inputs, targets), inputs alone, or a dict of input_N, target_N and clip."
 
 
 def save(request: Request, inputs: list[int], fed: list[int]) -> None:
@@ -35,6 +35,7 @@ def write(function: Callable[[], Any], where: str, inputs: list[int], fed: list[
     # Other numbers than those that build() and calibration() draw, so that random samples are new ones.
     pytorch_source.seed(1)
     stacks: dict[str, Stack] = {}
+    last: dict[str, Array] = {}
     with users_fault(f"{where} failed"):
         for number, given in enumerate(itertools.islice(items(function(), where), _MAX_SAMPLES + 1)):
             sample = {
@@ -42,7 +43,13 @@ def write(function: Callable[[], Any], where: str, inputs: list[int], fed: list[
             }
             if not number:
                 stacks = {name: Stack(name, values, folder) for name, values in sample.items()}
-            _add(stacks, sample, number, {f"input_{position}" for position in fed}, where)
+            states = {f"input_{position}" for position in fed}
+            if (
+                "clip" in sample
+            ):  # Each clip starts from the state that it gives, or else from the last one given.
+                last |= {name: sample[name] for name in states & sample.keys()}
+                sample, states = last | sample, set()
+            _add(stacks, sample, number, states, where)
     if not stacks:
         raise _refusal(f"{where} gave no samples. {_FORMS}")
     for stack in stacks.values():

@@ -26,6 +26,8 @@ class Stored:
         }
         if extra := [position for position in self._columns if position >= len(like)]:
             raise _misfit(f"There is an input_{extra[0]} in {name}, but the model has {len(like)} input(s).")
+        clips = np.load(path) if (path := folder / "clip.npy").exists() else np.zeros(1)
+        self._starts = {0, *(np.flatnonzero(clips[1:] != clips[:-1]) + 1).tolist()}
         self.varying = self._columns.keys() - fed.keys()
         self._lacking = [
             at for at, one in enumerate(like) if one is not None and at not in {*self._columns, *fed}
@@ -51,7 +53,7 @@ class Stored:
         return row
 
     def rows(self, run: Run, wanted: Collection[int] | None = None) -> Iterator[Row]:
-        """Yields whole inputs. A sequence gets the state that `run`, the float model, carries."""
+        """Yields whole inputs. A sequence gets the state that `run`, the float model, carries through each clip."""
         if self._lacking:
             raise _misfit(
                 f"{self.name} has no input_{self._lacking[0]}. Add it, or carry an output into it with --feed."
@@ -60,6 +62,8 @@ class Stored:
         state: dict[int, Array | None] = {}
         for number in range(max(numbers, default=-1) + 1) if self.fed else numbers:
             row = self.given(number)
+            if number in self._starts:
+                state = {}
             for sink in self.fed:
                 start = np.zeros_like(self._like[sink]) if row[sink] is None else row[sink]
                 row[sink] = state.get(sink, start)
@@ -76,7 +80,13 @@ def _misfit(message: str) -> RefusalError:
 
 def _fit(array: Array, blank: Array, shown: str, is_image: bool) -> Array:
     forms = [array]
-    if is_image:
+    if (
+        is_image and array.dtype.kind == "f"
+    ):  # A render. The lab refuses one whose spare channels hold values.
+        whole = np.dstack([array, np.ones(array.shape[:2], array.dtype)]) if array.shape[2] == 3 else array
+        cut = [whole[..., :n] for n in range(whole.shape[2], 0, -1)]
+        forms = [form for one in cut for form in (one.transpose(2, 0, 1), one)] + [array[..., 0]]
+    elif is_image:
         peak, (height, width, held) = np.iinfo(array.dtype).max, array.shape
         colours = np.broadcast_to(array[..., :3], (height, width, 3))
         opaque = array if held == 4 else np.dstack([colours, np.full((height, width), peak, array.dtype)])

@@ -21,4 +21,4 @@ def run(request: Request, task: dict[str, Any]) -> None:
     else:
         from nxlab_export import float_outputs
 
-        float_outputs.save(request, FOLDER, task["samples"], task["outputs"], task["feeds"])
+        float_outputs.save(request, FOLDER, task["samples"], task["outputs"], task["feeds"], task["starts"])

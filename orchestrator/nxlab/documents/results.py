@@ -178,7 +178,7 @@ class FrameScores(TypedDict):
     against: Against
     first: int  # the frame of the first value
     step: int
-    values: list[float]
+    values: list[float | None]  # A temporal score has none at the first frame of a clip.
 
 
 class Picture(TypedDict):
@@ -198,6 +198,17 @@ class Confusion(TypedDict):
     target: str
     device: str
     count: int
+
+
+class Reel(TypedDict):
+    """A page's player is told this of one output of a sequence."""
+
+    output: int
+    frames: int
+    starts: list[int]  # of its clips
+    tracks: dict[str, str]  # the titles of what can be shown, by key
+    address: str | None  # KEY/FRAME.png is under it
+    embedded: list[dict[str, str]]  # in a file, the first frames as PNGs in base64
 
 
 class Looks(TypedDict):

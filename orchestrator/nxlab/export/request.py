@@ -12,7 +12,7 @@ from nxlab.documents.export import NX_BACKENDS, Backend, Precision
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.export.settings import BUNDLED, ToolchainSettings
 from nxlab.userfiles import did_you_mean
-from nxlab.workloads.datasets import Dataset
+from nxlab.workloads.datasets import CLIPS, Dataset
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.formats import FORMATS, MODEL_SUFFIXES, format_of, in_words
 from nxlab.workloads.options import parse_shape
@@ -44,13 +44,14 @@ class CalibrationSet:
         dataset = Dataset.open(self.name, files)
         columns, count = dataset.inputs.values(), _MOST_CALIBRATING
         told: dict[str, object] = {"name": self.name, "images": [one.name for one in columns if one.is_image]}
+        clips = {CLIPS: files[CLIPS]} if in_order and CLIPS in files else {}
         if whole or dataset.samples <= count:
-            return told, {f"{column.name}.npy": column.array.path for column in columns}
+            return told, clips | {f"{column.name}.npy": column.array.path for column in columns}
         rows = range(count) if in_order else np.linspace(0, dataset.samples - 1, count).round().astype(int)
         scratch.mkdir()
         for column in columns:
             column.write(list(rows), scratch)
-        return told, {one.name: one for one in scratch.iterdir()}
+        return told, clips | {one.name: one for one in scratch.iterdir()}
 
 
 @dataclass(frozen=True)

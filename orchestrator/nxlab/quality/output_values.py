@@ -80,16 +80,12 @@ def _png(path: Path, name: str) -> Numbers:
 def _dds(dds: images.Dds) -> Numbers:
     pixels, kind = dds.pixels, f"DXGI format {dds.dxgi_format}"
     if dds.dxgi_format == images.DXGI_R11G11B10_FLOAT:
-        return Numbers((dds.height, dds.width, 3), kind, lambda: map(_r11g11b10, pixels.chunks()), 2**-5)
+        return Numbers(
+            (dds.height, dds.width, 3), kind, lambda: map(images.r11g11b10, pixels.chunks()), 2**-5
+        )
     return Numbers(
         pixels.shape, kind, pixels.chunks, _PRECISIONS.get(pixels.dtype.name, 0.0), not dds.is_decoded
     )
-
-
-def _r11g11b10(words: Values) -> Values:
-    """ml_dtypes has no 11- or 10-bit float. Each is a float16 without its sign and its last bits."""
-    channels = [(words & 0x7FF) << 4, (words >> 11 & 0x7FF) << 4, words >> 22 << 5]
-    return np.stack(channels, axis=1).astype("<u2").view("<f2").ravel()
 
 
 def real_values(port: Port, path: Path) -> Values:

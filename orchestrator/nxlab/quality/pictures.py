@@ -1,4 +1,4 @@
-"""Draws samples as small PNG files, in base64."""
+"""Draws samples as PNG files: small ones in base64, and whole frames."""
 
 import base64
 import io
@@ -15,7 +15,16 @@ _LONGEST_SIDE = 320
 
 def picture(values: Values, levels: Levels) -> str:
     """Draws values of [height, width, channels]."""
-    return _encoded(Image.fromarray(np.rint(255 * scores.rgb(levels.unit(values))).astype("u1")))
+    return _encoded(_image(values, levels))
+
+
+def whole(values: Values, levels: Levels) -> bytes:
+    _image(values, levels).save(stream := io.BytesIO(), "PNG", compress_level=1)
+    return stream.getvalue()
+
+
+def _image(values: Values, levels: Levels) -> Image.Image:
+    return Image.fromarray(np.rint(255 * scores.rgb(levels.unit(values))).astype("u1"))
 
 
 def error_map(values: Values, reference: Values) -> tuple[str, float]:

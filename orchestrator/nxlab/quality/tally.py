@@ -1,5 +1,6 @@
 """Scores one output, a sample at a time."""
 
+import bisect
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,9 @@ from nxlab.workloads.arrays import Values
 from nxlab.workloads.fitting import rows_of_logits
 from nxlab.workloads.ports import Port
 
+_MOST_WARMING = 16  # frames; a clip that is bad for longer has more wrong with it than an empty history
+_APART = 4  # frames
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -23,6 +27,7 @@ class Sample:
     device: Values
     target: Values | None
     exact: Values | None  # the float model's
+    starts_clip: bool = False
 
 
 def levels_of(port: Port, span: float | str | None) -> Levels:
@@ -43,19 +48,24 @@ class Tally:
     def __init__(self, output: Output, asked: Sequence[Asked], span: float | str | None) -> None:
         self.output = output
         self.levels = levels_of(output.port, span)
-        # Each sample's score. A temporal one has none for the first.
+        # Each sample's score, and its number. A temporal one has none for the first frame of a clip.
         self.values = {one: array("d") for one in asked}
+        self.numbers = {one: array("l") for one in asked}
+        self._starts: list[int] = []  # of a sequence's clips
+        self._count = 0
         self._of_float: dict[Asked, list[float]] = {}
         self.confusions: Counter[tuple[int, int]] = Counter()  # by the right class and the device's
         self._before: Sample | None = None
 
     def add(self, sample: Sample) -> None:
-        before = self._before
+        before = None if sample.starts_clip else self._before
+        self._starts += [self._count] * sample.starts_clip
         for asked, values in self.values.items():
             reference = "target" if asked.against == "target" else "exact"
             if asked.name == "tpsnr" and before is None:
                 continue
             values.append(self._score(asked.name, sample, "device", reference))
+            self.numbers[asked].append(self._count)
             if reference == "target" and sample.exact is not None:
                 own = self._score(asked.name, sample, "exact", reference)
                 self._of_float.setdefault(asked, []).append(own)
@@ -63,7 +73,7 @@ class Tally:
             right, said = sample.target.ravel(), scores.classes(sample.device, sample.target.size)
             wrong = right != said
             self.confusions.update(zip(right[wrong].tolist(), said[wrong].tolist(), strict=True))
-        self._before = sample
+        self._before, self._count = sample, self._count + 1
 
     def _score(self, name: ScoreName, sample: Sample, of: str, against: str) -> float:
         port = self.output.port
@@ -104,6 +114,25 @@ class Tally:
         ]
 
     def worst(self, asked: Asked, count: int) -> list[int]:
-        values = np.asarray(self.values[asked])
-        order = np.argsort(-values if asked.name in LOWER_IS_BETTER else values, kind="stable")
-        return [int(at) + (asked.name == "tpsnr") for at in order[:count]]
+        """Of a sequence, it passes over a history that is warming up, and the neighbours of a frame that it took."""
+        values, numbers = np.asarray(self.values[asked]), np.asarray(self.numbers[asked])
+        merits = -values if asked.name in LOWER_IS_BETTER else values
+        is_warm = np.ones(len(values), bool)
+        clips = (
+            np.split(np.arange(len(values)), np.searchsorted(numbers, self._starts[1:]))
+            if self._starts
+            else []
+        )
+        for clip in filter(len, clips):
+            settled_at = int(np.argmax(merits[clip] >= np.median(merits[clip])))
+            is_warm[clip[: min(settled_at, _MOST_WARMING)]] = False
+        apart, taken = (_APART if self._starts else 1), list[int]()
+        for number in numbers[is_warm][np.argsort(merits[is_warm], kind="stable")].tolist():
+            if len(taken) == count:
+                break
+            taken += [number] * all(abs(number - one) >= apart for one in taken)
+        return taken
+
+    def value(self, asked: Asked, sample: int) -> float | None:
+        at = bisect.bisect_left(numbers := self.numbers[asked], sample)
+        return self.values[asked][at] if at < len(numbers) and numbers[at] == sample else None

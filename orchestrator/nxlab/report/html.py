@@ -1,6 +1,7 @@
-"""Draws a report as the body of a page, which holds no script and loads nothing. The CLI never imports this."""
+"""Draws a report as the body of a page, which loads nothing but a sequence's frames. The CLI never imports this."""
 
 from datetime import date
+from importlib import resources
 
 import jinja2
 from markupsafe import Markup
@@ -35,6 +36,9 @@ def environment(*packages: str) -> jinja2.Environment:
 
 
 _templates = environment()
+PLAYER = Markup(
+    (resources.files(__package__) / "templates/player.js").read_text("utf-8")
+)  # a page's only script
 
 
 def text(report: blocks.Report, root: str | None = None, lede: str = "") -> Markup:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from nxlab import readings
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
-from nxlab.documents.results import Advice, Cycles, Looks, signature
+from nxlab.documents.results import Advice, Cycles, Looks, Reel, signature
 from nxlab.readings import metric_of
 from nxlab.report import layer_wording, outcome_wording, wording
 from nxlab.report.blocks import (
@@ -41,6 +41,7 @@ class Kept:
 
     looks: Callable[[Run, str], Looks] = lambda *_: Looks(worst=[], confusions=[])  # by run and side
     sources: Sequence[Mapping[str, list[str]]] = ({}, {})  # for each subject, its files' lines
+    reels: Callable[[Run], Sequence[Reel]] = lambda _: ()
 
 
 def report(job: Job, kept: Kept | None = None) -> Report:
@@ -190,6 +191,7 @@ def _troubles(run: Run) -> Iterator[Block]:
 
 def _single(job: Job, run: Run, kept: Kept, *, is_advised: bool) -> Iterator[Block]:
     yield from _measurement(run, kept.looks, run, "")
+    yield from (Drawing("player", [reel]) for reel in kept.reels(run))
     if cycles := run["cycles"]:
         table = layers(cycles)
         yield replace(table, where=In.TERMINAL)
@@ -349,6 +351,7 @@ def _comparison(job: Job, run: Run, comparison: Comparison, kept: Kept) -> Itera
         ]
         yield Drawing("moves", [comparison["layers"], run["device"] and run["device"]["virtual"]], tables)
     yield from _sides_in_text(*sides)
+    yield from (Drawing("player", [reel]) for reel in kept.reels(run))
     for name, side, subject, sources in zip(_SIDES, sides, job["subjects"], kept.sources, strict=True):
         details = [_advice(side["advice"], side["cycles"], job), Drawing("details", [side, sources])]
         folded = Group(f"Layers, outputs and provenance of {name}", details, folded=True)

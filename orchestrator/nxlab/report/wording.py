@@ -167,14 +167,7 @@ def session_memory(result: Measurement) -> str | None:
 
 def start_up(result: Measurement) -> str | None:
     compiling = None if result["compile_ms"] is None else f"compile {ms(result['compile_ms'])}"
-    load, peak = result.get("load_ms"), result.get("peak_memory_bytes")
-    parts = (
-        load and f"load {ms(load)}",
-        compiling,
-        session_memory(result),
-        peak and f"peak memory {in_units(peak)}",
-    )
-    return ", ".join(part for part in parts if part) or None
+    return ", ".join(part for part in (compiling, session_memory(result)) if part) or None
 
 
 def conditions(values: Conditions) -> str:
@@ -381,7 +374,7 @@ def main_courses(frames: list[FrameScores] | None) -> list[FrameScores]:
 
 def along(frames: FrameScores) -> str:
     """Draws a score's course over a sequence as a line of blocks. Higher is larger."""
-    values, name = frames["values"], frames["name"]
+    values, name = [value for value in frames["values"] if value is not None], frames["name"]
     shown = values[:: -(-len(values) // _BLOCKS_ACROSS)]
     low, high = min(values), max(values)
     blocks = "".join(

@@ -1,8 +1,9 @@
-"""Checks a user's .npz or folder, and writes it in the form that `datasets.Dataset` opens."""
+"""Checks a user's .npz, .safetensors or folder, and writes it in the form that `datasets.Dataset` opens."""
 
 import json
 import lzma
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,16 +15,20 @@ import numpy as np
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import read_start
-from nxlab.workloads import arrays, dataset_layouts, images
+from nxlab.workloads import arrays, dataset_clips, dataset_layouts, dataset_roles, images
 from nxlab.workloads.arrays import Array, Values
+from nxlab.workloads.dataset_clips import CLIP
 from nxlab.workloads.dataset_layouts import NAMING
-from nxlab.workloads.dataset_sources import FOLDER, IMAGE_SUFFIXES, column_of
-from nxlab.workloads.datasets import INDEX, BlankColumn, Dataset
+from nxlab.workloads.dataset_sources import FOLDER, FRAME_SUFFIXES, IMAGE_SUFFIXES, column_of
+from nxlab.workloads.datasets import CLIPS, INDEX, BlankColumn, Dataset
 from nxlab.workloads.folders import is_stray, suffix
+from nxlab.workloads.render_frames import Frame, open_frame
+from nxlab.workloads.tensor_files import Tensor, only_tensor
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OSError)
 _ROOM_CHECK_BYTES = 16 * limits.MIB
 
+Source = Array | Tensor | Frame
 Room = Callable[[int], None]  # raises unless that many more bytes may be written
 
 
@@ -47,6 +52,8 @@ def unpack(
         raise InputError(f"{entry} is not among the uploaded files.")
     elif suffix(entry) == ".npy":
         unpacker.stacked("input_0", arrays.open_npy(files[entry], name), name)
+    elif suffix(entry) == ".safetensors":
+        unpacker.clips(dataset_clips.stacked({name: files[entry]}, {}))
     else:
         unpacker.archive(files[entry])
     fits(outline := unpacker.outline())
@@ -59,6 +66,7 @@ class _Unpacker:
         self._columns: dict[str, tuple[BlankColumn, Iterable[Values]]] = {}  # each with its values, unread
         self._classes: list[str] = []
         self._names: list[str] = []
+        self._clips: tuple[Iterable[Values], str] | None = None  # each frame's number, and where that stands
         self._bytes = 0
 
     def archive(self, path: Path) -> None:
@@ -70,7 +78,7 @@ class _Unpacker:
             for info in archive.infolist():
                 if info.is_dir() or any(map(is_stray, info.filename.split("/"))):
                     continue
-                key = column_of(info.filename.removesuffix(".npy"))
+                key = CLIP if info.filename == CLIPS else column_of(info.filename.removesuffix(".npy"))
                 if key is None:
                     said = info.filename.removesuffix(".npy")[:80]
                     raise InputError(
@@ -102,12 +110,24 @@ class _Unpacker:
             raise InputError(f"{self._name} is cut short or damaged. Save or copy it again.") from None
 
     def folder(self, files: Mapping[str, Path]) -> None:
+        roles = dataset_clips.roles_in(self._name, files)
+        files = {key: path for key, path in files.items() if key != dataset_roles.FILE}
+        if CLIPS in files and any(column_of(re.split("[/.]", key)[0]) for key in files):
+            self.stacked(CLIP, arrays.open_npy(files.pop(CLIPS), shown := f"{self._name}/{CLIPS}"), shown)
+        own_keys = dataset_clips.by_column(self._name, list(files), roles)
+        if dataset_clips.are_stacked(list(own_keys)):
+            self.clips(dataset_clips.stacked(files, roles, f"{self._name}/"))
+            return
+        files = {key: files[own] for key, own in own_keys.items()}
         layout = dataset_layouts.of(self._name, files)
         for column, key in layout.stacks:
-            self.stacked(column, arrays.open_npy(files[key], shown := f"{self._name}/{key}"), shown)
+            source = _opened(files[key], shown := f"{self._name}/{key}")
+            self.stacked(column, source, shown)
         rows = [key for column, key in layout.stacks if len(self._columns[column][0]) > 1]
         for column, keys in layout.samples:
-            self._samples(column, keys, files)
+            self._samples(column, [own_keys[key] for key in keys], [files[key] for key in keys])
+        if self._clips is None and self._names[1:] and layout.labels is None:
+            self._clips = [dataset_clips.of_folders(self._names)], self._name
         if layout.labels is not None:
             self._add("target_0", (len(layout.labels),), np.dtype("<i8"), [np.array(layout.labels, "<i8")])
         self._classes = layout.classes
@@ -119,29 +139,56 @@ class _Unpacker:
                 " rows in that order."
             )
 
-    def stacked(self, column: str, array: Array, shown: str, chunks: Iterable[Values] | None = None) -> None:
+    def stacked(self, column: str, array: Source, shown: str, chunks: Iterable[Values] | None = None) -> None:
         if not _numeric(array, shown).shape:
             raise InputError(f"{shown} is one number. Its first axis should count the samples.")
-        self._add(column, array.shape, array.dtype, chunks or _finite(array, shown, stacked=True))
+        chunks = chunks or _finite(array, shown, stacked=True)
+        if column == CLIP:
+            self._clips = chunks, shown
+        else:
+            self._add(column, array.shape, array.dtype, chunks)
 
-    def _samples(self, column: str, keys: Sequence[str], files: Mapping[str, Path]) -> None:
-        shown = [(files[key], f"{self._name}/{key}") for key in keys]
+    def clips(self, found: dataset_clips.Stacked) -> None:
+        self._names, self._clips = found.names, ([np.array(found.clips)], self._name)
+        for column, tensors in found.columns.items():
+            self._check_alike(column, [one.file for one in tensors], [one.shape[1:] for one in tensors])
+            frames = sum(one.shape[0] for one in tensors)
+            self._join(
+                column, (frames, *tensors[0].shape[1:]), tensors, list(map(str, tensors)), stacked=True
+            )
+
+    def _samples(self, column: str, keys: Sequence[str], paths: Sequence[Path]) -> None:
+        shown = [(path, f"{self._name}/{key}") for key, path in zip(keys, paths, strict=True)]
         if len(keys) > len(self._names):
             self._names = list(keys)
-        if len({suffix(key) in IMAGE_SUFFIXES for key in keys}) > 1:
-            raise InputError(f"{self._name} mixes images and .npy files for {column}. Keep one kind.")
+        kinds = {(suffix(key) in IMAGE_SUFFIXES, suffix(key) in FRAME_SUFFIXES): suffix(key) for key in keys}
+        if len(kinds) > 1:
+            raise InputError(
+                f"{self._name} mixes {' and '.join(kinds.values())} files for {column}. Keep one kind."
+            )
         if suffix(keys[0]) in IMAGE_SUFFIXES:
             self._pictures(column, keys, shown)
             return
-        opened = [_numeric(arrays.open_npy(path, name), name) for path, name in shown]
+        opened = [_numeric(_opened(path, name), name) for path, name in shown]
         self._check_alike(column, keys, [array.shape for array in opened])
-        dtype = np.result_type(*{array.dtype for array in opened})
+        self._join(column, (len(keys), *opened[0].shape), opened, [name for _, name in shown], stacked=False)
+
+    def _join(
+        self,
+        column: str,
+        shape: tuple[int, ...],
+        parts: Sequence[Source],
+        names: Sequence[str],
+        *,
+        stacked: bool,
+    ) -> None:
+        dtype = np.result_type(*{part.dtype for part in parts})
         chunks = (
-            chunk.astype(dtype)
-            for array, (_, name) in zip(opened, shown, strict=True)
-            for chunk in _finite(array, name, stacked=False)
+            chunk.astype(dtype, copy=False)
+            for part, name in zip(parts, names, strict=True)
+            for chunk in _finite(part, name, stacked=stacked)
         )
-        self._add(column, (len(keys), *opened[0].shape), dtype, chunks)
+        self._add(column, shape, dtype, chunks, is_image=isinstance(parts[0], Frame))
 
     def _pictures(self, column: str, keys: Sequence[str], shown: Sequence[tuple[Path, str]]) -> None:
         headers = [images.photo_header(*one) for one in shown]
@@ -207,7 +254,17 @@ class _Unpacker:
         names = self._names if len(self._names) == samples else []
         return Dataset.of(self._name, samples, columns, self._classes, names)
 
+    def _write_clips(self, samples: int) -> None:
+        if self._clips is not None:
+            chunks, shown = self._clips
+            is_start = dataset_clips.starts(
+                dataset_clips.one_each(np.concatenate(list(chunks)), samples, shown), shown
+            )
+            if is_start[1:].any():
+                np.save(self._out / CLIPS, np.cumsum(is_start, dtype="<i8") - 1)
+
     def write(self, outline: Dataset, room: Room) -> dict[str, Path]:
+        self._write_clips(outline.samples)
         # Twice over, as the lab then copies it into its store.
         room(left := 2 * self._bytes)
 
@@ -232,13 +289,19 @@ class _Unpacker:
         return {path.name: path for path in sorted(self._out.iterdir())}
 
 
-def _numeric(array: Array, shown: str) -> Array:
+def _opened(path: Path, name: str) -> Source:
+    if suffix(name) in FRAME_SUFFIXES:
+        return open_frame(path, name)
+    return only_tensor(path, name) if suffix(name) == ".safetensors" else arrays.open_npy(path, name)
+
+
+def _numeric(array: Source, shown: str) -> Source:
     if array.dtype.kind == "V":
         raise InputError(f"{shown} holds raw bytes, not numbers. Save it as float32.")
     return array
 
 
-def _finite(array: Array, shown: str, *, stacked: bool) -> Iterator[Values]:
+def _finite(array: Source, shown: str, *, stacked: bool) -> Iterator[Values]:
     seen = 0
     for chunk in array.chunks():
         if chunk.dtype.kind == "f" and not (good := np.abs(chunk) <= np.finfo("f4").max).all():

@@ -17,6 +17,7 @@ from nxlab.workloads.dataset_sources import (
     INPUT_WORDS,
     SAMPLE_SUFFIXES,
     SPLIT_WORDS,
+    STACK_SUFFIXES,
     TARGET_WORDS,
     column_of,
     is_table,
@@ -60,7 +61,7 @@ def of(name: str, files: Mapping[str, Path]) -> Layout:
         top += f"{only}/"  # such as val/, or the folder that an archive unpacks to
         groups = _by_folder(keys, top)
     reader, loose = _Reader(name, top, tables), groups.pop("", [])
-    if any(map(column_of, [*groups, *(_stem(key) for key in loose if suffix(key) == ".npy")])):
+    if any(map(column_of, [*groups, *(_stem(key) for key in loose if suffix(key) in STACK_SUFFIXES)])):
         return reader.named(loose, groups)
     if not keys:
         return Layout()
@@ -84,7 +85,11 @@ class _Reader:
 
     def named(self, loose: Sequence[str], groups: Mapping[str, list[str]]) -> Layout:
         """Reads a folder of input_N and target_N."""
-        stacks = {key: column for key in loose if suffix(key) == ".npy" and (column := column_of(_stem(key)))}
+        stacks = {
+            key: column
+            for key in loose
+            if suffix(key) in STACK_SUFFIXES and (column := column_of(_stem(key)))
+        }
         columns = {folder: column for folder in groups if (column := column_of(folder))}
         if others := [*(key for key in loose if key not in stacks), *(groups.keys() - columns)]:
             raise InputError(f"{self.name} also holds {min(others)}. Remove it, or rename it. {NAMING}")

@@ -10,12 +10,15 @@ from pathlib import Path
 from nxlab import limits
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, read_start
+from nxlab.workloads import dataset_roles
 from nxlab.workloads.folders import Disk, check_sizes, fold, suffix
 from nxlab.workloads.secret_files import refuse_credentials
 from nxlab.workloads.sources import gather
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
-SAMPLE_SUFFIXES = (".npy", *IMAGE_SUFFIXES)
+FRAME_SUFFIXES = (".exr", ".dds")
+STACK_SUFFIXES = (".npy", ".safetensors")
+SAMPLE_SUFFIXES = (*STACK_SUFFIXES, *IMAGE_SUFFIXES, *FRAME_SUFFIXES)
 FOLDER = "."  # the entry of a data set that is a folder
 ARRAY_NAME = re.compile(r"(input|target)_(0|[1-9][0-9]{0,3})")
 
@@ -60,7 +63,7 @@ TARGET_WORDS = frozenset(
     for ending in ("", "s")
 )
 
-_UNREAD_SAMPLES = {".heic", ".heif", ".avif", ".jxl", ".jfif", ".jp2", ".gif", ".exr", ".hdr", ".dds", ".tga"}
+_UNREAD_SAMPLES = {".heic", ".heif", ".avif", ".jxl", ".jfif", ".jp2", ".gif", ".hdr", ".tga"}
 _UNREAD_SAMPLES |= {".ppm", ".pgm", ".pfm", ".dng", ".flo"}
 _UNREAD_DATA = {".npz", ".mat", ".pkl", ".pt", ".h5", ".hdf5", ".parquet", ".xlsx", ".xls", ".ods", ".jsonl"}
 _LABEL_FILE_WORDS = TARGET_WORDS | SPLIT_WORDS | {"class", "classes", "classnames", "synsets", "categories"}
@@ -91,6 +94,8 @@ def gather_dataset(
     """Returns a data set's entry and its files by relative POSIX path. `say` is told of files that are left out."""
     if path.is_dir():
         folder = Disk(path)
+        if (path / dataset_roles.FILE).is_file():
+            return FOLDER, _named_parts(path, folder)
         found = list(itertools.islice(folder.walk(""), _MAX_LISTED + 1))
         keys = [key for key in found if suffix(key) in SAMPLE_SUFFIXES]
         if len(keys) > limits.MAX_FILES or len(found) > _MAX_LISTED:
@@ -120,13 +125,34 @@ def gather_dataset(
     if suffix(path.name) == ".py":
         source = gather(path)
         return source.entry, source.files
-    if suffix(path.name) not in (".npz", ".npy"):
+    if suffix(path.name) not in (".npz", *STACK_SUFFIXES):
         raise InputError(
-            f"{path} is not a data set. Give an .npz, a folder of .npy files or images, or a Python file"
+            f"{path} is not a data set. Give an .npz or .safetensors, a folder of arrays or images, or a Python file"
             " with a dataset()."
         )
     check_sizes({path.name: path})
     return path.name, {path.name: path}
+
+
+def _named_parts(path: Path, folder: Disk) -> dict[str, Path]:
+    """A capture holds more than any one model needs, so only what its dataset.toml names is taken."""
+    shown = str(path / dataset_roles.FILE)
+    roles = dataset_roles.read(path / dataset_roles.FILE, shown)
+    found = [key for key in folder.walk("") if not _PAPERS.fullmatch(posixpath.basename(key))]
+    named = dataset_roles.files_of(roles, found, shown)
+    keys = [key for own in named.values() for key in own] or [
+        key for key in found if suffix(key) == ".safetensors"
+    ]
+    if unread := [key for key in keys if suffix(key) not in SAMPLE_SUFFIXES]:
+        raise InputError(
+            f"{path} has {unread[0]}, which nxlab cannot read. Save it as .exr or .npy, or remove it."
+        )
+    if len(keys) > limits.MAX_FILES:
+        raise InputError(
+            f"{shown} names more than {limits.MAX_FILES} files, which is the limit. Use fewer clips."
+        )
+    check_sizes(files := {key: folder.path(key) for key in (*keys, dataset_roles.FILE)}, "data set")
+    return files
 
 
 def _refuse_lost_evidence(

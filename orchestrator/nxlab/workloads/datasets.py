@@ -6,7 +6,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from nxlab.workloads.arrays import Array, Values
 from nxlab.workloads.dataset_sources import ARRAY_NAME
 
 INDEX = "dataset.json"
+CLIPS = "clip.npy"  # each sample's clip, where there are several
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,12 @@ class Column:
 
     name: str
     array: Array
-    is_image: bool = False  # unsigned [height, width, channels], whose largest value stands for 1
+    is_image: bool = False  # [height, width, channels]
+
+    @property
+    def is_photo(self) -> bool:
+        """A photo's largest integer stands for 1. Any other image holds its real values."""
+        return self.is_image and self.array.dtype.kind == "u"
 
     def __len__(self) -> int:
         return self.array.shape[0]
@@ -61,6 +67,7 @@ class Dataset:
     targets: dict[int, Column]
     classes: list[str]  # where folders, labels or a list named them
     sample_names: list[str]  # where each sample was a file
+    starts: tuple[int, ...] = (0,)  # the first sample of each clip
 
     @classmethod
     def open(cls, name: str, files: Mapping[str, Path]) -> "Dataset":
@@ -71,7 +78,10 @@ class Dataset:
             for stem, path in stems.items()
             if ARRAY_NAME.fullmatch(stem)
         ]
-        return cls.of(name, index["samples"], columns, index["classes"], index["names"])
+        found = cls.of(name, index["samples"], columns, index["classes"], index["names"])
+        if CLIPS not in files:
+            return found
+        return replace(found, starts=(0, *(np.flatnonzero(np.diff(np.load(files[CLIPS]))) + 1).tolist()))
 
     @classmethod
     def of(

@@ -1,6 +1,8 @@
 """Joins a data set to a workload's ports, and refuses one that does not fit."""
 
+import bisect
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -65,17 +67,29 @@ class Fitted:
     def input(self, port: Port, sample: int) -> Values:
         column = self.dataset.inputs[port.position]
         with self._blaming(column, sample):
-            return port.from_picture(column[sample]) if column.is_image else port.arranged(column[sample])
+            return _for_port(port, column, column[sample])
 
     def stored_input(self, port: Port, sample: int) -> Values:
         values = self.input(port, sample)
         with self._blaming(self.dataset.inputs[port.position], sample):
             return port.stored(values)
 
-    def first_state(self, port: Port) -> Values:
-        """Gives the value that a fed input has before the first sample."""
+    @property
+    def starts(self) -> tuple[int, ...]:
+        """The state begins anew at each of these samples."""
+        return self.dataset.starts if self.feeds else (0,)
+
+    @functools.cached_property
+    def clips(self) -> list[range]:
+        return [range(*ends) for ends in itertools.pairwise([*self.starts, self.dataset.samples])]
+
+    def clip_of(self, sample: int) -> range:
+        return self.clips[bisect.bisect_right(self.starts, sample) - 1]
+
+    def first_state(self, port: Port, sample: int) -> Values:
+        """Gives the value that a fed input has in a clip's first sample. A single recorded value serves every clip."""
         if port.position in self.dataset.inputs:
-            return self.input(port, 0)
+            return self.input(port, min(sample, len(self.dataset.inputs[port.position]) - 1))
         return np.zeros([dim or 1 for dim in port.shape], "f4")
 
     def has_labels(self, port: Port) -> bool:
@@ -105,11 +119,14 @@ class Fitted:
         with self._blaming(column, sample):
             if self.has_labels(port):
                 return self._labels(port, values)
-            if column.is_image:
-                return port.from_picture(values, as_target=True)
-            if port.kind == "image" and values.shape[-1:] == (3,) and port.shape[3] == 4:
+            if (
+                not column.is_image
+                and port.kind == "image"
+                and values.shape[-1:] == (3,)
+                and port.shape[3] == 4
+            ):
                 port = port.with_shape_of([*(dim or 1 for dim in port.stored_shape[:3]), 3])
-            return port.arranged(values)
+            return _for_port(port, column, values, as_target=True)
 
     def _labels(self, port: Port, values: Values) -> Values:
         if port.position in self._one_hot:
@@ -166,7 +183,8 @@ class Fitted:
         notes = self.check_shapes()
         for port in self.boundary.inputs:
             if port.position in self.feeds and port.position in self.dataset.inputs:
-                self.stored_input(port, 0)
+                for start in self.starts if len(self.dataset.inputs[port.position]) > 1 else [0]:
+                    self.stored_input(port, start)
         for port in self.varying:
             notes += self._check_input(port)
         for port in self.boundary.outputs:
@@ -190,6 +208,12 @@ class Fitted:
 
     def _check_columns(self) -> list[str]:
         dataset, boundary, notes = self.dataset, self.boundary, []
+        if len(self.starts) == dataset.samples > 1:
+            raise InputError(
+                f"Each clip of {dataset.name} has one frame, so --feed would carry nothing. Put the frames of a"
+                " clip in one folder, or give them one number.",
+                "dataset-misfit",
+            )
         used = {at: column for at, column in dataset.inputs.items() if at not in boundary.unused_inputs}
         for columns, known, role in (
             (used, boundary.inputs, "input"),
@@ -244,6 +268,16 @@ class Fitted:
         return [
             f"{said}, and are clipped. Scale the data as the model expects, or calibrate on data like it."
         ]
+
+
+def _for_port(port: Port, column: Column, values: Values, *, as_target: bool = False) -> Values:
+    if column.is_image:
+        return (port.from_picture if column.is_photo else port.from_frame)(values, as_target=as_target)
+    # Training code keeps a frame's channels first, and a scenario's image has them last.
+    is_planar = port.kind == "image" and values.ndim == 3 and values.shape[1:] == port.shape[1:3]
+    if is_planar and values.dtype.kind == "f" and values.shape[:2] != port.shape[1:3]:
+        return port.from_frame(values.transpose(1, 2, 0), as_target=as_target)
+    return port.arranged(values)
 
 
 def _is_one_hot(rows: Values) -> bool:
@@ -304,7 +338,7 @@ def _check_scale(data: Fitted, port: Port, known: _Known | None) -> None:
     where, is_whole = f"In {data.dataset.name}, {column.name}", column.array.dtype.kind in "iu"
     runs = f"{where} is {column.array.dtype} from {low:.3g} to {high:.3g}"
     problem = None
-    if column.is_image:
+    if column.is_photo:
         if known and (known.low < _UNIT[0] or known.high > _UNIT[1]):
             problem = (
                 f"{where} holds images, which are read as 0 to 1, but {known.said}. If the model takes normalised"

@@ -55,7 +55,7 @@ _DXGI_GROUPS = {
 }
 _DXGI = {number: layout for layout, numbers in _DXGI_GROUPS.items() for number in numbers}
 
-_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF")
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "DDS")
 _DEPTHS = "Save every sample with 8 bits, as 16-bit grey, or as .npy."
 
 
@@ -107,6 +107,12 @@ def open_dds(path: Path, name: str) -> Dds:
     if not 0 < pixels.size_bytes <= held:
         raise InputError(f"{name} is cut short for an image of {width}×{height}. Save or copy it again.")
     return Dds(width, height, dxgi_format, pixels)
+
+
+def r11g11b10(words: Values) -> Values:
+    """ml_dtypes has no 11- or 10-bit float. Each is a float16 without its sign and its last bits."""
+    channels = [(words & 0x7FF) << 4, (words >> 11 & 0x7FF) << 4, words >> 22 << 5]
+    return np.stack(channels, axis=1).astype("<u2").view("<f2").ravel()
 
 
 @dataclass(frozen=True)
@@ -178,5 +184,5 @@ def _opened(path: Path, name: str) -> Iterator[Image.Image]:
             yield image
     except Image.DecompressionBombError:
         raise InputError(f"{name} is over the limit of {limits.MAX_IMAGE_PIXELS} pixels.") from None
-    except (OSError, ValueError, SyntaxError, struct.error):
+    except (OSError, ValueError, SyntaxError, NotImplementedError, struct.error):
         raise InputError(f"{name} is not an image, or is damaged. Save or copy it again.") from None

@@ -151,8 +151,29 @@ class Port:
             raise MisfitError(
                 f"is an image, but {self} is {self.dtype} with no known scale. Save its stored values as .npy"
             )
-        real = pixels if self.is_plain_integer else pixels.astype("f4") / np.float32(peak)
-        real = real.transpose(0, 3, 1, 2) if self.channel_axis == 1 else real
+        return self._laid_out(pixels if self.is_plain_integer else pixels.astype("f4") / np.float32(peak))
+
+    def from_frame(self, frame: Values, *, as_target: bool = False) -> Values:
+        """`frame` holds real values of [height, width, channels]. Only a channel that says nothing is left out."""
+        batch, *rest = padded(self.shape)
+        channels = rest.pop(self.channel_axis - 1) or frame.shape[2]
+        if channels == 4 and frame.shape[2] == 3:
+            frame = frame if as_target else np.dstack([frame, np.ones(frame.shape[:2], frame.dtype)])
+            channels = frame.shape[2]
+        if not graphs.fits((batch, *rest), (1, *frame.shape[:2])) or frame.shape[2] < channels:
+            raise MisfitError(
+                f"is an image of {arrays.describe(frame.shape)}, but {self} is {arrays.describe(self.shape)}."
+                " nxlab does not resize"
+            )
+        for spare in np.moveaxis(frame[..., channels:3], 2, 0):
+            if spare.min() != spare.max() and not np.array_equal(spare, frame[..., 0]):
+                raise MisfitError(
+                    f"has values in more channels than the {channels} of {self}. Save only those"
+                )
+        return self._laid_out(frame[np.newaxis, ..., :channels])
+
+    def _laid_out(self, pictures: Values) -> Values:
+        real = pictures.transpose(0, 3, 1, 2) if self.channel_axis == 1 else pictures
         return real.reshape(real.shape[4 - len(self.shape) :]) if len(self.shape) < 4 else real
 
     def stored(self, real: Values) -> Values:

@@ -66,7 +66,7 @@ class Evidence:
     def numbers(self) -> dict[int, int]:
         """Maps a hash of each distinct sample's inputs to its number.
 
-        A frame's hash covers the frames before it too.
+        A frame's hash covers those before it in its clip too.
         """
         if self.samples is None:
             return {}
@@ -74,7 +74,8 @@ class Evidence:
         columns = [data.dataset.inputs[at] for at in sorted({port.position for port in data.varying})]
         for number in range(data.dataset.samples):
             marks = (stored_sets.fingerprint(column[number]) for column in columns)
-            found.setdefault(digest := hash((digest if data.feeds else 0, *marks)), number)
+            before = digest if data.feeds and number != data.clip_of(number).start else 0
+            found.setdefault(digest := hash((before, *marks)), number)
         return found
 
     @cached_property

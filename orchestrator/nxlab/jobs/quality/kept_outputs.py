@@ -135,6 +135,17 @@ def files(attempt: Path, side: str) -> dict[str, list[Path]]:
     return {f"{FOLDER}/{name}": [attempt.parent / part for part in parts] for name, parts in listed.items()}
 
 
+def chunks(attempt: Path, side: str) -> Chunks | None:
+    """Opens the outputs that the attempt scored, and checks that they are sound."""
+    parts = [own[-1] for name, own in files(attempt, side).items() if name.endswith(".npy")]
+    if not parts:
+        return None
+    found = Chunks(parts[0].parents[1])
+    while found.take_next():
+        checksums.require(found.kept[-1].folder)
+    return found
+
+
 def looks(attempt: Path, side: str) -> Looks:
     path = attempt / FOLDER / side / LOOKS
     checksums.require(attempt / FOLDER, only=path)

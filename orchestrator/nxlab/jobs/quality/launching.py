@@ -74,7 +74,8 @@ class Run:
             if failure.exists():
                 session.skip()
                 return LabError(Fault.WORKLOAD, *json.loads(failure.read_bytes()))
-            start, count = chunks.samples, min(self._most_samples(), total - chunks.samples)
+            start = chunks.samples
+            count = min(self._most_samples(), self._data.clip_of(start).stop - start)
             if not session.replaying:
                 session.progress(f"samples {start + 1} to {start + count} of {total}")
             try:
@@ -107,7 +108,7 @@ class Run:
         readable = [
             port for port in data.boundary.outputs if port.dtype is not None or port.position in asked
         ]
-        last_output = self.chunks.kept[-1].last_file if start else None
+        last_output = self.chunks.kept[-1].last_file if start not in data.starts else None
         with session.artifacts.scratch() as scratch:
             try:
                 packed = self._batcher.pack(range(start, start + count), last_output, scratch)

@@ -1,5 +1,6 @@
 """Gives a job's sides their samples and the float model's outputs, and refuses what does not fit."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -65,7 +66,7 @@ def _check_ranges(found: Evaluation, options: Options) -> Iterator[str]:
 def _is_picture(found: Evaluation, port: Port) -> bool:
     """A map of boxes or of depths has an image's shape and a range of its own. The floors judge it in any range."""
     is_rgb = len(port.shape) == 4 and port.shape[port.channel_axis] == 3
-    return is_rgb or port.kind == "image" or found.data.dataset.targets[port.position].is_image
+    return is_rgb or port.kind == "image" or found.data.dataset.targets[port.position].is_photo
 
 
 def _misfit(
@@ -76,7 +77,7 @@ def _misfit(
     if has_target:
         target = data.dataset.targets[port.position]
         whose = f"In {data.dataset.name}, {target.name}"
-        if target.is_image and not port.is_plain_integer and (other := _not_unit(found, port, levels)):
+        if target.is_photo and not port.is_plain_integer and (other := _not_unit(found, port, levels)):
             return (
                 f"{whose} holds images, which are read as 0 to 1, but {other}. Save them as arrays of the"
                 " model's own values."
@@ -200,6 +201,7 @@ class SampleSupplier:
             "samples": data.dataset.samples,
             "feeds": [[output.position, position] for position, output in data.feeds.items()],
             "outputs": [port.position for port in data.boundary.outputs],
+            "starts": list(data.starts),
         }
 
         def make(out: Path) -> dict[str, Path]:
@@ -256,16 +258,15 @@ class SampleSupplier:
 
 
 def _real_inputs(data: Fitted, folder: Path) -> dict[str, Path]:
-    """Writes each input in the model's own shape. One that is fed has only its first value."""
+    """Writes each input in the model's own shape. One that is fed has only its first value in each clip."""
     files = {}
     for port in {port.position: port for port in data.boundary.inputs}.values():
         is_fed = port.position in data.feeds
-        rows = 1 if is_fed else data.dataset.samples
-        first = data.first_state(port) if is_fed else data.input(port, 0)
-        values = [first] if is_fed else (data.input(port, sample) for sample in range(rows))
+        rows = data.starts if is_fed else range(data.dataset.samples)
+        read = functools.partial(data.first_state if is_fed else data.input, port)
         name = f"input_{port.position}.npy"
         files[name] = folder / name
-        arrays.write_npy(files[name], (rows, *first.shape), first.dtype, values)
+        arrays.write_npy(files[name], (len(rows), *read(0).shape), read(0).dtype, map(read, rows))
     return files
 
 

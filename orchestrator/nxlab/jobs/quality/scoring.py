@@ -68,7 +68,7 @@ def _images(tally: Tally, data: Fitted, read: Reader) -> Iterator[WorstSample]:
             if name in shown:
                 png, largest = pictures.error_map(shown["device"], shown[name])
                 row.append({"title": f"error against the {name}, up to {largest:.3g}", "png": png})
-        value = tally.values[asked][index - (asked.name == "tpsnr")]
+        value = tally.value(asked, index) or 0.0
         yield _worst(data, asked, index, f"{asked.name} {wording.score_number(asked.name, value)}", row)
 
 
@@ -166,7 +166,11 @@ class Scorer:
             "samples": self._data.dataset.samples,
             "scores": [score for tally in self._tallies for score in tally.scores()],
         }
-        frames = [_frames(asked, values) for asked, values in each.items()] if self._data.feeds else None
+        frames = (
+            [_frames(tally, asked, samples) for tally in self._tallies for asked in tally.values]
+            if self._data.feeds
+            else None
+        )
         return Scored(quality, frames, each, watches)
 
     def sample(self, port: Port, sample: int) -> Sample:
@@ -190,7 +194,8 @@ class Scorer:
                 target = data.target(port.with_shape_of(device.shape) if None in port.shape else port, sample)
             except InputError as error:
                 raise LabError(Fault.WORKLOAD, error.code, error.message) from None
-        return Sample(device, target, None if exact is None else exact.reshape(device.shape))
+        starts_clip = bool(data.feeds) and data.clip_of(sample).start == sample
+        return Sample(device, target, None if exact is None else exact.reshape(device.shape), starts_clip)
 
     def inputs_differ(self) -> bool:
         columns = [self._data.dataset.inputs[port.position] for port in self._data.varying]
@@ -213,21 +218,23 @@ class Scorer:
                 ["sample", "file", *(f"{one.name}:{one.output}@{one.against}" for one in scored.each)]
             )
             for sample in range(samples):
-                # A temporal score has no value for the first sample. "./" keeps a name from being a formula.
-                row = [
-                    f"{values[at]:.8g}" if (at := sample - samples + len(values)) >= 0 else ""
-                    for values in scored.each.values()
-                ]
+                values = (tally.value(asked, sample) for tally in self._tallies for asked in tally.values)
+                row = ["" if value is None else f"{value:.8g}" for value in values]
+                # "./" keeps a name from being a formula.
                 table.writerow([sample, f"./{names[sample]}" if names else "", *row])
 
 
-def _frames(asked: Asked, values: Values) -> FrameScores:
-    step = math.ceil(len(values) / _MAX_POINTS)
+def _frames(tally: Tally, asked: Asked, samples: int) -> FrameScores:
+    first = tally.numbers[asked][0]
+    step = math.ceil((samples - first) / _MAX_POINTS)
+    groups: list[list[float]] = [[] for _ in range(first, samples, step)]
+    for number, value in zip(tally.numbers[asked], tally.values[asked], strict=True):
+        groups[(number - first) // step].append(value)
     return {
         "output": asked.output,
         "name": asked.name,
         "against": asked.against,
-        "first": int(asked.name == "tpsnr"),
+        "first": first,
         "step": step,
-        "values": [scores.mean(asked.name, values[at : at + step]) for at in range(0, len(values), step)],
+        "values": [scores.mean(asked.name, group) if group else None for group in groups],
     }

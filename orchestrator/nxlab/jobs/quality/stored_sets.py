@@ -25,11 +25,11 @@ from nxlab.store.records import Side
 from nxlab.userfiles import load_json
 from nxlab.workloads import dataset_files
 from nxlab.workloads.arrays import Values
-from nxlab.workloads.datasets import INDEX, Dataset
+from nxlab.workloads.datasets import CLIPS, INDEX, Dataset
 from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.scenario import CALIBRATED
 
-_FORM = 3  # raise it when what is cached changes
+_FORM = 4  # raise it when what is cached changes
 _MANIFEST = "files.json"
 
 Drop = Callable[[Collection[str]], None]
@@ -152,7 +152,7 @@ def calibrating(blobs: Blobs, side: Side, positions: Sequence[int]) -> set[tuple
 
 
 def free_rows(blobs: Blobs, data: Fitted, sides: Sequence[Side]) -> list[int]:
-    """Returns the rows that calibrated none of the sides. Of a sequence, that is the longest unbroken run."""
+    """Returns the rows that calibrated none of the sides. Of each clip, that is the longest unbroken run."""
     ports = {port.position: port for port in data.varying}
     taken = {key for side in sides for key in calibrating(blobs, side, list(ports))}
     rows = range(data.dataset.samples)
@@ -161,8 +161,13 @@ def free_rows(blobs: Blobs, data: Fitted, sides: Sequence[Side]) -> list[int]:
     is_free = [
         tuple(fingerprint(data.input(port, row)) for port in ports.values()) not in taken for row in rows
     ]
-    runs = [list(run) for free, run in itertools.groupby(rows, is_free.__getitem__) if free]
-    return max(runs, key=len, default=[]) if data.feeds else [row for run in runs for row in run]
+    if not data.feeds:
+        return [row for row in rows if is_free[row]]
+    runs = (
+        [list(run) for free, run in itertools.groupby(clip, is_free.__getitem__) if free]
+        for clip in data.clips
+    )
+    return [row for own in runs for row in max(own, key=len, default=[])]
 
 
 def write(
@@ -173,6 +178,8 @@ def write(
     inputs = [one for at, one in dataset.inputs.items() if at not in fed or rows[0] < len(one)]
     for column in (*inputs, *dataset.targets.values()):
         column.write(rows, out)
+    if len(set(clips := np.searchsorted(dataset.starts, rows, "right").tolist())) > 1:
+        np.save(out / CLIPS, np.array(clips, "<i8"))
     names = [dataset.sample_names[row] if dataset.sample_names else f"row {row}" for row in rows]
     (out / INDEX).write_text(
         json.dumps(json.loads(index.read_bytes()) | {"samples": len(rows), "names": names})
@@ -189,9 +196,10 @@ def missing(theirs: Dataset, ours: Dataset, *, is_sequence: bool) -> int:
         columns = [dataset.inputs[at] for at in theirs.inputs] + [
             dataset.targets[at] for at in theirs.targets
         ]
+        starts = set(dataset.starts)
         for row in range(dataset.samples):
             values = (column[min(row, len(column) - 1)] for column in columns)
-            yield is_sequence and row, *map(_content, values)
+            yield is_sequence and (row, row in starts), *map(_content, values)
 
     return (Counter(keys(theirs)) - Counter(keys(ours))).total()
 

@@ -78,7 +78,7 @@ class ScenarioBatcher:
             if port.dtype is None and (last or port.position not in data.dataset.inputs):
                 sources[0][port.uid] = ship(name_of(port, 0, last.suffix), last) if last else None
             else:
-                state = real_values(output, last) if last else data.first_state(port)
+                state = real_values(output, last) if last else data.first_state(port, samples.start)
                 sources[0][port.uid] = ship(name_of(port, 0), port.stored(state))
         scenario, more = self._unroller.unroll(sources)
         for name, content in {**more, SCENARIO: scenario}.items():

@@ -1,5 +1,7 @@
-"""Renders the lab's pages. They hold no script and load nothing, so each also stands alone as one file."""
+"""Renders the lab's pages. Each also stands alone as one file. Their only script is a sequence's player."""
 
+import base64
+import hashlib
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +9,13 @@ from typing import Any
 from nxlab import __version__
 from nxlab.documents import NO_SUITE
 from nxlab.documents.jobs import Measurement, Run
-from nxlab.documents.results import Looks
+from nxlab.documents.results import Looks, Reel
 from nxlab.errors import InputError, LabError
 from nxlab.fleet import views as fleet
 from nxlab.jobs import naming, people, sweeps, viewers
 from nxlab.jobs import views as job_views
+from nxlab.jobs.library import Library
+from nxlab.jobs.quality import playback
 from nxlab.jobs.quality.kept_outputs import looks
 from nxlab.limits import MIB
 from nxlab.report import (
@@ -25,7 +29,6 @@ from nxlab.report.charts import Sources
 from nxlab.server.web import attention, job_lists, models, side_by_side
 from nxlab.server.web.buttons import NOBODY, Reader
 from nxlab.store import devices, events, jobs
-from nxlab.store.artifacts import Artifacts
 from nxlab.store.blobs import Blobs
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
@@ -33,7 +36,10 @@ from nxlab.store.records import Side
 from nxlab.tracking.regressions import views as regression_views
 from nxlab.tracking.suites import views as suite_views
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
+POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data: 'self'; base-uri 'none'; form-action 'self';"
+    f" script-src 'sha256-{base64.b64encode(hashlib.sha256(html.PLAYER.encode()).digest()).decode()}'"
+)
 _ROWS = 30
 _LISTED = 50
 _RECENT = 10
@@ -148,8 +154,9 @@ def night(connection: Connection, night_id: int, reader: Reader = NOBODY) -> str
 
 
 def job(
-    connection: Connection, artifacts: Artifacts, name: str, reader: Reader = NOBODY, *, as_file: bool = False
+    connection: Connection, library: Library, name: str, reader: Reader = NOBODY, *, as_file: bool = False
 ) -> str:
+    artifacts = library.artifacts
     record = naming.job_called(connection, name)
     is_viewer = reader.role == "viewer"
     left_out_up_to = 0 if is_viewer else events.id_before_last(connection, record.id, _LOG_LINES)
@@ -159,6 +166,16 @@ def job(
     def looks_of(run: Run, side: str) -> Looks:
         found = looks(artifacts.jobs / record.id / run["attempts"][-1]["id"], side)
         return {**found, "worst": []} if is_viewer else found
+
+    address = None if as_file else f"../api/v1/jobs/{record.id}/frames"
+    reels = {
+        attempt: list(playback.reels(library, record.id, attempt, address=address))
+        for run in document["runs"]
+        if run["frames"] and not is_viewer and (attempt := run["attempts"][-1]["id"])
+    }
+
+    def reels_of(run: Run) -> list[Reel]:
+        return reels.get(run["attempts"][-1]["id"], []) if run["attempts"] else []
 
     compared = [run["comparison"] for run in document["runs"] if run["comparison"]]
     results: list[list[Measurement]] = [[one["a"] for one in compared], list(document["runs"])]
@@ -172,7 +189,8 @@ def job(
         NOBODY if as_file else reader,
         job=document,
         owner=people.answerable_for(connection, record.user, record.suite),
-        report=job_report.report(document, job_report.Kept(looks_of, sources)),
+        report=job_report.report(document, job_report.Kept(looks_of, sources, reels_of)),
+        script=html.PLAYER if any(reels.values()) else None,
         log=(viewers.log if is_viewer else job_views.log)(connection, record, left_out_up_to)["events"],
         log_is_cut=bool(left_out_up_to),
         children=job_lists.folded(connection, jobs.Filter(parent=record.id), _RECENT).families,

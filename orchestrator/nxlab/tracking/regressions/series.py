@@ -30,6 +30,7 @@ from nxlab.store.nightly_records import Cell, SeriesRecord
 from nxlab.store.records import JobRecord, RunRecord, Side
 from nxlab.tracking.regressions import views
 from nxlab.tracking.regressions.history import SeriesHistory
+from nxlab.workloads.datasets import CLIPS
 
 # Those that stay put on a healthy phone. Clocks, temperatures and charging vary from run to run.
 _CONDITIONS = ("screen_on", "fixed_performance", "cpuset")
@@ -101,7 +102,12 @@ def _dataset(job: JobRecord) -> str:
     (side,) = job.sides
     if not side.dataset_files or side.samples_from in ("calibration", "example"):  # the model's own inputs
         return EXAMPLE
-    given = [side.dataset_files, side.subject.get("feed"), job.options.get("score_range")]
+    feed = side.subject.get("feed")  # Without it, clips change no score.
+    given = [
+        {name: blob for name, blob in side.dataset_files.items() if feed or name != CLIPS},
+        feed,
+        job.options.get("score_range"),
+    ]
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:12]
 
 

@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
@@ -16,6 +16,7 @@ from nxlab.documents.requests import BlobsRequest, JobRequest, ProtectRequest, R
 from nxlab.documents.sweeps import Sweep, SweepRequest
 from nxlab.errors import InputError
 from nxlab.jobs import files, naming, people, publishing, sweeps, viewers, views
+from nxlab.jobs.quality import playback
 from nxlab.names import check_name
 from nxlab.server.api import answers
 from nxlab.server.api.gate import Caller, Submitter, TheLab, Viewer
@@ -170,6 +171,15 @@ def download(job: str, path: str, lab: TheLab, _: Submitter) -> StreamingRespons
         raise InputError(f"Job {job} has no file {path!r}.", "not-found")
     files.require_sound(lab.library, path, parts)
     return answers.attachment(parts)
+
+
+@job_routes.get("/jobs/{job}/frames/{attempt}/{output}/{track}/{number}.png", response_class=Response)
+def frame(
+    job: str, attempt: str, output: int, track: str, number: int, lab: TheLab, _: Submitter
+) -> Response:
+    """Draws a frame of a sequence at full size. The track is `target`, `float` or `device`, or else `a` or `b`."""
+    png = playback.frame(lab.library, _find(lab, job).id, attempt, output, track, number)
+    return Response(png, media_type="image/png", headers={"Cache-Control": "private, max-age=3600"})
 
 
 blob_routes = APIRouter(prefix="/blobs", tags=["uploads"])

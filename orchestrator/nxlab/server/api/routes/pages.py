@@ -76,7 +76,7 @@ def night_page(night: Annotated[int, Path(ge=1, le=2**62)], lab: TheLab, caller:
 @page_routes.get("/jobs/{job}")
 def job_page(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     """Shows a job's page."""
-    return _page(lab, lambda connection: pages.job(connection, lab.artifacts, job, _reader(caller)))
+    return _page(lab, lambda connection: pages.job(connection, lab.library, job, _reader(caller)))
 
 
 @page_routes.get("/series")
@@ -107,7 +107,7 @@ def regression_page(regression: int, lab: TheLab, caller: Viewer) -> HTMLRespons
 def report(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     """Gives the job's page as one file, with no links to the lab."""
     with lab.database.read() as connection:
-        page = pages.job(connection, lab.artifacts, job, _reader(caller), as_file=True)
+        page = pages.job(connection, lab.library, job, _reader(caller), as_file=True)
         return HTMLResponse(page, headers=_HEADERS)
 
 
