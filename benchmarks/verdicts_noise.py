@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -16,6 +16,7 @@ SHAPES = ("gaussian", "heavy-tailed", "skewed", "bimodal", "drifting")
 WANDER_CORRELATION = 0.95
 SLOW_NIGHT = 1.08
 SLOW_NIGHT_SHARE = 0.05
+SPELL_NIGHTS = 2
 MEAN_STRETCH_LAUNCHES = 10
 MIN_SESSION_LAUNCHES = 5
 
@@ -49,12 +50,25 @@ class Noise:
     night_shape: str = "gaussian"
     night_deviation: float = 0.0  # shared by all that a phone launches in one night, reruns included
     slow_nights: float = 0.0  # the share of nights that are SLOW_NIGHT times as slow
+    spell_nights: float | None = None  # their mean length in a row; None if they are independent
 
-    def night(self, rng: random.Random) -> Launch:
-        level = noise(self.night_shape, self.night_deviation, rng)()
-        level *= SLOW_NIGHT if rng.random() < self.slow_nights else 1
+    def levels(self, rng: random.Random) -> Iterator[tuple[float, bool]]:
+        """Gives one phone's factor on each night, and whether that is a slow night."""
+        share = self.slow_nights
+        stays = share if self.spell_nights is None else 1 - 1 / self.spell_nights
+        is_slow = rng.random() < share
+        while True:
+            level = noise(self.night_shape, self.night_deviation, rng)()
+            yield level * (SLOW_NIGHT if is_slow else 1), is_slow
+            is_slow = rng.random() < (stays if is_slow else share * (1 - stays) / (1 - share))
+
+    def launches(self, rng: random.Random, level: float = 1.0) -> Launch:
+        """Gives the launches of one workload on one phone's night."""
         launch = self._replay(rng) if self.sessions else noise(self.shape, self.deviation, rng)
         return lambda: level * launch()
+
+    def night(self, rng: random.Random) -> Launch:
+        return self.launches(rng, next(self.levels(rng))[0])
 
     def _replay(self, rng: random.Random) -> Launch:
         """Stretches of one session, in launch order: a stationary bootstrap, which keeps its drift."""

@@ -5,18 +5,22 @@ import random
 from dataclasses import replace
 from statistics import fmean, median
 
-from verdicts_lab import LABEL_TOLERANCE_POINTS, NIGHTLY_LAUNCHES, Series, compare
-from verdicts_noise import SLOW_NIGHT, SLOW_NIGHT_SHARE, Noise
+from verdicts_lab import LABEL_TOLERANCE_POINTS, LAUNCH_S, NIGHTLY_LAUNCHES, Lab, Series, compare
+from verdicts_noise import SLOW_NIGHT, SLOW_NIGHT_SHARE, SPELL_NIGHTS, Noise
 
 from nxlab.stats import hindsight
 from nxlab.stats.baseline import reading_of
 from nxlab.stats.detect import Point, Rules
+from nxlab.stats.sensitivity import sensitivity
 
 Figures = dict[str, float]
 
 COMPARISONS = 1000
 SERIES = NIGHTS = 100
+LEAST_SERIES = 10
 LABS = 2
+SPELL_LABS = 10
+SPELL_HISTORY_NIGHTS = 15
 STEPS = 500
 HISTORY_NIGHTS = 30
 PATIENCE_NIGHTS = 5
@@ -48,18 +52,74 @@ def _flat(noise: Noise, rng: random.Random, nights: int, *, new_models: bool) ->
     return series
 
 
+def _run(lab: Lab, nights: int) -> Lab:
+    """Every other series gets a new model of the same speed every night."""
+    for _ in range(nights):
+        for series in list(lab.series.values())[1::2]:
+            series.new_model()
+        lab.night()
+    return lab
+
+
 def nightlies(noise: Noise, rng: random.Random, size: float) -> Figures:
-    def labs(noise: Noise) -> list[Series]:
-        return [_flat(noise, rng, NIGHTS, new_models=bool(n % 2)) for n in _times(LABS * SERIES, size)]
+    """Under a size of a half, one lab has fewer series. Its counts are scaled up to a whole lab's."""
+    count = max(LEAST_SERIES, min(SERIES, round(LABS * SERIES * size)))
+
+    def labs(noise: Noise) -> list[Lab]:
+        return [_run(Lab(rng, noise, count), NIGHTS) for _ in _times(LABS, size)]
+
+    def each(labs: list[Lab]) -> list[Series]:
+        return [series for lab in labs for series in lab.series.values()]
+
+    def false_alerts(labs: list[Lab]) -> float:
+        """A change confirmed in a series counts as an alert, even if the coordinator would join it with others."""
+        incidents = fmean(sum(not one.is_true for one in lab.incidents) for lab in labs)
+        return SERIES * fmean(len(one.alerts) for one in each(labs)) + incidents
 
     usual, slow = labs(noise), labs(replace(noise, slow_nights=SLOW_NIGHT_SHARE))
-    reruns = sum(one.nights_rerun for one in usual)
+    spells = labs(replace(noise, slow_nights=SLOW_NIGHT_SHARE, spell_nights=SPELL_NIGHTS))
+    reruns = sum(one.nights_rerun for one in each(usual))
+    launches = sum(one.launches_rerun for one in each(usual))
+    seen = [found for one in each(usual) if (found := sensitivity(one.points, one.rules))]
     return {
-        "false_alerts": SERIES * fmean(len(one.alerts) for one in usual),
-        "false_alerts_slow_nights": SERIES * fmean(len(one.alerts) for one in slow),
-        "rerun": reruns / len(usual) / NIGHTS,
-        "rerun_slow_nights": fmean(one.nights_rerun for one in slow) / NIGHTS,
-        "launches_per_rerun": sum(one.launches_rerun for one in usual) / max(reruns, 1),
+        "false_alerts": false_alerts(usual),
+        "false_alerts_slow_nights": false_alerts(slow),
+        "false_alerts_spells": false_alerts(spells),
+        "incidents_spells": fmean(sum(one.is_true for one in lab.incidents) for lab in spells),
+        "rerun": reruns / len(each(usual)) / NIGHTS,
+        "rerun_slow_nights": fmean(one.nights_rerun for one in each(slow)) / NIGHTS,
+        "launches_per_rerun": launches / max(reruns, 1),
+        "rerun_minutes": SERIES * launches / len(each(usual)) / NIGHTS * LAUNCH_S / 60,
+        "interleaving": fmean(one["interleaves"] for one in seen),
+        "least_change": median(one["least_change_percent"] for one in seen) / 100,
+    }
+
+
+def spells(noise: Noise, rng: random.Random, size: float) -> Figures:
+    """One phone is slow for five nights. On the third, a tenth of the series get a model that is 5 % slower."""
+    alerts, closed, found = [], [], []
+    for _ in _times(SPELL_LABS, size):
+        lab = _run(Lab(rng, noise, SERIES), SPELL_HISTORY_NIGHTS)
+        slowed = list(lab.series.values())[: SERIES // 10]
+        before = sum(len(one.alerts) for one in lab.series.values()) + len(lab.incidents)
+        lab.slowdown["one"] = SLOW_NIGHT
+        _run(lab, 2)
+        for series in slowed:
+            series.new_model(1.05)
+        night = lab.nights
+        _run(lab, 3)
+        lab.slowdown["one"] = 1
+        _run(lab, SPELL_HISTORY_NIGHTS)
+        models = [[one for one in series.alerts if one.causes == ("model",)][:1] for series in slowed]
+        found += [any(one.night == night and one.suspect.ratio > 1 for one in own) for own in models]
+        after = sum(len(one.alerts) for one in lab.series.values()) + len(lab.incidents)
+        alerts.append(after - before - sum(map(len, models)))
+        closed.append([(one.origin, bool(one.closed)) for one in lab.incidents] == [(("phone", "one"), True)])
+    return {
+        "alerts": median(alerts),
+        "mean_alerts": fmean(alerts),
+        "closed": fmean(closed),
+        "slower_model": fmean(found),
     }
 
 

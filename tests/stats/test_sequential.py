@@ -116,7 +116,8 @@ def noisy(deviation, pairs, ratio=1.0):
         (0.047, 60, 900, 120, 120),  # as long as the time allows
         (0.1, 60, 60, 1000, 1000),  # the limit on launches
         (0.047, 60, 1500, 60, 60),  # no answer could come in time
-        (0.5, 60, 60, 60, 60),
+        (0.5, 60, 60, 1000, 1000),  # `same` is out of reach, but a change is not
+        (0.5, 900, 900, 60, 60),  # and now neither is
         (0.047, 10, 900, 20, 20),  # slow launches
         (0.047, 6, 9000, 6, 6),
     ],

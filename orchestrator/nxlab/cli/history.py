@@ -83,13 +83,14 @@ def _show_series(document: SeriesList) -> None:
             nightly_wording.series_name(one) + (", retired" if one["retired_at"] else ""),
             *(nightly_wording.cell(one["latest"], metric) for metric in metrics),
             nightly_wording.minute(one["latest"]["measured_at"]),
+            f"{seen['least_change_percent']:.1f} %" if (seen := one["sensitivity"]) else "-",
             str(one["open_regressions"] or ""),
             one["variant"],
         ]
         for one in document["series"]
     ]
     titles = [f">{metric.title}" for metric in metrics]
-    output.table(["series", "name", *titles, "measured", ">regressions", "variant"], rows)
+    output.table(["series", "name", *titles, "measured", ">sees", ">regressions", "variant"], rows)
 
 
 def _show_points(document: Histories) -> None:
@@ -97,6 +98,12 @@ def _show_points(document: Histories) -> None:
         output.line(
             (nightly_wording.series_name(one["series"]), "bold"), (f"  {one['series']['variant']}", "dim")
         )
+        if seen := one["series"]["sensitivity"]:
+            output.line(
+                f"  It sees new artifacts that are {seen['least_change_percent']:.1f} % slower on their first night. "
+                f"Its points differ by {seen['noise_percent']:.1f} %"
+                + (", and all new artifacts are tested side by side." if seen["interleaves"] else ".")
+            )
         starts = {
             found["first_bad_point"]: found for found in one["regressions"] if found["state"] != "cleared"
         }

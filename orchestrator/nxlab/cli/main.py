@@ -35,6 +35,7 @@ _COMMANDS = {
     "Nightlies": {
         "suite": ("suites", "Add, run and report on scheduled suites."),
         "regressions": ("regressions", "List, show, accept and dismiss regressions."),
+        "incidents": ("incidents", "The same for a cause that has moved several series."),
         "published": ("team", "List and protect published names, and show their history."),
         "history": ("history", "List tracked series, and export their points."),
     },

@@ -25,7 +25,12 @@ _id_argument = click.argument("number", metavar="ID", type=int)
 def regressions(context: click.Context, closed: bool, as_json: bool) -> None:
     """List the open regressions of suites and published names."""
     if runs_alone(context, as_json):
-        output.report(connect().regressions(closed=closed), as_json, _show_list)
+        client = connect()
+        output.report(client.regressions(closed=closed), as_json, _show_list)
+        for one in [] if as_json else client.incidents()["incidents"]:
+            output.line(
+                f"Incident {one['id']} is open: {one['summary']} (`nxlab incidents show {one['id']}`)"
+            )
 
 
 @regressions.command()
@@ -64,7 +69,7 @@ def _show_list(document: Findings) -> None:
             output.state(one["direction"]),
             "watched" if one["watched"] else one["state"],
             nightly_wording.minute(one["first_bad_at"]),
-            one["summary"],
+            one["summary"] + (f" (incident {one['incident']})" if one["incident"] else ""),
         ]
         for one in document["regressions"]
     ]
@@ -73,10 +78,10 @@ def _show_list(document: Findings) -> None:
 
 def _show_head(found: Finding) -> None:
     kind = "Regression" if found["direction"] == "regressed" else "Improvement"
-    by = f" by {found['closed_by']}" if found["closed_by"] else ""
-    why = f": {found['reason']}" if found["reason"] else ""
-    output.line((f"{kind} {found['id']}", "bold"), f" is {found['state']}{by}{why}")
+    output.line((f"{kind} {found['id']}", "bold"), nightly_wording.standing(found))
     output.line(found["summary"])
+    if found["incident"]:
+        output.line(f"It is part of incident {found['incident']}: nxlab incidents show {found['incident']}")
 
 
 def _show(found: Finding) -> None:

@@ -14,7 +14,17 @@ from nxlab.client.transport import FOLLOW_PATIENCE_S, route
 from nxlab.errors import Fault, InputError, LabError
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import AddedSuite, Finding, Findings, History, Night, SeriesList, Suites
+    from nxlab.documents.nightly import (
+        AddedSuite,
+        Finding,
+        Findings,
+        History,
+        Incident,
+        Incidents,
+        Night,
+        SeriesList,
+        Suites,
+    )
 
 _POLL_S = 0.5
 
@@ -66,14 +76,29 @@ class NightlyCalls(JobCalls):
         return cast("Finding", self._transport.call("GET", route("regressions", str(regression))))
 
     def accept(self, regression: int, reason: str) -> Finding:
-        return self._close(regression, "accept", reason)
+        return cast("Finding", self._close("regressions", regression, "accept", reason))
 
     def dismiss(self, regression: int, reason: str | None = None) -> Finding:
-        return self._close(regression, "dismiss", reason)
+        return cast("Finding", self._close("regressions", regression, "dismiss", reason))
 
-    def _close(self, regression: int, how: str, reason: str | None) -> Finding:
-        body = {"reason": reason} if reason else {}
-        return cast("Finding", self._transport.call("POST", route("regressions", str(regression), how), body))
+    def incidents(self, *, closed: bool = False) -> Incidents:
+        """Lists the open incidents, newest first, or with `closed` all of them."""
+        return cast("Incidents", self._transport.call("GET", "/incidents", closed=closed))
+
+    def incident(self, incident: int) -> Incident:
+        return cast("Incident", self._transport.call("GET", route("incidents", str(incident))))
+
+    def accept_incident(self, incident: int, reason: str) -> Incident:
+        """Closes it and its regressions, with the new levels as the baselines."""
+        return cast("Incident", self._close("incidents", incident, "accept", reason))
+
+    def dismiss_incident(self, incident: int, reason: str | None = None) -> Incident:
+        return cast("Incident", self._close("incidents", incident, "dismiss", reason))
+
+    def _close(self, kind: str, number: int, how: str, reason: str | None) -> object:
+        return self._transport.call(
+            "POST", route(kind, str(number), how), {"reason": reason} if reason else {}
+        )
 
     def series(self, *, retired: bool = False) -> SeriesList:
         return cast("SeriesList", self._transport.call("GET", "/series", retired=retired))

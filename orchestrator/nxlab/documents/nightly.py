@@ -101,8 +101,17 @@ class SeriesName(TypedDict):
     virtual: bool
 
 
+class Sensitivity(TypedDict):
+    """This says how small a change in latency a series can see."""
+
+    noise_percent: float  # of one point, without what it shares with its phone's other series
+    least_change_percent: float  # new artifacts that are this much slower are found on 9 first nights in 10
+    interleaves: bool  # all its new artifacts are tested side by side
+
+
 class Series(SeriesName):
-    timing_only: bool  # it is of a published name whose quality was not judged
+    timing_only: bool  # the quality of its latest result was not judged
+    sensitivity: Sensitivity | None  # null until it has five points
     shapes: dict[str, list[int]]
     options: dict[str, str | bool | int | float]
     conditions: Conditions
@@ -214,6 +223,7 @@ class FindingSummary(TypedDict):
     closed_by: str | None
     reason: str | None
     waiting_for: list[str]  # phones that are away
+    incident: int | None  # the incident that it is part of, which alerts in its place
 
 
 class Finding(Document, FindingSummary):
@@ -223,6 +233,54 @@ class Finding(Document, FindingSummary):
 
 class Findings(Document):
     regressions: list[FindingSummary]
+
+
+class IncidentSeries(TypedDict):
+    series: SeriesName
+    device: str
+    metric: MetricName
+    ratio: float | None  # null for a score
+    regression: int | None  # null where the phone's series showed it together, with no reruns
+
+
+class IncidentSummary(TypedDict):
+    """An incident is one cause that has moved several series."""
+
+    id: int
+    cause: Cause  # never `model`
+    subject: str  # the phone, or the new version or conditions; empty for the environment
+    direction: Direction
+    state: FindingState  # never `unconfirmed` or `cleared`
+    open: bool  # an improvement never is
+    devices: list[str]
+    virtual: bool
+    ratio: float | None  # the median over its series; null if only scores moved
+    summary: str
+    series: list[IncidentSeries]  # the largest move first
+    first_bad_at: str
+    raised_at: str
+    closed_at: str | None
+    closed_by: str | None
+    reason: str | None
+
+
+class Incident(Document, IncidentSummary):
+    owners: list[str]  # of its suites and tags; a sole owner, or an admin, may close it
+
+
+class Incidents(Document):
+    incidents: list[IncidentSummary]
+
+
+class WatchedSpell(TypedDict):
+    """A phone's series have moved together, but not yet for long enough to be an incident."""
+
+    device: str
+    metric: MetricName
+    ratio: float | None
+    nights: int
+    needed: int
+    summary: str
 
 
 class Change(TypedDict):
@@ -271,6 +329,8 @@ class Report(TypedDict):
     improved: list[FindingSummary]
     unconfirmed: list[FindingSummary]
     still_open: list[FindingSummary]  # confirmed on an earlier night
+    incidents: list[IncidentSummary]  # of the suite's series: those that are open, or began or ended tonight
+    spells: list[WatchedSpell]
     failed: list[Outcome]  # broken budgets included
     not_run: list[Outcome]  # budgets that could not be settled included
     measured: list[Measured]

@@ -11,7 +11,18 @@ from nxlab.report import outcome_wording, wording
 from nxlab.report.wording import change, count
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import Change, Evidence, Latest, Night, Point, Rerun, ScoreMove, SeriesName
+    from nxlab.documents.nightly import (
+        Change,
+        Evidence,
+        FindingSummary,
+        IncidentSummary,
+        Latest,
+        Night,
+        Point,
+        Rerun,
+        ScoreMove,
+        SeriesName,
+    )
 
 _Listed = Literal["measured", "regressed", "improved", "still_open", "failed", "not_run"]
 TEST_HEADERS = ["test", "device", "verdict", ">change", "interval", ">launches"]
@@ -34,11 +45,19 @@ def series_name(series: SeriesName) -> str:
 
 def tally(night: Night, *, zeros: bool = True) -> str:
     keys: tuple[_Listed, ...] = ("measured", "regressed", "improved", "still_open", "failed", "not_run")
+    incidents = sum(one["open"] for one in night["incidents"])
     return ", ".join(
         f"{len(night[key])} {key.replace('_', ' ')}"
         for key in keys
         if night[key] or key == "measured" or (zeros and key != "still_open")
-    )
+    ) + (f", {count(incidents, 'open incident')}" if incidents else "")
+
+
+def standing(found: FindingSummary | IncidentSummary) -> str:
+    """Gives the words that follow a regression's or an incident's name."""
+    by = f" by {found['closed_by']}" if found["closed_by"] else ""
+    why = f": {found['reason']}" if found["reason"] else ""
+    return f" is {found['state']}{by}{why}"
 
 
 def score_name(name: str, score: ListedReading | ScoreMove) -> str:

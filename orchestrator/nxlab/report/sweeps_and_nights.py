@@ -82,10 +82,14 @@ def _findings(night: Night) -> Iterator[Block]:
         "watched": [one for one in night["unconfirmed"] if one["watched"]],
         "still open": night["still_open"],
     }
-    said = {
-        state: [note for one in found for note in _leading_to("regressions", one["id"], one["summary"])]
-        for state, found in findings.items()
-    }
+    told = [(one["id"], f"{one['summary']}; {one['state']}") for one in night["incidents"]]
+    said = {"incidents": [note for one in told for note in _leading_to("incidents", *one)]}
+    for state, found in findings.items():
+        alone = (one for one in found if not one["incident"])
+        said[state] = [
+            note for one in alone for note in _leading_to("regressions", one["id"], one["summary"])
+        ]
+    said["watched"][:0] = [Note(one["summary"]) for one in night["spells"]]
     for state, outcomes in {"failed": night["failed"], "not run": night["not_run"]}.items():
         said[state] = [
             Note(
@@ -95,7 +99,12 @@ def _findings(night: Night) -> Iterator[Block]:
             for one in outcomes
         ]
     yield from (Section("", lines, state) for state, lines in said.items() if lines)
-    if night["state"] == "failed" and (night["regressed"] or night["still_open"]):
+    if night["state"] == "failed" and any(one["open"] for one in night["incidents"]):
+        yield Note(
+            "Nights fail while an incident is open. Mend it, or use `nxlab incidents accept` or `dismiss`.",
+            where=In.TEXT,
+        )
+    if night["state"] == "failed" and (said["regressed"] or said["still open"]):
         yield Note(
             "Nights fail while a regression is open. Undo it, or use `nxlab regressions accept` or `dismiss`.",
             where=In.TEXT,

@@ -22,8 +22,8 @@ Update = Literal["firmware", "conditions"]
 _WINDOW_POINTS = 30  # per phone and level
 _SPIKE_DEVIATIONS = 3.5
 # Until a series has shown otherwise, assume that whole nights' times differ by this much.
-_PRIOR_NIGHT_DEVIATION = 0.01
-_PRIOR_POINTS = 2
+PRIOR_NIGHT_DEVIATION = 0.01
+PRIOR_POINTS = 2
 
 MAD_TO_DEVIATION = 1 / NormalDist().inv_cdf(0.75)
 
@@ -50,6 +50,25 @@ class Provenance:
 
 
 @dataclass(frozen=True)
+class Shared:
+    """This is what all the series on one phone had in common on one night."""
+
+    shift: float = 0.0
+    in_spell: bool = False  # the phone was away from its level
+    presumed: bool = False  # it was read off new artifacts, which may yet prove to be the cause
+
+    def beyond(self, move: float) -> float:
+        """Gives the part of a move that is not the phone's.
+
+        A slow phone does not slow all workloads alike, so a spell explains anything from none to twice its shift.
+        """
+        if not self.in_spell:
+            return move - self.shift
+        low, high = sorted((0.0, 2 * self.shift))
+        return move - min(max(move, low), high)
+
+
+@dataclass(frozen=True)
 class Point:
     """A point is one run that passed."""
 
@@ -59,6 +78,8 @@ class Point:
     variance: float = 0.0  # of the reading, as far as its own launches show
     provenance: Provenance = Provenance()
     mark: Mark | None = None
+    shared: Shared = Shared()
+    launches: int = 1
 
 
 def reading_of(metric: Metric, samples: Sequence[float]) -> tuple[float, float]:
@@ -82,14 +103,17 @@ class Baseline:
     freedom: int  # the degrees of freedom behind `variance`
 
 
-def fit(points: Sequence[Point], *, timed: bool) -> Baseline:
+def fit(points: Sequence[Point], *, timed: bool, as_measured: bool = False) -> Baseline:
     """Fits the baseline to one or more points, which come oldest first.
 
-    Suspects count like any other point, since leaving them out would understate the noise. Spikes do not count.
+    Suspects count like any other point, since leaving them out would understate the noise. Spikes do not count,
+    and a spell's points only until there are others. What a night's series shared is taken out of its point, or
+    with `as_measured` only in a spell.
     """
     levels: list[dict[str, list[float]]] = [{}]
     groups: list[list[float]] = []
     level: list[Point] = []
+    stopgaps: set[str] = set()  # the phones whose present group holds only points of a spell
     for point in points:
         if point.mark in PHONE_STARTS:
             level = [other for other in level if other.phone != point.phone]
@@ -98,18 +122,25 @@ def fit(points: Sequence[Point], *, timed: bool) -> Baseline:
         if point.mark in LEVEL_STARTS:
             levels.append({})
             level = []
-        if point.phone not in levels[-1]:
-            groups.append(levels[-1].setdefault(point.phone, []))
-        levels[-1][point.phone].append(point.reading)
+        shared, group = point.shared, levels[-1].get(point.phone)
+        if group is None:
+            groups.append(group := levels[-1].setdefault(point.phone, []))
+            stopgaps.add(point.phone)
+        if point.phone in stopgaps and not shared.in_spell:
+            stopgaps.remove(point.phone)
+            group.clear()
+        if point.phone in stopgaps or not shared.in_spell:
+            is_left_in = shared.presumed or (as_measured and not shared.in_spell)
+            group.append(point.reading if is_left_in else point.reading - shared.shift)
         level.append(point)
 
     windows = [(group[-_WINDOW_POINTS:], median(group[-_WINDOW_POINTS:])) for group in groups]
     sampling = median(point.variance for point in points[-_WINDOW_POINTS:])
-    prior = sampling + (_PRIOR_NIGHT_DEVIATION**2 if timed else 0)
+    prior = sampling + (PRIOR_NIGHT_DEVIATION**2 if timed else 0)
     distances = [abs(value - centre) for values, centre in windows if len(values) > 1 for value in values]
     limit = _SPIKE_DEVIATIONS * max(MAD_TO_DEVIATION * median(distances or [0]), math.sqrt(prior))
 
-    squares, freedom = prior * _PRIOR_POINTS, _PRIOR_POINTS
+    squares, freedom = prior * PRIOR_POINTS, PRIOR_POINTS
     for group in groups:
         kept = _without_spikes(group, limit)
         mean = fmean(kept)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from nxlab.readings import METRICS, Metric
-from nxlab.stats.baseline import LEVEL_STARTS, Baseline, Mark, Point, Provenance, fit
+from nxlab.stats.baseline import LEVEL_STARTS, PHONE_STARTS, Baseline, Mark, Point, Provenance, fit
 from nxlab.stats.sequential import DEFAULT_MIN_EFFECT, reaches
 
 Floats = NDArray[np.float64]
@@ -32,6 +32,9 @@ _MAX_LOG = 700.0  # exp() overflows beyond it
 _FALSE_SUSPECT_RATE = 0.003
 _FALSE_SUSPECT_RATE_IF_NEW = 0.15
 STRETCH_POINTS = 20  # a long time, for a series
+# However noisy a series is, new artifacts that are slower by this many least effects are tested 97 times in 100.
+PLAIN_EFFECTS = 2.5
+_PLAIN_DEVIATIONS = 1.88
 
 _UNTESTED: tuple[Mark | None, ...] = (None, "unconfirmed")
 
@@ -112,6 +115,7 @@ class Rules:
     metric: Metric = METRICS["latency"]
     min_effect: float = DEFAULT_MIN_EFFECT
     interleave: bool = False  # test all new artifacts side by side, whatever their point shows
+    long_launches: bool = False  # each takes minutes or hours, so noise buys no more of them
 
     @property
     def least(self) -> float:
@@ -123,13 +127,32 @@ def suspect(points: Sequence[Point], rules: Rules) -> Suspect | None:
     """Has the series left its level, as of its last point?"""
     if len(points) < 2:
         return None
+    baseline = fit(points[:-1], timed=rules.metric.timed)
+    if points[-1].mark in PHONE_STARTS:  # its phone's level has changed since it last ran there
+        return _routine(points, baseline, rules)
     starts = [point for point in points if point.mark in LEVEL_STARTS]
     if starts and starts[-1].mark == "dismissed":
         # Nobody knows whether that was a new level or a spike, so neither level is news.
         undismissed = [replace(point, mark=None) if point.mark == "dismissed" else point for point in points]
-        if not _suspect(undismissed, rules):
-            return _routine(points, rules)
-    return _suspect(points, rules) or _routine(points, rules)
+        if not _suspect(undismissed, fit(undismissed[:-1], timed=rules.metric.timed), rules):
+            return _routine(points, baseline, rules)
+    return _suspect(points, baseline, rules) or _routine(points, baseline, rules)
+
+
+def lenient_bar(variance: float, freedom: int, rules: Rules) -> float:
+    """Gives the slowdown from which a point with something new is a suspect."""
+    lenient = radius(variance, freedom, _FALSE_SUSPECT_RATE_IF_NEW)
+    return max(lenient, rules.least - lenient)
+
+
+def routine_bar(variance: float, rules: Rules) -> float:
+    """Gives the slowdown from which new artifacts are tested though nothing stands out. Noise lowers it."""
+    if rules.interleave:
+        return -math.inf
+    if rules.long_launches or not rules.metric.is_speed:
+        return math.inf
+    bar = PLAIN_EFFECTS * rules.least - _PLAIN_DEVIATIONS * math.sqrt(variance)
+    return bar if bar > 0 else -math.inf
 
 
 def has_history(before: Sequence[Point], baseline: Baseline, point: Point, sign: int) -> bool:
@@ -140,9 +163,11 @@ def has_history(before: Sequence[Point], baseline: Baseline, point: Point, sign:
     own = [one for one in before if one.phone == point.phone]
     if not own or point.phone not in baseline.expected:
         return False
+    level = [one for one in baseline.level if one.phone == point.phone]
+    if all(one.shared.in_spell for one in level or baseline.level):
+        return False
     if sign > 0:
         return len(own) > 1 or bool(point.provenance.updates(own[-1].provenance))
-    level = [one for one in baseline.level if one.phone == point.phone]
     # A level that was confirmed without new artifacts has lasted several nights, whatever its points.
     lasted = any(
         one.mark in ("new-level", "new-phone-level") and not one.provenance.new_artifacts(last.provenance)
@@ -152,21 +177,22 @@ def has_history(before: Sequence[Point], baseline: Baseline, point: Point, sign:
     return len(level) >= LEVEL_POINTS or lasted
 
 
-def _suspect(points: Sequence[Point], rules: Rules) -> Suspect | None:
+def _suspect(points: Sequence[Point], baseline: Baseline, rules: Rules) -> Suspect | None:
     before, newest = points[:-1], points[-1]
-    baseline = fit(before, timed=rules.metric.timed)
     level = [*(point for point in baseline.level if point.phone in baseline.expected), newest]
     # A phone with no history is held to the last phone's, to see whether new artifacts are worth a test.
     expected = baseline.expected.get(newest.phone) or baseline.expected[level[-2].phone]
-    residuals = [point.reading - baseline.expected.get(point.phone, expected).reading for point in level]
+    residuals = [
+        point.shared.beyond(point.reading - baseline.expected.get(point.phone, expected).reading)
+        for point in level
+    ]
 
     kind: Kind = "step"
     shift, old, first_bad = residuals[-1], 0.0, len(level) - 1
     variance = baseline.variance * (1 + expected.uncertainty)
     bar = max(radius(variance, baseline.freedom, _FALSE_SUSPECT_RATE), rules.least)
     if shift > 0 and _is_new(before, newest):
-        lenient = radius(variance, baseline.freedom, _FALSE_SUSPECT_RATE_IF_NEW)
-        bar = max(lenient, rules.least - lenient)
+        bar = lenient_bar(variance, baseline.freedom, rules)
     jumped = reaches(abs(shift), bar)
     # Once cleared, a lasting shift waits for fresh points, unless there are reruns anyway.
     fresh = not any(point.mark for point in level[-LEVEL_POINTS:])
@@ -229,14 +255,19 @@ def _lasting_shift(
     return (anchor, old, shift) if reaches(abs(shift), bar) and (residuals[-1] - old) / shift > 0.5 else None
 
 
-def _routine(points: Sequence[Point], rules: Rules) -> Suspect | None:
-    """New artifacts are tested anyway if the suite asks for it, or if they are rare enough to cost little."""
+def _routine(points: Sequence[Point], baseline: Baseline, rules: Rules) -> Suspect | None:
+    """New artifacts are tested anyway if their point could hide a slowdown, or if they are rare and so cost little."""
     last, newest = points[-2:]
     if not (rules.metric.timed and newest.provenance.new_artifacts(last.provenance)):
         return None
     rare = len(points) > STRETCH_POINTS and not any(
         last.provenance.new_artifacts(point.provenance) for point in points[-1 - STRETCH_POINTS : -1]
     )
-    if not (rare or rules.interleave):
+    expected = baseline.expected.get(newest.phone) or baseline.expected[last.phone]
+    shift = newest.shared.beyond(newest.reading - expected.reading)
+    is_unsettled = newest.shared.in_spell or last.shared.in_spell or newest.mark in PHONE_STARTS
+    if not (
+        rare or is_unsettled or shift >= routine_bar(baseline.variance * (1 + expected.uncertainty), rules)
+    ):
         return None
     return Suspect("step", "regressed", 1.0, last.id, newest.id, newest.id, routine=True)

@@ -7,8 +7,7 @@ Per series and metric, store the points with their marks, and the unconfirmed su
 the next:
 
 1. `found = due(points, rules, night, unconfirmed)`. If it is None, stop.
-2. From `RerunSamples()`, run what `next_launches(trial, samples)` asks for and add the samples, until it asks for
-   nothing that can be run. Leave out whatever a phone that is away cannot give. Reruns are not points.
+2. Run the `next_batch` for the `samples_of` those that have run, until there is none. Reruns are not points.
 3. `decide(trial, samples)`. Store its marks. Then:
    - confirmed: one regression and one alert. The mark starts a new level, so it is never raised again and a
      further change is a regression of its own. Close the open regressions for which `recovered` is true.
@@ -19,9 +18,9 @@ Accepting or dismissing a confirmed regression changes no point. For an unconfir
 ACCEPTED or DISMISSED on its `suspect.point`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nxlab.documents.nightly import Cause
 from nxlab.stats import detect
@@ -46,6 +45,8 @@ State = Literal["confirmed", "cleared", "unconfirmed"]
 ACCEPTED: Mark = "new-level"
 DISMISSED: Mark = "dismissed"
 
+_MAX_BATCH_PAIRS = 18  # a batch keeps its phone to the end, and people may be waiting
+
 
 @dataclass
 class RerunSamples:
@@ -64,6 +65,12 @@ class Launches:
     pairs: int = 0  # this phone: `pair_order(pairs, rng, trial.block)`, with "a" to `good` and "b" to `new`
     good: int = 0  # this phone, last good artifacts alone
     sibling: int = 0
+
+
+class Batch(NamedTuple):
+    phone: str
+    paired: bool  # new against last good; otherwise the last good artifacts alone
+    launches: int
 
 
 @dataclass(frozen=True)
@@ -94,10 +101,40 @@ def due(points: Sequence[Point], rules: Rules, night: str, unconfirmed: Suspect 
     return unconfirmed if unconfirmed.tried != night else None
 
 
+def samples_of(
+    trial: Trial,
+    batches: Iterable[tuple[str, Sequence[float], Sequence[float]]],
+    can_run: Callable[[str], bool],
+) -> RerunSamples:
+    """Joins tonight's batches, each a phone with its samples of the last good artifacts and of the new."""
+    samples = RerunSamples()
+    good: dict[str, list[float]] = {}
+    for phone, old, new in batches:
+        good.setdefault(phone, []).extend(old)
+        samples.new += new
+    samples.good = good.get(trial.phone, [])
+    # One that has given samples stays the sibling.
+    if siblings := [phone for phone in trial.siblings if good.get(phone) or can_run(phone)]:
+        samples.sibling_phone = sibling = max(siblings, key=lambda phone: len(good.get(phone, [])))
+        samples.sibling = good.get(sibling, [])
+    return samples
+
+
+def next_batch(trial: Trial, samples: RerunSamples, can_run: Callable[[str], bool]) -> Batch | None:
+    """Gives None when it is time to decide."""
+    asked = next_launches(trial, samples)
+    batches = (
+        Batch(trial.phone, True, min(asked.pairs, _MAX_BATCH_PAIRS)),
+        Batch(trial.phone, False, asked.good),
+        Batch(samples.sibling_phone or "", False, asked.sibling),
+    )
+    return next((batch for batch in batches if batch.launches and can_run(batch.phone)), None)
+
+
 def next_launches(trial: Trial, samples: RerunSamples) -> Launches:
     artifacts = judge_side_by_side(trial, samples.good, samples.new)
     if artifacts and artifacts.verdict == "inconclusive":
-        if pairs := next_pairs(trial, len(samples.new)):
+        if pairs := next_pairs(trial, artifacts):
             return Launches(pairs=pairs)
     elif artifacts and artifacts.moved:
         return Launches()

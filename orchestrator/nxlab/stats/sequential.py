@@ -4,9 +4,9 @@ docs/concepts/statistics.md has the method.
 
 Latency, where a sample is one timing launch:
 
-    while count := next_pairs(len(a), budget, block):
-        launch pair_order(count, rng, block), appending each sample to `a` or `b`
-        if judge(a, b, min_effect, block).verdict != "inconclusive": break
+    while count := next_batch(a, b, budget, spent_s):
+        launch pair_order(count, rng, budget.block), appending each sample to `a` or `b`
+    judge(a, b, budget.min_effect, budget.block)
 
 `block` is 1, or RUNNER_BLOCK when A and B need different runners. A launch that is redone keeps its place.
 
@@ -45,6 +45,7 @@ MAX_CAPTURES = 9
 _PRIOR_PRECISION = 0.5
 _FIRST_BATCH_PAIRS = 6
 _FARTHEST_PAIRS = 10**6  # nothing is foretold beyond it
+_REACH_DEVIATIONS = 2.33  # a verdict is out of reach once its chance is under 1 %
 _WORST_FIRST: tuple[Verdict, ...] = ("regressed", "inconclusive", "improved", "same")
 _MAX_LOG = 700.0  # exp() overflows beyond it
 
@@ -58,6 +59,17 @@ class Judgement:
 
 
 NO_DATA = Judgement("inconclusive", None, None, None)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A budget says what a comparison must tell apart, and how many pairs it may spend on that."""
+
+    min_effect: float = DEFAULT_MIN_EFFECT
+    block: int = 1
+    max_time_s: float | None = DEFAULT_MAX_TIME_S  # None: `max_pairs` is a fixed budget
+    min_pairs: int = 0
+    max_pairs: int = MAX_LAUNCHES
 
 
 def judge(
@@ -159,6 +171,17 @@ def from_interval(shift: float, radius: float | None, min_effect: float) -> Judg
     return Judgement(verdict, ratio, low, high)
 
 
+def next_batch(a: Sequence[float], b: Sequence[float], budget: Budget, spent_s: float) -> int:
+    """Counts the launches per side that a comparison makes next. It is 0 once there is a verdict, or can be none."""
+    done, most = len(a), budget.max_pairs
+    if done >= budget.min_pairs and judge(a, b, budget.min_effect, budget.block).verdict != "inconclusive":
+        return 0
+    if budget.max_time_s is not None:
+        worthwhile = sized(a, b, budget.min_effect, budget.block, spent_s, budget.max_time_s)
+        most = min(max(worthwhile, budget.min_pairs), most)
+    return next_pairs(done, most, budget.block)
+
+
 def next_pairs(done: int, budget: int, block: int = 1) -> int:
     """Counts the next batch's launches per side, in whole blocks. It is 0 once the budget is spent.
 
@@ -215,7 +238,7 @@ def sized(
     """Counts the launches per side that are worth making in all, given those so far and the time that they took.
 
     That is enough for an interval of half the least effect each way, which settles all but a change close to
-    the least effect. It stays at the usual budget if no `same` could come within the time.
+    the least effect. It stays at the usual budget if no verdict at all could come within the time.
     """
     done = min(len(a), len(b))
     affordable = min(int(done * max_time_s / spent_s), MAX_LAUNCHES) if spent_s else MAX_LAUNCHES
@@ -224,7 +247,9 @@ def sized(
         return max(usual, next_pairs(0, MAX_LAUNCHES, block))
     pairs = differences(a, b, block)
     deviation, least = float(pairs.std()), math.log1p(min_effect)
-    if block * _pairs_for(max(least, abs(float(pairs.mean()))), deviation) > affordable:
+    # The launches still to come can move the estimate this far, and a change needs only to exclude no change.
+    leeway = _REACH_DEVIATIONS * deviation * math.sqrt(max(0, 1 / len(pairs) - block / max(affordable, 1)))
+    if block * _pairs_for(max(least, abs(float(pairs.mean())) + leeway), deviation) > affordable:
         return usual
     return min(max(block * _pairs_for(least / 2, deviation), usual), affordable)
 

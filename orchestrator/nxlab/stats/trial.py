@@ -7,22 +7,23 @@ launches it has, so there a night is one sample and a change must last.
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, median
 
+from nxlab.limits import MAX_LAUNCHES
 from nxlab.stats import detect, sequential
-from nxlab.stats.baseline import Artifact, Baseline, Point, Update, fit, reading_of
+from nxlab.stats.baseline import Artifact, Baseline, Point, Shared, Update, fit, reading_of
 from nxlab.stats.detect import Rules, Suspect, radius
 from nxlab.stats.sequential import Verdict, reaches
 
-_CHANGE_ALPHA = 0.0005  # a lab tests thousands of harmless artifacts a year
+CHANGE_ALPHA = 0.0005  # a lab tests thousands of harmless artifacts a year
 # Each way and at each look. What is cleared by mistake is a suspect again once it has lasted.
 _SAME_ALPHA = 0.02
-_MAX_PAIRS = 240
+USUAL_PAIRS = 240
 
-_NIGHTS = 4  # if one night in 20 is slow, three in a row come once in 8,000
-_NIGHTS_AFTER_UPDATE = 2  # few nights follow one, so a coincidence is rarer
+NIGHTS = 4  # if one night in 20 is slow, three in a row come once in 8,000
+NIGHTS_AFTER_UPDATE = 2  # few nights follow one, so a coincidence is rarer
 _LAUNCHES = 15  # per night and phone
 _FALSE_ALERT_RATE = 0.0001  # per series and night
 
@@ -48,6 +49,7 @@ class Trial:
     rules: Rules
     night: str  # any name that tells tonight from other nights
     retired: Collection[str] = ()  # phones that have left the lab
+    shared: Mapping[str, Shared] = field(default_factory=dict)  # tonight's, by phone
 
     @property
     def last_good(self) -> Point:
@@ -129,10 +131,10 @@ def judge_side_by_side(trial: Trial, good: Sequence[float], new: Sequence[float]
         shift = rules.metric.scaled(new[0]) - rules.metric.scaled(good[0])
         worse: sequential.Verdict = "regressed" if shift > 0 else "improved"
         return Assessment(worse if reaches(abs(shift), rules.least) else "same", shift, 0.0, count)
-    good, new = ([rules.metric.oriented(one) for one in side] for side in (good, new))
+    good, new = (list(map(rules.metric.oriented, side)) for side in (good, new))
     if not rules.metric.timed:
         return _assessment(sequential.judge_cycles(good, new, rules.min_effect), count)
-    found = _assessment(sequential.judge(good, new, rules.min_effect, trial.block, _CHANGE_ALPHA), count)
+    found = _assessment(sequential.judge(good, new, rules.min_effect, trial.block, CHANGE_ALPHA), count)
     if found.verdict != "inconclusive" or found.shift is None or found.radius is None:
         return found
     pairs = sequential.differences(good, new, trial.block)
@@ -140,17 +142,25 @@ def judge_side_by_side(trial: Trial, good: Sequence[float], new: Sequence[float]
     return Assessment("same", found.shift, near, count) if abs(found.shift) + near < rules.least else found
 
 
-def next_pairs(trial: Trial, done: int) -> int:
+def most_pairs(rules: Rules) -> int:
+    return USUAL_PAIRS if rules.long_launches else MAX_LAUNCHES
+
+
+def next_pairs(trial: Trial, found: Assessment) -> int:
+    """Goes beyond the usual budget only while the estimate is a change, or noise could hide a plain slowdown."""
+    done, least, shift = found.count, trial.rules.least, found.shift or 0
     if trial.rules.metric.repeats:
         return 0 if done else 1
     if not trial.rules.metric.timed:
         return sequential.next_captures(done)
-    return sequential.next_pairs(done, _MAX_PAIRS, trial.block)
+    # Half of a radius is a little over two standard errors.
+    in_doubt = abs(shift) >= least or shift + (found.radius or 0) / 2 >= detect.PLAIN_EFFECTS * least
+    return sequential.next_pairs(done, most_pairs(trial.rules) if in_doubt else USUAL_PAIRS, trial.block)
 
 
 def clears(trial: Trial, found: Assessment) -> bool:
     """A change just under the least effect would use up the budget every night, and never be `same`."""
-    spent = not next_pairs(trial, found.count)
+    spent = not next_pairs(trial, found)
     return found.verdict == "same" or (spent and abs(found.shift or 0) < trial.rules.least)
 
 
@@ -174,12 +184,13 @@ def nightly_shifts(trial: Trial, phone: str, samples: Sequence[float]) -> dict[s
     found = dict(trial.suspect.checks.get(phone, {}))
     if samples:
         reading, _ = reading_of(trial.rules.metric, samples)
-        found.setdefault(trial.night, reading - trial.history.expected[phone].reading)
+        move = reading - trial.history.expected[phone].reading
+        found.setdefault(trial.night, trial.shared.get(phone, Shared()).beyond(move))
     return found
 
 
 def nights_needed(trial: Trial) -> int:
-    return _NIGHTS_AFTER_UPDATE if trial.updates else _NIGHTS
+    return NIGHTS_AFTER_UPDATE if trial.updates else NIGHTS
 
 
 def holds(trial: Trial, checks: Mapping[str, float]) -> bool:

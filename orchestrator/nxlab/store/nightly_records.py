@@ -5,29 +5,35 @@ Each field of a `...Record` declares a column. None has a foreign key to jobs, w
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import BigInteger, ForeignKey
 from typing_extensions import TypedDict
 
 from nxlab.documents.checks import Error
 from nxlab.documents.jobs import Conditions
 from nxlab.documents.nightly import (
+    Cause,
     Direction,
     Evidence,
     Latest,
     NightState,
     PointProvenance,
     Report,
+    Sensitivity,
     SuiteRequest,
 )
-from nxlab.readings import MetricKey, Reading
+from nxlab.readings import MetricKey, MetricName, Reading
 from nxlab.spec.options import Options, Subject
+from nxlab.stats.baseline import Shared
 from nxlab.stats.detect import Mark, Suspect
+from nxlab.stats.phones import Phone, Witness
 from nxlab.store.columns import (
     JSON,
     SERIAL,
     Big,
+    FalseAtFirst,
     Indexed,
     Json,
     JsonOf,
@@ -45,6 +51,11 @@ _SUSPECTS = JsonOf(
     lambda suspects: {metric: asdict(one) for metric, one in suspects.items()},
 )
 _Suspects = Annotated[dict[MetricKey, Suspect], column(_SUSPECTS)]
+
+
+def _json_of(kind: Any) -> Any:
+    adapter = TypeAdapter(kind)
+    return column(JsonOf(adapter.validate_python, lambda value: adapter.dump_python(value, mode="json")))
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,9 @@ class Cell:
     baseline: str | None
     max_slowdown_percent: float
     interleave: bool = False
+    closing: bool = (
+        False  # it has left the suite, and runs tonight's artifacts so that its series judges them
+    )
 
 
 class Submitted(TypedDict):
@@ -127,6 +141,8 @@ class SeriesRecord:
     conditions: Json[Conditions]
     min_effect_percent: float
     latest: Json[Latest]
+    timing_only: FalseAtFirst
+    sensitivity: Json[Sensitivity | None]
     retired_at: Indexed[float | None]
 
 
@@ -145,6 +161,8 @@ class PointRecord:
     labels: Json[dict[str, str]]
     late: bool  # older artifacts that ended after newer ones: kept, but never judged
     pending: Indexed[bool]  # still to be judged
+    # What it owes to its phone. A suite's point has None, and is not judged, until its night's others are in.
+    shared: Annotated[dict[MetricKey, Shared] | None, _json_of(dict[MetricKey, Shared])]
     readings: Mapping[MetricKey, Reading]
     marks: Mapping[MetricKey, Mark]
 
@@ -185,6 +203,55 @@ class RegressionRecord:
     closed_at: Indexed[float | None]
     closed_by: str | None
     reason: str | None
+    untold: FalseAtFirst  # it is confirmed, and its alert waits for the others of its night
+    incident_id: Annotated[int | None, column(BigInteger, index=True)]
+
+
+class Move(TypedDict):
+    series: str
+    device: str
+    metric: MetricName
+    ratio: float | None
+    regression: int | None
+
+
+@dataclass(frozen=True)
+class IncidentRecord:
+    """One cause that has moved several series. It is open while any of its spells or regressions is."""
+
+    id: Serial
+    cause: Cause
+    subject: str
+    direction: Direction
+    state: Annotated[RegressionState, column(State(RegressionState))]
+    moves: Json[list[Move]]
+    first_bad_at: float
+    raised_at: float
+    closed_at: Indexed[float | None]
+    closed_by: str | None
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class PhoneRecord:
+    """What one suite's series have shown of one phone, in one timed metric."""
+
+    suite: Key[str]
+    device: Key[str]
+    metric: Key[str]
+    phone: Annotated[Phone, _json_of(Phone)]
+    incident_id: Annotated[int | None, column(BigInteger)]  # of its spell
+
+
+@dataclass(frozen=True)
+class PhoneNightRecord:
+    """The same for one night. It is kept only while that night runs."""
+
+    night_id: Annotated[int, column(SERIAL, ForeignKey("nights.id", ondelete="CASCADE"), primary_key=True)]
+    device: Key[str]
+    metric: Key[str]
+    shared: Annotated[Shared, _json_of(Shared)]
+    witnesses: Annotated[list[Witness], _json_of(list[Witness])]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 
 import sqlalchemy as sa
 
-from nxlab.documents.nightly import Evidence
+from nxlab.documents.nightly import Direction, Evidence
 from nxlab.readings import MetricKey
 from nxlab.stats.detect import Suspect
 from nxlab.store.columns import load_all, load_first, load_one
@@ -31,6 +31,8 @@ class Changes(TypedDict, total=False):
     closed_at: float
     closed_by: str
     reason: str | None
+    untold: bool
+    incident_id: int
 
 
 def insert(
@@ -93,6 +95,25 @@ def open_of(connection: Connection, *series_ids: str) -> list[RegressionRecord]:
     """Returns the open regressions of these series, oldest first."""
     query = sa.select(regressions).where(_OPEN, regressions.c.series_id.in_(series_ids))
     return load_all(connection, RegressionRecord, query.order_by(regressions.c.id))
+
+
+def untold(connection: Connection) -> list[RegressionRecord]:
+    query = sa.select(regressions).where(regressions.c.untold).order_by(regressions.c.id)
+    return load_all(connection, RegressionRecord, query)
+
+
+def confirmed_alone(connection: Connection, direction: Direction, since: float) -> list[RegressionRecord]:
+    """Returns those in no incident that have been told of. Improvements count only if confirmed since that time."""
+    query = sa.select(regressions).filter_by(
+        direction=direction, state=RegressionState.CONFIRMED, incident_id=None, untold=False
+    )
+    recent = _OPEN if direction == "regressed" else regressions.c.closed_at >= since
+    return load_all(connection, RegressionRecord, query.where(recent).order_by(regressions.c.id))
+
+
+def of_incident(connection: Connection, incident_id: int) -> list[RegressionRecord]:
+    query = sa.select(regressions).filter_by(incident_id=incident_id).order_by(regressions.c.id)
+    return load_all(connection, RegressionRecord, query)
 
 
 def open_counts(connection: Connection) -> Counter[tuple[str, RegressionState]]:

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from nxlab.documents.nightly import PointProvenance
+from nxlab.documents.nightly import PointProvenance, Sensitivity
 from nxlab.readings import EXAMPLE, MetricKey, Reading
+from nxlab.stats.baseline import Shared
 from nxlab.stats.detect import Mark
 from nxlab.store.columns import load_all, load_first, load_one
 from nxlab.store.database import Connection, upsert
@@ -20,7 +21,12 @@ _NEWEST_FIRST = points.c.id.desc()
 
 
 def put(connection: Connection, record: SeriesRecord) -> None:
-    upsert(connection, series, vars(record))
+    """A series that exists keeps its sensitivity until its new point has been judged."""
+    upsert(connection, series, {key: value for key, value in vars(record).items() if key != "sensitivity"})
+
+
+def set_sensitivity(connection: Connection, series_id: str, sensitivity: Sensitivity | None) -> None:
+    connection.execute(series.update().filter_by(id=series_id).values(sensitivity=sensitivity))
 
 
 def retire(connection: Connection, series_ids: Collection[str], now: float) -> None:
@@ -94,6 +100,7 @@ def add_point(
     provenance: PointProvenance,
     measured: Mapping[MetricKey, Reading],
     late: bool,
+    pooled: bool,
 ) -> None:
     values = {
         "series_id": series_id,
@@ -106,6 +113,7 @@ def add_point(
         "labels": job.options.get("labels", {}),
         "late": late,
         "pending": not late,
+        "shared": None if pooled else {},
     }
     point_id = connection.execute(points.insert().returning(points.c.id), values).scalar_one()
     rows = [{"point_id": point_id, "metric": metric, **vars(one)} for metric, one in measured.items()]
@@ -114,6 +122,18 @@ def add_point(
 
 def mark(connection: Connection, point_id: int, metric: MetricKey, decided: Mark) -> None:
     connection.execute(readings.update().filter_by(point_id=point_id, metric=metric).values(mark=decided))
+
+
+def set_shared(connection: Connection, point_id: int, shared: Mapping[MetricKey, Shared]) -> None:
+    connection.execute(points.update().filter_by(id=point_id).values(shared=dict(shared)))
+
+
+def unpooled(connection: Connection, series_id: str | None = None) -> dict[int, str]:
+    """Returns the jobs of the points that wait for the others of their night, by point."""
+    query = sa.select(points.c.id, points.c.job_id).where(_PENDING, points.c.shared.is_(None))
+    if series_id is not None:
+        query = query.where(points.c.series_id == series_id)
+    return {row.id: row.job_id for row in connection.execute(query.order_by(points.c.id))}
 
 
 def set_judged(connection: Connection, point_id: int) -> None:
@@ -177,7 +197,9 @@ def first_pending_id(connection: Connection, *series_ids: str) -> int | None:
 
 
 def with_pending_points(connection: Connection) -> list[str]:
-    return list(connection.scalars(sa.select(points.c.series_id).where(_PENDING).distinct()))
+    """Returns the series with a point that can be judged now."""
+    query = sa.select(points.c.series_id).where(_PENDING, points.c.shared.is_not(None))
+    return list(connection.scalars(query.distinct()))
 
 
 def point_ids_of(connection: Connection, job_ids: Collection[str]) -> set[int]:

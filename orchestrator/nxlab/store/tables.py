@@ -53,6 +53,9 @@ points = table_of(
 )
 confirmations = table_of(nightly_records.ConfirmationRecord, "inquiries")
 regressions = table_of(nightly_records.RegressionRecord, "findings")
+incidents = table_of(nightly_records.IncidentRecord, "incidents")
+phones = table_of(nightly_records.PhoneRecord, "phones")
+phone_nights = table_of(nightly_records.PhoneNightRecord, "phone_nights")
 
 lab = sa.Table(
     "lab",

@@ -46,6 +46,8 @@ LEAST_ROLES = {
             "POST /api/v1/jobs/{job}/rerun",
             "POST /api/v1/published/{reference}/protect",
             "POST /api/v1/published/{reference}/unprotect",
+            "POST /api/v1/incidents/{incident}/accept",
+            "POST /api/v1/incidents/{incident}/dismiss",
             "POST /api/v1/regressions/{regression}/accept",
             "POST /api/v1/regressions/{regression}/dismiss",
             "POST /api/v1/reservations",

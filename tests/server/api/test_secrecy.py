@@ -138,6 +138,7 @@ def read_everything(lab, role):
         "series": [one["id"] for one in client.series()["series"]],
         "reference": [f"{one['name']}@{one['tag']}" for one in client.published()["published"]],
         "regression": [one["id"] for one in client.regressions()["regressions"]],
+        "incident": [one["id"] for one in client.incidents()["incidents"]],
     }
     with httpx.Client(base_url=lab.url, trust_env=False, timeout=120) as web:
 

@@ -42,6 +42,13 @@ class _Interleaving:
         # Changing the runner costs an install.
         swapping = session.sides[0].runner != session.sides[1].runner
         self._block = min(sequential.RUNNER_BLOCK, self._budget) if swapping else 1
+        self._spending = sequential.Budget(
+            self._min_effect,
+            self._block,
+            session.plan.get("max_time_s"),
+            min_pairs=session.options.get("launches", 0),
+            max_pairs=self._budget,
+        )
         self._order = random.Random(session.attempt_id)  # seeded, so that a replay asks for the same batches
         self._numbers = itertools.count(1)
 
@@ -88,18 +95,10 @@ class _Interleaving:
             return line
         return f"{line}: {wording.undecided(found.low, found.high, self.outlook())}"
 
-    def _most_pairs(self) -> int:
-        if (max_time_s := self.session.plan.get("max_time_s")) is None:
-            return self._budget
-        a, b = (side.latencies for side in self.sides)
-        sized = sequential.sized(a, b, self._min_effect, self._block, self.session.spent_s, max_time_s)
-        return min(max(sized, self.session.options.get("launches", 0)), self._budget)
-
     def _timed(self) -> list[tuple[int, Launch]]:
-        done = len(self.sides[0].latencies)
-        if self.latency.verdict != "inconclusive" and done >= self.session.options.get("launches", 0):
-            return []
-        positions = self._positions(sequential.next_pairs(done, self._most_pairs(), self._block))
+        a, b = (side.latencies for side in self.sides)
+        done = len(a)
+        positions = self._positions(sequential.next_batch(a, b, self._spending, self.session.spent_s))
         planned = []
         for n, position in enumerate(positions):
             first = not done and position not in positions[:n]

@@ -28,7 +28,7 @@ _API_ROUTES = (
     *(jobs.blob_routes, jobs.job_routes, jobs.published_routes, jobs.sweep_routes),
     *(devices.device_routes, devices.virtual_routes),
     *(tools.runner_routes, tools.build_routes, tools.inspection_routes, tools.tool_routes),
-    *(tracking.suite_routes, tracking.regression_routes, tracking.series_routes),
+    *(tracking.suite_routes, tracking.regression_routes, tracking.incident_routes, tracking.series_routes),
 )
 
 

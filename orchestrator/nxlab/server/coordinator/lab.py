@@ -108,7 +108,7 @@ class Lab:
         self.settler = Settler(database, transitions, sessions, settings.health, rematch)
 
         self.confirmations = Confirmations(database, self.submissions, settings.server.public_url)
-        self.nights = Nights(database, self.submissions)
+        self.nights = Nights(database, self.submissions, settings.server.public_url)
 
         self.retention = Retention(database, artifacts, self.images, settings.storage)
         self.verifier = Verifier(database, artifacts)

@@ -10,7 +10,7 @@ from nxlab.store import suites
 from nxlab.store.database import UNAVAILABLE, Connection, savepoint
 from nxlab.store.enums import JobState
 from nxlab.store.records import JobHead
-from nxlab.tracking.regressions import confirmations, history, series
+from nxlab.tracking.regressions import confirmations, history, pooling, series
 from nxlab.tracking.regressions.confirmations import Confirmations
 from nxlab.tracking.suites import calendar, nights
 from nxlab.tracking.suites.nights import Nights
@@ -39,6 +39,8 @@ def run_nights(runner: Nights) -> None:
 
 
 def judge_points(judge: Confirmations, stopping: threading.Event) -> None:
+    with _contained("Pooling the nights' points"):
+        pooling.pool(judge.database)
     with judge.database.read() as connection:
         ready = confirmations.with_work(connection)
     for series_id in ready:

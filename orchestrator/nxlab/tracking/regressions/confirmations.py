@@ -37,7 +37,7 @@ def with_work(connection: Connection) -> list[str]:
 
 
 def any_under_way(connection: Connection) -> bool:
-    return bool(series.with_pending_points(connection) or regressions.all_confirmations(connection))
+    return bool(series.jobs_of_pending_points(connection) or regressions.all_confirmations(connection))
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class Confirmations:
             if pending is None and series_id not in _to_retake(connection):
                 return False
             point_id = pending or series.last_point_id(connection, *kin)
+            if point_id in series.unpooled(connection, series_id):
+                return False
             history = SeriesHistory(connection, series_id, point_id)
         suspects = history.suspects() if pending else unconfirmed(history.regressions)
         with self.database.write() as connection:
@@ -101,7 +103,7 @@ class Confirmations:
             wanted = {
                 f"inquiry-{confirmation.id}-{len(done)}-{rerun['metric']}-{rerun['device']}": (reruns, rerun)
                 for reruns in each
-                for rerun in reruns.wanted()
+                if (rerun := reruns.wanted())
             }
             gathered = [] if wanted else [evidence.gather(connection, reruns) for reruns in each]
         for request_id, (reruns, rerun) in wanted.items():

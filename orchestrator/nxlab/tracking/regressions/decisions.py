@@ -13,11 +13,12 @@ from nxlab.jobs import people
 from nxlab.readings import MetricKey, metric_of
 from nxlab.stats import judging
 from nxlab.stats.detect import Rules, Suspect
-from nxlab.store import notices, regressions, series
+from nxlab.store import incidents, regressions, series
 from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState
-from nxlab.store.nightly_records import PointRecord, RegressionRecord, SeriesRecord
-from nxlab.tracking.regressions import views
+from nxlab.store.nightly_records import IncidentRecord, PointRecord, RegressionRecord, SeriesRecord
+from nxlab.tracking.regressions import incident_views, pooling, views
+from nxlab.tracking.regressions import incidents as alerts
 from nxlab.tracking.regressions.evidence import SuspectEvidence
 from nxlab.tracking.regressions.history import SeriesHistory, unconfirmed
 
@@ -36,9 +37,11 @@ def settle(
         for regression_id in _attach(connection, series_id, point_id, one):
             away.setdefault(regression_id, []).extend(one.away)
     for regression_id, phones in away.items():
-        _conclude(connection, regressions.get(connection, regression_id), point_id, phones, public_url)
+        _conclude(connection, regressions.get(connection, regression_id), point_id, phones)
     if any(one.evidence["state"] == "confirmed" for one in gathered):
         _close_recovered(connection, SeriesHistory(connection, series_id, point_id), away)
+    alerts.announce(connection, public_url)
+    alerts.review(connection)
 
 
 def close(
@@ -49,14 +52,9 @@ def close(
     reason: str | None,
 ) -> None:
     regression, accepted = views.named(connection, regression_id), state == RegressionState.ACCEPTED
-    owner = views.owner(connection, regression)
-    people.require_owner(connection, user, owner, f"Regression {regression.id}", "accept or dismiss")
-    if regression.closed_at is not None:
-        raise InputError(
-            f"Regression {regression.id} is already closed: it is {regression.state}.", "conflict"
-        )
-    if accepted and not (reason or "").strip():
-        raise InputError("Say why the new level is right, with --reason.")
+    owner, name = views.owner(connection, regression), f"Regression {regression.id}"
+    people.require_owner(connection, user, owner, name, "accept or dismiss")
+    _require_closable(name, regression, state, reason)
     if suspects := unconfirmed([regression]):
         for metric, suspect in suspects.items():
             series.mark(
@@ -66,6 +64,43 @@ def close(
         regressions.end_confirmation(connection, *series.kin(connection, regression.series_id))
     regressions.update(connection, regression.id, closed_by=user, reason=reason)
     _close(connection, regression.id, state)
+    alerts.review(connection)
+
+
+def close_incident(
+    connection: Connection,
+    incident_id: int,
+    state: Literal[RegressionState.ACCEPTED, RegressionState.DISMISSED],
+    user: str,
+    reason: str | None,
+) -> None:
+    """Closes an incident with all its regressions and spells, so the user must own every series in it."""
+    incident = incident_views.named(connection, incident_id)
+    name, owners = f"Incident {incident.id}", incident_views.owners(connection, incident)
+    if len(owners) <= 1:
+        people.require_owner(connection, user, next(iter(owners), None), name, "accept or dismiss")
+    elif not people.is_admin(connection, user):
+        whose = f"{name} has moved series of {' and '.join(owners)}"
+        raise InputError(f"{whose}. Only an admin can accept or dismiss it.", "forbidden")
+    _require_closable(name, incident, state, reason)
+    incidents.update(
+        connection, incident.id, state=state, closed_at=time.time(), closed_by=user, reason=reason
+    )
+    for record in incidents.phones_in_incidents(connection):
+        if record.incident_id == incident.id:
+            pooling.adopt(connection, record, dismissed=state == RegressionState.DISMISSED)
+    for regression in regressions.of_incident(connection, incident.id):
+        if regression.closed_at is None:
+            close(connection, regression.id, state, user, reason)
+
+
+def _require_closable(
+    name: str, record: RegressionRecord | IncidentRecord, state: RegressionState, reason: str | None
+) -> None:
+    if record.closed_at is not None:
+        raise InputError(f"{name} is already closed: it is {record.state}.", "conflict")
+    if state == RegressionState.ACCEPTED and not (reason or "").strip():
+        raise InputError("Say why the new level is right, with --reason.")
 
 
 def retire(connection: Connection, series_ids: Collection[str]) -> None:
@@ -76,6 +111,7 @@ def retire(connection: Connection, series_ids: Collection[str]) -> None:
         regressions.end_confirmation(connection, series_id)
         for regression in regressions.open_of(connection, series_id):
             _close(connection, regression.id, RegressionState.RETIRED)
+    alerts.review(connection)
 
 
 def recover_in_other_series(connection: Connection, suite: str, point_ids: Collection[int]) -> None:
@@ -93,7 +129,8 @@ def recover_in_other_series(connection: Connection, suite: str, point_ids: Colle
             for key, evidence in regression.evidence.items()
             if evidence["state"] == "confirmed"
         ):
-            _close(connection, regression.id, RegressionState.RECOVERED)
+            _recover(connection, regression, [move.id for move in moves if move.series_id in heirs])
+    alerts.review(connection)
 
 
 def _measures(record: SeriesRecord) -> object:
@@ -181,13 +218,7 @@ def _same_change(regression: RegressionRecord, metric: MetricKey, suspect: Suspe
     )
 
 
-def _conclude(
-    connection: Connection,
-    regression: RegressionRecord,
-    point_id: int,
-    away: list[str],
-    public_url: str | None,
-) -> None:
+def _conclude(connection: Connection, regression: RegressionRecord, point_id: int, away: list[str]) -> None:
     states = {evidence["state"] for evidence in regression.evidence.values()}
     regressions.update(connection, regression.id, waiting_for=list(dict.fromkeys(away)) or None)
     if regression.state == RegressionState.CONFIRMED:
@@ -197,21 +228,10 @@ def _conclude(
         _close(connection, regression.id, RegressionState.CLEARED)
     elif "confirmed" in states:
         regressions.update(
-            connection, regression.id, state=RegressionState.CONFIRMED, confirmed_at=time.time()
+            connection, regression.id, state=RegressionState.CONFIRMED, confirmed_at=time.time(), untold=True
         )
         if regression.direction == "improved":
             _close(connection, regression.id, RegressionState.CONFIRMED)
-        _alert(connection, regression.id, public_url)
-
-
-def _alert(connection: Connection, regression_id: int, public_url: str | None) -> None:
-    (found,) = views.summaries(connection, [regressions.get(connection, regression_id)])
-    event = "regression" if found["direction"] == "regressed" else "improvement"
-    where = f"{public_url.rstrip('/')}/regressions/{regression_id}" if public_url else None
-    see = where or f"`nxlab regressions show {regression_id}`"
-    text = f"{event.capitalize()} {regression_id}: {found['summary']}. See {see}"
-    notices.post(connection, key := f"regression:{regression_id}", event, text, regression=found, url=where)
-    notices.close(connection, key)  # a regression is confirmed only once
 
 
 def _close_recovered(connection: Connection, history: SeriesHistory, just_judged: Collection[int]) -> None:
@@ -221,7 +241,15 @@ def _close_recovered(connection: Connection, history: SeriesHistory, just_judged
             if all(
                 judging.recovered(history.trial(metric, regression.suspects[metric])) for metric in confirmed
             ):
-                _close(connection, regression.id, RegressionState.RECOVERED)
+                _recover(connection, regression, just_judged)
+
+
+def _recover(connection: Connection, regression: RegressionRecord, by: Collection[int]) -> None:
+    """The end of an incident is no news, so the improvements that bring it about raise no alert."""
+    _close(connection, regression.id, RegressionState.RECOVERED)
+    for other in by if regression.incident_id else ():
+        if regressions.get(connection, other).direction == "improved":
+            regressions.update(connection, other, untold=False)
 
 
 def _close(connection: Connection, regression_id: int, state: RegressionState) -> None:

@@ -6,19 +6,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nxlab.documents.jobs import Conditions
-from nxlab.documents.nightly import Cause, PointProvenance
+from nxlab.documents.nightly import Cause, PointProvenance, Sensitivity
 from nxlab.readings import Metric, MetricKey, costs, metric_of, rank
-from nxlab.stats import hindsight, judging
-from nxlab.stats.baseline import LEVEL_STARTS, PHONE_STARTS, reading_of
+from nxlab.stats import hindsight, judging, origins, phones
+from nxlab.stats.baseline import LEVEL_STARTS, PHONE_STARTS, Shared, reading_of
 from nxlab.stats.detect import Point, Provenance, Rules, Suspect
+from nxlab.stats.sensitivity import sensitivity
 from nxlab.stats.sequential import reaches
 from nxlab.stats.trial import Trial
-from nxlab.store import devices, jobs, regressions, series, suites
+from nxlab.store import devices, incidents, jobs, regressions, series, suites
 from nxlab.store.database import Connection
-from nxlab.store.nightly_records import PointRecord, RegressionRecord
+from nxlab.store.nightly_records import PointRecord, RegressionRecord, SeriesRecord
 
 _WINDOW_POINTS = 1000
 _BASELINE_POINTS = 20
+_NOISE_POINTS = 100  # enough to tell a series' level and noise
 
 
 class SeriesHistory:
@@ -27,14 +29,22 @@ class SeriesHistory:
     Changed conditions start a new series, but must not hide a slowdown. So its kin are judged with it, as one.
     """
 
-    def __init__(self, connection: Connection, series_id: str, point_id: int, *, alone: bool = False) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        series_id: str,
+        point_id: int,
+        *,
+        alone: bool = False,
+        size: int = _WINDOW_POINTS,
+    ) -> None:
         self.series = series.get(connection, series_id)
         self._kin = {series_id: self.series} if alone else series.kin(connection, series_id)
         self.regressions = regressions.open_of(connection, *self._kin)
         named = [
             int(one.early or one.last_good) for found in self.regressions for one in found.suspects.values()
         ]
-        window = series.timely_window(connection, self._kin, point_id, _WINDOW_POINTS, named)
+        window = series.timely_window(connection, self._kin, point_id, size, named)
         self.points = {str(point.id): point for point in window}
         self._kept_jobs = jobs.existing_among(connection, {point.job_id for point in window})
         self._retired = {point.device for point in window} - devices.ids(connection)
@@ -43,6 +53,7 @@ class SeriesHistory:
         entry = suites.entry_of(connection, jobs.find(connection, self.last.job_id))
         self._night = f"night {entry.night_id}" if entry else f"job {self.last.job_id}"
         self._interleave = bool(entry and entry.cell.interleave)
+        self._shared = incidents.shared_on(connection, entry.night_id) if entry else {}
 
     def suspects(self) -> dict[MetricKey, Suspect]:
         """Chooses what to rerun for the last point."""
@@ -61,6 +72,26 @@ class SeriesHistory:
         good = [one.id for one in history if int(one.id) <= int(found.last_good)]
         kept = [point for point in good if self.points[point].job_id in self._kept_jobs]
         return replace(found, last_good=kept[-1]) if kept else found
+
+    def witnesses(self) -> dict[MetricKey, phones.Witness | None]:
+        """Gives what the last point shows of its phone, for each timed metric."""
+        return {key: self._witness(key) for key in self.last.readings if metric_of(key).timed}
+
+    def _witness(self, key: MetricKey) -> phones.Witness | None:
+        own_app = self.last.provenance["runner_name"] is None
+        history = self._points(key, own_app=own_app)
+        if not history or history[-1].id != str(self.last.id):
+            return None
+        found = phones.witness(self.series.id, history, self.rules(key, history[-1].id))
+        if found is None or found.update is None:
+            return found
+        before = self.points[next(one.id for one in reversed(history[:-1]) if one.phone == self.last.device)]
+        old, new = (versions(one, self._kin[one.series_id]) for one in (before, self.last))
+        causes: list[Cause] = [*new.updates(old)] or ["runner"]
+        return replace(found, update=origins.origin(causes, self.last.device, new))
+
+    def sensitivity(self) -> Sensitivity | None:
+        return sensitivity(self._points("latency"), self.rules("latency"))
 
     def changes(self) -> list[tuple[MetricKey, Suspect]]:
         """Lists what the points show in hindsight, whatever the reruns made of them."""
@@ -81,14 +112,14 @@ class SeriesHistory:
         """The least effect can depend on the level, so this takes the points between which a change is judged."""
         metric, points = metric_of(key), (self.points[at] for at in point_ids)
         values = [point.readings[key].value for point in points if key in point.readings]
-        return Rules(
-            metric, metric.min_effect(self.series.min_effect_percent / 100, *values), self._interleave
-        )
+        min_effect = metric.min_effect(self.series.min_effect_percent / 100, *values)
+        return Rules(metric, min_effect, self._interleave, long_launches="sustain_s" in self.series.options)
 
     def trial(self, key: MetricKey, suspect: Suspect) -> Trial:
         history = self._points(key, like=suspect.point, own_app=self.own_app(suspect))
         rules = self.rules(key, suspect.early or suspect.last_good, suspect.newer or suspect.point)
-        return Trial(history, suspect, rules, self._night, self._retired)
+        shared = {device: one for (device, metric), one in self._shared.items() if metric == key}
+        return Trial(history, suspect, rules, self._night, self._retired, shared)
 
     def own_app(self, suspect: Suspect) -> bool:
         """A phone's own app cannot be put back for a rerun, so it is tested as part of the firmware."""
@@ -122,7 +153,7 @@ class SeriesHistory:
         if metric.sampled_by == "capture" and points:
             off_nx = self.points.get(like, points[-1]).provenance.get("off_nx")
             points = [point for point in points if point.provenance.get("off_nx") == off_nx]
-        conditions = {one.id: json.dumps(one.conditions, sort_keys=True) for one in self._kin.values()}
+        conditions = {one.id: _conditions(one) for one in self._kin.values()}
         for point in points:
             reading, stored = point.readings[key], point.provenance
             if not reading.disputed and all(map(metric.can_scale, reading.samples)):
@@ -135,8 +166,18 @@ class SeriesHistory:
                     conditions[point.series_id],
                 )
                 level, variance = reading_of(metric, reading.samples)
+                mark, shared = point.marks.get(key), (point.shared or {}).get(key, Shared())
                 result.append(
-                    Point(str(point.id), level, point.device, variance, provenance, point.marks.get(key))
+                    Point(
+                        str(point.id),
+                        level,
+                        point.device,
+                        variance,
+                        provenance,
+                        mark,
+                        shared,
+                        len(reading.samples),
+                    )
                 )
         return result
 
@@ -150,17 +191,33 @@ def unconfirmed(open_regressions: Iterable[RegressionRecord]) -> dict[MetricKey,
     }
 
 
+def versions(point: PointRecord, of: SeriesRecord) -> Provenance:
+    """Gives a point's versions as people would name them."""
+    stored = point.provenance
+    runner = stored["runner_name"] or (stored["runner"] or "")[:12]
+    return Provenance(stored["model"], stored["toolchain"], runner, stored["firmware"], _conditions(of))
+
+
+def _conditions(of: SeriesRecord) -> str:
+    return json.dumps(of.conditions, sort_keys=True)
+
+
 def _runner(provenance: PointProvenance) -> str:
     return f"{provenance['runner']} {provenance['layer']}"
 
 
+def recent(connection: Connection, point: PointRecord) -> SeriesHistory:
+    return SeriesHistory(connection, point.series_id, point.id, size=_NOISE_POINTS)
+
+
 def refresh_changes(connection: Connection, series_id: str) -> None:
-    """Stores how far each cost of the latest point is from its baseline. That is no verdict."""
+    """Stores how far each cost of the latest point is from its baseline, which is no verdict, and the sensitivity."""
     ratios: dict[str, float] = {}
     for point in series.last_timely_points(connection, series_id, 1):
         for metric in costs():
             if (value := _value(point, metric)) and (baseline := _baseline(connection, point, metric)):
                 ratios[metric.name] = value / baseline
+        series.set_sensitivity(connection, series_id, recent(connection, point).sensitivity())
     series.set_changes(connection, series_id, ratios)
 
 

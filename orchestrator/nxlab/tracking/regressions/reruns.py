@@ -24,7 +24,6 @@ from nxlab.tracking.regressions.history import SeriesHistory
 BACKGROUND_PRIORITY = -10
 BACKGROUND_QUEUE_TIMEOUT_S = 4 * 3600.0
 # A job keeps its phone to the end, and people may be waiting.
-_MAX_JOB_PAIRS = 18
 _MAX_JOB_SUSTAIN_S = 1800
 
 FIT = (DeviceState.IDLE, DeviceState.BUSY)
@@ -53,39 +52,21 @@ class Reruns:
         self.cause = history.points[self.trial.newest.id].job_id
         self._newest_job = jobs.find(connection, self.cause)
         self._failures: dict[str, str] = {}
-        self.samples = judging.RerunSamples()
-        good: dict[str, list[float]] = {}
-        for rerun in done:
-            old, new = self._samples(connection, rerun)
-            good.setdefault(rerun["device"], []).extend(old)
-            self.samples.new += new
-        self.samples.good = good.get(self.phone, [])
-        # One that has given samples stays the sibling.
-        siblings = [phone for phone in self.trial.siblings if good.get(phone) or self._can_run(phone)]
-        if siblings:
-            self.samples.sibling_phone = sibling = max(siblings, key=lambda phone: len(good.get(phone, [])))
-            self.samples.sibling = good.get(sibling, [])
+        batches = [(rerun["device"], *self._samples(connection, rerun)) for rerun in done]
+        self.samples = judging.samples_of(self.trial, batches, self._can_run)
 
-    def wanted(self) -> list[Rerun]:
-        """Lists the reruns to submit next. There are none when it is time to decide."""
-        asked = judging.next_launches(self.trial, self.samples)
-        steps = [
-            (self.phone, True, min(asked.pairs, _MAX_JOB_PAIRS)),
-            (self.phone, False, asked.good),
-            (self.samples.sibling_phone or "", False, asked.sibling),
-        ]
-        return [
-            Rerun(
-                metric=self._filed_under,
-                device=device,
-                paired=paired,
-                launches=self._in_one_job(count, paired=paired),
-                job=None,
-                error=None,
-            )
-            for device, paired, count in steps
-            if count and self._can_run(device)
-        ]
+    def wanted(self) -> Rerun | None:
+        """Gives the rerun to submit next, or None when it is time to decide."""
+        if (batch := judging.next_batch(self.trial, self.samples, self._can_run)) is None:
+            return None
+        return Rerun(
+            metric=self._filed_under,
+            device=batch.phone,
+            paired=batch.paired,
+            launches=self._in_one_job(batch.launches, paired=batch.paired),
+            job=None,
+            error=None,
+        )
 
     def _in_one_job(self, launches: int, *, paired: bool) -> int:
         """Each launch of a sustained series takes minutes or hours. Pairs come in whole blocks."""
@@ -155,12 +136,12 @@ class Reruns:
     def _can_run(self, phone: str) -> bool:
         return phone not in self._failures and self._state(phone) in _WORTH_WAITING_FOR
 
-    def _samples(self, connection: Connection, rerun: Rerun) -> Sequence[list[float]]:
+    def _samples(self, connection: Connection, rerun: Rerun) -> tuple[list[float], list[float]]:
         """Gives the samples of the last good artifacts, and of the new. A phone that gives none is not asked again."""
         run = next(iter(runs.of_job(connection, rerun["job"])), None)
         samples = _samples_of(result, self.key) if run and (result := answer(run)) else None
         if samples and samples[0] and all(self._metric.can_scale(one) for side in samples for one in side):
-            return samples
+            return samples[0], samples[1]
         error = run.error if run else rerun["error"]
         cancelled = run is not None and run.state == RunState.CANCELLED
         ended = "it was cancelled." if cancelled else f"it measured no {self._metric.name}."

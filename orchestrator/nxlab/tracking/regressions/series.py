@@ -5,7 +5,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nxlab.documents.convert import iso
 from nxlab.documents.jobs import Conditions, Measurement, Plan, RunDevice
@@ -74,13 +74,21 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
         for last in series.last_timely_points(connection, continued.id, 1)
     )
     if not late:
-        series.put(connection, continued)
+        series.put(connection, replace(continued, timing_only=bool(job.options.get("timing_only"))))
         # The same request on the same phone now lands here, so those series' shapes or conditions are gone.
         others = series.live_of_same_cell(connection, continued)
         if gone := {one.id for one in others if one.latest["device"] == device}:
             series.retire(connection, gone, time.time())
     series.add_point(
-        connection, continued.id, job, run, device=device, provenance=provenance, measured=measured, late=late
+        connection,
+        continued.id,
+        job,
+        run,
+        device=device,
+        provenance=provenance,
+        measured=measured,
+        late=late,
+        pooled=feed.suite is not None,
     )
     if feed.suite is None and not late:
         _announce_reruns(connection, run, continued.id)
@@ -149,6 +157,8 @@ def _series(
         conditions=conditions,
         min_effect_percent=feed.cell.min_effect_percent if feed.cell else DEFAULT_MIN_EFFECT_PERCENT,
         latest=latest,
+        timing_only=False,
+        sensitivity=None,
         retired_at=None,
     )
 

@@ -132,7 +132,10 @@ def _series(
 ) -> Series:
     return {
         **series_name(record),
-        "timing_only": record.suite is None and publishing.is_timing_only(connection, record.name),
+        "timing_only": record.timing_only
+        if record.suite
+        else publishing.is_timing_only(connection, record.name),
+        "sensitivity": record.sensitivity,
         "shapes": record.shapes,
         "options": record.options,
         "conditions": record.conditions,
@@ -173,8 +176,11 @@ def regression(connection: Connection, regression_id: int) -> Finding:
 
 
 def owner(connection: Connection, record: RegressionRecord) -> str | None:
-    """Finds the owner of the regression's suite, or of its tag."""
-    found = series.get(connection, record.series_id)
+    return owner_of(connection, series.get(connection, record.series_id))
+
+
+def owner_of(connection: Connection, found: SeriesRecord) -> str | None:
+    """Finds the owner of the series' suite, or of its tag."""
     if found.suite is None:
         return publishing.owner_of(connection, found.name)
     suite = suites.find(connection, found.suite)
@@ -211,4 +217,5 @@ def _summary(record: RegressionRecord, name: SeriesName, goes_on: bool) -> Findi
         "closed_by": record.closed_by,
         "reason": record.reason,
         "waiting_for": record.waiting_for or [],
+        "incident": record.incident_id,
     }

@@ -23,7 +23,7 @@ from nxlab.spec.options import Subject
 from nxlab.store import devices, notices, regressions, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import Cell, SeriesRecord, SuiteRecord
-from nxlab.tracking.regressions import decisions
+from nxlab.tracking.regressions import decisions, pooling
 from nxlab.tracking.suites import calendar, cells, nights, reports, views
 from nxlab.tracking.suites.calendar import Schedule
 from nxlab.workloads.formats import format_of
@@ -54,6 +54,7 @@ def remove(database: Database, submissions: Submissions, name: str, user: str) -
     with database.write() as connection:
         suites.delete(connection, views.named(connection, name).name)
         decisions.retire(connection, [one.id for one in series.of_suite(connection, name)])
+        pooling.forget(connection, name)
         notices.close(connection, calendar.stale_key(name))
         reports.forget_outcomes(connection, name)
         started = nights.abandon(

@@ -15,7 +15,7 @@ from nxlab.store import jobs, runs, series, suites
 from nxlab.store.database import Connection, Database
 from nxlab.store.nightly_records import NightRecord
 from nxlab.store.records import JobHead, Sender
-from nxlab.tracking.regressions import decisions
+from nxlab.tracking.regressions import decisions, incidents, pooling
 from nxlab.tracking.regressions.series import Feed, record
 from nxlab.tracking.suites import calendar, cells, reports
 
@@ -26,6 +26,7 @@ _KEEP_S = 400 * 86400
 class Nights:
     database: Database
     submissions: Submissions
+    public_url: str | None
 
     def step(self, night: NightRecord) -> None:
         self._submit_entries(night)
@@ -36,7 +37,7 @@ class Nights:
         with self.database.write() as connection:
             now = suites.find_night(connection, night.id)
             if now and now.finished_at is None and _is_over(connection, night.id):
-                _finish(connection, night)
+                _finish(connection, night, self.public_url)
 
     def _submit_entries(self, night: NightRecord) -> None:
         with self.database.read() as connection:
@@ -143,9 +144,11 @@ def _is_over(connection: Connection, night_id: int) -> bool:
     )
 
 
-def _finish(connection: Connection, night: NightRecord) -> None:
+def _finish(connection: Connection, night: NightRecord, public_url: str | None) -> None:
     tonight = series.point_ids_of(connection, suites.jobs_of(connection, night.id))
     decisions.recover_in_other_series(connection, night.suite, tonight)
+    pooling.conclude(connection, night, public_url)
+    incidents.announce(connection, public_url, ending=night.suite)
     now, report = time.time(), reports.conclude(connection, night)
     suites.finish_night(connection, night.id, reports.state(report), report, now)
     suites.delete_nights_before(connection, now - _KEEP_S)

@@ -20,7 +20,7 @@ from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome, JobState, RunState
 from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, OutcomeRecord, Submitted
 from nxlab.store.records import RunRecord, RunResult
-from nxlab.tracking.regressions import views
+from nxlab.tracking.regressions import incident_views, views
 
 _THE_LABS = ("no-match", "missing-upload")  # a suite's files were all there when it was added
 _WORST_FIRST = list(CellOutcome)
@@ -34,7 +34,15 @@ class _Problems(NamedTuple):
 
 def empty() -> Report:
     return Report(
-        regressed=[], improved=[], unconfirmed=[], still_open=[], failed=[], not_run=[], measured=[]
+        regressed=[],
+        improved=[],
+        unconfirmed=[],
+        still_open=[],
+        incidents=[],
+        spells=[],
+        failed=[],
+        not_run=[],
+        measured=[],
     )
 
 
@@ -53,11 +61,17 @@ def conclude(connection: Connection, night: NightRecord) -> Report:
     earlier = [one for one in regressions.newest(connection, suite=night.suite) if one.point_id not in points]
     for found in reversed(views.summaries(connection, earlier)):
         report["still_open" if found["confirmed_at"] else "unconfirmed"].append(found)
+    report["incidents"] = incident_views.of_night(connection, night)
+    report["spells"] = incident_views.watched(connection, night.suite)
     return report
 
 
 def state(report: Report) -> NightState:
-    """A regression fails every night until it is accepted, dismissed or recovered."""
+    """A regression or a spell's incident fails every night until it is accepted, dismissed or recovered."""
+    if any(
+        one["open"] and any(not part["regression"] for part in one["series"]) for one in report["incidents"]
+    ):
+        return "failed"
     if report["failed"] or any(one["open"] for one in (*report["regressed"], *report["still_open"])):
         return "failed"
     if not report["measured"]:

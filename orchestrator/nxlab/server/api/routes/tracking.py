@@ -12,6 +12,8 @@ from nxlab.documents.nightly import (
     Finding,
     Findings,
     History,
+    Incident,
+    Incidents,
     Night,
     NightRequest,
     SeriesList,
@@ -24,7 +26,7 @@ from nxlab.server.coordinator.lab import Lab
 from nxlab.store import suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import RegressionState
-from nxlab.tracking.regressions import decisions, views
+from nxlab.tracking.regressions import decisions, incident_views, views
 from nxlab.tracking.regressions.history import refresh_changes
 from nxlab.tracking.suites import definitions
 from nxlab.tracking.suites import views as suite_views
@@ -138,6 +140,53 @@ def dismiss(regression: int, body: CloseRequest, lab: TheLab, caller: Submitter)
 def _closed(connection: Connection, regression: int) -> Finding:
     found = views.regression(connection, regression)
     refresh_changes(connection, found["series"]["id"])  # its baseline has moved
+    return found
+
+
+incident_routes = APIRouter(prefix="/incidents", tags=["incidents"])
+
+
+@incident_routes.get("")
+def list_incidents(
+    lab: TheLab, _: Viewer, closed: bool = False, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
+) -> Incidents:
+    """Lists the open incidents, newest first, or with `closed` all of them."""
+    with lab.database.read() as connection:
+        found = incident_views.newest(connection, closed=closed, limit=limit)
+    return {"schema_version": SCHEMA_VERSION, "incidents": found}
+
+
+@incident_routes.get("/{incident}")
+def show_incident(incident: int, lab: TheLab, _: Viewer) -> Incident:
+    """Gives an incident with the series that it has moved."""
+    with lab.database.read() as connection:
+        return incident_views.incident(connection, incident)
+
+
+@incident_routes.post("/{incident}/accept")
+def accept_incident(incident: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Incident:
+    """Makes the new levels of all its series their baselines. It needs a reason."""
+    with lab.database.write() as connection:
+        decisions.close_incident(
+            connection, incident, RegressionState.ACCEPTED, caller.name, body.get("reason")
+        )
+        return _closed_incident(connection, incident)
+
+
+@incident_routes.post("/{incident}/dismiss")
+def dismiss_incident(incident: int, body: CloseRequest, lab: TheLab, caller: Submitter) -> Incident:
+    """Closes an incident as needing no action, for the owner of all its series or an admin."""
+    with lab.database.write() as connection:
+        decisions.close_incident(
+            connection, incident, RegressionState.DISMISSED, caller.name, body.get("reason")
+        )
+        return _closed_incident(connection, incident)
+
+
+def _closed_incident(connection: Connection, incident: int) -> Incident:
+    found = incident_views.incident(connection, incident)
+    for series_id in {one["series"]["id"] for one in found["series"] if one["regression"]}:
+        refresh_changes(connection, series_id)
     return found
 
 
