@@ -67,6 +67,7 @@ def uploads(subject: Subject) -> dict[str, str]:
     folders = (subject.get("upload"), subject.get("calibration"), subject.get("dataset"))
     single = (*subject.get("inputs", {}).values(), *subject.get("replace", {}).values())
     named = {sha256: name for one in folders if one for name, sha256 in one["files"].items()}
+    named |= {sha256: name for file in single for name, sha256 in file.get("files", {}).items()}
     return named | {file["sha256"]: file["name"] for file in single}
 
 

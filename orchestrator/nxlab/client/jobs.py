@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from nxlab.documents.jobs import Events, Job, JobKind, JobList, JobState
     from nxlab.documents.lab import PublishedList
     from nxlab.documents.sweeps import Sweep
-    from nxlab.spec.options import Options, Subject, Variation
+    from nxlab.spec.options import Options, Subject, UploadedFile, Variation
+    from nxlab.workloads.sources import Source
 
 # A log line ends a wait at once. These say only how stale a queued run's reason for waiting may get.
 _FIRST_WAIT_S = 2
@@ -32,9 +33,14 @@ PUBLISHED = re.compile(r"\w[\w.+-]*@\w[\w.+-]*")  # NAME@TAG
 
 
 def needs_export(subject: Subject) -> bool:
-    from nxlab.workloads.sources import kind_of
+    from nxlab.workloads.scenario_models import UPLOADED, names_a_model
 
-    return "upload" in subject and kind_of(subject["upload"]["entry"]) == "model"
+    if any(names_a_model(file["name"]) for file in subject.get("replace", {}).values()):
+        return True
+    upload = subject.get("upload")
+    return upload is not None and (
+        names_a_model(upload["entry"]) or any(key.startswith(f"{UPLOADED}/") for key in upload["files"])
+    )
 
 
 def _plain(params: Mapping[str, object]) -> object:
@@ -98,6 +104,7 @@ class JobCalls(Connection):
         more |= self._upload_data(
             {"inputs": inputs or {}, "replace": replace or {}},
             {"dataset": dataset, "calibration": calibration},
+            params,
         )
         if found:
             for name, why in found.left_out.items():
@@ -114,11 +121,14 @@ class JobCalls(Connection):
         self,
         by_uid: Mapping[str, Mapping[str, PathOrArray]],
         sets: Mapping[str, PathOrArray | Mapping[str, ArrayLike] | None],
+        params: Mapping[str, object] | None,
     ) -> dict[str, object]:
         """Checks everything before it hashes anything, so that a refusal comes at once and sends nothing."""
         from nxlab.workloads.dataset_sources import gather_dataset
         from nxlab.workloads.folders import check_sizes
+        from nxlab.workloads.scenario_models import names_a_model
         from nxlab.workloads.secret_files import refuse_credentials
+        from nxlab.workloads.sources import gather
 
         sent: dict[str, object] = {}
         with contextlib.ExitStack() as stack:
@@ -134,13 +144,26 @@ class JobCalls(Connection):
                 option: gather_dataset(path, self._progress, is_scored=option == "dataset")
                 for option, path in paths.items()
             }
+            models = {
+                path: gather(path, params) for path in singles["replace"].values() if names_a_model(path.name)
+            }
             for option, own in singles.items():
-                sent[option] = {uid: self._upload_one(path) for uid, path in own.items()}
+                sent[option] = {
+                    uid: self._upload_model(path.name, models[path])
+                    if path in models
+                    else self._upload_one(path)
+                    for uid, path in own.items()
+                }
             for option, (entry, files) in gathered.items():
                 self._say_found(entry, files)
                 name = Path(os.path.abspath(paths[option])).name or entry
                 sent[option] = {"name": name, "entry": entry, "files": self._upload(files)}
         return sent
+
+    def _upload_model(self, name: str, found: Source) -> UploadedFile:
+        self._say_found(found.entry, found.files)
+        files = self._upload(found.files)
+        return {"name": name, "sha256": files[found.entry], "entry": found.entry, "files": files}
 
     def _say_found(self, entry: str, files: Mapping[str, Path]) -> None:
         """A Python file's companions are found by reading its code, so its user may not expect them."""

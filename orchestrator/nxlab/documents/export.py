@@ -35,6 +35,7 @@ class ExportedTensor(TypedDict):
     scale: float | None
     zero_point: int | None
     made_by: NotRequired[str]  # of an output: its operator, with the module and line
+    graph: NotRequired[str]  # in a scenario with models: the uid of the model whose tensor it is
     joined_at: NotRequired[str]  # of an output: the place of the concatenation that gives it one scale
 
 
@@ -73,6 +74,21 @@ class ExportToolchain(TypedDict):
     added: NotRequired[list[str]]  # the lock of `packages` and --requirements, as pip reads it
 
 
+class StoredTensor(TypedDict):
+    layout: str | None
+    scale: float | None
+    zero_point: int
+
+
+class ScenarioGraph(TypedDict):
+    """This is one of a scenario's models."""
+
+    uid: str
+    include: str  # the name of its GLSL include
+    slots: dict[str, str]  # for INPUT_0, OUTPUT_0 and so on, the uid of the tensor that its macros describe
+    report: "ExportReport"
+
+
 class ExportReport(TypedDict):
     schema_version: int
     model: str
@@ -96,4 +112,7 @@ class ExportReport(TypedDict):
     against_tosa: list[OutputDifference] | None  # the TOSA reference model against expected/, in its units
     validation: Validation | None
     warnings: list[ExportWarning]
+    # A scenario with models has these two. Its `inputs` and `outputs` are the scenario's own.
+    graphs: NotRequired[list[ScenarioGraph]]
+    tensors: NotRequired[dict[str, StoredTensor]]  # each that a model reads or writes, by uid
     advice: NotRequired[list[Advice]]  # in an export job's result, and not in export.json

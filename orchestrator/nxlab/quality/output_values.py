@@ -97,7 +97,7 @@ def real_values(port: Port, path: Path) -> Values:
     if port.kind == "buffer":
         return values.reshape(-1).view("u1")
     if port.kind == "image":
-        values = values[np.newaxis, ..., : port.stored_shape[3]]
+        values = values.reshape(1, *values.shape[-3:])[..., : port.stored_shape[3]]
     if values.size == port.size == 1 and None not in port.stored_shape:
         values = values.reshape([1] * len(port.stored_shape))
     if not graphs.fits(values.shape, port.stored_shape):

@@ -501,6 +501,13 @@ def warnings(job: Job) -> list[str]:
 
 
 def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
+    for graph in report.get("graphs", ()):
+        own = graph["report"] | {"against_float": None}  # that is for the model's example, not the scenario's
+        yield from ((f"{graph['uid']} {name}", said) for name, said in export_facts(own))
+    if "graphs" in report:
+        if report["against_float"] and report["example_judges"]:
+            yield "against float", differences(report["against_float"])
+        return
     samples = report["calibration_samples"]
     calibrated = f", calibrated on {count(samples, 'sample')}" if samples else ""
     yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"

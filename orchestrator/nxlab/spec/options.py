@@ -64,6 +64,9 @@ class Upload(Request):
 class UploadedFile(Request):
     name: Text
     sha256: Text
+    # A model for --replace has these too, if it needs more files than its own.
+    entry: NotRequired[Text]
+    files: NotRequired[Manifest]
 
 
 # fmt: off

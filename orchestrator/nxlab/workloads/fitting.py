@@ -228,7 +228,7 @@ class Fitted:
                 )
         for port in boundary.inputs:
             column, is_fed = dataset.inputs.get(port.position), port.position in self.feeds
-            if column is None and not is_fed and boundary.record:
+            if column is None and not is_fed and boundary.is_model:
                 raise InputError(
                     f"{dataset.name} has no input_{port.position}, for {port}, which is"
                     f" {arrays.describe(port.shape)}. Add it, or carry an output into it with --feed.",

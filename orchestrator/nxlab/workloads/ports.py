@@ -238,6 +238,16 @@ class _Tensor(BaseModel):
     layout: str | None
     scale: float | None = Field(gt=1e-30)
     zero_point: int | None = Field(ge=-(2**31), le=2**31)
+    graph: str | None = None
+
+
+class _Model(BaseModel):
+    model: str
+
+
+class _Graph(BaseModel):
+    uid: str
+    report: _Model
 
 
 class _Difference(BaseModel):
@@ -264,11 +274,17 @@ class ExportRecord(BaseModel):
     calibrated_by: str | None = None
     example_judges: bool = True
     warnings: list[_Warning] = []
+    graphs: list[_Graph] = []  # of a scenario with models
+
+    def model_of(self, tensor: _Tensor) -> str | None:
+        """Names the file of the model whose tensor this is. A scenario has tensors of its own, too."""
+        models = {one.uid: one.report.model for one in self.graphs}
+        return models.get(tensor.graph or "") if models else self.model
 
     @property
     def reference(self) -> str:
         """Names what gave the expected outputs."""
-        if suffix(self.model) in (".tosa", ".pte") and self.expected_by:
+        if suffix(self.model) in (".tosa", ".pte", ".json") and self.expected_by:
             return self.expected_by
         return f"the {'float' if self.precision.startswith('fp') else 'quantised'} model"
 
@@ -281,7 +297,12 @@ class ExportRecord(BaseModel):
 class Boundary:
     inputs: list[Port]  # a model's input may enter twice, quantised in two ways
     outputs: list[Port]
-    record: ExportRecord | None  # None unless the scenario is just an exported model
+    record: ExportRecord | None  # None unless the lab exported the scenario, from a model or with its models
+
+    @property
+    def is_model(self) -> bool:
+        """Says whether all its inputs are a model's data. A scenario's may also be weights or settings."""
+        return self.record is not None and not self.record.graphs
 
     @property
     def unused_inputs(self) -> set[int]:
@@ -312,8 +333,8 @@ def _ports(entries: Sequence[Entry], record: ExportRecord | None, is_model: bool
     tensors = {one.uid: one for one in (*record.inputs, *record.outputs)} if record else {}
     for position, entry in enumerate(entries):
         port, tensor = _port(position, entry), tensors.get(entry.uid)
-        if record and tensor and entry.kind == "tensor":
-            is_nchw = suffix(record.model) not in _CHANNELS_LAST_FORMATS
+        if record and tensor and entry.kind == "tensor" and (model := record.model_of(tensor)):
+            is_nchw = suffix(model) not in _CHANNELS_LAST_FORMATS
             is_scaled = port.dtype is not None and port.dtype.kind in "iu"
             port = dataclasses.replace(
                 port,
@@ -325,9 +346,7 @@ def _ports(entries: Sequence[Entry], record: ExportRecord | None, is_model: bool
                 prefers_channels_first=is_nchw,
             )
             # A .tosa records no scales, so its int32 may be a sum that was never rescaled.
-            port = dataclasses.replace(
-                port, is_index=port.is_wide_integer and suffix(record.model) != ".tosa"
-            )
+            port = dataclasses.replace(port, is_index=port.is_wide_integer and suffix(model) != ".tosa")
         yield port
 
 

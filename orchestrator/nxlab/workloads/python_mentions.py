@@ -7,6 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 UNKNOWN = "\x01"  # in a text, a part that is computed at run time
 
@@ -231,3 +232,16 @@ def _says_something(text: str) -> bool:
 
 def _called(call: ast.Call) -> str:
     return _name_of(call.func)
+
+
+def defines(source: Path, name: str) -> bool:
+    """Says whether a Python file defines or imports a function of this name."""
+    try:
+        body = ast.parse(source.read_bytes()).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False  # the export will say what is wrong
+    names = [node.name for node in body if isinstance(node, ast.FunctionDef)]
+    names += [
+        one.asname or one.name for node in body if isinstance(node, ast.ImportFrom) for one in node.names
+    ]
+    return name in names

@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ RESOURCES = {
     ),
     "raw_data": ("uid src", ""),
     "graph_constant": ("uid src dims format", ""),
-    "tensor": ("uid format shader_access", "dims src dst memory_group tiling alias_target"),
+    "tensor": ("uid shader_access", "format dims src dst memory_group tiling alias_target"),
     "buffer": ("uid size shader_access", "src dst memory_group"),
     "image": (
         "uid dims format shader_access",
@@ -135,6 +135,10 @@ class Entry:
         return [clean(folder, self.where) for folder in self.fields.get("include_dirs", ())]
 
     @property
+    def is_known(self) -> bool:
+        return self.kind in RESOURCES or self.kind in COMMANDS
+
+    @property
     def is_shader_source(self) -> bool:
         return self.kind == "shader" and self.fields["type"] != "SPIR-V"
 
@@ -142,7 +146,8 @@ class Entry:
 class Scenario:
     """This scenario has been checked. Unknown keys are kept, unless they are slips that would change the result."""
 
-    def __init__(self, document: object, name: str) -> None:
+    def __init__(self, document: object, name: str, *, open_formats: bool = False) -> None:
+        """With `open_formats`, tensors may leave out their `format`, as those of a model do."""
         if not isinstance(document, dict):
             raise InputError(f"{name} is not a scenario: it should hold 'resources' and 'commands'.")
         self.name = name
@@ -154,6 +159,8 @@ class Scenario:
         for resource in self._entries("resources"):
             self._check_resource(resource)
             self.resources[resource.uid] = resource
+        if not open_formats:
+            self.require_formats()
         self.commands = list(self._entries("commands"))
         for command in self.commands:
             self._check_command(command)
@@ -164,8 +171,16 @@ class Scenario:
             )
 
     @classmethod
-    def load(cls, path: Path, name: str) -> "Scenario":
-        return cls(load_json(path, name), name)
+    def load(cls, path: Path, name: str, *, open_formats: bool = False) -> "Scenario":
+        return cls(load_json(path, name), name, open_formats=open_formats)
+
+    def require_formats(self, unless: Collection[str] = ()) -> None:
+        for one in self.resources.values():
+            if one.kind == "tensor" and "format" not in one.fields and one.uid not in unless:
+                raise InputError(
+                    f"{one.where}: the key 'format' is missing. Only a tensor that is bound to a model, and not to"
+                    " a VGF, may leave it out."
+                )
 
     @property
     def dispatches(self) -> list[Entry]:

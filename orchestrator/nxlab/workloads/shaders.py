@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import posixpath
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,9 @@ _COMMENT = re.compile(r'"[^"\n]*+"|(//[^\n]*+|/\*.*?(?:\*/|\Z))', re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*+(#)[ \t]*+(\w+)[ \t]*+(.*)", re.MULTILINE)
 _HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
 _MAX_SELF_INCLUDES = 4
+_INCLUDING = "GL_GOOGLE_include_directive"
+# Each of these lets #line name a file.
+_EXTENSIONS = (_INCLUDING, "GL_GOOGLE_cpp_style_line_directive", "GL_ARB_shading_language_include", "all")
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,21 @@ class Shader:
     includes: frozenset[str]  # keys
 
 
-def inline(resource: Entry, path: Path, name: str, folder: Folder) -> Shader:
-    """`path` is the source of `resource`, and `name` its path in the folder."""
-    inliner = _Inliner(resource, name, folder)
+def inline(
+    resource: Entry, path: Path, name: str, folder: Folder, *, written_by_lab: Collection[str] = ()
+) -> Shader:
+    """`path` is the source of `resource`, and `name` its path in the folder.
+
+    `written_by_lab` names the includes of models. The folder may lack them so far, and they need no #extension.
+    """
+    inliner = _Inliner(resource, name, folder, written_by_lab)
     inliner.add(_Source(_read(path, name)), [name], is_certain=True)
     return Shader("".join(inliner.pieces).encode(errors="surrogateescape"), frozenset(inliner.sources))
+
+
+def code_of(path: Path) -> str:
+    """Gives a shader's text without its comments."""
+    return _Source(_read(path, path.name)).code
 
 
 def _read(path: Path, name: str) -> str:
@@ -60,6 +74,7 @@ class _Source:
         parts = text.split("\\\n")
         self._joins = list(itertools.accumulate(map(len, parts[:-1])))
         code = _COMMENT.sub(lambda found: " " * len(found[0]) if found[1] else found[0], "".join(parts))
+        self.code = code
         self.directives = list(_DIRECTIVE.finditer(code))
         self.is_once = any(map(_is_pragma_once, self.directives))
         self.guard = self._guard(code)
@@ -93,7 +108,9 @@ def _is_pragma_once(directive: re.Match[str]) -> bool:
 
 
 class _Inliner:
-    def __init__(self, resource: Entry, name: str, folder: Folder) -> None:
+    def __init__(self, resource: Entry, name: str, folder: Folder, written_by_lab: Collection[str]) -> None:
+        self._written_by_lab = written_by_lab
+        self._is_glsl, self._can_include = resource.fields["type"] == "GLSL", True
         self.pieces: list[str] = []
         self.sources: dict[str, _Source] = {}
         self._folder = folder
@@ -129,6 +146,10 @@ class _Inliner:
             depth += _nesting(word)
             if word == "undef":
                 self._undefined.add(directive[3].strip())
+            elif word == "version":  # the extensions follow it
+                self._can_include = not self._is_glsl
+            elif word == "extension":
+                self._can_include |= directive[3].partition(":")[0].strip() in _EXTENSIONS
             elif len(stack) > 1 and _is_pragma_once(directive):
                 replace(start, source.place(directive.start(3) + len("once")), "")
             elif word == "include" and (header := _HEADER.match(directive[3])):
@@ -151,11 +172,19 @@ class _Inliner:
     def _include(self, written: str, number: int, stack: list[str], is_certain: bool) -> None:
         where = f"{stack[-1]}, line {number}"
         key = self._find(written, stack, where)
+        if is_certain and not self._can_include and key and written not in self._written_by_lab:
+            raise InputError(
+                f"{where}: #include needs an extension. Put the line `#extension {_INCLUDING} : require` above it."
+            )
+        if not self._can_include and written in self._written_by_lab:
+            self.pieces.append(f"#extension {_INCLUDING} : require\n")
+            self._can_include = is_certain
         if key is None:
-            if is_certain:
+            if is_certain and written not in self._written_by_lab:
                 raise InputError(
                     f"{where}: the include {written!r} was not found inside the workload's folder. Put it there,"
-                    " and list its folder in 'include_dirs', relative to the scenario."
+                    " and list its folder in 'include_dirs', relative to the scenario. The lab writes UID.glsl only"
+                    " for a graph that is a model."
                 )
             self.pieces.append(f"#error include not found: {_plain(posixpath.basename(written))}\n")
             return

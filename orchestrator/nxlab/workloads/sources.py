@@ -1,6 +1,7 @@
 """Chooses the files to upload for a path that a user gave. Standard library only: it runs in the client."""
 
 import atexit
+import contextlib
 import functools
 import hashlib
 import mmap
@@ -41,6 +42,7 @@ from nxlab.workloads.scenario import (
     Entry,
     Scenario,
 )
+from nxlab.workloads.scenario_models import UPLOADED, include_of, models_of, names_a_model, split_src
 from nxlab.workloads.secret_files import refuse_credentials
 
 _MAX_PROTOBUF_BYTES = 2 * limits.GIB
@@ -55,9 +57,11 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-def files_of_scenario(path: Path, name: str, root: Path) -> dict[str, Path]:
+def files_of_scenario(
+    path: Path, name: str, root: Path, params: Mapping[str, object] | None = None
+) -> dict[str, Path]:
     """Chooses a scenario's files by key, with the scenario itself under `name`."""
-    scenario, folder = Scenario.load(path, name), Disk(root)
+    scenario, folder = Scenario.load(path, name, open_formats=True), Disk(root)
     if sum(_make_relative(resource, root) for resource in scenario.resources.values()):
         content = scenario.canonical()
         path = _scratch() / hashlib.sha256(content).hexdigest()
@@ -65,9 +69,11 @@ def files_of_scenario(path: Path, name: str, root: Path) -> dict[str, Path]:
             path.write_bytes(content)
     keys = {key for other in (SETTINGS, EXPORT_RECORD) if (key := folder.find(other))}
     unused = {shader.uid for shader in scenario.unused_shaders}
+    # --replace may make any graph a model.
+    written = [include_of(one.uid) for one in scenario.resources.values() if one.kind == "graph"]
     for resource in scenario.resources.values():
         try:
-            keys |= _files_of_resource(resource, folder)
+            keys |= _files_of_resource(resource, folder, written)
         except InputError:
             if resource.uid not in unused:
                 raise
@@ -80,6 +86,10 @@ def files_of_scenario(path: Path, name: str, root: Path) -> dict[str, Path]:
     files = {name: path} | {key: folder.path(key) for key in sorted(keys - {name})}
     if folder.find(EXPORT_RECORD) and (key := folder.find(CALIBRATED)):
         files[CALIBRATED] = folder.path(key)
+    for src in models_of(scenario).values():
+        if key := folder.find(split_src(src)[0]):
+            own = gather(folder.path(key), params).files
+            files |= {f"{UPLOADED}/{key}/{inner}": one for inner, one in own.items()}
     return files
 
 
@@ -94,11 +104,12 @@ def _files_of_program(folder: Disk) -> dict[str, Path]:
     return {key: folder.path(key) for key in sorted(keys) if not is_stray(posixpath.basename(key))}
 
 
-def _files_of_resource(resource: Entry, folder: Disk) -> set[str]:
-    if not ((src := resource.path("src")) and (key := folder.find(src))):
+def _files_of_resource(resource: Entry, folder: Disk, written: list[str]) -> set[str]:
+    if not ((src := resource.path("src")) and (key := folder.find(split_src(src)[0]))):
         return set()
-    path = folder.path(key)
-    return {key, *(shaders.inline(resource, path, key, folder).includes if resource.is_shader_source else ())}
+    if not resource.is_shader_source:
+        return {key}
+    return {key, *shaders.inline(resource, folder.path(key), key, folder, written_by_lab=written).includes}
 
 
 def _make_relative(resource: Entry, root: Path) -> bool:
@@ -176,16 +187,20 @@ def kind_of(entry: str) -> Kind:
 
 def split_function(path: Path) -> tuple[Path, str | None]:
     """Splits `file.py:function` into its two parts."""
-    name, _, function = path.name.rpartition(":")
-    is_split = suffix(name) == ".py" and function.isidentifier() and not os.path.lexists(path)
-    return (path.with_name(name), function) if is_split else (path, None)
+    name, function = split_src(path.name)
+    return (path.with_name(name), function) if function and not os.path.lexists(path) else (path, None)
 
 
 def is_model(path: Path) -> bool:
-    """A model has to be exported first. A folder is a model if it has no scenario and one model."""
+    """A model has to be exported first, and so has a scenario that names one."""
     path = split_function(path)[0]
-    name = _entry_of(Disk(path), path) if os.path.isdir(path) else path.name
-    return os.path.exists(path) and _KINDS.get(suffix(name)) == "model"
+    path = path / _entry_of(Disk(path), path) if os.path.isdir(path) else path
+    kind = _KINDS.get(suffix(path.name)) if os.path.isfile(path) else None
+    if kind == "scenario":
+        with contextlib.suppress(InputError):  # `gather` says what is wrong
+            graphs = Scenario.load(path, path.name, open_formats=True).resources.values()
+            return any(one.kind == "graph" and names_a_model(one.fields["src"]) for one in graphs)
+    return kind == "model"
 
 
 def gather(path: Path, params: Mapping[str, object] | None = None) -> Source:
@@ -220,7 +235,7 @@ def gather(path: Path, params: Mapping[str, object] | None = None) -> Source:
     if entry == PROGRAM:
         files |= _files_of_program(folder)
     elif kind == "scenario":
-        files = files_of_scenario(start, entry, root)
+        files = files_of_scenario(start, entry, root, params)
     check_sizes(files)
     refuse_credentials(files)
     name = root.name if is_folder or fold(entry) in (SCENARIO, PROGRAM) else Path(entry).stem

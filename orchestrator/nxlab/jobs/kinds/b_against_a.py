@@ -121,11 +121,11 @@ def _example_floats(session: Session, pair: Pair) -> _Both | None:
 
 def _example_float(session: Session, position: int, port: Port) -> Values | None:
     workload = session.workloads[position]
-    record = evaluation.boundary_of(workload).record
+    record = (boundary := evaluation.boundary_of(workload)).record
     # The expected outputs are dropped when an input is changed, and then these do not hold either.
     if record is None or port.dst not in workload.expected:
         return None
-    if saved := session.sides[position].export_files.get(f"float/{port.uid}.npy"):
+    if saved := session.sides[position].export_files.get(evaluation.example_float(boundary, port)):
         return real_values(port.as_real(), session.artifacts.blobs.path(saved))
     return real_values(port, workload.expected[port.dst]) if record.precision.startswith("fp") else None
 
@@ -283,7 +283,7 @@ def _prove_nothing(session: Session, found: Changes) -> bool:
 def _blank_input(session: Session) -> Port | None:
     """Two models get noise in its place. An exported folder has no float model, and its ranges may not fit noise."""
     a, b = session.workloads
-    if a.hash == b.hash or equal_inputs.share_samples(session) or not evaluation.boundary_of(a).record:
+    if a.hash == b.hash or equal_inputs.share_samples(session) or not evaluation.boundary_of(a).is_model:
         return None
     inputs = evaluation.Example.of(session.artifacts.blobs, session.sides[0], a).input_values()
     return next((port for port, values in inputs if evaluation.is_blank(values)), None)

@@ -47,7 +47,11 @@ def paired(a: Boundary, b: Boundary, ports: Callable[[Boundary], Sequence[Port]]
     """A model's ports are paired by position, and a scenario's by name, unless they were renamed and no more."""
     own, other = ports(a), ports(b)
     key: Callable[[Port], object] = _name
-    if a.record or b.record or (set(map(_name, own)) != set(map(_name, other)) and len(own) == len(other)):
+    if (
+        a.is_model
+        or b.is_model
+        or (set(map(_name, own)) != set(map(_name, other)) and len(own) == len(other))
+    ):
         key = _position
     firsts = {key(port): port for port in reversed(own)}
     is_mixed = (a.record is None) != (b.record is None)
@@ -137,7 +141,7 @@ def _unequal(session: Session) -> list[Pair]:
         for x, y in pairs
         if not (own[x.uid] == other[y.uid] and are_stored_alike(x, y)) and not _is_one_example(session, x, y)
     ]
-    if not unequal or (a.record and b.record):
+    if not unequal or (a.is_model and b.is_model):
         return unequal
     size = max(port.size for port, _ in pairs)
     kept = [x for x, y in pairs if own[x.uid] and (x, y) not in unequal]

@@ -67,13 +67,18 @@ def saved(side: Side, folder: str, role: str) -> dict[str, str]:
     }
 
 
+def example_float(boundary: Boundary, port: Port) -> str:
+    """Names the export's file that holds an output in float. A scenario's uids may be any text."""
+    return f"{EXAMPLE_FOLDER}/{port.uid if boundary.is_model else f'output_{port.position}'}.npy"
+
+
 def takes_inputs_of(giver: Boundary, taker: Boundary) -> bool:
     """Says whether one exported model's inputs are all that another needs."""
     gives, takes = (
         {(port.position, port.shape, port.is_plain_integer) for port in one.inputs} for one in (giver, taker)
     )
     spare = {position for position, *_ in gives - takes}
-    return bool(giver.record and taker.record) and takes <= gives and spare <= taker.unused_inputs
+    return giver.is_model and taker.is_model and takes <= gives and spare <= taker.unused_inputs
 
 
 def dataset_of(blobs: Blobs, side: Side) -> Dataset:
@@ -148,7 +153,7 @@ class Example:
                 continue
             if not cosines:
                 files[port.position] = workload.expected[port.dst or ""]
-            elif saved := side.export_files.get(f"{EXAMPLE_FOLDER}/{port.uid}.npy"):
+            elif saved := side.export_files.get(example_float(boundary, port)):
                 files[port.position] = blobs.file(saved, port.uid).path
             elif port.uid in cosines:
                 recorded[port.position] = cosines[port.uid] or 0.0
@@ -160,7 +165,7 @@ class Example:
         inputs = [
             (port, workload.files[src].path)
             for port in boundary.inputs
-            if (src := resources[port.uid].path("src"))
+            if (src := resources[port.uid].path("src")) and (port.kind != "image" or None not in port.shape)
         ]
         names = [name for name in side.export_files if name.startswith(f"{EXAMPLE_FOLDER}/input_")]
         real = [blobs.path(side.export_files[name]) for name in names]

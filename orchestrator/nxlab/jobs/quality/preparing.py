@@ -10,6 +10,8 @@ import numpy as np
 
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.export.exporter import run_task, task_version
+from nxlab.jobs.pipelines import floats as float_form
+from nxlab.jobs.pipelines.drafts import is_pipeline
 from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.jobs.quality.evaluation import Evaluation, Example
 from nxlab.jobs.quality.sources import Sources
@@ -195,6 +197,11 @@ class SampleSupplier:
         assert side.model and side.export and side.workload
         artifacts, exporter = self.subjects.library.artifacts, self.subjects.exporter
         data = evaluation.fitted(self.subjects.blobs, side, self.subjects.library.get(side.workload))
+        if is_pipeline(side.model):
+            found = float_form.of_side(
+                artifacts, self.subjects.reference, side, data.dataset, progress, cancel
+            )
+            return replace(side, float_files=found)
         request = self.subjects.export_request(side.model, validate=False)
         task = {
             "name": "floats",

@@ -1,6 +1,5 @@
 """Finds the samples that a job's sides are run on: the same for both, and none that calibrated either."""
 
-import ast
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,9 +20,10 @@ from nxlab.store.records import Side
 from nxlab.workloads import arrays, dataset_files, fitting
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.dataset_sources import FOLDER
-from nxlab.workloads.datasets import INDEX
+from nxlab.workloads.datasets import INDEX, Column
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import Boundary
+from nxlab.workloads.python_mentions import defines
 from nxlab.workloads.scenario import CALIBRATED
 from nxlab_agent.contract import Progress
 
@@ -88,16 +88,7 @@ class Sources:
             return side.export["has_dataset"]
         if not side.model or suffix(entry := side.model["upload"]["entry"]) != ".py":
             return False
-        source = self.subjects.blobs.file(side.model["upload"]["files"][entry], entry)
-        try:
-            body = ast.parse(source.path.read_bytes()).body
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return False  # the export will say what is wrong
-        names = [node.name for node in body if isinstance(node, ast.FunctionDef)]
-        names += [
-            one.asname or one.name for node in body if isinstance(node, ast.ImportFrom) for one in node.names
-        ]
-        return "dataset" in names
+        return defines(self.subjects.blobs.file(side.model["upload"]["files"][entry], entry).path, "dataset")
 
     def _boundary(self, side: Side) -> Boundary:
         return evaluation.boundary_of(self.subjects.library.get(side.workload or ""))
@@ -110,31 +101,9 @@ class Sources:
     ) -> Side:
         if side.dataset_files or not (maker := self.maker(side, sides)):
             return side
-        name, boundary = f"dataset() in {maker['upload']['entry']}", self._boundary(side)
-        task = {
-            "name": "dataset",
-            "inputs": sorted({port.position for port in boundary.inputs} | boundary.unused_inputs),
-            "fed": sorted(fitting.feeds(side.subject.get("feed", ()), boundary)),
-        }
-        request, exporter = self.subjects.export_request(maker, validate=False), self.subjects.exporter
-        artifacts = self.subjects.library.artifacts
-
-        def make(out: Path) -> dict[str, Path]:
-            with artifacts.scratch() as scratch:
-                run_task(exporter, request, task, {}, scratch, progress, cancel)
-                files = {path.name: path for path in scratch.glob("*.npy")}
-                return dataset_files.unpack(name, FOLDER, files, out)
-
-        made_by = [
-            maker["upload"]["entry"],
-            maker["upload"]["files"],
-            maker.get("toolchain"),
-            request.requirements,
-            task_version(),
-        ]
-        return replace(
-            side, dataset_name=name, dataset_files=stored_sets.cached(artifacts, [made_by, task], make)
-        )
+        feed = side.subject.get("feed", ())
+        name, files = generated(self.subjects, maker, self._boundary(side), feed, progress, cancel)
+        return replace(side, dataset_name=name, dataset_files=files)
 
     def _on_dataset_of_a(self, sides: list[Side]) -> list[Side]:
         """B may add to its own dataset(), but it does not choose what it is judged on."""
@@ -192,7 +161,25 @@ class Sources:
             " taken on what calibrated. To score them all, calibrate on others."
         )
         return replace(
-            side, dataset_files=files, notes=[*side.notes, *[note] * (side.samples_from == "dataset")]
+            self._with_floats_of(side, rows, data),
+            dataset_files=files,
+            notes=[*side.notes, *[note] * (side.samples_from == "dataset")],
+        )
+
+    def _with_floats_of(self, side: Side, rows: Sequence[int], data: fitting.Fitted) -> Side:
+        """A scenario's export has run all the samples in float. A clip that starts later has to run again."""
+        followers = {*data.starts, *(row + 1 for row in rows)}
+        if not side.float_files or (data.feeds and (rows[0] or not followers.issuperset(rows))):
+            return replace(side, float_files={})
+
+        def make(out: Path) -> dict[str, Path]:
+            for name, file in self.subjects.blobs.files(side.float_files).items():
+                Column(Path(name).stem, arrays.open_npy(file.path, name)).write(rows, out)
+            return {name: out / name for name in side.float_files}
+
+        artifacts = self.subjects.library.artifacts
+        return replace(
+            side, float_files=stored_sets.cached(artifacts, ["float rows", side.float_files, rows], make)
         )
 
     def _names_its_samples(self, side: Side) -> bool:
@@ -262,6 +249,40 @@ class Sources:
         return stored_sets.unpacked(
             self.subjects.library.artifacts, Upload(name=name, entry=FOLDER, files=dict(files))
         )
+
+
+def generated(
+    subjects: Subjects,
+    maker: Subject,
+    boundary: Boundary,
+    feed: Sequence[str],
+    progress: Progress,
+    cancel: threading.Event,
+) -> tuple[str, dict[str, str]]:
+    """Runs a Python file's dataset() in a toolchain. Returns the data set's name and its blobs."""
+    name = f"dataset() in {maker['upload']['entry']}"
+    task = {
+        "name": "dataset",
+        "inputs": sorted({port.position for port in boundary.inputs} | boundary.unused_inputs),
+        "fed": sorted(fitting.feeds(feed, boundary)),
+    }
+    request, exporter = subjects.export_request(maker, validate=False), subjects.exporter
+    artifacts = subjects.library.artifacts
+
+    def make(out: Path) -> dict[str, Path]:
+        with artifacts.scratch() as scratch:
+            run_task(exporter, request, task, {}, scratch, progress, cancel)
+            files = {path.name: path for path in scratch.glob("*.npy")}
+            return dataset_files.unpack(name, FOLDER, files, out)
+
+    made_by = [
+        maker["upload"]["entry"],
+        maker["upload"]["files"],
+        maker.get("toolchain"),
+        request.requirements,
+        task_version(),
+    ]
+    return name, stored_sets.cached(artifacts, [made_by, task], make)
 
 
 def noise_for_blanks(example: Mapping[int, Values]) -> dict[int, Values]:

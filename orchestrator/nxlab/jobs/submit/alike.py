@@ -70,7 +70,8 @@ class Alike:
             return None
         kept = {key: value for key, value in side.model.items() if key not in _CALIBRATING}
         pinned = {"precision": side.export["precision"], "toolchain": side.export["toolchain"]["name"]}
-        return cast(Subject, kept | given | pinned)
+        # A scenario's models may each have their own.
+        return cast(Subject, kept | given | ({} if "graphs" in side.export else pinned))
 
     def _on_example_of(self, side: Side, other: Side) -> Subject | None:
         """Where nothing but its example would calibrate each side, one example calibrates both."""

@@ -13,6 +13,8 @@ from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.jobs import faults
 from nxlab.jobs.kinds.advice import graphs_of
 from nxlab.jobs.library import Library
+from nxlab.jobs.pipelines import exports as pipelines
+from nxlab.jobs.pipelines.drafts import is_pipeline
 from nxlab.jobs.quality.preparing import SampleSupplier
 from nxlab.jobs.quality.stored_sets import Drop
 from nxlab.jobs.states import Transitions
@@ -118,9 +120,14 @@ class Preparer:
                 sides[position] = side
                 started = time.monotonic()
                 try:
-                    exported = self.subjects.export(
-                        side, progress, cancel, validate=validate, only_cached=only_cached
-                    )
+                    if not is_pipeline(side.model):
+                        exported = self.subjects.export(
+                            side, progress, cancel, validate=validate, only_cached=only_cached
+                        )
+                    elif only_cached:
+                        exported = None
+                    else:
+                        exported = pipelines.export(self.subjects, side, progress, cancel, validate=validate)
                 except ExportError as error:
                     if error.folder is not None:
                         sides[position] = self.subjects.with_export_files(side, error.folder)

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import cast
 
 from nxlab.cycles import placement
+from nxlab.documents.export import ExportReport
 from nxlab.errors import InputError
 from nxlab.export.exporter import Exporter
 from nxlab.export.request import CalibrationSet, ExportRequest
 from nxlab.jobs import naming, publishing
 from nxlab.jobs.library import Library, StoredWorkload
+from nxlab.jobs.pipelines import drafts
 from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.runners import registry
+from nxlab.runtimes.scenario.reference import ReferenceRunner
 from nxlab.spec import measurement
 from nxlab.spec.options import OPTIONS, Subject, Upload
 from nxlab.store.artifacts import files_under
@@ -38,6 +41,7 @@ class Subjects:
     blobs: Blobs
     library: Library
     exporter: Exporter
+    reference: ReferenceRunner
 
     def resolve(self, subject: Subject) -> Side:
         """Does all that is quick, so that bad input is refused at once. A model is left for `export`."""
@@ -82,6 +86,8 @@ class Subjects:
         side = Side(
             upload["name"], subject, runner, source=_source([upload["entry"], upload["files"]], subject)
         )
+        if pipeline := self._as_pipeline(side, subject):
+            return pipeline
         if kind_of(upload["entry"]) != "model":
             _refuse_export_options(subject, upload["entry"])
             if prints := upload["files"].get(CALIBRATED):
@@ -90,6 +96,17 @@ class Subjects:
             return self._with_workload(side, upload["files"], upload["entry"])
         self.exporter.resolve(self.export_request(subject, validate=False))
         return replace(side, model=_model_of(subject), backend=subject.get("backend", "nx"))
+
+    def _as_pipeline(self, side: Side, subject: Subject) -> Side | None:
+        """A scenario with models is exported as a model is, by jobs/pipelines. Its inputs are part of that."""
+        if not (draft := drafts.of(self.blobs, subject)):
+            return None
+        for model in draft.models.values():
+            self.exporter.resolve(self.export_request(model, validate=False))
+        model = cast(
+            Subject, {key: one for key, one in subject.items() if key not in ("runner", "runner_of")}
+        )
+        return replace(side, model=model, workload=None, export=None, export_files={})
 
     def export(
         self, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool, only_cached: bool
@@ -101,9 +118,12 @@ class Subjects:
             return None
         if exported.cached:
             progress(f"{side.name} was exported before; using that")
-        if exported.report["calibrated_by"] == "dataset" and "dataset" in side.model:
+        return self.with_export(self.with_export_files(side, exported.folder), exported.report)
+
+    def with_export(self, side: Side, report: ExportReport) -> Side:
+        if report["calibrated_by"] == "dataset" and side.model and "dataset" in side.model:
             side = replace(side, source=_source([side.source, side.model["dataset"]["files"]], {}))
-        return replace(self.with_export_files(side, exported.folder), export=exported.report)
+        return replace(side, export=report)
 
     def with_export_files(self, side: Side, folder: Path) -> Side:
         return replace(
@@ -111,11 +131,16 @@ class Subjects:
         )
 
     def adopt_export(self, side: Side) -> Side:
-        shaped = replace(side, subject={**side.subject, "shapes": []})  # the export has fixed them
+        applied = ("shapes", "inputs", "replace") if drafts.is_pipeline(side.model) else ("shapes",)
+        shaped = replace(
+            side, subject=cast(Subject, {key: one for key, one in side.subject.items() if key not in applied})
+        )
         entry = entry_of(side.export_files)
         adopted = replace(self._with_workload(shaped, side.export_files, entry), subject=side.subject)
         if "upload" in side.subject:
             return adopted
+        if drafts.is_pipeline(side.model) and side.subject.get("replace"):
+            return replace(adopted, name=side.name)
         note = f"{side.name} was exported again from its files, so that both sides are calibrated alike."
         return replace(adopted, name=side.name, notes=[*adopted.notes, note])
 
@@ -166,13 +191,18 @@ class Subjects:
             else:
                 job = naming.job_called(connection, subject["job"])
                 name = job.name
-        _refuse_export_options(subject, name)
         *others, side = job.sides
         if others or side.workload is None:
             raise InputError(
                 f"Job {job.id} has no single workload to run: it is a comparison, or its export never ended."
             )
         files = self.library.get(side.workload).files
+        if drafts.brings_a_model(subject) or (drafts.is_pipeline(side.model) and subject.get("replace")):
+            model = drafts.revised(side, subject, {path: file.sha256 for path, file in files.items()})
+            revised = replace(side, name=name, subject=subject, source=_source(side.source, subject))
+            if pipeline := self._as_pipeline(revised, model):
+                return pipeline
+        _refuse_export_options(subject, name)
         side = replace(side, subject=subject, notes=_notes(side, self.library.get(side.workload)))
         if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
             side = self._with_workload(

@@ -167,14 +167,14 @@ class Unroller:
                 if uids.get(entry.uid) == _uid(entry.uid, frame):
                     resources.append({entry.kind: self._copy(entry, frame, uids, given, links)})
             commands += [
-                {one.kind: _renamed(self._typed(one, links), uids)} for one in self._scenario.commands
+                {one.kind: renamed(self._typed(one, links), uids)} for one in self._scenario.commands
             ]
         return json.dumps({"resources": resources, "commands": commands}).encode(), files
 
     def _copy(
         self, entry: Entry, frame: int, uids: dict[str, str], given: dict[str, str | None], links: list[_Link]
     ) -> dict[str, Any]:
-        fields: dict[str, Any] = {**_renamed(entry.fields, uids), "uid": uids[entry.uid]}
+        fields: dict[str, Any] = {**renamed(entry.fields, uids), "uid": uids[entry.uid]}
         if isinstance(group := fields.get("memory_group"), dict):
             fields["memory_group"] = {**group, "id": _uid(str(group.get("id")), frame)}
         if entry.uid in self._outputs:
@@ -227,11 +227,11 @@ def _uid(uid: str, frame: int) -> str:
     return f"{uid} (nxlab frame {frame})" if frame else uid
 
 
-def _renamed(value: Any, uids: Mapping[str, str], key: str = "") -> Any:
+def renamed(value: Any, uids: Mapping[str, str], key: str = "") -> Any:
     if isinstance(value, dict):
-        return {name: _renamed(inner, uids, name) for name, inner in value.items()}
+        return {name: renamed(inner, uids, name) for name, inner in value.items()}
     if isinstance(value, list):
-        return [_renamed(inner, uids, key) for inner in value]
+        return [renamed(inner, uids, key) for inner in value]
     return uids.get(value, value) if isinstance(value, str) and key.endswith(_REFERENCES) else value
 
 

@@ -31,6 +31,7 @@ from nxlab.jobs.submit.preparation import Preparer
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.jobs.workflows import Cancels
+from nxlab.runtimes.scenario.reference import ReferenceRunner
 from nxlab.server.coordinator import nightly
 from nxlab.server.coordinator.durable import Durable
 from nxlab.store import schema
@@ -68,6 +69,7 @@ class Lab:
         self.exporter = Exporter(
             self.images, settings.toolchains, limits, artifacts.exports, home.root / "toolchains"
         )
+        reference = ReferenceRunner(self.images, limits.memory_mb, limits.timeout_s)
         self.mlia = Mlia(self.images, enabled=settings.mlia)
         self.explorers = ExplorerSessions(self.images)
 
@@ -83,7 +85,7 @@ class Lab:
         self.transitions = transitions = Transitions(
             settings.scheduling, self.journal, nightly.record_results
         )
-        self.subjects = subjects = Subjects(database, self.blobs, self.library, self.exporter)
+        self.subjects = subjects = Subjects(database, self.blobs, self.library, self.exporter, reference)
         self.allowances = Allowances(database, transitions, settings.limits)
         self.submissions = Submissions(
             database,

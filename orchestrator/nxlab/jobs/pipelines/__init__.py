@@ -1,0 +1,1 @@
+"""Exports a scenario whose graphs are models, and runs it in float for its calibration and its reference."""
