@@ -1,15 +1,19 @@
 """The choice of scores, and those that no job's test holds against a library."""
 
+import flip_evaluator
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import spatial, stats
+from skimage.data import astronaut
+from skimage.metrics import structural_similarity
 
 from nxlab.errors import InputError
 from nxlab.jobs.quality import verdicts
 from nxlab.quality import choice
 from nxlab.quality.choice import Output
+from nxlab.quality.scores import Levels, flips, ssim
 from nxlab.quality.tally import Sample, Tally
 from nxlab.stats import paired_scores
 from nxlab.workloads.ports import Port
@@ -148,3 +152,23 @@ def test_one_sample_gives_no_verdict_on_a_classifier():
     right, device = {choice.Asked(0, "top1", "target"): np.ones(1)}, {"model": "Phone", "virtual": False}
     (row,) = verdicts.compared(right, right, device, is_example=False, is_sequence=False, are_identical=False)
     assert row["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize("shape", [(11, 11, 1), (37, 300, 3), (290, 1100, 3), (64, 25, 4)])
+@pytest.mark.parametrize(("noise", "gain"), [(0.001, 1), (0.3, 1), (0.05, 0.03), (0.05, 300)])
+def test_ssim_and_flip_are_those_of_scikit_image_and_flip_evaluator(shape, noise, gain):
+    """The widest picture takes several bands, and the brightest needs float64."""
+    height, width, channels = shape
+    photograph = np.tile(astronaut() / 255, (1, 3, 2))[:height, 150 : 150 + width, :channels]
+    right = (gain * photograph).astype("f4")
+    given = right + np.random.default_rng(0).normal(0, noise, shape).astype("f4")
+    levels, window = Levels(0, 1), {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+    theirs = structural_similarity(
+        right.astype("f8"), given.astype("f8"), data_range=1, channel_axis=2, **window
+    )
+    assert ssim(given[None], right[None], levels) == pytest.approx(theirs, abs=2e-5)
+    shown = [
+        np.repeat(one.clip(0, 1), 3 // min(channels, 3), axis=2)[..., :3].copy() for one in (right, given)
+    ]
+    theirs = flip_evaluator.evaluate(*shown, "LDR", applyMagma=False)[1]
+    assert flips([given[None], right[None]], [(0, 1), (1, 1)], levels) == [pytest.approx(theirs, abs=1e-4), 0]

@@ -119,14 +119,7 @@ class Tools:
         if isinstance(trial, str) and can_install_lavapipe():
             if not self.has_lavapipe:
                 progress(f"This machine's Vulkan cannot be used as it is ({trial})")
-                command = [sys.executable, "-P", str(_HERE / "lavapipe.py"), str(_LOCK)]
-                self._install(
-                    "lavapipe, a Vulkan driver for CPUs, and a loader",
-                    command,
-                    self._lavapipe,
-                    progress,
-                    check,
-                )
+                self._install_lavapipe(progress, check)
             if any(gpu.has_old_loader for gpu in self.gpus(Vulkan.OWN)):
                 trial = self.trial(Vulkan.NEWER_LOADER, check)
             if isinstance(trial, str):
@@ -141,9 +134,26 @@ class Tools:
     def install_runner(self, progress: Progress, check: Callable[[], None]) -> None:
         if not self.has_runner:
             what = f"{self._build} and the emulation layer"
-            options = "--no-deps --no-compile --require-hashes --only-binary :all: --python-version 3.13"
-            command = [*_pip(), "install", *options.split(), "-r", str(self._build.requirements), "--target"]
-            self._install(what, command, self._runner, progress, check)
+            self._install(what, _wheels(self._build.requirements), self._runner, progress, check)
+
+    def _install_lavapipe(self, progress: Progress, check: Callable[[], None]) -> None:
+        """Its installer is large and few labs need it, so it is fetched here and then removed."""
+        installer = self._cache / "installer"
+        self._install(
+            "conda's installer", _wheels(_HERE / "requirements-installer.txt"), installer, progress, check
+        )
+        command = [
+            "env",
+            f"PYTHONPATH={installer}",
+            sys.executable,
+            "-P",
+            str(_HERE / "lavapipe.py"),
+            str(_LOCK),
+        ]
+        self._install(
+            "lavapipe, a Vulkan driver for CPUs, and a loader", command, self._lavapipe, progress, check
+        )
+        shutil.rmtree(installer)
 
     def _install(
         self, what: str, command: Sequence[str], target: Path, progress: Progress, check: Callable[[], None]
@@ -208,6 +218,11 @@ class Tools:
 
 def _digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+
+
+def _wheels(requirements: Path) -> list[str]:
+    options = "--no-deps --no-compile --require-hashes --only-binary :all: --python-version 3.13"
+    return [*_pip(), "install", *options.split(), "-r", str(requirements), "--target"]
 
 
 def _pip() -> list[str]:

@@ -87,7 +87,7 @@ class Agreement:
 
     def add(self, output: Values, reference: Values) -> None:
         """Welford's updates keep their precision where the values lie far from 0."""
-        given, right = (np.atleast_1d(one)[self._kept].astype("f8") for one in (output, reference))
+        given, right = self._thinned(output), self._thinned(reference)
         self.samples += 1
         step = right - self._mean
         self._mean += step / self.samples
@@ -98,6 +98,12 @@ class Agreement:
         np.minimum(self._low, right, out=self._low)
         np.maximum(self._high, right, out=self._high)
         np.maximum(self._reach, np.abs(given), out=self._reach)
+
+    def _thinned(self, values: Values) -> Values:
+        values = np.atleast_1d(values)
+        for axis, kept in enumerate(self._kept):
+            values = values.take(kept.ravel(), axis) if kept.size < values.shape[axis] else values
+        return np.ascontiguousarray(values, "f8")
 
     def index(self, axis: int, channel: int) -> int:
         """Finds where a channel of `sums(axis)` is in the output, which may have been thinned."""

@@ -161,8 +161,6 @@ def gated(gate: Gate, outputs: Sequence[Output], samples: int) -> list[Asked]:
 
 
 def matching(named: Named, outputs: Sequence[Output], samples: int, option: str) -> list[Asked]:
-    if named.name == "flip" and not scores.has_flip():
-        raise InputError(f"{option} flip needs flip-evaluator in the lab: pip install flip-evaluator.")
     if named.output is not None:
         position = ports.choose(named.output, [output.port for output in outputs], option, "output")
         outputs = [output for output in outputs if output.port.position == position]
@@ -195,8 +193,7 @@ def _suitable(output: Output, samples: int, is_sequence: bool) -> Iterator[Asked
     elif output.has_labels:
         names += ["top1", "top5"] if output.port.size // (rows_of_logits(output.port) or 1) > 5 else ["top1"]
     elif output.is_image:
-        names += ["psnr", "ssim"]
-        names += ["flip"] if scores.has_flip() else []
+        names += ["psnr", "ssim", "flip"]
         names += ["tpsnr"] if is_sequence else []
     for name in names:
         # Against a target image, a cosine is near 1 whatever happens.

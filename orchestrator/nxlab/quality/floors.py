@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy import special
 
 from nxlab.quality import scores
 from nxlab.quality.agreement import Agreement, ClassAgreement, Sums
 from nxlab.quality.choice import Output
 from nxlab.quality.tally import Sample
 from nxlab.stats import paired_scores
+from nxlab.stats.distributions import at_least
 from nxlab.workloads.arrays import Values
 
 # Skills against the float model.
@@ -79,7 +79,7 @@ class Watch:
                 colours = np.atleast_1d(values)[tuple(map(slice, target.shape))]  # a target may lack alpha
                 self._take(name, colours, target)
                 if self._is_mask:
-                    self._take(f"{name} as logits", special.expit(colours.astype("f8")), target)
+                    self._take(f"{name} as logits", (1 + np.tanh(colours.astype("f8") / 2)) / 2, target)
 
     def _take(self, name: str, values: Values, reference: Values, *, as_classes: bool = False) -> None:
         if as_classes:
@@ -287,7 +287,7 @@ def _rms(whole: Sums) -> float:
 def _unless_luck(found: Found, classes: ClassAgreement) -> Found:
     right = round(classes.accuracy * classes.count)
     is_map = classes.count > len(classes.each)
-    if found.holds and not is_map and special.bdtrc(right - 1, classes.count, classes.constant()) > _LUCK:
+    if found.holds and not is_map and at_least(right, classes.count, classes.constant()) > _LUCK:
         return Found(found.subject, None, f"{found.text}, which on so few samples could be luck")
     return found
 

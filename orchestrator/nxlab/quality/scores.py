@@ -1,6 +1,5 @@
 """Computes each score for one sample."""
 
-import importlib.util
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +8,13 @@ import numpy as np
 
 from nxlab.documents.results import IN_DECIBELS, ScoreName
 from nxlab.errors import InputError
+from nxlab.quality import filters, flip
 from nxlab.workloads.arrays import Values
 
 MAX_DB = 100.0  # for identical images, whose PSNR is infinite
 SSIM_WINDOW = 11
+_WINDOW = filters.Filter(filters.gaussian(1.5, SSIM_WINDOW // 2))
+_SINGLE_UP_TO = 4  # ranges; beyond it, a variance in float32 is mostly rounding
 _LARGEST_LEVEL = 1e12
 
 
@@ -42,8 +44,12 @@ class Levels:
         return self.low + self.span
 
     def unit(self, values: Values) -> Values:
-        scaled: Values = np.clip((values.astype("f4") - self.low) / self.span, 0, 1)
-        return scaled
+        return np.asarray(self.scaled(values).clip(0, 1), "f4")
+
+    def scaled(self, values: Values) -> Values:
+        """Gives floats with black at 0 and white at 1. They are float32 wherever that holds the values."""
+        exact = values.astype(np.result_type(values.dtype, "f4"), copy=False)
+        return np.asarray((exact - self.low) / self.span)
 
 
 def mean(name: ScoreName, values: Sequence[float] | Values) -> float:
@@ -67,7 +73,7 @@ def top(k: int, output: Values, labels: Values) -> float:
 
 def cosine(output: Values, reference: Values) -> float:
     """The cosine is 1 if both are all zeros, and 0 if only one is."""
-    a, b = output.astype("f8").ravel(), reference.astype("f8").ravel()
+    a, b = np.asarray(output, "f8").ravel(), np.asarray(reference, "f8").ravel()
     if np.array_equal(a, b):
         return 1.0
     norms = float(np.linalg.norm(a) * np.linalg.norm(b))
@@ -75,44 +81,44 @@ def cosine(output: Values, reference: Values) -> float:
 
 
 def psnr(output: Values, reference: Values, levels: Levels) -> float:
-    error = float(np.mean((output.astype("f8") - reference.astype("f8")) ** 2))
+    errors = np.subtract(output, reference, dtype="f8").ravel("K")
+    error = float(errors @ errors) / errors.size
     return min(MAX_DB, 10 * math.log10(levels.span**2 / error)) if error else MAX_DB
 
 
 def ssim(output: Values, reference: Values, levels: Levels) -> float:
     """Computes the SSIM of [batch, height, width, channels], with the Gaussian window of Wang et al."""
-    from skimage.metrics import structural_similarity  # slow to import, and most jobs never need it
+    batch, height, width, channels = output.shape
+    total, radius = 0.0, SSIM_WINDOW // 2
+    for picture, channel in np.ndindex(batch, channels):
+        for rows in filters.bands(height, width, radius):
+            total += _ssim_sum(
+                *(levels.scaled(one[picture, rows, :, channel]) for one in (output, reference))
+            )
+    return total / (batch * channels * (height - 2 * radius) * (width - 2 * radius))
 
+
+def _ssim_sum(a: Values, b: Values) -> float:
+    if max(np.abs(a).max(), np.abs(b).max()) > _SINGLE_UP_TO:
+        a, b = a.astype("f8"), b.astype("f8")
+    # Each term is written as 1 less a share of the difference, which keeps its digits where a and b are close.
+    both, gap = a + b, a - b
+    mean, mean_gap, squares, squared_gaps = _WINDOW.both(np.stack([both, gap, both * both, gap * gap]))
+    mean, mean_gap = mean * mean, mean_gap * mean_gap
+    spread, spread_gap = squares - mean, squared_gaps - mean_gap
+    light = 1 - 2 * mean_gap / (mean + mean_gap + 2 * 0.01**2)
+    return float((light * (1 - 2 * spread_gap / (spread + spread_gap + 2 * 0.03**2))).sum(dtype="f8"))
+
+
+def flips(images: Sequence[Values], pairs: Sequence[tuple[int, int]], levels: Levels) -> list[float]:
+    """Computes LDR-FLIP for pairs of the images, which are [batch, height, width, channels] in sRGB."""
     each = [
-        structural_similarity(  # type: ignore[no-untyped-call]
-            a.astype("f8") - levels.low,
-            b.astype("f8") - levels.low,
-            data_range=levels.span,
-            channel_axis=2,
-            gaussian_weights=True,
-            sigma=1.5,
-            use_sample_covariance=False,
-        )
-        for a, b in zip(reference, output, strict=True)
+        flip.means([rgb(levels.unit(one)).transpose(2, 0, 1) for one in pictures], pairs)
+        for pictures in zip(*images, strict=True)
     ]
-    return float(np.mean(each))
-
-
-def has_flip() -> bool:
-    return importlib.util.find_spec("flip_evaluator") is not None
-
-
-def flip(output: Values, reference: Values, levels: Levels) -> float:
-    """Computes LDR-FLIP of [batch, height, width, channels] in sRGB."""
-    import flip_evaluator
-
-    each = [
-        flip_evaluator.evaluate(rgb(levels.unit(a)), rgb(levels.unit(b)), "LDR", applyMagma=False)[1]
-        for a, b in zip(reference, output, strict=True)
-    ]
-    return float(np.mean(each))
+    return [float(value) for value in np.mean(each, axis=0)]
 
 
 def rgb(image: Values) -> Values:
-    """Expands grey or drops alpha. The result is a copy, since FLIP takes no read-only array."""
-    return np.array(np.broadcast_to(image[..., :3], (*image.shape[:2], 3)), order="C")
+    """Expands grey, or drops alpha."""
+    return np.broadcast_to(image[..., :3], (*image.shape[:2], 3))

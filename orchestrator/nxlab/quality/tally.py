@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nxlab.documents.results import LOWER_IS_BETTER, Score, ScoreName
+from nxlab.documents.results import LOWER_IS_BETTER, Score
 from nxlab.quality import scores
 from nxlab.quality.choice import Asked, Output
 from nxlab.quality.scores import Levels
@@ -28,6 +28,15 @@ class Sample:
     target: Values | None
     exact: Values | None  # the float model's
     starts_clip: bool = False
+
+
+Measured = dict[tuple[Asked, str], float]  # by the score, and by whose values it is of
+_REFERENCES = {"target": "target", "float": "exact"}
+
+
+def _scored(asked: Asked, sample: Sample) -> tuple[str, ...]:
+    """The float model is held against a target too."""
+    return ("device", "exact") if asked.against == "target" and sample.exact is not None else ("device",)
 
 
 def levels_of(port: Port, span: float | str | None) -> Levels:
@@ -57,26 +66,42 @@ class Tally:
         self.confusions: Counter[tuple[int, int]] = Counter()  # by the right class and the device's
         self._before: Sample | None = None
 
-    def add(self, sample: Sample) -> None:
-        before = None if sample.starts_clip else self._before
+    def measure(self, sample: Sample) -> Measured:
+        """Computes the scores that need no other sample. Any thread may call it."""
+        wanted = [
+            (asked, of) for asked in self.values if asked.name != "tpsnr" for of in _scored(asked, sample)
+        ]
+        found = {key: self._score(sample, *key) for key in wanted if key[0].name != "flip"}
+        if flips := [key for key in wanted if key not in found]:
+            pairs = [(of, _REFERENCES[asked.against]) for asked, of in flips]
+            names = sorted({name for pair in pairs for name in pair})
+            images = [as_pictures(self.output.port, getattr(sample, name)) for name in names]
+            numbered = [(names.index(of), names.index(against)) for of, against in pairs]
+            found |= zip(flips, scores.flips(images, numbered, self.levels), strict=True)
+        return found
+
+    def add(self, sample: Sample, measured: Measured | None = None) -> None:
+        """Takes the next sample, with what `measure` gave for it if that is at hand."""
+        measured = self.measure(sample) if measured is None else measured
         self._starts += [self._count] * sample.starts_clip
-        for asked, values in self.values.items():
-            reference = "target" if asked.against == "target" else "exact"
-            if asked.name == "tpsnr" and before is None:
+        for asked in self.values:
+            if asked.name == "tpsnr" and (sample.starts_clip or self._before is None):
                 continue
-            values.append(self._score(asked.name, sample, "device", reference))
+            value, *of_float = (
+                self._score(sample, asked, of) if asked.name == "tpsnr" else measured[asked, of]
+                for of in _scored(asked, sample)
+            )
+            self.values[asked].append(value)
             self.numbers[asked].append(self._count)
-            if reference == "target" and sample.exact is not None:
-                own = self._score(asked.name, sample, "exact", reference)
-                self._of_float.setdefault(asked, []).append(own)
+            self._of_float.setdefault(asked, []).extend(of_float)
         if self.output.has_labels and sample.target is not None:
             right, said = sample.target.ravel(), scores.classes(sample.device, sample.target.size)
             wrong = right != said
             self.confusions.update(zip(right[wrong].tolist(), said[wrong].tolist(), strict=True))
         self._before, self._count = sample, self._count + 1
 
-    def _score(self, name: ScoreName, sample: Sample, of: str, against: str) -> float:
-        port = self.output.port
+    def _score(self, sample: Sample, asked: Asked, of: str) -> float:
+        port, name, against = self.output.port, asked.name, _REFERENCES[asked.against]
         if name in ("top1", "top5"):
             labels = getattr(sample, against)
             if not (against == "target" and self.output.has_labels):
@@ -86,17 +111,17 @@ class Tally:
         if name == "tpsnr":
             assert self._before is not None
             earlier, earlier_reference = self._pair(self._before, of, against)
-            return scores.psnr(values - earlier, reference - earlier_reference, self.levels)
+            changes = (
+                np.subtract(values, earlier, dtype="f8"),
+                np.subtract(reference, earlier_reference, dtype="f8"),
+            )
+            return scores.psnr(*changes, self.levels)
         if name == "cosine":
             return scores.cosine(values, reference)
-        return {"psnr": scores.psnr, "ssim": scores.ssim, "flip": scores.flip}[name](
-            values, reference, self.levels
-        )
+        return {"psnr": scores.psnr, "ssim": scores.ssim}[name](values, reference, self.levels)
 
     def _pair(self, sample: Sample, of: str, against: str) -> tuple[Values, Values]:
-        values, reference = (
-            as_pictures(self.output.port, getattr(sample, key)).astype("f8") for key in (of, against)
-        )
+        values, reference = (as_pictures(self.output.port, getattr(sample, key)) for key in (of, against))
         has_no_alpha = (values.shape[3], reference.shape[3]) == (4, 3)
         return values[..., :3] if has_no_alpha else values, reference
 

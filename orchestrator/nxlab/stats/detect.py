@@ -13,10 +13,10 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from nxlab.readings import METRICS, Metric
 from nxlab.stats.baseline import LEVEL_STARTS, PHONE_STARTS, Baseline, Mark, Point, Provenance, fit
+from nxlab.stats.distributions import student_beyond
 from nxlab.stats.sequential import DEFAULT_MIN_EFFECT, reaches
 
 Floats = NDArray[np.float64]
@@ -77,7 +77,7 @@ def ratio_of(shift: float) -> float:
 
 def radius(variance: float, freedom: float, rate: float) -> float:
     """Gives the distance that chance exceeds at this `rate` in each direction."""
-    return -float(stdtrit(freedom, rate)) * math.sqrt(variance)
+    return student_beyond(freedom, rate) * math.sqrt(variance)
 
 
 def despiked(values: Floats) -> Floats:

@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 from statistics import median
 
 import numpy as np
-from scipy.ndimage import median_filter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nxlab.stats.baseline import MAD_TO_DEVIATION, Point
 from nxlab.stats.detect import (
@@ -139,7 +139,9 @@ def _drift(values: Floats, least: float, *, known: bool) -> float:
 
 def _without_spikes(values: Floats) -> Floats:
     """A value far from the median of its neighbours is replaced by it. That keeps steps and slopes."""
-    smooth = median_filter(values, LEVEL_POINTS, mode="mirror")
+    smooth = np.median(
+        sliding_window_view(np.pad(values, LEVEL_POINTS // 2, "reflect"), LEVEL_POINTS), axis=1
+    )
     deviation = MAD_TO_DEVIATION * float(np.median(np.abs(np.diff(values)))) / math.sqrt(2)
     return np.where(np.abs(values - smooth) > _SPIKE_DEVIATIONS * deviation, smooth, values)
 

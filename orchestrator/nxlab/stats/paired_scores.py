@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import special
 
+from nxlab.stats.distributions import student_beyond
 from nxlab.stats.sequential import ALPHA
 
 _BLOCKS = 10
@@ -45,7 +45,7 @@ def judge(
             # Agresti and Min's half a count in each cell: a few samples that all agree prove little.
             spread = float((differences**2).sum()) + 1 - float(differences.sum()) ** 2 / (count + 2)
             error = max(error, math.sqrt(spread) / (count + 2))
-        margin = float(special.stdtrit(len(units) - 1, 1 - ALPHA / 2)) * error
+        margin = student_beyond(len(units) - 1, ALPHA / 2) * error
         low, high = mean - margin, mean + margin
     verdict: Literal["regressed", "inconclusive", "improved", "same"] = "inconclusive"
     if abs(mean) >= least_effect and (low > 0 or high < 0):

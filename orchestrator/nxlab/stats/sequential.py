@@ -24,11 +24,11 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from nxlab.errors import InputError
 from nxlab.limits import MAX_LAUNCHES
 from nxlab.readings import Metric
+from nxlab.stats.distributions import student_beyond
 
 Verdict = Literal["regressed", "improved", "same", "inconclusive"]
 Side = Literal["a", "b"]
@@ -124,7 +124,7 @@ def judge_cycles(a: Sequence[float], b: Sequence[float], min_effect: float = DEF
     freedom = (count - 1) * (var_a + var_b) ** 2 / (var_a**2 + var_b**2) if var_a + var_b else 1.0
     # Over all counts these add up to ALPHA.
     alpha = ALPHA * (MIN_CAPTURES - 1) / (count * (count - 1))
-    radius = float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt((var_a + var_b) / count)
+    radius = student_beyond(freedom, alpha / 2) * math.sqrt((var_a + var_b) / count)
     return from_interval(shift, radius, min_effect)
 
 

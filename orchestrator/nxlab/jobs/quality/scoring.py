@@ -3,7 +3,10 @@
 import csv
 import json
 import math
+import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +20,7 @@ from nxlab.quality import pictures, scores
 from nxlab.quality.choice import Asked, Output
 from nxlab.quality.floors import Watch
 from nxlab.quality.scores import Levels
-from nxlab.quality.tally import Sample, Tally, as_pictures
+from nxlab.quality.tally import Measured, Sample, Tally, as_pictures
 from nxlab.report import wording
 from nxlab.spec.options import Options
 from nxlab.workloads import arrays
@@ -34,6 +37,10 @@ _LISTED_CLASSES = 8  # of one sample; a map of classes has one for each pixel
 Reader = Callable[[Port, int], Sample]
 _TABLE = "scores.csv"
 _MAX_POINTS = 300
+_FEWEST_SHARED = 50_000  # values in a sample; with fewer, threads only wait for the GIL
+_MOST_AHEAD = 50_000_000  # values in the samples that are being scored, each of which takes some 50 bytes
+_CORES = os.cpu_count() or 1
+_POOL = ThreadPoolExecutor(_CORES, thread_name_prefix="score")
 
 
 def worst_samples(tallies: Sequence[Tally], data: Fitted, read: Reader) -> Looks:
@@ -153,12 +160,13 @@ class Scorer:
             if self._chunks.has(output.port.position) and output.port.kind != "buffer"
         ]
         for port in (output.port for output in self._evaluation.outputs):
-            takers: list[Tally | Watch] = [*self._tallies, *watches]
-            takers = [one for one in takers if one.output.port == port]
-            for number in range(samples if takers else 0):
-                sample = self.sample(port, number)
-                for taker in takers:
-                    taker.add(sample)
+            tally = next((one for one in self._tallies if one.output.port == port), None)
+            watch = next((one for one in watches if one.output.port == port), None)
+            for sample, measured in self._measured(port, tally) if tally or watch else ():
+                if tally:
+                    tally.add(sample, measured)
+                if watch:
+                    watch.add(sample)
         each = {
             asked: np.asarray(values) for tally in self._tallies for asked, values in tally.values.items()
         }
@@ -172,6 +180,27 @@ class Scorer:
             else None
         )
         return Scored(quality, frames, each, watches)
+
+    def _measured(self, port: Port, tally: Tally | None) -> Iterator[tuple[Sample, Measured | None]]:
+        """Yields the samples in order. Large ones are read and scored a few ahead, on every core."""
+
+        def measure(number: int) -> tuple[Sample, Measured | None]:
+            sample = self.sample(port, number)
+            return sample, tally.measure(sample) if tally else None
+
+        numbers, size = range(self._data.dataset.samples), self._chunks.read(port.position, 0).size
+        if size < _FEWEST_SHARED:
+            yield from map(measure, numbers)
+            return
+        ahead, waiting = (
+            min(_CORES, max(1, _MOST_AHEAD // size)),
+            deque[Future[tuple[Sample, Measured | None]]](),
+        )
+        for number in numbers:
+            waiting.append(_POOL.submit(measure, number))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        yield from (one.result() for one in waiting)
 
     def sample(self, port: Port, sample: int) -> Sample:
         data, floats = self._data, self._evaluation.floats
