@@ -81,9 +81,10 @@ def _litert(request: Request) -> _Model:
 
     # As it was exported: with int8 weights, LiteRT would round each input too.
     model = litert_model.read(request)
+    litert_model.densify(model, request.entry)
     litert_model.dequantise_weights(model, request.entry, Made())
     litert_model.write(model, _TFLITE)
-    runtime = litert_model.FloatRuntime(_TFLITE)
+    runtime = litert_model.FloatRuntime(_TFLITE.read_bytes())
     return _Model(lambda inputs: runtime.run([inputs[position] for position in sorted(inputs)]))
 
 

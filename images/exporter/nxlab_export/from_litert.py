@@ -1,8 +1,6 @@
 """A .tflite, through Arm's TOSA converter. Its inputs are seeded noise, and LiteRT says what is right."""
 
 import contextlib
-import re
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +10,20 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nxlab_export import (
     checks,
+    litert_lowering,
     litert_model,
     litert_quantisation,
+    litert_rewrites,
     lowering,
-    programs,
     rounding,
     samples,
     shapes,
     tosa_graph,
 )
-from nxlab_export.answer import OUT, TOSA, Array, Made, Request, Tensor, precision_of, save_example, stage
+from nxlab_export.answer import TOSA, Array, Made, Request, Tensor, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
 
-_MLIR = OUT / "model.mlir"
 _STATIC = Path("/tmp/model.tflite")
 _SHIFTS: dict[int | None, int] = {2: 1, 3: -1}  # the trials in which every value moves one way
 
@@ -33,6 +31,7 @@ _SHIFTS: dict[int | None, int] = {2: 1, 3: -1}  # the trials in which every valu
 def export(request: Request) -> Made:
     made = Made()
     model = litert_model.read(request)
+    litert_model.densify(model, request.entry)
     litert_model.dequantise_weights(model, request.entry, made)
     tensors = [model.subgraphs[0].tensors[index] for index in model.subgraphs[0].inputs]
     declared = [(litert_model.name_of(tensor), litert_model.dims_of(tensor)) for tensor in tensors]
@@ -59,11 +58,13 @@ def export(request: Request) -> Made:
         inputs = samples.first(request, inputs, fed, made)
         *_, exact = _run(request.entry, inputs)
         checks.require_finite(request.entry, exact)
-        litert_quantisation.quantise(_STATIC, precision, inputs, fed, request, made)
-        model = schema.ModelT.InitFromPackedBuf(_STATIC.read_bytes())
+        _rewrite(model, precision, request.entry, inputs)
+        model = litert_quantisation.quantise(_STATIC, precision, inputs, fed, request, made)
+    else:
+        _rewrite(model, None, request.entry, inputs)
     if not own:
         save_example(inputs)
-    _convert(model, request.entry)
+    litert_lowering.convert(model, _STATIC, request.entry, made, is_integer=bool(own) or precision != "fp32")
 
     stage("Computing expected outputs with LiteRT")
     takes, gives, inputs, expected = _run(request.entry, inputs)
@@ -198,24 +199,20 @@ def _as_lowered(arrays: list[Array], slots: list[tosa_graph.Slot]) -> list[Array
     ]
 
 
-def _convert(model: Any, entry: str) -> None:
-    stage("Lowering to TOSA")
-    try:
-        programs.run("tosa-converter-for-tflite", _STATIC, "--text", "--emit-debug-info", "-o", _MLIR)
-    except subprocess.CalledProcessError as error:
-        _refuse_leftovers(model, entry, error.stderr.decode(errors="replace"))
-        raise
-    _refuse_leftovers(model, entry, _MLIR.read_text(errors="replace"))
-    programs.convert_to_vgf(_MLIR)
-    programs.run("model-converter", "--tosa-flatbuffer", "--input", _MLIR, "--output", TOSA)
-    _MLIR.unlink()
-
-
-def _refuse_leftovers(model: Any, entry: str, text: str) -> None:
-    if left := sorted(set(re.findall(r"""(?:= "?|')(tfl\.\w+)["' (](?!= )""", text))):
-        named = litert_model.located(model, {kind.removeprefix("tfl.") for kind in left})
-        message = f"{entry} has operators that cannot be lowered to TOSA: {', '.join(named)}."
-        raise RefusalError("workload", "partial-delegation", f"{message} Replace or remove them.")
+def _rewrite(model: Any, precision: str | None, entry: str, inputs: list[Array]) -> None:
+    """Works round the tools' faults, and shows that this changed no result. `precision` is that to quantise to."""
+    is_changed = litert_rewrites.for_converter(model)
+    if not (is_changed | bool(precision and litert_rewrites.for_quantiser(model, precision))):
+        return
+    before = _run(entry, inputs)[3]
+    litert_model.write(model, _STATIC)
+    for position, (right, got) in enumerate(zip(before, _run(entry, inputs)[3], strict=True)):
+        if not checks.errors_of(right, got).max(initial=0) <= checks.plain_tolerance(right)["max_error"]:
+            origin, _ = litert_model.origin_of(model, model.subgraphs[0].outputs[position])
+            message = (
+                f"nxlab rewrote operators of {entry} for the converter, which changed the result of {origin}."
+            )
+            raise RefusalError("workload", "translation-differs", message)
 
 
 def _tensor(role: str, index: int, details: dict[str, Any]) -> Tensor:

@@ -1,5 +1,6 @@
 """Reads a .tflite, and rewrites it as the static float or integer graph that TOSA can hold."""
 
+import copy
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from nxlab_export.answer import Array, Made, Request
-from nxlab_export.failures import RefusalError, bad_model
+from nxlab_export.failures import RefusalError, bad_model, users_fault
 
 Op, Type = schema.BuiltinOperator, schema.TensorType
 _NAMES = {number: name for name, number in vars(Op).items() if name.isupper()}
@@ -23,8 +24,8 @@ _MOVING = {Op.RESHAPE, Op.TRANSPOSE, Op.SQUEEZE, Op.EXPAND_DIMS, Op.QUANTIZE, Op
 class FloatRuntime:
     """Runs a float model on one sample after another. The first fixes its open dimensions."""
 
-    def __init__(self, path: Path) -> None:
-        self._runtime = Interpreter(model_content=path.read_bytes())
+    def __init__(self, content: bytes) -> None:
+        self._runtime = Interpreter(model_content=content)
         self._takes: list[Any] = []
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -58,9 +59,13 @@ def read(request: Request) -> Any:
 
 
 def write(model: Any, path: Path) -> None:
+    path.write_bytes(_packed(model))
+
+
+def _packed(model: Any) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    path.write_bytes(builder.Output())
+    return bytes(builder.Output())
 
 
 def name_of(tensor: Any) -> str:
@@ -112,16 +117,40 @@ def names_of(model: Any) -> tuple[list[str], list[str]]:
     return takes, gives
 
 
-def located(model: Any, kinds: set[str]) -> list[str]:
-    """Each kind, such as `cumsum`, with the first tensor that it writes."""
-    found: dict[str, str] = {}
-    for graph in model.subgraphs:
-        for operator in graph.operators or ():
-            kind = _NAMES.get(kind_of(model, operator), "").lower()
-            found.setdefault(
-                kind, name_of(graph.tensors[operator.outputs[0]]) if len(operator.outputs) else ""
-            )
-    return [f"{kind.upper()} at {found[kind]}" if found.get(kind) else kind.upper() for kind in sorted(kinds)]
+def is_scaled(tensor: Any) -> bool:
+    return tensor.type != Type.FLOAT32 and getattr(tensor.quantization, "scale", None) is not None
+
+
+def kind_name(model: Any, operator: Any) -> str:
+    return _NAMES.get(kind_of(model, operator), "")
+
+
+def operator_of(
+    model: Any, code: int, inputs: Sequence[int], out: int, options: str = "", **fields: Any
+) -> Any:
+    """Makes an operator that is yet to be put in a graph. `options` is such as `Reducer`, for ReducerOptions."""
+    operator, entry = schema.OperatorT(), schema.OperatorCodeT()
+    entry.builtinCode, entry.deprecatedBuiltinCode = code, min(code, Op.PLACEHOLDER_FOR_GREATER_OP_CODES)
+    operator.opcodeIndex, operator.inputs, operator.outputs = len(model.operatorCodes), list(inputs), [out]
+    model.operatorCodes.append(entry)
+    if options:
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
+        operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**fields)
+    return operator
+
+
+def fill(model: Any, tensor: Any, values: Array) -> None:
+    tensor.buffer = len(model.buffers)
+    model.buffers.append(schema.BufferT(data=np.frombuffer(values.tobytes(), np.uint8)))
+
+
+def drop_unused_codes(model: Any) -> None:
+    """The calibrator refuses a model that lists an operator which it lacks, even one that is no longer used."""
+    operators = [operator for graph in model.subgraphs for operator in graph.operators]
+    used = sorted({operator.opcodeIndex for operator in operators})
+    model.operatorCodes = [model.operatorCodes[index] for index in used]
+    for operator in operators:
+        operator.opcodeIndex = used.index(operator.opcodeIndex)
 
 
 def origin_of(model: Any, tensor: int) -> tuple[str | None, str | None]:
@@ -137,7 +166,28 @@ def origin_of(model: Any, tensor: int) -> tuple[str | None, str | None]:
 
 
 def described(model: Any, operator: Any, output: int) -> str:
-    return f"{_NAMES.get(kind_of(model, operator))} at {name_of(model.subgraphs[0].tensors[output])}"
+    return f"{kind_name(model, operator)} at {name_of(model.subgraphs[0].tensors[output])}"
+
+
+def densify(model: Any, entry: str) -> None:
+    """Stores sparse weights whole, as TOSA has no other kind. LiteRT's own operator unpacks them."""
+    for graph in model.subgraphs:
+        for tensor in (one for one in graph.tensors if one.sparsity):
+            sparse, dense = copy.copy(tensor), copy.copy(tensor)
+            sparse.buffer, dense.buffer, dense.sparsity = 1, 0, None
+            alone = schema.ModelT(
+                version=3, operatorCodes=[], buffers=[schema.BufferT(), model.buffers[tensor.buffer]]
+            )
+            unpack = operator_of(alone, Op.DENSIFY, [0], 1)
+            alone.subgraphs = [
+                schema.SubGraphT(tensors=[sparse, dense], inputs=[], outputs=[1], operators=[unpack])
+            ]
+            with users_fault(f"LiteRT cannot unpack the sparse weights {name_of(tensor)} of {entry}"):
+                fill(model, tensor, FloatRuntime(_packed(alone)).run([])[0])
+            tensor.sparsity = None
+        for operator in [one for one in graph.operators or () if kind_of(model, one) == Op.DENSIFY]:
+            graph.tensors[operator.outputs[0]].buffer = graph.tensors[operator.inputs[0]].buffer
+            graph.operators.remove(operator)
 
 
 def dequantise_weights(model: Any, entry: str, made: Made) -> None:
@@ -152,12 +202,7 @@ def dequantise_weights(model: Any, entry: str, made: Made) -> None:
             ):
                 for tensor in (graph.tensors[index] for index in operator.inputs if index >= 0):
                     changed |= _dequantise(model, tensor)
-    # The calibrator refuses a model that lists an operator which it lacks, even one that is no longer used.
-    operators = [operator for graph in model.subgraphs for operator in graph.operators]
-    used = sorted({operator.opcodeIndex for operator in operators})
-    model.operatorCodes = [model.operatorCodes[index] for index in used]
-    for operator in operators:
-        operator.opcodeIndex = used.index(operator.opcodeIndex)
+    drop_unused_codes(model)
     if changed:
         made.warn(
             "dynamic-range",
@@ -177,9 +222,8 @@ def _widen(model: Any, graph: Any, operator: Any) -> bool:
 
 
 def _hold(model: Any, tensor: Any, real: Array) -> None:
-    tensor.type, tensor.quantization, tensor.buffer = Type.FLOAT32, None, len(model.buffers)
-    model.buffers.append(schema.BufferT())
-    model.buffers[-1].data = np.frombuffer(real.astype("<f4").tobytes(), np.uint8)
+    tensor.type, tensor.quantization = Type.FLOAT32, None
+    fill(model, tensor, real.astype("<f4"))
 
 
 def _dequantise(model: Any, tensor: Any) -> bool:
