@@ -23,6 +23,36 @@ def with_clamps(module: Any) -> Any:
 
 @functools.cache
 def install() -> None:
+    _mend_bilinear()
+    _mend_moved_permutes()
+
+
+def _mend_moved_permutes() -> None:
+    """Keeps a permute where it is in the two cases in which the backend loses it while moving it up the graph."""
+    from executorch.backends.arm._passes import PropagateViewCopyPermuteUpPass as Moving
+
+    may_cross, split = Moving._can_move_through_elementwise, Moving._maybe_split_upwards_cat_fanout
+
+    def may_cross_first(self: Any, permute: Any, frontier: Any, node: Any) -> bool:
+        """It goes onto the first operand, which in `1 - x` is not the tensor."""
+        first, *others = node.all_input_nodes or [None]
+        is_tensor = not others or first.meta["val"].numel() == node.meta["val"].numel()
+        return bool(is_tensor and may_cross(self, permute, frontier, node))
+
+    def split_distinct(self: Any, permute: Any, node: Any) -> bool:
+        """An operand that is joined twice would be joined once."""
+        repeats = (
+            node.args
+            and isinstance(node.args[0], list | tuple)
+            and len(set(node.args[0])) < len(node.args[0])
+        )
+        return not repeats and bool(split(self, permute, node))
+
+    Moving._can_move_through_elementwise = may_cross_first
+    Moving._maybe_split_upwards_cat_fanout = split_distinct
+
+
+def _mend_bilinear() -> None:
     """Where a bilinear resize gives no whole size, PyTorch samples by its factor, not by the ratio of the sizes."""
     from executorch.backends.arm._passes.rewrite_upsample import RewriteUpsamplePass
 

@@ -11,9 +11,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+from nxlab_export import locations
 from nxlab_export.answer import MODEL
 
+REWRITE = "Write that layer in another way, or try another --precision or --toolchain."
+ANOTHER_TOOLCHAIN = "Try another --toolchain."
 _MAX_CAUSE_CHARS = 1200
+_SLIPS = (
+    AttributeError,
+    LookupError,
+    NameError,
+    StopIteration,
+    TypeError,
+    ZeroDivisionError,
+)  # they explain nothing
+_LOCATION = re.compile(r'location\W+([^"\\]+)')  # of the record that `locations` gives each operator
 _CRASHES = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGKILL, signal.SIGSEGV}
 _USER_FRAME = re.compile(rf'File "({MODEL}/.+?)", line (\d+)')
 
@@ -44,27 +56,48 @@ def users_fault(what_failed: str) -> Iterator[None]:
 
 
 def as_refusal(error: Exception, entry: str) -> RefusalError:
+    """A tool's own words follow the reason, and never stand for it. Its traceback is in export.log."""
     if isinstance(error, RefusalError):
         return error
     chain = _chain(error)
     if process := next((link for link in chain if isinstance(link, subprocess.CalledProcessError)), None):
-        code = process.returncode
-        code = code - 256 if 256 - code in _CRASHES else code  # as the converter's Python launcher reports it
-        ending = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        said = (process.stderr or process.stdout or b"").decode(errors="replace")
-        # A crash prints its reason first and then a long native stack.
-        reason = "\n".join(line[:400] for line in said.strip().splitlines()[:8]) or "It printed nothing."
-        message = f"{Path(process.cmd[0]).name} could not convert {entry}: it {ending}.\n{reason}"
-        return RefusalError("workload", "converter-failed", message)
+        return _converter_failed(process, entry)
     if isinstance(error, MemoryError):
-        message = f"The export of {entry} ran out of memory: {_describe(error)}{_users_line(error)}"
+        message = f"The export of {entry} ran out of memory. Use a smaller input.{_users_line(error)}"
         return RefusalError("workload", "export-memory", message)
     if isinstance(error, ModuleNotFoundError):
         message = f"This toolchain cannot export {entry}: it lacks {error.name}. Choose another --toolchain."
         return RefusalError("input", "wrong-toolchain", message)
     # ExecuTorch wraps the real error in one that only lists its passes.
-    message = f"{entry} could not be lowered: {_describe(chain[-1])}{_users_line(chain[-1])}"
+    cause, layer = chain[-1], _layer_in(chain[-1])
+    where, cure = (f"{layer} in {entry}", REWRITE) if layer else (entry, ANOTHER_TOOLCHAIN)
+    said = "" if isinstance(cause, _SLIPS) else _text(cause)
+    reason = f"It says: {said}" if said else "That is a fault of the toolchain, which export.log shows."
+    message = f"The toolchain cannot lower {where}. {reason}{_users_line(cause)}\n{cure}"
     return RefusalError("workload", "lowering-failed", message)
+
+
+def _converter_failed(process: subprocess.CalledProcessError, entry: str) -> RefusalError:
+    code = process.returncode
+    code = code - 256 if 256 - code in _CRASHES else code  # as the converter's Python launcher reports it
+    said = (process.stderr or process.stdout or b"").decode(errors="replace")
+    # A crash prints its reason first and then a long native stack.
+    lines = [line[:400] for line in said.strip().splitlines()[:8]]
+    lines += [f"It was ended by {signal.Signals(-code).name}."] if code < 0 else []
+    layer = _LOCATION.search(said)
+    where, cure = (f" at {layer[1]}", REWRITE) if layer else ("", ANOTHER_TOOLCHAIN)
+    fault = "has a fault, and crashed on" if code < 0 else "does not take"
+    message = "\n".join([f"Arm's {Path(process.cmd[0]).name} {fault} {entry}{where}. {cure}", *lines])
+    return RefusalError("workload", "converter-failed", message)
+
+
+def _layer_in(error: BaseException) -> str | None:
+    """Names the operator that the innermost of ExecuTorch's passes had in hand."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        node = frame.f_locals.get("node", frame.f_locals.get("n"))
+        if type(node).__name__ == "Node" and (where := locations.place(node)):
+            return f"{getattr(node.target, '__name__', node.name)!s} at {where}"
+    return None
 
 
 def _chain(error: BaseException) -> list[BaseException]:
@@ -74,9 +107,14 @@ def _chain(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def _describe(error: BaseException) -> str:
+def _text(error: BaseException) -> str:
     text = error.msg if isinstance(error, SyntaxError) else str(error).strip().split("\n\n")[0]
-    return f"{type(error).__name__}: {text[:_MAX_CAUSE_CHARS]}".removesuffix(": ")
+    return text[:_MAX_CAUSE_CHARS]
+
+
+def _describe(error: BaseException) -> str:
+    """An exception of the user's own code is what they would have seen had they run it."""
+    return f"{type(error).__name__}: {_text(error)}".removesuffix(": ")
 
 
 def _users_line(error: BaseException) -> str:

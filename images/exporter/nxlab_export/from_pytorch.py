@@ -21,6 +21,7 @@ from nxlab_export import (
     quantisation,
     runtime_checks,
     to_program,
+    torch_rewrites,
 )
 from nxlab_export.answer import OUT, TOSA, VGF, Made, Request, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError, as_refusal
@@ -38,6 +39,8 @@ def export(request: Request) -> Made:
     checks.require_finite(request.entry, as_row(source.outputs))
     save_example(as_row(source.example.leaves))
     try:
+        if request.backend.startswith("nx"):
+            source = torch_rewrites.rewritten(source, made)
         if request.backend != "nx":
             return to_program.export(source, request, made, _spec_for)
         return _exported_or_folded(source, request, made)

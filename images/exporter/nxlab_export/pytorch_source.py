@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nxlab_export import delegation, locations, shapes, user_code
+from nxlab_export import delegation, locations, shapes, torch_bytes, trained, user_code
 from nxlab_export.answer import Made, Request, stage
 from nxlab_export.failures import bad_model, users_fault
 from nxlab_export.torch_inputs import Inputs, outline
@@ -51,6 +51,8 @@ def load(request: Request, made: Made) -> Source:
     loaders = {".py": _from_python, ".pt2": _from_archive, ".onnx": _from_onnx}
     source = loaders[request.path.suffix.lower()](request, made)
     delegation.refuse_writes(source.program, request.entry)
+    if request.backend.startswith("nx") and request.path.suffix.lower() != ".onnx":
+        source = _fitted(source, request.entry, made)
     if not (widths := _quantised_widths(source.program)):
         return source
     precision = "int16" if torch.int16 in widths else "int8"
@@ -60,6 +62,17 @@ def load(request: Request, made: Made) -> Source:
     _mark_for_arm(source.program)
     made.precision_stated = True
     return replace(source, precision=precision, quantised=True)
+
+
+def _fitted(source: Source, entry: str, made: Made) -> Source:
+    """Gives the model the types that Arm's backend needs."""
+    source = replace(source, program=trained.completed(source.program, source.example))
+    if not (wider := torch_bytes.taking_int16(source.program, source.example)):
+        return source
+    made.warn("bytes-widened", f"The backend has no uint8, so the VGF takes the bytes of {entry} as int16.")
+    own = source.calibration
+    calibration = (lambda: map(torch_bytes.widened, own())) if own else None
+    return replace(source, program=wider[0], example=wider[1], calibration=calibration)
 
 
 def import_file(request: Request) -> ModuleType:
@@ -99,10 +112,11 @@ def _from_python(request: Request, made: Made) -> Source:
     with users_fault(f"The model in {entry} failed on its example inputs"):
         if not isinstance(module, torch.fx.GraphModule):  # an exported module refuses eval()
             module.eval()
+        trained.freeze(module, entry)
         outputs = example.through(module)
     stage("Tracing with torch.export")
     with users_fault(f"torch.export cannot trace the model in {entry}"):
-        program = example.trace(module)
+        program = example.trace(trained.converted(module))
     user_code.step_back()
 
     if getattr(file, "RANDOM_WEIGHTS", False):
