@@ -70,6 +70,9 @@ def export(request: Request) -> Made:
     takes, gives, inputs, expected = _run(request.entry, inputs)
     checks.require_finite(request.entry, expected)
     made.inputs = [_tensor("input", index, details) for index, details in enumerate(takes)]
+    for tensor, original in zip(made.inputs, tensors, strict=True):
+        if original.type == schema.TensorType.UINT8 and not litert_model.is_scaled(original):
+            tensor.scale = tensor.zero_point = None  # the model takes bytes, whatever it makes of them
     made.outputs = [_tensor("output", index, details) for index, details in enumerate(gives)]
     for tensor, details in zip(made.outputs, gives, strict=True):
         tensor.made_by, tensor.joined_at = litert_model.origin_of(model, details["index"])
@@ -77,7 +80,8 @@ def export(request: Request) -> Made:
     probes = _probes(model, request.entry, made, inputs, steps)
     outside, inside = precision_of([*probes[0].inputs, *probes[0].expected]), litert_model.quantised_to(model)
     is_uint8 = (outside, inside) == ("uint8", "int8") and not any(steps)
-    made.precision = outside if is_uint8 else inside or outside
+    has_floats = any(one.type == schema.TensorType.FLOAT32 for one in model.subgraphs[0].tensors)
+    made.precision = outside if is_uint8 else inside or ("fp32" if has_floats else outside)
     if exact is not None:
         real = [
             (array.astype(np.float32) - (one.zero_point or 0)) * (one.scale or 1)

@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import _pywrap_tensorflow_lite_calibration_wrapper as wrapper
 from ai_edge_litert import schema_py_generated as schema
 
-from nxlab_export import held_out, litert_model
+from nxlab_export import held_out, litert_model, litert_rewrites
 from nxlab_export.answer import Array, Made, Request, stage
 from nxlab_export.failures import RefusalError, bad_model
 from nxlab_export.samples import Row, Stored
@@ -52,6 +52,7 @@ def quantise(
         raise RefusalError("workload", "quantisation-failed", message) from error
     model = schema.ModelT.InitFromPackedBuf(quantised)
     _scale_blanks(model)
+    litert_rewrites.without_casts(model)
     litert_model.write(model, path)
     return model
 

@@ -119,6 +119,24 @@ def in_float(model: Any, operators: Collection[Any]) -> bool:
     )
 
 
+def without_casts(model: Any) -> None:
+    """Quantises an input of plain bytes straight to int8, where the quantiser would go by way of floats."""
+    graph = model.subgraphs[0]
+
+    def only_reader(tensor: int, kind: int) -> Any | None:
+        readers = [one for one in graph.operators if tensor in one.inputs]
+        is_only = len(readers) == 1 and tensor not in graph.outputs
+        return readers[0] if is_only and litert_model.kind_of(model, readers[0]) == kind else None
+
+    for tensor in (at for at in graph.inputs if graph.tensors[at].type == Type.UINT8):
+        cast = only_reader(tensor, Op.CAST)
+        quantise = cast and only_reader(cast.outputs[0], Op.QUANTIZE)
+        if quantise and graph.tensors[quantise.outputs[0]].type == Type.INT8:
+            graph.tensors[tensor].quantization = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])
+            graph.operators.remove(cast)
+            quantise.inputs = [tensor]
+
+
 def is_added(tensor: Any) -> bool:
     return _ADDED in litert_model.name_of(tensor)
 
