@@ -101,6 +101,27 @@ class Program(Protocol):
         """Returns None only if the launch's files may be read as a result."""
 
 
+class Folder(Enum):
+    """Only the driver knows where these folders are on its device."""
+
+    PAYLOAD = auto()
+    LAUNCH = auto()
+    SUPPORT = auto()
+
+
+Argument = tuple[str | Folder, ...]  # its parts are joined, and no shell reads them
+Environment = tuple[tuple[str, str], ...]  # variables' names and values; only an executable is given them
+
+
+@dataclass(frozen=True)
+class Support:
+    """An executable that the lab has linked brings its own libraries, so it runs on any Linux of its machine."""
+
+    files: Mapping[str, File]  # by their names in Folder.SUPPORT
+    arguments: tuple[Argument, ...]  # these come before a command's
+    environment: Environment = ()
+
+
 @dataclass(frozen=True)
 class Runner:
     """A runner is a build of a program. Where a part is None the phone's own is used. An executable stands alone."""
@@ -109,6 +130,7 @@ class Runner:
     apk: File | None = None
     layer: File | None = None
     executable: File | None = None
+    support: Support | None = None
 
     @property
     def kind(self) -> RunnerKind:
@@ -123,16 +145,6 @@ class Payload:
     outputs: tuple[str, ...]  # relative to OUTPUTS; their folders are made before the run
 
 
-class Folder(Enum):
-    """Only the driver knows where these folders are on its device."""
-
-    PAYLOAD = auto()
-    LAUNCH = auto()
-
-
-Argument = tuple[str | Folder, ...]  # its parts are joined, and no shell reads them
-
-
 @dataclass(frozen=True)
 class Command:
     """A runtime writes the command. For an app, some argument must start with a path in the launch's folder."""
@@ -141,6 +153,7 @@ class Command:
     iterations: int  # that the arguments ask for, warm-up included
     results: tuple[str, ...] = ()  # in the launch's folder, in the order in which the program finishes them
     copied: tuple[str, ...] = ()  # the payload's files that must not be links
+    environment: Environment = ()
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ MAX_DATASET_BYTES = 16 * GIB  # unpacked; also of the outputs that a device send
 
 # Jobs.
 MAX_LAUNCHES = 1_000
+MAX_THREADS = 1024
 MAX_ITERATIONS = 100_000  # in one launch, warm-up included
 MAX_CAPTURED_DISPATCHES = 1_000
 MAX_TIMEOUT_S = 24 * 3600

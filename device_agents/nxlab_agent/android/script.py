@@ -24,6 +24,7 @@ from nxlab_agent.contract import (
     Payload,
     Runner,
     Service,
+    Support,
 )
 from nxlab_agent.errors import Fault, InputError, LabError
 
@@ -136,6 +137,11 @@ def make_plan(app: App, batch: Batch) -> Plan:
             way = "copy:" if (index, name) in copied else ""
             links += [way + _word(file.sha256, "hash"), f"in/{index}/{PurePosixPath(name)}"]
     blobs = {file.sha256: file for payload in payloads for file in payload.files.values()}
+    support = runner.support or Support({}, ())
+    for name, file in support.files.items():
+        folders[_parent("in/support", name)] = None
+        links += [_word(file.sha256, "hash"), f"in/support/{PurePosixPath(name)}"]
+        blobs[file.sha256] = file
     if runner.executable:
         if runner.apk or runner.layer or any(launch.capture for launch in batch.launches):
             raise LabError(Fault.LAB, "bad-batch", "A plain executable takes no APK, layer or capture.")
@@ -183,9 +189,12 @@ def make_plan(app: App, batch: Batch) -> Plan:
     text += source("trace") if policy.trace else ""
     text += f"stage_files() {{\n{_call('stage', *(folders or ['out']), '--', *links)}\n}}\n"
     for (index, command), number in commands.items():
-        words = [_argument(each, index, for_app=bool(service)) for each in command.arguments]
+        arguments = (*support.arguments, *command.arguments)
+        words = [_argument(each, index, for_app=bool(service)) for each in arguments]
+        variables = [f"{name}={value}" for name, value in (*support.environment, *command.environment)]
+        text += f"command_{number}() {{\n{_call('set', '-A', 'variables', '--', *variables)}\n"
         # Android takes an array as one word, with commas in it.
-        text += f"command_{number}() {{\nset -A arguments -- {(',' if service else ' ').join(words)}\n}}\n"
+        text += f"set -A arguments -- {(',' if service else ' ').join(words)}\n}}\n"
     text += "launches() {\n" + " &&\n".join(launches or [":"]) + "\n}"
     parts = {name: file for name, file in (("apk", runner.apk), ("layer", runner.layer)) if file}
     return Plan(text.encode(), blobs | parts)
@@ -205,7 +214,11 @@ def _argument(parts: Argument, payload: int, *, for_app: bool) -> str:
     if _CONTROL.search(text) or (for_app and "," in text):
         unfit = "a comma or a control character" if for_app else "a control character"
         raise InputError(f"The runner cannot be given {text!r}, as it holds {unfit}. Rename the file.")
-    folders = {Folder.PAYLOAD: f'"$run/in/{payload}"', Folder.LAUNCH: '"$folder"'}
+    folders = {
+        Folder.PAYLOAD: f'"$run/in/{payload}"',
+        Folder.LAUNCH: '"$folder"',
+        Folder.SUPPORT: '"$run/in/support"',
+    }
     return "".join(shlex.quote(part) if isinstance(part, str) else folders[part] for part in parts)
 
 

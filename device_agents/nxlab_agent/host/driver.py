@@ -1,6 +1,6 @@
-"""The host device runs the real program on this machine, through Arm's emulation layer.
+"""The host device runs a real program here: its own through Arm's emulation layer, or one that the lab has linked.
 
-Outputs are real, times are emulation times, and there are no NX cycles.
+Outputs are real, times are not a phone's, and there are no NX cycles.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ import filelock
 
 from nxlab_agent import contract
 from nxlab_agent.contract import (
+    Argument,
     Batch,
     BatchResult,
     Exit,
@@ -35,12 +36,25 @@ from nxlab_agent.contract import (
     Probe,
     Program,
     Progress,
+    Runner,
 )
 from nxlab_agent.errors import CancelledError, Fault, InputError, LabError
 from nxlab_agent.host import process, tools
 from nxlab_agent.host.tools import CURE_DRIVER, Build, Gpu, Setup, Tools, Vulkan
 
 _HANDOVER_DEADLINE_S = 60
+_SUPPORT = "support"
+
+
+class _Start(NamedTuple):
+    """This says how a batch's program is started, and what its results are to record of it."""
+
+    program: Program
+    words: tuple[Argument, ...]
+    environment: Mapping[str, str]
+    conditions: contract.Conditions
+    firmware: str | None
+    sha256: str | None
 
 
 class Check(NamedTuple):
@@ -137,17 +151,18 @@ class HostDriver:
                     Fault.LAB, "stale-fence", "The host device has been taken over by a later attempt."
                 )
 
-        if batch.runner.program != self._build.program:
-            raise InputError(f"The host device cannot run {batch.runner.program.title}. Choose a phone.")
+        runner = batch.runner
+        # Nothing confines a program here, so one that a user has registered is never run.
+        if runner.program != self._build.program and not runner.support:
+            raise InputError(f"The host device cannot run {runner.program.title}. Choose a phone.")
         if any(launch.capture for launch in batch.launches):
             raise InputError(
                 "The host device has no NX, so it cannot capture. Pass --no-capture.", "no-capture"
             )
         results: list[LaunchResult] = []
         with self._local_errors(), self._held(batch.fence, check):
-            setup = self._setup = self._setup or self._tools.prepare(progress, check)
-            self._write("gpu.json", json.dumps(asdict(setup.gpu)))
-            conditions: contract.Conditions = {"gpu": setup.gpu.name}
+            started = self._linked(runner) if runner.support else self._own(progress, check)
+            conditions = dict(started.conditions)
             deadline = time.monotonic() + batch.sustain.seconds if batch.sustain else math.inf
             for number, launch in enumerate(batch.launches, 1):
                 if batch.announce:
@@ -155,7 +170,7 @@ class HostDriver:
                         f"Window {number}" if batch.sustain else f"Launch {number} of {len(batch.launches)}"
                     )
                 from_s = time.monotonic()
-                results.append(self._launch(setup, launch, (destination / launch.name).resolve(), check))
+                results.append(self._launch(started, launch, (destination / launch.name).resolve(), check))
                 if batch.sustain:
                     results[-1].conditions.update(from_uptime_s=from_s, to_uptime_s=time.monotonic())
                 if results[-1].error:
@@ -163,12 +178,30 @@ class HostDriver:
                 if time.monotonic() >= deadline:
                     conditions["ended"] = "time"
                     break
-        return BatchResult(tuple(results), None, None, self._firmware(setup.gpu), conditions)
+        return BatchResult(tuple(results), started.sha256, None, started.firmware, conditions)
+
+    def _own(self, progress: Progress, check: Callable[[], None]) -> _Start:
+        setup = self._setup = self._setup or self._tools.prepare(progress, check)
+        self._write("gpu.json", json.dumps(asdict(setup.gpu)))
+        words, firmware = ((str(setup.program),),), self._firmware(setup.gpu)
+        return _Start(self._build.program, words, setup.environment, {"gpu": setup.gpu.name}, firmware, None)
+
+    def _linked(self, runner: Runner) -> _Start:
+        assert runner.executable and runner.support
+        folder = self._cache / _SUPPORT
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        for name, file in runner.support.files.items():
+            (folder / name).symlink_to(file.path.resolve())
+        (executable := Path(shutil.copyfile(runner.executable.path, folder / "start"))).chmod(0o700)
+        words, environment = ((str(executable),), *runner.support.arguments), dict(runner.support.environment)
+        firmware = f"Linux {platform.release()}"
+        return _Start(runner.program, words, environment, {}, firmware, runner.executable.sha256)
 
     def _firmware(self, gpu: Gpu | None) -> str | None:
         return f"{gpu.name}, {gpu.driver}, {self._build}" if gpu else None
 
-    def _launch(self, setup: Setup, launch: Launch, folder: Path, check: Callable[[], None]) -> LaunchResult:
+    def _launch(self, start: _Start, launch: Launch, folder: Path, check: Callable[[], None]) -> LaunchResult:
         work, outputs, log = self._cache / "workload", folder / contract.OUTPUTS, folder / contract.DEVICE_LOG
         for stale in (work, folder):
             shutil.rmtree(stale, ignore_errors=True)
@@ -181,17 +214,21 @@ class HostDriver:
                 (work / name).symlink_to(file.path.resolve())
         for name in launch.payload.outputs:
             (outputs / name).parent.mkdir(parents=True, exist_ok=True)
-        folders = {Folder.PAYLOAD: str(work), Folder.LAUNCH: str(folder)}
+        folders = {
+            Folder.PAYLOAD: str(work),
+            Folder.LAUNCH: str(folder),
+            Folder.SUPPORT: str(self._cache / _SUPPORT),
+        }
         arguments = [
             "".join(part if isinstance(part, str) else folders[part] for part in parts)
-            for parts in launch.command.arguments
+            for parts in (*start.words, *launch.command.arguments)
         ]
         conditions: contract.Conditions = {"host_load_before": round(os.getloadavg()[0], 2)}
         status = process.run(
-            [setup.program, *arguments],
+            arguments,
             log=log,
             timeout_s=launch.timeout_s,
-            environment=setup.environment,
+            environment={**start.environment, **dict(launch.command.environment)},
             folder=work,
             check=check,
         )
@@ -202,7 +239,7 @@ class HostDriver:
         }
         if not launch.keep_outputs:
             shutil.rmtree(outputs)
-        error = _failure(self._build.program, launch, status, log)
+        error = _failure(start.program, launch, status, log)
         return LaunchResult(launch.name, error, conditions, output_hashes=hashes)
 
     @contextlib.contextmanager

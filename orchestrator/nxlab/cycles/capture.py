@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -205,9 +205,14 @@ def decode(
 
 
 def read(
-    root: Path, *, expect: Expectation | None = None, vgfs: Sequence[Path] = (), synthetic: bool = False
+    root: Path | Callable[[], Capture],
+    *,
+    expect: Expectation | None = None,
+    vgfs: Sequence[Path] = (),
+    synthetic: bool = False,
 ) -> Decoded:
-    """`vgfs`, in dispatch order, number the segments as the VGFs and MLIA do.
+    """`vgfs`, in dispatch order, number the segments as the VGFs and MLIA do. `root` is the layer's folder,
+    or reads a capture from elsewhere.
 
     Raises CaptureError; the code is `cycles-unavailable` if the capture may be sound but is of an
     unknown GPU or format.
@@ -216,7 +221,7 @@ def read(
     graphs = {number: segment for number, segment in enumerate(segments) if segment}
     without_work = sum(not placement.has_nx_work(graph.operators) for graph in graphs.values())
     try:
-        capture = capture_files.read(root)
+        capture = root() if callable(root) else capture_files.read(root)
     except LabError as error:
         is_all_known = bool(graphs) and (expect is None or expect.pipelines == len(graphs))
         if error.code in capture_files.NO_COUNTERS and is_all_known and without_work == len(graphs):

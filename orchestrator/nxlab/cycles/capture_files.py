@@ -246,12 +246,16 @@ def _validated(document: dict[str, Any], model: type[Document], name: str) -> Do
 def _device(used: list[_Device]) -> tuple[_Device, str]:
     if len({device.name for device in used}) != 1:
         raise damaged("its pipelines do not belong to one GPU")
-    found = _GPU.match(used[0].name)
-    if not found or used[0].vendor_id != _ARM_VENDOR_ID:
+    return used[0], generation_of(used[0].name, used[0].vendor_id)
+
+
+def generation_of(gpu: str, vendor_id: int = _ARM_VENDOR_ID) -> str:
+    found = _GPU.match(gpu)
+    if not found or vendor_id != _ARM_VENDOR_ID:
         raise unavailable(
-            f"the counters of the GPU {used[0].name[:80]!r} are unknown (Arm's Mali-G1 and G2 are known)"
+            f"the counters of the GPU {gpu[:80]!r} are unknown (Arm's Mali-G1 and G2 are known)"
         )
-    return used[0], found[1]
+    return found[1]
 
 
 def _sessions(tree: "_Tree", pipeline: _Pipeline, name: str) -> list[tuple[int, Session]]:

@@ -13,12 +13,14 @@ from nxlab.documents.results import (
     Cycles,
     DispatchTime,
     FrameScores,
+    InstructionTime,
     Latency,
     OffNx,
     Outputs,
     Quality,
     Score,
     Sustained,
+    TimeSplit,
     Warmup,
 )
 from nxlab.readings import ListedReading, MetricName
@@ -64,6 +66,8 @@ class Provenance(TypedDict):
 
 class Measurement(TypedDict):
     latency_ms: Latency | None
+    instructions: NotRequired[list[InstructionTime]]  # of a .pte that was traced
+    split_ms: NotRequired[TimeSplit]
     warmup: Warmup | None
     sustained: Sustained | None
     dispatches: list[DispatchTime]

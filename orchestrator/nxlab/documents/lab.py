@@ -105,7 +105,7 @@ class Runner(TypedDict):
     sha256: str
     layer_sha256: str | None
     installable: bool  # a device can run it, unlike some other product of a build
-    kind: str | None  # "apk" or "executable"; null if it is not installable
+    kind: str | None  # "apk", "executable" or "executor_runner"; null if it is not installable
     revision: str | None
     image: str | None
     created_at: str

@@ -49,6 +49,34 @@ class Operator(TypedDict):
     location: str | None  # module name or source line, where the VGF has debug information
 
 
+class StepTime(TypedDict):
+    name: str  # the delegate's own
+    median_ms: float
+
+
+class InstructionTime(TypedDict):
+    """An instruction of a .pte calls a delegate for one partition, or a CPU kernel for one operator."""
+
+    id: int
+    kind: Literal["partition", "operator"]
+    name: str
+    delegate: str | None
+    median_ms: float
+    operators: list[Operator]  # those of the model that it stands for
+    steps: list[
+        StepTime
+    ]  # inside a partition: XNNPACK's kernels, Vulkan's shaders, or a VGF's copies and dispatch
+
+
+class TimeSplit(TypedDict):
+    """Each is the median, in milliseconds, of the iterations that were traced."""
+
+    total: float
+    partitions: float  # without their copies
+    copies: float
+    operators: float  # on the CPU, outside any partition
+
+
 class Layer(TypedDict):
     """A layer is a chain of fused operators, the smallest thing that the hardware counts cycles for."""
 

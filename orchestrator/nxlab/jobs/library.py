@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.jobs import policy
+from nxlab.runtimes.executorch import runtime as executorch
 from nxlab.runtimes.interface import NamedFile, Runtime
 from nxlab.runtimes.scenario.runtime import SCENARIO_RUNNER
 from nxlab.spec.options import Subject, UploadedFile
@@ -17,9 +19,15 @@ from nxlab.store.database import Database
 from nxlab.store.enums import AttemptState
 from nxlab.store.records import Side, WorkloadRecord
 from nxlab.workloads.info import WorkloadInfo
+from nxlab.workloads.program import Program
+from nxlab.workloads.scenario import PROGRAM
 from nxlab_agent.contract import CaptureRequest, File, Launch, Payload
 
 _EXPECTED = "expected/"
+
+
+def _runtime_of(backend: str) -> Runtime:
+    return SCENARIO_RUNNER if backend == "nx" else executorch.runtime_of(backend)
 
 
 @dataclass(frozen=True)
@@ -30,11 +38,12 @@ class StoredWorkload:
 
     @property
     def runtime(self) -> Runtime:
-        return SCENARIO_RUNNER
+        return _runtime_of(self.info.backend)
 
     @property
     def payload(self) -> Payload:
-        return Payload({name: self.files[name] for name in self.info.shipped}, tuple(self.info.outputs))
+        files = {name: self.files[name] for name in self.info.shipped}
+        return Payload(files, tuple(self.info.saved or self.info.outputs))
 
     @property
     def expected(self) -> dict[str, Path]:
@@ -55,7 +64,12 @@ class StoredWorkload:
     ) -> Launch:
         payload = self.payload
         return Launch(
-            name, payload, self.runtime.command(payload, iterations), timeout_s, capture, keep_outputs
+            name,
+            payload,
+            self.runtime.command(payload, iterations, capture),
+            timeout_s,
+            capture,
+            keep_outputs,
         )
 
 
@@ -76,13 +90,15 @@ class Library:
 
         with self.artifacts.scratch() as scratch:
             given = {name: file.path for name, file in blobs.files(manifest).items()}
-            workload = SCENARIO_RUNNER.prepare(
+            is_pte = posixpath.basename(entry) == PROGRAM and entry in given
+            workload = _runtime_of(Program.load(given[entry], entry).backend if is_pte else "nx").prepare(
                 given,
                 entry,
                 scratch,
                 shapes=subject.get("shapes", ()),
                 inputs=named(subject.get("inputs", {})),
                 replace=named(subject.get("replace", {})),
+                threads=subject.get("threads"),
             )
             files = {name: blobs.put(path) for name, path in workload.files.items()}
         digest = hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()

@@ -1,6 +1,7 @@
 """Keeps the lab's registered runners, and tells what kind each is. A name always means the same bytes."""
 
 import contextlib
+import mmap
 import shutil
 import struct
 import tarfile
@@ -21,21 +22,45 @@ from nxlab.store.database import Connection, Database
 from nxlab.store.records import RunnerPin, RunnerRecord
 from nxlab.userfiles import did_you_mean
 from nxlab_agent import contract
-from nxlab_agent.contract import RunnerKind
+from nxlab_agent.contract import Argument, Folder, RunnerKind, Support
 
+# These kinds of runner take a .pte. A user builds the first, and the lab links the second under two fixed names.
+EXECUTOR_RUNNER, LINKED = "executor_runner", "linked"
+OWN, STAND_IN = "nxlab-executorch", "nxlab-stand-in"
+
+# A virtual device has Arm's emulation layer, and the shell's cache of shaders, in these places.
+_EMULATION = "/opt/runner/emulation_layer/deploy"
+_EMULATED = (
+    ("VK_INSTANCE_LAYERS", "VK_LAYER_ML_Graph_Emulation:VK_LAYER_ML_Tensor_Emulation"),
+    ("VK_LAYER_PATH", f"{_EMULATION}/share/vulkan/explicit_layer.d"),
+    ("MESA_SHADER_CACHE_DIR", "/data/misc/gpu-2000"),
+    ("MESA_SHADER_CACHE_MAX_SIZE", "256M"),
+)
 _LAYER = "libVkLayerNeuralStatistics.so"
 _ELF = b"\x7fELF"
 _ELF_HEADER = struct.Struct("<4s2B10xH14x2Q6x4H2x")
 _SEGMENT = struct.Struct("<I4xQ16xQ")
 _ET_EXEC, _PT_INTERP = 2, 3
-_CURE = "Give Scenario Runner's debug APK, or its plain executable."
+_CURE = "Give Scenario Runner's debug APK or plain executable, or ExecuTorch's executor_runner."
 
 
-def kind_of(path: Path, name: str) -> RunnerKind:
-    if _loader(path, name) is not None:
+def kind_of(path: Path, name: str) -> str:
+    """An executor_runner is known by its flags."""
+    if _loader(path, name) is None:
+        _check_apk(path, name)
+        return RunnerKind.APK
+    if not holds(path, "num_executions"):
         return RunnerKind.EXECUTABLE
-    _check_apk(path, name)
-    return RunnerKind.APK
+    if not holds(path, "etdump_path"):
+        raise InputError(
+            f"{name} writes no ETDump, from which nxlab reads its times. Build it with --etdump."
+        )
+    return EXECUTOR_RUNNER
+
+
+def holds(path: Path, text: str) -> bool:
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(text.encode()) >= 0
 
 
 def is_for_android(path: Path, name: str) -> bool:
@@ -117,13 +142,15 @@ def add(
     path = blobs.file(sha256, product["name"]).path
     installable = image is None or is_for_android(path, file)
     kind = kind_of(path, product["name"]) if installable else RunnerKind.APK
-    if layer and kind == RunnerKind.EXECUTABLE:
+    if layer and kind != RunnerKind.APK:
         raise InputError(
             f"{file} is a plain executable, which cannot load the capture layer on an unrooted phone. "
             "Leave out --layer, or give the APK for NX cycles."
         )
     layer_sha256 = store_layer(blobs, layer) if layer else None
     name = check_name("runner name", name) if name else f"runner-{sha256[:8]}"
+    if name in (OWN, STAND_IN):
+        raise InputError(f"{name} is the name of one of nxlab's own runners. Choose another --name.")
     with database.write() as connection:
         if existing := runners.find(connection, name):
             if (existing.sha256, existing.layer_sha256) != (sha256, layer_sha256):
@@ -135,12 +162,17 @@ def add(
             connection,
             RunnerRecord(name, file, sha256, layer_sha256, installable, revision, image, time.time(), kind),
         )
-        if first and installable:
+        if first and installable and kind != EXECUTOR_RUNNER:
             set_default(connection, name)
 
 
 def set_default(connection: Connection, name: str) -> None:
-    runners.set_default(connection, _installable(connection, name).name)
+    if (runner := _installable(connection, name)).kind == EXECUTOR_RUNNER:
+        raise InputError(
+            f"{name} is an executor_runner, and the default is for the backend nx. Other backends take the latest"
+            " runner that has their delegate, or the one that --runner names."
+        )
+    runners.set_default(connection, runner.name)
 
 
 def remove(connection: Connection, name: str) -> None:
@@ -155,7 +187,7 @@ def remove(connection: Connection, name: str) -> None:
 
 def pin(connection: Connection, name: str | None) -> RunnerPin | None:
     """A job's runner is fixed at submission, so that a change of default never changes a waiting job."""
-    if (name := name or runners.default(connection)) is None:
+    if (name := name or runners.default(connection)) is None or name in (OWN, STAND_IN):
         return None
     runner = _installable(connection, name)
     return RunnerPin(runner.name, runner.sha256, runner.layer_sha256, runner.kind)
@@ -168,13 +200,39 @@ def of_kind(connection: Connection, kind: RunnerKind) -> RunnerPin | None:
     return pin(connection, default if default in names else names[-1]) if names else None
 
 
-def files(blobs: Blobs, program: contract.Program, pinned: RunnerPin | None) -> contract.Runner:
+def files(
+    blobs: Blobs, program: contract.Program, pinned: RunnerPin | None, machine: str | None = None
+) -> contract.Runner:
     if pinned is None:
         return contract.Runner(program)
+    if pinned.kind == LINKED:
+        return _linked(blobs, program, pinned, machine)
     product = blobs.kept(pinned.apk, pinned.name)
-    if pinned.kind == RunnerKind.EXECUTABLE:
+    if pinned.kind != RunnerKind.APK:
         return contract.Runner(program, executable=product)
     return contract.Runner(program, product, blobs.kept(pinned.layer, pinned.name) if pinned.layer else None)
+
+
+def _linked(
+    blobs: Blobs, program: contract.Program, pinned: RunnerPin, machine: str | None
+) -> contract.Runner:
+    """Android has no loader for a Linux program, so the executable is Debian's, which then starts the runner."""
+    own = {
+        PurePosixPath(path).name: blobs.kept(sha256, pinned.name)
+        for path, sha256 in pinned.files.items()
+        if path.startswith(f"{machine}/")
+    }
+    if not own:
+        machines = " and ".join(sorted({path.partition("/")[0] for path in pinned.files}))
+        message = f"The runner {pinned.name} is for {machines}, and this device is {machine or 'of an unknown kind'}."
+        raise InputError(f"{message} Choose another with --device.", "wrong-machine")
+    is_emulated = pinned.name == STAND_IN
+    libraries: Argument = (Folder.SUPPORT, f":{_EMULATION}/lib" * is_emulated)
+    arguments = (("--inhibit-cache",), ("--library-path",), libraries, (Folder.SUPPORT, "/runner"))
+    loader = own.pop("loader")
+    return contract.Runner(
+        program, executable=loader, support=Support(own, arguments, _EMULATED * is_emulated)
+    )
 
 
 def documents(connection: Connection) -> list[Runner]:
@@ -213,4 +271,4 @@ def _installable(connection: Connection, name: str) -> RunnerRecord:
 
 
 def _any_installable(connection: Connection) -> bool:
-    return any(runner.installable for runner in runners.everything(connection))
+    return any(one.installable and one.kind != EXECUTOR_RUNNER for one in runners.everything(connection))

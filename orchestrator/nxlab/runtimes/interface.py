@@ -15,7 +15,7 @@ from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.ports import Port
-from nxlab_agent.contract import Command, File, Payload, Program
+from nxlab_agent.contract import CaptureRequest, Command, File, Launch, LaunchResult, Payload, Program
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,10 @@ class Batcher(Protocol):
 class Runtime(Program, Protocol):
     """As a `Program`, it also has `judge_exit`, which the drivers call."""
 
+    @property
+    def uses_capture_layer(self) -> bool:
+        """Without it, a capturing launch differs from a timed one only by its command."""
+
     def prepare(
         self,
         files: Mapping[str, Path],
@@ -81,11 +85,20 @@ class Runtime(Program, Protocol):
         shapes: Sequence[str],
         inputs: Mapping[str, NamedFile],
         replace: Mapping[str, NamedFile],
+        threads: int | None,
     ) -> Workload:
         """Checks uploaded files, applies the options of those names, and gives a self-contained workload."""
 
-    def command(self, payload: Payload, iterations: int) -> Command:
+    def with_inputs(
+        self, payload: Payload, sources: Mapping[str, NamedFile | None], scratch: Path
+    ) -> Payload:
+        """Gives the inputs with these uids other stored values. None stands for zeros."""
+
+    def command(self, payload: Payload, iterations: int, capture: CaptureRequest | None = None) -> Command:
         """Writes the command of a launch that runs the payload that many times."""
+
+    def receive(self, launch: Launch, result: LaunchResult, folder: Path) -> LaunchResult:
+        """Puts a launch's files, just fetched, into the form in which they are kept."""
 
     def read(self, folder: Path, warmup: int, repeat: int) -> LaunchTiming:
         """Reads a launch's folder, and raises LabError unless it holds just those iterations."""

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from nxlab.documents.export import Backend, Precision
 from nxlab.documents.results import SCORE_NAMES
-from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_TIMEOUT_S
+from nxlab.limits import MAX_FILES, MAX_ITERATIONS, MAX_LAUNCHES, MAX_SUSTAIN_S, MAX_THREADS, MAX_TIMEOUT_S
 from nxlab.readings import DEFAULT_MIN_EFFECT_PERCENT
 from nxlab.spec.rows import Option, Place
 
@@ -89,6 +89,9 @@ class Variation(Request, total=False):
     runner: Annotated[Text, Option(
         "Workload", RUNS | Place.VARY | Place.SUITE, "Use this runner, for this job only.", "NAME",
         changes="workload", per_side=True)]
+    threads: Annotated[int, Ge(1), Le(MAX_THREADS), Option(
+        "Timing", RUNS | Place.VARY | Place.SUITE, "Run a .pte on this many of the fastest CPU cores.", "N",
+        changes="workload", series=True, otherwise="all but the little cores", per_side=True)]
     feed: Annotated[list[Text], MaxLen(64), Option(
         "Quality", MODELS | Place.SUITE_WORKLOAD, "Carry this output into the next sample's input.",
         "OUTPUT=INPUT", changes="scores")]

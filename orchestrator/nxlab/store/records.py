@@ -38,6 +38,8 @@ class RunnerPin:
     apk: str  # or the executable
     layer: str | None
     kind: str = RunnerKind.APK
+    # A runner that the lab has linked has a folder for each machine, and `apk` is the list of these files.
+    files: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)

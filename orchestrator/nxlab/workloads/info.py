@@ -108,6 +108,7 @@ class WorkloadInfo(BaseModel):
     backend: Backend = "nx"  # all but the first run a .pte
     shipped: list[str] = []  # the paths that a device needs, scenario.json among them
     outputs: list[str] = []  # each dst
+    saved: list[str] | None = None  # the files that the program writes for them, where those have other names
     output_formats: dict[str, str] = {}  # by dst: a Vulkan format, or BUFFER
     vgfs: list[str] = []  # one per dispatch command, in order
     input_shapes: dict[str, list[int]] = {}  # by uid

@@ -56,6 +56,7 @@ class Program(_Part):
     inputs: list[ProgramTensor]  # each tensor that `forward` takes, in its order
     outputs: Annotated[list[ProgramTensor], Field(min_length=1)]
     instructions: list[Instruction] = []
+    threads: Annotated[int, Field(ge=1, le=limits.MAX_THREADS)] | None = None  # None leaves it to the runner
     stateful: bool = False  # it has buffers that one call leaves to the next
 
     @model_validator(mode="after")

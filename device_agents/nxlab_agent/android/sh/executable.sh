@@ -40,7 +40,10 @@ prepare_launch() {
 
 run_once() {
   local pid line status since lines=0 polled=
-  $SHELL_FILES/cache/$executable "${arguments[@]}" </dev/null 2>&1 |&
+  {
+    for line in "${variables[@]}"; do export "$line"; done
+    exec $SHELL_FILES/cache/$executable "${arguments[@]}"
+  } </dev/null 2>&1 |&
   pid=$!
   exec 3<&p
   # Lets `tidy` end a runner that has outlived its worker.

@@ -1,5 +1,5 @@
 # The detached half of a batch. The host's plan defines stage_files(), launches() and each command_N(), which sets
-# $arguments. It sets cooling_s, max_redos, announce, error_mark and nonce.
+# $arguments and $variables. It sets cooling_s, max_redos, announce, error_mark and nonce.
 # $stopped means that the app was stopped, and that nothing has changed since.
 
 MAX_LOG_LINES=2000
@@ -98,7 +98,7 @@ next_line() {
 
 # NAME LABEL COMMAND TIMEOUT_S KEEP_OUTPUTS [MODE FILTER]
 launch() {
-  local name=$1 label=$2 folder=$run/out/$1 redos=0 outcome log ending cpuset clocks screens timing=1 arguments
+  local name=$1 label=$2 folder=$run/out/$1 redos=0 outcome log ending cpuset clocks screens timing=1 arguments variables
   command_$3
   [[ ! $6 ]] || timing=
   prepare_launch $6 $7 || return

@@ -7,6 +7,7 @@ from nxlab.documents.jobs import Measurement
 from nxlab.jobs.kinds.measurement import JudgedRun
 from nxlab.jobs.kinds.session import Session
 from nxlab.jobs.library import StoredWorkload
+from nxlab.workloads.scenario import SCENARIO
 from nxlab_agent.contract import CAPTURE
 
 _graphs_of = functools.lru_cache(maxsize=32)(explain.graphs_of)  # stored files are named by their content
@@ -26,4 +27,5 @@ def add(session: Session, outcome: JudgedRun) -> None:
 
 
 def graphs_of(workload: StoredWorkload) -> explain.Graphs:
-    return _graphs_of(tuple(workload.vgfs), workload.files["scenario.json"].path)
+    scenario = workload.files.get(SCENARIO)
+    return _graphs_of(tuple(workload.vgfs), scenario.path if scenario else None)

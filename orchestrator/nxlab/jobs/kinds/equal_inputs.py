@@ -12,11 +12,10 @@ from nxlab.jobs.kinds.output_checks import FIRST_ITERATION
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.quality import evaluation, launching
 from nxlab.quality.output_values import real_values
-from nxlab.runtimes.scenario import unrolling
+from nxlab.runtimes.interface import NamedFile
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.ports import Boundary, MisfitError, Port
-from nxlab.workloads.scenario import SCENARIO
-from nxlab_agent.contract import File, Launch, Payload
+from nxlab_agent.contract import Launch, Payload
 
 Pair = tuple[Port, Port]  # A's and B's
 
@@ -170,7 +169,7 @@ def _is_one_example(session: Session, *ports: Port) -> bool:
 def _lent(session: Session, pairs: Sequence[Pair], scratch: Path) -> tuple[Payload, list[str], list[str]]:
     """Returns B's payload with A's inputs, the names of those inputs, and why any of them do not fit."""
     workload, sources = session.workloads[1], _sources(session, 0)
-    scenario, files = evaluation.scenario_of(workload), dict(workload.payload.files)
+    given: dict[str, NamedFile | None] = {}
     endings = {
         uid: entry.fields.get("src", "")
         for uid, entry in evaluation.scenario_of(session.workloads[0]).resources.items()
@@ -190,12 +189,6 @@ def _lent(session: Session, pairs: Sequence[Pair], scratch: Path) -> tuple[Paylo
                 misfits.append(f"A's {a} {error}." if isinstance(error, MisfitError) else error.message)
                 continue
             ending = ".npy"
-        fields = scenario.resources[b.uid].fields
-        fields.pop("src", None)
-        if source:
-            fields["src"] = f"{unrolling.FOLDER}/of-a-{number}{ending}"
-            files[fields["src"]] = File.of(source)
+        given[b.uid] = source and NamedFile(f"{number}{ending}", source)
         lent.append(b.name)
-    (scratch / SCENARIO).write_bytes(scenario.canonical())
-    files[SCENARIO] = File.of(scratch / SCENARIO)
-    return Payload(files, workload.payload.outputs), list(dict.fromkeys(lent)), misfits
+    return workload.runtime.with_inputs(workload.payload, given, scratch), list(dict.fromkeys(lent)), misfits

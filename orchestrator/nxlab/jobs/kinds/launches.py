@@ -30,6 +30,8 @@ def timed(session: Session, workload: StoredWorkload, name: str, *, first: bool)
 
 
 def can_capture(session: Session, workload: StoredWorkload) -> bool:
+    if not workload.runtime.uses_capture_layer:
+        return session.plan["capture"]
     has_layer = session.device["kind"] != "host" and not conditions.has_executable(session)
     return session.plan["capture"] and workload.info.graph_dispatches > 0 and has_layer
 

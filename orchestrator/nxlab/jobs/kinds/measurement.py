@@ -1,5 +1,6 @@
 """Turns one side's launches into a checked result."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from nxlab.documents.convert import error_document
 from nxlab.documents.jobs import Comparison, Measurement, Provenance
 from nxlab.documents.results import Cycles, Latency, OffNx, Outputs, Warmup
 from nxlab.errors import Fault, LabError
-from nxlab.jobs.kinds import conditions, output_checks, sustained
+from nxlab.jobs.kinds import conditions, output_checks, sustained, traces
 from nxlab.jobs.kinds.equal_inputs import Launches
 from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.library import StoredWorkload
@@ -48,14 +49,23 @@ def captured_by(session: Session, workload: StoredWorkload, launched: Launched) 
     request = launched.launch.capture
     assert request is not None
     expected = capture.Expectation(request.mode, request.first, request.last, workload.info.pipelines)
+    has_layer = workload.runtime.uses_capture_layer
+    if not workload.info.needs_nx:
+        return Captured()
     try:
-        decoded = capture.read(
-            launched.folder / CAPTURE,
-            expect=expected,
-            vgfs=workload.vgfs,
-            synthetic=session.device["virtual"],
-        )
+        with session.artifacts.scratch() as scratch:
+            in_etdump = functools.partial(traces.capture_of, session, workload, launched, scratch)
+            decoded = capture.read(
+                launched.folder / CAPTURE if has_layer else in_etdump,
+                expect=expected,
+                vgfs=workload.vgfs,
+                synthetic=session.device["virtual"],
+            )
     except CaptureError as error:
+        if error.code == "no-statistics" and session.device["virtual"] and not has_layer:
+            return Captured(
+                note="No NX cycles: a virtual device's emulated driver gives ExecuTorch no counters."
+            )
         return Captured(error=error)
     return Captured(decoded.cycles, decoded.off_nx, decoded.why_none)
 
@@ -70,14 +80,14 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     captured = [one for one in launched if one.launch.capture is not None]
     timing = summarise([timing_of(session, one) for one in timed], session.device["virtual"])
     worst = timed[timing["latency_ms"]["samples"].index(timing["latency_ms"]["max"])]
-    launched = each_window(launched)
+    measured, launched = launched, each_window(launched)
     checked = _check_outputs(workload, launched)
     notes = [] if worst.sustained else _steadiness(timing["latency_ms"], session.warmup)
     notes += conditions.notes(launched[-1].conditions)
     if redos := sum(one.redos for one in launched):
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     counted = _cycles(session, workload, captured, notes)
-    return {
+    result: Measurement = {
         **timing,
         "warmup": session.warmup,
         "sustained": timed[-1].sustained if sustained.failure(timed[-1].sustained) else worst.sustained,
@@ -93,6 +103,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
         "notes": notes,
         "advice": [],
     }
+    return traces.with_times(result, session, workload, measured)
 
 
 def _steadiness(latency: Latency, warmup: Warmup) -> list[str]:
@@ -119,7 +130,9 @@ def _cycles(
     if decoded:
         decoded.sort(key=lambda pair: pair[0].cycles["total"] if pair[0].cycles else 0)
         median, launched = decoded[(len(decoded) - 1) // 2]
-        if median.cycles is None or (wanted := session.options.get("mlia")) is False:
+        # MLIA reads only the capture layer's folder.
+        wanted = session.options.get("mlia") if workload.runtime.uses_capture_layer else False
+        if median.cycles is None or wanted is False:
             return median
         cycles = session.mlia.check(
             workload,
@@ -131,7 +144,7 @@ def _cycles(
             progress=session.progress,
         )
         return replace(median, cycles=cycles)
-    if session.plan["capture"] and not captured:
+    if session.plan["capture"] and not captured and workload.info.needs_nx:
         notes.append(f"No NX cycles: {conditions.why_no_capture(session)}")
     return Captured()
 

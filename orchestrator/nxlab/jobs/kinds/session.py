@@ -206,7 +206,10 @@ class Session:
             with contextlib.suppress(LabError):  # a worker before us may have left this batch running
                 self._lease.driver.recover(self._lease.fence)
             raise CancelledError
-        runner = registry.files(self.artifacts.blobs, self._runtime_of(pin), pin)
+        runtime = self._runtime_of(pin)
+        runner = registry.files(self.artifacts.blobs, runtime, pin, self.device.get("machine"))
+        if not runtime.uses_capture_layer:
+            launches = [dataclasses.replace(launch, capture=None) for launch in launches]
         batch = Batch(
             self.attempt_id,
             index,
@@ -229,6 +232,13 @@ class Session:
             finally:
                 evidence.set_aside(fetched, folder, finished=result is not None)
             self._lease = dataclasses.replace(self._lease, admission=None)
+            received = tuple(
+                runtime.receive(launch, one, fetched / launch.name)
+                for launch, one in zip(launches, result.launches, strict=False)
+            )
+            # A linked runner is all of its files, of which the device names only the one that it starts.
+            sha256 = pin.apk if pin and runner.support else result.apk_sha256
+            result = dataclasses.replace(result, launches=received, apk_sha256=sha256)
             (fetched / _RECORD).write_text(
                 json.dumps(_record(result) | {"duration_s": time.monotonic() - started})
             )

@@ -17,18 +17,21 @@ from nxlab.quality.tally import Sample, Tally
 from nxlab.spec.options import Options
 from nxlab.store.blobs import Blobs
 from nxlab.store.records import Side
-from nxlab.workloads import arrays, fitting
+from nxlab.workloads import arrays, fitting, program
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import Column, Dataset
 from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.ports import Boundary, Port
-from nxlab.workloads.scenario import EXPORT_RECORD, SCENARIO, Scenario
+from nxlab.workloads.scenario import EXPORT_RECORD, PROGRAM, SCENARIO, Scenario
 
 EXAMPLE_FOLDER = "float"  # in an export: the example's real inputs, and the float model's outputs for it
 HELD_FOLDER = "samples"  # the same, for the samples that were held out of its calibration
 
 
 def scenario_of(workload: StoredWorkload) -> Scenario:
+    """Of a .pte's workload, it declares only the inputs and the outputs."""
+    if workload.info.backend != "nx":
+        return program.stored(workload.files[PROGRAM].path).as_scenario()
     return Scenario.load(workload.files[SCENARIO].path, SCENARIO)
 
 

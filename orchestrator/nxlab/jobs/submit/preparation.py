@@ -72,9 +72,12 @@ class Preparer:
                     with self.cancels.watch(job_id) as cancel:
                         progress = self.transitions.journal.progress(job_id)
                         sides = SampleSupplier(self.subjects, job.options).prepare(sides, progress, cancel)
+                        sides = self.subjects.pte_runners.supplied(sides, progress, cancel)
                 plan = planning.plan(job.options, workloads := self.subjects.library.of_sides(sides))
                 if count := job.options.get("virtual"):
-                    has_cycles = plan["capture"] and any(one.info.graph_dispatches for one in workloads)
+                    has_cycles = plan["capture"] and any(
+                        one.info.graph_dispatches and one.runtime.uses_capture_layer for one in workloads
+                    )
                     if has_cycles and job.options.get("mlia") is not False:
                         self.mlia.build_ahead()
                     self.virtual.up(count, self.transitions.journal.progress(job_id))

@@ -19,6 +19,7 @@ from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.jobs.pipelines import drafts
 from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.runners import registry
+from nxlab.runners.linked import PteRunners
 from nxlab.runtimes.scenario.reference import ReferenceRunner
 from nxlab.spec import measurement
 from nxlab.spec.options import OPTIONS, Subject, Upload
@@ -42,6 +43,7 @@ class Subjects:
     library: Library
     exporter: Exporter
     reference: ReferenceRunner
+    pte_runners: PteRunners
 
     def resolve(self, subject: Subject) -> Side:
         """Does all that is quick, so that bad input is refused at once. A model is left for `export`."""
@@ -204,7 +206,7 @@ class Subjects:
                 return pipeline
         _refuse_export_options(subject, name)
         side = replace(side, subject=subject, notes=_notes(side, self.library.get(side.workload)))
-        if any(subject.get(key) for key in ("shapes", "inputs", "replace")):
+        if any(subject.get(key) for key in ("shapes", "inputs", "replace", "threads")):
             side = self._with_workload(
                 side, {path: file.sha256 for path, file in files.items()}, entry_of(files)
             )

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nxlab.documents.convert import error_document
+from nxlab.documents.export import CPU_BACKENDS
 from nxlab.documents.jobs import JobKind
 from nxlab.documents.requests import JobRequest
 from nxlab.errors import InputError, LabError
 from nxlab.fleet import views
 from nxlab.fleet.fleet import Fleet
-from nxlab.fleet.selectors import Target, parse
+from nxlab.fleet.selectors import Target, Term, parse
 from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.jobs import naming, people, publishing
 from nxlab.jobs.allowances import Allowances
@@ -25,6 +26,7 @@ from nxlab.jobs.workflows import PREPARE, Cancels, Work, Workflows
 from nxlab.names import check_name
 from nxlab.readings import METRICS, can_be_judged
 from nxlab.report import wording
+from nxlab.runners.linked import lacks_runner
 from nxlab.spec.options import OF_JOBS, RUNS, Options, Subject
 from nxlab.spec.rows import Place
 from nxlab.store import devices, jobs, runs
@@ -77,6 +79,8 @@ class Submissions:
             sides = [self.subjects.resolve(subject) for subject in subjects]
             if kind == "export" and sides[0].workload is not None:
                 raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
+            if kind != "export":
+                sides = self._with_runners(sides, options)
             return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), sender, key)
 
     def submit_unattended(self, request: JobRequest, sender: Sender) -> Submitted:
@@ -129,6 +133,13 @@ class Submissions:
         self.cancels.poll()
         return job.id
 
+    def _with_runners(self, sides: Sequence[Side], options: Options) -> list[Side]:
+        is_virtual = "virtual" in options or Term("kind", "virtual") in parse(options.get("device", ""))
+        with self.database.read() as connection:
+            return [
+                self.subjects.pte_runners.chosen(connection, side, is_virtual=is_virtual) for side in sides
+            ]
+
     def _create(
         self, kind: JobKind, sides: Sequence[Side], options: Options, sender: Sender, key: str | None
     ) -> str:
@@ -136,6 +147,7 @@ class Submissions:
         if kind != "export":
             samples = SampleSupplier(self.subjects, options)
             sides, slow = samples.check(sides), slow or samples.is_slow(sides)
+            slow = slow or any(map(lacks_runner, sides))
         placed = kind != "export" and "virtual" not in options
         ready = self.subjects.library.of_sides(sides)
         plan = planning.plan(options, ready) if ready else None
@@ -148,7 +160,7 @@ class Submissions:
                 return earlier
             # Even before an export, so that nobody waits minutes to learn that no device matches.
             targets = planning.targets(connection, options, sides) if placed else []
-            if any("runner" in side.subject for side in sides):
+            if any("runner" in side.subject and side.backend not in CPU_BACKENDS for side in sides):
                 _refuse_host_device(connection, targets)
             job = self._admit(connection, kind, sides, options, sender, key)
             if slow or plan is None:

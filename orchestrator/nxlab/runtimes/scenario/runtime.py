@@ -1,15 +1,32 @@
 """This is how Scenario Runner is started, what its exits mean, and where the host device gets it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nxlab.errors import Fault, LabError
-from nxlab.runtimes.interface import Runtime
+from nxlab.runtimes.interface import NamedFile, Runtime, Workload
 from nxlab.runtimes.scenario.prepare import prepare
 from nxlab.runtimes.scenario.profile import PERF_COUNTERS, PROFILING, read_launch
 from nxlab.runtimes.scenario.samples import ScenarioBatcher
-from nxlab.workloads.scenario import SCENARIO
-from nxlab_agent.contract import OUTPUTS, App, Argument, Command, Exit, Folder, Payload, Service
+from nxlab.runtimes.scenario.unrolling import FOLDER
+from nxlab.workloads.folders import suffix
+from nxlab.workloads.scenario import SCENARIO, Scenario
+from nxlab_agent.contract import (
+    OUTPUTS,
+    App,
+    Argument,
+    CaptureRequest,
+    Command,
+    Exit,
+    File,
+    Folder,
+    Launch,
+    LaunchResult,
+    Payload,
+    Service,
+)
 from nxlab_agent.host.tools import Build
 
 APP = App("com.arm.ai_ml_sdk_scenario_runner", tags=("ScenarioService", "ScenarioRunner"))
@@ -31,11 +48,34 @@ class _ScenarioRunner:
         stopping_line="stopping service",
     )
 
-    prepare = staticmethod(prepare)
+    uses_capture_layer = True
+
     read = staticmethod(read_launch)
     batch = ScenarioBatcher
 
-    def command(self, payload: Payload, iterations: int) -> Command:
+    def prepare(
+        self, files: Mapping[str, Path], entry: str, scratch: Path, *, threads: int | None, **changes: Any
+    ) -> Workload:
+        """Nothing of a scenario runs on the CPU, so it has no threads to choose."""
+        return prepare(files, entry, scratch, **changes)
+
+    def with_inputs(
+        self, payload: Payload, sources: Mapping[str, NamedFile | None], scratch: Path
+    ) -> Payload:
+        scenario, files = Scenario.load(payload.files[SCENARIO].path, SCENARIO), dict(payload.files)
+        for number, (uid, source) in enumerate(sources.items()):
+            fields = scenario.resources[uid].fields
+            fields.pop("src", None)
+            if source:
+                fields["src"] = f"{FOLDER}/of-a-{number}{suffix(source.name)}"
+                files[fields["src"]] = File.of(source.path)
+        (scratch / SCENARIO).write_bytes(scenario.canonical())
+        return Payload(files | {SCENARIO: File.of(scratch / SCENARIO)}, payload.outputs)
+
+    def receive(self, launch: Launch, result: LaunchResult, folder: Path) -> LaunchResult:
+        return result
+
+    def command(self, payload: Payload, iterations: int, capture: CaptureRequest | None = None) -> Command:
         options: dict[str, Argument] = {
             "--scenario": (Folder.PAYLOAD, f"/{SCENARIO}"),
             "--output": (Folder.LAUNCH, f"/{OUTPUTS}"),

@@ -31,6 +31,7 @@ from nxlab.jobs.submit.preparation import Preparer
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.submit.submission import Submissions
 from nxlab.jobs.workflows import Cancels
+from nxlab.runners.linked import PteRunners
 from nxlab.runtimes.scenario.reference import ReferenceRunner
 from nxlab.server.coordinator import nightly
 from nxlab.server.coordinator.durable import Durable
@@ -85,7 +86,9 @@ class Lab:
         self.transitions = transitions = Transitions(
             settings.scheduling, self.journal, nightly.record_results
         )
-        self.subjects = subjects = Subjects(database, self.blobs, self.library, self.exporter, reference)
+        self.subjects = subjects = Subjects(
+            database, self.blobs, self.library, self.exporter, reference, PteRunners(artifacts, self.images)
+        )
         self.allowances = Allowances(database, transitions, settings.limits)
         self.submissions = Submissions(
             database,

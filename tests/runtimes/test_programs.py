@@ -1,0 +1,141 @@
+"""A .pte runs under ExecuTorch's runtime, through the lab. Every expected value is PyTorch's."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from nxlab.errors import LabError
+from nxlab.spec.options import OF_SUBJECTS
+from support.scripted import QUICK, QUICK_FLAGS
+from support.workloads import DATA
+
+pytestmark = pytest.mark.docker
+
+PROGRAMS = DATA / "programs"
+CPU, MIXED = PROGRAMS / "cpu", PROGRAMS / "nx-cpu"
+HOST = {"device": "kind=host"}
+
+
+def finish(lab, folder, **options):
+    own = {key: options.pop(key) for key in list(options) if key in OF_SUBJECTS}
+    return lab.finish(lab.client.subject(folder / "program.json", **own), **options)
+
+
+def passed(job):
+    assert job["state"] == "passed", json.dumps([job["error"], *(run["error"] for run in job["runs"])])
+    return job["runs"][0]
+
+
+def copied(source, folder, **changes):
+    shutil.copytree(source, folder)
+    program = json.loads((folder / "program.json").read_text())
+    (folder / "program.json").write_text(json.dumps(program | changes))
+    return folder
+
+
+def psnr_db(run):
+    (score,) = [one for one in run["quality"]["scores"] if (one["name"], one["output"]) == ("psnr", 1)]
+    return score["value"]
+
+
+def test_an_ordinary_phone_runs_it_from_the_shell_and_keeps_the_runner(lab, pool):
+    pool.fault(device := pool.ids[0], "no-nx", "settings-blocked", "install-blocked")
+    job = finish(lab, CPU, device=f"id={device}", **QUICK)
+    run = passed(job)
+    assert run["backend"] == "cpu" and run["outputs"]["passed"] and len(run["latency_ms"]["samples"]) == 2
+    assert run["load_ms"] > 0 and run["peak_memory_bytes"] > 2**20
+    assert run["conditions"]["threads"] == len(run["conditions"]["cores"].split(","))
+    assert (run["cycles"], run["cycles_error"], run["notes"]) == (None, None, [])
+    for name, values in lab.client.outputs(job["id"]).items():
+        np.testing.assert_allclose(
+            values, np.load(CPU / "expected" / f"{name.removesuffix('.npy')}.npy"), atol=1e-5
+        )
+    kinds = {one["name"]: one["kind"] for one in run["instructions"]}
+    assert (kinds["partition 1"], kinds["topk.values"]) == ("partition", "operator")
+    assert any("Convolution" in step["name"] for step in run["instructions"][0]["steps"])
+
+    again = lab.run("submit", CPU / "program.json", "--device", f"id={device}", "--threads", 1, *QUICK_FLAGS)
+    assert "MiB" not in "".join(line for line in again.stderr.splitlines() if "sending" in line)
+    assert passed(lab.client.job(lab.client.jobs(1)["jobs"][0]["id"]))["conditions"]["threads"] == 1
+
+
+def test_a_wrong_output_or_description_never_passes(lab, tmp_path):
+    def error(folder, **options):
+        job = finish(lab, folder, **HOST, **QUICK, **options)
+        assert job["state"] != "passed"
+        return job["runs"][0]["error"]
+
+    wrong = copied(CPU, tmp_path / "wrong")
+    np.save(wrong / "expected/output_1.npy", np.load(CPU / "expected/output_1.npy") + np.float32(0.01))
+    assert error(wrong)["code"] == "wrong-output"
+    program = json.loads((CPU / "program.json").read_text())
+    assert (
+        "It takes 2 inputs" in error(copied(CPU, tmp_path / "few", inputs=program["inputs"][:1]))["message"]
+    )
+    shorter = copied(CPU, tmp_path / "short", outputs=[program["outputs"][0] | {"shape": [1, 3]}])
+    shutil.rmtree(shorter / "expected")
+    assert error(shorter)["code"] == "wrong-output"
+    other = error(copied(MIXED, tmp_path / "other", backend="cpu"))["message"]
+    assert "VgfBackend is not registered" in other and "no other delegate" in other
+    assert "--threads is more than" in error(CPU, threads=os.cpu_count() + 1)["message"]
+
+
+@pytest.mark.parametrize("change", ["pte", "input", "shape", "replace", "runner"])
+def test_bad_input_is_refused_before_there_is_a_job(lab, tmp_path, change):
+    folder, options = copied(CPU, tmp_path / "copy"), {}
+    if change == "pte":
+        (folder / "model.pte").write_text("version https://example.org/lfs")
+    elif change == "input":
+        np.save(folder / "input_0.npy", np.zeros((1, 3, 8, 9), "f4"))
+    else:
+        options = {
+            "shape": {"shapes": ["input_0=1,3,9,9"]},
+            "replace": {"replace": {"input_0": CPU / "input_1.npy"}},
+            "runner": {"runner": "nxlab-stand-in"},
+        }[change]
+    said = {"pte": "not an ExecuTorch program", "input": r"input_0.npy is float32 \[1, 3, 8, 9\]"}
+    with pytest.raises(LabError, match=said.get(change, f"--{change}")):
+        finish(lab, folder, **HOST, **options)
+
+
+@pytest.mark.parametrize("at_once", [None, 3, 1])
+def test_samples_and_sequences_give_pytorchs_outputs_however_they_are_split(lab, at_once):
+    options = {**HOST, **QUICK, "scores": ["psnr:1"], **({"samples_per_launch": at_once} if at_once else {})}
+    assert psnr_db(passed(finish(lab, CPU, dataset=PROGRAMS / "alone.npz", **options))) > 90
+    assert psnr_db(passed(finish(lab, CPU, dataset=PROGRAMS / "fed.npz", feed=["1=1"], **options))) > 90
+    if at_once is None:
+        assert psnr_db(finish(lab, CPU, dataset=PROGRAMS / "fed.npz", **options)["runs"][0]) < 30
+
+
+def test_a_comparison_gives_b_the_inputs_of_a(lab, tmp_path):
+    other = copied(CPU, tmp_path / "other")
+    shutil.rmtree(other / "expected")
+    for name in ("input_0.npy", "input_1.npy"):
+        np.save(other / name, 1 - np.load(CPU / name))
+    job = lab.client.wait(
+        lab.client.compare(CPU / "program.json", other / "program.json", **HOST, **QUICK, max_launches=2)[
+            "id"
+        ]
+    )
+    (row,) = [one for one in job["runs"][0]["comparison"]["results"] if one["metric"] == "outputs"]
+    assert (row["changed"], row["largest_difference"]) == (False, 0)
+
+
+def test_a_sustained_run(lab, pool):
+    run = passed(finish(lab, CPU, device=f"id={pool.ids[1]}", sustain_s=2, warmup=1, threads=1))
+    assert run["sustained"]["ended"] == "time" and run["outputs"]["passed"] and run["instructions"]
+
+
+def test_the_stand_in_runs_the_vgf_delegate_and_the_time_is_split(lab, pool):
+    two = {name: values[:2] for name, values in np.load(PROGRAMS / "fed.npz").items()}
+    options = {"dataset": two, "feed": ["1=1"], "scores": ["psnr:1"], **QUICK, "launches": 1}
+    job = finish(lab, MIXED, device=f"kind=virtual,id={pool.ids[1]}", **options)
+    run = passed(job)
+    assert run["outputs"]["passed"] and psnr_db(run) > 90 and run["load_ms"] > 0
+    assert "stand-in" in job["subjects"][0]["notes"][-1] and "no counters" in run["notes"][0]
+    assert [one["kind"] for one in run["instructions"]] == ["partition", "operator", "partition"]
+    split = run["split_ms"]
+    assert min(split.values()) > 0 and split["partitions"] < split["total"]
