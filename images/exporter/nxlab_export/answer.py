@@ -67,6 +67,15 @@ class Operator:
 
 
 @dataclass
+class Partition:
+    """A VGF of a partly delegated model has so many of the export's inputs and outputs, in their order."""
+
+    vgf: str
+    inputs: int
+    outputs: int
+
+
+@dataclass
 class Instruction:
     """A .pte calls a delegate, or else the kernel of one operator."""
 
@@ -112,6 +121,8 @@ class Made:
     validation: Validation | None = None
     instructions: list[Instruction] = field(default_factory=list)
     stateful: bool = False
+    partitions: list[Partition] = field(default_factory=list)
+    left_out: list[Operator] = field(default_factory=list)
     warnings: list[dict[str, str]] = field(default_factory=list)
 
     def warn(self, code: str, message: str) -> None:

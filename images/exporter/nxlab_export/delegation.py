@@ -73,7 +73,7 @@ def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]
         twice = any(port.tensor.position == position for port in inputs)
         uid = f"input_{position}_{index}" if twice else f"input_{position}"
         tensor = Tensor(position, input_name(traced, position), index, uid)
-        inputs.append(_port(tensor, argument, quantiser, list(user_inputs(traced)[position].users)))
+        inputs.append(port_of(tensor, argument, quantiser, list(user_inputs(traced)[position].users)))
 
     outputs: dict[int, Port] = {}
     for position, result in enumerate(gives):
@@ -83,7 +83,7 @@ def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]
         if item.target is not operator.getitem:
             raise _unfit(f"{entry}: output {position} is an input or a constant. Remove it from the result.")
         tensor = Tensor(position, output_name(traced, position), item.args[1], f"output_{position}")
-        outputs.setdefault(item.args[1], _port(tensor, item, quantiser, [user_outputs(traced)[position]]))
+        outputs.setdefault(item.args[1], port_of(tensor, item, quantiser, [user_outputs(traced)[position]]))
     return inputs, [outputs[index] for index in sorted(outputs)]
 
 
@@ -121,16 +121,21 @@ def _is_alias(node: Any) -> bool:
     return bool(schema and schema.returns and schema.returns[0].alias_info) and not may_copy
 
 
-def _only_delegate(lowered: Any, entry: str) -> Any:
-    calls = [node for node in lowered.graph.nodes if _name(node) == "executorch_call_delegate"]
-    left = [
+def left_over(lowered: Any) -> list[Any]:
+    """Finds the operators that no delegate took."""
+    return [
         node
         for node in lowered.graph.nodes
         if node.op == "call_function"
-        and node not in calls
+        and _name(node) != "executorch_call_delegate"
         and node.target is not operator.getitem
         and not _is_conversion(node)
     ]
+
+
+def _only_delegate(lowered: Any, entry: str) -> Any:
+    calls = [node for node in lowered.graph.nodes if _name(node) == "executorch_call_delegate"]
+    left = left_over(lowered)
     if len(calls) == 1 and not left:
         return calls[0]
     counts = Counter((_name(node), place(node)) for node in left)
@@ -190,7 +195,7 @@ def _origin(node: Any) -> tuple[Any, Any]:
     return node, quantisers[0] if quantisers else None
 
 
-def _port(tensor: Tensor, node: Any, quantiser: Any, neighbours: list[Any]) -> Port:
+def port_of(tensor: Tensor, node: Any, quantiser: Any, neighbours: list[Any]) -> Port:
     value = node.meta["val"]
     if value.dtype == torch.bfloat16:
         raise _unfit(f"{tensor.name} is bfloat16, which a .npy file cannot hold. Use float32 or float16.")

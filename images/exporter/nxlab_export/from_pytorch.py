@@ -16,6 +16,7 @@ from nxlab_export import (
     delegation,
     locations,
     lowering,
+    partitions,
     probes,
     pytorch_source,
     quantisation,
@@ -43,7 +44,7 @@ def export(request: Request) -> Made:
             source = torch_rewrites.rewritten(source, made)
         if request.backend != "nx":
             return to_program.export(source, request, made, _spec_for)
-        return _exported_or_folded(source, request, made)
+        return _whole_or_in_parts(source, request, made)
     except Exception as error:
         if isinstance(error, RefusalError) or source.precision == "fp32" or source.quantised:
             raise
@@ -51,6 +52,16 @@ def export(request: Request) -> Made:
         cure = f"This was in {source.precision}. --precision fp32 tries the float model"
         cure += ", which NX cannot run." if request.backend.startswith("nx") else "."
         raise RefusalError(refusal.kind, refusal.code, f"{refusal}\n{cure}") from error
+
+
+def _whole_or_in_parts(source: pytorch_source.Source, request: Request, made: Made) -> Made:
+    try:
+        return _exported_or_folded(source, request, made)
+    except partitions.PartialError as partial:
+        if request.validate:  # which is for a .pte
+            raise
+        _remove_partitions()
+        return partitions.export(partial, request.entry)
 
 
 def _exported_or_folded(source: pytorch_source.Source, request: Request, made: Made) -> Made:
@@ -79,9 +90,18 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
         outputs = source.example.through(module)
         program = source.example.trace(module)
 
+    def against_float() -> None:
+        if quantising:
+            report_losses()
+            checks.compare_with_float(
+                made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
+            )
+
     try:
         edge, takes, gives = _delegated(program, spec, request.entry)
     except RefusalError as error:
+        if isinstance(error, partitions.PartialError):
+            error.model = source, made, against_float
         if source.precision == "fp32" or not error.operators or shaders:
             raise
         edge, takes, gives = _with_floats(program, error, request.entry, made)
@@ -108,11 +128,7 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
     def meanwhile() -> None:
         torch.set_num_threads(max(torch.get_num_threads() - 1, 1))  # a core is the reference model's
         _write_program(edge)
-        if quantising:
-            report_losses()
-            checks.compare_with_float(
-                made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
-            )
+        against_float()
 
     tried = probes.of(
         source, program, (takes, gives), expected, lambda inputs: runtime_checks.emulate(inputs, gives)
@@ -165,6 +181,10 @@ def _delegated(
         edge = _lower(program, spec)
         takes, gives = delegation.ports(edge.exported_program(), program, entry)
         _keep_only_partition()
+    except RefusalError as error:
+        if error.code == "partial-delegation" and error.operators:
+            raise partitions.PartialError(error, edge) from None
+        raise
     finally:
         program.constants.update(held)
         _tidy_partitions()
@@ -179,7 +199,9 @@ def _with_floats(
         lowered = _delegated(program, _compile_spec(_MIXED), entry)
     except Exception as error:
         traceback.print_exc()
-        raise (error if isinstance(error, RefusalError) else refusal) from None
+        # Partitions are measured as integers, as they were asked for.
+        is_partial = any(isinstance(one, partitions.PartialError) for one in (error, refusal))
+        raise (error if isinstance(error, RefusalError) and not is_partial else refusal) from None
     _remove_partitions()
     named = "; ".join(refusal.operators)
     made.warn("stays-float", f"These have no integer form, so they stay float and cannot run on NX: {named}.")

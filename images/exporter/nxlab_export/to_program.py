@@ -1,6 +1,8 @@
 """A PyTorch model, as a .pte for ExecuTorch's runtime on any backend but `nx`."""
 
+import copy
 import importlib
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -36,12 +38,14 @@ def export(source: Source, request: Request, made: Made, vgf_spec: Callable[[Sou
         raise bad_model(f"{entry} is int16, which --backend {backend} lacks. {cure}, or use nx or nx+cpu.")
     spec = vgf_spec(source) if backend == "nx+cpu" else None
     program, outputs = source.program, source.outputs
-    quantising = source.precision != "fp32" and not source.quantised
+    untouched, quantising = copy.deepcopy(made), source.precision != "fp32" and not source.quantised
     if quantising:
         module, report_losses = quantisation.quantise(source, spec, request, made)
         outputs, program = source.example.through(module), source.example.trace(module)
+        if not any(locations.kind_of(node).startswith("quantize_") for node in program.graph.nodes):
+            return export(_as_float(source, entry, untouched), request, untouched, vgf_spec)
         if spec is None:
-            _say_what_stays_float(program, entry, made)
+            _say_what_stays_float(program, made)
 
     taken, given = _tensors(source.example.leaves), _tensors(outputs)
     executorch = _lowered(_of_tensors(program, source.example, taken, given), backend, spec)
@@ -156,11 +160,19 @@ def _name_tensors(source: Source, made: Made) -> None:
         tensor.made_by, tensor.joined_at = locations.origin_of(node)
 
 
-def _say_what_stays_float(program: Any, entry: str, made: Made) -> None:
+def _as_float(source: Source, entry: str, made: Made) -> Source:
+    """int8 is the default only where something can be quantised."""
+    problem = f"This backend's quantiser takes no operator of {entry}"
+    if made.precision_stated:
+        raise bad_model(f"{problem}, so it cannot be {source.precision}. Give --precision fp32.")
+    shutil.rmtree(OUT / "samples")
+    made.warn("stays-float", f"{problem}, so it stays fp32.")
+    return replace(source, precision="fp32")
+
+
+def _say_what_stays_float(program: Any, made: Made) -> None:
     """XNNPACK's quantiser passes over what it does not know, which must not pass for int8."""
     calls = [node for node in program.graph.nodes if node.op == "call_function"]
-    if not any(locations.kind_of(node).startswith("quantize_") for node in calls):
-        raise bad_model(f"XNNPACK's quantiser takes no operator of {entry}. Give --precision fp32.")
     floats = [
         Operator(locations.kind_of(node), locations.place(node))
         for node in calls

@@ -62,6 +62,13 @@ class Validation(TypedDict):
     etdump: str
 
 
+class LeftOut(TypedDict):
+    """The VGF backend does not take this operator, so `nx` neither runs nor times it."""
+
+    name: str
+    location: str | None  # its module and line
+
+
 class ExportWarning(TypedDict):
     code: str
     message: str
@@ -99,6 +106,8 @@ class ExportReport(TypedDict):
     inputs: list[ExportedTensor]  # in the model's order
     outputs: list[ExportedTensor]
     unused_inputs: NotRequired[list[int]]  # positions in the model that the VGF does not have
+    # Of a partly delegated model on nx. `inputs` and `outputs` are then its partitions', and the hash the first's.
+    left_out: NotRequired[list[LeftOut]]
     expected_by: str | None  # what computed expected/; null where nothing could
     calibration_samples: int | None  # null where this export did not quantise
     calibrated_on: str | None

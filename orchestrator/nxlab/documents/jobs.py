@@ -5,7 +5,7 @@ from typing import Literal, NotRequired
 from typing_extensions import TypedDict
 
 from nxlab.documents.checks import Check, Error, Verdict
-from nxlab.documents.export import Backend, ExportReport
+from nxlab.documents.export import Backend, ExportReport, LeftOut
 from nxlab.documents.lab import Document
 from nxlab.documents.results import (
     Advice,
@@ -137,6 +137,7 @@ class Run(Measurement):
 
     state: RunState
     backend: Backend
+    left_out: list[LeftOut]  # of a partly delegated model on nx: its figures are without these operators
     target: str
     device: RunDevice | None
     waiting: str | None  # why, while it is queued

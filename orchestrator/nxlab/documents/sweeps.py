@@ -5,6 +5,7 @@ from typing import Annotated, Any, NotRequired
 from annotated_types import MaxLen, MinLen
 from typing_extensions import TypedDict
 
+from nxlab.documents.export import Backend
 from nxlab.documents.jobs import Job, JobState
 from nxlab.readings import ListedReading
 from nxlab.spec.options import Options, Subject, Text, allowed_in
@@ -44,7 +45,12 @@ class SweepResult(TypedDict):
     device: str | None
     device_model: str | None
     virtual: bool
+    backend: Backend
     latency_ms: float | None
+    operators_left_out: int  # of a partly delegated model on nx; their time is in no figure
+    speed_up: (
+        float | None
+    )  # the latency of the same variant with backend=cpu on this model of phone, over its own
     spread_percent: float | None
     cycles: float | None
     operators_off_nx: int | None  # their time is in the latency, and not in the cycles

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from nxlab.containers import sandbox
 from nxlab.containers.images import Image, context_files
-from nxlab.documents.export import ExportWarning, LayerLoss, OutputDifference, Validation
+from nxlab.documents.export import ExportWarning, LayerLoss, LeftOut, OutputDifference, Validation
 from nxlab.errors import Fault
 from nxlab.export.request import ExportError, ExportRequest
 from nxlab.export.settings import ExportLimits
@@ -53,6 +53,12 @@ class Tensor(BaseModel):
     dtype: str | None = None
 
 
+class Partition(BaseModel):
+    vgf: str = Field(pattern=r"^partition_[0-9]{1,6}\.vgf$")
+    inputs: int
+    outputs: int
+
+
 class Made(BaseModel):
     precision: str
     inputs: list[Tensor]
@@ -72,6 +78,8 @@ class Made(BaseModel):
     validation: Validation | None
     instructions: list[Instruction] = []
     stateful: bool = False
+    partitions: list[Partition] = []
+    left_out: list[LeftOut] = []
     warnings: list[ExportWarning]
 
 

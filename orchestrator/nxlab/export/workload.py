@@ -19,7 +19,7 @@ from nxlab.workloads.program import Program, ProgramTensor
 from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, PROGRAM, SCENARIO, SETTINGS, Scenario
 from nxlab_agent.contract import File
 
-_VGF, _PTE = "model.vgf", "model.pte"
+_VGF = "model.vgf"
 _Tensors = tuple[list[ExportedTensor], list[ExportedTensor]]  # inputs and outputs
 
 
@@ -37,7 +37,7 @@ def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToo
         model=entry,
         toolchain=toolchain,
         precision=made.precision,
-        vgf_sha256=File.of(folder / (_PTE if is_program else _VGF)).sha256,
+        vgf_sha256=File.of(folder / _what_runs(request.backend, bool(made.left_out))).sha256,
         inputs=inputs,
         outputs=outputs,
         expected_by=made.expected_by,
@@ -56,6 +56,8 @@ def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToo
     )
     if made.unused_inputs:
         report["unused_inputs"] = made.unused_inputs
+    if made.left_out:
+        report["left_out"] = made.left_out
     if is_program:
         report["backend"] = request.backend
     if floats := placement.float_warning(sorted(folder.glob("*.vgf"))):
@@ -71,20 +73,43 @@ def read(folder: Path) -> ExportReport | None:
         report: ExportReport = json.loads((folder / EXPORT_RECORD).read_bytes())
     except (FileNotFoundError, ValueError):
         return None
-    names = [_PTE, PROGRAM] if "backend" in report else [_VGF, SCENARIO]
+    backend = report.get("backend", "nx")
+    names = [_what_runs(backend, "left_out" in report), SCENARIO if backend == "nx" else PROGRAM]
     names += [SETTINGS, *(tensor["file"] for tensor in report["inputs"])]
     names += [f"{EXPECTED}/{tensor['file']}" for tensor in report["outputs"] if report["expected_by"]]
     return report if all((folder / name).is_file() for name in names) else None
 
 
+def _what_runs(backend: str, is_partial: bool) -> str:
+    return "model.pte" if backend != "nx" else "partition_0.vgf" if is_partial else _VGF
+
+
 def _write_scenario(folder: Path, made: Made) -> _Tensors:
-    graph = vgf.read(folder / _VGF, _VGF)
-    scenario = graphs.scenario_for(graph, _VGF)
-    inputs = list(_describe(made.inputs, graph.inputs, folder))
-    outputs = list(_describe(made.outputs, graph.outputs, folder / EXPECTED if made.expected_by else None))
-    _bind(scenario, inputs, outputs)
-    (folder / SCENARIO).write_bytes(scenario.canonical())
+    """The VGFs of a partly delegated model run one after another, each on inputs of its own."""
+    inputs: list[ExportedTensor] = []
+    outputs: list[ExportedTensor] = []
+    parts = [(one.vgf, one.inputs, one.outputs) for one in made.partitions]
+    scenarios, expected = [], folder / EXPECTED if made.expected_by else None
+    for name, takes, gives in parts or [(_VGF, len(made.inputs), len(made.outputs))]:
+        graph = vgf.read(folder / name, name)
+        scenarios.append(scenario := graphs.scenario_for(graph, name))
+        taken = list(_describe(made.inputs[len(inputs) :][:takes], graph.inputs, folder))
+        given = list(_describe(made.outputs[len(outputs) :][:gives], graph.outputs, expected))
+        _bind(scenario, taken, given)
+        inputs, outputs = inputs + taken, outputs + given
+    (folder / SCENARIO).write_bytes((_joined(scenarios) if parts else scenarios[0]).canonical())
     return inputs, outputs
+
+
+def _joined(scenarios: list[Scenario]) -> Scenario:
+    resources, commands = [], []
+    for number, scenario in enumerate(scenarios):
+        (command,) = scenario.commands
+        graph = scenario.resources[command.fields["graph_ref"]]
+        graph.fields["uid"] = command.fields["graph_ref"] = f"partition_{number}"
+        resources += [{one.kind: one.fields} for one in scenario.resources.values()]
+        commands.append({command.kind: command.fields})
+    return Scenario({"resources": resources, "commands": commands}, SCENARIO)
 
 
 def _write_program(folder: Path, request: ExportRequest, made: Made) -> _Tensors:

@@ -16,6 +16,7 @@ from nxlab.store import audit, jobs, published, runs, suites
 from nxlab.store.database import Connection
 from nxlab.store.records import JobHead, JobRecord, PublishedRecord
 from nxlab.userfiles import did_you_mean
+from nxlab.workloads.formats import format_of
 
 
 def publish(connection: Connection, job: JobHead, tag: str) -> str:
@@ -36,13 +37,19 @@ def publish(connection: Connection, job: JobHead, tag: str) -> str:
     return f"published as {reference}"
 
 
-def with_holders_precision(connection: Connection, subject: Subject, name: str, tag: str) -> Subject:
-    """A model that states no precision is published at the one that the tag has, so that its series goes on."""
+def as_holder_is(connection: Connection, subject: Subject, name: str, tag: str) -> Subject:
+    """A model that states no precision or backend is published with the tag's, so that its series goes on."""
     holder = published.find(connection, name, tag)
     export = jobs.get(connection, holder.job_id).sides[0].export if holder else None
+    if export and "backend" in export and _is_model(subject):
+        subject = {"backend": export["backend"], **subject}
     if "upload" in subject and export and (precision := ASKED_AS.get(export["precision"])):
         return {"default_precision": precision, **subject}
     return subject
+
+
+def _is_model(subject: Subject) -> bool:
+    return "upload" in subject and format_of(subject["upload"]["entry"]) is not None
 
 
 def refused(connection: Connection, job: JobHead) -> Error | None:

@@ -112,6 +112,7 @@ def _run(run: RunRecord, side: Side, tried: list[Attempt], why_waiting: str | No
     return {
         "state": run.state.value,
         "backend": side.backend,
+        "left_out": side.left_out,
         "target": str(Target.decode(run.target)),
         "device": run.device,
         "waiting": why_waiting,

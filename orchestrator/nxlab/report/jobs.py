@@ -144,7 +144,9 @@ def _runs(job: Job, kept: Kept) -> Iterator[Block]:
             blocks += _single(job, run, kept, is_advised=top <= advised)
             advised |= top
         elif job["kind"] == "run":
-            blocks += (replace(one, where=In.MARKDOWN) for one in (_latency(run), _cycles(run), _output(run)))
+            blocks += (
+                replace(one, where=In.MARKDOWN) for one in (_latency(run, run), _cycles(run), _output(run))
+            )
         blocks = after_the_answer(blocks, [Note(one, "warn", where=~In.TERMINAL) for one in questions])
         blocks = [*_unrepeated(blocks, said, wording.run_name(run)), Drawing("evidence", [run])]
         blocks += (Note(notice, where=In.JUNIT) for notice in wording.notices([run]))
@@ -207,7 +209,7 @@ def _single(job: Job, run: Run, kept: Kept, *, is_advised: bool) -> Iterator[Blo
 def _measurement(
     result: Measurement, looks: Callable[[Run, str], Looks], run: Run, side: str
 ) -> Iterator[Block]:
-    yield _latency(result)
+    yield _latency(result, run)
     for n, dispatch in enumerate(result["dispatches"] if result["dispatches"][1:] else ()):
         said = f"{wording.ms(dispatch['median_ms']):>10}  {dispatch['name']}"
         yield Fact("" if n else "dispatches", said, where=In.TERMINAL)
@@ -227,13 +229,14 @@ def _measurement(
     yield _cycles(result)
 
 
-def _latency(result: Measurement) -> Figure:
+def _latency(result: Measurement, run: Run) -> Figure:
     if not (latency := result["latency_ms"]):
         return Figure("latency", "", tile=Tile("Latency", "–"), rank=0)
     spread = "" if latency["spread_percent"] is None else f"± {latency['spread_percent']:.1f} %, "
     detail = f"{spread}p95 {wording.ms(latency['p95'])}"
-    tile = Tile(f"Latency, {latency['source']}", wording.ms(latency["median"]), detail)
-    return Figure("latency", wording.latency(latency), "strong", tile=tile, rank=0)
+    without = f", without {wording.left_out(run['left_out'])}" if run["left_out"] else ""
+    tile = Tile(f"Latency, {latency['source']}", wording.ms(latency["median"]), detail + without)
+    return Figure("latency", wording.latency(latency) + without, "strong", tile=tile, rank=0)
 
 
 def _cycles(result: Measurement) -> Figure:

@@ -21,6 +21,7 @@ _FINDINGS = {
     "not-judged": "not published",
     "forbidden": "refused",
     "low-score": "low score",
+    "partial-delegation": "partly delegated",
 }
 _OUTPUT = re.compile(r"\boutput_\d+\b(?![.\w]\w)")
 _MAX_NAMED = 3
@@ -155,7 +156,9 @@ def headline_of_runs(job: Job, runs: Sequence[Run]) -> str:
     checks = [one for run in measured for one in run["checks"]]
     parts = [*(_compared if job["kind"] == "compare" else _timed)(job, measured, checks)]
     parts += dict.fromkeys(
-        _UNMET[one["name"]] for one in checks if one["name"] in _UNMET and one["result"] != "held"
+        _UNMET[one["name"]]
+        for one in checks
+        if one["name"] in _UNMET and one["result"] != "held" and one["code"] != "partial-delegation"
     )
     if missing := len(runs) - len(measured):
         parts.append(f"no result from {wording.count(missing, 'device')}")
@@ -164,19 +167,30 @@ def headline_of_runs(job: Job, runs: Sequence[Run]) -> str:
 
 
 def _timed(job: Job, runs: Sequence[Run], checks: Sequence[Check]) -> Iterator[str]:
-    yield "timed"
+    yield "timed in part" if runs[0]["left_out"] else "timed"
     yield _quality(job, checks)
     yield _expected(runs) or f"output {wording.output_state(runs[0])}"
     slowest = max((run["latency_ms"] for run in runs if run["latency_ms"]), key=lambda one: one["median"])
-    yield f"{wording.ms(slowest['median'])} {slowest['source']}{' at worst' if runs[1:] else ''}"
+    yield f"{wording.ms(slowest['median'])} {slowest['source']}{' at worst' if runs[1:] else ''}{_how(runs[0])}"
     if (quality := runs[0]["quality"]) and quality["scores"]:
         where = f" on {wording.run_name(runs[0])}" if runs[1:] else ""
         yield wording.score_line(quality["scores"][0], quality) + where
 
 
+def _how(run: Run) -> str:
+    """A figure is of the whole model on NX, unless this says otherwise."""
+    if run["left_out"]:
+        return f", without {wording.count(len(run['left_out']), 'operator')} left to the CPU"
+    return f" on {run['backend']}" if run["backend"] != "nx" else ""
+
+
 def _compared(job: Job, runs: Sequence[Run], checks: Sequence[Check]) -> Iterator[str]:
     rows = [row for run in runs if run["comparison"] for row in run["comparison"]["results"]]
     outputs = [row for row in rows if row["metric"] == OUTPUTS]
+    if (backends := dict.fromkeys(one["backend"] for one in reversed(job["subjects"]))).keys() != {"nx"}:
+        yield f"on {' against '.join(backends)}"
+    if runs[0]["left_out"]:
+        yield "partitions only"
     is_changed = any(row["changed"] for row in outputs)
     yield _worst([row for row in rows if metric_of(row["metric"]).is_speed], _SPEED)
     for metric in (one for one in costs() if not one.is_speed):

@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import multimode
+from statistics import median, multimode
 from typing import cast
 
 from nxlab.documents.jobs import Run
@@ -25,7 +25,9 @@ def spelt(value: object) -> str:
 
 def variant_name(variant: Variant) -> str:
     return " ".join(
-        spelt(value) if key == "precision" else f"{key.removeprefix(PARAM_PREFIX)}={spelt(value)}"
+        spelt(value)
+        if key in ("precision", "backend")
+        else f"{key.removeprefix(PARAM_PREFIX)}={spelt(value)}"
         for key, value in variant.items()
     )
 
@@ -34,6 +36,7 @@ def results(rows: Sequence[SweepRow]) -> list[SweepResult]:
     listed = [_result(row, run) for row in rows for run in _runs(row)]
     for group in by_model(listed).values():
         _mark_best(group)
+        _hold_against_cpu(group)
     return listed
 
 
@@ -88,7 +91,7 @@ def _mark_best(group: Sequence[SweepResult]) -> None:
         (one, [_speed_cost(latency), *(_score_cost(key, one["scores"][key]) for key in keys)])
         for one in group
         if one not in apart
-        and one["state"] == "passed"
+        and _is_whole(one)
         and (latency := one["latency_ms"])
         and one["scores"].keys() >= set(keys)
     ]
@@ -98,6 +101,34 @@ def _mark_best(group: Sequence[SweepResult]) -> None:
             best = [*(pair for pair in best if not _beats(own, pair[1])), (one, own)]
     for one, _ in best:
         one["best"] = True
+
+
+def _is_whole(result: SweepResult) -> bool:
+    """Says whether its latency is that of the whole model, giving right outputs."""
+    return result["state"] == "passed" and not result["operators_left_out"]
+
+
+def _hold_against_cpu(group: Sequence[SweepResult]) -> None:
+    """Gives each result its speed-up over the variant that differs only in running on the CPU."""
+    timed = [(one, latency) for one in group if _is_whole(one) and (latency := one["latency_ms"])]
+    for one, latency in timed:
+        twins = [pair for pair in timed if pair[0]["variant"] == {**one["variant"], "backend": "cpu"}]
+        if twins and one["backend"] != "cpu":
+            own_phone = [theirs for other, theirs in twins if other["device"] == one["device"]]
+            one["speed_up"] = median(own_phone or [theirs for _, theirs in twins]) / latency
+
+
+def gains(group: Sequence[SweepResult]) -> str:
+    """Says what each backend gains over the CPU on one model of phone."""
+    said = [
+        f"{variant_name(one['variant'])} is "
+        + (f"{gain:.3g} times as fast as" if gain >= 1 else f"{1 / gain:.3g} times as slow as")
+        + " on the CPU"
+        for one in group
+        if (gain := one["speed_up"])
+    ]
+    caution = " These times are emulated, and say nothing of a phone." * group[0]["virtual"]
+    return f"On {_title(group[0])}, {'; '.join(dict.fromkeys(said))}.{caution}" if said else ""
 
 
 def _speed_cost(latency_ms: float) -> float:
@@ -129,7 +160,10 @@ def _result(row: SweepRow, run: Run | None) -> SweepResult:
         "device": device["id"] if device else None,
         "device_model": device["model"] if device else None,
         "virtual": device["virtual"] if device else False,
+        "backend": row["variant"].get("backend", job["subjects"][0]["backend"]),
         "latency_ms": latency["median"] if latency else None,
+        "operators_left_out": len(run["left_out"]) if run else 0,
+        "speed_up": None,
         "spread_percent": latency["spread_percent"] if latency else None,
         "cycles": cycles["total"] if cycles else None,
         "operators_off_nx": None if run is None or run["off_nx"] is None else len(run["off_nx"]),
@@ -150,10 +184,26 @@ def _other_costs(group: Sequence[SweepResult]) -> list[Metric]:
     return [metric for metric in wording.costs_among(group) if metric.name not in _WITH_OWN_KEYS]
 
 
+def _has_gains(group: Sequence[SweepResult]) -> bool:
+    return any(one["speed_up"] for one in group)
+
+
 def headers(group: Sequence[SweepResult]) -> list[str]:
     scores = [f">{key}" for key in judged_scores(group)]
     others = [f">{metric.title}" for metric in _other_costs(group)]
-    return ["", "variant", ">latency", ">±", ">NX cycles", ">memory", *others, *scores, "outcome", "job"]
+    return [
+        "",
+        "variant",
+        ">latency",
+        ">±",
+        *[">against CPU"] * _has_gains(group),
+        ">NX cycles",
+        ">memory",
+        *others,
+        *scores,
+        "outcome",
+        "job",
+    ]
 
 
 def cells(result: SweepResult, group: Sequence[SweepResult]) -> list[str]:
@@ -163,8 +213,9 @@ def cells(result: SweepResult, group: Sequence[SweepResult]) -> list[str]:
     return [
         BEST if result["best"] else "",
         variant_name(result["variant"]) + (f" on {result['device']}" if repeated else ""),
-        "-" if latency is None else wording.ms(latency),
+        "-" if latency is None else wording.ms(latency) + " in part" * bool(result["operators_left_out"]),
         "" if spread is None else f"{spread:.1f} %",
+        *[f"{result['speed_up']:.3g} ×" if result["speed_up"] else "-"] * _has_gains(group),
         _cycles(result),
         "-" if memory is None else in_units(memory),
         *(metric.shown(value_of(result["readings"], metric)) for metric in _other_costs(group)),

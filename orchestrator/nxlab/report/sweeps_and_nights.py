@@ -23,7 +23,8 @@ def of_sweep(sweep: Sweep) -> Report:
         )
         legend = [Note(legends[title], "soft", where=~In.TERMINAL)] if legends[title] else []
         variants = Drawing("variants", [table, group], [table])
-        blocks.append(Section(title, [variants, *legend, Drawing("trade_offs", [group])]))
+        gains = [Note(said)] if (said := sweep_table.gains(group)) else []
+        blocks.append(Section(title, [variants, *gains, *legend, Drawing("trade_offs", [group])]))
     blocks += (Note(legend, where=In.TERMINAL) for legend in dict.fromkeys(legends.values()) if legend)
     blocks += (Failure(names, error) for names, error in sweep_table.failures(sweep))
     best = dict.fromkeys(sweep_table.variant_name(one["variant"]) for one in sweep["results"] if one["best"])

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from nxlab.documents.export import ExportedTensor, ExportReport, LayerLoss, OutputDifference
+from nxlab.documents.export import ExportedTensor, ExportReport, LayerLoss, LeftOut, OutputDifference
 from nxlab.documents.jobs import Conditions, Event, Job, LayerMove, Measurement, MetricVerdict, Outlook, Run
 from nxlab.documents.results import (
     IN_DECIBELS,
@@ -40,6 +40,7 @@ _AGAINST = {"target": "the targets", "float": "the float model"}
 SCORE_HEADERS = ["score", ">device", ">float model", ">worst sample"]
 VIRTUAL_NOTICE = "Virtual device: outputs are real, times are emulated and cycles are synthetic."
 HOST_NOTICE = "Host device: outputs are real, and times are those of the emulation layer, not of an NX."
+_MOST_LEFT_OUT = 4
 _CONFIRMATIONS = {
     "confirmed": "equal to MLIA's",
     "confirmed-earlier": "decoder confirmed by MLIA on an earlier capture",
@@ -137,6 +138,15 @@ def latency(value: Latency) -> str:
     variation = f"{over}, so no spread" if spread is None else f"± {spread:.1f} % over {over}"
     drift = "" if (percent := value["drift_percent"]) is None else f"; drift {percent:+.1f} %"
     return f"{ms(value['median'])} {value['source']} ({variation}; p95 {ms(value['p95'])}{drift})"
+
+
+def left_out(operators: Sequence[LeftOut]) -> str:
+    named = list(
+        dict.fromkeys(" at ".join(filter(None, (one["name"], one["location"]))) for one in operators)
+    )
+    return "; ".join(named[:_MOST_LEFT_OUT]) + f"; and {len(named) - _MOST_LEFT_OUT} more" * bool(
+        named[_MOST_LEFT_OUT:]
+    )
 
 
 def confirmation(value: Cycles) -> str:
@@ -510,9 +520,11 @@ def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
         return
     samples = report["calibration_samples"]
     calibrated = f", calibrated on {count(samples, 'sample')}" if samples else ""
-    yield "exported", f"{report['precision']} by {report['toolchain']['name']}{calibrated}"
-    yield from ((f"input {one['position']}", tensor(one)) for one in report["inputs"])
-    yield from ((f"output {one['position']}", tensor(one)) for one in report["outputs"])
+    backend = report.get("backend", "nx")
+    made = report["precision"] + f" for {backend}" * (backend != "nx")
+    yield "exported", f"{made} by {report['toolchain']['name']}{calibrated}"
+    yield from ((f"input {one['position']}", tensor(one, backend)) for one in report["inputs"])
+    yield from ((f"output {one['position']}", tensor(one, backend)) for one in report["outputs"])
     if report["against_float"] and report["example_judges"]:
         yield "against float", differences(report["against_float"])
     yield from loss_facts(report)
@@ -521,8 +533,9 @@ def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
         yield "validation", f"{outcome} on ExecuTorch's runtime; {differences(validation['outputs'])}"
 
 
-def tensor(value: ExportedTensor) -> str:
-    parts = [f"{value['dtype']} {value['shape']}", value["layout"], f"VGF position {value['vgf_position']}"]
+def tensor(value: ExportedTensor, backend: str = "nx") -> str:
+    parts = [f"{value['dtype']} {value['shape']}", value["layout"]]
+    parts += [f"VGF position {value['vgf_position']}"] * (backend == "nx")
     if value["scale"] is not None:
         parts += [f"scale {value['scale']:.6g}", f"zero point {value['zero_point']}"]
     return f"{value['name']} = {value['file']}: " + ", ".join(part for part in parts if part)

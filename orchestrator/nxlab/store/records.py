@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal, cast
 
 from nxlab.documents.checks import Check, Error, Verdict
-from nxlab.documents.export import Backend, ExportReport
+from nxlab.documents.export import Backend, ExportReport, LeftOut
 from nxlab.documents.jobs import Comparison, JobKind, JobRole, Measurement, Plan, RunDevice
 from nxlab.documents.sweeps import Variant
 from nxlab.spec.options import Options, Subject
@@ -64,6 +64,12 @@ class Side:
     model: Subject | None = None  # what was exported, which outlives `subject` in a job made from this one
     timing_only: bool = False  # the job that it was taken from did not judge its quality
     backend: Backend = "nx"
+    left_out: list[LeftOut] = field(default_factory=list)  # of a partly delegated model on nx
+
+    @property
+    def operators_left_out(self) -> list[str]:
+        """Names them without their lines, which any edit moves."""
+        return sorted(one["name"] for one in self.left_out)
 
     @property
     def as_made(self) -> Subject:

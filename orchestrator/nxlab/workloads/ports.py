@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from nxlab.documents.export import LeftOut
 from nxlab.errors import InputError
 from nxlab.userfiles import did_you_mean, load_json, validate
 from nxlab.workloads import arrays, graphs, images, options
@@ -275,6 +276,12 @@ class ExportRecord(BaseModel):
     example_judges: bool = True
     warnings: list[_Warning] = []
     graphs: list[_Graph] = []  # of a scenario with models
+    left_out: list[LeftOut] = []
+
+    @classmethod
+    def of(cls, files: Mapping[str, Path]) -> "ExportRecord | None":
+        path = files.get(EXPORT_RECORD)
+        return validate(load_json(path, EXPORT_RECORD), cls, EXPORT_RECORD) if path else None
 
     def model_of(self, tensor: _Tensor) -> str | None:
         """Names the file of the model whose tensor this is. A scenario has tensors of its own, too."""
@@ -311,8 +318,7 @@ class Boundary:
 
     @classmethod
     def of(cls, scenario: Scenario, files: Mapping[str, Path]) -> "Boundary":
-        path = files.get(EXPORT_RECORD)
-        record = validate(load_json(path, EXPORT_RECORD), ExportRecord, EXPORT_RECORD) if path else None
+        record = ExportRecord.of(files)
         resources = scenario.resources.values()
         takes, gives = (
             list(filter(options.is_input, resources)),
@@ -322,6 +328,7 @@ class Boundary:
             {one.uid for one in record.inputs},
             {one.uid for one in record.outputs},
         ]
+        is_model = is_model and not (record and record.left_out)
         inputs, outputs = (
             sorted(_ports(entries, record, is_model), key=lambda port: port.position)
             for entries in (takes, gives)

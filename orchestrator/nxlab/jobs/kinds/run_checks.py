@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nxlab.documents.checks import EXPECTED, Check, Need, Question
 from nxlab.documents.jobs import Measurement
-from nxlab.jobs.kinds import sustained
+from nxlab.jobs.kinds import partial, sustained
 from nxlab.jobs.kinds.session import Launched, Session, each_window
 from nxlab.jobs.quality import evaluation
 from nxlab.report import wording
@@ -18,6 +18,7 @@ def of(session: Session, position: int, result: Measurement, launched: Sequence[
     assert latency is not None
     launches = wording.count(len(latency["samples"]), "launch")
     yield _outputs(session, position, result, whose)
+    yield from partial.checks(session, position, whose)
     if unsteady := _unsteady(result, each_window(launched)):
         need: Need = "nothing" if options.get("timing_only") else "pass"
         yield Question("steady", f"each launch's outputs{whose} with the others'", launches, need).failed(
@@ -39,6 +40,9 @@ def of(session: Session, position: int, result: Measurement, launched: Sequence[
             yield budget.failed(
                 "too-slow", f"The {what}, {held_ms:.4g} ms, is over --max-latency {ceiling:g}."
             )
+        elif left_out := session.sides[position].left_out:
+            said = f"--max-latency is for the whole model, and the {what} leaves out {wording.left_out(left_out)}."
+            yield budget.not_made(partial.CODE, f"{said} {partial.CURE}")
         else:
             yield budget.held(f"The {what}, {held_ms:.4g} ms, is within --max-latency {ceiling:g}.")
     if error := result["cycles_error"]:

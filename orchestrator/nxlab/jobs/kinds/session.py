@@ -119,6 +119,7 @@ class Session:
         self.pace_ms: dict[str, float] = {}  # of an iteration, by workload; from trials too
         self.options = job.options
         self.sides = job.sides
+        self.suite = job.suite if job.role == "cell" else None
         self.workloads = shared.library.of_sides(job.sides)
         self.folder = attempt_folder(shared.artifacts, attempt)
         self.progress = shared.journal.progress(job.id, self.device["id"])

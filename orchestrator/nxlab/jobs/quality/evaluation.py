@@ -21,7 +21,7 @@ from nxlab.workloads import arrays, fitting, program
 from nxlab.workloads.arrays import Values
 from nxlab.workloads.datasets import Column, Dataset
 from nxlab.workloads.fitting import Fitted
-from nxlab.workloads.ports import Boundary, Port
+from nxlab.workloads.ports import Boundary, ExportRecord, Port
 from nxlab.workloads.scenario import EXPORT_RECORD, PROGRAM, SCENARIO, Scenario
 
 EXAMPLE_FOLDER = "float"  # in an export: the example's real inputs, and the float model's outputs for it
@@ -37,6 +37,11 @@ def scenario_of(workload: StoredWorkload) -> Scenario:
 
 def boundary_of(workload: StoredWorkload) -> Boundary:
     return Boundary.of(scenario_of(workload), {name: file.path for name, file in workload.files.items()})
+
+
+def record_of(workload: StoredWorkload) -> ExportRecord | None:
+    """Gives its export.json, even where the workload is not just that model."""
+    return ExportRecord.of({name: file.path for name, file in workload.files.items()})
 
 
 def asks_for_scores(options: Options) -> bool:

@@ -15,7 +15,7 @@ from nxlab.jobs.pipelines.drafts import is_pipeline
 from nxlab.jobs.quality import evaluation, stored_sets
 from nxlab.jobs.quality.evaluation import Evaluation, Example
 from nxlab.jobs.quality.sources import Sources
-from nxlab.jobs.submit.subjects import Subjects
+from nxlab.jobs.submit.subjects import Subjects, without_samples
 from nxlab.quality import choice, scores
 from nxlab.quality.choice import IMAGE_SCORES
 from nxlab.quality.output_values import real_values
@@ -140,6 +140,8 @@ class SampleSupplier:
     def check(self, sides: Sequence[Side]) -> list[Side]:
         """Refuses all that can be refused without a toolchain, and adds notes to the sides."""
         choice.names_of(self.options), choice.gates_of(self.options)
+        if any(side.left_out for side in sides):  # no sample fits a model's partitions
+            return list(sides)
         checked = []
         # A job that was refused kept no samples, which its rerun needs.
         sides = list(map(self.subjects.with_dataset, sides))
@@ -155,6 +157,8 @@ class SampleSupplier:
 
     def prepare(self, sides: Sequence[Side], progress: Progress, cancel: threading.Event) -> list[Side]:
         """Gives sides that have their workloads their samples, and runs each float model on them."""
+        if any(side.left_out for side in sides):
+            return list(map(without_samples, sides))
         prepared = []
         for side in self._sources.find(sides, progress, cancel):
             if not side.float_files and self._has_float_model(side):

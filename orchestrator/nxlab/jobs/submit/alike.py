@@ -16,6 +16,17 @@ from nxlab.workloads.scenario import CALIBRATED
 _CALIBRATING = ("calibration", "dataset", "feed")
 
 
+def on_one_backend(subjects: Subjects, sides: Sequence[Side]) -> list[Side]:
+    """A model that states no backend takes that of an exported side. NX against a CPU would hide any regression."""
+    backend = next((side.backend for side in sides if side.workload), "nx")
+    return [
+        side
+        if side.workload or backend == "nx" or "backend" in side.subject
+        else subjects.resolve({**side.subject, "backend": backend})
+        for side in sides
+    ]
+
+
 @dataclass(frozen=True)
 class Alike:
     subjects: Subjects
@@ -28,7 +39,8 @@ class Alike:
             model = self._at_precision_of(sides[at], sides[1 - at]) if sides[1:] else None
             return at, replace(sides[at], model=model or sides[at].model)
         steps = [self._at_precision_of]
-        if not with_timing_only(self.options, sides).get("timing_only"):
+        is_partial = any(side.left_out for side in sides)
+        if not (is_partial or with_timing_only(self.options, sides).get("timing_only")):
             steps += [self._with_data_of, self._on_example_of]
         for step in steps if sides[1:] else ():
             for at in (1, 0):

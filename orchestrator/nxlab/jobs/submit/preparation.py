@@ -11,6 +11,7 @@ from nxlab.errors import Fault, LabError
 from nxlab.export.request import ExportError
 from nxlab.fleet.virtual.devices import VirtualDevices
 from nxlab.jobs import faults
+from nxlab.jobs.kinds import partial
 from nxlab.jobs.kinds.advice import graphs_of
 from nxlab.jobs.library import Library
 from nxlab.jobs.pipelines import exports as pipelines
@@ -68,6 +69,7 @@ class Preparer:
                     self._queue_export(job, sides)
                     return
                 _require_valid(sides[0])
+                partial.require_comparable(sides)
                 if job.kind != "export":
                     with self.cancels.watch(job_id) as cancel:
                         progress = self.transitions.journal.progress(job_id)

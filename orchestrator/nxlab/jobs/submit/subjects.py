@@ -59,7 +59,7 @@ class Subjects:
     def with_dataset(self, side: Side) -> Side:
         """Unpacks the side's --dataset, if need be. Where the workload is known, the shapes are checked first."""
         dataset = side.subject.get("dataset")
-        if side.dataset_files or not dataset or suffix(dataset["entry"]) == ".py":
+        if side.dataset_files or side.left_out or not dataset or suffix(dataset["entry"]) == ".py":
             return side
 
         def fits(outline: Dataset) -> None:
@@ -181,6 +181,7 @@ class Subjects:
             side,
             workload=workload.hash,
             backend=workload.info.backend,
+            left_out=record.left_out if (record := evaluation.record_of(workload)) else [],
             name=workload.info.name or side.name,
             input_shapes={uid: list(dims) for uid, dims in workload.info.input_shapes.items()},
             notes=_notes(side, workload),

@@ -16,11 +16,12 @@ from nxlab.fleet.selectors import Target, Term, parse
 from nxlab.fleet.virtual.pool import VirtualPool
 from nxlab.jobs import naming, people, publishing
 from nxlab.jobs.allowances import Allowances
-from nxlab.jobs.kinds import run_checks
+from nxlab.jobs.kinds import partial, run_checks
 from nxlab.jobs.library import StoredWorkload
 from nxlab.jobs.quality.preparing import SampleSupplier
 from nxlab.jobs.states import RUNS_WITHOUT_RESULT, Transitions
 from nxlab.jobs.submit import planning
+from nxlab.jobs.submit.alike import on_one_backend
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.jobs.workflows import PREPARE, Cancels, Work, Workflows
 from nxlab.names import check_name
@@ -74,9 +75,9 @@ class Submissions:
         subjects = request["subjects"]
         if tag := options.get("publish"):
             with self.database.read() as connection:
-                subjects = [publishing.with_holders_precision(connection, subjects[0], options["name"], tag)]
+                subjects = [publishing.as_holder_is(connection, subjects[0], options["name"], tag)]
         with self.subjects.keeping_no_refusal():
-            sides = [self.subjects.resolve(subject) for subject in subjects]
+            sides = on_one_backend(self.subjects, [self.subjects.resolve(one) for one in subjects])
             if kind == "export" and sides[0].workload is not None:
                 raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
             if kind != "export":
@@ -150,6 +151,8 @@ class Submissions:
             slow = slow or any(map(lacks_runner, sides))
         placed = kind != "export" and "virtual" not in options
         ready = self.subjects.library.of_sides(sides)
+        if len(ready) == len(sides):
+            partial.require_comparable(sides)
         plan = planning.plan(options, ready) if ready else None
         if "publish" in options and ready and not options.get("timing_only"):
             _require_checkable(sides[0], ready[0])

@@ -130,6 +130,7 @@ def _series(
         "toolchain": feed.cell.toolchain if feed.cell else None,
         "runner": _runner_apart(feed.cell) if feed.cell else None,
         **measurement.series_options(side.as_made, plan),
+        "leaves_out": ",".join(side.operators_left_out) or None,
         "runner_kind": str(runner_kind) if runner_kind else None,
     }
     options = {key: value for key, value in given.items() if value is not None}

@@ -115,6 +115,8 @@ def _budget_request(connection: Connection, entry_id: int, run_id: int) -> JobRe
     # The job's own options would not do: RANDOM_WEIGHTS adds `timing_only` there, which the baseline never asked for.
     same, repeated = measurement.again({**cell.subject, **cell.options, **plan}, scored=True)
     baseline: Subject = {**same, "published": cell.baseline, "runner_of": run.job_id}
+    # A baseline of another backend is refused, as beating it would say nothing of a regression.
+    baseline["backend"] = jobs.get(connection, run.job_id).sides[0].backend
     if "shapes" in cell.subject:
         baseline["shapes"] = cell.subject["shapes"]
     options: Options = {

@@ -164,6 +164,13 @@ def _of_budgets(
     if cell.max_latency_ms is not None and held_ms > cell.max_latency_ms:
         measured = f"The {latency['source']} latency, {wording.ms(held_ms)}"
         problems.failures.append(f"{measured}, is over the budget of {cell.max_latency_ms:g} ms.")
+    elif cell.max_latency_ms is not None and (
+        left_out := jobs.get(connection, str(entry.job_id)).sides[0].left_out
+    ):
+        problems.gaps.append(
+            f"Its budget is for the whole model, and its latency leaves out {wording.left_out(left_out)}. "
+            'Give it `backend = "nx+cpu"`.'
+        )
     if cell.baseline:
         _hold_to_baseline(connection, cell, entry.budgets.get(str(run_id)), problems)
     return problems
