@@ -147,7 +147,6 @@ def test_a_function_in_a_package_takes_params_and_reads_safetensors_from_the_roo
         ("switch", ["would count as true", "--param wide=false"]),
         ("inplace", ["writes to its input", "relu_", "0 (model.py:6)", "inplace=False"]),
         ("state", ["writes to its buffer `total`", "state.py:10"]),
-        ("int64", ["aten.argmax.default at model.py:11", "use int32"]),
         ("warp", ["grid_sample at model.py:7", "into a shader"]),
         ("misshapen", ["In small.npz, input_0 of sample 0 is [3, 5, 5]", "[1, 3, 16, 16]"]),
     ],
@@ -155,6 +154,11 @@ def test_a_function_in_a_package_takes_params_and_reads_safetensors_from_the_roo
 def test_a_refusal_names_the_cause_the_line_and_the_cure(made, case, said):
     for words in said:
         assert words in made[case].refusal
+
+
+def test_what_is_left_to_the_cpu_is_named_with_its_cure(made):
+    for words in ("aten.argmax.default at model.py:11", "use int32", "--backend nx+cpu"):
+        assert words in made["int64"].warnings["partial-delegation"]
 
 
 def test_a_mask_that_is_made_from_int64_steps_becomes_a_constant(made):

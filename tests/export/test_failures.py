@@ -26,15 +26,6 @@ def written(path, text):
     return path
 
 
-def test_partial_delegation_names_the_operator_and_keeps_the_tosa(shared):
-    error = refusal(shared, MODELS / "sorter.py")
-    assert (error.kind, error.code) == ("workload", "partial-delegation")
-    assert "aten.sort.default at sorter.py:6" in error.message
-    assert "sigmoid" not in error.message
-    assert len(list(error.folder.glob("*.tosa"))) == 2
-    assert not list(error.folder.glob("*.vgf"))
-
-
 @pytest.mark.long
 def test_no_delegation_is_refused(shared, tmp_path):
     text = (MODELS / "sorter.py").read_text().replace("torch.sigmoid", "").replace("torch.tanh", "")

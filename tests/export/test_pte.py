@@ -52,7 +52,7 @@ def test_alone_it_runs_on_noise(made, tmp_path):
     [
         ("cut", "cut.pte is damaged"),
         ("partial", "Left on the CPU:\n  my_own_custom_kernel::postfilter_per_tensor"),
-        ("foreign", "holds no VGF, so no VGF is the whole model. Left on the CPU:\n  a part for QnnBackend"),
+        ("foreign", "needs QnnBackend, which nxlab does not run"),
     ],
 )
 def test_what_cannot_run_is_named(made, case, said):

@@ -103,11 +103,12 @@ def row_of(number, latency, scores, state="passed", model="Phone", samples=8):
         "error": None,
         "cycles": None,
         "off_nx": None,
+        "left_out": [],
         "readings": [],
         "quality": quality,
     }
     run |= {"latency_ms": {"median": latency, "spread_percent": None}, "session_memory_bytes": None}
-    return {"variant": {"param.n": number}, "job": {"id": str(number), "runs": [run]}}
+    return {"variant": {"param.n": number}, "job": {"id": str(number), "runs": [run], "subjects": [{"backend": "nx"}]}}
 
 
 @given(
