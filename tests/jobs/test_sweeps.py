@@ -108,7 +108,10 @@ def row_of(number, latency, scores, state="passed", model="Phone", samples=8):
         "quality": quality,
     }
     run |= {"latency_ms": {"median": latency, "spread_percent": None}, "session_memory_bytes": None}
-    return {"variant": {"param.n": number}, "job": {"id": str(number), "runs": [run], "subjects": [{"backend": "nx"}]}}
+    return {
+        "variant": {"param.n": number},
+        "job": {"id": str(number), "runs": [run], "subjects": [{"backend": "nx"}]},
+    }
 
 
 @given(

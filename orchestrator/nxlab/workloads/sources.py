@@ -267,7 +267,8 @@ def listed(files: Mapping[str, Path]) -> str:
 
 
 def _entry_of(folder: Disk, shown: Path) -> str:
-    if key := folder.find(SCENARIO) or (folder.find(EXPORT_RECORD) and folder.find(PROGRAM)):
+    has_pte = any(suffix(name) == ".pte" for name in folder.names_in(""))
+    if key := folder.find(SCENARIO) or (folder.find(PROGRAM) if has_pte else None):
         return key
     names = sorted(name for name in folder.names_in("") if not is_stray(name) and folder.is_file(name))
     scenarios = [name for name in names if ".json" in name.lower() and _looks_like_scenario(folder, name)]
