@@ -10,27 +10,34 @@ from support.exports import run_in
 
 pytestmark = pytest.mark.docker
 
+REPORTED = ("argmax-last", "deconv", "old-opset", "qdq-resize", "quiet-score", "resize-asymmetric", "scatter")
+WRITTEN = ("resizes", "windows", "pieces", "pixels", "unsigned", "branch")
+REFUSED = ("open", "cut", "nonzero", "overflow", "stash", "float8", "int4", "string", "ancient")
+
 
 def requests(top):
     run_in("onnx", Path(__file__).with_name("models") / "onnx_models.py", top)
+    run_in("onnx", Path(__file__).with_name("models") / "onnx_texts.py", top)
+    np.savez(top / "bytes.npz", input_0=np.full((2, 6, 8, 4), 200, np.uint8))
     np.savez(top / "frames.npz", input_0=np.random.default_rng(0).uniform(-2, 2, (6, 3, 6, 10)))
-    np.savez(top / "black.npz", input_0=np.zeros((2, 4, 8, 8)))
+    np.savez(top / "black.npz", input_0=np.zeros((2, 4, 6, 8)))
     (top / "lone").mkdir()
     shutil.copy(top / "split.onnx", top / "lone")
     (top / "cut.onnx").write_bytes((top / "open.onnx").read_bytes()[:500])
     return {
         "conv": request_for(CASES / "onnx-conv/model.onnx", precision="fp32"),
         "default": request_for(CASES / "onnx-conv/model.onnx"),
-        "resize": request_for(CASES / "qdq-resize/model.onnx"),
         "packed": request_for(top / "packed.onnx", precision="fp32"),
         "qdq": request_for(top / "qdq.onnx", shapes=["1,3,8,8"]),
         "int8": request_for(
             top / "split.onnx", shapes=["frame=1x3x6x10"], calibration=samples_of(top / "frames.npz")
         ),
         "misshapen": request_for(top / "open.onnx", shapes=["1,4,8,8"]),
-        "hidden": request_for(top / "ceil.onnx", calibration=samples_of(top / "black.npz")),
+        "hidden": request_for(top / "overflow.onnx", calibration=samples_of(top / "black.npz")),
         "lone": request_for(top / "lone/split.onnx"),
-        **{name: request_for(top / f"{name}.onnx") for name in ("open", "cut", "cumsum", "ceil")},
+        "bytes": request_for(top / "pixels.onnx", calibration=samples_of(top / "bytes.npz")),
+        **{name: request_for(CASES / name / "model.onnx") for name in REPORTED},
+        **{name: request_for(top / f"{name}.onnx") for name in (*WRITTEN, *REFUSED)},
     }
 
 
@@ -78,6 +85,35 @@ def test_operators_translate_to_what_onnx_runtime_computes(made):
     assert {name: gap for name, gap in gaps.items() if not gap < 1e-4} == {}
 
 
+@pytest.mark.parametrize("case", REPORTED + WRITTEN)
+def test_other_peoples_settings_export_in_int8_and_stay_near_onnx_runtime(made, case):
+    report = made[case].report
+    assert report["precision"] == "int8" and "stays-float" not in made[case].warnings
+    assert len(report["against_tosa"]) == len(report["outputs"])
+    if report["expected_by"] != "ONNX Runtime":
+        assert min(one["cosine"] for one in report["against_float"]) > 0.99
+
+
+def test_the_last_of_equal_maxima_is_chosen(made):
+    folder = made["argmax-last"].folder
+    values, chosen = np.load(folder / "input_0.npy"), np.load(folder / "expected/output_0.npy")
+    assert ((values == values.max(1, keepdims=True)).sum(1) > 1).any()
+    assert (chosen[:, 0] == 3 - values[:, ::-1].argmax(1)).all()
+
+
+def test_uint8_pixels_run_from_0_to_1(made, tmp_path):
+    (taken,) = made["pixels"].report["inputs"]
+    assert (taken["scale"], taken["zero_point"]) == (pytest.approx(1 / 255, rel=0.02), -128)
+    assert "x, y of pixels.onnx" in made["pixels"].warnings["bytes-as-pixels"]
+    assert made["pixels"].passes(tmp_path)
+
+
+def test_a_quantised_uint8_keeps_its_scale_as_int8(made):
+    report = made["unsigned"].report
+    for tensor in report["inputs"] + report["outputs"]:
+        assert (tensor["dtype"], tensor["scale"], tensor["zero_point"]) == ("int8", pytest.approx(0.02), -128)
+
+
 @pytest.mark.parametrize(
     ("case", "said"),
     [
@@ -85,9 +121,14 @@ def test_operators_translate_to_what_onnx_runtime_computes(made):
         ("misshapen", "--shape [1, 4, 8, 8] does not fit frame"),
         ("lone", "keeps its weights in w.data"),
         ("cut", "cut.onnx is damaged"),
-        ("cumsum", "CumSum at only"),
-        ("ceil", "differs from ONNX Runtime's"),
-        ("resize", "The first layer that differs is upsample_nearest2d"),
+        ("nonzero", "NonZero at only"),
+        ("stash", "LayerNormalization at norm: its attribute stash_type is 11"),
+        ("float8", "Cast at narrow in float8.onnx is of the type float8e4m3fn"),
+        ("int4", "x in int4.onnx is of the type int4"),
+        ("string", "x in string.onnx is of the type string"),
+        ("ancient", "has opset 6. Export it again with opset 7 or later"),
+        ("bytes", "input_0 runs from 200 to 200, but the uint8 x of pixels.onnx is given from 0 to 1"),
+        ("overflow", "differs from ONNX Runtime's"),
         ("hidden", "differs from ONNX Runtime's"),
     ],
 )

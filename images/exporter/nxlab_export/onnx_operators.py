@@ -1,7 +1,6 @@
-"""Each ONNX operator in the PyTorch operators that Arm's backend lowers best. `n` is an onnx_graph.Node."""
+"""Each ONNX operator, from opset 13 on, in the PyTorch operators that Arm's backend lowers best."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,11 +10,8 @@ import onnx
 import torch
 from torch.nn import functional
 
-Operator = Callable[[Any], Any]
-
-
-class UnsupportedError(Exception):
-    pass
+from nxlab_export import onnx_moves, onnx_quantised, onnx_resize, onnx_windows
+from nxlab_export.onnx_node import Node, Operator, UnsupportedError
 
 
 def _plain(function: Callable[..., Any]) -> Operator:
@@ -26,71 +22,8 @@ def _chained(function: Callable[..., Any]) -> Operator:
     return lambda n: functools.reduce(function, n.tensors())
 
 
-def _padding(
-    n: Any, kernel: list[int], strides: list[int], dilations: list[int]
-) -> tuple[list[int], list[int]]:
-    """Before and after, for each spatial axis."""
-    mode, rank = n.setting("auto_pad", default="NOTSET"), len(kernel)
-    if not mode.startswith("SAME"):
-        pads = n.setting("pads", default=[0] * 2 * rank)
-        return pads[:rank], pads[rank:]
-    totals = [
-        max((math.ceil(size / stride) - 1) * stride + (window - 1) * dilation + 1 - size, 0)
-        for size, window, stride, dilation in zip(n.raw(0).shape[2:], kernel, strides, dilations, strict=True)
-    ]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return (less, more) if mode == "SAME_UPPER" else (more, less)
-
-
-def _last_first(before: list[int], after: list[int]) -> list[int]:
-    return [size for pair in reversed(list(zip(before, after, strict=True))) for size in pair]
-
-
-def _window(n: Any, kernel: list[int], fill: float) -> tuple[Any, list[int], list[int], list[int]]:
-    """The input, strides, padding and dilations. PyTorch pads both sides alike, so the rest is padded first."""
-    strides, dilations = (n.setting(name, default=[1] * len(kernel)) for name in ("strides", "dilations"))
-    before, after = _padding(n, kernel, strides, dilations)
-    if before == after:
-        return n.tensor(0), strides, before, dilations
-    padded = n.moved(lambda x: functional.pad(x, _last_first(before, after), value=fill))
-    return padded, strides, [0] * len(kernel), dilations
-
-
-def _conv(n: Any) -> Any:
-    kernel = list(n.raw(1).shape[2:])
-    x, *window = _window(n, kernel, 0)
-    return getattr(functional, f"conv{len(kernel)}d")(
-        x, n.tensor(1), n.bias(), *window, n.setting("group", default=1)
-    )
-
-
-def _conv_transpose(n: Any) -> Any:
-    rank = len(n.raw(1).shape) - 2
-    pads = n.setting("pads", default=[0] * 2 * rank)
-    if pads[:rank] != pads[rank:] or n.setting("output_shape") or "SAME" in n.setting("auto_pad", default=""):
-        raise UnsupportedError("give it `pads` that are equal on both sides")
-    settings = [n.setting("strides", default=1), pads[:rank], n.setting("output_padding", default=0)]
-    settings += [n.setting("group", default=1), n.setting("dilations", default=1)]
-    return getattr(functional, f"conv_transpose{rank}d")(n.tensor(0), n.tensor(1), n.bias(), *settings)
-
-
-def _max_pool(n: Any) -> Any:
-    kernel = n.setting("kernel_shape")
-    x, *window = _window(n, kernel, float(np.finfo(np.float16).min))
-    return getattr(functional, f"max_pool{len(kernel)}d")(x, kernel, *window, bool(n.setting("ceil_mode")))
-
-
-def _average_pool(n: Any) -> Any:
-    kernel, counts_padding = n.setting("kernel_shape"), bool(n.setting("count_include_pad"))
-    x, strides, padding, _ = _window(n, kernel, 0)
-    if x.shape != n.raw(0).shape and not counts_padding:
-        raise UnsupportedError("give it `pads` that are equal on both sides, or count_include_pad")
-    pool = getattr(functional, f"avg_pool{len(kernel)}d")
-    return pool(x, kernel, strides, padding, bool(n.setting("ceil_mode")), counts_padding)
-
-
-def _gemm(n: Any) -> Any:
-    a, alpha, beta = n.tensor(0), n.setting("alpha", default=1), n.setting("beta", default=1)
+def _gemm(n: Node) -> Any:
+    a, alpha, beta = n.tensor(0), n.setting("alpha"), n.setting("beta")
     a = a.t() if n.setting("transA") else a
     b = n.tensor(1) if n.setting("transB") else n.as_tensor(n.raw(1).T, "weight")
     if alpha == beta == 1 and (n.raw(2) is None or n.raw(2).shape == b.shape[:1]):
@@ -99,7 +32,7 @@ def _gemm(n: Any) -> Any:
     return product if n.raw(2) is None else product + n.tensor(2) * beta
 
 
-def _matmul(n: Any) -> Any:
+def _matmul(n: Node) -> Any:
     if n.is_constant(1) and len(n.raw(1).shape) == 2:
         return functional.linear(n.tensor(0), n.as_tensor(n.raw(1).T, "weight"))
     a, b = n.raw(0).shape, n.raw(1).shape
@@ -111,34 +44,35 @@ def _matmul(n: Any) -> Any:
     return torch.matmul(*n.tensors())
 
 
-def _divide(n: Any) -> Any:
+def _divide(n: Node) -> Any:
     a, b = n.tensors()
     return a / b if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc")
 
 
-def _power(n: Any) -> Any:
-    is_number = isinstance(n.raw(1), np.ndarray) and n.raw(1).size == 1
-    return torch.pow(n.tensor(0), n.raw(1).item() if is_number else n.tensor(1))
+def _power(n: Node) -> Any:
+    x, is_number = n.tensor(0), isinstance(n.raw(1), np.ndarray) and n.raw(1).size == 1
+    y = torch.pow(x, n.raw(1).item() if is_number and n.raw(1).ndim <= x.ndim else n.tensor(1))
+    return _as_type(y, x.dtype)
 
 
-def _clip(n: Any) -> Any:
-    low, high = (
-        None if (one := n.setting(*at)) is None else np.ravel(one).item() for at in (("min", 1), ("max", 2))
-    )
+def _clip(n: Node) -> Any:
     x = n.tensor(0)
-    if low is None or high is None or not x.is_floating_point():
+    if any(n.raw(at) is not None and not n.is_constant(at) for at in (1, 2)):
+        return torch.clamp(x, n.tensor(1), n.tensor(2))
+    low, high = (None if (one := n.constant(at)) is None else one.item() for at in (1, 2))
+    if low is None or high is None or low > high or not x.is_floating_point():
         return x if low is None and high is None else torch.clamp(x, low, high)
     return functional.hardtanh(x, low, high)
 
 
-def _hard_sigmoid(n: Any) -> Any:
-    alpha, beta = n.setting("alpha", default=0.2), n.setting("beta", default=0.5)
+def _hard_sigmoid(n: Node) -> Any:
+    alpha, beta = n.setting("alpha"), n.setting("beta")
     if math.isclose(alpha, 1 / 6, rel_tol=1e-5) and beta == 0.5:
         return functional.hardsigmoid(n.tensor(0))
     return functional.hardtanh(n.tensor(0) * alpha + beta, 0, 1)
 
 
-def _prelu(n: Any) -> Any:
+def _prelu(n: Node) -> Any:
     x, slope = n.tensors()
     if slope.numel() == 1 or (slope.ndim == x.ndim - 1 and slope.shape[0] == slope.numel()):
         is_array = isinstance(n.raw(1), np.ndarray)
@@ -146,180 +80,178 @@ def _prelu(n: Any) -> Any:
     return torch.relu(x) + slope * torch.clamp(x, max=0)
 
 
+def _selu(n: Node) -> Any:
+    return functional.elu(n.tensor(0), n.setting("alpha")) * n.setting("gamma")
+
+
+def _softsign(n: Node) -> Any:
+    x = n.tensor(0)
+    return x / (torch.abs(x) + 1)
+
+
+def _swish(n: Node) -> Any:
+    x, alpha = n.tensor(0), n.setting("alpha")
+    return functional.silu(x) if alpha == 1 else x * torch.sigmoid(x * alpha)
+
+
 def _softmax(function: Callable[..., Any]) -> Operator:
-    def apply(n: Any) -> Any:
-        x = n.tensor(0)
-        axis = n.setting("axis", default=-1 if n.opset >= 13 else 1) % x.ndim
-        if n.opset >= 13 or axis == x.ndim - 1:
-            return function(x, axis)
-        return function(x.flatten(axis), axis).reshape(x.shape)
+    return lambda n: function(n.tensor(0), n.setting("axis") % len(n.shape()))
+
+
+def _reduce(
+    function: Callable[..., Any],
+    before: Callable[[Any], Any] = lambda x: x,
+    after: Callable[[Any], Any] = lambda x: x,
+) -> Operator:
+    def apply(n: Node) -> Any:
+        x, axes, keeps = n.tensor(0), n.setting("axes", 1), bool(n.setting("keepdims"))
+        if n.setting("noop_with_empty_axes") and not axes:
+            return _as_type(after(before(x)), x.dtype)
+        if function is torch.mean and not x.is_floating_point():
+            raise UnsupportedError("it takes integers. Cast them to float first")
+        return _as_type(after(function(before(x), axes or list(range(x.ndim)), keeps)), x.dtype)
 
     return apply
 
 
-def _reduce(function: Callable[..., Any]) -> Operator:
-    def apply(n: Any) -> Any:
-        x, axes = n.tensor(0), n.setting("axes", 1)
-        if axes is None and n.setting("noop_with_empty_axes"):
-            return x
-        return function(x, axes or list(range(x.ndim)), bool(n.setting("keepdims", default=1)))
-
-    return apply
+def _product(x: Any, axes: list[int], keeps: bool) -> Any:
+    for axis in sorted((axis % x.ndim for axis in axes), reverse=True):
+        x = torch.prod(x, axis, keeps)
+    return x
 
 
-def _mean(n: Any) -> Any:
-    shape, is_global = n.raw(0).shape, n.kind == "GlobalAveragePool"
+def _square(x: Any) -> Any:
+    return x * x
+
+
+def _mean(n: Node) -> Any:
+    shape, is_global = n.shape(), n.kind == "GlobalAveragePool"
     axes = range(2, len(shape)) if is_global else n.setting("axes", 1, [])
     is_spatial = len(shape) == 4 and sorted(axis % 4 for axis in axes) == [2, 3]
     if n.is_quantised(0) and is_spatial and n.setting("keepdims", default=1):  # a mean has inner steps
+        n.needs_no("noop_with_empty_axes")
         return functional.avg_pool2d(n.tensor(0), shape[2:])
     return (_spatial if is_global else _reduce)(torch.mean)(n)
 
 
 def _spatial(function: Callable[..., Any]) -> Operator:
-    return lambda n: function(n.tensor(0), list(range(2, len(n.raw(0).shape))), True)
+    return lambda n: function(n.tensor(0), list(range(2, len(n.shape()))), True)
 
 
-def _arg(function: Callable[..., Any]) -> Operator:
-    def apply(n: Any) -> Any:
-        x, axis = n.tensor(0), n.setting("axis", default=0)
-        found = function(x, axis).to(torch.int32)
-        return found.unsqueeze(axis) if n.setting("keepdims", default=1) else found
+def _arg_max(n: Node) -> Any:
+    """TOSA has only the first of the largest values."""
+    axis, is_last = n.setting("axis") % len(n.shape()), n.setting("select_last_index")
+    x = n.moved(lambda x: x.flip(axis)) if is_last else n.tensor(0)
+    if n.kind == "ArgMin":
+        x = -x if x.is_floating_point() else -1 - x
+    found = torch.argmax(x, axis).to(torch.int32)
+    if is_last:
+        found = n.as_tensor(np.full([1] * found.ndim, x.shape[axis] - 1, np.int32), "last") - found
+    return found.unsqueeze(axis) if n.setting("keepdims") else found
 
-    return apply
+
+def _cumulative_sum(n: Node) -> Any:
+    x, is_reversed = n.tensor(0), n.setting("reverse")
+    axis = np.ravel(n.setting("axis", 1)).item() % x.ndim
+    sums = torch.cumsum(x.flip(axis), axis).flip(axis) if is_reversed else torch.cumsum(x, axis)
+    return _as_type(sums - x if n.setting("exclusive") else sums, x.dtype)
 
 
-def _batch_norm(n: Any) -> Any:
+def _batch_norm(n: Node) -> Any:
+    if n.setting("training_mode"):
+        raise UnsupportedError("its training_mode is on. Export the model for inference")
+    n.needs_no("momentum")  # only training has a use for it
     x, weight, bias, mean, variance = n.tensors()
-    return functional.batch_norm(x, mean, variance, weight, bias, eps=n.setting("epsilon", default=1e-5))
+    return functional.batch_norm(x, mean, variance, weight, bias, eps=n.setting("epsilon"))
 
 
-def _layer_norm(n: Any) -> Any:
-    shape = n.raw(0).shape[n.setting("axis", default=-1) :]
-    return functional.layer_norm(
-        n.tensor(0), shape, n.tensor(1), n.tensor(2), n.setting("epsilon", default=1e-5)
-    )
+def _last_axes(n: Node) -> list[int]:
+    return list(range(n.setting("axis") % len(n.shape()), len(n.shape())))
 
 
-def _group_norm(n: Any) -> Any:
-    x, weight, bias = n.tensors()
-    groups = n.setting("num_groups", default=x.shape[1])
-    return functional.group_norm(x, groups, weight, bias, n.setting("epsilon", default=1e-5))
-
-
-def _reshape(n: Any) -> Any:
-    x, shape = n.tensor(0), n.setting("shape", 1, [])
-    keeps = not n.setting("allowzero")
-    return x.reshape([x.shape[axis] if size == 0 and keeps else size for axis, size in enumerate(shape)])
-
-
-def _flatten(n: Any) -> Any:
-    x = n.tensor(0)
-    return x.reshape(math.prod(x.shape[: n.setting("axis", default=1)]), -1)
-
-
-def _squeeze(n: Any) -> Any:
-    x = n.tensor(0)
-    axes = [axis % x.ndim for axis in n.setting("axes", 1, range(x.ndim))]
-    return x.reshape([size for axis, size in enumerate(x.shape) if size > 1 or axis not in axes])
-
-
-def _unsqueeze(n: Any) -> Any:
-    blank = np.broadcast_to(0, tuple(n.raw(0).shape))
-    return n.tensor(0).reshape(np.expand_dims(blank, tuple(np.ravel(n.setting("axes", 1)))).shape)
-
-
-def _slice(n: Any) -> Any:
-    x, starts, ends = n.tensor(0), n.setting("starts", 1), n.setting("ends", 2)
-    axes, steps = n.setting("axes", 3, range(len(starts))), n.setting("steps", 4, [1] * len(starts))
-    index = [slice(None)] * x.ndim
-    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
-        if step < 0:
-            raise UnsupportedError("its steps must be positive")
-        index[axis] = slice(*slice(start, end, step).indices(x.shape[axis]))
-    return x[tuple(index)]
-
-
-def _split(n: Any) -> Any:
-    x, axis = n.tensor(0), n.setting("axis", default=0)
-    sizes = n.setting("split", 1) or [math.ceil(x.shape[axis] / len(n.gives))] * len(n.gives)
-    ends = [min(end, x.shape[axis]) for end in itertools.accumulate(sizes)]
-    return [torch.ops.aten.slice(n.tensor(0), axis, *span) for span in itertools.pairwise([0, *ends])]
-
-
-def _gather(n: Any) -> Any:
-    x, indexes = n.tensor(0), n.raw(1)
-    axis = n.setting("axis", default=0) % x.ndim
-    if isinstance(indexes, np.ndarray) and not indexes.ndim:
-        return x.select(axis, int(indexes))
-    if isinstance(indexes, np.ndarray):
-        flat = n.as_tensor(indexes.ravel() % x.shape[axis], "indexes")
-    elif axis == 0 and x.ndim == 2:
-        return functional.embedding(indexes, x)
+def _layer_norm(n: Node) -> Any:
+    x, weight, bias, epsilon = n.tensor(0), n.tensor(1), n.tensor(2), n.setting("epsilon")
+    axes = _last_axes(n)
+    shape = x.shape[axes[0] :]
+    if weight.shape == shape and (bias is None or bias.shape == shape):
+        y = functional.layer_norm(x, shape, weight, bias, epsilon)
     else:
-        flat = indexes.flatten()
-    return x.index_select(axis, flat).reshape(*x.shape[:axis], *indexes.shape, *x.shape[axis + 1 :])
+        y = functional.layer_norm(x, shape, eps=epsilon) * weight
+        y = y if bias is None else y + bias
+    if not any(n.gives[1:]):
+        return y
+    mean = x.mean(axes, True)
+    return y, mean, torch.rsqrt(_square(x - mean).mean(axes, True) + epsilon)
 
 
-def _pad(n: Any) -> Any:
-    x, pads = n.tensor(0), n.setting("pads", 1)
-    before, after = [0] * x.ndim, [0] * x.ndim
-    for index, axis in enumerate(n.setting("axes", 3, range(x.ndim))):
-        before[axis], after[axis] = pads[index], pads[len(pads) // 2 + index]
-    if (mode := n.setting("mode", default="constant")) == "constant":
-        return functional.pad(x, _last_first(before, after), value=np.ravel(n.setting("value", 2, 0)).item())
-    mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
-    return functional.pad(x, _last_first(before[2:], after[2:]), mode)
+def _rms_norm(n: Node) -> Any:
+    x = n.tensor(0)
+    return x * torch.rsqrt(_square(x).mean(_last_axes(n), True) + n.setting("epsilon")) * n.tensor(1)
 
 
-def _resize(n: Any) -> Any:
-    x, mode, is_old = n.tensor(0), n.setting("mode", default="nearest"), n.opset < 11
-    size, sizes, scales = list(x.shape), n.setting("sizes", 3), n.setting("scales", 1 if is_old else 2)
-    for index, axis in enumerate(n.setting("axes", default=range(x.ndim))):
-        size[axis] = sizes[index] if sizes else math.floor(size[axis] * scales[index])
-    corners = n.setting("coordinate_transformation_mode", default="asymmetric" if is_old else "half_pixel")
-    if x.ndim != 4 or size[:2] != list(x.shape[:2]):
-        raise UnsupportedError("only the height and width of an NCHW tensor can be resized")
-    if mode == "nearest":
-        return functional.interpolate(x, size[2:], mode="nearest")
-    if mode != "linear" or corners not in ("half_pixel", "pytorch_half_pixel", "align_corners"):
-        raise UnsupportedError(f"it is {mode} and {corners}. Use nearest, or linear with half_pixel")
-    return functional.interpolate(x, size[2:], mode="bilinear", align_corners=corners == "align_corners")
+def _group_norm(n: Node) -> Any:
+    x, weight, bias = n.tensors()
+    groups, channels = n.setting("num_groups", default=x.shape[1]), x.shape[1]
+    if weight.numel() != channels:  # before opset 21 they are for each group
+        weight, bias = (
+            n.as_tensor(np.repeat(np.asarray(n.constant(at)), channels // groups), f"repeated_{at}")
+            for at in (1, 2)
+        )
+    return functional.group_norm(x, groups, weight, bias, n.setting("epsilon"))
 
 
-def _depth_to_space(n: Any) -> Any:
-    block, (batch, _, height, width) = n.setting("blocksize"), n.raw(0).shape
-    if n.setting("mode") == "CRD":
-        return functional.pixel_shuffle(n.tensor(0), block)
-    spread = n.moved(
-        lambda x: x.reshape(batch, block, block, -1, height, width), lambda x: x.permute(0, 3, 4, 1, 5, 2)
+def _lp_norm(n: Node) -> Any:
+    x, axis = n.tensor(0), n.setting("axis")
+    is_squared = n.choice("p", {1: False, 2: True})
+    total = torch.clamp(
+        torch.sum(_square(x) if is_squared else x.abs(), axis, True), torch.finfo(x.dtype).tiny
     )
-    return spread.reshape(batch, -1, height * block, width * block)
+    return x * (torch.rsqrt(total) if is_squared else torch.reciprocal(total))
 
 
-def _space_to_depth(n: Any) -> Any:
-    block, (batch, channels, height, width) = n.setting("blocksize"), n.raw(0).shape
-    shape = batch, channels, height // block, block, width // block, block
-    gathered = n.moved(lambda x: x.reshape(shape), lambda x: x.permute(0, 3, 5, 1, 2, 4))
-    return gathered.reshape(batch, -1, height // block, width // block)
+def _local_response_norm(n: Node) -> Any:
+    """The sum over neighbouring channels is a 1×1 convolution."""
+    x, size = n.tensor(0), n.setting("size")
+    apart = np.arange(x.shape[1]) - np.arange(x.shape[1])[:, None]
+    near = (apart >= -((size - 1) // 2)) & (apart <= size // 2)
+    weight = n.like(x, near[..., None, None] * n.setting("alpha") / size, "weight")
+    bias = n.like(x, np.full(x.shape[1], n.setting("bias")), "offset")
+    return x * torch.pow(functional.conv2d(_square(x), weight, bias), -n.setting("beta"))
 
 
-def _cast(n: Any) -> Any:
-    name = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(n.setting("to"))).name
-    dtype, x = getattr(torch, "int32" if name == "int64" else name), n.tensor(0)
+def _as_type(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else x.to(dtype)
 
 
-def _grid_sample(n: Any) -> Any:
-    mode = n.setting("mode", default="linear")
-    settings = n.setting("padding_mode", default="zeros"), bool(n.setting("align_corners"))
-    return functional.grid_sample(
-        *n.tensors(), {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode), *settings
-    )
+def _cast(n: Node) -> Any:
+    """The backend has no int64 and no uint8. Pixels of uint8 are held as floats, and other bytes as int32."""
+    n.needs_no("saturate", "round_mode")  # they are for float8
+    x, name = n.tensor(0), np.dtype(onnx.helper.tensor_dtype_to_np_dtype(n.setting("to"))).name
+    if name == "uint16" or (n.is_unsigned and x.dtype in (torch.int8, torch.int16)):
+        raise UnsupportedError("it casts to uint16, or from a quantised unsigned type. Use signed types")
+    if name == "uint8" and x.is_floating_point():
+        return x if n.is_unsigned else torch.floor(_as_type(x, torch.float32))
+    return _as_type(x, getattr(torch, "int32" if name in ("int64", "uint8") else name))
+
+
+def _grid_sample(n: Node) -> Any:
+    modes = {"nearest": "nearest", "linear": "bilinear", "bilinear": "bilinear"}
+    mode = n.choice("mode", modes | {"cubic": "bicubic", "bicubic": "bicubic"})
+    edges = n.choice("padding_mode", {name: name for name in ("zeros", "border", "reflection")})
+    return functional.grid_sample(*n.tensors(), mode, edges, bool(n.setting("align_corners")))
+
+
+def _affine_grid(n: Node) -> Any:
+    theta, (batch, _, *sizes), corners = n.tensor(0), n.setting("size", 1), n.setting("align_corners")
+    lines = [np.linspace(-1, 1, size) * (1 if corners else 1 - 1 / size) for size in sizes]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1)
+    flat = n.like(theta, np.tile(points.reshape(1, -1, len(sizes) + 1), (batch, 1, 1)), "points")
+    return torch.bmm(flat, theta.transpose(1, 2)).reshape(batch, *sizes, len(sizes))
 
 
 _SAME_NAME = (
-    "Abs Add Ceil Cos Erf Exp Floor Log Mul Neg Reciprocal Relu Round Sigmoid Sign Sin Sqrt Sub Tanh Where"
+    "Abs Acos Add Asin Atan Ceil Cos Cosh Erf Exp Floor Log Mul Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh"
+    " Sqrt Sub Tan Tanh Where"
 )
 _RENAMED = {
     "And": torch.logical_and,
@@ -333,63 +265,70 @@ _RENAMED = {
     "Not": torch.logical_not,
     "Or": torch.logical_or,
     "Softplus": functional.softplus,
+    "Xor": torch.logical_xor,
 }
 # Those that only move or pick values, so that what they give has their input's scale.
-MOVERS: dict[str, Operator] = {
-    "DepthToSpace": _depth_to_space,
-    "Expand": lambda n: n.tensor(0).expand(np.broadcast_shapes(tuple(n.raw(0).shape), n.setting("shape", 1))),
-    "Flatten": _flatten,
-    "Gather": _gather,
-    "MaxPool": _max_pool,
-    "Reshape": _reshape,
-    "Slice": _slice,
-    "SpaceToDepth": _space_to_depth,
-    "Split": _split,
-    "Squeeze": _squeeze,
-    "Tile": lambda n: n.tensor(0).repeat(n.setting("repeats", 1)),
-    "Transpose": lambda n: n.tensor(0).permute(n.setting("perm") or list(range(len(n.raw(0).shape)))[::-1]),
-    "Unsqueeze": _unsqueeze,
-}
+MOVERS = {**onnx_moves.MOVERS, "MaxPool": onnx_windows.max_pool}
 OPERATORS: dict[str, Operator] = {
     **{name: _plain(getattr(torch, name.lower())) for name in _SAME_NAME.split()},
     **{name: _plain(function) for name, function in _RENAMED.items()},
-    **MOVERS,
-    "ArgMax": _arg(torch.argmax),
-    "ArgMin": _arg(torch.argmin),
-    "AveragePool": _average_pool,
+    **{name: onnx_moves.keeping_scale(operator) for name, operator in MOVERS.items()},
+    "AffineGrid": _affine_grid,
+    "ArgMax": _arg_max,
+    "ArgMin": _arg_max,
+    "AveragePool": onnx_windows.average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
+    "Celu": lambda n: functional.celu(n.tensor(0), n.setting("alpha")),
     "Clip": _clip,
-    "Concat": lambda n: torch.cat(n.tensors(), n.setting("axis")),
-    "Conv": _conv,
-    "ConvTranspose": _conv_transpose,
+    "Concat": onnx_moves.concat,
+    "Conv": onnx_windows.conv,
+    "ConvTranspose": onnx_windows.conv_transpose,
+    "CumSum": _cumulative_sum,
+    "DequantizeLinear": onnx_quantised.dequantise_linear,
     "Div": _divide,
+    "Dropout": onnx_moves.dropout,
     "Einsum": lambda n: torch.einsum(n.setting("equation"), *n.tensors()),
-    "Elu": lambda n: functional.elu(n.tensor(0), n.setting("alpha", default=1.0)),
-    "Gelu": lambda n: functional.gelu(n.tensor(0), approximate=n.setting("approximate", default="none")),
+    "Elu": lambda n: functional.elu(n.tensor(0), n.setting("alpha")),
+    "Gelu": lambda n: functional.gelu(n.tensor(0), approximate=n.setting("approximate")),
     "Gemm": _gemm,
     "GlobalAveragePool": _mean,
     "GlobalMaxPool": _spatial(torch.amax),
     "GridSample": _grid_sample,
     "GroupNormalization": _group_norm,
     "HardSigmoid": _hard_sigmoid,
+    "Identity": lambda n: n.raw(0),
     "InstanceNormalization": _group_norm,
     "LayerNormalization": _layer_norm,
-    "LeakyRelu": lambda n: functional.leaky_relu(n.tensor(0), n.setting("alpha", default=0.01)),
+    "LeakyRelu": lambda n: functional.leaky_relu(n.tensor(0), n.setting("alpha")),
     "LogSoftmax": _softmax(torch.log_softmax),
+    "LpNormalization": _lp_norm,
+    "LRN": _local_response_norm,
     "MatMul": _matmul,
     "Max": _chained(torch.maximum),
+    "Mean": lambda n: _chained(torch.add)(n) * (1 / len(n.takes)),
     "Min": _chained(torch.minimum),
-    "Pad": _pad,
+    "Mod": lambda n: n.choice("fmod", {0: torch.remainder, 1: torch.fmod})(*n.tensors()),
+    "Pad": onnx_moves.pad,
     "Pow": _power,
     "PRelu": _prelu,
-    "ReduceL2": _reduce(lambda x, *axes: torch.sqrt(torch.sum(x * x, *axes))),
+    "QuantizeLinear": onnx_quantised.quantise_linear,
+    "ReduceL1": _reduce(torch.sum, torch.abs),
+    "ReduceL2": _reduce(torch.sum, _square, torch.sqrt),
+    "ReduceLogSum": _reduce(torch.sum, after=torch.log),
+    "ReduceLogSumExp": _reduce(torch.logsumexp),
     "ReduceMax": _reduce(torch.amax),
     "ReduceMean": _mean,
     "ReduceMin": _reduce(torch.amin),
+    "ReduceProd": _reduce(_product),
     "ReduceSum": _reduce(torch.sum),
-    "Resize": _resize,
+    "ReduceSumSquare": _reduce(torch.sum, _square),
+    "Resize": onnx_resize.resize,
+    "RMSNormalization": _rms_norm,
+    "ScatterND": onnx_moves.scatter_nd,
+    "Selu": _selu,
     "Softmax": _softmax(torch.softmax),
+    "Softsign": _softsign,
     "Sum": _chained(torch.add),
-    "Upsample": _resize,
+    "Swish": _swish,
 }

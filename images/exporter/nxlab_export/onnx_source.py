@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
-import onnxruntime
 import torch
 
-from nxlab_export import checks, onnx_quantised, rounding, samples, shapes, torch_rounding
+from nxlab_export import checks, onnx_file, onnx_quantised, rounding, samples, shapes, torch_rounding
 from nxlab_export.answer import Array, Made, Request, stage
+from nxlab_export.delegation import user_outputs
 from nxlab_export.failures import RefusalError, bad_model, users_fault
 from nxlab_export.from_tosa import noise
-from nxlab_export.onnx_graph import Graph, has_only_integer_weights
+from nxlab_export.onnx_graph import PEAK, Graph, has_only_integer_weights, held, pixel_inputs
 from nxlab_export.pytorch_source import Source
 from nxlab_export.torch_inputs import Inputs
 
@@ -21,23 +20,24 @@ _LEAST_ERROR = 2e-7  # ONNX Runtime's sigmoid and tanh are that far off, however
 
 
 def load(request: Request, made: Made) -> Source:
-    entry, model = request.entry, _read(request)
+    entry, model = request.entry, onnx_file.read(request.path, request.entry)
+    onnx_file.require_translatable(model, entry)
     weights = {one.name for one in model.graph.initializer}
     takes = [one for one in model.graph.input if one.name not in weights]
     names = [one.name for one in takes], [one.name for one in model.graph.output]
     random = _noise(request, takes, made)
-    inputs = samples.first(request, random, samples.feeds(request.feed, names), made)
-    example = _for_pytorch(inputs)
+    inputs = _first_sample(request, random, names, pixel_inputs(model.graph), made)
 
     stage("Computing expected outputs with ONNX Runtime")
     with users_fault(f"ONNX Runtime cannot run {entry}"):
-        session = _session(str(request.path))
+        session = onnx_file.session(str(request.path))
         expected = session.run(None, dict(zip(names[0], inputs, strict=True)))
     checks.require_finite(entry, expected)
 
     stage("Translating to PyTorch")
     with torch.no_grad():
-        module = Graph(model, example.leaves, entry).eval()
+        module = Graph(model, inputs, entry).eval()
+    example = _for_pytorch(module, inputs)
     if not list(module.children()):
         raise bad_model(f"{entry} computes nothing from its inputs.")
     if has_only_integer_weights(model.graph):
@@ -58,41 +58,55 @@ def load(request: Request, made: Made) -> Source:
                 trials.append((probe, results))
                 break
     for given, rights in trials:
-        _require_same(entry, model, program, dict(zip(names[0], given, strict=True)), rights, is_quantised)
-    outputs = [
-        torch.from_numpy(np.asarray(one, np.int32 if one.dtype == np.int64 else None)) for one in expected
+        feed = dict(zip(names[0], given, strict=True))
+        _require_same(entry, model, program, feed, _for_pytorch(module, given), rights, is_quantised)
+    types = [np.dtype(str(node.meta["val"].dtype).removeprefix("torch.")) for node in user_outputs(program)]
+    outputs = [torch.from_numpy(held(one, dtype)) for one, dtype in zip(expected, types, strict=True)]
+    pixels = [name for name in names[0] if name in module.pixels] + [
+        name
+        for name, one, dtype in zip(names[1], expected, types, strict=True)
+        if (one.dtype.kind, dtype.kind) == ("u", "f")
     ]
+    if pixels:
+        made.warn(
+            "bytes-as-pixels",
+            f"The backend has no uint8, so {', '.join(pixels)} of {entry} runs from 0 to 1, where 1 stands for {PEAK}.",
+        )
     precision = request.choose_precision(made)
     return Source(program, example, outputs, precision, names=names, framework="ONNX Runtime")
 
 
-def _session(model: str | bytes) -> Any:
-    options = onnxruntime.SessionOptions()
-    # Its fused kernels round in ways of their own.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+def _for_pytorch(module: Graph, inputs: list[Array]) -> Inputs:
+    return Inputs(tuple(map(torch.from_numpy, module.held_inputs(inputs))), {})
 
 
-def _read(request: Request) -> Any:
-    try:
-        model = onnx.load(request.path, format="protobuf", load_external_data=False)
-    except Exception as error:  # protobuf's own
-        raise bad_model(f"{request.entry} is damaged, cut short or not an ONNX model.") from error
-    if not model.graph.node:
-        raise bad_model(f"{request.entry} is not an ONNX model: it has no operators.")
-    for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
-        if entry.key == "location" and not (request.path.parent / entry.value).is_file():
-            raise bad_model(f"{request.entry} keeps its weights in {entry.value}. Put that file beside it.")
-    with users_fault(f"{request.entry} cannot be loaded"):
-        onnx.load_external_data_for_model(model, str(request.path.parent))
-        return onnx.inliner.inline_local_functions(model) if model.functions else model
-
-
-def _for_pytorch(inputs: list[Array]) -> Inputs:
-    """TOSA has no int64."""
-    narrowed = [array.astype(np.int32) if array.dtype == np.int64 else array for array in inputs]
-    return Inputs(tuple(map(torch.from_numpy, narrowed)), {})
+def _first_sample(
+    request: Request, random: list[Array], names: tuple[list[str], list[str]], pixels: set[str], made: Made
+) -> list[Array]:
+    """Gives the example in ONNX's types. A sample has pixels from 0 to 1, so bytes among them are a mistake."""
+    fed, places = (
+        samples.feeds(request.feed, names),
+        [at for at, name in enumerate(names[0]) if name in pixels],
+    )
+    like = [held(one, np.dtype(np.float32)) if at in places else one for at, one in enumerate(random)]
+    stored = [
+        samples.Stored.sent(role, request, list(like), fed)
+        for role, told in request.samples.items()
+        if places and "entry" not in told
+    ]
+    for data, row in ((one, one.given(number)) for one in stored for number in range(len(one))):
+        for at in places:
+            if (one := row[at]) is not None and not 0 <= one.min() <= one.max() <= 1:
+                raise RefusalError(
+                    "input",
+                    "dataset-misfit",
+                    f"In {data.name}, input_{at} runs from {one.min():g} to {one.max():g}, but the uint8"
+                    f" {names[0][at]} of {request.entry} is given from 0 to 1. Divide it by {PEAK}, or use images.",
+                )
+    first = samples.first(request, like, fed, made)
+    return [
+        np.asarray(np.rint(one * PEAK), np.uint8) if at in places else one for at, one in enumerate(first)
+    ]
 
 
 def _noise(request: Request, takes: list[Any], made: Made) -> list[Array]:
@@ -113,15 +127,22 @@ def _noise(request: Request, takes: list[Any], made: Made) -> list[Array]:
 
 
 def _require_same(
-    entry: str, model: Any, program: Any, inputs: dict[str, Array], rights: list[Array], is_quantised: bool
+    entry: str,
+    model: Any,
+    program: Any,
+    inputs: dict[str, Array],
+    given: Inputs,
+    rights: list[Array],
+    is_quantised: bool,
 ) -> None:
-    """Keeps an attribute that the translation does not follow from ever becoming a wrong graph."""
-    rounder, given = torch_rounding.Rounder(program), _for_pytorch(list(inputs.values()))
+    """Keeps a fault of the translation from ever becoming a wrong graph."""
+    rounder = torch_rounding.Rounder(program)
 
     def run(trial: int | None) -> list[Array]:
         return [one.numpy() for one in rounder.outputs(given, trial)]
 
     ours, units = run(None), []
+    rights = [held(right, got.dtype) for right, got in zip(rights, ours, strict=True)]
     for position, (right, got) in enumerate(zip(rights, ours, strict=True)):
         if right.shape != got.shape:
             how = f"has the shape {list(got.shape)}, where ONNX Runtime's has {list(right.shape)}."
@@ -138,7 +159,7 @@ def _require_same(
         one.name for one in model.graph.output
     }
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, sorted(inner)))
-    found = [*inputs.values(), *_session(model.SerializeToString()).run(None, inputs)]
+    found = [*inputs.values(), *onnx_file.session(model.SerializeToString()).run(None, inputs)]
     tensors = [rounding.as_signed(one) for one in found if isinstance(one, np.ndarray)]
     layer = rounding.first_differing(lambda trial: rounder.layers(given, trial), tensors)
     where = f" The first layer that differs is {layer}." if layer else ""
@@ -149,6 +170,6 @@ def _differs(entry: str, output: str, how: str) -> RefusalError:
     return RefusalError(
         "workload",
         "translation-differs",
-        f"Translated to PyTorch, {output} of {entry} {how} An operator has a setting that nxlab does not follow,"
-        " such as a Resize's rounding, or the output is uint8. Submit the model in another format.",
+        f"Translated to PyTorch, {output} of {entry} {how} Either nxlab or ONNX Runtime departs from ONNX's"
+        " specification there. Write that layer in another way, or submit the model in another format.",
     )

@@ -52,7 +52,7 @@ def save(module, example, name, opset=17, **options):
 def gap(name, example):
     (right,) = onnxruntime.InferenceSession(name).run(None, {"frame": example.numpy()})
     with torch.no_grad():
-        program = torch.export.export(Graph(onnx.load(name), [example], name), (example,))
+        program = torch.export.export(Graph(onnx.load(name), [example.numpy()], name), (example,))
         (got,) = program.module()(example)
     assert got.shape == right.shape, name
     return float(np.abs(got.numpy() - right).max())
@@ -78,9 +78,6 @@ quantization.quantize_static(
 onnx.save(
     onnx.load("open.onnx"), "split.onnx", save_as_external_data=True, location="w.data", size_threshold=64
 )
-onnx.save(single("CumSum", np.array(1)), "cumsum.onnx")
-rounding = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
-onnx.save(single("Resize", np.float32([]), np.float32([1, 1, 2, 2]), **rounding), "ceil.onnx")
 
 FUNCTIONS = {
     "norms": lambda self, x: self.up(self.norms(x)),
