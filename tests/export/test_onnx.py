@@ -11,7 +11,7 @@ from support.exports import run_in
 pytestmark = pytest.mark.docker
 
 REPORTED = ("argmax-last", "deconv", "old-opset", "qdq-resize", "quiet-score", "resize-asymmetric", "scatter")
-WRITTEN = ("resizes", "windows", "pieces", "pixels", "unsigned", "branch")
+WRITTEN = ("resizes", "windows", "pieces", "pixels", "unsigned", "norms", "branch")
 REFUSED = ("open", "cut", "nonzero", "overflow", "stash", "float8", "int4", "string", "ancient")
 
 

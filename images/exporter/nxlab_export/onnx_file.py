@@ -1,5 +1,7 @@
 """Reads an .onnx into the form that the translator takes, and runs models on ONNX Runtime."""
 
+import copy
+import graphlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -30,7 +32,15 @@ def read(path: Path, entry: str) -> Any:
             raise bad_model(f"{entry} keeps its weights in {stored.value}. Put that file beside it.")
     with users_fault(f"{entry} cannot be loaded"):
         onnx.load_external_data_for_model(model, str(path.parent))
+        _sort(model.graph)
         return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def reads(node: Any) -> Iterator[str]:
+    """Names a node's inputs, and all that its branches read."""
+    yield from filter(None, node.input)
+    for inner in (inner for one in node.attribute for inner in one.g.node):
+        yield from reads(inner)
 
 
 def opset_of(model: Any) -> int:
@@ -81,6 +91,17 @@ def session(model: str | bytes) -> Any:
     options.intra_op_num_threads = 1
     options.log_severity_level = 4  # its exceptions say what it would log
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _sort(graph: Any) -> None:
+    """Puts each node after those that it reads. Graph editors break that rule, and ONNX Runtime lets them."""
+    nodes = list(graph.node)
+    makers = {name: at for at, node in enumerate(nodes) for name in node.output}
+    sources = {at: [makers[name] for name in reads(node) if name in makers] for at, node in enumerate(nodes)}
+    if any(source > at for at, own in sources.items() for source in own):
+        ordered = [copy.deepcopy(nodes[at]) for at in graphlib.TopologicalSorter(sources).static_order()]
+        graph.ClearField("node")
+        graph.node.extend(ordered)
 
 
 def _types(graph: Any) -> Iterator[tuple[str, int]]:

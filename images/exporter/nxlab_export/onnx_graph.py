@@ -10,7 +10,7 @@ Any other uint8 input is pixels: the module takes them as floats from 0 to 1, wh
 import math
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,8 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
         self._takes = [one.name for one in graph.input if one.name not in self._constants]
         self._gives = [one.name for one in graph.output]
         waiting = deque(_needed(graph))
-        self._used = {*self._gives, *(name for proto in waiting for name in _reads(proto))}
+        self._used = {*self._gives, *(name for proto in waiting for name in onnx_file.reads(proto))}
+        self._normalised = {proto.input[0] for proto in waiting if proto.op_type == "BatchNormalization"}
         self._steps: list[Node] = []
         self._has_float_activations = has_only_integer_weights(graph)
         self._unsigned = {
@@ -123,7 +124,7 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
         return cast
 
     def _folded(self, proto: Any, values: dict[str, Any]) -> bool:
-        known = {name: self._constants.get(name) for name in _reads(proto)}
+        known = {name: self._constants.get(name) for name in onnx_file.reads(proto)}
         if proto.op_type in _OF_SHAPE:
             known = {name: np.zeros(self._value(name, values).shape, bool) for name in known}
         if not all(isinstance(value, np.ndarray) for value in known.values()):
@@ -146,6 +147,7 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
         if step.kind != "Concat" and not all(math.prod(one.shape) for one in computed):
             raise UnsupportedError("one of its inputs is empty")
         self._follow_unsigned(step, values)
+        step.feeds_batch_norm = step.gives[0] in self._normalised
         name = re.sub(r"[^A-Za-z0-9]+", "_", label).strip("_")[-100:] or proto.op_type
         while hasattr(self, name):
             name += "_"
@@ -155,9 +157,10 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
 
     def _follow_unsigned(self, step: Node, values: dict[str, Any]) -> None:
         """Notes which values are unsigned in ONNX, and refuses what would differ in the type that holds them."""
-        step.is_unsigned = step.takes[0] in self._unsigned
-        gives_unsigned = False
-        if unsigned := [values[name] for name in step.takes if name in self._unsigned]:
+        table = self._constants.get(step.takes[0])
+        is_table = isinstance(table, np.ndarray) and table.dtype.kind == "u"
+        step.is_unsigned, gives_unsigned = is_table or step.takes[0] in self._unsigned, False
+        if (unsigned := [values[name] for name in step.takes if name in self._unsigned]) or is_table:
             is_shifted = any(one.dtype in (torch.int8, torch.int16) for one in unsigned)
             able = {*_MOVING, "Cast"} if is_shifted else _PICKING | _READING
             if step.kind not in {*able, "DequantizeLinear"}:
@@ -224,18 +227,11 @@ def _is_known(proto: Any) -> bool:
     return proto.op_type in OPERATORS and (proto.domain in ("", "ai.onnx") or proto.op_type in _SCALING)
 
 
-def _reads(proto: Any) -> Iterator[str]:
-    """Names its inputs, and all that its branches read."""
-    yield from filter(None, proto.input)
-    for inner in (inner for one in proto.attribute for inner in one.g.node):
-        yield from _reads(inner)
-
-
 def _needed(graph: Any) -> list[Any]:
     wanted, nodes = {one.name for one in graph.output}, []
     for proto in reversed(graph.node):
         if wanted.intersection(proto.output):
-            wanted.update(_reads(proto))
+            wanted.update(onnx_file.reads(proto))
             nodes.append(proto)
     return nodes[::-1]
 
@@ -244,7 +240,7 @@ def _unknown(first: Any, later: Iterable[Any], constants: dict[str, Any]) -> lis
     """Names the node that stopped it, and all the later ones that would."""
     fixed, nodes = set(constants), [first]
     for proto in later:
-        if proto.op_type in _OF_SHAPE or fixed.issuperset(_reads(proto)):
+        if proto.op_type in _OF_SHAPE or fixed.issuperset(onnx_file.reads(proto)):
             fixed.update(proto.output)
         elif not _is_known(proto) and proto.op_type != "CastLike":
             nodes += [] if proto.op_type == "If" and proto.input[0] in fixed else [proto]

@@ -63,6 +63,7 @@ class Node(torch.nn.Module):  # type: ignore[misc]
         self.takes = list(proto.input)
         self.gives = [name if name in used else "" for name in proto.output]
         self.is_unsigned = False  # whether ONNX's type of its first input is, though PyTorch's is not
+        self.feeds_batch_norm = False
         # ONNX Runtime has some operators at opsets from before ONNX did, or in a domain of its own.
         is_early = proto.domain or not onnx.defs.has(proto.op_type, opset)
         schema = onnx.defs.get_schema(proto.op_type, *([] if is_early else [opset]))
@@ -172,7 +173,11 @@ class Node(torch.nn.Module):  # type: ignore[misc]
         if not hasattr(self, name):
             fits = value.dtype == np.int64 and np.array_equal(value, value.astype(np.int32))
             held = np.int32 if fits else np.float32 if value.dtype.kind == "u" else None
-            self.register_buffer(name, torch.from_numpy(np.array(value, held, order="C")))
+            tensor = torch.from_numpy(np.array(value, held, order="C"))
+            if self.feeds_batch_norm and tensor.is_floating_point():  # PT2E folds that only into parameters
+                self.register_parameter(name, torch.nn.Parameter(tensor, requires_grad=False))
+            else:
+                self.register_buffer(name, tensor)
         return getattr(self, name)
 
     def like(self, tensor: Any, values: Array, name: str) -> Any:

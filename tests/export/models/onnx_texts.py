@@ -72,6 +72,18 @@ TEXTS = {
         y = QuantizeLinear (large, step)
         """,
     ),
+    "norms": (
+        9,
+        IMAGE,
+        "float y",
+        """
+        mixed = Conv (x, square)
+        folded = BatchNormalization (mixed, four, four, four, ones)
+        cut = Relu (folded)
+        y = BatchNormalization (cut, four, four, four, ones)
+        ones = Abs (four)  # out of order, as a graph editor may leave it
+        """,
+    ),
     "branch": (
         13,
         "float[1,1,6,8] x",
@@ -102,7 +114,7 @@ TEXTS = {
     "string": (17, "string[4] x", "float y", "y = Cast <to = 1> (x)"),
     "ancient": (6, IMAGE, "float y", "y = Relu (x)"),
 }
-WEIGHTS = {"kernel": (4, 2, 3, 3), "row": (8,)}
+WEIGHTS = {"kernel": (4, 2, 3, 3), "square": (4, 4, 1, 1), "row": (8,), "four": (4,)}
 
 
 def model_of(opset, takes, gives, body):
