@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import psutil
 from benchmarks.speed import (
+    bulk,
     busy,
     commands,
     decoding,
@@ -45,6 +46,10 @@ ROWS = {
     "memory": traffic.memory,
     "samples": samples.device_time,
     "samples-memory": samples.memory,
+    "scoring": bulk.scoring,
+    "upload": bulk.upload,
+    "history": bulk.history,
+    "sizes": bulk.sizes,
     "idle": commands.idle,
     "waiting": waiting.clients,
 }

@@ -2,10 +2,9 @@
 
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from benchmarks.speed import labs, releases
 from benchmarks.speed.figures import Figure, require, wall_s
@@ -15,17 +14,17 @@ from nxlab.containers import engine
 
 
 def first_result(toy: bool) -> Iterator[Figure]:
-    what = f"A first `make demo`, against {releases.BASELINE}"
+    what = f"A first `make demo`, against {releases.LAST}"
     if engine.connect().images.list(all=True):
         yield Figure(what, "virtual", "not measured: it needs a Docker engine with no images")
         return
-    ours_s = _demo_s(partial(releases.clone, commit="HEAD"))
-    yield Figure.speedup(what, "virtual", ours_s, _demo_s(releases.clone_baseline), 1.5)
+    ours_s = _demo_s("HEAD")
+    yield Figure.speedup(what, "virtual", ours_s, _demo_s(releases.COMMITS[releases.LAST]), 1.5)
 
 
-def _demo_s(clone: Callable[[Path], None]) -> float:
+def _demo_s(commit: str) -> float:
     with labs.scratch() as folder:
-        clone(root := folder / "clone")
+        releases.clone(root := folder / "clone", commit)
         (home := folder / "lab").mkdir()
         (home / "lab.toml").write_text("[local]\nenabled = false\n")
         environment = labs.environment_for(home) | {"PIP_NO_CACHE_DIR": "1"}

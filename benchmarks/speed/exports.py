@@ -76,14 +76,14 @@ def edit(toy: bool) -> Iterator[Figure]:
 
     with labs.scratch() as folder, ExitStack() as stack:
         timers = {}
-        for name, version in (("ours", releases.CURRENT), ("theirs", releases.baseline())):
+        for name, version in (("ours", releases.CURRENT), ("theirs", releases.installed(releases.FIRST))):
             lab = stack.enter_context(labs.coordinator(version=version))
             stack.callback(lab.command_s, "virtual", "down")
             lab.command_s("virtual", "up", 1, "--script", "seed=0")
             verdict_s(lab)  # builds the images, and exports the model as it was
             timers[name] = partial(verdict_s, lab)
         taken_s = in_turns(1 if toy else 3, timers)
-    what = f"From an edit to `compare`'s verdict, against {releases.BASELINE}"
+    what = f"From an edit to `compare`'s verdict, against {releases.FIRST}"
     yield Figure.speedup(what, "virtual", taken_s["ours"], taken_s["theirs"], 2)
 
 

@@ -1,4 +1,4 @@
-"""This checkout, and the release that some rows measure beside it."""
+"""This checkout, and the releases that some rows measure beside it."""
 
 import subprocess
 import sys
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BASELINE = "0.1.0"
-_BASELINE_COMMIT = "a54ea92"
+FIRST, LAST = "0.1.0", "0.2.0"
+COMMITS = {FIRST: "a54ea92", LAST: "c020e01"}
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,11 @@ def clone(folder: Path, commit: str) -> None:
     subprocess.run(["git", "checkout", "--quiet", "--detach", commit], cwd=folder, check=True)
 
 
-def clone_baseline(folder: Path) -> None:
-    clone(folder, _BASELINE_COMMIT)
-
-
-def baseline() -> Version:
+def installed(release: str) -> Version:
     """Installed once, in an environment of its own."""
-    root = ROOT / ".venv" / f"nxlab-{BASELINE}"
+    root = ROOT / ".venv" / f"nxlab-{release}"
     if not root.exists():
-        clone_baseline(root)
+        clone(root, COMMITS[release])
     command = ["make", "--quiet", f"PYTHON={sys.executable}", ".venv/installed"]
     subprocess.run(command, cwd=root, check=True, stdout=sys.stderr)
     return Version(root, root / ".venv/bin/python")

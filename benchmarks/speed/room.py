@@ -25,8 +25,10 @@ def cpu(toy: bool) -> Iterator[Figure]:
                 time.sleep(max(run_s * 2 / 3, 2))
                 return (lab.cpu_s() - cpu_s) / (_passed(database) - before)
 
-    what = f"The coordinator's CPU for a run, with {count:,} devices, against {releases.BASELINE}"
-    yield Figure.speedup(what, "simulated", each_run_s(releases.CURRENT), each_run_s(releases.baseline()), 2)
+    what = f"The coordinator's CPU for a run, with {count:,} devices, against {releases.FIRST}"
+    yield Figure.speedup(
+        what, "simulated", each_run_s(releases.CURRENT), each_run_s(releases.installed(releases.FIRST)), 2
+    )
 
 
 def workers(toy: bool) -> Iterator[Figure]:

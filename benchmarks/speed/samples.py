@@ -24,7 +24,7 @@ layout(local_size_x = 32) in;
 layout(set = 0, binding = 0) readonly uniform tensorARM<float, 4> image;
 layout(set = 0, binding = 1) writeonly uniform tensorARM<float, 4> dimmed;
 void main() {
-    uint at[] = uint[](0, gl_GlobalInvocationID.x, gl_GlobalInvocationID.y, gl_GlobalInvocationID.z);
+    uint at[] = uint[](0, gl_GlobalInvocationID.y, gl_GlobalInvocationID.x, gl_GlobalInvocationID.z);
     float value;
     tensorReadARM(image, at, value);
     tensorWriteARM(dimmed, at, 0.9 * value);
@@ -86,23 +86,29 @@ def _peak_mb(count: int) -> float:
     with labs.scratch() as folder, _lab() as lab:
         images = np.random.default_rng(0).random((count, *_SHAPE), "f4")
         np.savez(folder / "set.npz", input_0=images, target_0=images)
-        subject = lab.client.subject(_dimmer(folder), dataset=folder / "set.npz")
+        subject = lab.client.subject(dimmer(folder, _SHAPE), dataset=folder / "set.npz")
         job = lab.passed(lab.client.submit(subject, **_ONCE | {"scores": ["psnr", "ssim"]}))
         quality = job["runs"][0]["quality"]
         require(quality and abs(quality["scores"][0]["value"] - 24.77) < 0.1, "the PSNR is not that of 0.9 x")
         return lab.peak_mb()
 
 
-def _dimmer(folder: Path) -> Path:
+def dimmer(folder: Path, shape: list[int]) -> Path:
     """One shader, which lavapipe sets up far sooner than a graph."""
-    tensor = {"format": "VK_FORMAT_R32_SFLOAT", "dims": _SHAPE}
+    tensor = {"format": "VK_FORMAT_R32_SFLOAT", "dims": shape}
     resources = [
         {"shader": {"uid": "dim", "src": "dim.comp", "type": "GLSL"}},
         {"tensor": {"uid": "image", "shader_access": "readonly", **tensor}},
         {"tensor": {"uid": "dimmed", "shader_access": "writeonly", "dst": "dimmed.npy", **tensor}},
     ]
     bindings = [{"set": 0, "id": n, "resource_ref": uid} for n, uid in enumerate(("image", "dimmed"))]
-    command = {"dispatch_compute": {"shader_ref": "dim", "rangeND": [1, 32, 3], "bindings": bindings}}
+    command = {
+        "dispatch_compute": {
+            "shader_ref": "dim",
+            "rangeND": [shape[2] // 32, shape[1], 3],
+            "bindings": bindings,
+        }
+    }
     (folder / "dim.comp").write_text(_DIM)
     (folder / "scenario.json").write_text(json.dumps({"resources": resources, "commands": [command]}))
     return folder / "scenario.json"

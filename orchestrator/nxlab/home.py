@@ -115,6 +115,16 @@ class Home:
         return hashlib.sha256(self.settings.read_bytes() if self.settings.is_file() else b"").hexdigest()
 
 
+def require_lab() -> None:
+    """Refuses to start a part of the lab where only nxlab-client is installed."""
+    if not (Path(__file__).parent / "server").is_dir():
+        raise InputError(
+            "This is nxlab-client, which has no lab of its own. Set NXLAB_URL and NXLAB_TOKEN to use a team's,"
+            " or install nxlab in its place.",
+            "client-only",
+        )
+
+
 def bundled(name: Literal["images", "dashboards", "examples"]) -> Path:
     """Finds a folder inside the installed wheel or, failing that, at the top of the checkout."""
     package = Path(__file__).resolve().parent

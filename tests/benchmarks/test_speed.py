@@ -34,6 +34,10 @@ LONG, DOCKER = pytest.mark.long, pytest.mark.docker
         pytest.param("workers", "two PostgreSQL workers", marks=LONG),
         pytest.param("samples", "a launch for each", marks=[LONG, DOCKER]),
         pytest.param("samples-memory", "MB more", marks=[LONG, DOCKER]),
+        pytest.param("scoring", "slowest API call", marks=[LONG, DOCKER]),
+        pytest.param("upload", "20 small files", marks=LONG),
+        pytest.param("history", "6 points", marks=LONG),
+        pytest.param("sizes", "under 25 MB | met", marks=LONG),
         pytest.param("memory", "MB more", marks=[LONG, DOCKER]),
     ],
 )

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from support.lab import LabFolder
 from support.needs import program
+from support.workloads import sha256
 
 ROOT = Path(__file__).parents[2]
 
@@ -79,3 +81,44 @@ def test_the_quick_start_from_an_installed_package(checkout, tmp_path, source):
     if source == "wheel":
         assert "model.py:" in shown[2]
         assert list((work / "result").glob("*/capture/capture.json"))
+
+
+def test_the_client_alone_uses_a_teams_lab_and_says_what_it_lacks(checkout, tmp_path):
+    uv = [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
+    run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
+    python, nxlab = tmp_path / "env/bin/python", tmp_path / "env/bin/nxlab"
+    run(*uv, "pip", "install", "--python", python, f"git+{checkout.as_uri()}#subdirectory=client")
+    modules = "[one.name for top in (cli, client) for one in pkgutil.iter_modules(top.__path__, top.__name__ + '.')]"
+    imports = f"[__import__(name) for name in {modules} if not name.endswith(('__main__', '.arrays'))]"
+    run(python, "-c", f"import pkgutil; from nxlab import cli, client; {imports}", cwd=tmp_path)
+    assert subprocess.run([python, "-c", "import numpy"], capture_output=True).returncode == 1
+
+    with LabFolder(tmp_path / "home", "host_device = true\n") as lab:
+        alone = subprocess.run([nxlab, "jobs"], env=lab.environment, capture_output=True, text=True)
+        assert alone.returncode == 2 and "NXLAB_URL" in alone.stderr
+        remote = {
+            "NXLAB_URL": lab.serve(),
+            "NXLAB_TOKEN": lab.client.create_token("ci", "submitter")["token"],
+        }
+        run(nxlab, "init", "demo", cwd=tmp_path)
+        (frames := tmp_path / "frames").mkdir()
+        for number in range(40):  # enough to be sent together
+            Image.new("RGB", (64, 64), (number, 9, 9)).save(frames / f"{number}.png")
+        options = {"cwd": tmp_path, "env": lab.environment | remote}
+        run(nxlab, "suite", "add", "demo/suite.toml", **options)
+        started = run(
+            nxlab,
+            "submit",
+            "demo/workload",
+            "--dataset",
+            frames,
+            "--device",
+            "kind=host",
+            "--detach",
+            **options,
+        )
+        (job,) = lab.client.jobs()["jobs"]
+        assert job["id"] in started and job["id"] in run(nxlab, "status", job["id"], **options)
+        lab.client.cancel(job["id"])
+        stored = {path.name for path in (lab.home / "artifacts").rglob("*")}
+        assert {sha256(path) for path in frames.iterdir()} <= stored

@@ -17,7 +17,7 @@ from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.convert import error_from
 from nxlab.documents.lab import Backup, Checkup, Collected, Diagnosis, Images
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.home import Home, bundled
+from nxlab.home import Home, bundled, require_lab
 from nxlab.limits import in_units
 from nxlab.report import wording
 
@@ -30,6 +30,7 @@ from nxlab.report import wording
 )
 def serve(host: str, port: int, plain_http: bool) -> None:
     """Run the lab in NXLAB_HOME for a team, in the foreground. Every route but health needs a token."""
+    require_lab()
     arguments = [host, str(port), *["--plain-http"] * plain_http]
     os.execv(sys.executable, [sys.executable, "-P", "-m", "nxlab.server.api", *arguments])
 
@@ -159,6 +160,7 @@ def _run_backup(action: str, folder: Path) -> Backup:
         raise InputError(
             f"`nxlab {action}` runs on the lab's own machine. There, unset NXLAB_URL and set NXLAB_HOME."
         )
+    require_lab()
     output.note(f"lab: {Home.from_environment().root}")
     done = subprocess.run(
         [sys.executable, "-P", "-m", "nxlab.admin.backup", action, folder], stdout=subprocess.PIPE

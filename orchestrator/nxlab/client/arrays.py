@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from nxlab.documents.export import ExportedTensor
 from nxlab.errors import InputError
+
+try:
+    import numpy as np
+    from numpy.typing import NDArray
+    from PIL import Image
+except ImportError as missing:
+    raise InputError(f"Arrays need {missing.name}. Run `pip install numpy pillow`.", "client-only") from None
 
 IMAGES = (".png",)
 
@@ -38,8 +42,6 @@ def _numbers(value: object) -> NDArray[Any]:
 
 def load(name: str, content: bytes) -> NDArray[Any]:
     if name.lower().endswith(IMAGES):
-        from PIL import Image
-
         return np.asarray(Image.open(io.BytesIO(content)))
     return np.asarray(np.load(io.BytesIO(content)))
 

@@ -1,20 +1,25 @@
 """Sends files that the lab lacks, and fetches a job's."""
 
+import base64
 import functools
+import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nxlab.client.result_folder import RESULT
 from nxlab.client.transport import SEND_PATIENCE_S, Progress, Transport, route
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.limits import MAX_FILE_BYTES, MAX_FILES, MIB, in_units
+from nxlab.limits import KIB, MAX_FILE_BYTES, MAX_FILES, MIB, in_units
 from nxlab_agent.archives import is_confined
 from nxlab_agent.contract import File
 
 if TYPE_CHECKING:
     from nxlab.documents.jobs import Job
+
+# A request costs as much as sending a small file, so many of those share one.
+_SMALL_BYTES, _TOGETHER_BYTES, _FEWEST_TOGETHER = 256 * KIB, 8 * MIB, 16
 
 
 def upload(
@@ -26,12 +31,24 @@ def upload(
     hashed = {name: _hashed(path) for name, path in files.items()}
     by_hash = {file.sha256: file for file in hashed.values()}
     ask = functools.partial(transport.call, "POST", "/blobs/missing", {"hashes": list(by_hash)})
-    for sha256 in transport.patiently(ask, SEND_PATIENCE_S)["missing"]:
-        file = by_hash[sha256]
+    missing = [by_hash[sha256] for sha256 in transport.patiently(ask, SEND_PATIENCE_S)["missing"]]
+    if len(small := [file for file in missing if file.size <= _SMALL_BYTES]) >= _FEWEST_TOGETHER:
+        _send_together(transport, small)
+        missing = [file for file in missing if file.size > _SMALL_BYTES]
+    for file in missing:
         if progress and file.size > 10 * MIB:
             progress(f"uploading {file.path.name} ({in_units(file.size)})")
         transport.patiently(functools.partial(_put, transport, file), SEND_PATIENCE_S)
     return {name: file.sha256 for name, file in hashed.items()}
+
+
+def _send_together(transport: Transport, files: Sequence[File]) -> None:
+    ends = itertools.accumulate(file.size for file in files)
+    for _, group in itertools.groupby(zip(files, ends, strict=True), lambda pair: pair[1] // _TOGETHER_BYTES):
+        body = {
+            "files": {file.sha256: base64.b64encode(file.path.read_bytes()).decode() for file, _ in group}
+        }
+        transport.patiently(functools.partial(transport.call, "POST", "/blobs", body), SEND_PATIENCE_S)
 
 
 def _hashed(path: Path) -> File:

@@ -16,7 +16,7 @@ from nxlab import __version__
 from nxlab.client import private
 from nxlab.documents.convert import error_from
 from nxlab.errors import Fault, InputError, LabError
-from nxlab.home import Home
+from nxlab.home import Home, require_lab
 from nxlab.names import is_loopback
 from nxlab_agent.errors import caused_by
 
@@ -55,6 +55,7 @@ class Transport:
                 raise InputError(
                     "A lab cannot run on Windows. Set NXLAB_URL and NXLAB_TOKEN to use a remote one."
                 )
+            require_lab()
             # No TLS on a private socket, so no time is spent on loading certificates.
             transport = httpx.HTTPTransport(uds=str(home.socket()), verify=False)
             self._http = httpx.Client(transport=transport, base_url="http://nxlab/api/v1", timeout=_TIMEOUT)

@@ -33,6 +33,7 @@ Cell = str | tuple[str, str] | None  # text, or text and its style
 _INDENT = 2
 _LABEL_CHARS = len("conditions")  # at least, so that the facts of one run line up
 _UNWRAPPED = 10_000
+_MOST_FOLDED = 100  # rows of a table; Rich takes a third of a millisecond to fold each
 _STYLES = {
     "green": ("passed", "idle", "up", "ok", "same", "improved"),
     "red": ("failed", "error", "regressed", "down", "needs-attention", "quarantined", "FAIL", "over budget"),
@@ -139,8 +140,12 @@ def console(*, stderr: bool = False) -> Console:
 def text(*cells: Cell) -> Text:
     from rich.text import Text
 
-    parts = [(cell or "", "") if not isinstance(cell, tuple) else cell for cell in cells]
-    return Text.assemble(*((clean(words), style) for words, style in parts))
+    return Text.assemble(*map(_styled, cells))
+
+
+def _styled(cell: Cell) -> tuple[str, str]:
+    words, style = cell if isinstance(cell, tuple) else (cell or "", "")
+    return clean(words), style
 
 
 def line(*cells: Cell) -> None:
@@ -153,11 +158,15 @@ def state(name: str) -> tuple[str, str]:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, indent: int = 0) -> None:
     """A header that starts with > right-aligns its column. If all headers are empty, there is no header row."""
+    rows, has_header = list(rows), any(name.strip(">") for name in headers)
+    if len(rows) > _MOST_FOLDED:
+        _long_table(
+            headers, [[(name.removeprefix(">"), "dim") for name in headers]] * has_header + rows, indent
+        )
+        return
     from rich.table import Table
 
-    grid = Table(
-        box=None, pad_edge=False, header_style="dim", show_header=any(name.strip(">") for name in headers)
-    )
+    grid = Table(box=None, pad_edge=False, header_style="dim", show_header=has_header)
     for position, name in enumerate(headers):
         justify = "right" if name.startswith(">") else "left"
         grid.add_column(name.removeprefix(">"), justify=justify, overflow="fold", no_wrap=position == 0)  # type: ignore[arg-type]
@@ -170,3 +179,31 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, indent: int
             row_text.append(segment.text, segment.style)
         row_text.rstrip()
         out.print(row_text, soft_wrap=True)
+
+
+def _long_table(headers: Sequence[str], rows: Sequence[Sequence[Cell]], indent: int) -> None:
+    """Lines up the columns as `table` does, and leaves a row that is too wide for the terminal to wrap."""
+    from rich.cells import cell_len
+
+    out, columns = console(), []
+
+    @functools.cache
+    def shown(cell: Cell) -> tuple[str, int]:
+        words, style = _styled(cell)
+        words = words.replace("\n", " ").replace("\t", " ")
+        if not (style and out.color_system):
+            return words, len(words) if words.isascii() else cell_len(words)
+        with out.capture() as captured:
+            out.print(text((words, style)), end="", soft_wrap=True)
+        return captured.get(), cell_len(words)
+
+    for name, cells in zip(headers, itertools.zip_longest(*rows), strict=True):
+        sized = list(map(shown, cells))
+        width, is_right = max(size for _, size in sized), name.startswith(">")
+        columns.append(
+            [" " * (width - size) + one if is_right else one + " " * (width - size) for one, size in sized]
+        )
+    out.file.write(
+        "".join(f"{' ' * indent}{'  '.join(row)}".rstrip() + "\n" for row in zip(*columns, strict=True))
+    )
+    out.file.flush()

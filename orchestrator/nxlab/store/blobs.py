@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -26,6 +27,7 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 # A larger file is read again only when its metadata has changed, or its last check is this old.
 _ALWAYS_READ_BYTES = 256 * KIB
 _TRUST_S = 86400
+_WRITERS = 8
 
 _Stamp = tuple[int, int, int]
 
@@ -135,6 +137,18 @@ class Blobs:
             (self.aside / writer.sha256).unlink(missing_ok=True)
         finally:
             Path(temporary).unlink(missing_ok=True)
+
+    def put_all(self, contents: Mapping[str, bytes]) -> None:
+        """Stores files by their hashes. Side by side, they share the waits for the disk."""
+
+        def put(part: int) -> None:
+            for sha256 in hashes[part::_WRITERS]:
+                with self.writer(sha256) as writer:
+                    writer.write(contents[sha256])
+
+        hashes = list(contents)
+        with ThreadPoolExecutor(_WRITERS) as pool:
+            list(pool.map(put, range(_WRITERS)))
 
     def put(self, path: Path) -> str:
         if path.parent.parent == self.root:

@@ -4,10 +4,13 @@ import time
 from contextlib import ExitStack
 from typing import Annotated, Literal
 
+from annotated_types import MaxLen
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import Base64Bytes
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
+from typing_extensions import TypedDict
 
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.jobs import Events, Job, JobFiles, JobKind, JobList, JobState
@@ -17,6 +20,7 @@ from nxlab.documents.sweeps import Sweep, SweepRequest
 from nxlab.errors import InputError
 from nxlab.jobs import files, naming, people, publishing, sweeps, viewers, views
 from nxlab.jobs.quality import playback
+from nxlab.limits import MAX_FILES
 from nxlab.names import check_name
 from nxlab.server.api import answers
 from nxlab.server.api.gate import Caller, Submitter, TheLab, Viewer
@@ -192,6 +196,18 @@ def missing(body: BlobsRequest, lab: TheLab, _: Submitter) -> MissingBlobs:
         "schema_version": SCHEMA_VERSION,
         "missing": [one for one in body["hashes"] if not lab.blobs.has(one)],
     }
+
+
+class SmallFiles(TypedDict):
+    files: Annotated[dict[str, Base64Bytes], MaxLen(MAX_FILES)]  # by SHA-256
+
+
+@blob_routes.post("")
+def upload_many(body: SmallFiles, lab: TheLab, _: Submitter) -> Document:
+    """Stores several small files, each given in base64 under its SHA-256."""
+    lab.artifacts.require_room(sum(map(len, body["files"].values())))
+    lab.blobs.put_all(body["files"])
+    return {"schema_version": SCHEMA_VERSION}
 
 
 @blob_routes.put("/{sha256}")
