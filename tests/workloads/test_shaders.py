@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from nxlab.errors import InputError
 from support.workloads import resources_of, set_fields
 
 
@@ -103,3 +104,13 @@ def test_only_the_include_is_replaced(sharpen, ready, seed):
     assert ready(sharpen).files["main.comp"].read_bytes() == b"\n".join(
         [before, b'#line 1 "a.h"', header, resumed, after]
     )
+
+
+def test_an_include_with_no_extension_names_the_extension(inlined):
+    files = {"main.comp": '#version 460\n#include "a.h"', "a.h": "A"}
+    with pytest.raises(
+        InputError, match=r"main.comp, line 2: .*#extension GL_GOOGLE_include_directive : require"
+    ):
+        inlined(files)
+    files["main.comp"] = '#version 460\n#extension GL_GOOGLE_include_directive: enable\n#include "a.h"'
+    assert "A" in inlined(files)

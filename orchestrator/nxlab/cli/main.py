@@ -28,6 +28,7 @@ _COMMANDS = {
         "layers": ("layers", "List a job's layers, and what to change."),
         "logs": ("jobs", "Show a job's log."),
         "fetch": ("jobs", "Save a job's results and files."),
+        "bundle": ("bundle", "Save what a game engine needs of a job that passed."),
         "report": ("jobs", "Write a job's page as one HTML file."),
         "cancel": ("jobs", "Stop a job."),
         "rerun": ("jobs", "Run a job again, or only its missing runs."),

@@ -94,9 +94,11 @@ class ResultFolder:
                     if name not in own and not is_back and not self._is_empty(name):
                         raise in_the_way(self._folder / name)
 
-    def replace(self, fill: Callable[[Path], None], job: str, *, exporting: bool = False) -> list[Path]:
+    def replace(
+        self, fill: Callable[[Path], None], job: str, *, exporting: bool = False, command: str = "fetch"
+    ) -> list[Path]:
         """`fill` writes the result into an empty folder. If it fails, or a file is in the way, nothing changes."""
-        cure = f" The lab still has the files: `nxlab fetch {job} --out DIR`."
+        cure = f" The lab still has the files: `nxlab {command} {job} --out DIR`."
         with self._errors(cure):
             self._folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".nxlab-", dir=self._folder) as draft:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nxlab.client.jobs import JobCalls
@@ -11,6 +13,8 @@ from nxlab.errors import InputError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from nxlab.client.base import StrPath
+    from nxlab.documents.bundles import BundleManifest
     from nxlab.documents.jobs import Job, Run
     from nxlab.report.layer_wording import LayerRow
 
@@ -27,6 +31,24 @@ def chosen_run(job: Job, device: str | None) -> Run:
 
 class ResultCalls(JobCalls):
     """These calls give side B of a comparison. `device` chooses among a job's runs."""
+
+    def bundle(self, name: str, folder: StrPath) -> BundleManifest:
+        """Saves what an engine needs of a job that passed, or of NAME@TAG, as `fetch` would. Returns its manifest."""
+        import json
+        import zipfile
+
+        from nxlab.client import transfers
+        from nxlab.client.result_folder import ResultFolder
+        from nxlab.documents.bundles import MANIFEST
+
+        with tempfile.TemporaryDirectory(prefix="nxlab-") as scratch:
+            transfers.get_file(
+                self._transport, route("jobs", name, "bundle"), zipped := Path(scratch, "bundle.zip")
+            )
+            with zipfile.ZipFile(zipped) as archive:
+                manifest: BundleManifest = json.loads(archive.read(MANIFEST))
+                ResultFolder(Path(folder)).replace(archive.extractall, manifest["job"], command="bundle")
+        return manifest
 
     def layers(self, job_id: str, device: str | None = None) -> list[LayerRow]:
         """Lists the layers, costliest first. A run with no NX cycles has none."""

@@ -513,7 +513,12 @@ def warnings(job: Job) -> list[str]:
 def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
     for graph in report.get("graphs", ()):
         own = graph["report"] | {"against_float": None}  # that is for the model's example, not the scenario's
-        yield from ((f"{graph['uid']} {name}", said) for name, said in export_facts(own))
+        facts = list(export_facts(own | {"inputs": [], "outputs": []}))
+        for role, ends in (("input", own["inputs"]), ("output", own["outputs"])):
+            for one in ends:
+                bound = one | {"file": graph["slots"][f"{role.upper()}_{one['position']}"]}
+                facts.append((f"{role} {one['position']}", tensor(bound, backend="")))
+        yield from ((f"{graph['uid']} {name}", said) for name, said in facts)
     if "graphs" in report:
         if report["against_float"] and report["example_judges"]:
             yield "against float", differences(report["against_float"])

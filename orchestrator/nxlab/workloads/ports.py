@@ -231,14 +231,17 @@ def padded(shape: Shape) -> Shape:
     return (1, 1, 1, 1, *shape)[-4:]
 
 
-class _Tensor(BaseModel):
+class _Stored(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
-    position: int = Field(ge=0)
-    name: str
-    uid: str
     layout: str | None
     scale: float | None = Field(gt=1e-30)
     zero_point: int | None = Field(ge=-(2**31), le=2**31)
+
+
+class _Tensor(_Stored):
+    position: int = Field(ge=0)
+    name: str
+    uid: str
     graph: str | None = None
 
 
@@ -248,6 +251,7 @@ class _Model(BaseModel):
 
 class _Graph(BaseModel):
     uid: str
+    slots: dict[str, str]
     report: _Model
 
 
@@ -276,6 +280,7 @@ class ExportRecord(BaseModel):
     example_judges: bool = True
     warnings: list[_Warning] = []
     graphs: list[_Graph] = []  # of a scenario with models
+    tensors: dict[str, _Stored] = {}
     left_out: list[LeftOut] = []
 
     @classmethod

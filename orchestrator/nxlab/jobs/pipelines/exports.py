@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -145,7 +145,7 @@ class _Export:
         exported = self.subjects.exporter.export(
             request, lambda line: self.progress(f"{uid}: {line}"), self.cancel
         )
-        if left_out := cast(Mapping[str, Any], exported.report).get("left_out"):
+        if left_out := exported.report.get("left_out"):
             raise InputError(
                 f"{request.entry} has {len(left_out)} operator(s) that only a CPU can run, so it cannot be a graph of"
                 " a scenario. `nxlab export` names them: replace them, or move them into a shader."

@@ -5,6 +5,7 @@ import json
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
@@ -113,6 +114,18 @@ def attachment(parts: Sequence[Path]) -> StreamingResponse:
         "X-Content-Type-Options": "nosniff",
     }
     return StreamingResponse(_chunks(parts), media_type="application/octet-stream", headers=headers)
+
+
+def archive(file: IO[bytes], name: str) -> StreamingResponse:
+    """Sends a zip that has just been written, and closes it. `name` must be plain ASCII."""
+    headers = {"Content-Length": str(file.tell()), "Content-Disposition": f'attachment; filename="{name}"'}
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            yield from iter(lambda: file.read(MIB), b"")
+
+    return StreamingResponse(chunks(), media_type="application/zip", headers=headers)
 
 
 def _chunks(parts: Sequence[Path]) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """Serves jobs with their logs and files, and uploads, sweeps and published names."""
 
+import tempfile
 import time
 from contextlib import ExitStack
 from typing import Annotated, Literal
@@ -19,6 +20,7 @@ from nxlab.documents.requests import BlobsRequest, JobRequest, ProtectRequest, R
 from nxlab.documents.sweeps import Sweep, SweepRequest
 from nxlab.errors import InputError
 from nxlab.jobs import files, naming, people, publishing, sweeps, viewers, views
+from nxlab.jobs.bundles import contents as bundles
 from nxlab.jobs.quality import playback
 from nxlab.limits import MAX_FILES
 from nxlab.names import check_name
@@ -28,6 +30,7 @@ from nxlab.server.coordinator.lab import Lab
 from nxlab.store import enums, jobs
 from nxlab.store.jobs import Filter
 from nxlab.store.records import JobRecord
+from nxlab.workloads.scenario_models import identifier
 
 
 def _filter(
@@ -184,6 +187,16 @@ def frame(
     """Draws a frame of a sequence at full size. The track is `target`, `float` or `device`, or else `a` or `b`."""
     png = playback.frame(lab.library, _find(lab, job).id, attempt, output, track, number)
     return Response(png, media_type="image/png", headers={"Cache-Control": "private, max-age=3600"})
+
+
+@job_routes.get("/jobs/{job}/bundle", response_class=StreamingResponse)
+def bundle(job: str, lab: TheLab, _: Submitter) -> StreamingResponse:
+    """Sends, as a zip, what an engine needs of a job that passed. `job` may also be NAME@TAG."""
+    with ExitStack() as stack:
+        file = stack.enter_context(tempfile.TemporaryFile(dir=lab.artifacts.scratch_root))
+        manifest = bundles.write(lab.library, job, file)
+        stack.pop_all()
+    return answers.archive(file, f"{identifier(manifest['name'])}-{manifest['job']}.zip")
 
 
 blob_routes = APIRouter(prefix="/blobs", tags=["uploads"])

@@ -1,0 +1,1 @@
+"""Gathers what a game engine needs to run a job that passed."""
