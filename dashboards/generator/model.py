@@ -61,6 +61,30 @@ def build() -> Dashboard:
         page,
     )
     rows: list[tuple[int, list[frame.Panel]]] = [(4, [*totals]), (9, [change, *trends])]
+    memory = {name: value(f"nxlab_result_{name}_memory_bytes") for name in ("session", "peak")}
+    elsewhere = chosen.replace(', variant="$variant"', "")
+    rows.append(
+        (
+            9,
+            [
+                graph(
+                    "Memory over time ($kind)",
+                    f"Session: {series.SESSION} Peak: {series.PEAK}",
+                    "bytes",
+                    memory,
+                    page,
+                ).min(0),
+                bars(
+                    "Latency by backend ($kind)",
+                    f"This workload on this phone model; of several variants, the slowest. {series.EMULATED}",
+                    "s",
+                    "{{backend}}",
+                    f"max by (backend) (nxlab_result_latency_seconds{{{elsewhere}}})",
+                    page,
+                ),
+            ],
+        )
+    )
     for label, metric, title, meaning in _BREAKDOWNS:
         legend, expression = "{{" + label + "}}", f"max by ({label}) ({metric}{{{chosen}}})"
         description = f"{meaning} {series.SYNTHETIC}"

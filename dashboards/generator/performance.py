@@ -4,9 +4,15 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.builders.timeseries import Panel
 
 from . import frame, series
-from .panels import Column, graph, listing, logarithmic, number, timeline
+from .panels import Column, bars, graph, listing, logarithmic, number, timeline
 
-_FILTERS = {"suite": "Suite", "workload": "Workload", "device_model": "Phone model", "kind": "Kind"}
+_FILTERS = {
+    "suite": "Suite",
+    "workload": "Workload",
+    "backend": "Backend",
+    "device_model": "Phone model",
+    "kind": "Kind",
+}
 _CELL = ("cell", "device_model", "kind", "suite", "workload")
 
 
@@ -32,7 +38,14 @@ def build() -> Dashboard:
     latency, cycles = each("nxlab_result_latency_seconds"), each("nxlab_result_cycles")
     error, age = each("nxlab_result_output_max_error"), f"time() - {each(series.MEASURED)}"
     totals = [
-        number("Series", "How many the filters leave.", "short", f"count({latency})", page),
+        number(
+            "Open incidents",
+            "One cause each, such as a slow phone, that has moved several series; in the whole lab.",
+            "short",
+            "sum(max by (virtual) (nxlab_incidents_open))",
+            frame.lab_page("Today in nxlab", "/"),
+            red_from=1,
+        ),
         number(
             "Open regressions",
             "Confirmed by reruns, and not yet accepted, dismissed or recovered from; in the whole lab.",
@@ -100,6 +113,21 @@ def build() -> Dashboard:
         ),
         logarithmic(trend("NX cycles", f"Of one inference. {series.SYNTHETIC}", "short", cycles)),
     ]
+    session, peak = each("nxlab_result_session_memory_bytes"), each("nxlab_result_peak_memory_bytes")
+    memory = [
+        trend("Session memory", series.SESSION, "bytes", session).min(0),
+        trend("Peak memory", series.PEAK, "bytes", peak).min(0),
+    ]
+    backends = [
+        bars(
+            "Latency by backend",
+            f"Each workload's latest result on each backend; of several variants, the slowest. {series.EMULATED}",
+            "s",
+            "{{workload}} on {{device_model}} ({{kind}}): {{backend}}",
+            f"max by (workload, device_model, kind, backend) (nxlab_result_latency_seconds{{{chosen}}})",
+            page,
+        )
+    ]
     trust = [
         trend("Output error", "The largest error of any checked output, in its own units.", "short", error),
         trend("Age of the result", "A flat latency means nothing while this keeps rising.", "s", age).min(0),
@@ -110,9 +138,12 @@ def build() -> Dashboard:
         series.LABELS,
         [
             Column("Latency", "s", latency),
+            Column("Least visible change", "percentunit", each("nxlab_result_least_change_ratio")),
             Column("Change", "percentunit", change("latency")),
             Column("p95", "s", each("nxlab_result_latency_p95_seconds")),
             Column("NX cycles", "short", cycles),
+            Column("Session memory", "bytes", session),
+            Column("Peak memory", "bytes", peak),
             Column("Output right", "bool_yes_no", each("nxlab_result_output_passed")),
             Column("Output error", "short", error),
             Column("Age", "s", age),
@@ -147,21 +178,44 @@ def build() -> Dashboard:
         ],
         frame.lab_page("The evidence in nxlab", "/regressions/${__data.fields.regression}"),
     )
-    return frame.dashboard(
-        "performance",
-        "Model performance",
-        "The results of suites and published names over time, with regressions marked.",
-        since="30d",
-        page=page,
-        variables=variables,
-        rows=[
-            (4, totals),
-            (10, changes),
-            (8, [outcomes]),
-            (6, [regressions]),
-            (10, speed),
-            (9, [latest]),
-            (8, quality),
-            (8, trust),
+    causes = ("incident", "cause", "device", "virtual")
+
+    def of_incidents(metric: str) -> str:
+        return f"max by ({', '.join(causes)}) ({metric})"
+
+    incidents = listing(
+        "Incidents",
+        "Those that are open, in the whole lab. Each is one cause that has moved several series.",
+        causes,
+        [
+            Column("Series", "short", of_incidents("nxlab_incident_series")),
+            Column("Change", "percentunit", f"{of_incidents('nxlab_incident_ratio')} - 1"),
+            Column("Since", "dateTimeFromNow", f"1000 * {of_incidents('nxlab_incident_timestamp_seconds')}"),
         ],
-    ).annotation(series.regression_marks(chosen))
+        frame.lab_page("The incident in nxlab", "/incidents/${__data.fields.incident}"),
+    )
+    return (
+        frame.dashboard(
+            "performance",
+            "Model performance",
+            "The results of suites and published names over time, with regressions marked.",
+            since="30d",
+            page=page,
+            variables=variables,
+            rows=[
+                (4, totals),
+                (10, changes),
+                (8, [outcomes]),
+                (6, [incidents]),
+                (6, [regressions]),
+                (10, speed),
+                (10, backends),
+                (8, memory),
+                (9, [latest]),
+                (8, quality),
+                (8, trust),
+            ],
+        )
+        .annotation(series.regression_marks(chosen))
+        .annotation(series.incident_marks())
+    )

@@ -23,6 +23,8 @@ CHANGE = (
 )
 LEGEND = "{{line}} on {{device_model}} ({{kind}})"
 EMULATED = "Where kind is virtual or host, times are emulation times and say nothing of a phone."
+SESSION = "What the graph asks of the driver for its work."
+PEAK = "The most that the runner's process held. A virtual device's is not a phone's."
 SYNTHETIC = "Where kind is virtual, counters are synthetic."
 
 
@@ -43,10 +45,14 @@ def variables(
 
 
 def named(expression: str) -> str:
-    """Adds the label `line`, for legends: the workload, its first input's shape and its precision."""
-    for label, pattern in (("shape", "([0-9x]*).*"), ("precision", ".*precision=([a-z0-9]+).*")):
+    """Adds the label `line`, for legends: the workload, its first input's shape, precision and any backend."""
+    for label, pattern in (
+        ("shape", "([0-9x]*).*"),
+        ("precision", ".*precision=([a-z0-9]+).*"),
+        ("on", ".*backend=([a-z+]+).*"),
+    ):
         expression = f'label_replace({expression}, "{label}", "${{1}}", "variant", "{pattern}")'
-    return f'label_join({expression}, "line", " ", "workload", "shape", "precision")'
+    return f'label_join({expression}, "line", " ", "workload", "shape", "precision", "on")'
 
 
 def page(source: str = "") -> DashboardLink:
@@ -79,4 +85,21 @@ def regression_marks(chosen: str) -> AnnotationQuery:
         .title_format("Regression {{regression}}: {{metric}}")
         .text_format("{{workload}} on {{device_model}} ({{kind}})")
         .tag_keys("suite")
+    )
+
+
+def incident_marks() -> AnnotationQuery:
+    return (
+        AnnotationQuery()
+        .name("Incidents")
+        .datasource(frame.PROMETHEUS)
+        .enable(True)
+        .icon_color("orange")
+        .expr(
+            "1000 * max by (incident, cause, device) (last_over_time(nxlab_incident_timestamp_seconds[$__interval]))"
+        )
+        .step("5m")
+        .use_value_for_time(True)
+        .title_format("Incident {{incident}}: {{cause}}")
+        .text_format("on {{device}}")
     )

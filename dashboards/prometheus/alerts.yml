@@ -3,10 +3,17 @@
 groups:
   - name: nxlab
     rules:
+      - alert: NxlabIncident
+        expr: max by (incident, cause, device, virtual) (last_over_time(nxlab_incident_series[5m]))
+        labels: {severity: warning}
+        annotations:
+          summary: "One cause has moved {{ $value }} series: {{ $labels.cause }}, on {{ $labels.device }}"
+          description: "Its regressions raise no alerts of their own. `nxlab incidents show {{ $labels.incident }}` lists the series."
+
       - alert: NxlabRegression
         expr: |
           max by (regression, suite, workload, variant, device_model, kind, virtual)
-            (last_over_time(nxlab_regression_ratio{state="confirmed"}[5m])) - 1
+            (last_over_time(nxlab_regression_ratio{state="confirmed", incident=""}[5m])) - 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.workload }} is {{ $value | humanizePercentage }} worse on {{ $labels.device_model }} ({{ $labels.kind }})"
@@ -15,7 +22,7 @@ groups:
       - alert: NxlabScoreRegression
         expr: |
           max by (regression, metric, suite, workload, variant, device_model, kind, virtual)
-            (last_over_time(nxlab_regression_score_change{state="confirmed"}[5m]))
+            (last_over_time(nxlab_regression_score_change{state="confirmed", incident=""}[5m]))
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.metric }} of {{ $labels.workload }} is worse, by {{ $value | printf "%+.3g" }}, on {{ $labels.device_model }} ({{ $labels.kind }})'

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from nxlab.jobs import views
+from nxlab.server.web import pages
 from nxlab.store import jobs
 
 BRIEF, FULL = (2, 2, 1, False), (5, 50, 10, True)
@@ -37,6 +38,7 @@ def test_a_brief_run_checks_its_outputs_in_two_launches(bench):
     bench.drain()
     (run,) = bench.read(views.document, bench.read(jobs.get, job))["runs"]
     assert (run["state"], run["outputs"]["passed"], len(run["latency_ms"]["samples"])) == ("passed", True, 2)
+    assert "--launches N times it in full" in bench.read(pages.job, bench.lab.library, job)
     assert not list((bench.lab.artifacts.jobs / job).rglob("trial-*"))
 
 

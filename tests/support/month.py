@@ -66,15 +66,20 @@ def live(team, days=30):
                 "options": [QUICK],
             },
             {"name": "classifier", "subject": bench.model(12), "max_latency_ms": 20, "options": [QUICK, cpu]},
+            *(
+                {"name": name, "subject": bench.model(cost), "options": [QUICK], "devices": ["id=d"]}
+                for name, cost in (("depth", 7), ("segmenter", 9))
+            ),
         ]
         request = {"name": "nightly", "workloads": workloads, "labels": {"commit": commit}}
         definitions.add(bench.lab.database, bench.lab.subjects, request, "ann")
 
     bench.lab.exporter.resolve = lambda *_: None  # its exports are played, whatever the backend
     for phone in ("a", "b"):
-        bench.phones[phone]._model = "Pixel 10"
+        bench.phones[phone]._model = "Flagship"
         bench.plug(phone)
-    bench.plug("c", "Galaxy S26", slowness=1.25)
+    bench.plug("c", "Compact", slowness=1.25)
+    bench.plug("d", "Tablet", slowness=0.9)
     bench.noise, made = 0.004, SimpleNamespace(published=[])
     with (
         mock.patch("time.time", lambda: real_time() - behind.s),
@@ -90,6 +95,8 @@ def live(team, days=30):
                     given = {"name": "upscaler", "publish": "main", "timing_only": True, "device": "id=a"}
                     made.published.append(submit("ann", cost_ms, labels={"commit": commit}, **given))
                     bench.drain()
+            if day == 23:
+                bench.slowness["d"] *= 1.15
             made.night = bench.night("nightly")
         behind.s = 0
         made.old, made.new = (

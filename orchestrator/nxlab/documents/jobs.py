@@ -168,6 +168,9 @@ class Plan(TypedDict):
     repeat: int
     warmup: int
     settle: NotRequired[bool]  # `warmup` is only the least: it lasts until times settle
+    brief: NotRequired[
+        bool
+    ]  # its times can only be emulated, so it launches just enough to check the outputs
     sustain_s: NotRequired[float]
     timeout_s: float
     capture: bool

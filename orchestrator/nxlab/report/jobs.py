@@ -32,6 +32,9 @@ _TOP_LAYERS = 5
 _TOP_ADVICE = 3
 _TOP_MOVES = {In.TERMINAL: 10, In.MARKDOWN: 5}
 _IN_FULL = ("latency", "cycles")  # these readings have more to say than a value
+# The start-up figure has these in these formats.
+_IN_START_UP = {"session_memory": In.FULL, "peak_memory": In.TERMINAL, "load": In.TERMINAL}
+_BRIEF = "short, as emulated times say nothing of a phone; --launches N times it in full"
 _SIDES = "AB"
 
 
@@ -192,7 +195,9 @@ def _troubles(run: Run) -> Iterator[Block]:
 
 
 def _single(job: Job, run: Run, kept: Kept, *, is_advised: bool) -> Iterator[Block]:
-    yield from _measurement(run, kept.looks, run, "")
+    for block in _measurement(run, kept.looks, run, ""):
+        is_replaced = isinstance(block, Fact) and block.label == "warm-up" and "brief" in (job["plan"] or {})
+        yield Fact("launches", _BRIEF, where=In.FULL) if is_replaced else block
     yield from (Drawing("player", [reel]) for reel in kept.reels(run))
     if cycles := run["cycles"]:
         table = layers(cycles)
@@ -272,7 +277,7 @@ def _other_readings(result: Measurement, run: Run) -> Iterator[Block]:
         source = metric.on_virtual if run["device"] and run["device"]["virtual"] else "measured"
         value = metric.shown(reading["value"])
         tile = Tile(f"{metric.title[0].upper()}{metric.title[1:]}, {source}", value)
-        where = ~In.FULL if metric.name == "session_memory" else In.ALL  # the start-up figure has it
+        where = ~_IN_START_UP[metric.name] if metric.name in _IN_START_UP else In.ALL
         yield Figure(metric.title, f"{value} {source}", tile=tile, rank=4, where=where)
 
 

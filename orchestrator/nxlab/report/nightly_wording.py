@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         Point,
         Rerun,
         ScoreMove,
+        Series,
         SeriesName,
     )
 
@@ -58,6 +59,16 @@ def standing(found: FindingSummary | IncidentSummary) -> str:
     by = f" by {found['closed_by']}" if found["closed_by"] else ""
     why = f": {found['reason']}" if found["reason"] else ""
     return f" is {found['state']}{by}{why}"
+
+
+def backend(series: SeriesName) -> str:
+    """A series' variant names its backend, unless that is NX."""
+    return dict(word.partition("=")[::2] for word in series["variant"].split()).get("backend", "nx")
+
+
+def sensitivity(series: Series) -> str:
+    found = series["sensitivity"]
+    return f"sees changes from {found['least_change_percent']:.1f} %" if found else ""
 
 
 def score_name(name: str, score: ListedReading | ScoreMove) -> str:

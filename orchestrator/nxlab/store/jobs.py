@@ -291,7 +291,7 @@ def _conditions(wanted: Filter) -> Iterator[sa.ColumnElement[bool]]:
         if len(word) >= _LEAST_ID_CHARS:
             places += (column.startswith(word.lower(), autoescape=True) for column in jobs.c["id", "parent"])
         yield sa.or_(*places)
-    yield from (_in_labels(text) for pair in wanted.labels.items() for text in pair)
+    yield from (_in_labels(text, whole=True) for pair in wanted.labels.items() for text in pair)
     if wanted.commit:
         yield jobs.c.options["labels", "commit"].as_string().istartswith(wanted.commit, autoescape=True)
     if wanted.since is not None:
@@ -305,11 +305,11 @@ def _has(column: sa.ColumnElement[Any], text: str) -> sa.ColumnElement[bool]:
     return column.icontains(text, autoescape=True)
 
 
-def _in_labels(text: str) -> sa.ColumnElement[bool]:
+def _in_labels(text: str, *, whole: bool = False) -> sa.ColumnElement[bool]:
     """The labels are searched as JSON, in which a database may or may not have escaped what is not ASCII."""
     labels = sa.cast(jobs.c.options["labels"].as_string(), sa.Text)
     spellings = {json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
-    return sa.or_(*(_has(labels, one) for one in spellings))
+    return sa.or_(*(_has(labels, f'"{one}"' if whole else one) for one in spellings))
 
 
 def figures(connection: Connection, job_ids: Collection[str]) -> list[RunFigures]:

@@ -30,6 +30,8 @@ LEAST_ROLES = {
             "GET /api/v1/jobs/{job}/files",
             "GET /api/v1/jobs/{job}/files/{path:path}",
             "GET /api/v1/runners/{name}/file",
+            "POST /actions/incidents/{incident}/accept",
+            "POST /actions/incidents/{incident}/dismiss",
             "POST /actions/jobs/{job}/cancel",
             "POST /actions/jobs/{job}/compare",
             "POST /actions/jobs/{job}/rerun",

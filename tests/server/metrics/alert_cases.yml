@@ -23,6 +23,26 @@ tests:
       - {eval_time: 4m, alertname: NxlabRegression, exp_alerts: *regressed}
       - {eval_time: 12m, alertname: NxlabRegression}
 
+  - name: an incident is one alert, however many series it comes to move, and its regressions raise none
+    interval: 1m
+    input_series:
+      - series: 'nxlab_incident_series{incident="3", cause="phone", device="p1", virtual="false"}'
+        values: 4 4 10 10
+      - series: 'nxlab_regression_ratio{regression="7", incident="3", state="confirmed"}'
+        values: 1.3x4
+      - series: 'nxlab_regression_score_change{regression="8", incident="3", state="confirmed"}'
+        values: -1.5x4
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: NxlabIncident
+        exp_alerts:
+          - exp_labels: {severity: warning, incident: "3", cause: phone, device: p1, virtual: "false"}
+            exp_annotations:
+              summary: "One cause has moved 10 series: phone, on p1"
+              description: Its regressions raise no alerts of their own. `nxlab incidents show 3` lists the series.
+      - {eval_time: 3m, alertname: NxlabRegression}
+      - {eval_time: 3m, alertname: NxlabScoreRegression}
+
   - name: a fall in a score alerts once it is confirmed
     interval: 1m
     input_series:

@@ -62,9 +62,9 @@ def test_a_wrong_output_shows_in_the_panels_and_alerts(team, tmp_path):
             for target in (target for one in board["panels"] for target in one["targets"]):
                 found = prometheus.now(fill(target["expr"], chosen))
                 # Played phones count no cycles, nothing has regressed, and a wrong output hides its last error.
-                assert found or re.search("cycles|regression_|max_error|score", target["expr"]), target[
-                    "expr"
-                ]
+                assert found or re.search(
+                    "cycles|regression_|incident_|memory|least_change|max_error|score", target["expr"]
+                ), target["expr"]
                 named = set(re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")))
                 assert all(named <= labels.keys() for labels, _ in found), target["expr"]
 

@@ -22,6 +22,9 @@ pytestmark = pytest.mark.docker
 HEAVIER = Path(__file__).parents[2] / "data/vgf/heavier.vgf"
 SCRIPT = {"latency_ms": 2, "launch_noise": 0.001, "iteration_noise": 0.001}
 DAY_S = 86400
+OF_A_MONTH = (
+    "nxlab_incident_|least_change"  # these take many nights, so tests/server/web/test_month.py asks them
+)
 
 
 def add_suite(lab, more=""):
@@ -79,7 +82,7 @@ def test_every_query_of_every_dashboard_finds_data(tmp_path):
             lab.client.virtual_fault(run["device"]["id"], "unplug")  # which the alerts of outages need
             wait_until(lambda: prometheus.now("nxlab_device_unwell_seconds"))
             for name in {name for rule in rules for name in re.findall(r"nxlab_\w+", rule["query"])}:
-                assert prometheus.now(name), name
+                assert prometheus.now(name) or re.search(OF_A_MONTH, name), name
 
             lab.client.accept(regression["id"], "a larger network")
             assert not Scrape.of(url, token).find("nxlab_regression_ratio")
@@ -94,12 +97,16 @@ def check_dashboard(prometheus, board):
             ask = prometheus.now if target["instant"] else prometheus.lately
             found = ask(fill(target["expr"], variables))
             where = f"{board['title']}, {panel['title']}: {target['expr']}"
-            assert any(math.isfinite(value) for _, value in found), where
+            assert any(math.isfinite(value) for _, value in found) or re.search(OF_A_MONTH, target["expr"]), (
+                where
+            )
             # A legend or a link that names a label which the query drops would come out blank.
             named = re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", ""))
             named += re.findall(r"__(?:field\.labels|data\.fields)\.(\w+)", json.dumps(panel))
             assert all(set(named) <= labels.keys() for labels, _ in found), where
     for marks in board["annotations"].get("list", []):
+        if re.search(OF_A_MONTH, marks["expr"]):
+            continue
         marked = prometheus.lately(fill(marks["expr"], variables))
         assert len(marked) == (
             2 if variables["suite"] == ".*" else 1

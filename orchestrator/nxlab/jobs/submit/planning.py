@@ -76,7 +76,7 @@ def fitted(
         for one in views.matching(known, target)
     ):
         return full
-    brief = {key: value for key, value in full.items() if key != "settle"}
+    brief = {key: value for key, value in full.items() if key != "settle"} | {"brief": True}
     return cast(Plan, brief | {key: value for key, value in _CHECKING.items() if key not in given})
 
 

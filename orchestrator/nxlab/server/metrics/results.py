@@ -7,10 +7,12 @@ from datetime import datetime
 from prometheus_client import Metric
 
 from nxlab.documents import NO_SUITE
-from nxlab.documents.nightly import FindingSummary, Latest, Series, SeriesName, Suite
+from nxlab.documents.nightly import FindingSummary, IncidentSummary, Latest, Series, SeriesName, Suite
 from nxlab.readings import costs, value_of
+from nxlab.report import nightly_wording
 from nxlab.server.metrics.families import Labels, flag, gauge, scaled
 from nxlab.store.nightly_records import OutcomeRecord
+from nxlab.tracking.suites import cells
 
 MAX_SCORES = 8
 TOP_LAYERS = 10
@@ -51,6 +53,15 @@ def per_series(
         "nxlab_result_output_max_error",
         "The largest error of any checked output, in that output's own units.",
         ((_labels(one), one["latest"]["output_max_error"]) for one in shown if one["id"] not in wrong),
+    )
+    yield gauge(
+        "nxlab_result_least_change_ratio",
+        "The least change in latency that a series can see, as a share. Absent until it has five results.",
+        (
+            (_labels(one), found["least_change_percent"] / 100)
+            for one in shown
+            if (found := one["sensitivity"])
+        ),
     )
     yield from _breakdowns(results)
 
@@ -121,7 +132,8 @@ def regression_totals(regressions: Sequence[FindingSummary]) -> Metric:
     )
 
 
-def per_regression(shown: Sequence[FindingSummary]) -> Iterator[Metric]:
+def per_regression(shown: Sequence[FindingSummary], open_incidents: Collection[int]) -> Iterator[Metric]:
+    """One that is part of an open incident has the label `incident`, so that only the incident alerts."""
     labelled = [
         (
             {
@@ -129,6 +141,7 @@ def per_regression(shown: Sequence[FindingSummary]) -> Iterator[Metric]:
                 "regression": str(one["id"]),
                 "metric": one["metric"],
                 "state": one["state"],
+                **({"incident": str(one["incident"])} if one["incident"] in open_incidents else {}),
             },
             one,
         )
@@ -151,6 +164,48 @@ def per_regression(shown: Sequence[FindingSummary]) -> Iterator[Metric]:
     )
 
 
+def incident_totals(incidents: Sequence[IncidentSummary]) -> Metric:
+    return gauge(
+        "nxlab_incidents_open",
+        "Incidents that have not been accepted, dismissed or recovered from.",
+        (
+            ({"virtual": flag(virtual)}, sum(one["virtual"] == virtual for one in incidents))
+            for virtual in (False, True)
+        ),
+    )
+
+
+def per_incident(shown: Sequence[IncidentSummary]) -> Iterator[Metric]:
+    """The labels stay as they are while an incident spreads, so that it is one alert."""
+    labelled = [
+        (
+            {
+                "incident": str(one["id"]),
+                "cause": one["cause"],
+                "device": one["subject"] if one["cause"] == "phone" else "any",
+                "virtual": flag(one["virtual"]),
+            },
+            one,
+        )
+        for one in shown
+    ]
+    yield gauge(
+        "nxlab_incident_series",
+        "How many series an open incident has moved.",
+        ((labels, len({move["series"]["id"] for move in one["series"]})) for labels, one in labelled),
+    )
+    yield gauge(
+        "nxlab_incident_ratio",
+        "The median, over an open incident's series, of the new level over the old. Absent if only scores moved.",
+        ((labels, one["ratio"]) for labels, one in labelled),
+    )
+    yield gauge(
+        "nxlab_incident_timestamp_seconds",
+        "When an open incident's first bad result was measured.",
+        ((labels, _seconds(one["first_bad_at"])) for labels, one in labelled),
+    )
+
+
 def per_suite(suites: Sequence[Suite]) -> Iterator[Metric]:
     yield gauge(
         "nxlab_suite_measured_timestamp_seconds",
@@ -169,6 +224,7 @@ def _labels(name: SeriesName) -> Labels:
         "suite": name["suite"] or NO_SUITE,
         "workload": name["name"],
         "variant": name["variant"] or "default",  # Grafana cannot offer an empty value
+        "backend": nightly_wording.backend(name),
         "device_model": name["model"],
         "kind": name["kind"],
         "virtual": flag(name["virtual"]),
@@ -190,6 +246,7 @@ def per_cell(outcomes: Sequence[OutcomeRecord]) -> Iterator[Metric]:
             "suite": one.suite,
             "workload": one.name,
             "cell": one.label,
+            "backend": cells.backend_of(one.cell),
             "device_model": one.model or "none",  # Grafana cannot offer an empty value
             "kind": one.kind or "none",
             "virtual": flag(one.kind not in ("", "android")),

@@ -1,16 +1,17 @@
 """Gathers what needs a person, for the top of the home page. What the lab is still settling by itself is kept apart."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from nxlab.admin.retention import HELD_BACK
-from nxlab.documents.nightly import FindingSummary, Night, Outcome
+from nxlab.documents.nightly import FindingSummary, IncidentSummary, Night, Outcome, SeriesName
 from nxlab.fleet import views as fleet
 from nxlab.jobs import viewers
 from nxlab.report import nightly_wording, wording
 from nxlab.store import devices, notices, runs, suites
 from nxlab.store.database import Connection
+from nxlab.tracking.regressions import incident_views
 from nxlab.tracking.regressions import views as regression_views
 from nxlab.tracking.suites import views as suite_views
 
@@ -39,20 +40,49 @@ class Morning:
 
 
 def of_lab(connection: Connection, *, is_viewer: bool) -> Morning:
-    found = [one for one in regression_views.newest(connection) if one["direction"] == "regressed"]
+    found = findings(connection)
     last = (suites.last_finished_night(connection, name) for name in suites.names(connection))
     nights = [suite_views.night(connection, one.id) for one in last if one]
     nights = [viewers.night(connection, one) for one in nights] if is_viewer else nights
     needs = [
-        *(of_regression(one) for one in found if one["state"] == "confirmed"),
+        *(one for one in found if one.state != "unconfirmed"),
         *(item for night in nights for item in _of_night(night)),
         *_of_fleet(connection),
         *_of_upkeep(connection),
     ]
-    return Morning(needs, [of_regression(one) for one in found if one["state"] != "confirmed"], nights)
+    spells = [
+        Item("watched", one["summary"], "It becomes an incident if it lasts.", f"nights/{night['id']}")
+        for night in nights
+        for one in night["spells"]
+    ]
+    return Morning(needs, [*spells, *(one for one in found if one.state == "unconfirmed")], nights)
 
 
-def of_regression(one: FindingSummary) -> Item:
+def findings(connection: Connection, series_ids: Collection[str] | None = None) -> list[Item]:
+    """Lists what is open, in these series or in all. An incident stands for its regressions."""
+
+    def is_wanted(series: SeriesName) -> bool:
+        return series_ids is None or series["id"] in series_ids
+
+    incidents = incident_views.newest(connection)
+    covered = {one["id"] for one in incidents}
+    return [
+        *(_of_incident(one) for one in incidents if any(is_wanted(move["series"]) for move in one["series"])),
+        *(
+            _of_regression(one)
+            for one in regression_views.newest(connection)
+            if one["direction"] == "regressed" and one["incident"] not in covered and is_wanted(one["series"])
+        ),
+    ]
+
+
+def _of_incident(one: IncidentSummary) -> Item:
+    moved = _few([move["series"]["name"] for move in one["series"]])
+    detail = f"Incident #{one['id']}, since {one['first_bad_at'][:10]}, in {moved}."
+    return Item("incident", one["summary"], detail, f"incidents/{one['id']}")
+
+
+def _of_regression(one: FindingSummary) -> Item:
     away = f" It waits for {', '.join(one['waiting_for'])}." if one["waiting_for"] else ""
     return Item(
         "regressed" if one["state"] == "confirmed" else one["state"],

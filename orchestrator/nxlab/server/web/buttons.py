@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nxlab.documents.jobs import Job
 from nxlab.documents.lab import Device, Role
-from nxlab.documents.nightly import Finding
+from nxlab.documents.nightly import Finding, Incident
 from nxlab.jobs.states import RUNS_WITHOUT_RESULT
 
 
@@ -52,8 +52,17 @@ class Reader:
     def of_regression(self, regression: Finding) -> list[Button]:
         if not (regression["open"] and self._acts_for(regression["owner"])):
             return []
-        path = f"regressions/{regression['id']}"
-        return [Button("Accept", f"{path}/accept", needs_reason=True), Button("Dismiss", f"{path}/dismiss")]
+        return _closing(f"regressions/{regression['id']}")
+
+    def of_incident(self, incident: Incident) -> list[Button]:
+        sole_owner = incident["owners"][0] if len(incident["owners"]) == 1 else None
+        return (
+            _closing(f"incidents/{incident['id']}") if incident["open"] and self._acts_for(sole_owner) else []
+        )
+
+
+def _closing(path: str) -> list[Button]:
+    return [Button("Accept", f"{path}/accept", needs_reason=True), Button("Dismiss", f"{path}/dismiss")]
 
 
 NOBODY = Reader()

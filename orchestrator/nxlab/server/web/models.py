@@ -8,14 +8,14 @@ from urllib.parse import quote, urlencode
 from nxlab.documents.nightly import Latest, Point, Series, SeriesName, TrackedScore
 from nxlab.quality.choice import Gate, gates_of
 from nxlab.readings import METRICS
-from nxlab.report import outcome_wording, wording
+from nxlab.report import nightly_wording, outcome_wording, wording
 from nxlab.server.web import attention
 from nxlab.store import jobs, published, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome
 from nxlab.store.nightly_records import Cell, OutcomeRecord, SeriesRecord
 from nxlab.store.records import PublishedRecord
-from nxlab.tracking.regressions import views
+from nxlab.tracking.regressions import incident_views, views
 from nxlab.tracking.suites import cells
 
 # These bound a page's work. A series' own page goes further back.
@@ -71,10 +71,11 @@ class Place:
     series: Series
     budget: Budget
     outcome: CellOutcome | None  # of its suite's last night
+    in_incident: bool
 
     @property
     def backend(self) -> str:
-        return backend_of(self.series)
+        return nightly_wording.backend(self.series)
 
     @property
     def source(self) -> str:
@@ -90,6 +91,8 @@ class Place:
             return "over budget"
         if self.series["open_regressions"]:
             return "regressed"
+        if self.in_incident:
+            return "in incident"
         if self.series["timing_only"]:
             return outcome_wording.TIMING_ONLY
         return "within budget" if any(one.is_within for one in gauges) else "passed"
@@ -144,10 +147,6 @@ def name_of(one: SeriesName) -> str:
     return one["name"] if one["suite"] else one["name"].rpartition("@")[0]
 
 
-def backend_of(one: Series) -> str:
-    return str(one["options"].get("backend", "nx"))
-
-
 def path(name: str) -> str:
     """A job may have a name that cannot be a part of a path. No suite or published name has one."""
     return (
@@ -182,11 +181,7 @@ def detail(connection: Connection, name: str) -> Detail:
         [one for one in places if not one.series["retired_at"]],
         {key: [point["latency_ms"] for point in listed] for key, listed in points.items()},
         versions,
-        [
-            attention.of_regression(one)
-            for one in views.newest(connection)
-            if one["series"]["id"] in ids and one["direction"] == "regressed"
-        ],
+        attention.findings(connection, ids),
         dict(_bundles(connection, overview)),
         kept,
     )
@@ -209,6 +204,7 @@ def _gather(connection: Connection, name: str | None = None) -> dict[str, Overvi
         f"{one.name}@{one.tag}": one for one in published.everything(connection) if name in (None, one.name)
     }
     found: dict[str, Overview] = {}
+    moved = {move["series"]["id"] for one in incident_views.newest(connection) for move in one["series"]}
     shown = set()
     for one in listed:
         record = records[one["id"]]
@@ -216,7 +212,7 @@ def _gather(connection: Connection, name: str | None = None) -> dict[str, Overvi
         # A night that no phone took, as when the export failed, has no model, and counts for them all.
         outcome = outcomes.get(key) or outcomes.get((*key[:2], "", ""))
         budget = _budget(connection, record, defined.get(key[:2]), tags.get(record.name))
-        place = Place(one, budget, outcome.outcome if outcome else None)
+        place = Place(one, budget, outcome.outcome if outcome else None, record.id in moved)
         found.setdefault(name_of(one), Overview(name_of(one))).places.append(place)
         shown.add(None if record.retired_at else outcome)
     for outcome in outcomes.values():

@@ -33,6 +33,7 @@ from nxlab.store.blobs import Blobs
 from nxlab.store.database import Connection
 from nxlab.store.enums import UNFINISHED_JOBS, JobState
 from nxlab.store.records import Side
+from nxlab.tracking.regressions import incident_views
 from nxlab.tracking.regressions import views as regression_views
 from nxlab.tracking.suites import views as suite_views
 
@@ -231,18 +232,23 @@ def all_series(connection: Connection, suite: str | None, workload: str | None, 
         given = ((suite, series["suite"] or NO_SUITE), (workload, series["name"]), (model, series["model"]))
         return all(not asked or asked == value for asked, value in given)
 
+    listed = [one for one in regression_views.all_series(connection) if wanted(one)]
     return _render(
         "all_series.html",
         "./",
-        series=[one for one in regression_views.all_series(connection) if wanted(one)],
+        series=listed,
         suites=suite_views.all_suites(connection),
-        regressions=[one for one in regression_views.newest(connection) if wanted(one["series"])],
+        findings=attention.findings(
+            connection, {one["id"] for one in listed} if suite or workload or model else None
+        ),
         filters=[value for value in (suite, workload, model) if value],
     )
 
 
 def series(connection: Connection, series_id: str) -> str:
-    return _render("series.html", "../", **regression_views.history(connection, series_id, _POINTS))
+    found = regression_views.history(connection, series_id, _POINTS)
+    incidents = [one for one in attention.findings(connection, [series_id]) if one.state == "incident"]
+    return _render("series.html", "../", incidents=incidents, **found)
 
 
 def regression(connection: Connection, regression_id: int, reader: Reader = NOBODY) -> str:
@@ -254,6 +260,10 @@ def regression(connection: Connection, regression_id: int, reader: Reader = NOBO
         regression=found,
         **regression_views.history(connection, found["series"]["id"], _POINTS),
     )
+
+
+def incident(connection: Connection, incident_id: int, reader: Reader = NOBODY) -> str:
+    return _render("incident.html", "../", reader, incident=incident_views.incident(connection, incident_id))
 
 
 def refusal(message: str, heading: str = "Not found", root: str = "../") -> str:

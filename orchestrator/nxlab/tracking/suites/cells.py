@@ -27,6 +27,12 @@ def of_suite(suite: SuiteRequest) -> list[Cell]:
     ]
 
 
+def backend_of(key: str) -> str:
+    """Reads the backend from a cell's key, which names any but NX."""
+    _, _, numbers, _ = json.loads(key)
+    return str(numbers.get("backend", "nx"))
+
+
 def _axes(workload: SuiteWorkload) -> list[list[Any]]:
     given: dict[str, Any] = dict(workload)
     return [given.get(axis) or [None] for axis in _AXES]

@@ -103,6 +103,12 @@ def regression_page(regression: int, lab: TheLab, caller: Viewer) -> HTMLRespons
     return _page(lab, lambda connection: pages.regression(connection, regression, _reader(caller)))
 
 
+@page_routes.get("/incidents/{incident}")
+def incident_page(incident: int, lab: TheLab, caller: Viewer) -> HTMLResponse:
+    """Shows an incident's page."""
+    return _page(lab, lambda connection: pages.incident(connection, incident, _reader(caller)))
+
+
 @page_routes.get("/api/v1/jobs/{job}/report")
 def report(job: str, lab: TheLab, caller: Viewer) -> HTMLResponse:
     """Gives the job's page as one file, with no links to the lab."""
@@ -192,3 +198,15 @@ def accept(regression: int, form: Form, lab: TheLab, caller: Submitter) -> Redir
 def dismiss(regression: int, form: Form, lab: TheLab, caller: Submitter) -> RedirectResponse:
     tracking.dismiss(regression, _reason(form), lab, caller)
     return _to(f"regressions/{regression}")
+
+
+@action_routes.post("/incidents/{incident}/accept")
+def accept_incident(incident: int, form: Form, lab: TheLab, caller: Submitter) -> RedirectResponse:
+    tracking.accept_incident(incident, _reason(form), lab, caller)
+    return _to(f"incidents/{incident}")
+
+
+@action_routes.post("/incidents/{incident}/dismiss")
+def dismiss_incident(incident: int, form: Form, lab: TheLab, caller: Submitter) -> RedirectResponse:
+    tracking.dismiss_incident(incident, _reason(form), lab, caller)
+    return _to(f"incidents/{incident}")
