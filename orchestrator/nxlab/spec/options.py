@@ -207,7 +207,8 @@ class Options(Request, total=False):
         "Comparison", COMPARISONS, "Time at most this many launches of each side.", "N",
         otherwise="as many as the noise needs")]
     max_time_s: Annotated[Seconds, Option(
-        "Comparison", COMPARISONS, "Spend at most this long on each phone.", "TIME", otherwise="30m")]
+        "Comparison", COMPARISONS, "Spend at most this long on each phone.", "TIME",
+        otherwise="30m, or 1h while B seems to differ")]
 
     name: Annotated[Text, Option(
         "Records", RUNS, "Call the job this.", "NAME")]

@@ -198,7 +198,10 @@ def _shared(phone: Phone, witnesses: Sequence[Witness]) -> Shared:
     squares = PRIOR_POINTS * PRIOR_NIGHT_DEVIATION**2 + sum(one**2 for one in phone.usual)
     deviation = max(_error(witnesses), math.sqrt(squares / (PRIOR_POINTS + len(phone.usual))))
     stands_out = reaches(abs(shift), max(_least(witnesses), _SPELL_DEVIATIONS * deviation))
-    return Shared(shift, in_spell=stands_out or (spell is not None and shift / spell.shift > 1 / 2))
+    if stands_out or (spell is not None and shift / spell.shift > 1 / 2):
+        return Shared(shift, in_spell=True)
+    # As far as the shift is only its witnesses' own noise, taking it out would make every series noisier.
+    return Shared(shift * (1 - (_error(witnesses) / max(deviation, abs(shift))) ** 2))
 
 
 def _error(witnesses: Sequence[Witness]) -> float:

@@ -70,6 +70,7 @@ class Budget:
     max_time_s: float | None = DEFAULT_MAX_TIME_S  # None: `max_pairs` is a fixed budget
     min_pairs: int = 0
     max_pairs: int = MAX_LAUNCHES
+    overtime: bool = True  # the time is only a default, and is doubled while the estimate is a change
 
 
 def judge(
@@ -174,10 +175,13 @@ def from_interval(shift: float, radius: float | None, min_effect: float) -> Judg
 def next_batch(a: Sequence[float], b: Sequence[float], budget: Budget, spent_s: float) -> int:
     """Counts the launches per side that a comparison makes next. It is 0 once there is a verdict, or can be none."""
     done, most = len(a), budget.max_pairs
-    if done >= budget.min_pairs and judge(a, b, budget.min_effect, budget.block).verdict != "inconclusive":
+    found = judge(a, b, budget.min_effect, budget.block)
+    if done >= budget.min_pairs and found.verdict != "inconclusive":
         return 0
     if budget.max_time_s is not None:
-        worthwhile = sized(a, b, budget.min_effect, budget.block, spent_s, budget.max_time_s)
+        is_showing = done >= DEFAULT_MAX_PAIRS and abs((found.ratio or 1) - 1) >= budget.min_effect
+        time_s = budget.max_time_s * (2 if budget.overtime and is_showing else 1)
+        worthwhile = sized(a, b, budget.min_effect, budget.block, spent_s, time_s)
         most = min(max(worthwhile, budget.min_pairs), most)
     return next_pairs(done, most, budget.block)
 

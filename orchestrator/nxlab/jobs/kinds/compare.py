@@ -48,6 +48,7 @@ class _Interleaving:
             session.plan.get("max_time_s"),
             min_pairs=session.options.get("launches", 0),
             max_pairs=self._budget,
+            overtime="max_time_s" not in session.options,
         )
         self._order = random.Random(session.attempt_id)  # seeded, so that a replay asks for the same batches
         self._numbers = itertools.count(1)
