@@ -203,7 +203,7 @@ class Lab:
             )
         if event == "recovered":
             next(one for one in reversed(self.incidents) if one.phone == name).closed = self.nights
-        if phone.is_faster_for_good:
+        if phone.is_lasting_harmlessly:
             self.phones[name] = phones.adopt(phone, self.series)
 
 

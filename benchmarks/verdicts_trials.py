@@ -39,6 +39,8 @@ def comparisons(noise: Noise, rng: random.Random, size: float) -> Figures:
         "pairs_for_same": median(pairs for _, pairs in itself),
         "slower_found": fmean(one.verdict == "regressed" for one, _ in slower),
         "pairs_for_slower": median(pairs for _, pairs in slower),
+        "minutes_for_same": 2 * fmean(pairs for _, pairs in itself) * LAUNCH_S / 60,
+        "minutes_for_slower": 2 * fmean(pairs for _, pairs in slower) * LAUNCH_S / 60,
     }
 
 

@@ -14,7 +14,7 @@ from nxlab.jobs.workflows import EXPORT, PREPARE
 from nxlab.server.coordinator import nightly
 from nxlab.server.coordinator.lab import Lab
 from nxlab.store import attempts, jobs, runs, suites, tables
-from nxlab.tracking.regressions import confirmations, views
+from nxlab.tracking.regressions import confirmations, incident_views, views
 from nxlab.tracking.suites import calendar, definitions
 from nxlab.tracking.suites import views as suite_views
 from nxlab.workloads.sources import gather
@@ -128,6 +128,16 @@ class Bench:
         request = {"name": name, "workloads": workloads, **more}
         return definitions.add(self.lab.database, self.lab.subjects, request, "owner")
 
+    def add_many(self, costs_ms, name="s", make=None, **more):
+        """Adds a suite with a workload for each cost. `make` gives their subjects."""
+        workloads = [
+            {"name": f"net{n}", "subject": (make or self.subject)(cost), "options": [{"capture": False}]}
+            for n, cost in enumerate(costs_ms)
+        ]
+        definitions.add(
+            self.lab.database, self.lab.subjects, {"name": name, "workloads": workloads, **more}, "owner"
+        )
+
     def remove_suite(self, name="s"):
         definitions.remove(self.lab.database, self.lab.submissions, name, "owner")
 
@@ -156,7 +166,7 @@ class Bench:
                 return
         raise AssertionError("the work never ended")
 
-    def play(self, only=None):
+    def play(self, only=None, expire=True):
         """Runs what is queued, and settles it all or `only` one job. A run with no phone meets its deadline."""
         lab, played = self.lab, len(self._unsettled)
         while self._work or self._match():
@@ -171,7 +181,7 @@ class Bench:
         for attempt in [one for one in self._unsettled if one.startswith(only or "")]:
             self._unsettled.remove(attempt)
             lab.settler.settle(attempt)
-        if stranded := self.read(runs.queue_depth):
+        if stranded := expire and self.read(runs.queue_depth):
             with lab.database.write() as connection:
                 connection.execute(tables.runs.update().filter_by(state="queued").values(deadline=0))
             waiting.expire(lab.database, lab.transitions)
@@ -195,6 +205,9 @@ class Bench:
 
     def regressions(self):
         return self.read(views.newest, closed=True)[::-1]
+
+    def incidents(self):
+        return self.read(incident_views.newest, closed=True)[::-1]
 
     def alerts(self):
         return self.read(lambda c: c.execute(sa.select(tables.notices).order_by(tables.notices.c.id)).all())

@@ -5,7 +5,7 @@ Per suite, phone and timed metric, store a `Phone`. Each night:
 1. When the points are in, `admit` each one's `witness`, and give them all what `share` finds.
 2. Judge the points (nxlab.stats.judging).
 3. `conclude`. Store its phone, give the points its `shared`, and tell of its event. `adopt` a spell that
-   `is_faster_for_good`, or that a person closes.
+   `is_lasting_harmlessly`, or that a person closes.
 """
 
 import math
@@ -16,7 +16,7 @@ from typing import Literal
 
 from nxlab.documents.nightly import Direction
 from nxlab.stats.baseline import PRIOR_NIGHT_DEVIATION, PRIOR_POINTS, Mark, Point, Shared, fit
-from nxlab.stats.detect import LEVEL_POINTS, Rules
+from nxlab.stats.detect import LEVEL_POINTS, STRETCH_POINTS, Rules
 from nxlab.stats.origins import Origin, origin
 from nxlab.stats.sequential import reaches
 from nxlab.stats.trial import NIGHTS, NIGHTS_AFTER_UPDATE
@@ -24,7 +24,8 @@ from nxlab.stats.trial import NIGHTS, NIGHTS_AFTER_UPDATE
 NEW_LEVEL: Mark = "new-phone-level"
 
 _MIN_WITNESSES = 3  # the fewest whose median no single series can set
-_SPELL_DEVIATIONS = 2.5
+_SPELL_DEVIATIONS = 2.5  # for one night
+_INCIDENT_DEVIATIONS = 3.3  # for its nights together
 _NIGHTS_KEPT = 30
 _CALM_NIGHTS = 2  # end a confirmed spell, unless the first leaves no doubt
 
@@ -36,7 +37,8 @@ class Witness:
     series: str
     point: str
     move: float
-    variance: float
+    variance: float  # of one point
+    uncertainty: float  # of the level that it is held against, in units of that
     least: float
     changed: bool  # its artifacts are new, so the move may be theirs
     update: Origin | None  # what is new on the phone
@@ -82,8 +84,17 @@ class Phone:
     night: str | None = None  # the last one that was concluded
 
     @property
-    def is_faster_for_good(self) -> bool:
-        return self.spell is not None and self.spell.confirmed and self.spell.direction == "improved"
+    def is_lasting_harmlessly(self) -> bool:
+        """Tells whether its spell is a confirmed speed-up, or cannot be told from noise however long it lasts."""
+        if self.spell is None:
+            return False
+        return self.spell.shift < 0 if self.spell.confirmed else self.spell.nights >= STRETCH_POINTS
+
+    @property
+    def deviation(self) -> float:
+        """Gives how much its usual nights differ."""
+        squares = PRIOR_POINTS * PRIOR_NIGHT_DEVIATION**2 + sum(one**2 for one in self.usual)
+        return math.sqrt(squares / (PRIOR_POINTS + len(self.usual)))
 
 
 @dataclass(frozen=True)
@@ -108,7 +119,8 @@ def witness(series: str, points: Sequence[Point], rules: Rules) -> Witness | Non
         series,
         newest.id,
         newest.reading - expected.reading,
-        baseline.variance * (1 + expected.uncertainty),
+        baseline.variance,
+        expected.uncertainty,
         rules.least,
         changed=bool(now.new_artifacts(before[-1].provenance)),
         update=origin(now.updates(own[-1].provenance), newest.phone, now),
@@ -158,7 +170,7 @@ def conclude(phone: Phone, night: str, witnesses: Sequence[Witness], marks: Mapp
         return Conclusion(replace(phone, usual=usual, nights_at_level=phone.nights_at_level + 1), shared)
 
     spell = _longer(spell, shared.shift, kept)
-    if spell.confirmed or spell.nights < spell.needed or not reaches(abs(spell.shift), _least(kept)):
+    if spell.confirmed or spell.nights < spell.needed or not _is_proven(phone, spell, kept):
         return Conclusion(replace(phone, spell=spell), shared)
     # Odd nights are mostly slow, so a phone whose few nights were slower has only come back to itself.
     is_young = phone.nights_at_level + 1 < LEVEL_POINTS and not spell.update
@@ -195,8 +207,7 @@ def _shared(phone: Phone, witnesses: Sequence[Witness]) -> Shared:
     if not _are_enough(phone, witnesses):
         return Shared(spell.shift, in_spell=True) if spell else Shared()
     shift = median(one.move for one in witnesses)
-    squares = PRIOR_POINTS * PRIOR_NIGHT_DEVIATION**2 + sum(one**2 for one in phone.usual)
-    deviation = max(_error(witnesses), math.sqrt(squares / (PRIOR_POINTS + len(phone.usual))))
+    deviation = max(_error(witnesses), phone.deviation)
     stands_out = reaches(abs(shift), max(_least(witnesses), _SPELL_DEVIATIONS * deviation))
     if stands_out or (spell is not None and shift / spell.shift > 1 / 2):
         return Shared(shift, in_spell=True)
@@ -204,9 +215,17 @@ def _shared(phone: Phone, witnesses: Sequence[Witness]) -> Shared:
     return Shared(shift * (1 - (_error(witnesses) / max(deviation, abs(shift))) ** 2))
 
 
-def _error(witnesses: Sequence[Witness]) -> float:
-    """Gives the standard error of their median."""
-    return math.sqrt(math.pi / 2 * median(one.variance for one in witnesses) / len(witnesses))
+def _error(witnesses: Sequence[Witness], nights: int = 1) -> float:
+    """Gives the standard error of their median. More nights do not make the earlier level any surer."""
+    variance = median(one.variance * (1 / nights + one.uncertainty) for one in witnesses)
+    return math.sqrt(math.pi / 2 * variance / len(witnesses))
+
+
+def _is_proven(phone: Phone, spell: Spell, witnesses: Sequence[Witness]) -> bool:
+    nights = len(spell.shifts)
+    of_nights = phone.deviation * math.sqrt(1 / nights + median(one.uncertainty for one in witnesses))
+    bar = _INCIDENT_DEVIATIONS * max(of_nights, _error(witnesses, nights))
+    return reaches(abs(spell.shift), max(bar, _least(witnesses)))
 
 
 def _least(witnesses: Sequence[Witness]) -> float:

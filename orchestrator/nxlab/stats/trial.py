@@ -17,7 +17,7 @@ from nxlab.stats.baseline import Artifact, Baseline, Point, Shared, Update, fit,
 from nxlab.stats.detect import Rules, Suspect, radius
 from nxlab.stats.sequential import Verdict, reaches
 
-CHANGE_ALPHA = 0.0005  # a lab tests thousands of harmless artifacts a year
+CHANGE_ALPHA = 0.0001  # a lab tests thousands of harmless artifacts a year
 # Each way and at each look. What is cleared by mistake is a suspect again once it has lasted.
 _SAME_ALPHA = 0.02
 USUAL_PAIRS = 240

@@ -56,22 +56,20 @@ def of_suite(connection: Connection, suite: str) -> list[SeriesRecord]:
     return load_all(connection, SeriesRecord, sa.select(series).where(series.c.suite == suite))
 
 
-def live_of_same_cell(connection: Connection, like: SeriesRecord) -> list[SeriesRecord]:
+def of_same_cell(connection: Connection, like: SeriesRecord) -> list[SeriesRecord]:
     alike = {key: getattr(like, key) for key in ("suite", "name", "cell", "model", "kind")}
-    query = sa.select(series).filter_by(**alike).where(series.c.id != like.id, _LIVE)
-    return load_all(connection, SeriesRecord, query)
+    return load_all(connection, SeriesRecord, sa.select(series).filter_by(**alike))
+
+
+def are_kin(one: SeriesRecord, other: SeriesRecord) -> bool:
+    """Says whether two series of one cell differ at most in their conditions."""
+    return one.options == other.options and list(one.shapes.values()) == list(other.shapes.values())
 
 
 def kin(connection: Connection, series_id: str) -> dict[str, SeriesRecord]:
     """Returns by id the series itself, and those that differ from it only in their conditions."""
     like = get(connection, series_id)
-    alike = {key: getattr(like, key) for key in ("suite", "name", "cell", "model", "kind")}
-    found = load_all(connection, SeriesRecord, sa.select(series).filter_by(**alike))
-    return {
-        one.id: one
-        for one in found
-        if one.options == like.options and list(one.shapes.values()) == list(like.shapes.values())
-    }
+    return {one.id: one for one in of_same_cell(connection, like) if are_kin(one, like)}
 
 
 def goes_on(connection: Connection, record: SeriesRecord) -> bool:

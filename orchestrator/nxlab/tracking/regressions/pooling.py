@@ -84,7 +84,7 @@ def conclude(connection: Connection, night: NightRecord, public_url: str | None)
         elif record.incident_id:
             alerts.list_spell(connection, record.incident_id, record)
         incidents.put_phone(connection, record)
-        if record.phone.is_faster_for_good:
+        if record.phone.is_lasting_harmlessly:
             adopt(connection, record)
     alerts.review(connection)
     forget(connection, night.suite, {device for device, _ in known} - devices.ids(connection))

@@ -68,6 +68,10 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
     measured = readings(run.result, _dataset(job))
     latest = _latest(job.id, device, run.finished_at, run.result, measured)
     continued = _series(job.plan, side, run.device, run.result["conditions"], feed, latest)
+    if feed.cell and feed.cell.closing:
+        if not any(series.are_kin(one, continued) for one in series.of_same_cell(connection, continued)):
+            return  # it would only start a series that nothing continues
+        continued = replace(continued, retired_at=time.time())
     provenance = _provenance(side, run.result)
     late = any(
         job.seq < last.job_seq and _artifacts(provenance) != _artifacts(last.provenance)
@@ -76,7 +80,7 @@ def _record_run(connection: Connection, job: JobRecord, run: RunRecord, feed: Fe
     if not late:
         series.put(connection, replace(continued, timing_only=bool(job.options.get("timing_only"))))
         # The same request on the same phone now lands here, so those series' shapes or conditions are gone.
-        others = series.live_of_same_cell(connection, continued)
+        others = (one for one in series.of_same_cell(connection, continued) if one.id != continued.id)
         if gone := {one.id for one in others if one.latest["device"] == device}:
             series.retire(connection, gone, time.time())
     series.add_point(

@@ -17,7 +17,7 @@ from nxlab.errors import InputError
 from nxlab.store import notices, suites
 from nxlab.store.database import Connection
 from nxlab.store.nightly_records import SuiteRecord
-from nxlab.tracking.suites import cells, views
+from nxlab.tracking.suites import cells, closing, views
 from nxlab.userfiles import did_you_mean
 
 _CRON_FIELDS = 5
@@ -131,7 +131,9 @@ def _start(connection: Connection, suite: SuiteRecord, key: str, user: str | Non
     if (earlier := suites.night_with_key(connection, key)) is not None:
         return earlier
     date = schedule_of(suite).date(now)
-    return suites.insert_night(connection, suite.name, key, date, user, now, cells.of_suite(suite.definition))
+    tonight = cells.of_suite(suite.definition)
+    tonight += closing.due(connection, suite.name, tonight)
+    return suites.insert_night(connection, suite.name, key, date, user, now, tonight)
 
 
 def _tell_stale(connection: Connection, suite: SuiteRecord) -> None:

@@ -33,6 +33,11 @@ def backend_of(key: str) -> str:
     return str(numbers.get("backend", "nx"))
 
 
+def source_of(subject: Subject) -> str | None:
+    """Names what a workload is made from, by which it is known again after it has been renamed."""
+    return subject["upload"]["name"] if "upload" in subject else subject.get("published")
+
+
 def _axes(workload: SuiteWorkload) -> list[list[Any]]:
     given: dict[str, Any] = dict(workload)
     return [given.get(axis) or [None] for axis in _AXES]

@@ -110,11 +110,7 @@ def _removed(before: SuiteRecord | None, request: SuiteRequest) -> set[str]:
     """Returns the workloads that are gone. One whose source is back under a new name has only been renamed."""
 
     def sources(definition: SuiteRequest) -> dict[str, str | None]:
-        subjects = {one["name"]: one["subject"] for one in definition["workloads"]}
-        return {
-            name: one["upload"]["name"] if "upload" in one else one.get("published")
-            for name, one in subjects.items()
-        }
+        return {one["name"]: cells.source_of(one["subject"]) for one in definition["workloads"]}
 
     old, new = sources(before.definition) if before else {}, sources(request)
     added = {source for name, source in new.items() if name not in old}
@@ -147,7 +143,8 @@ def _retire_unwanted(
     ]
     afresh = {one.name for one in ended.values() if one.retired_at is None} - removed
     said += [
-        f"A series of {name} ends here: later nights are not held against it." for name in sorted(afresh)
+        f"A series of {name} ends here: the next night judges its last change, and then starts afresh."
+        for name in sorted(afresh)
     ]
     series.retire(connection, ended, time.time())
     decisions.retire(connection, [one.id for one in ended.values() if one.name in removed])

@@ -93,7 +93,9 @@ def record_results(connection: Connection, job: JobHead) -> None:
     if entry is None or (night := suites.find_night(connection, entry.night_id)) is None:
         return
     suite = suites.find(connection, night.suite)
-    if suite and any(cell.key == entry.cell.key for cell in cells.of_suite(suite.definition)):
+    if suite and (
+        entry.cell.closing or entry.cell.key in {cell.key for cell in cells.of_suite(suite.definition)}
+    ):
         record(connection, job.id, Feed(suite.name, entry.cell.name, entry.cell))
     # After `nxlab rerun --missing`, the latest night's report is made anew.
     if (last := suites.last_night(connection, night.suite)) and last.id == night.id:

@@ -18,11 +18,12 @@ from nxlab.report import outcome_wording, wording
 from nxlab.store import devices, jobs, notices, regressions, runs, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome, JobState, RunState
-from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, OutcomeRecord, Submitted
+from nxlab.store.nightly_records import Cell, EntryRecord, NightRecord, OutcomeRecord, PointRecord, Submitted
 from nxlab.store.records import RunRecord, RunResult
 from nxlab.tracking.regressions import incident_views, views
 
 _THE_LABS = ("no-match", "missing-upload")  # a suite's files were all there when it was added
+_NOT_HELD = "It was not held against earlier nights"
 _WORST_FIRST = list(CellOutcome)
 _OUTPUT_SEEN = (CellOutcome.PASSED, CellOutcome.OVER_BUDGET)
 
@@ -85,7 +86,8 @@ def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, r
     if not its_runs:
         job = jobs.find(connection, entry.job_id)
         place = _place(entry, Target(entry.cell.options.get("device", "")), None)
-        _note(connection, night, report, place, None, _of_error(entry.error or (job.error if job else None)))
+        problems = _of_error(entry.cell, entry.error or (job.error if job else None))
+        _note(connection, night, report, place, None, problems)
     else:
         notices.close(connection, _key(night, entry.cell.label, None))
     for run in its_runs:
@@ -96,7 +98,7 @@ def _add_entry(connection: Connection, night: NightRecord, entry: EntryRecord, r
             problems = _of_budgets(connection, entry, run.id, latency, held_ms)
             problems.gaps.extend(_unjudged(connection, entry.cell, run.id, run.result))
         else:
-            problems = _of_error(run.error)
+            problems = _of_error(entry.cell, run.error)
         _note(connection, night, report, place, run.target, problems)
 
 
@@ -112,9 +114,11 @@ def _place(entry: EntryRecord, target: Target, run: RunRecord | None) -> Outcome
     }
 
 
-def _of_error(error: Error | None) -> _Problems:
+def _of_error(cell: Cell, error: Error | None) -> _Problems:
     if error is None:
         return _Problems([], ["It was cancelled."])
+    if cell.closing:  # nobody has promised that the new artifacts run in the old way
+        return _Problems([], [f"{_NOT_HELD}, as it could not be run as they were. {error['message']}"])
     return _Problems([error["message"]], []) if is_failure(error) else _Problems([], [error["message"]])
 
 
@@ -146,8 +150,15 @@ def _measured(
 def _unjudged(connection: Connection, cell: Cell, run_id: int, result: RunResult) -> Iterator[str]:
     """Says why a run that passed was not held against all that earlier nights measured."""
     point = series.point_of_run(connection, run_id)
-    if point is None or point.late:
-        yield "It was not held against earlier nights, as its suite changed while it ran. Run the suite again."
+    if point is None and cell.closing:
+        yield f"{_NOT_HELD}, as no series has the phone model, shapes and options that it ran with."
+    elif point is None or point.late:
+        yield f"{_NOT_HELD}, as its suite changed while it ran. Run the suite again."
+    elif _has_left_its_series(connection, point):
+        yield (
+            f"{_NOT_HELD}, as its files changed together with its shapes, precision or timing. "
+            "Check it with `nxlab compare`. Later nights are held against this one."
+        )
     elif (
         not cell.options.get("timing_only")
         and any(one["needed_for"] == "publishing" and one["result"] != "held" for one in result["checks"])
@@ -155,6 +166,18 @@ def _unjudged(connection: Connection, cell: Cell, run_id: int, result: RunResult
         and not any(map(score_key, point.readings))
     ):
         yield "Earlier nights scored it on a data set, and this one did not. Restore that, or set `timing_only = true`."
+
+
+def _has_left_its_series(connection: Connection, point: PointRecord) -> bool:
+    """A workload's own files can start a new series, and then there is no way to run it as before."""
+    if not series.is_first(connection, point) or len(series.kin(connection, point.series_id)) > 1:
+        return False
+    others = series.of_same_cell(connection, series.get(connection, point.series_id))
+    last_id = series.last_point_id(connection, *(one.id for one in others if one.id != point.series_id))
+    return any(
+        last.provenance["model"] != point.provenance["model"]
+        for last in series.points_among(connection, [last_id])
+    )
 
 
 def _of_budgets(
@@ -307,6 +330,8 @@ def _of_entry(
     now: float,
 ) -> Iterator[OutcomeRecord]:
     def one(model: str | None, kind: str | None, outcome: CellOutcome) -> OutcomeRecord:
+        if entry.cell.closing and outcome in (CellOutcome.FAILED, CellOutcome.WRONG_OUTPUT):
+            outcome = CellOutcome.NOT_RUN
         cell, wrong = entry.cell, outcome == CellOutcome.WRONG_OUTPUT
         return OutcomeRecord(
             night.suite, cell.name, cell.key, cell.label, model or "", kind or "", outcome, wrong, now
