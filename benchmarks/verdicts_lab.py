@@ -186,7 +186,7 @@ class Lab:
         self.nights += 1
 
     def _conclude(self, name: str, own: Mapping[str, Series], witnesses: list[phones.Witness]) -> str | None:
-        marks = {key: mark for key, one in own.items() if (mark := one.points[-1].mark)}
+        marks = [(key, one.points[-1].mark) for key, one in self.series.items()]
         found = phones.conclude(self.phones[name], str(self.nights), witnesses, marks)
         self.phones[name] = found.phone
         for one in own.values():

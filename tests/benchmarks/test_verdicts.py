@@ -35,7 +35,9 @@ def test_the_figures_hold_on_a_file_of_launches(tmp_path, monkeypatch):
     assert (
         found["nightly"]["false_alerts"] + found["nightly"]["false_alerts_slow_nights"] <= 5
     )  # one, at this size
+    assert found["nightly"]["false_alerts_spells"] <= 5
     assert 0.02 < found["nightly"]["rerun"] <= 0.1
+    assert (found["spell"]["alerts"], found["spell"]["closed"]) == (1, 1)
     assert min(*found["steps"].values(), *found["hindsight"].values(), found["fine"]["found"]) >= 0.9
 
 

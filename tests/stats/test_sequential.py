@@ -126,6 +126,14 @@ def test_a_budget_follows_the_noise_within_the_time(deviation, pairs, spent_s, l
     assert low <= sequential.sized(*noisy(deviation, pairs), 0.02, 1, spent_s, 1800) <= high
 
 
+@pytest.mark.parametrize(
+    ("ratio", "overtime", "goes_on"), [(1.04, True, True), (1.04, False, False), (1, True, False)]
+)
+def test_only_a_default_time_is_overrun_and_only_while_a_change_is_showing(ratio, overtime, goes_on):
+    budget = sequential.Budget(overtime=overtime)
+    assert bool(sequential.next_batch(*noisy(0.25, 450, ratio), budget, 1800)) == goes_on
+
+
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.0, "same"), (1.01, "same"), (1.022, "regressed")])
 def test_the_launches_foretold_are_those_that_give_an_answer(ratio, verdict):
     needed = sequential.launches_to_answer(*noisy(0.05, 20, ratio), 0.02, 1)

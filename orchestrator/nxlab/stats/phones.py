@@ -122,7 +122,7 @@ def witness(series: str, points: Sequence[Point], rules: Rules) -> Witness | Non
         baseline.variance,
         expected.uncertainty,
         rules.least,
-        changed=bool(now.new_artifacts(before[-1].provenance)),
+        changed=any(now.new_artifacts(last.provenance) for last in (before[-1], own[-1])),
         update=origin(now.updates(own[-1].provenance), newest.phone, now),
     )
 
@@ -147,13 +147,12 @@ def share(phone: Phone, witnesses: Sequence[Witness]) -> Shared:
     return replace(found, presumed=True) if found.in_spell else Shared()
 
 
-def conclude(phone: Phone, night: str, witnesses: Sequence[Witness], marks: Mapping[str, Mark]) -> Conclusion:
-    """Ends a phone's night. `marks` are those that the witnesses' points have been given, by series."""
-    kept = [
-        one
-        for one in witnesses
-        if not (one.changed and marks.get(one.series) in ("new-level", "unconfirmed"))
-    ]
+def conclude(
+    phone: Phone, night: str, witnesses: Sequence[Witness], marks: Iterable[tuple[str, Mark | None]]
+) -> Conclusion:
+    """Ends a phone's night. `marks` are those of tonight's points on all phones, each with its series."""
+    blamed = {series for series, mark in marks if mark in ("new-level", "unconfirmed")}
+    kept = [one for one in witnesses if not (one.changed and one.series in blamed)]
     shared = replace(share(phone, kept), presumed=False)
     if phone.night == night or not _are_enough(phone, kept):
         return Conclusion(phone, shared)

@@ -115,9 +115,9 @@ def test_what_slows_both_phones_is_one_incident(bench, firmware, nights, cause):
 
 
 @one_database
-@pytest.mark.parametrize("ending", ["recovered", "accepted"])
-def test_a_toolchain_that_slows_every_series_is_not_taken_for_the_phone(bench, ending):
-    settled(bench, make=bench.model)
+@pytest.mark.parametrize(("ending", "device"), [("recovered", "id=a"), ("accepted", "model=Phone")])
+def test_a_toolchain_that_slows_every_series_is_not_taken_for_the_phone(bench, ending, device):
+    settled(bench, make=bench.model, device=device, each="device")
     bench.toolchain, bench.toolchain_slowness["second"] = "second", 1.15
     night = bench.night()
     (found,) = night["incidents"]

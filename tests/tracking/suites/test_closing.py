@@ -68,6 +68,6 @@ def test_a_model_that_cannot_take_the_old_shapes_is_not_judged_and_says_so(bench
 def test_files_that_start_a_new_series_by_themselves_do_not_pass_that_night(bench, tmp_path):
     add(bench, tmp_path, 10)
     bench.night()
-    (tmp_path / "net" / "workload.toml").write_text("repeat = 9\n")
+    (tmp_path / "net" / "workload.toml").write_text("[defaults]\nrepeat = 9\n")
     add(bench, tmp_path, 12)
     assert [bench.night()["state"] for _ in range(2)] == ["partial", "passed"]

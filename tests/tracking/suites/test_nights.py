@@ -56,7 +56,9 @@ def history(lab, name, count=2):
 
 
 def alerts(webhook):
-    return [message for message in webhook.bodies if message["event"] in ("regression", "improvement")]
+    return [
+        message for message in webhook.bodies if message["event"] in ("regression", "improvement", "incident")
+    ]
 
 
 def test_a_heavier_model_gives_one_regression_that_a_kill_does_not_repeat(lab, pool, add, webhook):
@@ -136,6 +138,41 @@ def test_one_slow_night_raises_nothing_and_a_phone_that_stays_slow_gives_one_reg
     assert night(lab, "worn")["state"] == "failed"
     assert len(wait_until(lambda: alerts(webhook))) == 1
     assert lab.client.dismiss(found["id"])["state"] == "dismissed"
+
+
+def test_a_slow_phone_with_ten_series_raises_one_alert_and_closes_when_it_recovers(
+    lab, pool, webhook, tmp_path
+):
+    phone = pool.ids[0]
+    (path := tmp_path / "ten.toml").write_text(
+        f"devices = 'id={phone}'\n[options]\nlaunches = 1\nrepeat = 2\nwarmup = 1\nmlia = false\ncapture = false\n"
+        + "".join(f"[[workloads]]\nname = 'w{n}'\npath = '{SHARPEN}'\n" for n in range(10))
+    )
+    lab.client.add_suite(path)
+    history(lab, "ten", 1)
+    pool.fault(phone, "slow=1.08")
+    assert [night(lab, "ten")["state"] for _ in range(5)] == ["passed"] * 3 + ["failed"] * 2
+    (found,) = lab.json("incidents")["incidents"]
+    assert (found["cause"], found["subject"], found["virtual"], len(found["series"])) == (
+        "phone",
+        phone,
+        True,
+        10,
+    )
+    assert found["ratio"] == pytest.approx(1.08, abs=0.01)
+
+    pool.fault(phone, "clear")
+    assert "recovered" in lab.run("suite", "run", "ten").stdout
+    assert (lab.client.incident(found["id"])["state"], lab.client.incidents()["incidents"]) == (
+        "recovered",
+        [],
+    )
+    (alert,) = wait_until(lambda: alerts(webhook))
+    assert (alert["event"], alert["incident"]["id"], phone in alert["text"]) == (
+        "incident",
+        found["id"],
+        True,
+    )
 
 
 @pytest.mark.long

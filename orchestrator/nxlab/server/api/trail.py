@@ -92,8 +92,8 @@ class _Change:
             and "job" in self._scope["path_params"]
         ):
             named = [made["id"]]  # it may have been given by its start
-        devices = " ".join(str(device.get("id")) for device in made.get("devices", []))
-        found = " ".join(named) or made.get("id") or made.get("name") or asked.get("name") or devices
+        found = " ".join(named) or made.get("id") or made.get("name") or asked.get("name")
+        found = found or " ".join(str(device.get("id")) for device in made.get("devices", []))
         text = str(found or asked.get("device") or "")[:_MAX_SUBJECT_CHARS]
         return text.replace("\0", "").encode(errors="replace").decode()
 

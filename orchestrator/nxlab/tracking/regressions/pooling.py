@@ -68,7 +68,7 @@ def conclude(connection: Connection, night: NightRecord, public_url: str | None)
     for (device, key), row in tonight.items():
         record = known.get((device, key)) or PhoneRecord(night.suite, device, key, Phone(), None)
         own = [one for one in points if one.device == device and one.shared and key in one.shared]
-        marks = {one.series_id: one.marks[key] for one in own if key in one.marks}
+        marks = [(one.series_id, one.marks.get(key)) for one in points]
         found = phones.conclude(record.phone, str(night.id), row.witnesses, marks)
         known[device, key], events[device, key] = replace(record, phone=found.phone), found.event
         if found.shared != row.shared and record.phone.night != str(night.id):
