@@ -168,6 +168,10 @@ def conclude(
         usual = [*phone.usual, median(one.move for one in kept)][-_NIGHTS_KEPT:]
         return Conclusion(replace(phone, usual=usual, nights_at_level=phone.nights_at_level + 1), shared)
 
+    if (
+        spell is None
+    ):  # Without the nights that stand out, a phone whose nights differ much would never be known to.
+        phone = replace(phone, usual=[*phone.usual, _SPELL_DEVIATIONS * phone.deviation][-_NIGHTS_KEPT:])
     spell = _longer(spell, shared.shift, kept)
     if spell.confirmed or spell.nights < spell.needed or not _is_proven(phone, spell, kept):
         return Conclusion(replace(phone, spell=spell), shared)
