@@ -33,6 +33,8 @@ from nxlab.cycles.graph import explain, operators
 from nxlab.errors import LabError
 from nxlab.fleet import selectors
 from nxlab.quality import outputs
+from nxlab.runtimes.executorch import timing
+from nxlab.runtimes.executorch.prepare import prepare as prepare_program
 from nxlab.runtimes.interface import summarise
 from nxlab.runtimes.scenario.prepare import prepare
 from nxlab.runtimes.scenario.profile import read_launch
@@ -41,12 +43,14 @@ from nxlab.workloads import dataset_files, requirements, vgf
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.info import WorkloadInfo
+from nxlab.workloads.program import Program
 from nxlab.workloads.sources import gather
 from nxlab_agent.android import evidence, readings, records
 
 ROOT = Path(__file__).parents[1]
 _GRAPH = Path(__file__).parents[1] / "tests/data/advice/varied-dynamic.vgf"
 EXAMPLE = ROOT / "examples/sharpen"
+_PROGRAMS = ROOT / "tests/data/programs"
 SLOW_CPU_S = 2
 
 Files = dict[str, bytes]
@@ -312,7 +316,27 @@ def _run_datasets(folder: Path, names: tuple[str, ...] = ("plain.npz", "packed.n
     return counts
 
 
+def _program_files() -> Files:
+    folder = _PROGRAMS / "nx-cpu"
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+def _run_program(folder: Path) -> object:
+    files = {name: folder / name for name in _program_files()}
+    with tempfile.TemporaryDirectory() as out:
+        options: dict[str, Any] = {"shapes": (), "inputs": {}, "replace": {}, "threads": None}
+        return prepare_program(files, "program.json", Path(out), **options).info.model_dump()
+
+
+def _run_etdump(folder: Path) -> object:
+    calls = timing.calls_of(timing.read_blocks(folder))
+    read = timing.from_etdump(folder, 0, max(len(calls), 1))
+    return summarise([read], False), timing.breakdown(Program.load(_PROGRAMS / "cpu/program.json"), calls)
+
+
 TARGETS = {
+    "program": Target(_program_files, _run_program, r"\.json$"),
+    "etdump": Target(lambda: {timing.ETDUMP: (_PROGRAMS / "cpu.etdp").read_bytes()}, _run_etdump),
     "dataset": Target(_dataset_files, _run_datasets),
     "renders": Target(_render_files, lambda folder: _run_datasets(folder, ("capture", "clip.safetensors"))),
     "labels": Target(_labelled_files, lambda folder: _run_datasets(folder, ("set",)), r"\.(csv|txt)$"),

@@ -30,6 +30,7 @@ LONG, DOCKER = pytest.mark.long, pytest.mark.docker
         pytest.param("export", "against the first", marks=[LONG, DOCKER]),
         pytest.param("edit", "verdict, against 0.1.0", marks=[LONG, DOCKER]),
         pytest.param("lowering", "against plain ExecuTorch", marks=[LONG, DOCKER]),
+        pytest.param("cpu-runner", "Python runtime", marks=[LONG, DOCKER]),
         pytest.param("cpu", "CPU for a run", marks=LONG),
         pytest.param("workers", "two PostgreSQL workers", marks=LONG),
         pytest.param("samples", "a launch for each", marks=[LONG, DOCKER]),

@@ -65,7 +65,9 @@ def test_little_cores_are_left_out(runner, tmp_path, name, slow, threads, keeps_
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
-def test_a_pretrained_resnet_18_gives_the_quantised_models_classes_on_both_machines(lab, pool, runner, tmp_path):
+def test_a_pretrained_resnet_18_gives_the_quantised_models_classes_on_both_machines(
+    lab, pool, runner, tmp_path
+):
     from huggingface_hub import hf_hub_download
 
     hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors", local_dir=tmp_path / "net")
@@ -78,7 +80,9 @@ def test_a_pretrained_resnet_18_gives_the_quantised_models_classes_on_both_machi
 
     pool.fault(device := pool.ids[0], "no-nx")
     arguments = ["--backend", "cpu", "--device", f"id={device}", "--out", tmp_path / "result"]
-    job = lab.json("submit", tmp_path / "net" / "resnet.py", *arguments, "--launches", 1, "--repeat", 2, "--warmup", 1)
+    job = lab.json(
+        "submit", tmp_path / "net" / "resnet.py", *arguments, "--launches", 1, "--repeat", 2, "--warmup", 1
+    )
     export, report = tmp_path / "result" / "export", job["subjects"][0]["export"]
     assert (report["precision"], report["expected_by"]) == ("int8", "PyTorch")
     classes = np.load(export / "expected/output_0.npy").argmax(axis=1).tolist()

@@ -3,12 +3,16 @@
 import json
 import os
 import shutil
+import tarfile
 
 import numpy as np
 import pytest
 
+from nxlab.containers import sandbox
 from nxlab.errors import LabError
+from nxlab.runners.linked import IMAGE
 from nxlab.spec.options import OF_SUBJECTS
+from support.images import built, lab_images
 from support.scripted import QUICK, QUICK_FLAGS
 from support.workloads import DATA
 
@@ -139,3 +143,40 @@ def test_the_stand_in_runs_the_vgf_delegate_and_the_time_is_split(lab, pool):
     assert [one["kind"] for one in run["instructions"]] == ["partition", "operator", "partition"]
     split = run["split_ms"]
     assert min(split.values()) > 0 and split["partitions"] < split["total"]
+    listed = lab.run("layers", job["id"]).stdout
+    assert "time split" in listed and "VGF_DISPATCH_AND_WAIT" in listed and "topk.values" in listed
+
+
+def test_gpu_work_takes_the_registered_executor_runner_that_has_its_delegate(lab, pool, tmp_path):
+    """No wheel has the Vulkan delegate, so the stand-in is given its name, and runs XNNPACK's program."""
+    folder, options = copied(CPU, tmp_path / "gpu", backend="gpu"), {"device": f"id={pool.ids[0]}", **QUICK}
+    with pytest.raises(LabError, match="needs ExecuTorch's executor_runner, built with VulkanBackend"):
+        finish(lab, folder, **options)
+
+    phone, own = pool.phones[pool.ids[0]], tmp_path / "own"
+    sandbox.run(
+        lab_images().client, built(IMAGE).id, ["cp", "-r", "/opt/stand-in/x86_64/.", sandbox.OUT], out=own
+    )
+    with tarfile.open(libraries := tmp_path / "libraries.tar", "w") as archive:
+        for path in own.glob("libexecutorch*"):
+            path.chmod(0o644)
+            archive.add(path, path.name.replace("libexecutorch", "et"))
+    lab_images().client.api.put_archive(phone.device.container_id, "/data/misc", libraries.read_bytes())
+    # A registered runner is one file, so this one names its libraries by paths of the same length.
+    program = (own / "runner").read_bytes().replace(b"libexecutorch", b"/data/misc/et")
+    program = program.replace(b"libvgf.so", b"libm.so.6")
+    (own / "untraced").write_bytes(program.replace(b"etdump_path", b"-" * 11))
+    assert "Build it with --etdump" in lab.run("runner", "add", own / "untraced", code=2).stderr
+    for name, delegate in (("vulkan", b"VulkanBackend"), ("vgf", b"VgfBackend")):
+        (own / name).write_bytes(program + delegate)
+        listed = lab.json("runner", "add", own / name, "--name", name)["runners"]
+    assert [(one["kind"], one["default"]) for one in listed] == [("executor_runner", False)] * 2
+
+    run = passed(finish(lab, folder, dataset=PROGRAMS / "alone.npz", scores=["psnr:1"], **options))
+    assert (run["backend"], run["provenance"]["runner_name"]) == ("gpu", "vulkan")
+    assert run["outputs"]["passed"] and psnr_db(run) > 90 and run["split_ms"]["partitions"] > 0
+    with pytest.raises(LabError, match="not an executor_runner with VulkanBackend"):
+        finish(lab, folder, runner="vgf", **options)
+    with pytest.raises(LabError, match="That runner takes"):
+        lab.finish(lab.client.subject(DATA / "tiny", runner="vgf"), **options)
+    assert "cannot run executor_runner" in finish(lab, folder, **HOST)["runs"][0]["error"]["message"]

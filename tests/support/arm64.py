@@ -28,7 +28,9 @@ def run(runner, source, work, cpu, *, threads=None, system=None):
     """Gives the outputs and the conditions of one iteration. Files under `system` hide this machine's."""
     runtime = runtime_of(json.loads((source / PROGRAM).read_text())["backend"])
     files = {path.relative_to(source).as_posix(): path for path in source.rglob("*") if path.is_file()}
-    workload = runtime.prepare(files, PROGRAM, work / "made", shapes=(), inputs={}, replace={}, threads=threads)
+    workload = runtime.prepare(
+        files, PROGRAM, work / "made", shapes=(), inputs={}, replace={}, threads=threads
+    )
     for name in workload.info.shipped:
         (work / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (work / "in" / name).symlink_to(workload.files[name])

@@ -10,7 +10,7 @@ from nxlab.cli.common import PATH, connect, json_option
 from nxlab.client.results import chosen_run
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.lab import Analysis
-from nxlab.report import jobs, layer_wording, terminal, wording
+from nxlab.report import instruction_times, jobs, layer_wording, terminal, wording
 from nxlab.report.layer_wording import Grouping
 
 
@@ -22,7 +22,7 @@ from nxlab.report.layer_wording import Grouping
 def layers(job: str, by: Grouping | None, device: str | None, as_json: bool) -> None:
     """List JOB's layers with their cycles, shapes and multiply-accumulates, and all of its advice.
 
-    Of a comparison it shows side B.
+    Of a .pte it lists the time of each partition and operator. Of a comparison it shows side B.
     """
     found = connect().job(job)
     if found["kind"] == "export" and (report := found["subjects"][0]["export"]):
@@ -30,6 +30,7 @@ def layers(job: str, by: Grouping | None, device: str | None, as_json: bool) -> 
     else:
         run = chosen_run(found, device)
         cycles, advice = run["cycles"], run["advice"]
+    timed = run.get("instructions", []) if run else []
     if as_json:
         output.print_json(
             {
@@ -38,6 +39,8 @@ def layers(job: str, by: Grouping | None, device: str | None, as_json: bool) -> 
                 "source": cycles["source"] if cycles else None,
                 "layers": layer_wording.rows(cycles) if cycles else [],
                 **({"totals": layer_wording.totals(cycles, by) if cycles else []} if by else {}),
+                "instructions": timed,
+                **({"time_totals": instruction_times.totals(timed, by)} if by else {}),
                 "advice": advice,
             }
         )
@@ -49,8 +52,15 @@ def layers(job: str, by: Grouping | None, device: str | None, as_json: bool) -> 
             output.table(headers, map(layer_wording.total_row, layer_wording.totals(cycles, by)))
         else:
             terminal.draw([jobs.layers(cycles, None)])
-    else:
+    elif not timed:
         output.line(f"Job {found['id']} has no NX cycles, and so no layers.")
+    if run and timed:
+        output.line(
+            (wording.run_name(run), "bold"), f"  {run['latency_ms'] and run['latency_ms']['source']} times"
+        )
+        table = instruction_times.totals_table(timed, by) if by else instruction_times.table(timed)
+        terminal.draw([*instruction_times.split(run), table])
+        output.line((instruction_times.LEGEND, "dim"))
     if advice and not by:
         output.line()
         facts = jobs.advice_facts(advice, cycles)

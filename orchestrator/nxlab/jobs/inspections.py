@@ -9,10 +9,16 @@ from nxlab.documents.results import Cycles
 from nxlab.errors import InputError
 from nxlab.inspect.explorer import ExplorerSessions, check_names
 from nxlab.jobs import naming, views
+from nxlab.jobs.files import of_job
 from nxlab.jobs.library import Library
+from nxlab.runtimes.executorch.raw import PTE
+from nxlab.runtimes.executorch.timing import ETDUMP
+from nxlab.store.records import JobRecord
 from nxlab_agent.contract import Progress
 
 Named = list[tuple[str, Path]]
+
+_ETRECORD = "model.etrecord"
 
 
 def start(
@@ -54,6 +60,10 @@ def _of_job(library: Library, name: str, device: str | None, notes: list[str]) -
         raise InputError(f"Job {job.id} has no VGF: its export has not ended, or failed. See `nxlab status`.")
     workload = library.get(side.workload)
     files = [(f"{vgf.removesuffix('.vgf')}.vgf", workload.files[vgf].path) for vgf in workload.info.vgfs]
+    if workload.info.backend != "nx":
+        files += _of_program(library, job, workload.files[PTE].path, device, notes)
+        if not any(run["cycles"] for run in runs):
+            return files, None
     if not files:
         raise InputError(f"Job {job.id} runs no VGF, so it has no graph to show.")
 
@@ -69,3 +79,27 @@ def _of_job(library: Library, name: str, device: str | None, notes: list[str]) -
     more = " --device chooses another." if len(counted) > 1 else ""
     notes.append(f"Cycles are {counted[device]['source']}, from {device}.{more}")
     return files, counted[device]
+
+
+def _of_program(library: Library, job: JobRecord, pte: Path, device: str | None, notes: list[str]) -> Named:
+    """An ETDump's times can be laid only over the ETRecord, which is a part of the job's export."""
+    if not (record := job.sides[-1].export_files.get(_ETRECORD)):
+        notes.append(
+            "The job has no ETRecord, so the graph shows no times. Submit the model itself for them."
+        )
+        return [(PTE, pte)]
+    side = "b/" if job.sides[1:] else ""
+    dumps = {
+        name.partition("/")[0]: parts[0]
+        for name, parts in of_job(library, job).items()
+        if name.partition("/")[2].startswith(f"{side}launches/") and name.endswith(f"/{ETDUMP}")
+    }
+    if device is not None and device not in dumps:
+        raise InputError(f"Job {job.id} has no ETDump from {device!r}. It has: {', '.join(dumps) or 'none'}.")
+    files = [(_ETRECORD, library.artifacts.blobs.kept(record, _ETRECORD).path)]
+    if not dumps:
+        notes.append("The job traced no launch, so the graph shows no times.")
+        return files
+    device = device or next(iter(dumps))
+    notes.append(f"Times are of a traced launch on {device}, with its warm-up.")
+    return [*files, (ETDUMP, dumps[device])]
