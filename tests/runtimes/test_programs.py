@@ -105,6 +105,11 @@ def test_bad_input_is_refused_before_there_is_a_job(lab, tmp_path, change):
         finish(lab, folder, **HOST, **options)
 
 
+def test_threads_are_refused_where_nothing_runs_on_the_cpu(lab):
+    with pytest.raises(LabError, match="--threads has no effect"):
+        lab.client.submit(lab.client.subject(DATA / "tiny", threads=2), **HOST)
+
+
 @pytest.mark.parametrize("at_once", [None, 3, 1])
 def test_samples_and_sequences_give_pytorchs_outputs_however_they_are_split(lab, at_once):
     options = {**HOST, **QUICK, "scores": ["psnr:1"], **({"samples_per_launch": at_once} if at_once else {})}

@@ -80,6 +80,9 @@ class Submissions:
             sides = on_one_backend(self.subjects, [self.subjects.resolve(one) for one in subjects])
             if kind == "export" and sides[0].workload is not None:
                 raise InputError(f"{sides[0].name} is already exported. Give a {MODEL_SUFFIXES} file.")
+            # A sweep or a suite may give it to every backend alike.
+            if not sender.role and all(side.backend == "nx" for side in sides):
+                _refuse_threads(subjects)
             if kind != "export":
                 sides = self._with_runners(sides, options)
             return self._create(kind, sides, _with_origin(options, request["subjects"][-1]), sender, key)
@@ -230,6 +233,11 @@ def _check(kind: str, options: Options, subject_count: int) -> None:
             raise InputError("What is published is judged in full. Leave out `only_metrics`, or `publish`.")
         check_name("name", options["name"])
         check_name("tag", options["publish"])
+
+
+def _refuse_threads(subjects: Sequence[Subject]) -> None:
+    if any("threads" in subject for subject in subjects):
+        raise InputError("--threads has no effect on the backend nx. Leave it out, or give --backend cpu.")
 
 
 def _require_checkable(side: Side, workload: StoredWorkload) -> None:
