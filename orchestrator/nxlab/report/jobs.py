@@ -8,7 +8,7 @@ from nxlab import readings
 from nxlab.documents.jobs import Comparison, Job, JobSubject, Measurement, Run
 from nxlab.documents.results import Advice, Cycles, Looks, Reel, signature
 from nxlab.readings import metric_of
-from nxlab.report import layer_wording, outcome_wording, wording
+from nxlab.report import instruction_times, layer_wording, outcome_wording, wording
 from nxlab.report.blocks import (
     Block,
     Case,
@@ -218,6 +218,7 @@ def _measurement(
     for n, dispatch in enumerate(result["dispatches"] if result["dispatches"][1:] else ()):
         said = f"{wording.ms(dispatch['median_ms']):>10}  {dispatch['name']}"
         yield Fact("" if n else "dispatches", said, where=In.TERMINAL)
+    yield from instruction_times.split(result)
     compiling = "–" if result["compile_ms"] is None else wording.ms(result["compile_ms"])
     tile = Tile("Compile time", compiling, wording.session_memory(result) or "")
     yield Figure("start-up", wording.start_up(result) or "", tile=tile, rank=3, where=In.FULL)

@@ -150,9 +150,7 @@ class _ExecutorRunner(_ExecuTorch):
         if ended.code == 0:
             return None
         cure = "Check that it was built with this backend's delegate and the model's kernels."
-        return self._failure(
-            ended, f"{cure} On a phone, its own words are in the job's logcat, under ExecuTorch."
-        )
+        return self._failure(ended, f"{cure} After a crash on a phone, evidence/ has its log.")
 
 
 def _program_of(payload: Payload) -> program.Program:
