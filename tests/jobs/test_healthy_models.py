@@ -1,13 +1,15 @@
 """Sound models pass the default floors, with no option but the device."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 from skimage import data as photographs
 
-from support.exports import EXAMPLES
+from support.exports import EXAMPLES, run_in
 from support.lab import LabFolder
-from support.quality import scores_of
+from support.quality import BRIEF_FLAGS, scores_of
 
 pytestmark = [pytest.mark.docker, pytest.mark.long]
 
@@ -50,19 +52,48 @@ def test_the_examples_pass(scripted, name, options, is_judged):
     assert set(quality_checks(job)) == ({"held"} if is_judged else set())
 
 
-@pytest.mark.timeout(3600)
-def test_a_pretrained_resnet_18_passes_on_two_dozen_photographs(scripted, tmp_path):
+def resnet_and_photographs(folder):
+    """Writes resnet.py with its weights, and returns four crops of each of six photographs."""
     from huggingface_hub import hf_hub_download
 
-    hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors", local_dir=tmp_path / "net")
-    (tmp_path / "net" / "resnet.py").write_text(_RESNET)
+    hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors", local_dir=folder)
+    (folder / "resnet.py").write_text(_RESNET)
     crops = []
     for name in ("astronaut", "chelsea", "coffee", "rocket", "retina", "hubble_deep_field"):
         photo = np.asarray(Image.fromarray(getattr(photographs, name)()).resize((288, 288))) / 255
         crops += [photo[y : y + 224, x : x + 224] for y in (0, 64) for x in (0, 64)]
     normalised = (np.stack(crops) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    np.savez(tmp_path / "photos.npz", input_0=normalised.transpose(0, 3, 1, 2).astype("f4"))
+    return np.ascontiguousarray(normalised.transpose(0, 3, 1, 2), "f4")
 
+
+@pytest.mark.timeout(3600)
+def test_on_an_ordinary_phone_resnet_18_gives_the_classes_of_the_quantised_model(lab, pool, tmp_path):
+    crops = resnet_and_photographs(net := tmp_path / "net")
+    np.savez(calibration := net / "calibration.npz", input_0=crops[::4])
+    np.savez(test := net / "test.npz", input_0=np.delete(crops, np.s_[::4], axis=0))
+    pool.fault(device := pool.ids[0], "no-nx")
+    samples = ["--calibration", calibration, "--dataset", test, "--out", tmp_path / "out"]
+    job = lab.json(
+        "submit", net / "resnet.py", "--backend", "cpu", "--device", f"id={device}", *samples, *BRIEF_FLAGS
+    )
+    assert (job["subjects"][0]["export"]["precision"], quality_checks(job)) == ("int8", ["held"])
+
+    beside = [net / "resnet.py", net / "model.safetensors", calibration, test]
+    run_in(
+        "executorch-1.5.1",
+        Path(__file__).parents[1] / "export/models/quantised_resnet.py",
+        tmp_path / "own",
+        *beside,
+    )
+    theirs = np.load(tmp_path / "own" / "logits.npy")
+    ours = np.load(tmp_path / "out" / device / "quality" / "output_0.npy").reshape(theirs.shape)
+    print(ours.argmax(1), theirs.argmax(1), np.abs(ours - theirs).max(), sep="\n")
+    assert ours.argmax(1).tolist() == theirs.argmax(1).tolist() and len(set(ours.argmax(1))) > 3
+
+
+@pytest.mark.timeout(3600)
+def test_a_pretrained_resnet_18_passes_on_two_dozen_photographs(scripted, tmp_path):
+    np.savez(tmp_path / "photos.npz", input_0=(crops := resnet_and_photographs(tmp_path / "net")))
     arguments = ["--dataset", tmp_path / "photos.npz", "--name", "resnet", "--publish", "main"]
     job = scripted.json("submit", tmp_path / "net" / "resnet.py", "--device", "kind=virtual", *arguments)
     (run,) = job["runs"]

@@ -48,11 +48,11 @@ def warnings_of(exported):
     return {warning["code"] for warning in exported.report["warnings"]}
 
 
-def run_in(toolchain, script, out):
+def run_in(toolchain, script, out, *beside):
     """Runs a script that makes a model file."""
     image = built(toolchain).id
     command = ["python", script.name, sandbox.OUT]
-    inputs = {script.name: script, **context_files(code_folder())}
+    inputs = {**{path.name: path for path in (script, *beside)}, **context_files(code_folder())}
     outcome = sandbox.run(lab_images().client, image, command, inputs=inputs, out=out)
     assert outcome.ok, outcome.tail
 

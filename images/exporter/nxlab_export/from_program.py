@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from nxlab_export import checks, from_pte, lowering, probes, pte_plan
-from nxlab_export.answer import OUT, Array, Made, Request, precision_of, save, save_example
+from nxlab_export.answer import OUT, Array, Instruction, Made, Request, precision_of, save, save_example
 from nxlab_export.failures import RefusalError, bad_model
 from nxlab_export.from_tosa import noise
 from nxlab_export.runtime_checks import PTE
-from nxlab_export.torch_inputs import as_row
+from nxlab_export.torch_inputs import Inputs, as_row
 
 _STEPS = 255
 _XVALUES_FIELD, _UNION_TYPE_FIELD, _QUANTISED_VALUE = 8, 4, 2  # in XNNPACK's schema
@@ -41,17 +42,24 @@ def export(request: Request) -> Made:
         (OUT / step.vgf).write_bytes(blobs[plan.chains[0].instructions[step.id].instr_args.delegate_index])
 
     example = from_pte.recorded_example(request, plan, made) or _noise(plan)
+    record = _record()
+    if record:
+        _give_sources(made.instructions, record)
     inputs = probes.stored(takes, example)
     save_example(as_row(example))
     made.precision = "int8" if _is_quantised(plan, blobs) else precision_of(inputs).replace("int32", "fp32")
-    if request.backend == "gpu":
+    original = record.exported_program if record and request.backend == "gpu" else None
+    if request.backend == "gpu" and original is None:
         save(OUT, made.inputs, inputs)
-        cure = "To check them, submit its .py or .pt2, or export it and add expected/."
+        cure = "To check them, put its .etrecord beside it, or submit its .py or .pt2."
         made.warn("unchecked", f"Outputs will be unchecked, as no toolchain runs the Vulkan delegate. {cure}")
         return made
 
     def run(leaves: list[Any]) -> list[Array]:
-        return pte_plan.run("forward", leaves, gives, [port.tensor.position for port in gives])
+        if original is None:
+            return pte_plan.run("forward", leaves, gives, [port.tensor.position for port in gives])
+        given = Inputs(*pytree.tree_unflatten(leaves, original.call_spec.in_spec))
+        return probes.stored(gives, given.through(original.module(check_guards=False)))
 
     expected = run(example)
     checks.require_finite(entry, expected)
@@ -67,8 +75,33 @@ def export(request: Request) -> Made:
         lambda trial: run(_shaken(example, trial)) if any(steps) else expected,
         lambda _: [],
     )
-    lowering.expect_within_rounding(made, "ExecuTorch's runtime", probe, None)
+    lowering.expect_within_rounding(
+        made, "its ETRecord's model" if original else "ExecuTorch's runtime", probe, None
+    )
     return made
+
+
+def _record() -> Any:
+    """Gives the ETRecord, if there was one that fits."""
+    from executorch.devtools.etrecord import parse_etrecord
+
+    path = OUT / "model.etrecord"
+    return parse_etrecord(str(path)) if path.exists() else None
+
+
+def _give_sources(listed: list[Instruction], record: Any) -> None:
+    """The record maps each instruction to the handles of its operators in the edge program."""
+    handles, edge = (record._debug_handle_map or {}).get("forward", {}), record.edge_dialect_program
+    edge = edge.get("forward") if isinstance(edge, dict) else edge
+    if edge is None or set(handles) != {str(step.id) for step in listed}:
+        return
+    for step in listed:
+        own = set(np.atleast_1d(handles[str(step.id)]).tolist())
+        found = pte_plan.operators(node for node in edge.graph.nodes if node.meta.get("debug_handle") in own)
+        if step.delegate:
+            step.operators = found
+        elif found:
+            step.operators[0].location = found[0].location
 
 
 def _require_plain_inputs(plan: Any, tensors: int, entry: str, made: Made) -> None:

@@ -1,7 +1,7 @@
 """Reads what a .pte's method takes and gives, and runs it on ExecuTorch's runtime."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from nxlab_export import delegation
 from nxlab_export.answer import Array, Instruction, Operator, Tensor
 from nxlab_export.delegation import Port
 from nxlab_export.failures import RefusalError
+from nxlab_export.locations import place
 from nxlab_export.runtime_checks import PTE
 
 DELEGATES = {"cpu": "XnnpackBackend", "gpu": "VulkanBackend", "nx+cpu": "VgfBackend"}
@@ -52,6 +53,12 @@ def instructions(plan: Any) -> list[Instruction]:
         elif type(step).__name__ == "KernelCall":
             found.append(Instruction(number, None, [Operator(_kernel(plan.operators[step.op_index]))]))
     return found
+
+
+def operators(nodes: Iterable[Any]) -> list[Operator]:
+    """Names the model's own operators among an edge program's nodes, each with its module and line."""
+    named = [Operator(node.target.__name__, place(node)) for node in nodes if hasattr(node.target, "_schema")]
+    return [one for one in named if not one.name.startswith("quantized_decomposed.")]
 
 
 def _kernel(operator: Any) -> str:

@@ -136,19 +136,13 @@ def _with_sources(listed: list[Instruction], lowered: Any) -> list[Instruction]:
         step = by_id.get(node.meta.get("debug_handle"))
         if step and is_call:
             part = getattr(module, node.args[0].target)
-            step.operators = _operators(part.original_module)
+            step.operators = pte_plan.operators(part.original_module.graph.nodes)
             if step.delegate == pte_plan.DELEGATES["nx+cpu"]:
                 step.vgf, vgfs = f"partition_{vgfs}.vgf", vgfs + 1
                 (OUT / step.vgf).write_bytes(part.processed_bytes)
         elif step and not step.delegate and hasattr(node.target, "_schema"):
             step.operators[0].location = locations.place(node)
     return listed
-
-
-def _operators(program: Any) -> list[Operator]:
-    nodes = [node for node in program.graph.nodes if hasattr(node.target, "_schema")]
-    named = [Operator(node.target.__name__, locations.place(node)) for node in nodes]
-    return [one for one in named if not one.name.startswith("quantized_decomposed.")]
 
 
 def _name_tensors(source: Source, made: Made) -> None:

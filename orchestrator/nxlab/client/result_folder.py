@@ -28,13 +28,20 @@ _OF_A_PASSED_EXPORT = (
     *("export.json", "scenario.json", "workload.toml", "model.pte", "model.etrecord", "model.etdp"),
     *("input_[0-9]*.npy", "expected/output_[0-9]*.npy", "float/output_[0-9]*.npy", "float/input_[0-9]*.npy"),
 )
-_OF_AN_EXPORT = (*_OF_ANY_EXPORT, *_OF_A_FAILED_EXPORT, *_OF_A_PASSED_EXPORT)
+_OF_AN_EXPORT = (
+    *_OF_ANY_EXPORT,
+    *_OF_A_FAILED_EXPORT,
+    *_OF_A_PASSED_EXPORT,
+    "program.json",
+    "partition_*.vgf",
+)
 _OF_A_DEVICE = (
     *(DEVICE_LOG, "mlia-output.json"),
     *(f"{folder}/**/*" for folder in (OUTPUTS, CAPTURE, EVIDENCE, "launches", "quality")),
 )
 LIST = ".nxlab-files.json"
 _GRAPH = "model.vgf"
+_RUNNABLE = (_GRAPH, "model.pte", "partition_0.vgf")
 _NOT_OURS = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 Hashes = dict[str, str]  # by name in the folder
@@ -109,7 +116,8 @@ class ResultFolder:
         new, (own, export) = _hashes(draft, _matching(draft, "**/*")), self._own()
         kept = {name: own[name] for name in own if (self._folder / name).resolve() in self._sent}
         # A run leaves an export alone if that is what it ran.
-        if export and not exporting and (kept.keys() & export or own.get(_GRAPH) in new.values()):
+        is_run = any(own.get(name) in new.values() for name in _RUNNABLE)
+        if export and not exporting and (kept.keys() & export or is_run):
             kept |= {name: own[name] for name in export}
         old = own.keys() - kept.keys()
         coming = {name: sha256 for name, sha256 in new.items() if self._is_wanted(name, sha256, old, cure)}

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nxlab.cycles import layer_moves
-from nxlab.documents.checks import Check, Question
+from nxlab.documents.checks import Check, Need, Question
 from nxlab.documents.jobs import Comparison, Measurement, MetricVerdict, Outlook
 from nxlab.jobs.kinds import equal_inputs, launches, measurement, output_checks, run_checks, sustained
 from nxlab.jobs.kinds.measurement import JudgedRun
@@ -20,6 +20,7 @@ from nxlab.stats.sequential import Judgement
 from nxlab_agent.contract import OUTPUTS, Launch
 
 _LAUNCHED_FOR = ("latency", "cycles")
+_OF_THE_PROGRAM = ("load", "peak_memory")
 
 
 @dataclass
@@ -194,7 +195,9 @@ def judge(session: Session) -> JudgedRun:
         for position, (result, side) in enumerate(zip((a, b), interleaved.sides, strict=True))
         for check in run_checks.of(session, position, result, side.launched)
     ]
-    checks += map(_cost_check, results)
+    # Between two programs, these tell more of the programs than of the model, so they are shown and decide nothing.
+    ignored = _OF_THE_PROGRAM if len({side.backend == "nx" for side in session.sides}) > 1 else ()
+    checks += (_cost_check(row, "nothing" if row["metric"] in ignored else "pass") for row in results)
     if unlike:
         question = Question("cycles", "B's cycles with A's", "a capture of each", "nothing")
         checks.append(question.not_made("unlike-placement", unlike))
@@ -221,9 +224,11 @@ def _verdict(
     }
 
 
-def _cost_check(result: MetricVerdict) -> Check:
+def _cost_check(result: MetricVerdict, need: Need) -> Check:
     metric, launches = metric_of(result["metric"]), wording.count(result["launches"], "launch")
-    question = Question(metric.name, f"B's {wording.metric_name(result)} with A's", f"{launches} of each")
+    question = Question(
+        metric.name, f"B's {wording.metric_name(result)} with A's", f"{launches} of each", need
+    )
     change = f"{metric.name} {wording.change(result['ratio'])}"
     if metric.repeats:
         change = f"{metric.title} from {metric.shown(result['a'])} to {metric.shown(result['b'])}"
