@@ -14,7 +14,7 @@ from nxlab.store import jobs, published, series, suites
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome
 from nxlab.store.nightly_records import Cell, OutcomeRecord, SeriesRecord
-from nxlab.store.records import PublishedRecord
+from nxlab.store.records import JobRecord, PublishedRecord
 from nxlab.tracking.regressions import incident_views, views
 from nxlab.tracking.suites import cells
 
@@ -128,6 +128,7 @@ class Version:
 
     name: str
     first_at: str
+    may_be_older: bool = False  # it goes back to the oldest result that was read
     results: dict[str, tuple[Place, Point]] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)
 
@@ -271,18 +272,40 @@ def _versions(
                     commit or f"source {source[:_HASH_CHARS]}",
                     point["measured_at"],
                 )
+            listed = points[place.series["id"]]
+            version.may_be_older |= point is listed[0] and len(listed) == _POINTS
             version.results[place.series["id"]] = place, point
             version.tags += (tag for tag in holders[point["job"]] if tag not in version.tags)
-    return sorted(found.values(), key=lambda one: one.first_at, reverse=True)[:_VERSIONS]
+    return _joined(sorted(found.values(), key=lambda one: one.first_at, reverse=True))[:_VERSIONS]
+
+
+def _joined(versions: Sequence[Version]) -> list[Version]:
+    """Each shape or parameter gives a source of its own. Those of one commit, in different places, are one version."""
+    kept: list[Version] = []
+    for one in versions:
+        alike = (
+            other for other in kept if other.name == one.name and other.results.keys().isdisjoint(one.results)
+        )
+        if same := next(alike, None):
+            same.first_at, same.may_be_older = one.first_at, one.may_be_older
+            same.results |= one.results
+            same.tags += one.tags
+        else:
+            kept.append(one)
+    return kept
 
 
 def _bundles(connection: Connection, overview: Overview) -> Iterator[tuple[str, str]]:
     """A bundle is made of what runs on NX: a published name or, with none, a suite's latest result."""
-    tagged = [one for one in overview.tags if jobs.get(connection, one.job_id).sides[0].backend == "nx"]
+    tagged = [one for one in overview.tags if _can_bundle(jobs.get(connection, one.job_id))]
     yield from ((f"{one.name}@{one.tag}", one.job_id) for one in tagged)
     latest = sorted(
         (one.series["latest"] for one in overview.live if one.backend == "nx"),
         key=lambda one: one["measured_at"],
     )
-    if latest and not tagged and (job := jobs.find(connection, latest[-1]["job"])) and job.state == "passed":
+    if latest and not tagged and (job := jobs.find(connection, latest[-1]["job"])) and _can_bundle(job):
         yield job.id, job.id
+
+
+def _can_bundle(job: JobRecord) -> bool:
+    return job.state == "passed" and job.sides[0].backend == "nx" and not job.sides[0].left_out

@@ -93,6 +93,19 @@ def _phone(run: Run) -> tuple[str, str | None, str]:
     return run["device"]["id"], run["device"]["model"], run["device"]["kind"]
 
 
+def _is_alike(metric: str, a: Run, b: Run) -> bool:
+    """Work that left NX would look like fewer cycles, and a sustained run's latency is its worst window's."""
+    first, second = (
+        (
+            _phone(run)[2],
+            metric == "cycles" and (run["backend"], signature(run["off_nx"])),
+            metric == "latency" and run["sustained"] is None,
+        )
+        for run in (a, b)
+    )
+    return first == second
+
+
 def _section(a: Run, b: Run, is_scored_alike: bool) -> Section:
     def by_title(run: Run) -> dict[str, ListedReading]:
         return {
@@ -110,9 +123,7 @@ def _section(a: Run, b: Run, is_scored_alike: bool) -> Section:
             change = "-"
         elif metric.is_score:
             change = wording.score_number(metric.name, second - first, "+") if is_scored_alike else _UNLIKE
-        elif _phone(a)[2] != _phone(b)[2] or (
-            metric.name == "cycles" and signature(a["off_nx"]) != signature(b["off_nx"])
-        ):
+        elif not _is_alike(metric.name, a, b):
             change = _UNLIKE
         else:
             change = wording.change(second / first if first else None)
@@ -120,7 +131,7 @@ def _section(a: Run, b: Run, is_scored_alike: bool) -> Section:
     rows.append(["backend", a["backend"], b["backend"], ""])
     blocks: list[Block] = [Table(_HEADERS, rows, "pair")]
     if any(row[-1] == _UNLIKE for row in rows):
-        why = "Not alike: of other samples, on another kind of device, or with other operators off NX."
+        why = "Not alike: other samples, another kind of device or run, or other operators off NX."
         blocks.append(Note(why, "soft"))
     launches = [("A", a["latency_ms"]), ("B", b["latency_ms"])]
     if _phone(a)[2] == _phone(b)[2]:
