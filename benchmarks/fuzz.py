@@ -36,14 +36,18 @@ from nxlab.quality import outputs
 from nxlab.runtimes.executorch import timing
 from nxlab.runtimes.executorch.prepare import prepare as prepare_program
 from nxlab.runtimes.interface import summarise
+from nxlab.runtimes.scenario.assembly import Assembly, Parts
 from nxlab.runtimes.scenario.prepare import prepare
 from nxlab.runtimes.scenario.profile import read_launch
 from nxlab.runtimes.scenario.runtime import APP
+from nxlab.runtimes.scenario.wiring import ModelExport
 from nxlab.workloads import dataset_files, requirements, vgf
 from nxlab.workloads.dataset_sources import gather_dataset
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.info import WorkloadInfo
 from nxlab.workloads.program import Program
+from nxlab.workloads.scenario import Scenario
+from nxlab.workloads.scenario_models import models_of
 from nxlab.workloads.sources import gather
 from nxlab_agent.android import evidence, readings, records
 
@@ -52,6 +56,7 @@ _GRAPH = Path(__file__).parents[1] / "tests/data/advice/varied-dynamic.vgf"
 EXAMPLE = ROOT / "examples/sharpen"
 _PROGRAMS = ROOT / "tests/data/programs"
 SLOW_CPU_S = 2
+_SCALED = {"layout": "NHWC", "scale": 0.25, "zero_point": -3}
 
 Files = dict[str, bytes]
 
@@ -249,6 +254,22 @@ def _on_text(*parsers: Callable[[str], object]) -> Callable[[Path], object]:
     return lambda folder: [repr(parse((folder / "input").read_text(errors="replace"))) for parse in parsers]
 
 
+def _run_pipeline(folder: Path) -> object:
+    """The tiny workload stands in for the model's export."""
+    ends = {
+        f"{role}s": [
+            {"position": 0, "name": role, "uid": f"{role}_0_ref", "shape": [1, 32, 32, channels], **_SCALED}
+        ]
+        for role, channels in (("input", 3), ("output", 8))
+    }
+    report: Any = {"model": "model.py", "precision": "int8", **ends}
+    source = gather(folder)
+    scenario = Scenario.load(source.files[source.entry], source.entry, open_formats=True)
+    exports = dict.fromkeys(models_of(scenario), ModelExport(ROOT / "tests/data/tiny", report))
+    with tempfile.TemporaryDirectory() as scratch:
+        return Assembly(Parts(scenario, source.files, {}), exports, Path(scratch)).assemble().record
+
+
 @dataclass(frozen=True)
 class Target:
     files: Callable[[], Files]  # valid input
@@ -348,6 +369,7 @@ TARGETS = {
         lambda folder: list(gather(folder / "net.py").files),
     ),
     "scenario": Target(_example, _run_workload, r"scenario\.json"),
+    "pipeline": Target(lambda: _read_folder(ROOT / "tests/data/pipeline"), _run_pipeline, r"\.(json|comp)$"),
     "settings": Target(_example, _run_workload, r"workload\.toml"),
     "resources": Target(_example, _run_workload, r"\.(npy|png|comp|glsl)$"),
     "vgf": Target(_example, lambda folder: _run_workload(folder / "sharpen.vgf"), r"\.vgf$"),

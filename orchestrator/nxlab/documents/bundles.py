@@ -12,7 +12,7 @@ MANIFEST = "manifest.json"
 
 
 class BundledGraph(TypedDict):
-    """All but `uid` and `file` are null or empty for a VGF that the lab did not export for this job."""
+    """All but `uid` and `file` are null or empty for a VGF that the lab did not export."""
 
     uid: str
     file: str

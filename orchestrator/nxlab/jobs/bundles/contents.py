@@ -6,12 +6,11 @@ import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from nxlab import __version__
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.bundles import MANIFEST, BundledGraph, BundledResult, BundleManifest
-from nxlab.documents.export import ExportReport
 from nxlab.documents.jobs import Job
 from nxlab.errors import InputError
 from nxlab.jobs import files, naming, publishing, views
@@ -21,7 +20,8 @@ from nxlab.jobs.library import Library
 from nxlab.jobs.pipelines.exports import SOURCES
 from nxlab.report import outcome_wording
 from nxlab.store.records import JobRecord, Side
-from nxlab.workloads.scenario import EXPECTED, SCENARIO, SETTINGS
+from nxlab.userfiles import load_json
+from nxlab.workloads.scenario import EXPECTED, EXPORT_RECORD, SCENARIO, SETTINGS
 from nxlab_agent.contract import OUTPUTS, File
 
 _HEADER = "model.h"
@@ -43,7 +43,8 @@ def write(library: Library, name: str, out: IO[bytes]) -> BundleManifest:
     }
     layout, results = Layout(workload, sources), list(_results(job))
     device = results[0]["device"]["id"]
-    contents = layout.files() | {
+    contents: dict[str, Path | bytes] = {
+        **layout.files(),
         _HEADER: header.write(layout, job["name"], job["id"]).encode(),
         **{
             f"{GOLDEN}/{key}": file.path
@@ -53,7 +54,8 @@ def write(library: Library, name: str, out: IO[bytes]) -> BundleManifest:
         **dict(_golden_outputs(library, record, device, workload.info.outputs)),
     }
     commit, dirty = _commit(job, side)
-    graphs = list(_graphs(layout, side.export))
+    # The workload's own record also serves an exported folder, and is gone once a graph is replaced.
+    export = load_json(workload.files[EXPORT_RECORD].path, EXPORT_RECORD) if layout.record else {}
     manifest = BundleManifest(
         schema_version=SCHEMA_VERSION,
         nxlab=__version__,
@@ -64,10 +66,10 @@ def write(library: Library, name: str, out: IO[bytes]) -> BundleManifest:
         commit=commit,
         dirty=dirty,
         workload=workload.hash,
-        toolchain=side.export["toolchain"] if side.export else None,
+        toolchain=export.get("toolchain"),
         outcome=outcome_wording.headline(job),
         cautions=list(dict.fromkeys(_cautions(job, results))),
-        graphs=graphs,
+        graphs=list(_graphs(layout, export)),
         results=results,
         golden={
             "scenario": f"{GOLDEN}/{SCENARIO}",
@@ -151,21 +153,21 @@ def _commit(job: Job, side: Side) -> tuple[str | None, bool | None]:
     return origin["commit"], origin["dirty"] or any(side.subject.get(key) for key in ("inputs", "replace"))
 
 
-def _graphs(layout: Layout, export: ExportReport | None) -> Iterator[BundledGraph]:
+def _graphs(layout: Layout, export: Mapping[str, Any]) -> Iterator[BundledGraph]:
     models = {model.graph: model for model in layout.models}
-    reports = {one["uid"]: one["report"] for one in export.get("graphs", ())} if export else {}
+    reports = {one["uid"]: one["report"] for one in export.get("graphs", ())}
     for entry in layout.graphs:
         model = models.get(entry.uid)
-        report = reports.get(entry.uid, export) if model else None
+        report = reports.get(entry.uid, export) if model else {}
         yield BundledGraph(
             uid=entry.uid,
             file=layout.places[entry.uid],
             include=model.include if model else None,
-            model=report["model"] if report else None,
-            precision=report["precision"] if report else None,
-            toolchain=report["toolchain"] if report else None,
-            calibrated_on=report["calibrated_on"] if report else None,
-            warnings=report["warnings"] if report else [],
+            model=report.get("model"),
+            precision=report.get("precision"),
+            toolchain=report.get("toolchain"),
+            calibrated_on=report.get("calibrated_on"),
+            warnings=report.get("warnings", []),
         )
 
 

@@ -79,7 +79,7 @@ class Layout:
     @cached_property
     def places(self) -> dict[str, str]:
         """Gives the path in the bundle of each resource's file, by uid."""
-        found = {}
+        found: dict[str, str] = {}
         names = [fold(posixpath.basename(one.fields["src"])) for one in self.graphs]
         by_uid = len(set(names)) < len(names) or bool(self.record and self.record.graphs)
         for entry in self.scenario.resources.values():

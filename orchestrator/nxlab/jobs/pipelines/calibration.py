@@ -71,6 +71,14 @@ class Tapped:
         ]
         return all(len(one) == 1 for one in ends)
 
+    def require_varied(self, graph: str) -> None:
+        if self.is_blank(graph):
+            raise InputError(
+                f"For {self.name}, the scenario gives each input of {graph!r} one value throughout. Check the"
+                " shaders before it, and their bindings.",
+                "dataset-misfit",
+            )
+
     def upload(self, graph: str, export: ModelExport) -> Upload:
         """Lays one model's inputs out as a data set. One that it does not use keeps its example."""
         artifacts = self.form.artifacts

@@ -1,11 +1,12 @@
 """Reads a subject whose scenario names models, and refuses all that can be refused before they are exported."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-from nxlab.errors import InputError
+from nxlab.errors import InputError, LabError
 from nxlab.runtimes.interface import NamedFile
 from nxlab.runtimes.scenario.assembly import Parts
 from nxlab.spec import measurement
@@ -102,6 +103,19 @@ def of(blobs: Blobs, subject: Subject) -> Draft | None:
             shaders.inline(entry, files[key], key, folder, written_by_lab=list(map(include_of, models)))
     own = {key: path for key, path in files.items() if not key.startswith(f"{UPLOADED}/") and key != name}
     return Draft(subject, Parts(scenario, own, inputs), models)
+
+
+def model_files(blobs: Blobs, subject: Subject) -> dict[str, str]:
+    """Gives the models' files by the names that their layers have. A name that two files share is left out."""
+    try:
+        draft = of(blobs, subject)
+    except LabError:  # gc has taken the upload
+        return {}
+    pairs = {
+        pair for one in (draft.models.values() if draft else ()) for pair in one["upload"]["files"].items()
+    }
+    counts = Counter(name for name, _ in pairs)
+    return {name: sha256 for name, sha256 in sorted(pairs) if counts[name] == 1}
 
 
 def _apply_options(

@@ -1,5 +1,6 @@
 """Exports a scenario's models and makes one workload of them, which the rest of the lab takes as a model's export."""
 
+import contextlib
 import json
 import threading
 from collections.abc import Mapping
@@ -50,7 +51,7 @@ def export(
     subjects: Subjects, side: Side, progress: Progress, cancel: threading.Event, *, validate: bool
 ) -> Side:
     """Gives the side its export, as `Subjects.export` does for a model."""
-    draft = side.model and drafts.of(subjects.blobs, side.model)
+    draft = drafts.of(subjects.blobs, side.model) if side.model else None
     assert draft  # as it was when the job was submitted
     with subjects.library.artifacts.scratch() as scratch:
         report, files, float_files = _Export(subjects, draft, scratch, progress, cancel, validate).run()
@@ -88,6 +89,9 @@ class _Export:
             given, data = (
                 self._tapped(source, own) if to_quantise else None for source in ("calibration", "dataset")
             )
+        if inputs and all(one is not None and one.min() < one.max() for one in inputs):
+            for uid in exact:
+                own.require_varied(uid)
         chosen = {uid: self._calibrating(uid, given, data, own) for uid in to_quantise}
         exports = exact | {uid: self._quantised(uid, exact[uid], chosen[uid]) for uid in to_quantise}
         warnings = [
@@ -155,7 +159,8 @@ class _Export:
     def _in_float(self) -> tuple[dict[str, ModelExport], list[str]]:
         """Exports each model in float, or as it comes if it is quantised. Also returns those to quantise."""
         subject, exact, to_quantise = self.draft.subject, {}, []
-        asked = subject.get("precision")
+        asked, has_choice = subject.get("precision"), False
+        usual = "int8" if "calibration" in subject else subject.get("default_precision", "int8")
         for uid, model in self.draft.models.items():
             form = format_of(model["upload"]["entry"])
             is_open = form is not None and form.takes_precision
@@ -167,15 +172,12 @@ class _Export:
                 first = self._export(uid, cast(Subject, {**model, "precision": "fp32"}))
             exact[uid] = first
             is_float = first.report["precision"].startswith("fp")
-            if (
-                is_open
-                and is_float
-                and not (asked or own or subject.get("default_precision", "int8")).startswith("fp")
-            ):
+            has_choice |= is_open and is_float
+            if is_open and is_float and not (asked or own or usual).startswith("fp"):
                 to_quantise.append(uid)
             elif asked == "fp32" and not is_float:
                 raise InputError(f"{model['upload']['entry']} is already quantised. Leave out --precision.")
-        if not to_quantise:
+        if not has_choice:
             self._refuse_quantising_options({one.report["precision"] for one in exact.values()})
         return exact, to_quantise
 
@@ -184,18 +186,18 @@ class _Export:
         for key, value in measurement.changing(self.draft.subject, "export").items():
             if value and key not in harmless and value not in (*precisions, "fp32"):
                 raise InputError(
-                    f"{OPTIONS[key].flag} has no effect, as no model of the scenario is to be quantised."
+                    f"{OPTIONS[key].flag} has no effect, as nxlab can quantise no model of the scenario."
                 )
 
     def _own_inputs(self, tapped: Assembled) -> list[Values | None]:
         files = tapped.workload.files
         resources = Scenario.load(files[SCENARIO], SCENARIO).resources
-        return [
-            real_values(port, files[src])
-            if (src := resources[port.uid].path("src")) and floats.is_readable(port)
-            else None
-            for port in tapped.boundary.inputs
-        ]
+        found: list[Values | None] = [None] * len(tapped.boundary.inputs)
+        for port in filter(floats.is_readable, tapped.boundary.inputs):
+            if src := resources[port.uid].path("src"):
+                with contextlib.suppress(InputError):  # the runner takes files that nxlab cannot decode
+                    found[port.position] = real_values(port, files[src])
+        return found
 
     def _tapped(self, source: Source, own: Tapped) -> Tapped | None:
         upload = cast(Upload | None, self.draft.subject.get(source))
@@ -228,12 +230,8 @@ class _Export:
         )
         if chosen is own and (own.is_blank(uid) or (is_code and defines(source, "dataset"))):
             return None
-        if chosen and chosen.is_blank(uid):
-            raise InputError(
-                f"For {chosen.name}, the scenario gives each input of {uid!r} one value throughout. Check the"
-                " shaders before it, and their bindings.",
-                "dataset-misfit",
-            )
+        if chosen:
+            chosen.require_varied(uid)
         return chosen
 
     def _quantised(self, uid: str, exact: ModelExport, samples: Tapped | None) -> ModelExport:

@@ -6,7 +6,7 @@ import math
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -71,12 +71,12 @@ class Assembly:
     as_float: bool = False
     tapped: bool = False
     nudged: bool = False
-    _added: list[dict[str, Any]] = field(default_factory=list)
-    _conversions: list[str] = field(default_factory=list)
-    _has_scaled_shaders: bool = False
 
     def __post_init__(self) -> None:
         self.scratch = Path(tempfile.mkdtemp(dir=self.scratch))
+        self._added: list[dict[str, Any]] = []
+        self._conversions: list[str] = []
+        self._has_scaled_shaders = False
         self._scenario = copy.deepcopy(self.parts.scenario)
         self._wiring = Wiring(self._scenario, self.exports, as_float=self.as_float)
         self._files = {key: path for key, path in self.parts.files.items() if not _is_expected(key)}
@@ -207,7 +207,7 @@ class Assembly:
         if not (uses := [use for use in wiring.uses if use.command == number]):
             return [{command.kind: command.fields}]
         graph, read = uses[0].graph, {use.tensor for use in uses if use.role == "input"}
-        uids, before, after = self._renaming(graph), [], []
+        uids, before, after = self._renaming(graph), list[dict[str, Any]](), list[dict[str, Any]]()
         for use in uses:
             held = wiring.encodings[use.tensor]
             if self.tapped and use.role == "input" and use.ends:
@@ -300,8 +300,8 @@ class Assembly:
             file=port.dst or (own.fields.get("src", "") if own else ""),
             shape=[dim or 0 for dim in port.stored_shape],
             dtype=port.dtype.name if port.dtype else port.format,
-            layout=encoding and encoding.layout,
-            scale=encoding and encoding.scale,
+            layout=encoding.layout if encoding else None,
+            scale=encoding.scale if encoding else None,
             zero_point=encoding.zero_point if encoding and encoding.scale else None,
         )
         if use:

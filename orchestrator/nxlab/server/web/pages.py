@@ -15,6 +15,7 @@ from nxlab.fleet import views as fleet
 from nxlab.jobs import naming, people, sweeps, viewers
 from nxlab.jobs import views as job_views
 from nxlab.jobs.library import Library
+from nxlab.jobs.pipelines import drafts
 from nxlab.jobs.quality import playback
 from nxlab.jobs.quality.kept_outputs import looks
 from nxlab.limits import MIB
@@ -202,6 +203,8 @@ def job(
 def _sources(blobs: Blobs, side: Side, results: list[Measurement]) -> Sources:
     """Reads the uploaded Python files that some layer names, as far as the lab still has them."""
     uploaded = side.subject["upload"]["files"] if "upload" in side.subject else {}
+    if side.model and drafts.is_pipeline(side.model):
+        uploaded = drafts.model_files(blobs, side.model)
     named = {row["file"] for one in results if one["cycles"] for row in layer_wording.rows(one["cycles"])}
     sources = {}
     for name, sha256 in uploaded.items():
