@@ -70,10 +70,10 @@ def as_refusal(error: Exception, entry: str) -> RefusalError:
         return RefusalError("input", "wrong-toolchain", message)
     # ExecuTorch wraps the real error in one that only lists its passes.
     cause, layer = chain[-1], _layer_in(chain[-1])
-    where, cure = (f"{layer} in {entry}", REWRITE) if layer else (entry, ANOTHER_TOOLCHAIN)
+    where, cure = (f": it stops at {layer}", REWRITE) if layer else ("", ANOTHER_TOOLCHAIN)
     said = "" if isinstance(cause, _SLIPS) else _text(cause)
     reason = f"It says: {said}" if said else "That is a fault of the toolchain, which export.log shows."
-    message = f"The toolchain cannot lower {where}. {reason}{_users_line(cause)}\n{cure}"
+    message = f"The toolchain cannot lower {entry}{where}. {reason}{_users_line(cause)}\n{cure}"
     return RefusalError("workload", "lowering-failed", message)
 
 

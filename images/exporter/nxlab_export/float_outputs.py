@@ -84,7 +84,7 @@ def _litert(request: Request) -> _Model:
     litert_model.densify(model, request.entry)
     litert_model.dequantise_weights(model, request.entry, Made())
     litert_model.write(model, _TFLITE)
-    runtime = litert_model.FloatRuntime(_TFLITE.read_bytes())
+    runtime = litert_model.FloatRuntime(_TFLITE)
     return _Model(lambda inputs: runtime.run([inputs[position] for position in sorted(inputs)]))
 
 

@@ -31,20 +31,28 @@ def convert(model: Any, path: Path, entry: str, made: Made, *, is_integer: bool)
     programs.convert_to_vgf(_MLIR)
     programs.run("model-converter", "--tosa-flatbuffer", "--input", _MLIR, "--output", TOSA)
     _MLIR.unlink()
+    if is_integer:
+        _say_what_stays_float(model, entry, made)
+
+
+def _say_what_stays_float(model: Any, entry: str, made: Made) -> None:
     graph = model.subgraphs[0]
+    results = {
+        one: graph.tensors[one.outputs[0]]
+        for one in graph.operators
+        if litert_model.kind_of(model, one) not in (Op.QUANTIZE, Op.DEQUANTIZE)
+    }
     floats = [
         _described(model, one)
-        for one in graph.operators
-        if graph.tensors[one.outputs[0]].type == Type.FLOAT32
-        and litert_model.kind_of(model, one) != Op.DEQUANTIZE
-        and not litert_rewrites.is_added(graph.tensors[one.outputs[0]])
+        for one, result in results.items()
+        if result.type == Type.FLOAT32 and not litert_rewrites.is_added(result)
     ]
-    if is_integer and not litert_model.quantised_to(model):
+    if floats and not any(map(litert_model.is_scaled, results.values())):
         VGF.unlink()
         raise _cannot_lower(
             entry, floats, "None has an integer form. Use --precision fp32, which NX cannot run."
         )
-    if is_integer and floats:
+    if floats:
         named = "; ".join(floats[:_MOST_NAMED])
         made.warn(
             "stays-float", f"These have no integer form, so they stay float and cannot run on NX: {named}."
@@ -54,12 +62,13 @@ def convert(model: Any, path: Path, entry: str, made: Made, *, is_integer: bool)
 def _stuck(model: Any, path: Path) -> dict[Any, str]:
     """Gives the operators that the converter does not take, each with its reason if it gave one."""
     try:
-        programs.run("tosa-converter-for-tflite", path, "--text", "--emit-debug-info", "-o", _MLIR)
+        said = programs.run("tosa-converter-for-tflite", path, "--text", "--emit-debug-info", "-o", _MLIR)
     except subprocess.CalledProcessError as error:
         if found := _named_in(model, error.stderr.decode(errors="replace")):
             return found
         raise
-    return _named_in(model, _MLIR.read_text(errors="replace"))
+    # It reports some errors, and then writes a graph that is not valid.
+    return _named_in(model, said + _MLIR.read_text(errors="replace"))
 
 
 def _named_in(model: Any, text: str) -> dict[Any, str]:

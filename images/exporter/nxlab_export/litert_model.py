@@ -9,7 +9,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nxlab_export.answer import Array, Made, Request
 from nxlab_export.failures import RefusalError, bad_model, users_fault
@@ -24,8 +24,8 @@ _MOVING = {Op.RESHAPE, Op.TRANSPOSE, Op.SQUEEZE, Op.EXPAND_DIMS, Op.QUANTIZE, Op
 class FloatRuntime:
     """Runs a float model on one sample after another. The first fixes its open dimensions."""
 
-    def __init__(self, content: bytes) -> None:
-        self._runtime = Interpreter(model_content=content)
+    def __init__(self, path: Path) -> None:
+        self._runtime = Interpreter(model_content=path.read_bytes())
         self._takes: list[Any] = []
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -183,7 +183,12 @@ def densify(model: Any, entry: str) -> None:
                 schema.SubGraphT(tensors=[sparse, dense], inputs=[], outputs=[1], operators=[unpack])
             ]
             with users_fault(f"LiteRT cannot unpack the sparse weights {name_of(tensor)} of {entry}"):
-                fill(model, tensor, FloatRuntime(_packed(alone)).run([])[0])
+                runtime = Interpreter(
+                    None, _packed(alone), experimental_op_resolver_type=OpResolverType.BUILTIN_REF
+                )
+                runtime.allocate_tensors()
+                runtime.invoke()
+                fill(model, tensor, runtime.get_tensor(1))
             tensor.sparsity = None
         for operator in [one for one in graph.operators or () if kind_of(model, one) == Op.DENSIFY]:
             graph.tensors[operator.outputs[0]].buffer = graph.tensors[operator.inputs[0]].buffer

@@ -11,10 +11,14 @@ from ai_edge_litert import schema_py_generated as schema
 from nxlab_export import held_out, litert_model, litert_rewrites
 from nxlab_export.answer import Array, Made, Request, stage
 from nxlab_export.failures import RefusalError, bad_model
+from nxlab_export.litert_model import Op
 from nxlab_export.samples import Row, Stored
 
 _FLOAT = np.dtype("float32").num
-_UNKNOWN_SCALE = 2**-8
+_LEAST_SCALE = 1e-10
+# Where each has its input, its weights and its bias.
+_WEIGHTED: dict[int, tuple[int | None, int, int]] = {Op.TRANSPOSE_CONV: (2, 1, 3)}
+_WEIGHTED |= dict.fromkeys((Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED), (0, 1, 2))
 
 
 def quantise(
@@ -27,7 +31,7 @@ def quantise(
             f"For {request.entry}, give --{code[0]} an .npz or a folder: its toolchain has no PyTorch."
         )
     sent = {role: Stored.sent(role, request, list(example), fed) for role in request.samples}
-    runtime, calibration = litert_model.FloatRuntime(path.read_bytes()), sent.get("calibration")
+    runtime, calibration = litert_model.FloatRuntime(path), sent.get("calibration")
 
     def run(row: Row) -> Row:
         return list(runtime.run([one for one in row if one is not None]))
@@ -51,21 +55,40 @@ def quantise(
         message = f"LiteRT cannot quantise {request.entry}: {str(error).strip()[:600]} Use --precision fp32."
         raise RefusalError("workload", "quantisation-failed", message) from error
     model = schema.ModelT.InitFromPackedBuf(quantised)
-    _scale_blanks(model)
+    _scale_blanks(model, schema.ModelT.InitFromPackedBuf(content))
     litert_rewrites.without_casts(model)
     litert_model.write(model, path)
     return model
 
 
-def _scale_blanks(model: Any) -> None:
-    """A tensor that was zero for every sample gets a scale of zero, on which LiteRT and the converter crash."""
-    tensors = model.subgraphs[0].tensors
-    for operator in model.subgraphs[0].operators:
-        scaled = [
-            tensors[at] for at in (*operator.inputs, *operator.outputs) if litert_model.is_scaled(tensors[at])
-        ]
-        scales = [float(one.quantization.scale[0]) for one in scaled if one.quantization.scale[0] > 0]
-        for one in (one for one in scaled if not np.any(one.quantization.scale)):
-            one.quantization.scale = np.full(
-                len(one.quantization.scale), min(scales, default=_UNKNOWN_SCALE), "f4"
+def _scale_blanks(model: Any, original: Any) -> None:
+    """A tensor that was zero for every sample gets an absurd scale, on which LiteRT and the converter crash."""
+    graph = model.subgraphs[0]
+    scales = {
+        at: float(one.quantization.scale[0])
+        for at, one in enumerate(graph.tensors)
+        if litert_model.is_scaled(one) and model.buffers[one.buffer].data is None
+    }
+    blanks = [at for at, scale in scales.items() if not _LEAST_SCALE < scale < np.inf]
+    usual = float(np.median([scale for at, scale in scales.items() if at not in blanks] or [2**-8]))
+    for at in blanks:
+        graph.tensors[at].quantization.scale = np.float32([usual])
+    for operator in graph.operators:
+        x, weights, bias = _WEIGHTED.get(litert_model.kind_of(model, operator), (None, 0, 0))
+        if x is not None and operator.inputs[x] in blanks:
+            _quantise_again(
+                model, original, operator.inputs[weights], operator.inputs[bias : bias + 1], usual
             )
+
+
+def _quantise_again(model: Any, original: Any, weights: int, biases: Any, input_scale: float) -> None:
+    """The quantiser fitted the weights and the bias to the absurd scale."""
+
+    def real(at: int) -> Array:
+        return np.asarray(original.buffers[original.subgraphs[0].tensors[at].buffer].data, "u1").view("<f4")
+
+    scale = float(np.abs(real(weights)).max()) / 127 or 1.0
+    for at, step in ((weights, scale), *((at, scale * input_scale) for at in biases if at >= 0)):
+        held = model.subgraphs[0].tensors[at]
+        held.quantization.scale = np.full(len(held.quantization.scale), step, "f4")
+        litert_model.fill(model, held, np.round(real(at) / step).astype(litert_model.dtype_of(held)))

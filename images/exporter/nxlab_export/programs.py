@@ -6,11 +6,12 @@ from pathlib import Path
 from nxlab_export.answer import VGF, stage
 
 
-def run(*command: str | Path) -> None:
-    """Raises CalledProcessError, with what the program printed."""
+def run(*command: str | Path) -> str:
+    """Returns what the program printed, or raises CalledProcessError with it."""
     done = subprocess.run([str(word) for word in command], capture_output=True)
-    print((done.stdout + done.stderr).decode(errors="replace"), end="")
+    print(said := (done.stdout + done.stderr).decode(errors="replace"), end="")
     done.check_returncode()
+    return said
 
 
 def convert_to_vgf(tosa: Path) -> None:

@@ -1,7 +1,8 @@
 """Writes the operators that ExecuTorch's Arm backend lacks, or gets wrong, in terms of those that it gets right.
 
 A rule is given an operator's arguments by name: weights as they are, and activations as shapes alone. It returns
-a function of the activations, or None to leave the operator as it is. Each is tried against the operator itself.
+a function of the activations, or None to leave the operator as it is. It is used only if, on noise, it gives
+what the operator does.
 """
 
 import operator
@@ -17,7 +18,6 @@ from torch.nn import functional as F
 
 from nxlab_export import checks, torch_resizes
 from nxlab_export.answer import Made
-from nxlab_export.failures import RefusalError
 from nxlab_export.locations import kind_of, place
 from nxlab_export.pytorch_source import Source
 from nxlab_export.torch_inputs import as_row
@@ -37,9 +37,8 @@ def rewritten(source: Source, made: Made) -> Source:
         if node.target not in rules or _gives_indexes(node):
             continue
         named, sources = _arguments(module, node)
-        if sources and (form := rules[node.target](named)):
+        if sources and (form := rules[node.target](named)) and _is_same(module, node, sources, form):
             where = f"{kind_of(node)} at {place(node) or node.name}"
-            _require_same(module, node, sources, form, where)
             print(f"Rewrote {where}")
             dense += [where] * (getattr(form, "func", None) is torch_resizes.mixed)
             _call(module, node, form, sources)
@@ -79,7 +78,7 @@ def _arguments(module: Any, node: Any) -> tuple[SimpleNamespace, list[Any]]:
     return SimpleNamespace(node=node, **named), sources if is_plain else []
 
 
-def _require_same(module: Any, node: Any, sources: list[Any], form: Form, where: str) -> None:
+def _is_same(module: Any, node: Any, sources: list[Any], form: Form) -> bool:
     chance = torch.Generator().manual_seed(0)
     noise = {
         one: torch.randn(one.meta["val"].shape, generator=chance).to(one.meta["val"].dtype) for one in sources
@@ -91,9 +90,7 @@ def _require_same(module: Any, node: Any, sources: list[Any], form: Form, where:
     right, got = as_row([one[0] if isinstance(one, tuple) else one for one in results])
     assert right is not None and got is not None
     most = checks.plain_tolerance(right)["max_error"]
-    if right.shape != got.shape or not checks.errors_of(right, got).max(initial=0) <= most:
-        message = f"nxlab rewrote {where} for the backend, which changed its result. Write it in another way."
-        raise RefusalError("workload", "translation-differs", message)
+    return right.shape == got.shape and bool(checks.errors_of(right, got).max(initial=0) <= most)
 
 
 def _call(module: Any, node: Any, form: Form, sources: list[Any]) -> None:
@@ -130,7 +127,7 @@ def _cropped_and_padded(
 
 
 def _pad(a: Any) -> Form | None:
-    if min(a.pad, default=0) >= 0 or a.mode != "constant":
+    if min(a.pad, default=0) >= 0:
         return None
     return lambda x: _cropped_and_padded(x, a.pad, a.mode, a.value)
 
@@ -191,11 +188,24 @@ def _batch_norm(a: Any) -> Form | None:
     return partial(form, weight=gain.reshape(-1, 1, 1, 1), bias=bias)
 
 
-def _dilated_max_pool(a: Any) -> Form | None:
-    """Takes the largest of each window's taps, along one axis and then the other."""
+def _without_unread_edge(a: Any) -> Form | None:
+    """With ceil_mode, the backend does not cut off what lies beyond the last window, as TOSA needs."""
+    settings = map(_pair, (a.kernel_size, a.stride or a.kernel_size, a.padding))
+    sizes = zip(a.x.shape[-2:], a.node.meta["val"].shape[-2:], *settings, strict=True)
+    down, across = (
+        min((new - 1) * stride + kernel - pad - old, 0) for old, new, kernel, stride, pad in sizes
+    )
+    if not a.ceil_mode or not (down or across):
+        return None
+    pool, rest, named = a.node.target, a.node.args[1:], a.node.kwargs
+    return lambda x: pool(_cropped_and_padded(x, [0, across, 0, down]), *rest, **named)
+
+
+def _max_pool(a: Any) -> Form | None:
+    """A dilated one takes the largest of each window's taps, along one axis and then the other."""
     settings = list(map(_pair, (a.kernel_size, a.stride or a.kernel_size, a.padding, a.dilation)))
     if settings[3] == [1, 1]:
-        return None
+        return _without_unread_edge(a)
     size = F.max_pool2d(torch.empty(a.x.shape, device="meta"), *settings, a.ceil_mode).shape[-2:]
     axes = []
     for dim, count, kernel, stride, padding, dilation in zip((-2, -1), size, *settings, strict=True):
@@ -267,7 +277,8 @@ _RULES: dict[Any, Callable[[Any], Form | None]] = {
     _aten.conv_transpose2d.input: _deconvolution,
     _aten.conv2d.padding: _named_padding,
     _aten.batch_norm.default: _batch_norm,
-    _aten.max_pool2d.default: _dilated_max_pool,
+    _aten.max_pool2d.default: _max_pool,
+    _aten.avg_pool2d.default: _without_unread_edge,
     _aten.adaptive_max_pool2d.default: _adaptive_max_pool,
     _aten.roll.default: _roll,
     _aten.instance_norm.default: _instance_norm,
