@@ -92,6 +92,8 @@ def _try(plan: Plan, request: dict[str, Any]) -> Result:
             result, outcome="obscure", code="crashed", message=(_OUT / "export.log").read_text()[-600:]
         )
     answer = json.loads((_OUT / "answer.json").read_text())
+    if answer.get("left_out"):  # its parts can be timed, but it is not exported whole
+        answer = next(one for one in answer["warnings"] if one["code"] == "partial-delegation")
     if message := answer.get("message"):
         outcome = "refused" if judge.is_clear(message) else "obscure"
         return replace(result, outcome=outcome, code=answer["code"], message=message)

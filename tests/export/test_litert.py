@@ -10,18 +10,7 @@ from support.exports import run_in
 
 pytestmark = [pytest.mark.docker, pytest.mark.long]
 
-STATEFUL = """
-import sys
-from pathlib import Path
-from ai_edge_litert import schema_py_generated as schema
-from nxlab_export import litert_model
-
-model = schema.ModelT.InitFromPackedBuf(bytes.fromhex("{}"))
-state = schema.TensorT()
-state.name, state.shape, state.isVariable = "cell", [1], True
-model.subgraphs[0].tensors.append(state)
-litert_model.write(model, Path(sys.argv[1], "stateful.tflite"))
-"""
+MENDED = ("sparse", "bytes", "strided", "sum", "doubled", "stretched")
 # An export whose converter adds where the model subtracts.
 ADDING = """
 from pathlib import Path
@@ -47,8 +36,7 @@ def requests(top):
     def case(name):
         return CASES / f"tflite-{name}/model.tflite"
 
-    (top / "stateful.py").write_text(STATEFUL.format(case("argmax-int64").read_bytes().hex()))
-    run_in("litert", top / "stateful.py", top)
+    run_in("litert", Path(__file__).with_name("models") / "odd_tflites.py", top)
     np.savez(top / "frames.npz", input_0=np.random.default_rng(0).uniform(-2, 2, (6, 16, 24, 3)))
     shaped = {"path": case("open-height-width"), "shapes": ["1,16,24,3"]}
     return {
@@ -56,7 +44,9 @@ def requests(top):
         "open": request_for(case("open-height-width")),
         "shaped": request_for(**shaped, precision="fp32"),
         "int8": request_for(**shaped, calibration=samples_of(top / "frames.npz")),
-        "stateful": request_for(top / "stateful.tflite"),
+        **{name: request_for(top / f"{name}.tflite") for name in (*MENDED, "partly", "plain", "stateful")},
+        "prelu": request_for(top / "prelu.tflite", precision="int16"),
+        "float-bytes": request_for(top / "bytes.tflite", precision="fp32"),
     }
 
 
@@ -68,6 +58,32 @@ def made(tmp_path_factory):
 @pytest.mark.parametrize("case", ["argmax-int64", "dynamic-range", "fp16", "shaped", "int8"])
 def test_it_passes(made, case, tmp_path):
     assert made[case].passes(tmp_path)
+
+
+@pytest.mark.parametrize("case", [*MENDED, "prelu"])
+def test_what_the_tools_get_wrong_is_right_and_in_integers(made, case, tmp_path):
+    largest = np.abs(np.load(made[case].folder / "float/output_0.npy")).max()
+    assert made[case].report["against_float"][0]["max_error"] < 0.02 * largest
+    assert "stays-float" not in made[case].warnings
+    assert made[case].passes(tmp_path)
+
+
+def test_sparse_weights_give_what_dense_ones_do(made):
+    sparse, dense = (np.load(made[name].folder / "float/output_0.npy") for name in ("sparse", "plain"))
+    np.testing.assert_array_equal(sparse, dense)
+
+
+def test_bytes_stay_bytes_and_do_not_make_a_float_model_pass_for_integers(made):
+    assert (made["bytes"].report["inputs"][0]["dtype"], made["bytes"].report["inputs"][0]["scale"]) == (
+        "uint8",
+        None,
+    )
+    assert made["float-bytes"].report["precision"] == "fp32"
+
+
+def test_an_operator_with_no_integer_form_stays_float_and_is_named(made, tmp_path):
+    assert made["partly"].warnings["stays-float"].endswith(": L2_NORMALIZATION at l2_normalization.")
+    assert made["partly"].passes(tmp_path)
 
 
 def test_a_wrong_lowering_is_refused_and_its_first_wrong_layer_is_named(tmp_path):
