@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
-from nxlab.documents.export import ASKED_AS
+from nxlab.documents.export import ASKED_AS, Backend
 from nxlab.jobs.quality import evaluation
 from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
@@ -18,7 +18,7 @@ _CALIBRATING = ("calibration", "dataset", "feed")
 
 def on_one_backend(subjects: Subjects, sides: Sequence[Side]) -> list[Side]:
     """A model that states no backend takes that of an exported side. NX against a CPU would hide any regression."""
-    backend = next((side.backend for side in sides if side.workload), "nx")
+    backend: Backend = next((side.backend for side in sides if side.workload), "nx")
     return [
         side
         if side.workload or backend == "nx" or "backend" in side.subject
