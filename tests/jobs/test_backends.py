@@ -177,14 +177,7 @@ def test_a_night_has_a_series_for_each_backend_and_fails_a_model_that_is_only_pa
 @pytest.mark.timeout(3600)
 def test_a_bisection_on_the_cpu_finds_the_commit_that_slowed_the_model(lab, tmp_path):
     def git(*words):
-        identity = [
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.invalid",
-            "-c",
-            "commit.gpgsign=false",
-        ]
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         return subprocess.check_output(["git", *identity, "-C", tmp_path, *words], text=True).strip()
 
     git("init", "--quiet")
@@ -192,7 +185,7 @@ def test_a_bisection_on_the_cpu_finds_the_commit_that_slowed_the_model(lab, tmp_
     for more in (0, 0, 6, 6):
         model(tmp_path, more=more, size=64)
         git("add", "--all")
-        git("commit", "--quiet", "--allow-empty", "--message", "step")
+        git("commit", "--quiet", "--allow-empty", "--no-gpg-sign", "--message", "step")
         commits.append(git("rev-parse", "HEAD"))
     ends = ["--good", commits[0], "--bad", commits[-1], "--min-effect", 50]
     found = lab.json("bisect", tmp_path / "net.py", *ends, "--backend", "cpu", "--precision", "fp32", *HOST)
