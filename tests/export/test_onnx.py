@@ -94,6 +94,11 @@ def test_other_peoples_settings_export_in_int8_and_stay_near_onnx_runtime(made, 
         assert min(one["cosine"] for one in report["against_float"]) > 0.99
 
 
+def test_only_a_resize_that_costs_matrix_products_is_warned_of(made):
+    assert made["resizes"].warnings["dense-resize"].endswith(": Resize at c.")
+    assert "dense-resize" not in made["resize-asymmetric"].warnings
+
+
 def test_the_last_of_equal_maxima_is_chosen(made):
     folder = made["argmax-last"].folder
     values, chosen = np.load(folder / "input_0.npy"), np.load(folder / "expected/output_0.npy")

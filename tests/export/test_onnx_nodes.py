@@ -1,6 +1,7 @@
 """The translator is held to ONNX's own node tests. With `-s`, this prints the figures of benchmarks/README.md."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -40,3 +41,10 @@ def test_onnxs_node_tests_are_right_or_refused_by_name(found):
     assert {run["operator"] for run in right} == set(found["claimed"])
     assert min(run["opset"] for run in right) == 7
     assert all(run["operator"] in run["detail"] for run in runs if run["outcome"] == "refused")
+
+
+def test_the_manual_lists_the_operators_that_translate(found):
+    page = (Path(__file__).parents[2] / "docs/reference/onnx.md").read_text()
+    table = page.partition("| Kind | Operators |")[2].partition("\n\n")[0]
+    listed = [name for row in re.findall(r"^\| \w+ \| (.+) \|$", table, re.M) for name in row.split(", ")]
+    assert sorted(listed) == found["claimed"]

@@ -111,7 +111,7 @@ def _types(graph: Any) -> Iterator[tuple[str, int]]:
         yield one.name, one.data_type
     for node in graph.node:
         for one in node.attribute:
-            label = f"The {one.name} of {node.op_type} at {node.name or ', '.join(node.output)}"
+            label = f"The result of {node.op_type} at {node.name or ', '.join(node.output)}"
             yield label, one.i if one.name in _TYPE_ATTRIBUTES else one.t.data_type
             yield from _types(one.g)
 

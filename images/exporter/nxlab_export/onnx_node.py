@@ -64,6 +64,7 @@ class Node(torch.nn.Module):  # type: ignore[misc]
         self.gives = [name if name in used else "" for name in proto.output]
         self.is_unsigned = False  # whether ONNX's type of its first input is, though PyTorch's is not
         self.feeds_batch_norm = False
+        self.is_dense_resize = False
         # ONNX Runtime has some operators at opsets from before ONNX did, or in a domain of its own.
         is_early = proto.domain or not onnx.defs.has(proto.op_type, opset)
         schema = onnx.defs.get_schema(proto.op_type, *([] if is_early else [opset]))

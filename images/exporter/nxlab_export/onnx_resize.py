@@ -4,6 +4,7 @@ PyTorch's own resizes become one TOSA operator, so they come first. Any other is
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 from torch.nn import functional
 
+from nxlab_export import torch_resizes
 from nxlab_export.answer import Array
 from nxlab_export.onnx_moves import picked, picked_along
 from nxlab_export.onnx_node import Node, UnsupportedError
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -91,7 +93,7 @@ def resize(n: Node) -> Any:
         sides = [axes.get(at) or _Axis(n.shape()[at], 1, np.arange(n.shape()[at])) for at in planes]
         if way := _bilinear(n, sides) if mode == "linear" else _bicubic(n, sides, how):
             return _over_planes(n, planes, way)
-    x = n.tensor(0)
+    x, n.is_dense_resize = n.tensor(0), bool(axes)
     for at, axis in axes.items():
         weight = n.like(x, how.matrix(axis) * ~outside[at][:, None], f"weight_{at}")
         bias = n.like(x, outside[at] * fill, f"bias_{at}") if outside[at].any() else None
@@ -211,10 +213,4 @@ def _bicubic(n: Node, sides: list[_Axis], how: _Filter) -> Any:
         return None
     taps = how.weights(np.arange(-_CUBIC_REACH, _CUBIC_REACH + 1) - places[:, None])
     kernels = np.einsum("ay,bx->abyx", taps, taps).reshape(factor**2, 1, *2 * taps.shape[1:])
-
-    def shuffled(x: Any) -> Any:
-        weight = n.like(x, np.tile(kernels, (x.shape[1], 1, 1, 1)), "weight")
-        padded = functional.pad(x, [_CUBIC_REACH] * 4, "replicate")
-        return functional.pixel_shuffle(functional.conv2d(padded, weight, groups=x.shape[1]), factor)
-
-    return shuffled
+    return lambda x: torch_resizes.enlarged(x, n.like(x, np.tile(kernels, (x.shape[1], 1, 1, 1)), "weight"))

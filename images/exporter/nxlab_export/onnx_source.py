@@ -7,7 +7,16 @@ import numpy as np
 import onnx
 import torch
 
-from nxlab_export import checks, onnx_file, onnx_quantised, rounding, samples, shapes, torch_rounding
+from nxlab_export import (
+    checks,
+    onnx_file,
+    onnx_quantised,
+    rounding,
+    samples,
+    shapes,
+    torch_resizes,
+    torch_rounding,
+)
 from nxlab_export.answer import Array, Made, Request, stage
 from nxlab_export.delegation import user_outputs
 from nxlab_export.failures import RefusalError, bad_model, users_fault
@@ -45,6 +54,8 @@ def load(request: Request, made: Made) -> Source:
             "dynamic-range",
             f"Only the weights of {entry} are integers, so it is taken as a float model.",
         )
+    dense = [f"Resize at {name}" for name, step in module.named_children() if step.is_dense_resize]
+    torch_resizes.warn_of_dense(made, dense)
     is_quantised = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
     program = example.trace(module)
     program = onnx_quantised.fitted(program, example) if is_quantised else program

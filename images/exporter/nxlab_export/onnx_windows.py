@@ -150,7 +150,7 @@ def _spread(weight: Array | Scaled, axes: list[_Axis]) -> Array | Scaled:
     spread = np.zeros([*values.shape[:2], *(a.span for a in axes)], values.dtype)
     if isinstance(weight, Scaled):
         spread += weight.zero_point.reshape([-1 if at == weight.axis else 1 for at in range(values.ndim)])
-    spread[(..., *(slice(None, None, a.dilation) for a in axes))] = values
+    spread[tuple(slice(None, None, step) for step in (1, 1, *(a.dilation for a in axes)))] = values
     return replace(weight, integers=spread) if isinstance(weight, Scaled) else spread
 
 

@@ -1,5 +1,6 @@
 """Rewrites the resizes for which TOSA has no operator. These are rules of `torch_rewrites`."""
 
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial
@@ -7,6 +8,8 @@ from typing import Any
 
 import torch
 from torch.nn import functional as F
+
+from nxlab_export.answer import Made
 
 Form = Callable[..., Any]
 
@@ -19,6 +22,21 @@ _CUBIC_REACH = 2
 def mixed(x: Any, down: Any, across: Any) -> Any:
     """Any resize mixes the columns, and then the rows."""
     return F.linear(F.linear(x, across).transpose(-1, -2), down).transpose(-1, -2)
+
+
+def warn_of_dense(made: Made, places: list[str]) -> None:
+    if places:
+        made.warn(
+            "dense-resize",
+            f"TOSA has no such resize, so these become matrix products, which cost far more: {'; '.join(places)}.",
+        )
+
+
+def enlarged(x: Any, weight: Any) -> Any:
+    """Each channel has a filter for each new pixel of an old one."""
+    padded = F.pad(x, [weight.shape[-1] // 2] * 4, "replicate")
+    by = math.isqrt(len(weight) // x.shape[1])
+    return F.pixel_shuffle(F.conv2d(padded, weight, groups=x.shape[1]), by)
 
 
 def _dense(down: Any, across: Any) -> Form:
@@ -107,9 +125,7 @@ def _bicubic(a: Any) -> Form:
     taps = F.interpolate(eye, scale_factor=(by, 1), mode="bicubic")[0, :, _CUBIC_REACH * by :, 0].T[:by]
     weight = torch.einsum("ai,bj->abij", taps, taps).reshape(-1, 1, width, width).repeat(channels, 1, 1, 1)
     weight = weight.to(a.x.dtype)
-    return lambda x: F.pixel_shuffle(
-        F.conv2d(F.pad(x, [_CUBIC_REACH] * 4, "replicate"), weight, groups=channels), by
-    )
+    return lambda x: enlarged(x, weight)
 
 
 def _antialiased(a: Any, mode: str) -> Form:

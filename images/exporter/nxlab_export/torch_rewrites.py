@@ -43,11 +43,7 @@ def rewritten(source: Source, made: Made) -> Source:
             dense += [where] * (getattr(form, "func", None) is torch_resizes.mixed)
             _call(module, node, form, sources)
             is_changed = True
-    if dense:
-        made.warn(
-            "dense-resize",
-            f"TOSA has no such resize, so these become matrix products, which cost far more: {'; '.join(dense)}.",
-        )
+    torch_resizes.warn_of_dense(made, dense)
     if not is_changed:
         return source
     module.graph.eliminate_dead_code(lambda node: node.op != "get_attr")

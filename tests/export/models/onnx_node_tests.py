@@ -1,8 +1,8 @@
-"""Runs the onnx package's node tests through the translator: `onnx_node_tests.py FOLDER [--trace]`.
+"""Runs the onnx package's node tests through the translator: `onnx_node_tests.py FOLDER`.
 
 Each test of a claimed operator is run at every opset from 7 at which that operator changed, and at the newest.
 Its inputs after the first are constants, as in real files, and then once more its float inputs are not.
-FOLDER/nodes.json gets each run's outcome. `--trace` also takes each through torch.export, which is slow.
+FOLDER/nodes.json gets each run's outcome. torch.export is slow, so only each operator's first run goes through it.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ from onnx.backend.test.case import node as definitions
 CLAIMED = {*OPERATORS, "CastLike", "Upsample"}
 NEWEST = onnx.defs.onnx_opset_version()
 SWEPT = 500
+TRACED = set()
 CHANGES = {}
 for schema in onnx.defs.get_all_schemas_with_history():
     CHANGES.setdefault(schema.name, {NEWEST}).add(max(schema.since_version, onnx_file.OLDEST_OPSET))
@@ -92,7 +93,10 @@ def outcome(model, feed, rights):
         onnx_file.require_translatable(model, "m.onnx")
         module = Graph(model, list(feed.values()), "m.onnx")
         inputs = tuple(map(torch.from_numpy, module.held_inputs(list(feed.values()))))
-        results = (torch.export.export(module, inputs).module() if "--trace" in sys.argv else module)(*inputs)
+        if (kind := model.graph.node[-1].op_type) not in TRACED:
+            TRACED.add(kind)
+            module = torch.export.export(module, inputs).module()
+        results = module(*inputs)
     except RefusalError as error:
         # A refusal that only passes on another library's exception names no attribute.
         is_named = isinstance(error.__cause__, UnsupportedError | None)
