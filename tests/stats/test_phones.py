@@ -82,7 +82,21 @@ def test_taking_out_what_they_share_leaves_series_their_own_noise():
     for _ in range(40):
         alone.night("one")
     pooled = fmean(sensitivity(one.points, one.rules)["noise_percent"] for one in lab.series.values())
-    assert pooled < 1.2 < 1.5 < sensitivity(alone.points, alone.rules)["noise_percent"]
+    assert pooled < 0.8 < 1.5 < sensitivity(alone.points, alone.rules)["noise_percent"]
+
+
+def test_restless_nights_do_not_creep_into_the_series():
+    for seed in range(3):
+        lab = Lab(random.Random(seed), Noise(night_deviation=0.025), 16)
+        assert alerts(run(lab, 40)) == []
+
+
+def test_a_phone_that_slows_too_gently_for_any_one_night_is_one_incident():
+    lab = settled(30)
+    for night in range(40):
+        lab.slowdown["one"] = 1.001**night
+        lab.night("one")
+    assert ([one.origin for one in lab.incidents], alerts(lab)) == ([("phone", "one")], [])
 
 
 @pytest.mark.parametrize(("deviation", "interleaves"), [(0.02, False), (0.1, True)])

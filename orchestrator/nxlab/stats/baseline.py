@@ -20,7 +20,7 @@ Artifact = Literal["model", "toolchain", "runner"]
 Update = Literal["firmware", "conditions"]
 
 _WINDOW_POINTS = 30  # per phone and level
-_SPIKE_DEVIATIONS = 3.5
+SPIKE_DEVIATIONS = 3.5
 # Until a series has shown otherwise, assume that whole nights' times differ by this much.
 PRIOR_NIGHT_DEVIATION = 0.01
 PRIOR_POINTS = 2
@@ -54,17 +54,18 @@ class Shared:
     """This is what all the series on one phone had in common on one night."""
 
     shift: float = 0.0
+    level: float = 0.0  # the phone's usual shift, which is not 0 unless its first night was an average one
     in_spell: bool = False  # the phone was away from its level
     presumed: bool = False  # it was read off new artifacts, which may yet prove to be the cause
 
     def beyond(self, move: float) -> float:
         """Gives the part of a move that is not the phone's.
 
-        A slow phone does not slow all workloads alike, so a spell explains anything from none to twice its shift.
+        A slow phone does not slow all workloads alike, so a spell explains anything from none to twice its size.
         """
         if not self.in_spell:
             return move - self.shift
-        low, high = sorted((0.0, 2 * self.shift))
+        low, high = sorted((self.level, 2 * self.shift - self.level))
         return move - min(max(move, low), high)
 
 
@@ -103,12 +104,11 @@ class Baseline:
     freedom: int  # the degrees of freedom behind `variance`
 
 
-def fit(points: Sequence[Point], *, timed: bool, as_measured: bool = False) -> Baseline:
+def fit(points: Sequence[Point], *, timed: bool) -> Baseline:
     """Fits the baseline to one or more points, which come oldest first.
 
     Suspects count like any other point, since leaving them out would understate the noise. Spikes do not count,
-    and a spell's points only until there are others. What a night's series shared is taken out of its point, or
-    with `as_measured` only in a spell.
+    and a spell's points only until there are others. What a night's series shared is taken out of its point.
     """
     levels: list[dict[str, list[float]]] = [{}]
     groups: list[list[float]] = []
@@ -130,15 +130,14 @@ def fit(points: Sequence[Point], *, timed: bool, as_measured: bool = False) -> B
             stopgaps.remove(point.phone)
             group.clear()
         if point.phone in stopgaps or not shared.in_spell:
-            is_left_in = shared.presumed or (as_measured and not shared.in_spell)
-            group.append(point.reading if is_left_in else point.reading - shared.shift)
+            group.append(point.reading - (shared.level if shared.presumed else shared.shift))
         level.append(point)
 
     windows = [(group[-_WINDOW_POINTS:], median(group[-_WINDOW_POINTS:])) for group in groups]
     sampling = median(point.variance for point in points[-_WINDOW_POINTS:])
     prior = sampling + (PRIOR_NIGHT_DEVIATION**2 if timed else 0)
     distances = [abs(value - centre) for values, centre in windows if len(values) > 1 for value in values]
-    limit = _SPIKE_DEVIATIONS * max(MAD_TO_DEVIATION * median(distances or [0]), math.sqrt(prior))
+    limit = SPIKE_DEVIATIONS * max(MAD_TO_DEVIATION * median(distances or [0]), math.sqrt(prior))
 
     squares, freedom = prior * PRIOR_POINTS, PRIOR_POINTS
     for group in groups:

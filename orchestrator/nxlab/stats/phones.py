@@ -11,11 +11,19 @@ Per suite, phone and timed metric, store a `Phone`. Each night:
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import fmean, median
 from typing import Literal
 
 from nxlab.documents.nightly import Direction
-from nxlab.stats.baseline import PRIOR_NIGHT_DEVIATION, PRIOR_POINTS, Mark, Point, Shared, fit
+from nxlab.stats.baseline import (
+    PRIOR_NIGHT_DEVIATION,
+    PRIOR_POINTS,
+    SPIKE_DEVIATIONS,
+    Mark,
+    Point,
+    Shared,
+    fit,
+)
 from nxlab.stats.detect import LEVEL_POINTS, STRETCH_POINTS, Rules
 from nxlab.stats.origins import Origin, origin
 from nxlab.stats.sequential import reaches
@@ -26,6 +34,7 @@ NEW_LEVEL: Mark = "new-phone-level"
 _MIN_WITNESSES = 3  # the fewest whose median no single series can set
 _SPELL_DEVIATIONS = 2.5  # for one night
 _INCIDENT_DEVIATIONS = 3.3  # for its nights together
+_PLAIN_DEVIATIONS = 5  # between a spell and the night that ends it at once
 _NIGHTS_KEPT = 30
 _CALM_NIGHTS = 2  # end a confirmed spell, unless the first leaves no doubt
 
@@ -48,7 +57,7 @@ class Witness:
 class Spell:
     """A spell is a run of nights on which a phone is away from its level."""
 
-    shifts: list[float]  # of its last nights
+    shifts: list[float]  # of its last nights, from the phone's level
     moves: dict[str, list[float]]  # the same, by series
     first_point: str
     update: Origin | None
@@ -76,7 +85,9 @@ class Spell:
 
 @dataclass(frozen=True)
 class Phone:
-    usual: list[float] = field(default_factory=list)  # the shifts of its last nights outside a spell
+    steps: list[float] = field(default_factory=list)  # from each of its last nights to the next
+    last: float = 0.0  # its last night's shift
+    level: float = 0.0  # the mean shift of its first nights, so that drift cannot drag it along
     nights_at_level: int = 0
     spell: Spell | None = None
     behind: list[str] = field(default_factory=list)  # series that have not run on it since its level changed
@@ -92,9 +103,14 @@ class Phone:
 
     @property
     def deviation(self) -> float:
-        """Gives how much its usual nights differ."""
-        squares = PRIOR_POINTS * PRIOR_NIGHT_DEVIATION**2 + sum(one**2 for one in self.usual)
-        return math.sqrt(squares / (PRIOR_POINTS + len(self.usual)))
+        """Gives how much its nights differ. It is taken from their steps, so that drift and spells hardly count."""
+        squares = [step**2 / 2 for step in self.steps]
+        return math.sqrt(fmean([PRIOR_NIGHT_DEVIATION**2] * PRIOR_POINTS + squares))
+
+    def presumed(self) -> Shared:
+        """Gives what to take a night for when too few series have run on it to tell."""
+        away = self.spell.shift if self.spell else 0
+        return Shared(self.level + away, self.level, in_spell=self.spell is not None)
 
 
 @dataclass(frozen=True)
@@ -110,8 +126,7 @@ def witness(series: str, points: Sequence[Point], rules: Rules) -> Witness | Non
     own = [point for point in before if point.phone == newest.phone]
     if not own:
         return None
-    # Against readings from which the nights' shifts were taken out, an error in one shift would feed the next.
-    baseline = fit(before, timed=True, as_measured=True)
+    baseline = fit(before, timed=True)
     if (expected := baseline.expected.get(newest.phone)) is None:
         return None
     now = newest.provenance
@@ -144,7 +159,7 @@ def share(phone: Phone, witnesses: Sequence[Witness]) -> Shared:
     if len(steady) >= _MIN_WITNESSES:
         return _shared(phone, steady)
     found = _shared(phone, witnesses)
-    return replace(found, presumed=True) if found.in_spell else Shared()
+    return replace(found, presumed=True) if found.in_spell else Shared(phone.level, phone.level)
 
 
 def conclude(
@@ -156,23 +171,26 @@ def conclude(
     shared = replace(share(phone, kept), presumed=False)
     if phone.night == night or not _are_enough(phone, kept):
         return Conclusion(phone, shared)
-    phone, spell = replace(phone, night=night), phone.spell
-    if spell and not (shared.in_spell and shared.shift * spell.shift > 0):
-        if not spell.confirmed:
-            phone, spell = replace(phone, spell=None), None
-        elif spell.calm_nights + 1 < _CALM_NIGHTS and not _is_plainly_over(spell, kept):
+    shift, spell = _centre(kept), phone.spell
+    away = shift - phone.level
+    # The step into a spell must not raise the bar that the spell has to clear.
+    step = _clipped(shift - phone.last, math.sqrt(2) * phone.deviation)
+    steps = phone.steps if shared.in_spell and not spell else [*phone.steps, step]
+    phone = replace(phone, night=night, steps=steps[-_NIGHTS_KEPT:], last=shift)
+    if spell and not (shared.in_spell and away * spell.shift > 0):
+        is_plainly_over = len(kept) >= _MIN_WITNESSES and spell.shift - away > _PLAIN_DEVIATIONS * _error(
+            kept
+        )
+        if spell.confirmed and spell.calm_nights + 1 < _CALM_NIGHTS and not is_plainly_over:
             return Conclusion(replace(phone, spell=replace(spell, calm_nights=spell.calm_nights + 1)), shared)
-        else:
-            return Conclusion(replace(phone, spell=None), shared, "recovered")
+        # It counts as one night, or a level that was set by an odd first night would never be put right.
+        phone = _learn(replace(phone, spell=None), _clipped(spell.shift, phone.deviation))
+        if spell.confirmed:
+            return Conclusion(phone, shared, "recovered")
     if not shared.in_spell:
-        usual = [*phone.usual, median(one.move for one in kept)][-_NIGHTS_KEPT:]
-        return Conclusion(replace(phone, usual=usual, nights_at_level=phone.nights_at_level + 1), shared)
+        return Conclusion(_learn(phone, shared.shift - shared.level), shared)
 
-    if (
-        spell is None
-    ):  # Without the nights that stand out, a phone whose nights differ much would never be known to.
-        phone = replace(phone, usual=[*phone.usual, _SPELL_DEVIATIONS * phone.deviation][-_NIGHTS_KEPT:])
-    spell = _longer(spell, shared.shift, kept)
+    spell = _longer(phone, shared.shift - shared.level, kept)
     if spell.confirmed or spell.nights < spell.needed or not _is_proven(phone, spell, kept):
         return Conclusion(replace(phone, spell=spell), shared)
     # Odd nights are mostly slow, so a phone whose few nights were slower has only come back to itself.
@@ -184,7 +202,7 @@ def conclude(
 
 def adopt(phone: Phone, series: Collection[str], *, dismissed: bool = False) -> Phone:
     """Ends a spell by making it the phone's level. Each of `series` starts that level with its next point there."""
-    return Phone(phone.usual, behind=sorted(series), dismissed=dismissed, night=phone.night)
+    return Phone(phone.steps, behind=sorted(series), dismissed=dismissed, night=phone.night)
 
 
 def origin_of(name: str, spell: Spell, others: Iterable[Phone]) -> Origin:
@@ -206,27 +224,45 @@ def _are_enough(phone: Phone, witnesses: Sequence[Witness]) -> bool:
 
 
 def _shared(phone: Phone, witnesses: Sequence[Witness]) -> Shared:
-    spell = phone.spell
     if not _are_enough(phone, witnesses):
-        return Shared(spell.shift, in_spell=True) if spell else Shared()
-    shift = median(one.move for one in witnesses)
-    deviation = max(_error(witnesses), phone.deviation)
-    stands_out = reaches(abs(shift), max(_least(witnesses), _SPELL_DEVIATIONS * deviation))
-    if stands_out or (spell is not None and shift / spell.shift > 1 / 2):
-        return Shared(shift, in_spell=True)
-    # As far as the shift is only its witnesses' own noise, taking it out would make every series noisier.
-    return Shared(shift * (1 - (_error(witnesses) / max(deviation, abs(shift))) ** 2))
+        return phone.presumed()
+    away, error = _centre(witnesses) - phone.level, _error(witnesses)
+    deviation = max(error, phone.deviation)
+    stands_out = reaches(abs(away), max(_least(witnesses), _SPELL_DEVIATIONS * deviation))
+    if stands_out or (phone.spell is not None and away / phone.spell.shift > 1 / 2):
+        return Shared(phone.level + away, phone.level, in_spell=True)
+    # As far as it is only the witnesses' own noise, taking it out would make every series noisier.
+    return Shared(phone.level + away * (1 - (error / max(deviation, abs(away))) ** 2), phone.level)
+
+
+def _variances(witnesses: Sequence[Witness], nights: int = 1) -> list[float]:
+    """None counts as quieter than the median, so that no one series can speak for its phone."""
+    found = [one.variance * (1 / nights + one.uncertainty) for one in witnesses]
+    floor = median(found)
+    return [max(one, floor) for one in found]
+
+
+def _centre(witnesses: Sequence[Witness]) -> float:
+    """Gives the weighted mean of the moves, without those far from their median.
+
+    Levels are means too. A median of skewed noise would be a little off every night, and the errors would add up.
+    """
+    middle = median(one.move for one in witnesses)
+    weights = [
+        1 / variance if (one.move - middle) ** 2 <= SPIKE_DEVIATIONS**2 * variance else 0
+        for one, variance in zip(witnesses, _variances(witnesses), strict=True)
+    ]
+    return fmean([one.move for one in witnesses], weights) if any(weights) else middle
 
 
 def _error(witnesses: Sequence[Witness], nights: int = 1) -> float:
-    """Gives the standard error of their median. More nights do not make the earlier level any surer."""
-    variance = median(one.variance * (1 / nights + one.uncertainty) for one in witnesses)
-    return math.sqrt(math.pi / 2 * variance / len(witnesses))
+    """Gives the standard error of their centre. More nights do not make the earlier levels any surer."""
+    return sum(1 / variance for variance in _variances(witnesses, nights)) ** -0.5
 
 
 def _is_proven(phone: Phone, spell: Spell, witnesses: Sequence[Witness]) -> bool:
     nights = len(spell.shifts)
-    of_nights = phone.deviation * math.sqrt(1 / nights + median(one.uncertainty for one in witnesses))
+    of_nights = phone.deviation * math.sqrt(1 / nights + 1 / min(phone.nights_at_level + 1, _NIGHTS_KEPT))
     bar = _INCIDENT_DEVIATIONS * max(of_nights, _error(witnesses, nights))
     return reaches(abs(spell.shift), max(bar, _least(witnesses)))
 
@@ -235,18 +271,24 @@ def _least(witnesses: Sequence[Witness]) -> float:
     return median(one.least for one in witnesses)
 
 
-def _is_plainly_over(spell: Spell, witnesses: Sequence[Witness]) -> bool:
-    left = spell.shift - median(one.move for one in witnesses)
-    return len(witnesses) >= _MIN_WITNESSES and left > 2 * _SPELL_DEVIATIONS * _error(witnesses)
+def _clipped(shift: float, deviation: float) -> float:
+    return math.copysign(min(abs(shift), _SPELL_DEVIATIONS * deviation), shift)
 
 
-def _longer(spell: Spell | None, shift: float, witnesses: Sequence[Witness]) -> Spell:
+def _learn(phone: Phone, away: float) -> Phone:
+    nights = phone.nights_at_level + 1
+    step = away / (nights + 1) if nights < _NIGHTS_KEPT else 0
+    return replace(phone, level=phone.level + step, nights_at_level=nights)
+
+
+def _longer(phone: Phone, away: float, witnesses: Sequence[Witness]) -> Spell:
+    spell = phone.spell
     moves = dict(spell.moves) if spell else {}
     for one in witnesses:
-        moves[one.series] = [*moves.get(one.series, []), one.move][-LEVEL_POINTS:]
+        moves[one.series] = [*moves.get(one.series, []), one.move - phone.level][-LEVEL_POINTS:]
     if spell:
-        shifts = [*spell.shifts, shift][-LEVEL_POINTS:]
+        shifts = [*spell.shifts, away][-LEVEL_POINTS:]
         return replace(spell, shifts=shifts, moves=moves, nights=spell.nights + 1, calm_nights=0)
     updates = [one.update for one in witnesses if one.update]
     update = updates[0] if 2 * len(updates) > len(witnesses) else None
-    return Spell([shift], moves, witnesses[0].point, update)
+    return Spell([away], moves, witnesses[0].point, update)

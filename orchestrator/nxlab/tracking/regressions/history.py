@@ -53,7 +53,14 @@ class SeriesHistory:
         entry = suites.entry_of(connection, jobs.find(connection, self.last.job_id))
         self._night = f"night {entry.night_id}" if entry else f"job {self.last.job_id}"
         self._interleave = bool(entry and entry.cell.interleave)
-        self._shared = incidents.shared_on(connection, entry.night_id) if entry else {}
+        self._night_id = entry.night_id if entry else None
+
+    def shared(self, connection: Connection, key: MetricKey) -> dict[str, Shared]:
+        """Gives what tonight's reruns owe to each phone."""
+        known = incidents.phones_of(connection, self.series.suite) if self.series.suite else {}
+        tonight = incidents.shared_on(connection, self._night_id) if self._night_id else {}
+        found = {place: one.phone.presumed() for place, one in known.items()} | tonight
+        return {device: one for (device, metric), one in found.items() if metric == key}
 
     def suspects(self) -> dict[MetricKey, Suspect]:
         """Chooses what to rerun for the last point."""
@@ -118,8 +125,7 @@ class SeriesHistory:
     def trial(self, key: MetricKey, suspect: Suspect) -> Trial:
         history = self._points(key, like=suspect.point, own_app=self.own_app(suspect))
         rules = self.rules(key, suspect.early or suspect.last_good, suspect.newer or suspect.point)
-        shared = {device: one for (device, metric), one in self._shared.items() if metric == key}
-        return Trial(history, suspect, rules, self._night, self._retired, shared)
+        return Trial(history, suspect, rules, self._night, self._retired)
 
     def own_app(self, suspect: Suspect) -> bool:
         """A phone's own app cannot be put back for a rerun, so it is tested as part of the firmware."""

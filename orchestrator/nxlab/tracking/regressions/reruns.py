@@ -1,6 +1,7 @@
 """Reads what the jobs that test a suspect have given so far, and chooses which to submit next."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from nxlab.documents.jobs import Measurement
@@ -43,7 +44,7 @@ class Reruns:
         filed_under: MetricKey,
     ) -> None:
         self.history, self.key, self._filed_under = history, key, filed_under
-        self.trial = history.trial(key, suspect)
+        self.trial = replace(history.trial(key, suspect), shared=history.shared(connection, key))
         self.phone = self.trial.phone
         self._metric = self.trial.rules.metric
         done = [one for one in done if one["metric"] == filed_under]
