@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tarfile
 
@@ -62,7 +63,8 @@ def test_an_ordinary_phone_runs_it_from_the_shell_and_keeps_the_runner(lab, pool
     assert any("Convolution" in step["name"] for step in run["instructions"][0]["steps"])
 
     again = lab.run("submit", CPU / "program.json", "--device", f"id={device}", "--threads", 1, *QUICK_FLAGS)
-    assert "MiB" not in "".join(line for line in again.stderr.splitlines() if "sending" in line)
+    assert not re.search(r"sending \d\d(\.\d)? MB", again.stdout + again.stderr)  # The runner is over 20.
+    assert all(word in again.stdout for word in ("time split", "load ", "peak memory"))
     assert passed(lab.client.job(lab.client.jobs(1)["jobs"][0]["id"]))["conditions"]["threads"] == 1
 
 

@@ -34,15 +34,6 @@ class Latency(TypedDict):
     source: Literal["measured", "emulated"]
 
 
-class Timing(TypedDict):
-    latency_ms: Latency
-    dispatches: list[DispatchTime]
-    compile_ms: float | None
-    session_memory_bytes: int | None
-    load_ms: NotRequired[float]  # the fastest launch's
-    peak_memory_bytes: NotRequired[int]  # of the runner's process; the median launch's
-
-
 class Operator(TypedDict):
     type: str
     spirv_id: int | None
@@ -75,6 +66,17 @@ class TimeSplit(TypedDict):
     partitions: float  # without their copies
     copies: float
     operators: float  # on the CPU, outside any partition
+
+
+class Timing(TypedDict):
+    latency_ms: Latency
+    dispatches: list[DispatchTime]
+    compile_ms: float | None
+    session_memory_bytes: int | None
+    load_ms: NotRequired[float]  # the fastest launch's
+    peak_memory_bytes: NotRequired[int]  # of the runner's process; the median launch's
+    instructions: NotRequired[list[InstructionTime]]
+    split_ms: NotRequired[TimeSplit]
 
 
 class Layer(TypedDict):

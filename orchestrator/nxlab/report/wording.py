@@ -39,7 +39,7 @@ _BLOCKS_ACROSS = 40
 _AGAINST = {"target": "the targets", "float": "the float model"}
 SCORE_HEADERS = ["score", ">device", ">float model", ">worst sample"]
 VIRTUAL_NOTICE = "Virtual device: outputs are real, times are emulated and cycles are synthetic."
-HOST_NOTICE = "Host device: outputs are real, and times are those of the emulation layer, not of an NX."
+HOST_NOTICE = "Host device: outputs are real, and times are this machine's, not those of a phone or an NX."
 _MOST_LEFT_OUT = 4
 _CONFIRMATIONS = {
     "confirmed": "equal to MLIA's",
@@ -177,7 +177,9 @@ def session_memory(result: Measurement) -> str | None:
 
 def start_up(result: Measurement) -> str | None:
     compiling = None if result["compile_ms"] is None else f"compile {ms(result['compile_ms'])}"
-    return ", ".join(part for part in (compiling, session_memory(result)) if part) or None
+    load = f"load {ms(result['load_ms'])}" if "load_ms" in result else None
+    peak = f"peak memory {in_units(result['peak_memory_bytes'])}" if "peak_memory_bytes" in result else None
+    return ", ".join(part for part in (load, compiling, session_memory(result), peak) if part) or None
 
 
 def conditions(values: Conditions) -> str:

@@ -189,6 +189,6 @@ def _lent(session: Session, pairs: Sequence[Pair], scratch: Path) -> tuple[Paylo
                 misfits.append(f"A's {a} {error}." if isinstance(error, MisfitError) else error.message)
                 continue
             ending = ".npy"
-        given[b.uid] = source and NamedFile(f"{number}{ending}", source)
+        given[b.uid] = NamedFile(f"{number}{ending}", source) if source else None
         lent.append(b.name)
     return workload.runtime.with_inputs(workload.payload, given, scratch), list(dict.fromkeys(lent)), misfits

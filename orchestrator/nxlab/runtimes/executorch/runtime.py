@@ -23,6 +23,7 @@ from nxlab_agent.contract import (
     Argument,
     CaptureRequest,
     Command,
+    Conditions,
     Exit,
     File,
     Folder,
@@ -109,7 +110,7 @@ class _OwnRunner(_ExecuTorch):
     def receive(self, launch: Launch, result: LaunchResult, folder: Path) -> LaunchResult:
         with contextlib.suppress(LabError):  # `read` says what is wrong with it
             report = timing.read_report(folder)
-            used = {"threads": report.threads, "cores": ",".join(map(str, report.cores))}
+            used: Conditions = {"threads": report.threads, "cores": ",".join(map(str, report.cores))}
             result = dataclasses.replace(result, conditions=result.conditions | used)
         return super().receive(launch, result, folder)
 
