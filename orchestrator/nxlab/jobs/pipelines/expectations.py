@@ -1,8 +1,8 @@
 """Gives a scenario's expected outputs and their tolerances, and checks its shaders' use of the models' scales."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,15 @@ from nxlab.jobs.pipelines.floats import FloatForm, is_readable, payload_of
 from nxlab.jobs.quality import stored_sets
 from nxlab.quality import outputs
 from nxlab.quality.output_values import open_numbers, real_values
-from nxlab.runtimes.scenario.assembly import Assembled
+from nxlab.runtimes.interface import NamedFile
+from nxlab.runtimes.scenario.assembly import Assembled, Parts
 from nxlab.runtimes.scenario.reference import ReferenceLaunch
 from nxlab.store.artifacts import files_under
+from nxlab.workloads.arrays import Values
 from nxlab.workloads.info import Tolerance
 from nxlab.workloads.ports import Port
 
+_WEIGHT_ERROR = 2**-9  # GPUs keep 8 bits of a filter's weights
 _FLOAT_SHARE = 1e-3  # of the largest magnitude, as for a model by itself
 
 
@@ -26,6 +29,21 @@ class Expected:
     port: Port
     path: Path
     tolerance: Tolerance
+
+
+def filtered_otherwise(parts: Parts, inputs: Iterable[tuple[Port, Values | None]], scratch: Path) -> Parts:
+    """Dithers the images that a linear sampler reads, since each GPU rounds its filter's weights in its own way."""
+    chance, dithered = np.random.default_rng(0), {}
+    for port, real in inputs:
+        fields = parts.scenario.resources[port.uid].fields
+        is_filtered = "LINEAR" in (fields.get("min_filter"), fields.get("mag_filter"))
+        if real is None or not is_filtered or port.dtype is None or port.is_plain_integer:
+            continue
+        step = port.scale or (float(real.max()) - float(real.min())) * _WEIGHT_ERROR
+        moved = np.clip(real + step * chance.integers(-1, 2, real.shape, "i1"), real.min(), real.max())
+        np.save(path := scratch / f"dithered-{port.position}.npy", port.stored(moved))
+        dithered[port.uid] = NamedFile(path.name, path)
+    return replace(parts, inputs={**parts.inputs, **dithered})
 
 
 def of(

@@ -24,7 +24,7 @@ from nxlab.jobs.submit.subjects import Subjects
 from nxlab.quality import scores
 from nxlab.quality.output_values import real_values
 from nxlab.runtimes.scenario import contents, reference
-from nxlab.runtimes.scenario.assembly import Assembled, Assembly, folder_of
+from nxlab.runtimes.scenario.assembly import Assembled, Assembly, Parts, folder_of
 from nxlab.runtimes.scenario.wiring import ModelExport
 from nxlab.spec import measurement
 from nxlab.spec.options import OPTIONS, Subject, Upload
@@ -101,15 +101,18 @@ class _Export:
             for warning in samples.check(uid, one, calibrated=chosen.get(uid) is not None)
         ]
 
-        def assembled(**how: bool) -> Assembled:
-            return Assembly(self.draft.parts, exports, self.scratch, **how).assemble()
+        def assembled(parts: Parts = self.draft.parts, **how: bool) -> Assembled:
+            return Assembly(parts, exports, self.scratch, **how).assemble()
 
         final = assembled()
+        dithered = expectations.filtered_otherwise(
+            self.draft.parts, zip(tapped.boundary.inputs, inputs, strict=True), self.scratch
+        )
         with with_time(self.progress) as progress:
             expected = expectations.of(
                 replace(form, progress=progress),
                 final,
-                assembled(nudged=True),
+                assembled(dithered, nudged=True),
                 assembled(as_float=True) if final.has_scaled_shaders else None,
                 self.scratch,
             )
