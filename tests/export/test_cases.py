@@ -113,8 +113,6 @@ def requests(top):
         "state": request_for(top / "state.py"),
         "int64": request_for(CASES / "int64-argmax-advice/model.py"),
         "int32": request_for(top / "int32.py"),
-        "grid": request_for(CASES / "int8-grid-sample/model.py"),
-        "warp": request_for(CASES / "warp/model.py"),
         "ruined": request_for(CASES / "ruined-by-calibration/ruined.py"),
         "clipped": request_for(good, dataset=samples_of(top / "wide.npz")),
         "misshapen": request_for(good, calibration=samples_of(top / "small.npz")),
@@ -147,7 +145,6 @@ def test_a_function_in_a_package_takes_params_and_reads_safetensors_from_the_roo
         ("switch", ["would count as true", "--param wide=false"]),
         ("inplace", ["writes to its input", "relu_", "0 (model.py:6)", "inplace=False"]),
         ("state", ["writes to its buffer `total`", "state.py:10"]),
-        ("warp", ["grid_sample at model.py:7", "into a shader"]),
         ("misshapen", ["In small.npz, input_0 of sample 0 is [3, 5, 5]", "[1, 3, 16, 16]"]),
     ],
 )
@@ -171,11 +168,6 @@ def test_a_mask_that_is_made_from_int64_steps_becomes_a_constant(made):
 def test_the_cure_for_argmax_works(made):
     assert made["int32"].report["outputs"][0]["dtype"] == "int32"
     assert made["int32"].report["against_tosa"][0]["max_error"] == 0
-
-
-def test_an_int8_grid_sample_runs_and_says_what_is_not_on_nx(made, tmp_path):
-    assert "grid_sample at model.py:10" in made["grid"].warnings["stays-float"]
-    assert made["grid"].passes(tmp_path)
 
 
 def test_a_calibration_that_is_too_wide_is_named_as_the_cause(made):

@@ -29,6 +29,7 @@ class Request:
     feed: list[str]
     samples: dict[str, dict[str, Any]]  # "calibration" and "dataset", each in a folder of that name
     backend: str = "nx"
+    layer_precision: Sequence[Sequence[str]] = ()  # pairs of a path or a glob, and a precision
 
     @property
     def path(self) -> Path:
@@ -115,6 +116,7 @@ class Made:
     example_judges: bool = True
     has_dataset: bool = False
     precision_stated: bool = True
+    layer_precision: dict[str, str] = field(default_factory=dict)  # where it is not `precision`
     lost_in: list[dict[str, Any]] | None = None
     against_float: list[Difference] | None = None
     against_tosa: list[Difference] | None = None

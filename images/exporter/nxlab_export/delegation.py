@@ -87,12 +87,6 @@ def ports(lowered: Any, traced: Any, entry: str) -> tuple[list[Port], list[Port]
     return inputs, [outputs[index] for index in sorted(outputs)]
 
 
-def shader_operators(program: Any) -> list[str]:
-    """Those for which TOSA has nothing, so that ExecuTorch writes a shader."""
-    nodes = [node for node in program.graph.nodes if _name(node).startswith("grid_sampler")]
-    return list(dict.fromkeys(f"grid_sample at {place(node) or node.name}" for node in nodes))
-
-
 def refuse_writes(program: Any, entry: str) -> None:
     """A VGF neither changes its inputs nor keeps anything between runs."""
     takes, buffers = user_inputs(program), program.graph_signature.inputs_to_buffers

@@ -1,6 +1,6 @@
 """Runs the float model on a data set. A sequence is fed with the float model's own outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,18 +36,10 @@ def save(
     stage(f"Running the float model on {samples} sample{'s' * (samples != 1)}")
     for position in outputs if model.example else ():
         np.save(OUT / f"example_{position}.npy", np.atleast_1d((model.example or [])[position]))
-    files = {int(path.stem.removeprefix("input_")): path for path in folder.glob("input_*.npy")}
-    clips = {start: number for number, start in enumerate(starts)}
     stacks: dict[int, Stack] = {}
-    for sample in range(samples):
-        if sample in clips:
-            state = {sink: _row(files[sink], clips[sample]) for _, sink in feeds}
-        inputs = {position: _row(path, sample) for position, path in files.items() if position not in state}
-        with users_fault(f"The float model in {request.entry} failed on sample {sample}"):
-            results = model.run(inputs | state)
-        state = {sink: results[source] for source, sink in feeds}
+    for sample, gave in enumerate(results(request, model.run, folder, samples, feeds, starts)):
         for position in outputs:
-            values = np.asarray(results[position])
+            values = np.asarray(gave[position])
             if not np.isfinite(values).all():
                 message = f"For sample {sample}, output {position} of the float model holds NaN or infinity."
                 raise RefusalError("input", "dataset-misfit", f"{message} Correct or remove that sample.")
@@ -56,6 +48,27 @@ def save(
             stacks[position].add(values)
     for stack in stacks.values():
         stack.close()
+
+
+def results(
+    request: Request,
+    run: Callable[[dict[int, Array]], list[Any]],
+    folder: Path,
+    samples: int,
+    feeds: list[list[int]],
+    starts: list[int],
+) -> Iterator[list[Any]]:
+    """Yields each sample's outputs."""
+    files = {int(path.stem.removeprefix("input_")): path for path in folder.glob("input_*.npy")}
+    clips = {start: number for number, start in enumerate(starts)}
+    for sample in range(samples):
+        if sample in clips:
+            state = {sink: _row(files[sink], clips[sample]) for _, sink in feeds}
+        inputs = {position: _row(path, sample) for position, path in files.items() if position not in state}
+        with users_fault(f"The float model in {request.entry} failed on sample {sample}"):
+            gave = run(inputs | state)
+        state = {sink: gave[source] for source, sink in feeds}
+        yield gave
 
 
 def _row(path: Path, sample: int) -> Array:

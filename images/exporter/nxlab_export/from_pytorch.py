@@ -23,6 +23,8 @@ from nxlab_export import (
     runtime_checks,
     to_program,
     torch_rewrites,
+    warp_shader,
+    warps,
 )
 from nxlab_export.answer import OUT, TOSA, VGF, Made, Request, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError, as_refusal
@@ -43,7 +45,7 @@ def export(request: Request) -> Made:
         if request.backend.startswith("nx"):
             source = torch_rewrites.rewritten(source, made)
         if request.backend != "nx":
-            return to_program.export(source, request, made, _spec_for)
+            return to_program.export(source, request, made, spec_for)
         return _whole_or_in_parts(source, request, made)
     except Exception as error:
         if isinstance(error, RefusalError) or source.precision == "fp32" or source.quantised:
@@ -81,14 +83,14 @@ def _exported_or_folded(source: pytorch_source.Source, request: Request, made: M
 
 
 def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Made:
-    shaders = delegation.shader_operators(source.program)
-    spec = _spec_for(source)
+    spec = spec_for(source)
     program, outputs = source.program, source.outputs
     quantising = source.precision != "fp32" and not source.quantised
     if quantising:
         module, report_losses = quantisation.quantise(source, spec, request, made)
         outputs = source.example.through(module)
         program = source.example.trace(module)
+    warps.warn(program, made)
 
     def against_float() -> None:
         if quantising:
@@ -102,14 +104,9 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
     except RefusalError as error:
         if isinstance(error, partitions.PartialError):
             error.model = source, made, against_float
-        if source.precision == "fp32" or not error.operators or shaders:
+        if source.precision == "fp32" or not error.operators:
             raise
         edge, takes, gives = _with_floats(program, error, request.entry, made)
-    except Exception as error:
-        if not shaders:
-            raise
-        traceback.print_exc()
-        raise runtime_checks.bad_shaders(request.entry, shaders, "cannot be lowered") from error
 
     made.inputs, made.outputs = [port.tensor for port in takes], [port.tensor for port in gives]
     for tensors, names in zip((made.inputs, made.outputs), source.names or (), strict=False):
@@ -133,21 +130,8 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
     tried = probes.of(
         source, program, (takes, gives), expected, lambda inputs: runtime_checks.emulate(inputs, gives)
     )
-    try:
-        expected = lowering.check(
-            made, request.entry, "PyTorch" if quantising else source.framework, tried, meanwhile
-        )
-    except RefusalError as error:
-        if not shaders or error.code != "lowering-differs":
-            raise
-        traceback.print_exc()
-        raise runtime_checks.bad_shaders(request.entry, shaders, "is lowered wrongly") from error
-    if shaders:
-        named = "; ".join(shaders)
-        made.warn(
-            "stays-float",
-            f"These become GPU shaders, which take float coordinates and cannot run on NX: {named}.",
-        )
+    framework = "PyTorch" if quantising else source.framework
+    expected = lowering.check(made, request.entry, framework, tried, meanwhile)
     if request.validate:
         runtime_checks.validate(made, source.example.leaves, gives, expected)
     return made
@@ -158,9 +142,12 @@ def _share_node_histories() -> None:
     importlib.import_module("torch.fx.traceback").NodeSource.__deepcopy__ = lambda source, memo: source
 
 
-def _spec_for(source: pytorch_source.Source) -> Any:
-    is_mixed = source.precision != "fp32" and delegation.shader_operators(source.program)
-    return _compile_spec(_MIXED if is_mixed else _SPECS[source.precision])
+def spec_for(source: pytorch_source.Source) -> Any:
+    has_warps = bool(warps.among(source.program.graph))
+    if has_warps:
+        warp_shader.require_compiler()
+    has_int16 = source.precision != "fp32" and (has_warps or source.layer_precision)
+    return _compile_spec(_SPECS["int16" if has_int16 else source.precision])
 
 
 def _compile_spec(tosa: str) -> Any:
@@ -169,6 +156,7 @@ def _compile_spec(tosa: str) -> Any:
     importlib.import_module("executorch.kernels.quantized")  # for the conversions around an integer graph
     locations.install()
     backend_fixes.install()
+    warp_shader.install()
     spec = VgfCompileSpec(tosa, compiler_flags=["--emit-debug-info"])
     return spec.dump_intermediate_artifacts_to(str(OUT)).dump_debug_info(VgfCompileSpec.DebugMode.TOSA)
 

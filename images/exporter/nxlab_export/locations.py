@@ -15,8 +15,8 @@ from nxlab_export.answer import MODEL
 _FRAME = re.compile(r'File "(.+?)", line (\d+), in (\S+)')
 _LIBRARY = re.compile(r"(site|dist)-packages|/nxlab_export/|^<")
 _JOINING = {"cat", "concat", "concatenate", "stack", "hstack", "vstack", "dstack"}
-_MOVING = {"view", "reshape", "flatten", "unflatten", "permute", "transpose", "t", "movedim", "squeeze"}
-_MOVING |= {
+MOVING = {"view", "reshape", "flatten", "unflatten", "permute", "transpose", "t", "movedim", "squeeze"}
+MOVING |= {
     "unsqueeze",
     "contiguous",
     "clone",
@@ -25,6 +25,7 @@ _MOVING |= {
     "quantize_per_tensor",
     "dequantize_per_tensor",
 }
+WEIGHTED = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "convolution"}
 _MADE_AT: dict[str, str] = {}  # by a module's path in the model
 
 
@@ -38,13 +39,18 @@ def location(node: Any) -> str | None:
 
 def place(node: Any) -> str | None:
     """For a message. A module that only a library calls, as in a Sequential, has the line that made it."""
-    path = next(reversed(_modules(node)), "")
+    path = module_path(node)
     return f"{path} ({_MADE_AT[path]})" if path and path in _MADE_AT and not _frames(node) else location(node)
+
+
+def module_path(node: Any) -> str:
+    """Returns the path of the innermost module, which is empty in the model's own forward()."""
+    return next(reversed(_modules(node)), "")
 
 
 def origin_of(node: Any) -> tuple[str, str | None]:
     """Names the operator that computes a value, and gives its place again if it is a concatenation."""
-    while kind_of(node) in _MOVING and node.all_input_nodes:
+    while kind_of(node) in MOVING and node.all_input_nodes:
         node = node.all_input_nodes[0]
     kind, where = kind_of(node), place(node) or str(node.name)
     return f"{kind} at {where}", where if kind in _JOINING else None

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,8 @@ class Survey:
         ]
         self.cosine = float(min(cosines, default=1))
 
-    def worst_layers(self) -> list[dict[str, Any]]:
+    def worst_layers(self, cures: Mapping[str, list[str]]) -> list[dict[str, Any]]:
+        """`cures` has the layers to widen for each value to keep 16 bits, by its node's name."""
         groups: dict[str, list[Any]] = defaultdict(list)
         for node, layer in self._layers.items():
             groups[layer].append(node)
@@ -71,6 +72,9 @@ class Survey:
                 else None,
                 "clipped": max(
                     self._seen[one].clipped / max(self._seen[one].values, 1) for one in groups[layer]
+                ),
+                "widen": list(
+                    dict.fromkeys(name for one in groups[layer] for name in cures.get(one.args[0].name, ()))
                 ),
             }
             for layer in sorted(errors, key=lambda layer: -errors[layer])[:_NAMED]
@@ -108,6 +112,8 @@ class Survey:
         made_by = node.args[0]
         if made_by in self._inputs:
             return f"the input {self._inputs[made_by]}"
+        if _dequantises(made_by) and made_by.args[0] in self._layers:  # only its width changes
+            return self._layers[made_by.args[0]]
         if made_by.op == "get_attr":
             made_by = next((user for back in node.users for user in back.users), made_by)
         else:

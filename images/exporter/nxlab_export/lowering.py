@@ -22,6 +22,7 @@ class Probe:
     trial: rounding.Trial
     layers: rounding.Layers
     emulate: Callable[[], list[Array]] | None = None  # runs the VGF itself, where the reference model cannot
+    int16_unit: int = rounding.INT16_STEPS  # less, if the trials allow for TOSA's tables
 
 
 def check(
@@ -73,7 +74,7 @@ def check_program(made: Made, entry: str, framework: str, probes: Sequence[Probe
 
 def _units(made: Made, probe: Probe) -> list[float]:
     return [
-        rounding.unit_of(array, step, is_quantised=tensor.scale is not None)
+        rounding.unit_of(array, step, is_quantised=tensor.scale is not None, int16=probe.int16_unit)
         for tensor, array, step in zip(made.outputs, probe.expected, probe.steps, strict=True)
     ]
 

@@ -43,6 +43,7 @@ def of(
             lambda trial: stored(gives, rounder.outputs(inputs, trial)),
             lambda trial: rounder.layers(inputs, trial),
             (lambda: run(inputs.leaves)) if run else None,
+            torch_rounding.INT16_UNIT,
         )
 
     probes = [probe("the example input", source.example, expected)]

@@ -3,7 +3,7 @@
 import importlib
 import random
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -28,6 +28,7 @@ class Source:
     quantised: bool = False
     names: tuple[list[str], list[str]] | None = None  # of the inputs and outputs, if not the program's
     framework: str = "PyTorch"  # what computed `outputs`
+    layer_precision: Sequence[Sequence[str]] = ()
 
     @property
     def input_names(self) -> list[str]:
@@ -53,8 +54,12 @@ def load(request: Request, made: Made) -> Source:
     delegation.refuse_writes(source.program, request.entry)
     if request.backend.startswith("nx") and request.path.suffix.lower() != ".onnx":
         source = _fitted(source, request.entry, made)
-    if not (widths := _quantised_widths(source.program)):
-        return source
+    widths = _quantised_widths(source.program)
+    if request.layer_precision and (widths or source.precision == "fp32"):
+        state = "is already quantised" if widths else "is exported in fp32"
+        raise bad_model(f"{request.entry} {state}. Leave out --layer-precision.")
+    if not widths:
+        return replace(source, layer_precision=request.layer_precision)
     precision = "int16" if torch.int16 in widths else "int8"
     if request.precision not in (None, "int8", precision) or "calibration" in request.samples:
         option = "--calibration" if "calibration" in request.samples else "--precision"

@@ -3,30 +3,37 @@
 import copy
 import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from nxlab_export import backend_fixes, calibration, held_out, losses
+from nxlab_export import backend_fixes, calibration, held_out, layer_names, losses, warps
 from nxlab_export.answer import Made, Request, stage
 from nxlab_export.failures import users_fault
 from nxlab_export.pytorch_source import Source
-from nxlab_export.samples import Row
+from nxlab_export.samples import Row, Run, Stored
 from nxlab_export.torch_inputs import as_row
+from nxlab_export.widths import INT16_EPSILON, Widths
 
 _SUSPECT_COSINE = 0.99
 _DATA_SAMPLES = 16
-# The least scale. ExecuTorch's default for int16, 2**-12, would give values within ±1 only 13 of their bits.
-_INT16_EPSILON = 2**-16
 
 
-def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[Any, Callable[[], None]]:
-    """The module with quantise and dequantise operators, and a function that reports what they lose.
+@dataclass(frozen=True)
+class Calibrated:
+    observed: Any  # the module, from prepare_pt2e
+    widths: Widths | None  # only for the VGF backend
+    stated: dict[str, str]  # the precision of each layer that --layer-precision names
+    given: held_out.Given | None
+    data: Stored | None
+    run: Run  # the float model
 
-    With no `spec` for the VGF backend, it is quantised as XNNPACK needs.
-    """
+
+def calibrated(source: Source, spec: Any, request: Request, made: Made) -> Calibrated:
+    """With no `spec` for the VGF backend, the model is observed as XNNPACK needs."""
     from torchao.quantization.pt2e import ObserverBase
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+    from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 
     stage(f"Quantising to {source.precision}")
     example, exact = source.example, source.program.module(check_guards=False)
@@ -37,9 +44,12 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
 
     given = calibration.given(request, source, run)
     data = calibration.data(request, source, run, is_needed=not given)
+    program = warps.readied(source.program, example) if spec else source.program
     # With its guards, the module holds a call that the quantiser's passes refuse.
-    module = backend_fixes.with_clamps(source.program.module(check_guards=False))
-    observed = prepare_pt2e(module, _for_vgf(spec, source.precision) if spec else _for_xnnpack())
+    module = backend_fixes.with_clamps(program.module(check_guards=False))
+    observed = prepare_pt2e(module, _for_vgf(spec, _narrowest(source)) if spec else _for_xnnpack())
+    widths = Widths(observed) if spec else None
+    stated = layer_names.precisions(widths.layers, source.layer_precision, request.entry) if widths else {}
     for observer in observed.modules():
         if isinstance(observer, ObserverBase):
             _observe_in_float32(observer)
@@ -52,15 +62,36 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
         made,
         holding=all(warning["code"] != "random-weights" for warning in made.warnings),
     )
+    return Calibrated(observed, widths, stated, given, data, run)
+
+
+def _narrowest(source: Source) -> str:
+    """A model with both widths is observed in int8, and then has some layers widened."""
+    return "int8" if any(precision == "int8" for _, precision in source.layer_precision) else source.precision
+
+
+def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[Any, Callable[[], None]]:
+    """Returns the module with quantise and dequantise operators, and a function that reports what they lose."""
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
+
+    found = calibrated(source, spec, request, made)
+    example, given, data, cures = source.example, found.given, found.data, {}
+    if widths := found.widths:
+        has_narrow = _narrowest(source) == "int8"
+        wide = [one for one in widths.layers if found.stated.get(one, source.precision) == "int16"]
+        plan = widths.plan(set(wide) if has_narrow else ())
+        cures = widths.cures(plan) if has_narrow else {}
+        widths.apply(plan)
+        made.layer_precision = {one: own for one, own in found.stated.items() if own != source.precision}
     # With its weights still float, any one layer can be quantised alone.
-    unfolded = convert_pt2e(copy.deepcopy(observed), fold_quantize=False)
+    unfolded = convert_pt2e(copy.deepcopy(found.observed), fold_quantize=False)
 
     def report_losses() -> None:
         stage("Finding the layers that lose the most")
-        rows = itertools.islice(data.rows(run), _DATA_SAMPLES) if data else ()
+        rows = itertools.islice(data.rows(found.run), _DATA_SAMPLES) if data else ()
         surveyed = list(map(example.with_row, rows))
         survey = losses.Survey(unfolded, surveyed or [example], source.input_names)
-        made.lost_in = survey.worst_layers()
+        made.lost_in = survey.worst_layers(cures)
         # An example may be any noise, so it speaks against the calibration only if the outputs suffer.
         if given and (surveyed or survey.cosine < _SUSPECT_COSINE):
             for misfit in survey.misfits(data.name if data and surveyed else "the example input"):
@@ -70,18 +101,21 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
                     " are scaled and normalised as the real ones are.",
                 )
 
-    return convert_pt2e(observed), report_losses
+    return convert_pt2e(found.observed), report_losses
 
 
 def _for_vgf(spec: Any, precision: str) -> Any:
     from executorch.backends.arm.quantizer import VgfQuantizer, arm_quantizer
+    from executorch.backends.arm.quantizer.quantization_config import QuantizationConfig
 
     config = arm_quantizer.get_symmetric_quantization_config(is_per_channel=True)
     if precision == "int16":
         config = arm_quantizer.get_symmetric_a16w8_quantization_config(
-            is_per_channel=True, epsilon=_INT16_EPSILON
+            is_per_channel=True, epsilon=INT16_EPSILON
         )
-    return VgfQuantizer(spec).set_global(config)
+    # Arm's own configuration would fix a warp's image to the range of a sampler, ±1.
+    plain = QuantizationConfig(config.input_activation, config.output_activation, None, None)
+    return VgfQuantizer(spec).set_global(config).set_node_target(torch.ops.aten.grid_sampler.default, plain)
 
 
 def _for_xnnpack() -> Any:

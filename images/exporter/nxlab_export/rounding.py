@@ -30,11 +30,11 @@ Trial = Callable[[int], list[Array]]
 Layers = Callable[[int | None], list[Layer]]  # of a trial, or of the original as it is
 
 
-def unit_of(values: Array, step: float | None, *, is_quantised: bool) -> float:
+def unit_of(values: Array, step: float | None, *, is_quantised: bool, int16: int = INT16_STEPS) -> float:
     """Returns the error that needs no explaining. A float has a `step` if it was dequantised."""
     if values.dtype.kind == "f":
         return step or checks.plain_tolerance(values)["max_error"]
-    return (INT16_STEPS if values.dtype == np.int16 else 1) * is_quantised
+    return (int16 if values.dtype == np.int16 else 1) * is_quantised
 
 
 def unexplained(

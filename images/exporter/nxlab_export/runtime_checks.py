@@ -10,15 +10,6 @@ PTE = OUT / "model.pte"
 _ETDUMP = OUT / "model.etdp"
 
 
-def bad_shaders(entry: str, shaders: list[str], problem: str) -> RefusalError:
-    cure = (
-        "ExecuTorch's shader suits a batch of 1 with 3 or 4 channels: warp the frame, or 4 channels at a time."
-        " Or move the warp out of the model, into a shader of a scenario."
-    )
-    lines = [f"{entry} {problem}. These become shaders:", *(f"  {one}" for one in shaders), cure]
-    return RefusalError("workload", "unsupported-operator", "\n".join(lines))
-
-
 def emulate(inputs: list[Any], gives: list[delegation.Port]) -> list[Array]:
     return _run(inputs, gives)[1]
 

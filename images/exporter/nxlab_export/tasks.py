@@ -18,6 +18,10 @@ def run(request: Request, task: dict[str, Any]) -> None:
         from nxlab_export import model_dataset
 
         model_dataset.save(request, task["inputs"], task["fed"])
+    elif task["name"] == "ladder":
+        from nxlab_export import ladder
+
+        ladder.save(request, FOLDER, task)
     else:
         from nxlab_export import float_outputs
 

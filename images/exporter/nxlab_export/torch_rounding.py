@@ -8,13 +8,32 @@ from torch.utils import _pytree as pytree
 
 from nxlab_export import delegation, rounding
 from nxlab_export.answer import Array
-from nxlab_export.locations import kind_of, place
+from nxlab_export.locations import MOVING, WEIGHTED, kind_of, place
 from nxlab_export.rounding import Layer
 from nxlab_export.torch_inputs import Inputs
 
 _QUANTISE, _DEQUANTISE = "quantize_per_tensor", "dequantize_per_tensor"
 _TIES = {2: 0.02, 3: -0.02}  # the trials in which every tie goes one way, as in TOSA
 _FLOAT_ULPS = 4
+_EXACT = MOVING | {
+    "add",
+    "sub",
+    "mul",
+    "neg",
+    "abs",
+    "relu",
+    "clamp",
+    "hardtanh",
+    "minimum",
+    "maximum",
+    "where",
+}
+_EXACT |= {"cat", "stack", "slice", "select", "getitem", "expand", "repeat", "pad", "flip", "grid_sampler"}
+_EXACT |= {"pixel_shuffle", "pixel_unshuffle", "upsample_nearest2d", "max_pool2d"}
+# These add up in 48 bits, which TOSA rescales with a multiplier of only 15.
+_WIDE_ACCUMULATORS = WEIGHTED | {"matmul", "bmm", "mm", "upsample_bilinear2d"}
+_WIDE_ACCUMULATOR_STEPS = 4
+INT16_UNIT = 2  # steps that need no explaining, as the trials allow for tables
 
 
 class Rounder:
@@ -58,6 +77,14 @@ def _rounds(node: Any, *, is_quantised: bool) -> bool:
     return bool(is_new) and getattr(value, "dtype", None) in (torch.float32, torch.float16)
 
 
+def _int16_spread(maker: Any) -> int:
+    """Returns the steps across which TOSA's result may lie. Any operator that is not known may be a table."""
+    kind = kind_of(maker).removesuffix("_").removesuffix("_copy")
+    if kind in _EXACT or maker.op != "call_function":
+        return 1
+    return _WIDE_ACCUMULATOR_STEPS if kind in _WIDE_ACCUMULATORS else 2 * rounding.INT16_STEPS
+
+
 def _name(node: Any) -> str:
     maker = node.args[0] if kind_of(node) == _QUANTISE else node
     return f"{kind_of(maker)} at {place(maker) or maker.name}"
@@ -80,7 +107,7 @@ class _Run(torch.fx.Interpreter):  # type: ignore[misc]
             result = super().run_node(node)
         elif kind_of(node) == _QUANTISE:
             (value, scale, *rest), keywords = self.fetch_args_kwargs_from_env(node)
-            steps = 2 * rounding.INT16_STEPS if rest[-1] == torch.int16 else 1
+            steps = _int16_spread(node.args[0]) if rest[-1] == torch.int16 else 1
             result = node.target(value + self._shift(value) * steps * scale, scale, *rest, **keywords)
         else:
             result = super().run_node(node)

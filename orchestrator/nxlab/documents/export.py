@@ -10,7 +10,7 @@ from nxlab.documents.results import Advice
 Backend = Literal["nx", "cpu", "gpu", "nx+cpu", "portable"]
 NX_BACKENDS: tuple[Backend, ...] = ("nx", "nx+cpu")
 CPU_BACKENDS: tuple[Backend, ...] = ("cpu", "portable")  # which leave the GPU idle
-Precision = Literal["fp32", "int8", "int16"]
+Precision = Literal["fp32", "int8", "int16", "mixed"]
 # The precision to ask for, to match an export that reports each of these.
 ASKED_AS: dict[str, Precision] = {
     "fp32": "fp32",
@@ -52,6 +52,34 @@ class LayerLoss(TypedDict):
     share: float  # of the error of all layers, from 0 to 1
     sqnr_db: float | None  # of the layer's own output, or weights if they are worse
     clipped: float  # the share of its values outside its calibrated range
+    widen: NotRequired[
+        list[str]
+    ]  # the layers that --layer-precision must widen for its values to keep 16 bits
+
+
+class Widening(TypedDict):
+    """This is one step of the search, on top of those before it. Only a long search widens several layers at once."""
+
+    layers: list[str]
+    gains: list[float]  # in each of the choice's scores
+    multiplies: float  # the share of the model's multiplications that it makes 16-bit
+    extra_bytes: int  # of values that are written, in one run
+
+
+class ChoiceScore(TypedDict):
+    name: str  # NAME:OUTPUT@AGAINST
+    int8: float
+    mixed: float
+
+
+class MixedChoice(TypedDict):
+    """This is what --precision mixed chose. Its scores are PyTorch's, on samples that then judge nothing."""
+
+    samples: int
+    of_layers: int  # how many the model has
+    scores: list[ChoiceScore]
+    steps: list[Widening]
+    pin: list[str]  # the options that give the same model with no search
 
 
 class Validation(TypedDict):
@@ -116,6 +144,8 @@ class ExportReport(TypedDict):
     example_judges: bool  # false where the example calibrated it, or is noise that nxlab made
     has_dataset: bool | None  # the model's file has a dataset(); null where that was not recorded
     precision_stated: bool  # by an option, the file or its own types, and not by default
+    layer_precision: NotRequired[dict[str, str]]  # of the layers that differ from `precision`
+    mixed: NotRequired[MixedChoice]  # in a job, and not in export.json
     lost_in: list[LayerLoss] | None  # the worst first
     against_float: list[OutputDifference] | None  # the int8 model against the float one, in real units
     against_tosa: list[OutputDifference] | None  # the TOSA reference model against expected/, in its units

@@ -72,6 +72,7 @@ class Made(BaseModel):
     example_judges: bool
     has_dataset: bool
     precision_stated: bool
+    layer_precision: dict[str, str] = {}
     lost_in: list[LayerLoss] | None
     against_float: list[OutputDifference] | None
     against_tosa: list[OutputDifference] | None

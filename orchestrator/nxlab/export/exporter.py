@@ -348,7 +348,8 @@ def run_task(
             f"{_FOLDER}/{name}": File.of(path)
             for name, path in {**files, "task.json": Path(described.name)}.items()
         }
-        if suffix(request.entry) != ".onnx":  # whose example is its first sample
+        # An ONNX model's example is its first sample, and the ladder of --precision mixed is calibrated.
+        if suffix(request.entry) != ".onnx" and task["name"] != "ladder":
             request = dataclasses.replace(request, calibration=None, dataset=None)
         try:
             exporter.run(dataclasses.replace(request, files={**request.files, **more}), out, progress, cancel)

@@ -71,6 +71,7 @@ class ExportRequest:
     feed: Sequence[str] = ()
     default_precision: Precision = "int8"  # where neither `precision` nor the model states one
     backend: Backend = "nx"
+    layer_precision: Sequence[str] = ()
 
     @property
     def _usual_precision(self) -> Precision:
@@ -79,10 +80,12 @@ class ExportRequest:
     @property
     def options(self) -> dict[str, object]:
         """Returns what the exporter is told, apart from files."""
+        precision = "int8" if self.precision == "mixed" else self.precision  # from which the search starts
         return {
             "entry": self.entry,
-            "precision": self.precision,
-            "default_precision": self.precision or self._usual_precision,
+            "precision": precision,
+            "default_precision": precision or self._usual_precision,
+            "layer_precision": [_parse_layer(one) for one in self.layer_precision],
             "backend": self.backend,
             "validate": self.validate,
             "params": self.params,
@@ -110,12 +113,22 @@ class ExportRequest:
         words += [word for role, one in self.samples.items() for word in (f"--{role}", one.name)]
         words += [word for link in self.feed for word in ("--feed", link)]
         if self.precision or self._usual_precision != "int8":
-            words += ["--precision", self.precision or self._usual_precision]
+            words += ["--precision", str(self.options["default_precision"])]
+        words += [word for one in self.layer_precision for word in ("--layer-precision", one)]
         words += ["--backend", self.backend] if self.backend != "nx" else []
         for name, value in self.params.items():
             words += ["--param", f"{name}={json.dumps(value)}"]
         words += ["--toolchain", toolchain, *(["--validate"] if self.validate else []), "--out", "export"]
         return shlex.join(words)
+
+
+def _parse_layer(written: str) -> tuple[str, str]:
+    layer, _, precision = (part.strip() for part in written.rpartition("="))
+    if not layer or precision.lower() not in ("int8", "int16"):
+        raise InputError(
+            f"--layer-precision {written[:200]!r} should be MODULE=int8 or MODULE=int16, such as 'head.*=int16'."
+        )
+    return layer, precision.lower()
 
 
 class ExportError(LabError):
@@ -142,6 +155,14 @@ def choose_toolchain(request: ExportRequest, toolchains: Mapping[str, ToolchainS
         raise InputError(
             f"--backend {request.backend} has no int16. Give --precision int8 or fp32, or use nx or nx+cpu."
         )
+    if [_parse_layer(one) for one in request.layer_precision] or request.precision == "mixed":
+        flag = "--layer-precision" if request.layer_precision else "--precision mixed"
+        if not model.takes_layers:
+            able = in_words(one for one in FORMATS if one.takes_layers)
+            raise InputError(f"{flag} is for a {able} model, which {entry} is not. Leave it out.")
+        if request.backend not in NX_BACKENDS or request.precision == "fp32":
+            other = "--precision fp32" if request.precision == "fp32" else f"--backend {request.backend}"
+            raise InputError(f"{flag} mixes int8 and int16, which {other} does not. Leave one of them out.")
     if request.validate and request.backend == "gpu":
         raise InputError(f"No toolchain runs the Vulkan delegate. To check {entry} on gpu, submit it.")
     if request.precision and not model.takes_precision:

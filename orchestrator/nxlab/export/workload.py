@@ -54,6 +54,8 @@ def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToo
         validation=made.validation,
         warnings=list(made.warnings),
     )
+    if made.layer_precision:
+        report["layer_precision"] = made.layer_precision
     if made.unused_inputs:
         report["unused_inputs"] = made.unused_inputs
     if made.left_out:

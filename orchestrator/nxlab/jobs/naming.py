@@ -28,6 +28,7 @@ def _choices(side: Side) -> dict[str, str]:
         "backend": side.backend,
         "source": f"job {subject['job']}" if "job" in subject else "uploaded",
         **({"shape": " ".join(shapes)} if (shapes := subject.get("shapes")) else {}),
+        **({"layers": " ".join(layers)} if (layers := subject.get("layer_precision")) else {}),
         **{key: str(value) for key, value in named.items() if value},
         **{key: f"{key}={json.dumps(value)}" for key, value in subject.get("params", {}).items()},
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -534,6 +535,7 @@ def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
     yield from ((f"output {one['position']}", tensor(one, backend)) for one in report["outputs"])
     if report["against_float"] and report["example_judges"]:
         yield "against float", differences(report["against_float"])
+    yield from mixed_facts(report)
     yield from loss_facts(report)
     if validation := report["validation"]:
         outcome = "passed" if validation["passed"] else "FAILED"
@@ -563,6 +565,37 @@ def loss_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
         yield "calibration", source
     if losses := report["lost_in"]:
         yield "error from", "; ".join(map(_loss, losses[:_SHOWN_LOSSES]))
+    if option := option_to_try(report):
+        yield "to lose less", option
+
+
+def option_to_try(report: ExportReport | None) -> str | None:
+    """Names the option that gives 16 bits to the values that lose the most."""
+    losses = report["lost_in"] if report else None
+    if not (report and losses and (layers := losses[0].get("widen"))):
+        return None
+    words = [word for layer in layers for word in ("--layer-precision", f"{layer}=int16")]
+    search = "--precision mixed with a --require-score"
+    return search if len(layers) > _SHOWN_LOSSES else f"{shlex.join(words)}, or {search}"
+
+
+def mixed_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
+    if not (choice := report.get("mixed")):
+        for precision in sorted(set((layers := report.get("layer_precision", {})).values())):
+            yield f"in {precision}", ", ".join(layer for layer in layers if layers[layer] == precision)
+        return
+    widened = sum(len(step["layers"]) for step in choice["steps"])
+    moves = ", ".join(
+        f"{one['name']} from {one['int8']:.5g} to {one['mixed']:.5g}" for one in choice["scores"]
+    )
+    samples = count(choice["samples"], "held-out sample")
+    yield "mixed", f"{widened} of {choice['of_layers']} layers widened: {moves}, in PyTorch on {samples}"
+    for step in choice["steps"]:
+        gains = zip(choice["scores"], step["gains"], strict=True)
+        gained = ", ".join(f"{score['name']} {gain:+.3g}" for score, gain in gains)
+        cost = f"{step['multiplies'] * 100:.3g} % of the multiplications, {step['extra_bytes']:,} more bytes written"
+        yield "in int16", f"{', '.join(step['layers'])}: {gained}, for {cost}"
+    yield "to pin it", shlex.join(choice["pin"])
 
 
 def _loss(loss: LayerLoss) -> str:

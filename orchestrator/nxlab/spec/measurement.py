@@ -36,7 +36,7 @@ def naming(values: Values) -> dict[str, Any]:
         key: values[key]
         for key, option in OPTIONS.items()
         if option.series
-        and values.get(key) is not None
+        and values.get(key) not in (None, [], ())
         and (key in _NAMED_AT_DEFAULT or values[key] != option.default)
         and values[key] is not (False if option.default is None else None)  # a switch that is left off
     }

@@ -74,12 +74,17 @@ class Variation(Request, total=False):
     """These options of a subject name no file, so the client passes them on as they are."""
 
     precision: Annotated[Precision, Option(
-        "Workload", MODELS | Place.VARY | Place.SUITE, "Quantise to this, or keep it float.",
+        "Workload", MODELS | Place.VARY | Place.SUITE,
+        "Quantise to this, or keep it float. `mixed` finds the few int16 layers that meet --require-score.",
         changes="export", series=True, otherwise="int8", per_side=True)]
     backend: Annotated[Backend, Option(
         "Workload", MODELS | Place.VARY | Place.SUITE,
         "Run on nx, cpu (any phone), gpu, nx+cpu or portable (reference kernels).", "NAME",
         changes="export", series=True, default="nx", per_side=True)]
+    layer_precision: Annotated[list[Text], MaxLen(1000), Option(
+        "Workload", MODELS | Place.VARY | Place.SUITE,
+        "Give this module, or those that a glob matches, this precision.",
+        "MODULE=int8|int16", changes="export", series=True)]
     shapes: Annotated[list[Text], Option(
         "Workload", MODELS | Place.VARY, "Fix a dynamic input: 1,64,64,12.", "[INPUT=]DIMS",
         changes="workload", spelt="--shape")]
@@ -184,11 +189,11 @@ class Options(Request, total=False):
         "Quality", RUNS | Place.SUITE | Place.SUITE_WORKLOAD, f"Give this score: {', '.join(SCORE_NAMES)}.",
         "NAME[:OUTPUT]", changes="scores", otherwise="those that suit", spelt="--score")]
     require_scores: Annotated[list[Text], MaxLen(64), Option(
-        "Quality", RUNS | Place.SUITE | Place.SUITE_WORKLOAD,
+        "Quality", MODELS | Place.SUITE | Place.SUITE_WORKLOAD,
         "Fail unless a score reaches this, as in 'top1>=0.9' or 'flip<=0.1'.", "'NAME>=X'",
-        spelt="--require-score")]
+        spelt="--require-score", help_in={Place.EXPORT: "Have --precision mixed aim at this score."})]
     score_range: Annotated[Annotated[float, Gt(0), Le(1e12)] | Text, Option(
-        "Quality", RUNS | Place.SUITE,
+        "Quality", MODELS | Place.SUITE,
         "Take these real values for an image's black and white, as in -1:1. HIGH alone is 0:HIGH.", "LOW:HIGH",
         changes="scores", otherwise="0:1")]
     samples_per_launch: Annotated[int, Ge(1), Le(1000), Option(

@@ -44,7 +44,7 @@ class Option:
     help: str
     metavar: str | None = None
     changes: Changes | None = None  # None: it leaves the measurement as it is
-    series: bool = False  # results at two of its values are never compared; it is a single value
+    series: bool = False  # results at two of its values are never compared
     default: object = None  # goes into the job's plan
     otherwise: str | None = None  # says what happens without it, where `default` does not
     spelt: str | None = None  # its flag, if that is not its key with dashes and without a unit

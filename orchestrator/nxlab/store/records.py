@@ -75,6 +75,8 @@ class Side:
     def as_made(self) -> Subject:
         """Gives the subject with the backend and the precision that it came to have, stated or not."""
         precision = self.export["precision"] if self.export else None
+        if self.export and "mixed" in self.export:  # one series, whichever layers each search finds
+            precision = "mixed"
         return cast(Subject, {**self.subject, "backend": self.backend, "precision": precision})
 
 

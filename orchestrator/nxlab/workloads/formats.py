@@ -20,6 +20,7 @@ ONNX: Bundled = "onnx"
 class ModelFormat:
     suffix: str
     toolchains: tuple[Bundled, ...]  # those that can export it; the first is the default
+    takes_layers: bool = False  # --layer-precision and --precision mixed
     takes_precision: bool = False  # --precision and --calibration
     takes_shapes: bool = False  # --shape, for open dimensions
     takes_validate: bool = False  # --validate, which needs the export to make a .pte
@@ -27,12 +28,26 @@ class ModelFormat:
 
 
 FORMATS = (
-    ModelFormat(".py", EXECUTORCH, takes_precision=True, takes_validate=True, takes_backend=True),
     ModelFormat(
-        ".pt2", EXECUTORCH, takes_precision=True, takes_shapes=True, takes_validate=True, takes_backend=True
+        ".py", EXECUTORCH, takes_layers=True, takes_precision=True, takes_validate=True, takes_backend=True
     ),
     ModelFormat(
-        ".onnx", (ONNX,), takes_precision=True, takes_shapes=True, takes_validate=True, takes_backend=True
+        ".pt2",
+        EXECUTORCH,
+        takes_layers=True,
+        takes_precision=True,
+        takes_shapes=True,
+        takes_validate=True,
+        takes_backend=True,
+    ),
+    ModelFormat(
+        ".onnx",
+        (ONNX,),
+        takes_layers=True,
+        takes_precision=True,
+        takes_shapes=True,
+        takes_validate=True,
+        takes_backend=True,
     ),
     ModelFormat(".pte", EXECUTORCH, takes_backend=True),
     ModelFormat(".tosa", (*EXECUTORCH, LITERT)),

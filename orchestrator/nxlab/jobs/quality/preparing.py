@@ -218,7 +218,7 @@ class SampleSupplier:
         def make(out: Path) -> dict[str, Path]:
             artifacts.require_room(4 * data.dataset.samples * sum(port.size for port in data.varying))
             with artifacts.scratch() as scratch:
-                run_task(exporter, request, task, _real_inputs(data, scratch), out, progress, cancel)
+                run_task(exporter, request, task, real_inputs(data, scratch), out, progress, cancel)
             return {path.name: path for path in out.glob("*.npy")}
 
         key = [
@@ -268,7 +268,7 @@ class SampleSupplier:
         return True
 
 
-def _real_inputs(data: Fitted, folder: Path) -> dict[str, Path]:
+def real_inputs(data: Fitted, folder: Path) -> dict[str, Path]:
     """Writes each input in the model's own shape. One that is fed has only its first value in each clip."""
     files = {}
     for port in {port.position: port for port in data.boundary.inputs}.values():

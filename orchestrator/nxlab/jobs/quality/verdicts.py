@@ -60,7 +60,7 @@ class Judge:
         question = Question(QUALITY, "the scores with the bounds of --require-score", self.on)
         if broken:
             said = f"--require-score is not met{self.of and ' by B'}: {'; '.join(broken)}."
-            return [question.failed(_LOW, said + cause(self.side))]
+            return [question.failed(_LOW, said + cause(self.side) + self._to_try)]
         return (
             [question.held(f"The scores meet their bounds. On {self.on}, {'; '.join(met)}.")] if met else []
         )
@@ -111,13 +111,22 @@ class Judge:
                 " as separate outputs, or bring them to one range."
             )
         else:
-            cure = (
-                cause(self.side).strip()
-                or "Calibrate on inputs like the real ones, or try --precision int16."
-            )
+            cure = cause(self.side).strip() or self._usual_cure
         if is_example:
             cure += " If the example input is unlike the real ones, replace it or give a --dataset."
-        return f"{cure} To accept the loss, give a bound such as --require-score 'cosine:{port.position}>=X'."
+        cure += f" To accept the loss, give a bound such as --require-score 'cosine:{port.position}>=X'."
+        return cure + self._to_try
+
+    @property
+    def _usual_cure(self) -> str:
+        return (
+            f"Calibrate on inputs like the real ones{'' if self._to_try else ', or try --precision int16'}."
+        )
+
+    @property
+    def _to_try(self) -> str:
+        option = wording.option_to_try(self.side.export)
+        return f" To lose less, try {option}." if option else ""
 
     def _joined_at(self, port: Port) -> str | None:
         tensors = self.side.export["outputs"] if self.side.export else []
@@ -135,9 +144,9 @@ class Judge:
         ]
         bound = "a bound on a score against the targets, such as --require-score 'NAME@target>=X'"
         if under := [(port, one) for port, one in found if one.subject == "under-float"]:
-            cure = cause(self.side) or " Calibrate on inputs like the real ones, or try --precision int16."
+            cure = cause(self.side) or f" {self._usual_cure}"
             said = f"The score{self.of} is far under the float model's. {self._said(under)}{cure}"
-            return [question.failed(_LOW, f"{said} To accept the loss, give {bound}.")]
+            return [question.failed(_LOW, f"{said} To accept the loss, give {bound}.{self._to_try}")]
         if failed := [(port, one) for port, one in found if one.holds is False]:
             said = f"The model{self.of} does not clearly beat a constant answer. {self._said(failed)}"
             cure = "Check its weights, its preprocessing, and that each target belongs to its input."

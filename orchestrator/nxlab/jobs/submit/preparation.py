@@ -16,6 +16,7 @@ from nxlab.jobs.kinds.advice import graphs_of
 from nxlab.jobs.library import Library
 from nxlab.jobs.pipelines import exports as pipelines
 from nxlab.jobs.pipelines.drafts import is_pipeline
+from nxlab.jobs.quality import mixing
 from nxlab.jobs.quality.preparing import SampleSupplier
 from nxlab.jobs.quality.stored_sets import Drop
 from nxlab.jobs.states import Transitions
@@ -119,7 +120,10 @@ class Preparer:
     def _export(self, job: JobRecord, sides: list[Side], *, only_cached: bool) -> bool:
         """Says whether all sides are exported. Replaces each as it goes, so that what a failure leaves is saved too."""
         progress, validate = self.transitions.journal.progress(job.id), job.options.get("validate", False)
-        with self.cancels.watch(job.id) as cancel:
+        if only_cached and any(map(mixing.is_to_choose, sides)):
+            return False
+        mixer = mixing.Mixer(self.subjects, job.options)
+        with self.cancels.watch(job.id) as cancel, mixing.unexported_on_failure(sides):
             while step := Alike(self.subjects, job.options).next_export(sides):
                 position, side = step
                 sides[position] = side
@@ -143,6 +147,7 @@ class Preparer:
                 sides[position] = self.subjects.adopt_export(exported)
                 with self.database.write() as connection:
                     counters.observe(connection, "export", time.monotonic() - started)
+            sides[:] = mixer.mixed(sides, progress, cancel, validate=validate)
         return True
 
     def _save(self, connection: Connection, job_id: str, sides: list[Side]) -> bool:

@@ -103,6 +103,10 @@ class Subjects:
         """A scenario with models is exported as a model is, by jobs/pipelines. Its inputs are part of that."""
         if not (draft := drafts.of(self.blobs, subject)):
             return None
+        if subject.get("precision") == "mixed":
+            raise InputError(
+                "--precision mixed searches one model, and not a scenario. Give --layer-precision UID.MODULE=int16."
+            )
         for model in draft.models.values():
             self.exporter.resolve(self.export_request(model, validate=False))
         model = cast(
@@ -164,6 +168,7 @@ class Subjects:
             subject.get("feed", ()),
             subject.get("default_precision", "int8"),
             subject.get("backend", "nx"),
+            subject.get("layer_precision", ()),
         )
 
     def _samples(self, upload: Upload | None) -> CalibrationSet | None:

@@ -18,6 +18,7 @@ from nxlab.jobs import naming, people, publishing
 from nxlab.jobs.allowances import Allowances
 from nxlab.jobs.kinds import partial, run_checks
 from nxlab.jobs.library import StoredWorkload
+from nxlab.jobs.quality import mixing
 from nxlab.jobs.quality.preparing import SampleSupplier
 from nxlab.jobs.states import RUNS_WITHOUT_RESULT, Transitions
 from nxlab.jobs.submit import planning
@@ -68,6 +69,7 @@ class Submissions:
                 return earlier
         kind, options = request.get("kind", "run"), request.get("options", {})
         _check(kind, options, len(request["subjects"]))
+        mixing.check(kind, request["subjects"], options)
         self.artifacts.require_room()
         if not sender.is_the_lab and "priority" in options:
             with self.database.read() as connection:
