@@ -26,7 +26,7 @@ def test_a_job_over_its_suites_budget_is_not_listed_as_passed(bench):
     ]
     assert (outcome_wording.listed_latency(over), outcome_wording.listed_cycles(over)) == ("10.00 ms", "")
     assert bench.read(views.document, bench.read(jobs.get, over["id"]))["over_budget"] == over["over_budget"]
-    assert "over the budget of 9.5 ms" in bench.read(pages.job, bench.lab.artifacts, over["id"])
+    assert "over the budget of 9.5 ms" in bench.read(pages.job, bench.lab.library, over["id"])
 
 
 def test_a_label_is_found_among_thousands_of_jobs(bench):
