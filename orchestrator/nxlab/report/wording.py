@@ -516,7 +516,8 @@ def warnings(job: Job) -> list[str]:
 def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
     for graph in report.get("graphs", ()):
         own = graph["report"] | {"against_float": None}  # that is for the model's example, not the scenario's
-        facts = list(export_facts(own | {"inputs": [], "outputs": []}))
+        losses = [loss | {"widen": []} for loss in own["lost_in"] or ()]  # the scenario has its own advice
+        facts = list(export_facts(own | {"inputs": [], "outputs": [], "lost_in": losses}))
         for role, ends in (("input", own["inputs"]), ("output", own["outputs"])):
             for one in ends:
                 bound = one | {"file": graph["slots"][f"{role.upper()}_{one['position']}"]}
@@ -525,6 +526,8 @@ def export_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
     if "graphs" in report:
         if report["against_float"] and report["example_judges"]:
             yield "against float", differences(report["against_float"])
+        if option := option_to_try(report):
+            yield "to lose less", option
         return
     samples = report["calibration_samples"]
     calibrated = f", calibrated on {count(samples, 'sample')}" if samples else ""
@@ -571,6 +574,13 @@ def loss_facts(report: ExportReport) -> Iterator[tuple[str, str]]:
 
 def option_to_try(report: ExportReport | None) -> str | None:
     """Names the option that gives 16 bits to the values that lose the most."""
+    if report and "graphs" in report:  # --precision mixed does not search a scenario
+        worst = (
+            (one["uid"], loss) for one in report["graphs"] for loss in (one["report"]["lost_in"] or [])[:1]
+        )
+        named = [f"{uid}.{layer}=int16" for uid, loss in worst for layer in loss.get("widen", ())]
+        words = [word for one in named for word in ("--layer-precision", one)]
+        return "--precision int16" if len(named) > _SHOWN_LOSSES else shlex.join(words) or None
     losses = report["lost_in"] if report else None
     if not (report and losses and (layers := losses[0].get("widen"))):
         return None

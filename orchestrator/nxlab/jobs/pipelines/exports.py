@@ -145,9 +145,9 @@ class _Export:
         files[EXPORT_RECORD] = self._written(json.dumps(report, indent=2) + "\n")
         return report, files, form.outputs(data.blobs) if data else {}
 
-    def _export(self, uid: str, model: Subject, *, is_final: bool = False) -> ModelExport:
+    def _export(self, uid: str, model: Subject) -> ModelExport:
         form = format_of(model["upload"]["entry"])
-        validate = self.validate and is_final and form is not None and form.takes_validate
+        validate = self.validate and form is not None and form.takes_validate
         request = self.subjects.export_request(model, validate)
         exported = self.subjects.exporter.export(
             request, lambda line: self.progress(f"{uid}: {line}"), self.cancel
@@ -167,9 +167,7 @@ class _Export:
         for uid, model in self.draft.models.items():
             form = format_of(model["upload"]["entry"])
             is_open = form is not None and form.takes_precision
-            first = self._export(
-                uid, cast(Subject, {**model, "default_precision": "fp32"}), is_final=not is_open
-            )
+            first = self._export(uid, cast(Subject, {**model, "default_precision": "fp32"}))
             own = first.report["precision"] if first.report["precision_stated"] else None
             if first.report["calibration_samples"] is not None:  # its file states an integer precision
                 first = self._export(uid, cast(Subject, {**model, "precision": "fp32"}))
@@ -182,6 +180,12 @@ class _Export:
                 raise InputError(f"{model['upload']['entry']} is already quantised. Leave out --precision.")
         if not has_choice:
             self._refuse_quantising_options({one.report["precision"] for one in exact.values()})
+        unused = [uid for uid in exact if uid not in to_quantise]
+        layers = subject.get("layer_precision", ())
+        if any(not to_quantise or one.startswith(tuple(f"{uid}." for uid in unused)) for one in layers):
+            raise InputError(
+                f"--layer-precision has no effect on {unused[0]!r}, which nxlab does not quantise here."
+            )
         return exact, to_quantise
 
     def _refuse_quantising_options(self, precisions: set[str]) -> None:
@@ -242,7 +246,7 @@ class _Export:
         if samples:
             samples.check(uid, exact, calibrated=True)  # before the export, which takes longer
             model["calibration"] = samples.upload(uid, exact)
-        return self._export(uid, model, is_final=True)
+        return self._export(uid, model)
 
     def _spent(
         self, samples: Tapped, chosen: Mapping[str, Tapped | None], exports: Mapping[str, ModelExport]

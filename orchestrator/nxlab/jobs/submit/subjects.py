@@ -30,6 +30,7 @@ from nxlab.store.records import Side
 from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.fitting import Fitted, feeds
 from nxlab.workloads.folders import suffix
+from nxlab.workloads.formats import format_of
 from nxlab.workloads.program import entry_of
 from nxlab.workloads.scenario import CALIBRATED
 from nxlab.workloads.sources import kind_of
@@ -107,7 +108,9 @@ class Subjects:
             raise InputError(
                 "--precision mixed searches one model, and not a scenario. Give --layer-precision UID.MODULE=int16."
             )
-        for model in draft.models.values():
+        for uid, model in draft.models.items():
+            if (form := format_of(model["upload"]["entry"])) and form.takes_layers:
+                model = draft.quantising(uid)
             self.exporter.resolve(self.export_request(model, validate=False))
         model = cast(
             Subject, {key: one for key, one in subject.items() if key not in ("runner", "runner_of")}
