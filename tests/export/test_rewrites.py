@@ -72,7 +72,7 @@ def exported(factory, name, models):
 
 def require_right(result):
     report = result.report
-    assert "stays-float" not in result.warnings
+    assert not {"stays-float", "partial-delegation"} & result.warnings.keys()
     assert min(one["cosine"] for one in report["against_float"] or report["against_tosa"]) > 0.998
 
 

@@ -101,7 +101,7 @@ def for_quantiser(model: Any, precision: str) -> bool:
         rules |= {Op.ELU: _elu}
     else:
         rules |= {Op.PRELU: _prelu, Op.RELU_N1_TO_1: _clamped, Op.SQUARED_DIFFERENCE: _squared_difference}
-        rules |= {Op.DEPTH_TO_SPACE: _shuffled, Op.SPACE_TO_DEPTH: _shuffled}
+        rules |= {Op.DEPTH_TO_SPACE: _shuffled, Op.SPACE_TO_DEPTH: _shuffled, Op.CONV_2D: _by_groups}
     tensors = model.subgraphs[0].tensors
     return _rewrite(model, rules, lambda operator: tensors[operator.outputs[0]].type == Type.FLOAT32)
 
@@ -265,6 +265,20 @@ def _padded(site: _Site) -> None:
     )
     zeros = site.apply(Op.PAD, site.operator.inputs[:2], site.tensor(site.shape(site.out)))
     site.binary("Add", zeros, site.constant(np.pad(inside, amounts, constant_values=value.item())), site.out)
+
+
+def _by_groups(site: _Site) -> None:
+    """The converter would join the groups' 48-bit sums, which TOSA cannot."""
+    weights, *biases = (site.values(one) for one in site.operator.inputs[1:] if one >= 0)
+    (*outer, channels), (*size, _), parts = site.shape(site.x), site.shape(site.out), []
+    if weights is None or not biases or biases[0] is None or (count := channels // weights.shape[3]) == 1:
+        return
+    for at, (own, bias) in enumerate(zip(np.split(weights, count), np.split(biases[0], count), strict=True)):
+        begin, shape = [0, 0, 0, at * own.shape[3]], [*outer, own.shape[3]]
+        x = site.apply(Op.SLICE, [site.x, site.constant(begin), site.constant(shape)], site.tensor(shape))
+        inputs, fields = [x, site.constant(own), site.constant(bias)], vars(site.operator.builtinOptions)
+        parts.append(site.apply(Op.CONV_2D, inputs, site.tensor([*size, len(own)]), "Conv2D", **fields))
+    site.apply(Op.CONCATENATION, parts, site.out, "Concatenation", axis=3)
 
 
 def _shuffled(site: _Site) -> None:

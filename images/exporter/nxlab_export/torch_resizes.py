@@ -59,14 +59,15 @@ def picked(x: Any, dim: int, indexes: Sequence[int]) -> Any:
 
 def _matrices(a: Any, along: Callable[[Any, int], Any]) -> list[Any]:
     """Learns each axis's mixing from the operator itself, which `along` applies to that axis alone."""
-    eyes = [torch.eye(size)[None, :, :, None] for size in a.x.shape[-2:]]
+    # With a single column, PyTorch's antialiasing goes wrong.
+    eyes = [torch.eye(size)[None, :, :, None].repeat(1, 1, 1, 2) for size in a.x.shape[-2:]]
     return [along(eye, axis)[0, :, :, 0].T.contiguous().to(a.x.dtype) for axis, eye in enumerate(eyes)]
 
 
 def _interpolation(a: Any, mode: str, *, antialias: bool = False) -> list[Any]:
     def along(eye: Any, axis: int) -> Any:
         to = (
-            {"size": (a.output_size[axis], 1)}
+            {"size": (a.output_size[axis], 2)}
             if a.output_size
             else {"scale_factor": (a.scale_factors[axis], 1)}
         )
