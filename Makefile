@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST_ARGS ?= -n 3 --dist loadfile --no-loadscope-reorder --durations 20
 # Code that runs in an image, or beside the lab, against packages that this environment lacks.
 CONTAINED := images/analysis images/base/files/usr/local/share/nxlab images/explorer images/exporter/nxlab_export images/packages \
-	images/virtual-device/virtual_device benchmarks/lowering compose dashboards/generator
+	images/virtual-device/virtual_device benchmarks/generated benchmarks/lowering compose dashboards/generator
 
 .PHONY: bench demo docs lint quick test
 

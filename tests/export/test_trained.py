@@ -32,11 +32,16 @@ from executorch.backends.arm.quantizer import VgfQuantizer, get_symmetric_quanti
 from executorch.backends.arm.vgf import VgfCompileSpec
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
 
-def prepared(*middle, **changes):
+def prepared(*middle, training=trained, **changes):
     net = nn.Sequential(nn.Conv2d(3, 4, 3), *middle, nn.ReLU(), nn.Conv2d(4, 3, 1))
     recipe = dataclasses.replace(get_symmetric_quantization_config(is_qat=True), **changes)
     quantiser = VgfQuantizer(VgfCompileSpec("TOSA-1.0+INT")).set_global(recipe)
-    return trained(prepare_qat_pt2e(torch.export.export(net, EXAMPLE).module(check_guards=False), quantiser))
+    return training(prepare_qat_pt2e(torch.export.export(net, EXAMPLE).module(check_guards=False), quantiser))
+
+def reloaded():
+    net = prepared(nn.BatchNorm2d(4), training=lambda net: net)
+    net.load_state_dict(prepared(nn.BatchNorm2d(4)).state_dict())
+    return net
 
 def build():
     return {}, EXAMPLE
@@ -67,7 +72,7 @@ COMMON = {
 }
 OTHERS = {
     "converted": PT2E.format("convert_pt2e(prepared())"),
-    "prepared": PT2E.format("prepared(nn.BatchNorm2d(4))"),
+    "prepared": PT2E.format("reloaded()"),
     "seven_bits": EAGER.format(settings="'x86'", join="cat([x, self.second(x)], 1)"),
 }
 

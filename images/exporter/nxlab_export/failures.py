@@ -9,7 +9,7 @@ import subprocess
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from nxlab_export import locations
 from nxlab_export.answer import MODEL
@@ -94,9 +94,9 @@ def _converter_failed(process: subprocess.CalledProcessError, entry: str) -> Ref
 def _layer_in(error: BaseException) -> str | None:
     """Names the operator that the innermost of ExecuTorch's passes had in hand."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        node = frame.f_locals.get("node", frame.f_locals.get("n"))
+        node: Any = frame.f_locals.get("node", frame.f_locals.get("n"))
         if type(node).__name__ == "Node" and (where := locations.place(node)):
-            return f"{getattr(node.target, '__name__', node.name)!s} at {where}"
+            return f"{getattr(node.target, '__name__', node.name)} at {where}"
     return None
 
 

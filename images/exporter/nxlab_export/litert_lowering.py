@@ -28,6 +28,8 @@ def convert(model: Any, path: Path, entry: str, made: Made, *, is_integer: bool)
             named = [f"{_described(model, one)}{f' ({why})' * bool(why)}" for one, why in stuck.items()]
             raise _cannot_lower(entry, named, "Replace or remove them.")
         litert_model.write(model, path)
+    if left := sorted(set(_LEFT.findall(_MLIR.read_text(errors="replace")))):  # in a loop or a branch
+        raise _cannot_lower(entry, [kind.upper() for kind in left], "Replace or remove them.")
     programs.convert_to_vgf(_MLIR)
     programs.run("model-converter", "--tosa-flatbuffer", "--input", _MLIR, "--output", TOSA)
     _MLIR.unlink()

@@ -122,7 +122,7 @@ def is_scaled(tensor: Any) -> bool:
 
 
 def kind_name(model: Any, operator: Any) -> str:
-    return _NAMES.get(kind_of(model, operator), "")
+    return str(_NAMES.get(kind_of(model, operator), ""))
 
 
 def operator_of(

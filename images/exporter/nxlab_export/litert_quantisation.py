@@ -72,7 +72,7 @@ def _scale_blanks(model: Any, original: Any) -> None:
     blanks = [at for at, scale in scales.items() if not _LEAST_SCALE < scale < np.inf]
     usual = float(np.median([scale for at, scale in scales.items() if at not in blanks] or [2**-8]))
     for at in blanks:
-        graph.tensors[at].quantization.scale = np.float32([usual])
+        graph.tensors[at].quantization.scale = np.array([usual], "f4")
     for operator in graph.operators:
         x, weights, bias = _WEIGHTED.get(litert_model.kind_of(model, operator), (None, 0, 0))
         if x is not None and operator.inputs[x] in blanks:

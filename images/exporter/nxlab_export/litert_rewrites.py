@@ -1,7 +1,7 @@
 """Writes the operators that LiteRT's quantiser or Arm's converter get wrong in terms of those that they get right."""
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -142,7 +142,7 @@ def is_added(tensor: Any) -> bool:
 
 
 def _rewrite(
-    model: Any, rules: dict[int, Callable[[_Site], None]], is_meant: Callable[[Any], bool] = lambda _: True
+    model: Any, rules: Mapping[int, Callable[[_Site], None]], is_meant: Callable[[Any], bool] = lambda _: True
 ) -> bool:
     """A rule that adds no operator leaves its own as it is."""
     graph, made, is_changed = model.subgraphs[0], [], False

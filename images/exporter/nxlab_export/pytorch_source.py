@@ -71,7 +71,7 @@ def load(request: Request, made: Made) -> Source:
 
 def _fitted(source: Source, entry: str, made: Made) -> Source:
     """Gives the model the types that Arm's backend needs."""
-    source = replace(source, program=trained.completed(source.program, source.example))
+    source = replace(source, program=trained.with_integer_biases(source.program, source.example))
     if not (wider := torch_bytes.taking_int16(source.program, source.example)):
         return source
     made.warn("bytes-widened", f"The backend has no uint8, so the VGF takes the bytes of {entry} as int16.")
@@ -121,7 +121,7 @@ def _from_python(request: Request, made: Made) -> Source:
         outputs = example.through(module)
     stage("Tracing with torch.export")
     with users_fault(f"torch.export cannot trace the model in {entry}"):
-        program = example.trace(trained.converted(module))
+        program = trained.traced(module, example)
     user_code.step_back()
 
     if getattr(file, "RANDOM_WEIGHTS", False):

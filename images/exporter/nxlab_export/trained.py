@@ -62,35 +62,37 @@ def _refuse_untrained(path: str, entry: str) -> None:
     )
 
 
-def converted(module: Any) -> Any:
-    """Leaves a model that has no fake quantisation as it is."""
+def traced(module: Any, example: Inputs) -> Any:
+    """Traces a model that has no fake quantisation as it is."""
     if _is_prepared(module):
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
-        return convert_pt2e(module)
-    if any(map(_is_fake, module.modules())):
-        importlib.import_module("torch.ao.quantization.fx._decomposed")  # registers the operators
-        return _replaced(module)
-    return module
-
-
-def completed(program: Any, example: Inputs) -> Any:
-    """Adds what training leaves unsaid, and the backend needs: integer weights and biases, and a scale at each step."""
-    if not any(kind_of(node).startswith("dequantize_") for node in program.graph.nodes):
-        return program
-    module = program.module(check_guards=False)
-    if not any(
-        _lacks_bias(node) or _rounds_weights(node) or _lacks_scale(node) for node in module.graph.nodes
-    ):
-        return program
+        return example.trace(convert_pt2e(module))
+    if not any(map(_is_fake, module.modules())):
+        return example.trace(module)
+    importlib.import_module("torch.ao.quantization.fx._decomposed")  # registers the operators
+    module = example.trace(_replaced(module)).module(check_guards=False)
     for node in list(module.graph.nodes):
         if _rounds_weights(node):
             args = torch.fx.node.map_arg(node.args, lambda one: _constant(module, one))
             node.replace_all_uses_with(_held(module, node, "integers", node.target(*args)))
         elif _lacks_scale(node):
             _round_after(node, node.args[0].args[1:])
-        elif _lacks_bias(node):
-            _quantise_bias(module, node)
+    return _retraced(module, example)
+
+
+def with_integer_biases(program: Any, example: Inputs) -> Any:
+    """Many recipes leave a bias in float, and Arm's backend then leaves its whole layer on the CPU."""
+    if not any(kind_of(node).startswith("dequantize_") for node in program.graph.nodes):
+        return program
+    module = program.module(check_guards=False)
+    lacking = list(filter(_lacks_bias, module.graph.nodes))
+    for node in lacking:
+        _quantise_bias(module, node)
+    return _retraced(module, example) if lacking else program
+
+
+def _retraced(module: Any, example: Inputs) -> Any:
     module.graph.eliminate_dead_code()
     module.recompile()
     return example.trace(module)
@@ -206,6 +208,7 @@ def _quantise_bias(module: Any, node: Any) -> None:
     if exact.abs().max() > _INT32.max:
         return  # it stays float, and a warning names it
     integers, ends = _held(module, node, "bias", exact.int()), (_INT32.min, _INT32.max, torch.int32)
+    args: tuple[Any, ...]
     if kind_of(weight) == "dequantize_per_channel":
         zeros = _held(module, node, "zero_points", torch.zeros_like(exact, dtype=torch.int64))
         target, args = (
