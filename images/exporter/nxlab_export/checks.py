@@ -55,8 +55,8 @@ def warn_of_weak_checks(made: Made, expected: list[Array]) -> None:
             made.warn("constant-output", message)
 
 
-def compare_with_float(made: Made, exact: list[Array], rounded: list[Array]) -> None:
-    """Both in real units, by position."""
+def compare_with_float(made: Made, exact: list[Array], rounded: list[Array], wider: str = "int16") -> None:
+    """Both are in real units, by position. `wider` is the precision that the backend has above int8."""
     made.against_float, tensors = [], made.outputs
     save(OUT / "float", tensors, [exact[tensor.position] for tensor in tensors])
     for tensor in tensors:
@@ -66,15 +66,15 @@ def compare_with_float(made: Made, exact: list[Array], rounded: list[Array]) -> 
             message = (
                 f"In {made.precision}, {tensor.uid} is far from the float model's (cosine {gap.cosine:.3f})."
             )
-            made.warn("poor-quantisation", f"{message} {_cause(made)}")
+            made.warn("poor-quantisation", f"{message} {_cause(made, wider)}")
 
 
-def _cause(made: Made) -> str:
+def _cause(made: Made, wider: str) -> str:
     if any(warning["code"] == "calibration-misfit" for warning in made.warnings):
         return f"The cause is its calibration: {made.calibrated_on} does not fit the data."
     worst = f"Most is lost in {made.lost_in[0]['layer']}. " if made.lost_in else ""
-    wider = ", or try --precision int16" if made.precision == "int8" else ""
-    return f"{worst}Check that the calibration covers the example input{wider}."
+    other = f", or try --precision {wider}" if made.precision == "int8" else ""
+    return f"{worst}Check that the calibration covers the example input{other}."
 
 
 def plain_tolerance(expected: Array) -> dict[str, float]:

@@ -64,9 +64,8 @@ def export(source: Source, request: Request, made: Made, vgf_spec: Callable[[Sou
     made.precision = "fp16" if is_halved else source.precision
     if quantising:
         report_losses()
-        checks.compare_with_float(
-            made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
-        )
+        exact, rounded = ([np.asarray(one) for one in side] for side in (source.outputs, outputs))
+        checks.compare_with_float(made, exact, rounded, "int16" if spec else "fp32")
 
     def run(leaves: list[Any]) -> list[Array]:
         return pte_plan.run("forward", [leaves[at] for at in taken], gives, range(len(gives)))

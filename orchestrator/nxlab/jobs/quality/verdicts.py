@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nxlab.documents.checks import QUALITY, Check, Question
+from nxlab.documents.export import NX_BACKENDS
 from nxlab.documents.jobs import MetricVerdict, RunDevice
 from nxlab.documents.results import IN_DECIBELS, LOWER_IS_BETTER, Against, Quality
 from nxlab.quality import choice, floors
@@ -119,9 +120,8 @@ class Judge:
 
     @property
     def _usual_cure(self) -> str:
-        return (
-            f"Calibrate on inputs like the real ones{'' if self._to_try else ', or try --precision int16'}."
-        )
+        wider = "int16" if self.side.backend in NX_BACKENDS else "fp32"
+        return f"Calibrate on inputs like the real ones{'' if self._to_try else f', or try --precision {wider}'}."
 
     @property
     def _to_try(self) -> str:
