@@ -184,8 +184,8 @@ def test_every_route_answers_and_every_page_has_its_figures(old):
         ],
     }
     for route in (one.removeprefix("GET ") for one in every_route() if one.startswith("GET ")):
-        if route.endswith(("/files/{path:path}", "/bundle", "/doctor", "/images")):
-            continue  # files and bundles have their own tests, and the others ask Docker
+        if route.endswith(("/files/{path:path}", "/bundle", ".png", "/doctor", "/images")):
+            continue  # files, bundles and frames have their own tests, and the others ask Docker
         parameter = re.search(r"\w+/(\{\w+\})", route)
         for value in values[parameter[0]] if parameter else [""]:
             response = old.web.get(route.replace(parameter[1], value) if parameter else route)

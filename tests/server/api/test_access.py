@@ -27,6 +27,7 @@ LEAST_ROLES = {
     "GET /api/v1/tokens": "admin",
     **dict.fromkeys(
         (
+            "GET /api/v1/jobs/{job}/bundle",
             "GET /api/v1/jobs/{job}/files",
             "GET /api/v1/jobs/{job}/files/{path:path}",
             "GET /api/v1/runners/{name}/file",
