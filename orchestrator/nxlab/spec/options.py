@@ -95,7 +95,7 @@ class Variation(Request, total=False):
         "Workload", RUNS | Place.VARY | Place.SUITE, "Use this runner, for this job only.", "NAME",
         changes="workload", per_side=True)]
     threads: Annotated[int, Ge(1), Le(MAX_THREADS), Option(
-        "Timing", RUNS | Place.VARY | Place.SUITE, "Run a .pte on this many of the fastest CPU cores.", "N",
+        "Workload", RUNS | Place.VARY | Place.SUITE, "Run a .pte on this many of the fastest CPU cores.", "N",
         changes="workload", series=True, otherwise="all but the little cores", per_side=True)]
     feed: Annotated[list[Text], MaxLen(64), Option(
         "Quality", MODELS | Place.SUITE_WORKLOAD, "Carry this output into the next sample's input.",
