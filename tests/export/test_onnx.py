@@ -10,7 +10,7 @@ from support.exports import run_in
 
 pytestmark = pytest.mark.docker
 
-REPORTED = ("argmax-last", "deconv", "old-opset", "qdq-resize", "quiet-score", "resize-asymmetric", "scatter")
+REPORTED = ("deconv", "old-opset", "qdq-resize", "quiet-score", "resize-asymmetric", "scatter")
 WRITTEN = ("resizes", "windows", "pieces", "pixels", "unsigned", "norms", "branch")
 REFUSED = ("open", "cut", "nonzero", "overflow", "stash", "float8", "int4", "string", "ancient")
 
@@ -18,6 +18,7 @@ REFUSED = ("open", "cut", "nonzero", "overflow", "stash", "float8", "int4", "str
 def requests(top):
     run_in("onnx", Path(__file__).with_name("models") / "onnx_models.py", top)
     run_in("onnx", Path(__file__).with_name("models") / "onnx_texts.py", top)
+    np.savez(top / "ties.npz", input_0=np.random.default_rng(0).integers(0, 2, (4, 4, 6, 6)).astype("f4"))
     np.savez(top / "bytes.npz", input_0=np.full((2, 6, 8, 4), 200, np.uint8))
     np.savez(top / "frames.npz", input_0=np.random.default_rng(0).uniform(-2, 2, (6, 3, 6, 10)))
     np.savez(top / "black.npz", input_0=np.zeros((2, 4, 6, 8)))
@@ -35,6 +36,9 @@ def requests(top):
         "misshapen": request_for(top / "open.onnx", shapes=["1,4,8,8"]),
         "hidden": request_for(top / "overflow.onnx", calibration=samples_of(top / "black.npz")),
         "lone": request_for(top / "lone/split.onnx"),
+        "argmax-last": request_for(
+            CASES / "argmax-last/model.onnx", calibration=samples_of(top / "ties.npz")
+        ),
         "bytes": request_for(top / "pixels.onnx", calibration=samples_of(top / "bytes.npz")),
         **{name: request_for(CASES / name / "model.onnx") for name in REPORTED},
         **{name: request_for(top / f"{name}.onnx") for name in (*WRITTEN, *REFUSED)},
@@ -104,6 +108,7 @@ def test_the_last_of_equal_maxima_is_chosen(made):
     values, chosen = np.load(folder / "input_0.npy"), np.load(folder / "expected/output_0.npy")
     assert ((values == values.max(1, keepdims=True)).sum(1) > 1).any()
     assert (chosen[:, 0] == 3 - values[:, ::-1].argmax(1)).all()
+    assert made["argmax-last"].report["against_tosa"][0]["max_error"] == 0
 
 
 def test_uint8_pixels_run_from_0_to_1(made, tmp_path):

@@ -181,6 +181,6 @@ def _differs(entry: str, output: str, how: str) -> RefusalError:
     return RefusalError(
         "workload",
         "translation-differs",
-        f"Translated to PyTorch, {output} of {entry} {how} Either nxlab or ONNX Runtime departs from ONNX's"
-        " specification there. Write that layer in another way, or submit the model in another format.",
+        f"Translated to PyTorch, {output} of {entry} {how} ONNX leaves some results open, such as that of a"
+        " Cast that overflows. Write that layer in another way, or submit the model in another format.",
     )
