@@ -167,7 +167,10 @@ def conclude(
 ) -> Conclusion:
     """Ends a phone's night. `marks` are those of tonight's points on all phones, each with its series."""
     blamed = {series for series, mark in marks if mark in ("new-level", "unconfirmed")}
-    kept = [one for one in witnesses if not (one.changed and one.series in blamed)]
+    behind = set(phone.behind)  # if a person has closed its spell tonight
+    kept = [
+        one for one in witnesses if not (one.changed and one.series in blamed) and one.series not in behind
+    ]
     shared = replace(share(phone, kept), presumed=False)
     if phone.night == night or not _are_enough(phone, kept):
         return Conclusion(phone, shared)
@@ -257,7 +260,7 @@ def _centre(witnesses: Sequence[Witness]) -> float:
 
 def _error(witnesses: Sequence[Witness], nights: int = 1) -> float:
     """Gives the standard error of their centre. More nights do not make the earlier levels any surer."""
-    return sum(1 / variance for variance in _variances(witnesses, nights)) ** -0.5
+    return 1 / math.sqrt(sum(1 / variance for variance in _variances(witnesses, nights)))
 
 
 def _is_proven(phone: Phone, spell: Spell, witnesses: Sequence[Witness]) -> bool:

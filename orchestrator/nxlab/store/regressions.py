@@ -97,8 +97,10 @@ def open_of(connection: Connection, *series_ids: str) -> list[RegressionRecord]:
     return load_all(connection, RegressionRecord, query.order_by(regressions.c.id))
 
 
-def untold(connection: Connection) -> list[RegressionRecord]:
+def untold(connection: Connection, among: Collection[int] | None = None) -> list[RegressionRecord]:
     query = sa.select(regressions).where(regressions.c.untold).order_by(regressions.c.id)
+    if among is not None:
+        query = query.where(regressions.c.id.in_(among))
     return load_all(connection, RegressionRecord, query)
 
 
@@ -114,6 +116,10 @@ def confirmed_alone(connection: Connection, direction: Direction, since: float) 
 def of_incident(connection: Connection, incident_id: int) -> list[RegressionRecord]:
     query = sa.select(regressions).filter_by(incident_id=incident_id).order_by(regressions.c.id)
     return load_all(connection, RegressionRecord, query)
+
+
+def incidents_with_open(connection: Connection) -> set[int | None]:
+    return set(connection.scalars(sa.select(regressions.c.incident_id).where(_OPEN).distinct()))
 
 
 def open_counts(connection: Connection) -> Counter[tuple[str, RegressionState]]:

@@ -149,11 +149,11 @@ def entries_of(connection: Connection, night_id: int, *, unsent: bool = False) -
     return load_all(connection, EntryRecord, query.order_by(entries.c.id))
 
 
-def jobs_of(connection: Connection, night_id: int) -> list[str]:
+def jobs_of(connection: Connection, night_id: int, *, baselines: bool = True) -> list[str]:
     """Returns the jobs of the night's entries, then their comparisons with baselines."""
     query = sa.select(entries.c.job_id, entries.c.budgets).where(entries.c.night_id == night_id)
     rows = connection.execute(query.order_by(entries.c.id)).all()
-    compared = [one["job"] for row in rows for one in row.budgets.values()]
+    compared = [one["job"] for row in rows for one in row.budgets.values() if baselines]
     return [job_id for job_id in (*(row.job_id for row in rows), *compared) if job_id]
 
 

@@ -134,6 +134,18 @@ def test_a_toolchain_that_slows_every_series_is_not_taken_for_the_phone(bench, e
 
 
 @one_database
+def test_a_spell_that_is_dismissed_in_the_middle_of_a_night_is_not_raised_again(bench):
+    slow_for_good(bench)
+    bench.start()
+    nightly.run_nights(bench.lab.nights)
+    bench.play()
+    nightly.judge_points(bench.lab.confirmations, bench.lab.stopping)
+    close(bench, "dismissed")
+    bench.drain()
+    assert ([bench.night()["spells"] for _ in range(2)], events(bench)) == ([[], []], ["incident"])
+
+
+@one_database
 def test_models_that_all_get_slower_at_once_are_not_taken_for_the_phone(bench):
     settled(bench)
     bench.add_many([1.06 * cost for cost in COSTS], device="id=a")

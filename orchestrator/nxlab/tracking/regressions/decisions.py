@@ -40,7 +40,7 @@ def settle(
         _conclude(connection, regressions.get(connection, regression_id), point_id, phones)
     if any(one.evidence["state"] == "confirmed" for one in gathered):
         _close_recovered(connection, SeriesHistory(connection, series_id, point_id), away)
-    alerts.announce(connection, public_url)
+    alerts.announce(connection, public_url, among=list(away))
     alerts.review(connection)
 
 

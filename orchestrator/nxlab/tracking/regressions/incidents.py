@@ -5,7 +5,7 @@ Each function is part of its caller's transaction.
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
 from nxlab.documents.nightly import Direction, Evidence
@@ -23,9 +23,15 @@ from nxlab.tracking.regressions.history import versions
 _SAME_NEWS_S = 36 * 3600  # an alert of last night still covers what its cause does tonight
 
 
-def announce(connection: Connection, public_url: str | None, *, ending: str | None = None) -> None:
-    """Tells of the confirmed changes. One that others may share waits for the end of its suite's night."""
-    if not (untold := regressions.untold(connection)):
+def announce(
+    connection: Connection,
+    public_url: str | None,
+    *,
+    among: Collection[int] | None = None,
+    ending: str | None = None,
+) -> None:
+    """Tells of the confirmed changes. One that others may share waits until its suite is the one `ending` a night."""
+    if not (untold := regressions.untold(connection, among)):
         return
     running = {night.suite for night in suites.running_nights(connection)} - {ending}
     groups: defaultdict[tuple[Origin, Direction], list[RegressionRecord]] = defaultdict(list)
@@ -79,11 +85,10 @@ def review(connection: Connection, *, ended_as: RegressionState = RegressionStat
     """Closes the incidents of which no spell and no regression is left. `ended_as` is for those of spells alone."""
     if not (still_open := incidents.newest(connection)):
         return
-    in_spells = {one.incident_id for one in incidents.phones_in_incidents(connection)}
-    for incident in still_open:
+    going_on = {one.incident_id for one in incidents.phones_in_incidents(connection)}
+    going_on |= regressions.incidents_with_open(connection)
+    for incident in (one for one in still_open if one.id not in going_on):
         parts = regressions.of_incident(connection, incident.id)
-        if incident.id in in_spells or any(one.closed_at is None for one in parts):
-            continue
         last = max(parts, key=lambda one: one.closed_at or 0, default=None)
         incidents.update(
             connection,

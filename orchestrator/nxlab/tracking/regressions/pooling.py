@@ -112,12 +112,11 @@ def _is_of_running_night(connection: Connection, job_id: str) -> bool:
 
 def _expects_more(connection: Connection, night_id: int) -> bool:
     """A job that waits for a phone that is away does not hold up the others."""
-    entries = suites.entries_of(connection, night_id)
-    if any(one.job_id is None and one.error is None for one in entries):
+    if suites.entries_of(connection, night_id, unsent=True):
         return True
     known = devices.everything(connection)
     fit = [device for device in known if device_views.state(device) in FIT]
-    for job_id in jobs.unfinished_among(connection, [one.job_id for one in entries]):
+    for job_id in jobs.unfinished_among(connection, suites.jobs_of(connection, night_id, baselines=False)):
         left = [run for run in runs.of_job(connection, job_id) if run.finished_at is None]
         if not left or any(
             run.state != RunState.QUEUED or device_views.matching(fit, Target.decode(run.target))
