@@ -221,14 +221,14 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 def logs(samples: Sequence[float]) -> NDArray[np.float64]:
     """Takes the samples' logarithms. It raises InputError for one that no ratio can be taken of."""
-    for sample in samples:
-        if not 0 < sample < math.inf:
-            raise InputError(
-                f"Cannot compare a sample of {sample}: times and cycles must be above zero. "
-                "Check that the workload dispatches some work.",
-                "bad-sample",
-            )
-    return np.log(np.asarray(samples, dtype=np.float64))
+    values = np.asarray(samples, dtype=np.float64)
+    if len(bad := values[~((values > 0) & (values < math.inf))]):
+        raise InputError(
+            f"Cannot compare a sample of {bad[0]:g}: times and cycles must be above zero. "
+            "Check that the workload dispatches some work.",
+            "bad-sample",
+        )
+    return np.log(values)
 
 
 def _ratio(shift: float) -> float:

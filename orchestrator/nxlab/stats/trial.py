@@ -131,7 +131,8 @@ def judge_side_by_side(trial: Trial, good: Sequence[float], new: Sequence[float]
         shift = rules.metric.scaled(new[0]) - rules.metric.scaled(good[0])
         worse: sequential.Verdict = "regressed" if shift > 0 else "improved"
         return Assessment(worse if reaches(abs(shift), rules.least) else "same", shift, 0.0, count)
-    good, new = (list(map(rules.metric.oriented, side)) for side in (good, new))
+    if rules.metric.least_effect or not rules.metric.higher_is_worse:  # otherwise they are as they should be
+        good, new = (list(map(rules.metric.oriented, side)) for side in (good, new))
     if not rules.metric.timed:
         return _assessment(sequential.judge_cycles(good, new, rules.min_effect), count)
     found = _assessment(sequential.judge(good, new, rules.min_effect, trial.block, CHANGE_ALPHA), count)

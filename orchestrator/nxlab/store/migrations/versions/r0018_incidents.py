@@ -61,6 +61,6 @@ def _mark_timing_only() -> None:
     series = sa.table("series", sa.column("id"), sa.column("latest", sa.JSON), sa.column("timing_only"))
     jobs = sa.table("jobs", sa.column("id"), sa.column("options", sa.JSON))
     for series_id, latest in connection.execute(sa.select(series.c.id, series.c.latest)).all():
-        options = connection.scalar(sa.select(jobs.c.options).where(jobs.c.id == latest["job"]))
+        options = connection.scalar(sa.select(jobs.c.options).where(jobs.c.id == latest.get("job")))
         if options and options.get("timing_only"):
             connection.execute(series.update().where(series.c.id == series_id).values(timing_only=sa.true()))
