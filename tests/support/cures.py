@@ -60,7 +60,7 @@ def yielding(function, *samples):
 
 
 def arrays(role, *columns, model=int8, **options):
-    held = {f"input_{at}": np.float32(column) for at, column in enumerate(columns)}
+    held = {f"input_{at}": np.asarray(column) for at, column in enumerate(columns)}
     return model(files={"set.npz": held}, **{role: "set.npz"}, **options)
 
 
@@ -117,7 +117,7 @@ QUICK = [
     ),
     cure("Yield input tuples, or remove it", int8(yielding("calibration")), CALIBRATED),
     cure("Correct or remove it", int8(yielding("calibration", X, f"{X} / 0")), CALIBRATED),
-    cure("Correct or remove that sample", arrays("calibration", [*SAMPLES, SAMPLES[0] * np.nan]), WITH_SET),
+    cure("Correct or remove that sample", arrays("calibration", [*SAMPLES, SAMPLES[0] * 1e300]), WITH_SET),
     cure("Give it the model's shape", arrays("calibration", SAMPLES[..., :3]), WITH_SET),
     cure(
         "Its axes are in another order: transpose it", arrays("calibration", SAMPLES.swapaxes(2, 4)), WITH_SET
