@@ -8,7 +8,7 @@ from nxlab.export.container import code_folder
 # A sentence that starts with any other word counts as a cure, so a new verb cannot slip through.
 _NOT_VERBS = re.compile(
     r"(A|An|The|This|That|These|Those|It|Its|They|Their|There|In|For|Of|With|On|Only|Each|Most|None|No|Outputs?"
-    r"|Sample|Translated|Warning|Exports|Left|File|Network|Abs|Arm's) "
+    r"|Sample|Translated|Warning|Exports|Left|File|Network|Abs|Resize at|Arm's) "
 )
 _SENTENCE = re.compile(r"(?:^|(?<=[.:] )|(?<=\n)|(?<=^ ))([A-Z][a-z']+(?: [^\n]*?)?)(?:[.:](?= |\n|$)|$)")
 

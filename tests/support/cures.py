@@ -141,6 +141,7 @@ _WIDE = {
     "more": "import torch.ao.quantization.fx._decomposed\nSCALING = 0.1, 0, -32768, 32767, torch.int16",
     "precision": None,
 }
+_WARP = "F.grid_sample(x, (x - 0.5).permute(0, 2, 3, 1) * {}, padding_mode='border', align_corners=False)"
 _UNMENDED = "import nxlab_export.backend_fixes as fixes\nfixes.install = lambda: None"
 _FETCHING = "import socket\n\ndef gain():\n    raise ConnectionError('no route')"
 LOADED = py(more=LOADING.format("'gain.txt'") + "\nGAIN = gain()", **READING)
@@ -245,6 +246,8 @@ SLOW = [
         int8(yielding("calibration", f"{X} - 1"), gives="x.relu() + x * 0.01", example=f"({X} - 0.8,)"),
         int8(yielding("calibration", f"{X} * 1.2 - 1"), gives="x.relu() + x * 0.01", example=f"({X} - 0.8,)"),
     ),
+    cure("Leave out --layer-precision", py(layer_precision=["conv=int16"]), PLAIN),
+    cure("Check the range of its motion", int8(gives=_WARP.format(20_000)), int8(gives=_WARP.format(1))),
     cure("Write it with torch.export.save", Try("model.pt2", {"model.pt2": "weights"}), made("plain.pt2")),
     cure("Save it again without removing them", made("bare.pt2"), made("plain.pt2")),
     # Other backends.
@@ -344,5 +347,6 @@ UNFOLLOWED = {
         "No operator is known that the translator gets wrong."
     ),
     "Add one": "It comes from a job's request for a data set, not from an export.",
-    "Or move the warp out of the model, into a shader of a scenario": "It needs a scenario.",
+    "Use a bundled toolchain, or install Scenario Runner's glslc under that name": "It takes such a toolchain too.",
+    "Quantise them to int16": "It takes a warping model that was quantised by hand.",
 }
