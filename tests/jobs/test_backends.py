@@ -86,8 +86,8 @@ def test_a_tag_on_the_cpu_keeps_its_backend_and_gates_a_changed_model(lab, net, 
     assert {one["result"] for one in job["runs"][0]["checks"] if one["name"] == "quality"} == {"held"}
     again = lab.json("submit", net, *HOST, "--name", "net", "--publish", "main")
     assert (again["published"], again["runs"][0]["backend"]) == ("net@main", "cpu")
-    (series,) = lab.json("history", "net@main")["series"]
-    assert "backend=cpu" in series["variant"]
+    (history,) = lab.json("history", "net@main")["histories"]
+    assert "backend=cpu" in history["series"]["variant"]
     assert "already exported, for cpu" in said(
         lab.run("submit", "net@main", "--backend", "nx", *VIRTUAL, code=2)
     )
@@ -119,8 +119,8 @@ def test_a_partly_delegated_model_is_measured_on_nx_and_passes_for_no_whole_one(
     assert against_whole["error"]["code"] == "partial-delegation"
 
     lab.json("submit", job["id"], *VIRTUAL, "--name", "top", "--publish", "main", "--timing-only")
-    (series,) = lab.json("history", "top@main")["series"]
-    assert "leaves_out=aten.topk.default" in series["variant"]
+    (history,) = lab.json("history", "top@main")["histories"]
+    assert "leaves_out=aten.topk.default" in history["series"]["variant"]
 
 
 @pytest.mark.docker
@@ -166,7 +166,7 @@ def test_a_night_has_a_series_for_each_backend_and_fails_a_model_that_is_only_pa
         f'[[workloads]]\nname = "partly"\npath = {json.dumps(str(PARTLY))}\n'
     )
     lab.run("suite", "add", suite)
-    report = lab.json("suite", "run", "suite", code=1)["report"]
+    report = lab.json("suite", "run", "suite", code=1)
     assert sorted(one["workload"] for one in report["measured"]) == ["net", "net backend=cpu"]
     assert len({one["series"] for one in report["measured"]}) == 2
     assert [one["workload"] for one in report["failed"]] == ["partly"]
