@@ -10,6 +10,7 @@ from nxlab.cycles.capture import decode
 from nxlab.jobs.kinds import advice
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.store import suites
+from nxlab.store.records import Side
 from nxlab.tracking.suites import definitions
 from nxlab.workloads import vgf
 from support import captures
@@ -42,15 +43,19 @@ def live(team, days=30):
         for side, result in zip(session.sides, results, strict=True):
             cost = float(side.export["vgf_sha256"]) if side.export else 10.0
             result["peak_memory_bytes"] = 48 * 2**20
-            if side.backend == "nx":
+            if "backend" not in side.subject:
                 result["cycles"] = {**counted, "total": 250_000 * round(cost, 1)}
                 result["session_memory_bytes"] = 3 * 2**20
             if cost < 5:
                 score = {"output": 0, "name": "psnr", "against": "target", "value": 31.25, "float": 31.5}
                 result["quality"] = {"samples": 16, "scores": [{**score, "worst_sample": 3}]}
 
-    def with_its_backend(subjects, side, adopt=Subjects.adopt_export):
-        return replace(adopt(subjects, side), backend=side.backend)
+    # A played export is always a scenario, so another backend gives only a series of that name.
+    def as_a_scenario(subjects, side, adopt=Subjects.adopt_export):
+        return replace(adopt(subjects, side), runner=None)
+
+    def as_asked(side, as_made=Side.as_made.fget):
+        return {**as_made(side), "backend": side.subject.get("backend", "nx")}
 
     def submit(user, cost_ms, **options):
         request = {"subjects": [bench.model(cost_ms)], "options": {**QUICK, **options}}
@@ -84,7 +89,8 @@ def live(team, days=30):
     with (
         mock.patch("time.time", lambda: real_time() - behind.s),
         mock.patch("nxlab.jobs.kinds.advice.add", with_more),
-        mock.patch.object(Subjects, "adopt_export", with_its_backend),  # a played export is always a scenario
+        mock.patch.object(Subjects, "adopt_export", as_a_scenario),
+        mock.patch.object(Side, "as_made", property(as_asked)),
     ):
         for day in range(30 - days, 30):
             behind.s = (29 - day) * DAY_S + 3600

@@ -30,6 +30,7 @@ LEAST_ROLES = {
             "GET /api/v1/jobs/{job}/bundle",
             "GET /api/v1/jobs/{job}/files",
             "GET /api/v1/jobs/{job}/files/{path:path}",
+            "GET /api/v1/jobs/{job}/frames/{attempt}/{output}/{track}/{number}.png",
             "GET /api/v1/runners/{name}/file",
             "POST /actions/incidents/{incident}/accept",
             "POST /actions/incidents/{incident}/dismiss",

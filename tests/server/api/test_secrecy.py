@@ -153,7 +153,7 @@ def read_everything(lab, role):
             for file in get(f"/api/v1/jobs/{job}/files", "admin").json()["files"]
         ]
         for path in (route.removeprefix("GET ") for route in every_route() if route.startswith("GET ")):
-            if "{path:path}" not in path:
+            if not path.endswith(("{path:path}", ".png")):  # test_access.py keeps viewers from frames
                 keys = re.findall(r"\{(.*?)\}", path)
                 each = itertools.product(*(values[key] for key in keys))
                 paths += [path.format(**dict(zip(keys, one, strict=True))) for one in each]
