@@ -14,8 +14,14 @@ def folded(program: Any, example: Inputs) -> Any | None:
         return None
     # With no operator that writes in place, a constant stays one.
     module = program.run_decompositions({}).module(check_guards=False)
+    fold(module, _constant_nodes(module.graph))
+    return example.trace(module)
+
+
+def fold(module: Any, nodes: list[Any]) -> None:
+    """Makes buffers of those nodes, which read nothing but each other."""
     values: dict[Any, Any] = {}
-    for node in _constant_nodes(module.graph):
+    for node in nodes:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         is_literal = node.op == "get_attr"
         values[node] = (
@@ -23,13 +29,12 @@ def folded(program: Any, example: Inputs) -> Any | None:
         )
     for node, value in reversed(values.items()):
         if node.users and isinstance(value, torch.Tensor):
-            module.register_buffer(name := f"nxlab_{node.name}", value.contiguous())
+            module.register_buffer(name := f"nxlab_{node.name}", value.detach().contiguous())
             with module.graph.inserting_before(node):
                 node.replace_all_uses_with(module.graph.get_attr(name))
         if not node.users:
             module.graph.erase_node(node)
     module.recompile()
-    return example.trace(module)
 
 
 def _constant_nodes(graph: Any) -> list[Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from nxlab_export import constants
 from nxlab_export.answer import Made
 from nxlab_export.locations import WEIGHTED, kind_of, place
 from nxlab_export.torch_inputs import Inputs
@@ -39,17 +40,24 @@ def readied(program: Any, example: Inputs) -> Any:
     _multiply_for_dividing(module.graph)
     _keep_axes_apart(module.graph)
     module.graph.eliminate_dead_code()
-    module.recompile()
+    constants.fold(module, _fixed(module.graph))
     return example.trace(module)
+
+
+def _fixed(graph: Any) -> list[Any]:
+    """Returns the coordinates that depend on no input, such as a grid of pixels that forward() makes."""
+    found: dict[Any, None] = {}
+    for node in coordinates(graph):
+        if node.op != "placeholder" and all(one in found for one in node.all_input_nodes):
+            found[node] = None
+    return list(found)
 
 
 def _multiply_for_dividing(graph: Any) -> None:
     """The reciprocal of a constant is then worked out in float. A quantised one would be whole pixels out."""
-    fixed: set[Any] = set()
+    fixed = set(_fixed(graph))
     for node in coordinates(graph):
-        if node.op != "placeholder" and fixed.issuperset(node.all_input_nodes):
-            fixed.add(node)
-        elif node.target in (_ATEN.div.Tensor, _ATEN.div.Scalar):
+        if node not in fixed and node.target in (_ATEN.div.Tensor, _ATEN.div.Scalar):
             value, divisor = node.args
             if not isinstance(divisor, torch.fx.Node):
                 node.target, node.args = _ATEN.mul.Tensor, (value, 1 / divisor)
