@@ -19,6 +19,7 @@ def made(tmp_path_factory):
         "plain": request_for(MODEL),
         "widened": request_for(MODEL, layer_precision=["body.[45]=int16"]),
         "narrowed": request_for(MODEL, precision="int16", layer_precision=["body=int8", "body.4=int16"]),
+        "scaled": request_for(f"{CASES}/scaled-conv/model.py"),
         "misspelt": request_for(MODEL, layer_precision=["haed=int16"]),
     }
     return export_all(tmp_path_factory, "layers", "executorch-1.5.1", lambda _: requests)
@@ -40,6 +41,12 @@ def test_an_int16_model_can_have_int8_layers_and_the_last_word_wins(made):
     assert report["layer_precision"] == dict.fromkeys(["body.0", "body.2", "body.6"], "int8")
     assert report["outputs"][0]["dtype"] == "int16"
     assert report["against_float"][0]["max_error"] < 0.02
+
+
+@pytest.mark.docker
+def test_quantising_leaves_the_float_models_weights_alone(made):
+    given, gave = (np.load(made["scaled"].folder / f"samples/{role}_0.npy") for role in ("input", "output"))
+    np.testing.assert_allclose(gave, given * 1.5, rtol=1e-6)
 
 
 @pytest.mark.docker

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from nxlab_export.locations import place
 from nxlab_export.torch_inputs import Inputs
+from nxlab_export.widths import INT16_EPSILON
 
 _TRIED = 32  # layers, the noisiest first: each costs a run of the model for every sample
 _TRIAL_SAMPLES = 2
@@ -94,7 +95,8 @@ class Survey:
                 room = (high - low) / (2 if node.args[5] == torch.int16 else 1)
                 if seen.clipped > _TOO_NARROW * seen.values:
                     yield f"{said}, so {100 * seen.clipped / seen.values:.0f} % of its values are clipped."
-                elif seen.high > seen.low and room > _TOO_WIDE * span:
+                # The least scale gives a small input, such as motion, more room than its calibration asked for.
+                elif seen.high > seen.low and room > _TOO_WIDE * span and not _is_least(node):
                     used, steps = round(span / node.args[1]) + 1, node.args[4] - node.args[3] + 1
                     yield f"{said}, which uses {used} of its {steps} levels."
 
@@ -164,6 +166,10 @@ class _Run(torch.fx.Interpreter):  # type: ignore[misc]
             if isinstance(node.args[1], float):
                 seen.clipped += int(((value - rounded).abs() > node.args[1]).sum())
         return value
+
+
+def _is_least(node: Any) -> bool:
+    return node.args[5] == torch.int16 and bool(node.args[1] <= INT16_EPSILON)
 
 
 def _range(node: Any) -> tuple[float, float]:
