@@ -138,7 +138,8 @@ class Widths:
             maker = self.step_of.get(node.args[0])
             # Only an accumulator can give more bits than its layer reads.
             needed: list[Step | None] = [maker] if maker and maker.kind not in _ACCUMULATING else []
-            needed += [maker if user.op == "output" else self.step_of.get(user) for user in node.users]
+            readers = [user for user in node.users if (node, user) not in plan.edges]
+            needed += [maker if user.op == "output" else self.step_of.get(user) for user in readers]
             found[node] = [
                 layer
                 for step in needed
@@ -149,7 +150,7 @@ class Widths:
                     else [name for one in step.writes for name in found.get(one, ())]
                 )
             ]
-            if maker and maker.has_width and maker not in plan.steps and not found[node]:
+            if maker and maker.has_width and node not in plan.stored and not found[node]:
                 found[node] = [maker.layer]
         return {node.args[0].name: layers for node, layers in found.items() if node.args[0].op != "get_attr"}
 
