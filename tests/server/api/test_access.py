@@ -40,6 +40,7 @@ LEAST_ROLES = {
             "POST /actions/regressions/{regression}/accept",
             "POST /actions/regressions/{regression}/dismiss",
             "POST /api/v1/analyses",
+            "POST /api/v1/blobs",
             "POST /api/v1/blobs/missing",
             "PUT /api/v1/blobs/{sha256}",
             "POST /api/v1/inspections",
