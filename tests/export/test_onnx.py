@@ -10,7 +10,7 @@ from support.exports import run_in
 
 pytestmark = pytest.mark.docker
 
-REPORTED = ("deconv", "old-opset", "qdq-resize", "quiet-score", "resize-asymmetric", "scatter")
+REPORTED = ("deconv", "old-opset", "qdq-resize", "resize-asymmetric", "scatter")
 WRITTEN = ("resizes", "windows", "pieces", "pixels", "unsigned", "norms", "branch")
 REFUSED = ("open", "cut", "nonzero", "overflow", "stash", "float8", "int4", "string", "ancient")
 
@@ -39,6 +39,7 @@ def requests(top):
         "argmax-last": request_for(
             CASES / "argmax-last/model.onnx", calibration=samples_of(top / "ties.npz")
         ),
+        "quiet-score": request_for(CASES / "quiet-score/model.onnx", precision="fp32"),
         "bytes": request_for(top / "pixels.onnx", calibration=samples_of(top / "bytes.npz")),
         **{name: request_for(CASES / name / "model.onnx") for name in REPORTED},
         **{name: request_for(top / f"{name}.onnx") for name in (*WRITTEN, *REFUSED)},
@@ -101,6 +102,10 @@ def test_other_peoples_settings_export_in_int8_and_stay_near_onnx_runtime(made, 
 def test_only_a_resize_that_costs_matrix_products_is_warned_of(made):
     assert made["resizes"].warnings["dense-resize"].endswith(": Resize at c.")
     assert "dense-resize" not in made["resize-asymmetric"].warnings
+
+
+def test_a_sigmoid_near_0_is_not_refused_over_onnx_runtimes_own_error(made):
+    assert made["quiet-score"].report["against_tosa"][0]["max_error"] < 2e-7
 
 
 def test_the_last_of_equal_maxima_is_chosen(made):
