@@ -117,7 +117,6 @@ QUICK = [
     ),
     cure("Yield input tuples, or remove it", int8(yielding("calibration")), CALIBRATED),
     cure("Correct or remove it", int8(yielding("calibration", X, f"{X} / 0")), CALIBRATED),
-    cure("Correct or remove that sample", arrays("calibration", [*SAMPLES, SAMPLES[0] * 1e300]), WITH_SET),
     cure("Give it the model's shape", arrays("calibration", SAMPLES[..., :3]), WITH_SET),
     cure(
         "Its axes are in another order: transpose it", arrays("calibration", SAMPLES.swapaxes(2, 4)), WITH_SET
@@ -219,6 +218,7 @@ SLOW = [
         WITH_DATASET,
     ),
     cure("Give a tensor, an array or a number", int8(yielding("dataset", f"({X}, 'cat')")), WITH_DATASET),
+    cure("Correct or remove that sample", int8(yielding("dataset", f"({X} / 0, {X})")), WITH_DATASET),
     cure("Give it in all or none", int8(yielding("dataset", f"({X}, {X})", X)), WITH_DATASET),
     cure(
         "Give them all the model's shape",
