@@ -131,18 +131,18 @@ class OnnxNetwork(PyTorchNetwork):
         import onnxruntime
 
         file = io.BytesIO()
-        torch.onnx.export(self._net, self._example, file, dynamo=False, opset_version=self._plan.opset)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
+            torch.onnx.export(self._net, self._example, file, dynamo=False, opset_version=self._plan.opset)
             self._content, self._session = (
                 file.getvalue(),
                 onnxruntime.InferenceSession(file.getvalue(), options),
             )
             inputs = samples_of(self.inputs)[0]
             return [one.shape for one in self.outputs(inputs)] == [one.shape for one in self._run(inputs)]
-        except Exception:  # ONNX Runtime's errors have no common class
+        except Exception:  # the errors of these two have no common class
             return False
 
     def _write(self) -> None:
