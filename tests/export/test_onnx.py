@@ -108,6 +108,16 @@ def test_a_sigmoid_near_0_is_not_refused_over_onnx_runtimes_own_error(made):
     assert made["quiet-score"].report["against_tosa"][0]["max_error"] < 2e-7
 
 
+@pytest.mark.long
+def test_rarer_operators_export_in_int8(tmp_path_factory):
+    def request(top):
+        run_in("onnx", Path(__file__).with_name("models") / "onnx_texts.py", top)
+        return {"rarer": request_for(top / "rarer.onnx")}
+
+    report = export_all(tmp_path_factory, "onnx-rarer", "onnx", request)["rarer"].report
+    assert min(one["cosine"] for one in report["against_float"]) > 0.99
+
+
 def test_the_last_of_equal_maxima_is_chosen(made):
     folder = made["argmax-last"].folder
     values, chosen = np.load(folder / "input_0.npy"), np.load(folder / "expected/output_0.npy")

@@ -7,6 +7,7 @@ The backend has no int64 and no unsigned types. int64 becomes int32, and a quant
 Any other uint8 input is pixels: the module takes them as floats from 0 to 1, which is how images are read.
 """
 
+import keyword
 import math
 import re
 from collections import Counter, deque
@@ -149,7 +150,7 @@ class Graph(torch.nn.Module):  # type: ignore[misc]
         self._follow_unsigned(step, values)
         step.feeds_batch_norm = step.gives[0] in self._normalised
         name = re.sub(r"[^A-Za-z0-9]+", "_", label).strip("_")[-100:] or proto.op_type
-        while hasattr(self, name):
+        while hasattr(self, name) or keyword.iskeyword(name):  # Keras names a layer `lambda`
             name += "_"
         self.add_module(name, step)
         self._steps.append(step)

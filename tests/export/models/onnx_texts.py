@@ -46,6 +46,25 @@ TEXTS = {
         c = HardSigmoid (x)
         """,
     ),
+    "rarer": (
+        24,
+        IMAGE,
+        "float a, float b, float c, float d, float e, float f, float g, float h",
+        """
+        channels = Constant <value_ints = [1]> ()
+        sides = Constant <value_ints = [0, 1, 1, 0, 0, 1, 1, 0]> ()
+        selu = Selu (x)
+        soft = Softsign (x)
+        a = Mean (selu, soft)
+        b = LRN <size = 3> (x)
+        c = LpNormalization <axis = 1> (x)
+        d = RMSNormalization (x, row)
+        e = ReduceLogSumExp (x, channels)
+        f = Pad <mode = "reflect"> (x, sides)
+        g = Swish (x)
+        h = ReduceProd (x, channels)
+        """,
+    ),
     "pixels": (
         17,
         "uint8[1,6,8,4] x",
