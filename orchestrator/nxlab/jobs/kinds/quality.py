@@ -73,6 +73,8 @@ def _failed(error: LabError) -> list[Check]:
 
 def _side(session: Session, position: int, result: Measurement, of: str) -> Judged:
     side, workload = session.sides[position], session.workloads[position]
+    if side.left_out:  # `partial` says that it is not judged
+        return Judged()
     # A is what B is held against, so only B has to reach the floors and the bounds.
     is_judged = position == len(session.sides) - 1
     if not (side.dataset_files or Example.may_exist(workload)):
