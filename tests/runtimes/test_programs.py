@@ -107,6 +107,11 @@ def test_bad_input_is_refused_before_there_is_a_job(lab, tmp_path, change):
         finish(lab, folder, **HOST, **options)
 
 
+def test_the_hosts_own_cpu_is_timed_in_full_and_not_called_emulated(lab):
+    latency = passed(finish(lab, CPU, **HOST))["latency_ms"]
+    assert (latency["source"], len(latency["samples"])) == ("measured", 5)
+
+
 def test_threads_are_refused_where_nothing_runs_on_the_cpu(lab):
     with pytest.raises(LabError, match="--threads has no effect"):
         lab.client.submit(lab.client.subject(DATA / "tiny", threads=2), **HOST)

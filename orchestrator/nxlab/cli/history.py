@@ -127,8 +127,8 @@ def _show_points(document: Histories) -> None:
         if "changes" in one:
             _show_changes(one["changes"])
         output.line()
-    if any(one["series"]["virtual"] for one in document["histories"]):
-        output.line((wording.VIRTUAL_NOTICE, "yellow"))
+    for notice in wording.notices_for({one["series"]["kind"] for one in document["histories"]}):
+        output.line((notice, "yellow"))
 
 
 def _show_scores(points: list[Point]) -> None:

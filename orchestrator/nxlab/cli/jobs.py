@@ -79,7 +79,9 @@ def _show_jobs(document: JobList, filtered: bool) -> None:
     kept = [at for at in range(len(headers)) if any(row[at] for row in rows)]
     output.table([headers[at] for at in kept], [[row[at] for at in kept] for row in rows])
     if any(job["virtual"] and job["figures"] for job in document["jobs"]):
-        output.line(("A virtual job's times are emulated and its cycles are synthetic.", "yellow"))
+        output.line(
+            ("A virtual job's times are emulated or the host's, and its cycles are synthetic.", "yellow")
+        )
 
 
 @click.command()

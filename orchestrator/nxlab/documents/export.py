@@ -155,3 +155,8 @@ class ExportReport(TypedDict):
     graphs: NotRequired[list[ScenarioGraph]]
     tensors: NotRequired[dict[str, StoredTensor]]  # each that a model reads or writes, by uid
     advice: NotRequired[list[Advice]]  # in an export job's result, and not in export.json
+
+
+def has_real_times(device_kind: str, backend: str) -> bool:
+    """The host device emulates NX, but its CPU is real."""
+    return device_kind == "android" or (device_kind == "host" and backend in CPU_BACKENDS)

@@ -113,6 +113,7 @@ class MetricVerdict(TypedDict):
     b: float | None
     launches: int  # per side
     samples: list[list[float]]  # A's and B's, in launch order
+    real_times: NotRequired[bool]  # on the host device, where both sides ran on its CPU
     outlook: NotRequired[Outlook | None]  # of an inconclusive latency; null where it cannot be told
     # A score's row has these too. Its `a` and `b` are means, `launches` counts its samples, and `samples` is empty.
     output: NotRequired[int]

@@ -47,6 +47,7 @@ class SweepResult(TypedDict):
     virtual: bool
     backend: Backend
     latency_ms: float | None
+    emulated: bool  # its latency
     operators_left_out: int  # of a partly delegated model on nx; their time is in no figure
     speed_up: (
         float | None

@@ -11,19 +11,20 @@ from nxlab.report import outcome_wording, wording
 from nxlab.report.wording import change, count
 
 if TYPE_CHECKING:
-    from nxlab.documents.nightly import (
-        Change,
-        Evidence,
-        FindingSummary,
-        IncidentSummary,
-        Latest,
-        Night,
-        Point,
-        Rerun,
-        ScoreMove,
-        Series,
-        SeriesName,
-    )
+    from nxlab.documents.export import has_real_times
+from nxlab.documents.nightly import (
+    Change,
+    Evidence,
+    FindingSummary,
+    IncidentSummary,
+    Latest,
+    Night,
+    Point,
+    Rerun,
+    ScoreMove,
+    Series,
+    SeriesName,
+)
 
 _Listed = Literal["measured", "regressed", "improved", "still_open", "failed", "not_run"]
 TEST_HEADERS = ["test", "device", "verdict", ">change", "interval", ">launches"]
@@ -66,6 +67,10 @@ def backend(series: SeriesName) -> str:
     return dict(word.partition("=")[::2] for word in series["variant"].split()).get("backend", "nx")
 
 
+def is_emulated(series: SeriesName) -> bool:
+    return not has_real_times(series["kind"], backend(series))
+
+
 def sensitivity(series: Series) -> str:
     found = series["sensitivity"]
     return f"sees changes from {found['least_change_percent']:.1f} %" if found else ""
@@ -99,12 +104,12 @@ class Track:
     def heading(self) -> str:
         return self.title if self.metric.is_score else self.title[0].upper() + self.title[1:]
 
-    def caption(self, virtual: bool) -> str:
+    def caption(self, is_emulated: bool) -> str:
         metric = self.metric
         if metric.is_score:
             return f"{'lower' if metric.higher_is_worse else 'higher'} is better"
         unit = "" if metric.unit in ("", metric.name) else f"{metric.unit}, "
-        return unit + (metric.on_virtual if virtual else "measured")
+        return unit + (metric.on_virtual if is_emulated else "measured")
 
 
 def tracks(points: Sequence[Point]) -> list[Track]:

@@ -127,7 +127,7 @@ def gains(group: Sequence[SweepResult]) -> str:
         for one in group
         if (gain := one["speed_up"])
     ]
-    caution = " These times are emulated, and say nothing of a phone." * group[0]["virtual"]
+    caution = " These times are emulated, and say nothing of a phone." * any(one["emulated"] for one in group)
     return f"On {_title(group[0])}, {'; '.join(dict.fromkeys(said))}.{caution}" if said else ""
 
 
@@ -162,6 +162,7 @@ def _result(row: SweepRow, run: Run | None) -> SweepResult:
         "virtual": device["virtual"] if device else False,
         "backend": row["variant"].get("backend", job["subjects"][0]["backend"]),
         "latency_ms": latency["median"] if latency else None,
+        "emulated": latency is not None and latency["source"] == "emulated",
         "operators_left_out": len(run["left_out"]) if run else 0,
         "speed_up": None,
         "spread_percent": latency["spread_percent"] if latency else None,

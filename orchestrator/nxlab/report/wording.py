@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -115,7 +115,10 @@ def run_name(run: Run) -> str:
 
 
 def notices(runs: list[Run]) -> list[str]:
-    kinds = {run["device"]["kind"] for run in runs if run["device"] and run["latency_ms"]}
+    return notices_for({run["device"]["kind"] for run in runs if run["device"] and run["latency_ms"]})
+
+
+def notices_for(kinds: Collection[str]) -> list[str]:
     return [notice for kind, notice in (("virtual", VIRTUAL_NOTICE), ("host", HOST_NOTICE)) if kind in kinds]
 
 
@@ -416,7 +419,8 @@ def metric_name(result: MetricVerdict) -> str:
     if "against" in result:
         return _score_name(result)
     metric = metric_of(result["metric"])
-    return f"{metric.name} ({metric.on_virtual})" if result["virtual"] else metric.name
+    is_emulated = result["virtual"] and not result.get("real_times")
+    return f"{metric.name} ({metric.on_virtual})" if is_emulated else metric.name
 
 
 def _score_name(result: MetricVerdict) -> str:

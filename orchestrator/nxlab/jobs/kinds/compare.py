@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from nxlab.cycles import layer_moves
 from nxlab.documents.checks import Check, Need, Question
+from nxlab.documents.export import has_real_times
 from nxlab.documents.jobs import Comparison, Measurement, MetricVerdict, Outlook
 from nxlab.jobs.kinds import equal_inputs, launches, measurement, output_checks, run_checks, sustained
 from nxlab.jobs.kinds.measurement import JudgedRun
@@ -210,7 +211,7 @@ def _verdict(
     judgement: Judgement,
     samples: Sequence[Sequence[float]],
 ) -> MetricVerdict:
-    return {
+    verdict: MetricVerdict = {
         "device_model": session.device["model"],
         "virtual": session.device["virtual"],
         "metric": metric,
@@ -222,6 +223,9 @@ def _verdict(
         "launches": len(samples[0]),
         "samples": [list(side) for side in samples],
     }
+    if session.device["kind"] == "host":
+        verdict["real_times"] = all(has_real_times("host", side.backend) for side in session.sides)
+    return verdict
 
 
 def _cost_check(result: MetricVerdict, need: Need) -> Check:

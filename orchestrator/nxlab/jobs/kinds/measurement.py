@@ -8,6 +8,7 @@ from nxlab.cycles import capture
 from nxlab.cycles.capture_files import CaptureError
 from nxlab.documents.checks import Check
 from nxlab.documents.convert import error_document
+from nxlab.documents.export import has_real_times
 from nxlab.documents.jobs import Comparison, Measurement, Provenance
 from nxlab.documents.results import Cycles, Latency, OffNx, Outputs, Warmup
 from nxlab.errors import Fault, LabError
@@ -78,7 +79,8 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
         raise LabError(Fault.HOST, "changed-midway", message)  # no fault of the phone's
     timed = [one for one in launched if one.launch.capture is None]
     captured = [one for one in launched if one.launch.capture is not None]
-    timing = summarise([timing_of(session, one) for one in timed], session.device["virtual"])
+    is_emulated = not has_real_times(session.device["kind"], side.backend)
+    timing = summarise([timing_of(session, one) for one in timed], is_emulated)
     worst = timed[timing["latency_ms"]["samples"].index(timing["latency_ms"]["max"])]
     measured, launched = launched, each_window(launched)
     checked = _check_outputs(workload, launched)

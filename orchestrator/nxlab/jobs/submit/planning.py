@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from nxlab.documents.export import NX_BACKENDS
+from nxlab.documents.export import NX_BACKENDS, has_real_times
 from nxlab.documents.jobs import Plan
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.fleet import views
@@ -56,6 +56,7 @@ def fitted(
     connection: Connection,
     full: Plan,
     job: JobHead,
+    side: Side,
     workload: StoredWorkload,
     chosen: Sequence[Target],
     pool: VirtualPool,
@@ -71,7 +72,7 @@ def fitted(
         return full
     known, unscripted = devices.everything(connection), pool.unscripted()
     if not all(
-        one.kind == "host" or one.id in unscripted
+        (one.kind == "host" or one.id in unscripted) and not has_real_times(one.kind, side.backend)
         for target in chosen
         for one in views.matching(known, target)
     ):

@@ -94,7 +94,7 @@ class Preparer:
                     else:
                         targets = planning.targets(connection, job.options, sides)
                         plan = planning.fitted(
-                            connection, plan, job, workloads[0], targets, self.virtual.pool
+                            connection, plan, job, sides[0], workloads[0], targets, self.virtual.pool
                         )
                         self.transitions.queue_runs(connection, job, plan, targets)
         except LabError as error:

@@ -174,7 +174,7 @@ class Submissions:
             if slow or plan is None:
                 self.workflows.enqueue(connection, Work(PREPARE, job.id))
             else:
-                plan = planning.fitted(connection, plan, job, ready[0], targets, self.pool)
+                plan = planning.fitted(connection, plan, job, sides[0], ready[0], targets, self.pool)
                 self.transitions.queue_runs(connection, job, plan, targets)
         if slow:
             self.workflows.wake(PREPARE)
