@@ -6,6 +6,7 @@ import pytest
 
 from nxlab.errors import InputError
 from nxlab.server.coordinator import nightly
+from nxlab.server.metrics.collector import LabCollector
 from nxlab.store import series
 from nxlab.store.enums import RegressionState
 from nxlab.tracking.regressions import decisions, views
@@ -196,3 +197,22 @@ def test_a_series_shows_what_it_can_see_and_whether_it_is_timing_only(bench, tmp
     with LabFolder(tmp_path / "bench") as lab:
         assert "all new artifacts are tested side by side" in lab.run("history", "s").stdout
         assert f"{found['sensitivity']['least_change_percent']} %" in lab.run("history").stdout
+
+
+@one_database
+def test_regressions_that_wait_for_their_incident_do_not_alert_in_prometheus(bench):
+    def labelled():
+        (found,) = [one for one in LabCollector(bench.lab).collect() if one.name == "nxlab_regression_ratio"]
+        return [one.labels.get("incident") for one in found.samples if one.labels["state"] == "confirmed"]
+
+    settled(bench, COSTS[:2], make=bench.model)
+    bench.toolchain, bench.toolchain_slowness["second"] = "second", 1.15
+    bench.start()
+    nightly.run_nights(bench.lab.nights)
+    bench.play()
+    for _ in range(20):  # The night is judged, but not ended.
+        nightly.judge_points(bench.lab.confirmations, bench.lab.stopping)
+        bench.play()
+    assert labelled() == ["pending"] * 2
+    bench.drain()
+    assert labelled() == ["1"] * 2

@@ -17,6 +17,7 @@ from nxlab.store import devices, notices
 from nxlab.store.database import Connection
 from nxlab.store.enums import CellOutcome
 from nxlab.store.nightly_records import OutcomeRecord
+from nxlab.store.regressions import untold
 from nxlab.store.series import all_changes, all_outcomes, of_suite
 from nxlab.tracking.regressions import incident_views
 from nxlab.tracking.regressions import views as regression_views
@@ -51,6 +52,7 @@ class LabCollector(Collector):
             series = regression_views.all_series(connection)
             changes = regression_views.newest(connection)
             incidents = incident_views.newest(connection)
+            waiting = {one.id for one in untold(connection)}
             suites = suite_views.all_suites(connection)
             # As with series, a phone model that has left the lab is left out until it is back.
             present = {(one.model or one.id, one.kind) for one in known}
@@ -83,7 +85,9 @@ class LabCollector(Collector):
         yield from results.per_series(series[:MAX_SERIES], wrong, ratios)
         yield from results.per_cell(outcomes[:MAX_CELLS])
         yield results.regression_totals(regressions)
-        yield from results.per_regression(regressions[:MAX_REGRESSIONS], {one["id"] for one in incidents})
+        yield from results.per_regression(
+            regressions[:MAX_REGRESSIONS], {one["id"] for one in incidents}, waiting
+        )
         yield results.incident_totals(incidents)
         yield from results.per_incident(incidents)
         excess = {

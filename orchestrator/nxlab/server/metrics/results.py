@@ -132,8 +132,13 @@ def regression_totals(regressions: Sequence[FindingSummary]) -> Metric:
     )
 
 
-def per_regression(shown: Sequence[FindingSummary], open_incidents: Collection[int]) -> Iterator[Metric]:
-    """One that is part of an open incident has the label `incident`, so that only the incident alerts."""
+def per_regression(
+    shown: Sequence[FindingSummary], open_incidents: Collection[int], untold: Collection[int]
+) -> Iterator[Metric]:
+    """One that is part of an open incident has the label `incident`, so that only the incident alerts.
+
+    So has one that is `untold`, as the end of its night may yet make it part of one.
+    """
     labelled = [
         (
             {
@@ -142,6 +147,7 @@ def per_regression(shown: Sequence[FindingSummary], open_incidents: Collection[i
                 "metric": one["metric"],
                 "state": one["state"],
                 **({"incident": str(one["incident"])} if one["incident"] in open_incidents else {}),
+                **({"incident": "pending"} if one["id"] in untold else {}),
             },
             one,
         )
