@@ -157,6 +157,10 @@ def test_a_dds_gives_real_values(tmp_path):
     assert np.array_equal(dds(path, 26, np.array([[15 << 6 | 16 << 17 | 14 << 27]], "<u4")), [[[1, 2, 0.5]]])
     Image.fromarray(pixels).save(path)  # with no DX10 header
     assert np.allclose(open_frame(path, "a.dds").read(), pixels / 255)
+    legacy = path.read_bytes()
+    path.write_bytes(legacy[:92] + struct.pack("<4I", 0xFFFF, 0xFFFF0000, 0, 0) + legacy[108:])  # G16R16
+    with pytest.raises(InputError, match="no DX10 header"):
+        open_frame(path, "a.dds")
     with pytest.raises(InputError, match="DXGI format 95"):  # BC6H, which Pillow would clip to 8 bits
         dds(path, 95, pixels)
 

@@ -23,7 +23,7 @@ _NORMALISED = {11, 13, 28, 29, 31, 35, 37, 49, 51, 56, 58, 61, 63, 87, 91}
 _BGRA = {87, 91}
 _BLOCKS_OF_BYTES = {71, 77, 80, 83, 98, 99}  # BC1, BC3, BC4, BC5 and BC7, which hold no more than 8 bits
 _RUNNERS_OWN = {88, 93, 133, 134}  # whose pixels the runner packs in another way than other programs do
-_LEGACY_FLOATS = range(111, 117)  # D3DFMT numbers
+_LEGACY_WIDE = {36, *range(110, 117)}  # D3DFMT's numbers for 16-bit channels and floats
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,15 @@ def _in_order(channels: list[str], name: str) -> list[str]:
 
 
 def _dds(path: Path, name: str) -> Frame:
-    code = read_start(path, 88, name)[84:]
+    header = read_start(path, 108, name)
+    code, masks = header[84:88], [int.from_bytes(header[at : at + 4], "little") for at in range(92, 108, 4)]
     dds = images.open_dds(path, name) if code == b"DX10" else None
-    if dds is None and int.from_bytes(code, "little") in _LEGACY_FLOATS:
-        raise InputError(f"{name} holds floats but has no DX10 header. Save it again with one, or as .exr.")
+    # Pillow would round such channels to 8 bits.
+    is_wide = not any(code) and max(map(int.bit_count, masks)) > 8
+    if header.startswith(b"DDS ") and (is_wide or int.from_bytes(code, "little") in _LEGACY_WIDE):
+        raise InputError(
+            f"{name} has over 8 bits a channel but no DX10 header. Save it again with one, or as .exr."
+        )
     if dds is None or dds.dxgi_format in _BLOCKS_OF_BYTES:
         return _decoded_by_pillow(path, name)
     if not dds.is_decoded or dds.dxgi_format in _RUNNERS_OWN:
