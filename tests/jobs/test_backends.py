@@ -133,7 +133,10 @@ def test_a_partly_delegated_model_is_measured_whole_on_nx_with_the_cpu(lab, pool
 def row_of(variant, latency, phone="A", left_out=()):
     run = {"state": "passed", "device": {"id": phone, "model": phone, "virtual": False}, "readings": []}
     run |= dict.fromkeys(("error", "cycles", "off_nx", "quality", "session_memory_bytes"))
-    run |= {"latency_ms": {"median": latency, "spread_percent": None}, "left_out": list(left_out)}
+    run |= {
+        "latency_ms": {"median": latency, "source": "measured", "spread_percent": None},
+        "left_out": list(left_out),
+    }
     return {"variant": variant, "job": {"id": "1", "runs": [run], "subjects": [{"backend": "nx"}]}}
 
 

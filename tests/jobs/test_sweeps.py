@@ -107,7 +107,10 @@ def row_of(number, latency, scores, state="passed", model="Phone", samples=8):
         "readings": [],
         "quality": quality,
     }
-    run |= {"latency_ms": {"median": latency, "spread_percent": None}, "session_memory_bytes": None}
+    run |= {
+        "latency_ms": {"median": latency, "source": "measured", "spread_percent": None},
+        "session_memory_bytes": None,
+    }
     return {
         "variant": {"param.n": number},
         "job": {"id": str(number), "runs": [run], "subjects": [{"backend": "nx"}]},

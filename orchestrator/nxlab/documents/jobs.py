@@ -221,6 +221,7 @@ class Figures(TypedDict):
     device_model: str | None
     backend: Backend
     latency_ms: float
+    in_part: bool  # the figures leave out the operators that nx does not take
     cycles: float | None
     scores: list[Score]
 

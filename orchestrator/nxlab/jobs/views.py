@@ -159,6 +159,7 @@ def listed_jobs(connection: Connection, heads: Sequence[JobHead]) -> list[Listed
                 device_model=one.device_model,
                 backend=one.backend,
                 latency_ms=one.latency_ms,
+                in_part=one.in_part,
                 cycles=one.cycles,
                 scores=one.quality["scores"] if one.quality else [],
             )

@@ -256,7 +256,8 @@ def _worst(results: Sequence[MetricVerdict], words: dict[str, str]) -> str:
 
 
 def listed_latency(job: ListedJob) -> str:
-    return _span([one["latency_ms"] for one in job["figures"]], wording.ms)
+    in_part = any(one["in_part"] for one in job["figures"])
+    return _span([one["latency_ms"] for one in job["figures"]], wording.ms) + " in part" * in_part
 
 
 def listed_cycles(job: ListedJob) -> str:

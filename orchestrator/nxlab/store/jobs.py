@@ -239,6 +239,7 @@ class RunFigures:
     latency_ms: float
     cycles: float | None
     backend: Backend
+    in_part: bool
     quality: Quality | None
 
 
@@ -314,7 +315,11 @@ def _in_labels(text: str, *, whole: bool = False) -> sa.ColumnElement[bool]:
 
 def figures(connection: Connection, job_ids: Collection[str]) -> list[RunFigures]:
     latency = runs.c.result["latency_ms", "median"].as_float()
-    backends = (sa.type_coerce(jobs.c.sides, sa.JSON)[side, "backend"].as_string() for side in (1, 0))
+
+    def of_last_side(key: str, default: str) -> sa.ColumnElement[str]:
+        sides = sa.type_coerce(jobs.c.sides, sa.JSON)
+        return sa.func.coalesce(*(sides[side, key].as_string() for side in (1, 0)), default)
+
     query = (
         sa.select(
             runs.c.job_id,
@@ -322,7 +327,8 @@ def figures(connection: Connection, job_ids: Collection[str]) -> list[RunFigures
             runs.c.device["model"].as_string().label("device_model"),
             latency.label("latency_ms"),
             runs.c.result["cycles", "total"].as_float().label("cycles"),
-            sa.func.coalesce(*backends, "nx").label("backend"),
+            of_last_side("backend", "nx").label("backend"),
+            (of_last_side("left_out", "[]") != "[]").label("in_part"),
             runs.c.result["quality"].label("quality"),
         )
         .select_from(runs.join(jobs))

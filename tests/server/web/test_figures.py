@@ -48,6 +48,8 @@ def test_a_phone_and_an_emulation_get_no_change_between_them(team):
         return section.blocks[0].rows[0][-1]
 
     assert change(a, b).endswith(" %") and change(a, c) == "not alike"
+    b["runs"][0]["left_out"] = [{"name": "aten.sort"}]
+    assert change(a, b) == "not alike"
 
 
 def test_two_sources_of_one_commit_are_one_version(team):
@@ -57,3 +59,9 @@ def test_two_sources_of_one_commit_are_one_version(team):
     bench.publish(10.01, publish="small", labels={"commit": "3f9a1c2e"})
     newer, older = bench.read(models.detail, "net").versions
     assert (sorted(newer.tags), len(newer.results), older.tags) == (["large", "small"], 2, [])
+
+
+def test_a_part_of_a_model_can_break_its_budget_but_never_meet_it():
+    budget = models.Budget(10, is_timed_in_part=True)
+    under, over = (budget.latency({"latency_ms": value}) for value in (5, 20))
+    assert (under.is_within, over.is_within) == (None, False) and under.value.endswith("in part")

@@ -5,6 +5,7 @@ import pytest
 from nxlab.errors import Fault, LabError
 from nxlab.jobs import viewers
 from nxlab.server.coordinator import nightly
+from nxlab.server.web import models
 from nxlab.tracking.suites import views
 from support.played import write_workload
 
@@ -41,6 +42,7 @@ def test_a_comparison_that_never_ran_does_not_pass(bench):
     report = bench.read(views.night, night)
     assert (report["state"], len(report["measured"])) == ("partial", 1)
     assert "gave no answer" in report["not_run"][0]["message"]
+    assert bench.read(models.detail, "net").overview.states == {"undecided": 1, "passed": 1}  # and net@main
 
 
 def test_a_viewer_reads_no_log_in_a_comparison_that_crashed(bench):

@@ -1,8 +1,8 @@
 """Gathers what the lab knows of a model: the suites' workloads and the published names that share one name."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urlencode
 
 from nxlab.documents.nightly import Latest, Point, Series, SeriesName, TrackedScore
@@ -38,12 +38,14 @@ class Budget:
     max_latency_ms: float | None = None
     gates: Sequence[Gate] = ()
     baseline: str = ""  # in words
+    is_timed_in_part: bool = False  # so its latency can break the whole model's budget, but never meet it
 
     def latency(self, result: Latest | Point) -> Gauge:
         value, most = result["latency_ms"], self.max_latency_ms
-        if most is None:
-            return Gauge(wording.ms(value))
-        return Gauge(wording.ms(value), f"of {most:g} ms", value <= most, 100 * value / most)
+        shown = wording.ms(value) + " in part" * self.is_timed_in_part
+        if most is None or (self.is_timed_in_part and value <= most):
+            return Gauge(shown)
+        return Gauge(shown, f"of {most:g} ms", value <= most, 100 * value / most)
 
     def quality(self, result: Latest | Point) -> list[Gauge]:
         """Gives each score that has a bound or, if none has, the one that says most."""
@@ -72,6 +74,7 @@ class Place:
     budget: Budget
     outcome: CellOutcome | None  # of its suite's last night
     in_incident: bool
+    is_undecided: bool  # its night could not hold it against a budget, a baseline or earlier nights
 
     @property
     def backend(self) -> str:
@@ -93,6 +96,8 @@ class Place:
             return "regressed"
         if self.in_incident:
             return "in incident"
+        if self.is_undecided:
+            return "undecided"
         if self.series["timing_only"]:
             return outcome_wording.TIMING_ONLY
         return "within budget" if any(one.is_within for one in gauges) else "passed"
@@ -206,6 +211,7 @@ def _gather(connection: Connection, name: str | None = None) -> dict[str, Overvi
     }
     found: dict[str, Overview] = {}
     moved = {move["series"]["id"] for one in incident_views.newest(connection) for move in one["series"]}
+    gaps = _gaps(connection, {one["suite"] for one in listed if one["suite"]})
     shown = set()
     for one in listed:
         record = records[one["id"]]
@@ -213,7 +219,9 @@ def _gather(connection: Connection, name: str | None = None) -> dict[str, Overvi
         # A night that no phone took, as when the export failed, has no model, and counts for them all.
         outcome = outcomes.get(key) or outcomes.get((*key[:2], "", ""))
         budget = _budget(connection, record, defined.get(key[:2]), tags.get(record.name))
-        place = Place(one, budget, outcome.outcome if outcome else None, record.id in moved)
+        budget = replace(budget, is_timed_in_part=bool(record.options.get("leaves_out")))
+        is_undecided = (one["latest"]["job"], one["latest"]["device"]) in gaps
+        place = Place(one, budget, outcome.outcome if outcome else None, record.id in moved, is_undecided)
         found.setdefault(name_of(one), Overview(name_of(one))).places.append(place)
         shown.add(None if record.retired_at else outcome)
     for outcome in outcomes.values():
@@ -222,6 +230,13 @@ def _gather(connection: Connection, name: str | None = None) -> dict[str, Overvi
     for tag in tags.values():
         found.setdefault(tag.name, Overview(tag.name)).tags.append(tag)
     return found
+
+
+def _gaps(connection: Connection, names: Iterable[str]) -> set[tuple[str | None, str | None]]:
+    """Gives the job and the device of each answer that these suites' last nights lack."""
+    nights = (suites.last_finished_night(connection, name) for name in names)
+    reports = (night.report for night in nights if night and night.report)
+    return {(one["job"], one["device"]) for report in reports for one in report["not_run"]}
 
 
 def _budget(

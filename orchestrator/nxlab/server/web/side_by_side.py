@@ -25,7 +25,10 @@ def report(a: Job, b: Job, *, is_scored_alike: bool) -> Report:
     if pairs:
         first, second = (run["latency_ms"] for run in pairs[0])
         assert first and second
-        times = (f"{wording.ms(one['median'])} {one['source']}" for one in (second, first))
+        times = (
+            f"{wording.ms(one['median'])} {one['source']}" + " in part" * bool(run["left_out"])
+            for one, run in ((second, pairs[0][1]), (first, pairs[0][0]))
+        )
         headline = "B took {}, and A {}.".format(*times)
     apart = (
         "The jobs ran at different times, so a change may be the phone's. Only a comparison gives a verdict."
@@ -98,6 +101,7 @@ def _is_alike(metric: str, a: Run, b: Run) -> bool:
     first, second = (
         (
             _phone(run)[2],
+            sorted(one["name"] for one in run["left_out"]),
             metric == "cycles" and (run["backend"], signature(run["off_nx"])),
             metric == "latency" and run["sustained"] is None,
         )
