@@ -1,9 +1,12 @@
 """grid_sample, as the real Scenario Runner computes it."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from support.export_batch import CASES, export_all, request_for
+from support.export_batch import CASES, export_all, request_for, samples_of
+from support.exports import run_in
 
 pytestmark = pytest.mark.docker
 
@@ -73,3 +76,13 @@ def test_a_trained_upscaler_loses_under_half_a_decibel_at_1920(lab):
     (score,) = job["runs"][0]["quality"]["scores"]
     assert score["float"] > 30
     assert score["value"] > score["float"] - 0.5
+
+
+@pytest.mark.long
+def test_an_onnx_grid_sample_is_as_exact(tmp_path_factory, tmp_path):
+    def requests(top):
+        run_in("onnx", Path(__file__).with_name("models") / "onnx_warp.py", top)
+        return {"warp": request_for(top / "warp.onnx", calibration=samples_of(top / "warp.npz"))}
+
+    made = export_all(tmp_path_factory, "onnx-warp", "onnx", requests)
+    assert decibels(*real_output(made["warp"], tmp_path)) > 40

@@ -140,7 +140,7 @@ _WIDE = {
     "more": "import torch.ao.quantization.fx._decomposed\nSCALING = 0.1, 0, -32768, 32767, torch.int16",
     "precision": None,
 }
-_WARP = "F.grid_sample(x, (x - 0.5).permute(0, 2, 3, 1) * {}, padding_mode='border', align_corners=False)"
+_WARP = "F.grid_sample(x, (x - 0.5).permute(0, 2, 3, 1) * {}, padding_mode='reflection', align_corners=False)"
 _UNMENDED = "import nxlab_export.backend_fixes as fixes\nfixes.install = lambda: None"
 _FETCHING = "import socket\n\ndef gain():\n    raise ConnectionError('no route')"
 LOADED = py(more=LOADING.format("'gain.txt'") + "\nGAIN = gain()", **READING)

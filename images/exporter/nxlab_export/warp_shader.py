@@ -27,6 +27,8 @@ _TYPES = {
     torch.float16: ("float16_t", "VK_FORMAT_R16_SFLOAT"),
     torch.float32: ("float", "VK_FORMAT_R32_SFLOAT"),
 }
+# A node has only its number here until it is serialised, since each of many passes would copy it byte by byte.
+_PAYLOADS: list[dict[str, Any]] = []
 
 
 def require_compiler() -> None:
@@ -42,6 +44,7 @@ def require_compiler() -> None:
 @functools.cache
 def install() -> None:
     from executorch.backends.arm._passes import ArmPass
+    from executorch.backends.arm.operators.op_tosa_custom import CustomVisitor
     from executorch.backends.arm.tosa.dialect.ops.custom import register_fake_tosa
     from executorch.backends.arm.vgf import _passes as theirs
     from executorch.exir.dialects._ops import ops
@@ -56,6 +59,13 @@ def install() -> None:
         module.recompile()
         return PassResult(ArmPass.call(step, module).graph_module, True)
 
+    def define(visitor: Any, node: Any, *rest: Any) -> None:
+        if node.kwargs["operator_name"] == _OPERATOR:
+            payload = _PAYLOADS[node.kwargs["implementation_attrs"][0]]
+            node.update_kwarg("implementation_attrs", list(json.dumps(payload).encode()))
+        serialise(visitor, node, *rest)
+
+    serialise, CustomVisitor.define_node = CustomVisitor.define_node, define
     register_fake_tosa(_OPERATOR)(_result)
     # In the first of their three places, since until then the result has the wrong type.
     theirs.FuseGridSamplerFlowOffsetPass.call = rewrite
@@ -65,7 +75,7 @@ def install() -> None:
 
 def _result(inputs: list[Any], name: str, domain: str, attributes: list[int]) -> list[Any]:
     image, grid = inputs
-    stored = json.loads(bytes(attributes))["output_0_vkformat"]
+    stored = _PAYLOADS[attributes[0]]["output_0_vkformat"]
     dtype = next(dtype for dtype, (_, vk_format) in _TYPES.items() if vk_format == stored)
     return [torch.empty((*grid.shape[:3], image.shape[3]), dtype=dtype, device=image.device)]
 
@@ -76,6 +86,7 @@ def _replace(node: Any, ops: Any) -> None:
     def add(target: Any, *args: Any, **keywords: Any) -> Any:
         return create_node(node.graph, target, args, keywords, from_node=node)
 
+    _PAYLOADS.append(_payload(node))
     permute = ops.edge.aten.permute_copy.default
     with node.graph.inserting_before(node):
         shader = add(
@@ -83,7 +94,7 @@ def _replace(node: Any, ops: Any) -> None:
             [add(permute, node.args[0], [0, 2, 3, 1]), node.args[1]],
             operator_name=_OPERATOR,
             domain_name="com.arm.VulkanCustomShader",
-            implementation_attrs=list(json.dumps(_payload(node)).encode()),
+            implementation_attrs=[len(_PAYLOADS) - 1],
         )
         result = add(permute, add(operator.getitem, shader, 0), [0, 3, 1, 2])
     result.meta = dict(node.meta)
