@@ -25,6 +25,7 @@ from nxlab_export import (
     torch_rewrites,
     warp_shader,
     warps,
+    wide_results,
 )
 from nxlab_export.answer import OUT, TOSA, VGF, Made, Request, precision_of, save_example, stage
 from nxlab_export.failures import RefusalError, as_refusal
@@ -157,6 +158,7 @@ def _compile_spec(tosa: str) -> Any:
     locations.install()
     backend_fixes.install()
     warp_shader.install()
+    wide_results.install()
     spec = VgfCompileSpec(tosa, compiler_flags=["--emit-debug-info"])
     return spec.dump_intermediate_artifacts_to(str(OUT)).dump_debug_info(VgfCompileSpec.DebugMode.TOSA)
 
