@@ -77,12 +77,18 @@ def _rounds(node: Any, *, is_quantised: bool) -> bool:
     return bool(is_new) and getattr(value, "dtype", None) in (torch.float32, torch.float16)
 
 
-def _int16_spread(maker: Any) -> int:
-    """Returns the steps across which TOSA's result may lie. Any operator that is not known may be a table."""
-    kind = kind_of(maker).removesuffix("_").removesuffix("_copy")
-    if kind in _EXACT or maker.op != "call_function":
-        return 1
-    return _WIDE_ACCUMULATOR_STEPS if kind in _WIDE_ACCUMULATORS else 2 * rounding.INT16_STEPS
+def _int16_spread(quantise: Any) -> int:
+    """Returns the steps across which a value may lie in TOSA.
+
+    Any operator that is not known may be a table. Where that bends sharply, it errs as if its input had moved.
+    """
+    beside = [quantise.args[0], *(reader for back in quantise.users for reader in back.users)]
+    kinds = [
+        kind_of(one).removesuffix("_").removesuffix("_copy") for one in beside if one.op == "call_function"
+    ]
+    if not (_EXACT | _WIDE_ACCUMULATORS).issuperset(kinds):
+        return 2 * rounding.INT16_STEPS
+    return _WIDE_ACCUMULATOR_STEPS if _WIDE_ACCUMULATORS.intersection(kinds[:1]) else 1
 
 
 def _name(node: Any) -> str:
@@ -107,7 +113,7 @@ class _Run(torch.fx.Interpreter):  # type: ignore[misc]
             result = super().run_node(node)
         elif kind_of(node) == _QUANTISE:
             (value, scale, *rest), keywords = self.fetch_args_kwargs_from_env(node)
-            steps = _int16_spread(node.args[0]) if rest[-1] == torch.int16 else 1
+            steps = _int16_spread(node) if rest[-1] == torch.int16 else 1
             result = node.target(value + self._shift(value) * steps * scale, scale, *rest, **keywords)
         else:
             result = super().run_node(node)
