@@ -135,6 +135,18 @@ def test_the_example_is_scored_against_its_float_form_on_frames_that_did_not_cal
 
 
 @pytest.mark.long
+def test_an_earlier_job_runs_its_float_form_on_other_samples(lab, pipeline, tmp_path):
+    (pipeline / "model.py").write_text(FLOAT_MODEL.format(layout=""))
+    first = lab.json("submit", pipeline, *QUICK)
+    assert first["runs"][0]["quality"] is None  # its only frame calibrated it
+    frames = np.random.default_rng(1).uniform(0.2, 0.8, (3, 16, 16, 4)).astype("f4")
+    np.savez(data := tmp_path / "frames.npz", input_0=frames, target_0=frames[..., 2::-1])
+    quality = lab.json("submit", first["id"], "--dataset", data, *QUICK)["runs"][0]["quality"]
+    (score,) = (one for one in quality["scores"] if (one["name"], one["against"]) == ("psnr", "target"))
+    assert quality["samples"] == 3 and score["float"] > score["value"] > 40
+
+
+@pytest.mark.long
 def test_an_edit_of_the_model_needs_no_other(lab, passed, pipeline):
     edit(pipeline / "model.py", "(net(x) - x)", "(net(x) - 0.5 * x)")
     job = lab.json("submit", pipeline, *QUICK)

@@ -40,6 +40,8 @@ from nxlab.workloads.scenario import CALIBRATED, EXPECTED, EXPORT_RECORD, SCENAR
 from nxlab_agent.contract import Progress
 
 SOURCES = "sources"  # in an export: the shaders as they were written, with the models' includes
+# A model's example is often noise, which says nothing once the scenario has shown what the model is really given.
+_ABOUT_ITS_EXAMPLE = ("poor-quantisation", "calibration-misfit")
 _OWN_INPUTS = "the scenario's own inputs"
 _ON_OWN_INPUTS = (
     "CALIBRATED ON THE SCENARIO'S OWN INPUTS ALONE: the ranges fit that one frame, so this export is good for timing"
@@ -269,6 +271,7 @@ class _Export:
             ExportWarning(code=one["code"], message=f"{uid}: {one['message']}")
             for uid, report in reports.items()
             for one in report["warnings"]
+            if not (chosen.get(uid) and one["code"] in _ABOUT_ITS_EXAMPLE)
         ]
         if any(one is own for one in chosen.values()):
             warnings.append(ExportWarning(code="calibrated-on-example", message=_ON_OWN_INPUTS))
