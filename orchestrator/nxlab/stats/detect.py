@@ -174,7 +174,7 @@ def has_history(before: Sequence[Point], baseline: Baseline, point: Point, sign:
         for last, one in pairwise(before)
         if one is baseline.level[0] or one in level[:1]
     )
-    return len(level) >= LEVEL_POINTS or lasted
+    return sum(not one.shared.in_spell for one in level) >= LEVEL_POINTS or lasted
 
 
 def _suspect(points: Sequence[Point], baseline: Baseline, rules: Rules) -> Suspect | None:

@@ -233,5 +233,7 @@ def _radius_of_nights(trial: Trial, phone: str, shifts: Sequence[float]) -> floa
     history, mean = trial.history, fmean(shifts)
     freedom = history.freedom + len(shifts) - 1
     variance = (history.variance * history.freedom + sum((shift - mean) ** 2 for shift in shifts)) / freedom
-    share = 1 / len(shifts) + history.expected[phone].uncertainty
-    return radius(variance * share, freedom, _FALSE_ALERT_RATE)
+    # A level can rest on a few nights that were much noisier than the series' others.
+    own = [one.variance for one in history.level if one.phone == phone][-detect.STRETCH_POINTS :]
+    of_level = max(variance, fmean(own or [0])) * history.expected[phone].uncertainty
+    return radius(variance / len(shifts) + of_level, freedom, _FALSE_ALERT_RATE)
