@@ -1,5 +1,6 @@
 """Sound models pass the default floors, with no option but the device."""
 
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -87,8 +88,12 @@ def test_on_an_ordinary_phone_resnet_18_gives_the_classes_of_the_quantised_model
     )
     theirs = np.load(tmp_path / "own" / "logits.npy")
     ours = np.load(tmp_path / "out" / device / "quality" / "output_0.npy").reshape(theirs.shape)
-    print(ours.argmax(1), theirs.argmax(1), np.abs(ours - theirs).max(), sep="\n")
-    assert ours.argmax(1).tolist() == theirs.argmax(1).tolist() and len(set(ours.argmax(1))) > 3
+    # Some photographs show no class of ImageNet's. Between two near logits, rounding alone chooses.
+    settings = tomllib.loads((tmp_path / "out" / "export" / "workload.toml").read_text())
+    rounding = settings["tolerance"]["output_0.npy"]["max_error"]
+    is_clear = np.diff(np.sort(theirs)[:, -2:])[:, 0] > rounding
+    assert np.abs(ours - theirs).max() <= rounding and is_clear.sum() >= 6
+    assert ours.argmax(1)[is_clear].tolist() == theirs.argmax(1)[is_clear].tolist()
 
 
 @pytest.mark.timeout(3600)
