@@ -352,7 +352,9 @@ def _run_program(folder: Path) -> object:
 def _run_etdump(folder: Path) -> object:
     calls = timing.calls_of(timing.read_blocks(folder))
     read = timing.from_etdump(folder, 0, max(len(calls), 1))
-    return summarise([read], False), timing.breakdown(Program.load(_PROGRAMS / "cpu/program.json"), calls)
+    return summarise([read], False), timing.breakdown(
+        Program.load(ROOT / "examples/blend/program.json"), calls
+    )
 
 
 TARGETS = {

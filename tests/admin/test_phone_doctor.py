@@ -4,11 +4,13 @@ import json
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nxlab.admin import phone_doctor
 from support.scripted import QUICK, SHARPEN
 from support.virtual import write_apk
+from support.workloads import BLEND
 
 # Any bundle put here is replayed. Its checks.json says what the parsers must make of it.
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures" / "bundles").glob("*.zip"))
@@ -77,6 +79,25 @@ def test_a_healthy_phones_bundle_is_masked_and_replays(lab, pool, tmp_path):
     for path in (folder / "runs/capture/trial/capture").rglob("*.bin"):
         path.write_bytes(b"")
     assert {("capture", False), ("timing with the APK", False)} <= set(verdicts(phone_doctor.judge(folder)))
+    pool.until(device, state="idle")
+
+
+@pytest.mark.docker
+def test_a_phone_without_nx_is_checked_on_its_cpu_and_gets_no_app(lab, pool, tmp_path):
+    lab.client.add_runner(write_apk(tmp_path / "new.apk", variant="new"))
+    pool.fault(device := pool.ids[0], "no-nx", "settings-blocked", "install-blocked")
+    checkup = lab.client.check_phone(device, tmp_path / "phone.zip")
+    found = dict(verdicts(checks := checkup["checks"]))
+    assert checkup["ok"] and found["timing on the CPU"] is found["restored"] is True, checks
+    assert not found.keys() & {"timing with the APK", "capture", "changing settings", "the app's folder"}
+
+    folder = unpack(tmp_path / "phone.zip", tmp_path / "phone")
+    assert [path.name for path in (folder / "runs").iterdir()] == ["cpu"]
+    saved = np.load(folder / "runs/cpu/trial/outputs/output_1.npy")
+    np.testing.assert_allclose(saved, np.load(BLEND / "expected/output_1.npy"), atol=1e-5)
+    assert phone_doctor.judge(folder) == checks
+    (folder / "runs/cpu/trial/timing.json").write_text("{")
+    assert ("timing on the CPU", False) in verdicts(phone_doctor.judge(folder))
     pool.until(device, state="idle")
 
 

@@ -11,10 +11,9 @@ from nxlab.errors import InputError
 from nxlab.export.request import choose_toolchain
 from support.export_batch import CASES, export_all, request_for
 from support.exports import request
-from support.workloads import DATA
+from support.workloads import BLEND as READY
 
 SORTER = CASES.with_name("models") / "sorter.py"
-READY = DATA / "programs" / "cpu"
 # It has a number, an unused input and a channels-last one among its inputs, and a number among its outputs.
 ODD = """
 import torch

@@ -8,11 +8,10 @@ from PIL import Image
 from skimage import data as photographs
 
 from support import arm64
-from support.workloads import DATA
+from support.workloads import BLEND as CPU
 
 pytestmark = pytest.mark.docker
 
-CPU = DATA / "programs" / "cpu"
 _RESNET = """
 import numpy, safetensors.torch, torch, torchvision
 

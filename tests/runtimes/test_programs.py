@@ -15,12 +15,12 @@ from nxlab.runners.linked import IMAGE
 from nxlab.spec.options import OF_SUBJECTS
 from support.images import built, lab_images
 from support.scripted import QUICK, QUICK_FLAGS
-from support.workloads import DATA
+from support.workloads import BLEND, DATA
 
 pytestmark = pytest.mark.docker
 
 PROGRAMS = DATA / "programs"
-CPU, MIXED = PROGRAMS / "cpu", PROGRAMS / "nx-cpu"
+CPU, MIXED = BLEND, PROGRAMS / "nx-cpu"
 HOST = {"device": "kind=host"}
 
 

@@ -10,6 +10,7 @@ from nxlab.runtimes.scenario.prepare import prepare
 from nxlab.workloads.sources import gather
 
 SHARPEN = Path(__file__).parents[2] / "examples/sharpen"
+BLEND = SHARPEN.with_name("blend")
 DATA = Path(__file__).parents[1] / "data"
 VGFS = DATA / "vgf"
 

@@ -107,20 +107,19 @@ def _exits(_: int, text: str) -> Observation:
     return (None, f"Android has killed the app: {', '.join(sorted(kills))}") if kills else (True, "no kills")
 
 
-BEFORE_RUNS = (
-    Step(
-        "system",
-        "getprop",
-        _system,
-        "It needs Android 11 or later, and must be unlocked once after it starts.",
-    ),
+SYSTEM = Step(
+    "system", "getprop", _system, "It needs Android 11 or later, and must be unlocked once after it starts."
+)
+GPU = Step("GPU", "cmd gpu vkjson", _gpu, "The runs below show what works.")
+FOR_ANY_RUN = (
+    SYSTEM,
     Step(
         "shell tools",
         f"for each in {_TOOLS}; do whence $each >/dev/null || print $each; done",
         _tools,
         "nxlab's script needs these. Update the phone.",
     ),
-    Step("GPU", "cmd gpu vkjson", _gpu, "The runs below show whether NX works."),
+    GPU,
     Step(
         "thermal sensors",
         "dumpsys thermalservice",
@@ -141,6 +140,8 @@ BEFORE_RUNS = (
         _screen_lock,
         "With a screen lock, someone must unlock the phone after each restart.",
     ),
+)
+FOR_THE_APK = (
     Step(
         "log",
         "log -t nxlab doctor; sleep 0.5; logcat -d -v threadtime -s nxlab",

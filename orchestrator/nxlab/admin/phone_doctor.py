@@ -29,13 +29,17 @@ from nxlab.home import bundled
 from nxlab.jobs.library import Library, StoredWorkload
 from nxlab.quality import outputs
 from nxlab.runners import registry
+from nxlab.runners.linked import PteRunners
+from nxlab.runtimes.executorch import timing
+from nxlab.runtimes.executorch.runtime import runtime_of
+from nxlab.runtimes.interface import Runtime
 from nxlab.runtimes.scenario.runtime import APP, SCENARIO_RUNNER
 from nxlab.store import devices, lab
 from nxlab.store.artifacts import files_under
 from nxlab.store.database import UNAVAILABLE, Connection
 from nxlab.store.records import DeviceRecord, Reservation
 from nxlab.workloads.sources import gather
-from nxlab_agent.android import checkup, evidence
+from nxlab_agent.android import checkup, evidence, readings
 from nxlab_agent.android.driver import AndroidDriver
 from nxlab_agent.android.records import parse_records
 from nxlab_agent.android.report import read_report
@@ -46,6 +50,7 @@ from nxlab_agent.contract import (
     Batch,
     BatchResult,
     CaptureRequest,
+    Command,
     Fence,
     File,
     Launch,
@@ -102,7 +107,8 @@ def judge(folder: Path) -> list[Check]:
     manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
     if manifest["unreachable"]:
         return [_failure("adb", manifest["unreachable"])]
-    checks = [checked("adb", True, "it answers"), *_commands(folder, manifest, checkup.BEFORE_RUNS)]
+    checks = [checked("adb", True, "it answers")]
+    checks += _commands(folder, manifest, (*checkup.FOR_ANY_RUN, *checkup.FOR_THE_APK))
     for name, run in manifest["runs"].items():
         try:
             checks += _run(folder, name, run, virtual=manifest["virtual"])
@@ -121,8 +127,12 @@ def _commands(folder: Path, manifest: dict[str, Any], steps: Iterable[checkup.St
         if done["error"]:
             yield _failure(step.name, done["error"])
         else:
-            output = command_file(folder, step).read_text(encoding="utf-8", errors="replace")
-            yield checked(step.name, *step.judge(done["exit_code"], output), step.cure)
+            yield checked(step.name, *step.judge(done["exit_code"], _output(folder, step)), step.cure)
+
+
+def _output(folder: Path, step: checkup.Step) -> str:
+    path = command_file(folder, step)
+    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
 
 
 def _run(bundle: Path, name: str, run: dict[str, Any], *, virtual: bool) -> Iterator[Check]:
@@ -130,7 +140,9 @@ def _run(bundle: Path, name: str, run: dict[str, Any], *, virtual: bool) -> Iter
     if run["error"]:
         yield _failure(name, run["error"])
         return
-    result = _reread(folder, run)
+    backend = run.get("backend", "nx")  # An older bundle names none.
+    runtime = SCENARIO_RUNNER if backend == "nx" else runtime_of(backend)
+    result = _reread(folder, run, runtime)
     if error := result.launches[0].error:
         raise error
     label = " (virtual)" if virtual else ""
@@ -141,7 +153,7 @@ def _run(bundle: Path, name: str, run: dict[str, Any], *, virtual: bool) -> Iter
         )
         yield checked(name, True, f"{cycles['total']:,.0f} NX cycles{label}")
         return
-    detail = f"{SCENARIO_RUNNER.read(folder / LAUNCH, WARMUP, REPEAT).sample_ms:.3g} ms{label}"
+    detail = f"{runtime.read(folder / LAUNCH, WARMUP, REPEAT).sample_ms:.3g} ms{label}"
     right, cure = run["outputs_passed"], "The example's output is known, so suspect the runner or the driver."
     yield checked(name, right, f"{detail}, output {'as expected' if right else 'WRONG'}", cure)
     if not result.conditions["fixed_performance"]:
@@ -150,12 +162,14 @@ def _run(bundle: Path, name: str, run: dict[str, Any], *, virtual: bool) -> Iter
         )
 
 
-def _reread(folder: Path, run: dict[str, Any]) -> BatchResult:
+def _reread(folder: Path, run: dict[str, Any], runtime: Runtime) -> BatchResult:
     report = folder / EVIDENCE / evidence.REPORT
     # Only the runner's kind counts here, so any file can stand for the executable.
-    runner = Runner(SCENARIO_RUNNER, executable=File.of(report) if run["executable"] else None)
-    payload = Payload({}, ())
-    launch = Launch(LAUNCH, payload, SCENARIO_RUNNER.command(payload, WARMUP + REPEAT), TIMEOUT_S)
+    runner = Runner(runtime, executable=File.of(report) if run["executable"] else None)
+    payload, iterations = Payload({}, ()), WARMUP + REPEAT
+    is_pte = runtime is not SCENARIO_RUNNER
+    command = Command((), iterations, (timing.REPORT,)) if is_pte else runtime.command(payload, iterations)
+    launch = Launch(LAUNCH, payload, command, TIMEOUT_S)
     batch = Batch("doctor", 0, Fence("doctor", 0), runner, (launch,))
     hashes = {name: File.of(path).sha256 for name, path in files_under(folder).items()}
     with tempfile.TemporaryDirectory() as scratch:
@@ -174,6 +188,7 @@ def _failure(name: str, message: str) -> Check:
 class PhoneDoctor:
     library: Library
     fleet: Fleet
+    pte_runners: PteRunners
 
     def examine(
         self, name: str, user: str, progress: Progress, cancel: threading.Event, *, bundle: bool
@@ -220,17 +235,48 @@ class PhoneDoctor:
         """Runs every step, and raises only if the phone cannot be reached at all."""
         visit.driver.command("true")
         before = visit.settings()
-        commands = visit.commands(checkup.BEFORE_RUNS)
-        source = gather(bundled("examples") / "sharpen")
-        blobs = self.library.artifacts.blobs
-        workload = self.library.add(
-            {name: blobs.put(path) for name, path in source.files.items()}, source.entry, {}
-        )
-        shutil.copyfile(workload.vgfs[0], visit.folder / GRAPH)
+        commands = visit.commands(checkup.FOR_ANY_RUN)
+        properties = readings.parse_properties(_output(visit.folder, checkup.SYSTEM))
+        has_nx = readings.has_nx(properties, readings.parse_vkjson(_output(visit.folder, checkup.GPU)))
         with self.library.database.write() as connection:
-            apk, executable = (registry.of_kind(connection, kind) for kind in RunnerKind)
             # An epoch of its own, or the monitor would take these batches for a dead attempt's, and end them.
             fence = Fence(f"doctor-{lab.epoch(connection)}", lab.next_fence(connection).number)
+        runs = {}
+        # A phone that does not say whether it has NX gets both trials.
+        if not has_nx:
+            runs["timing on the CPU"] = self._on_cpu(visit, readings.machine_of(properties), fence)
+        if has_nx is not False:
+            commands |= visit.commands(checkup.FOR_THE_APK)
+            runs |= self._on_nx(visit, fence)
+        if "capture" in runs:
+            commands |= visit.commands(checkup.after_runs(APP))
+        after = visit.settings()
+        changed = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
+        left = after.get("error") or (f"changed: {', '.join(sorted(changed))}" if changed else None)
+        return {"commands": commands, "runs": runs, "not_restored": left}
+
+    def _example(self, name: str) -> StoredWorkload:
+        source, blobs = gather(bundled("examples") / name), self.library.artifacts.blobs
+        return self.library.add(
+            {name: blobs.put(path) for name, path in source.files.items()}, source.entry, {}
+        )
+
+    def _on_cpu(self, visit: "_Visit", machine: str | None, fence: Fence) -> dict[str, Any]:
+        workload = self._example("blend")
+        try:
+            pin = self.pte_runners.own(visit.progress, visit.cancel)
+            runner = registry.files(self.library.artifacts.blobs, workload.runtime, pin, machine)
+        except CancelledError:
+            raise
+        except LabError as error:  # The runner cannot be built, or not for this processor.
+            return {"folder": f"{RUNS}/cpu", "error": error.message}
+        return visit.run("cpu", runner, workload, fence)
+
+    def _on_nx(self, visit: "_Visit", fence: Fence) -> dict[str, Any]:
+        workload, blobs = self._example("sharpen"), self.library.artifacts.blobs
+        shutil.copyfile(workload.vgfs[0], visit.folder / GRAPH)
+        with self.library.database.read() as connection:
+            apk, executable = (registry.of_kind(connection, kind) for kind in RunnerKind)
         runs = {}
         # With only an executable registered, a phone needs no app.
         if apk or not executable:
@@ -241,12 +287,7 @@ class PhoneDoctor:
             runs["timing with the executable"] = visit.run(
                 "executable", registry.files(blobs, workload.runtime, executable), workload, fence
             )
-        if "capture" in runs:
-            commands |= visit.commands(checkup.after_runs(APP))
-        after = visit.settings()
-        changed = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
-        left = after.get("error") or (f"changed: {', '.join(sorted(changed))}" if changed else None)
-        return {"commands": commands, "runs": runs, "not_restored": left}
+        return runs
 
     @contextlib.contextmanager
     def _holding(
@@ -339,9 +380,14 @@ class _Visit:
         policy = Policy(cooling_deadline_s=_COOLING_S, trace=True)
         folder = self.folder / RUNS / name
         problem = passed = None
+        is_nx = workload.info.needs_nx
+        batch = Batch(
+            f"{name}-{fence.number}", 0, fence, runner, (launch,), policy, on_gpu=is_nx, on_cpu=not is_nx
+        )
         try:
-            batch = Batch(f"{name}-{fence.number}", 0, fence, runner, (launch,), policy)
-            if self.driver.run(batch, folder, self.cancel, self.progress).launches[0].error is None:
+            result = self.driver.run(batch, folder, self.cancel, self.progress).launches[0]
+            if result.error is None:
+                workload.runtime.receive(launch, result, folder / launch.name)
                 passed = outputs.check(folder / launch.name / OUTPUTS, workload.expected, workload.info)[
                     "passed"
                 ]
@@ -351,6 +397,7 @@ class _Visit:
             problem = error.message
         return {
             "folder": f"{RUNS}/{name}",
+            "backend": workload.info.backend,
             "executable": runner.kind == RunnerKind.EXECUTABLE,
             "captures": request is not None,
             "outputs_passed": passed,

@@ -127,7 +127,8 @@ class Library:
                     self.get(side.workload, reread=True)
                 for name, sha256 in (*side.dataset_files.items(), *side.float_files.items()):
                     self.artifacts.blobs.kept(sha256, name, reread=True)
-                for sha256 in filter(None, (side.runner.apk, side.runner.layer) if side.runner else ()):
+                pin = side.runner
+                for sha256 in filter(None, (pin.apk, pin.layer, *pin.files.values()) if pin else ()):
                     self.artifacts.blobs.kept(sha256, "the runner", reread=True)
         except LabError as damage:
             return damage

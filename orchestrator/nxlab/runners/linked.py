@@ -64,12 +64,11 @@ class PteRunners:
         raise InputError(f"{message} {_cure(side)}", "no-runner")
 
     def supplied(self, sides: Sequence[Side], progress: Progress, cancel: threading.Event) -> list[Side]:
-        def report(line: str) -> None:
-            if cancel.is_set():
-                raise CancelledError
-            progress(line)
-
+        report = _cancellable(progress, cancel)
         return [self._supplied(side, report) if lacks_runner(side) else side for side in sides]
+
+    def own(self, progress: Progress, cancel: threading.Event) -> RunnerPin:
+        return self.linked(OWN, _cancellable(progress, cancel))
 
     def _supplied(self, side: Side, progress: Progress) -> Side:
         if side.backend in CPU_BACKENDS:
@@ -101,6 +100,17 @@ class PteRunners:
 
 def lacks_runner(side: Side) -> bool:
     return side.backend != "nx" and side.runner is None
+
+
+def _cancellable(progress: Progress, cancel: threading.Event) -> Progress:
+    """An image's build can be stopped only where it reports a line."""
+
+    def report(line: str) -> None:
+        if cancel.is_set():
+            raise CancelledError
+        progress(line)
+
+    return report
 
 
 def _cure(side: Side) -> str:

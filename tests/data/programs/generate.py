@@ -1,4 +1,4 @@
-"""Writes the workloads beside it. Run it in the image executorch-1.5.1, with this folder as the working one."""
+"""Writes nx-cpu/ and examples/blend. Run it in the image executorch-1.5.1, with this folder as the working one."""
 
 import json
 import shutil
@@ -40,7 +40,7 @@ torch.set_grad_enabled(False)
 model, example = Blend().eval(), (torch.rand(1, 3, 8, 8), torch.rand(1, 3, 8, 8))
 partitioners = {"cpu": XnnpackPartitioner(), "nx+cpu": VgfPartitioner(VgfCompileSpec("TOSA-1.0+FP"))}
 for backend, partitioner in partitioners.items():
-    folder = Path(backend.replace("+", "-"))
+    folder = Path("../../../examples/blend" if backend == "cpu" else "nx-cpu")
     shutil.rmtree(folder, ignore_errors=True)
     lowered = to_edge_transform_and_lower(torch.export.export(model, example), partitioner=[partitioner])
     program = {

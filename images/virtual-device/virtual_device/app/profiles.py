@@ -6,7 +6,8 @@ from typing import Any
 
 _TIME = "Time for command [ms]"
 _RAMP_MS, _RAMP_SLOWDOWN = 300, 2
-_LOAD_US = 40_000
+# These are the parts of the load.
+_SET_UP_US = {"Scenario Setup": 10_000, "Pipeline Setup": 30_000}
 _TOTAL = "Total execution time [ms]"
 
 
@@ -59,12 +60,20 @@ def write_profiling(path: Path, once: dict[str, Any], times_ms: list[list[float]
 
 
 def write_perf_counters(path: Path, once: dict[str, Any], times_ms: list[list[float]]) -> None:
-    """The parts of the set-up stay those of the real run. Its whole is scripted, as the lab compares it."""
+    """The set-up is scripted, as the lab compares it. Its counters keep the shares that they had in the real run."""
     waits = [
         {"name": f"Wait for Fence. Iteration: {n}", "unit": "microseconds", "value": round(sum(times) * 1000)}
         for n, times in enumerate(times_ms, 1)
     ]
     total = round(sum(map(sum, times_ms)) * 1000)
     run = {"counters": waits, "total time": total, "unit": "microseconds"}
-    wholes = {"Time to Inference": _LOAD_US, "Total Scenario Time": _LOAD_US + total}
-    path.write_text(json.dumps({**once, "Run Scenario": run, **wholes}))
+    set_up = {name: _scaled(once[name], us) for name, us in _SET_UP_US.items() if name in once}
+    load_us = sum(_SET_UP_US.values())
+    wholes = {"Time to Inference": load_us, "Total Scenario Time": load_us + total}
+    path.write_text(json.dumps({**once, **set_up, "Run Scenario": run, **wholes}))
+
+
+def _scaled(section: dict[str, Any], total_us: int) -> dict[str, Any]:
+    factor = total_us / max(section["total time"], 1)
+    counters = [{**one, "value": round(one["value"] * factor)} for one in section["counters"]]
+    return {**section, "counters": counters, "total time": total_us}

@@ -118,4 +118,4 @@ class Lab:
         self.retention = Retention(database, artifacts, self.images, settings.storage)
         self.verifier = Verifier(database, artifacts)
         self.doctor = Doctor(database, artifacts, self.images, fleet)
-        self.phone_doctor = PhoneDoctor(self.library, fleet)
+        self.phone_doctor = PhoneDoctor(self.library, fleet, subjects.pte_runners)
