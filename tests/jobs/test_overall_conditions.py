@@ -17,3 +17,11 @@ def test_the_gpus_sensor_stands_for_nx():
         {"thermal_status_after": 0, "npu_after_c": 30.0, "gpu_after_c": 61.0, "skin_after_c": 35.0}
     )
     assert "GPU 61 °C, skin 35 °C" in shown and next(iter(SENSOR_NAMES)) == "gpu"
+
+
+def test_launches_that_had_fewer_cores_show():
+    each = [{"threads": 4, "cores": "4,5,6,7"}, {"threads": 3, "cores": "4,5,6"}]
+    assert conditions.overall(each)["threads"] == 3
+    assert "4,5,6,7; 4,5,6" in conditions.notes_of_cores(each)[0] and not conditions.notes_of_cores(
+        each[:1] * 2
+    )

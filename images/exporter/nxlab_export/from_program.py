@@ -34,7 +34,7 @@ def export(request: Request) -> Made:
     shutil.copyfile(request.path, PTE)
     takes = pte_plan.ports(plan, "input", range(len(plan.inputs)), entry)
     gives = pte_plan.ports(plan, "output", range(len(plan.outputs)), entry)
-    _require_plain_inputs(plan, len(takes), entry, made)
+    _require_tensors(plan, len(takes), len(gives), entry, made)
     made.inputs, made.outputs = [port.tensor for port in takes], [port.tensor for port in gives]
     blobs = [program.backend_delegate_data[one.processed.index].data for one in plan.delegates]
     for number, step in enumerate(one for one in made.instructions if one.delegate == "VgfBackend"):
@@ -104,10 +104,11 @@ def _give_sources(listed: list[Instruction], record: Any) -> None:
             step.operators[0].location = found[0].location
 
 
-def _require_plain_inputs(plan: Any, tensors: int, entry: str, made: Made) -> None:
-    if tensors < len(plan.inputs):
+def _require_tensors(plan: Any, takes: int, gives: int, entry: str, made: Made) -> None:
+    if takes < len(plan.inputs) or gives < len(plan.outputs):
+        role = "input" if takes < len(plan.inputs) else "output"
         cure = "Fix its value inside the model, or submit the .py or .pt2."
-        raise RefusalError("workload", "unsupported-boundary", f"An input of {entry} is no tensor. {cure}")
+        raise RefusalError("workload", "unsupported-boundary", f"An {role} of {entry} is no tensor. {cure}")
     if any(int(plan.values[index].val.shape_dynamism) for index in plan.inputs):
         made.warn("shapes-fixed", f"{entry} has dynamic shapes, and runs at their upper bounds.")
 

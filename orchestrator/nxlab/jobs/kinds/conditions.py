@@ -37,7 +37,16 @@ def _merged(key: str, values: Sequence[Reading]) -> Reading:
         return ", then ".join(map(str, dict.fromkeys(values)))
     if key.endswith("_median_khz"):
         return median_low(numbers)
-    return min(numbers) if key.endswith(("_lowest_khz", "_limit_khz")) else max(numbers)
+    return min(numbers) if key.endswith(("_lowest_khz", "_limit_khz", "threads")) else max(numbers)
+
+
+def notes_of_cores(each: Sequence[Conditions]) -> list[str]:
+    """Android may park cores or narrow the shell's set, and the runner takes a thread for each that it finds."""
+    if len(used := dict.fromkeys(str(one["cores"]) for one in each if one.get("cores"))) > 1:
+        return [
+            f"The launches ran on different cores ({'; '.join(used)}). Give --threads to fix their number."
+        ]
+    return []
 
 
 def notes(conditions: Conditions) -> list[str]:

@@ -86,6 +86,7 @@ def measure(session: Session, position: int, launched: Sequence[Launched]) -> Me
     checked = _check_outputs(workload, launched)
     notes = [] if worst.sustained else _steadiness(timing["latency_ms"], session.warmup)
     notes += conditions.notes(launched[-1].conditions)
+    notes += conditions.notes_of_cores([one.conditions for one in timed])
     if redos := sum(one.redos for one in launched):
         notes.append(f"Discarded and redone after cooling: {wording.count(redos, 'throttled launch')}.")
     counted = _cycles(session, workload, captured, notes)

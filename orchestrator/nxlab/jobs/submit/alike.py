@@ -10,21 +10,36 @@ from nxlab.jobs.states import with_timing_only
 from nxlab.jobs.submit.subjects import Subjects
 from nxlab.spec.options import Options, Subject
 from nxlab.store.records import Side
+from nxlab.workloads import program
 from nxlab.workloads.dataset_sources import FOLDER
-from nxlab.workloads.scenario import CALIBRATED
+from nxlab.workloads.scenario import CALIBRATED, PROGRAM
 
 _CALIBRATING = ("calibration", "dataset", "feed")
 
 
 def on_one_backend(subjects: Subjects, sides: Sequence[Side]) -> list[Side]:
-    """A model that states no backend takes that of an exported side. NX against a CPU would hide any regression."""
-    backend: Backend = next((side.backend for side in sides if side.workload), "nx")
+    """A model that states no backend takes the other side's. NX against a CPU would hide any regression.
+
+    So would all the cores against one, so it also takes the threads that an exported side has kept.
+    """
+    leader = next((side for side in sides if side.workload or "backend" in side.subject), None)
+    if leader is None or leader.backend == "nx":
+        return list(sides)
+    taken: Subject = {"backend": leader.backend}
+    if leader.workload and "threads" not in leader.subject:
+        files = subjects.library.get(leader.workload).files
+        if threads := program.stored(files[PROGRAM].path).threads:
+            taken["threads"] = threads
     return [
         side
-        if side.workload or backend == "nx" or "backend" in side.subject
-        else subjects.resolve({**side.subject, "backend": backend})
+        if side.workload or taken.keys() <= side.subject.keys() or _states_another(side, leader.backend)
+        else subjects.resolve({**taken, **side.subject})
         for side in sides
     ]
+
+
+def _states_another(side: Side, backend: Backend) -> bool:
+    return side.subject.get("backend", backend) != backend
 
 
 @dataclass(frozen=True)
