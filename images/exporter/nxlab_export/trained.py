@@ -77,7 +77,12 @@ def traced(module: Any, example: Inputs) -> Any:
             args = torch.fx.node.map_arg(node.args, lambda one: _constant(module, one))
             node.replace_all_uses_with(_held(module, node, "integers", node.target(*args)))
         elif _lacks_scale(node):
-            _round_after(node, node.args[0].args[1:])
+            _round_for(list(node.users), node, node.args[0].args[1:])
+        elif kind_of(node) == "cat" and list(map(kind_of, node.users)) == ["quantize_per_tensor"]:
+            # The backend joins integers as they are, so all need the scale of the result.
+            scaling = next(iter(node.users)).args[1:]
+            for source in (one for one in node.all_input_nodes if one.args[1:] != scaling):
+                _round_for([node], source, scaling)
     return _retraced(module, example)
 
 
@@ -191,8 +196,8 @@ def _held(module: Any, node: Any, role: str, values: Any) -> Any:
         return node.graph.get_attr(name)
 
 
-def _round_after(node: Any, scaling: tuple[Any, ...]) -> None:
-    ops, users = torch.ops.quantized_decomposed, list(node.users)
+def _round_for(users: list[Any], node: Any, scaling: tuple[Any, ...]) -> None:
+    ops = torch.ops.quantized_decomposed
     with node.graph.inserting_before(node.next):
         integers = node.graph.call_function(ops.quantize_per_tensor.default, (node, *scaling))
         rounded = node.graph.call_function(ops.dequantize_per_tensor.default, (integers, *scaling))
