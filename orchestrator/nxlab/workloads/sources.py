@@ -107,9 +107,10 @@ def _files_of_program(folder: Disk) -> dict[str, Path]:
 def _files_of_resource(resource: Entry, folder: Disk, written: list[str]) -> set[str]:
     if not ((src := resource.path("src")) and (key := folder.find(split_src(src)[0]))):
         return set()
+    path = folder.path(key)  # which refuses a file that may not be uploaded
     if not resource.is_shader_source:
         return {key}
-    return {key, *shaders.inline(resource, folder.path(key), key, folder, written_by_lab=written).includes}
+    return {key, *shaders.inline(resource, path, key, folder, written_by_lab=written).includes}
 
 
 def _make_relative(resource: Entry, root: Path) -> bool:
