@@ -26,12 +26,11 @@ from nxlab.errors import CancelledError, Fault, InputError, LabError
 from nxlab.fleet import records, views
 from nxlab.fleet.fleet import Fleet
 from nxlab.home import bundled
-from nxlab.jobs.library import Library, StoredWorkload
+from nxlab.jobs.library import Library, StoredWorkload, runtime_of
 from nxlab.quality import outputs
 from nxlab.runners import registry
 from nxlab.runners.linked import PteRunners
 from nxlab.runtimes.executorch import timing
-from nxlab.runtimes.executorch.runtime import runtime_of
 from nxlab.runtimes.interface import Runtime
 from nxlab.runtimes.scenario.runtime import APP, SCENARIO_RUNNER
 from nxlab.store import devices, lab
@@ -140,8 +139,7 @@ def _run(bundle: Path, name: str, run: dict[str, Any], *, virtual: bool) -> Iter
     if run["error"]:
         yield _failure(name, run["error"])
         return
-    backend = run.get("backend", "nx")  # An older bundle names none.
-    runtime = SCENARIO_RUNNER if backend == "nx" else runtime_of(backend)
+    runtime = runtime_of(run.get("backend", "nx"))  # An older bundle names none.
     result = _reread(folder, run, runtime)
     if error := result.launches[0].error:
         raise error
@@ -255,8 +253,8 @@ class PhoneDoctor:
         left = after.get("error") or (f"changed: {', '.join(sorted(changed))}" if changed else None)
         return {"commands": commands, "runs": runs, "not_restored": left}
 
-    def _example(self, name: str) -> StoredWorkload:
-        source, blobs = gather(bundled("examples") / name), self.library.artifacts.blobs
+    def _example(self, folder: str) -> StoredWorkload:
+        source, blobs = gather(bundled("examples") / folder), self.library.artifacts.blobs
         return self.library.add(
             {name: blobs.put(path) for name, path in source.files.items()}, source.entry, {}
         )

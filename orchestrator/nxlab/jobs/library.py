@@ -26,7 +26,7 @@ from nxlab_agent.contract import CaptureRequest, File, Launch, Payload
 _EXPECTED = "expected/"
 
 
-def _runtime_of(backend: str) -> Runtime:
+def runtime_of(backend: str) -> Runtime:
     return SCENARIO_RUNNER if backend == "nx" else executorch.runtime_of(backend)
 
 
@@ -38,7 +38,7 @@ class StoredWorkload:
 
     @property
     def runtime(self) -> Runtime:
-        return _runtime_of(self.info.backend)
+        return runtime_of(self.info.backend)
 
     @property
     def payload(self) -> Payload:
@@ -91,7 +91,7 @@ class Library:
         with self.artifacts.scratch() as scratch:
             given = {name: file.path for name, file in blobs.files(manifest).items()}
             is_pte = posixpath.basename(entry) == PROGRAM and entry in given
-            workload = _runtime_of(Program.load(given[entry], entry).backend if is_pte else "nx").prepare(
+            workload = runtime_of(Program.load(given[entry], entry).backend if is_pte else "nx").prepare(
                 given,
                 entry,
                 scratch,

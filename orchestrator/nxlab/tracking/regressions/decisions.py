@@ -135,7 +135,8 @@ def recover_in_other_series(connection: Connection, suite: str, point_ids: Colle
 
 def _measures(record: SeriesRecord) -> object:
     """Tells what a series runs and where, apart from how it is timed."""
-    built = [record.options.get(key) for key in ("precision", "toolchain", "runner", "runner_kind")]
+    keys = ("precision", "layer_precision", "backend", "leaves_out", "toolchain", "runner", "runner_kind")
+    built = [record.options.get(key) for key in keys]
     return record.name, record.model, record.kind, list(record.shapes.values()), built
 
 
