@@ -119,6 +119,9 @@ def _budget_request(connection: Connection, entry_id: int, run_id: int) -> JobRe
     baseline: Subject = {**same, "published": cell.baseline, "runner_of": run.job_id}
     # A baseline of another backend is refused, as beating it would say nothing of a regression.
     baseline["backend"] = jobs.get(connection, run.job_id).sides[0].backend
+    # It gets the run's threads too, whatever it was published with.
+    if run.result and isinstance(threads := run.result["conditions"].get("threads"), int):
+        baseline["threads"] = threads
     if "shapes" in cell.subject:
         baseline["shapes"] = cell.subject["shapes"]
     options: Options = {
