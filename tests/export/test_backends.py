@@ -10,7 +10,7 @@ import pytest
 from nxlab.errors import InputError
 from nxlab.export.request import choose_toolchain
 from support.export_batch import CASES, export_all, request_for
-from support.exports import request
+from support.exports import EXAMPLES, request
 from support.workloads import BLEND as READY
 
 SORTER = CASES.with_name("models") / "sorter.py"
@@ -26,7 +26,7 @@ class Net(torch.nn.Module):
 
     def forward(self, x, gain, unused):
         scaled = self.conv(x) * gain
-        return scaled, 3, scaled.amax((2, 3)).argmax(1)
+        return scaled, 3, scaled.mean((2, 3)).argmax(1)
 
 def build():
     return Net(), (torch.rand(1, 3, 8, 6).contiguous(memory_format=torch.channels_last), 2, torch.zeros(2))
@@ -52,13 +52,15 @@ def build():
 
 
 def requests(top):
-    for name, text in (("odd", ODD), ("spoilt", SPOILT)):
+    for name, text in (("odd", ODD), ("spoilt", SPOILT), ("relaid", ODD.replace("mean", "amax"))):
         (top / f"{name}.py").write_text(text)
     ready = shutil.copy(READY / "model.pte", top / "ready.pte")
     return {
         "cpu": request_for(top / "odd.py", backend="cpu"),
         "portable": request_for(top / "odd.py", backend="portable", precision="fp32", validate=True),
         "gpu": request_for(top / "odd.py", backend="gpu", precision="fp32"),
+        "starter": request_for(EXAMPLES / "conv_int8.py", backend="cpu"),
+        "relaid": request_for(top / "relaid.py", backend="cpu", precision="fp32"),
         "spoilt": request_for(top / "spoilt.py", backend="cpu", precision="fp32"),
         "no-kernel": request_for(SORTER, backend="cpu"),
         "stated": request_for(SORTER, backend="cpu", precision="int8"),
@@ -90,7 +92,7 @@ def test_a_program_has_only_tensors_in_their_memory_order(made, backend, precisi
     program, folder = program_of(made[backend]), made[backend].folder
     assert (program["backend"], made[backend].report["precision"]) == (backend, precision)
     assert [(one["uid"], one["shape"]) for one in program["inputs"]] == [
-        ("input_0", [1, 8, 6, 3]),
+        ("input_0", [1, 3, 8, 6] if backend == "portable" else [1, 8, 6, 3]),
         ("input_2", [2]),
     ]
     assert [(one["uid"], one["dtype"]) for one in program["outputs"]] == [
@@ -98,7 +100,8 @@ def test_a_program_has_only_tensors_in_their_memory_order(made, backend, precisi
         ("output_2", "int64"),
     ]
     assert {one["delegate"] for one in program["instructions"]} - {None} == delegates
-    exact = 2 * np.load(folder / "input_0.npy") @ (np.arange(12).reshape(4, 3).T / 12)
+    sums = "nchw,oc->nohw" if backend == "portable" else "nhwc,oc->nhwo"  # its `mul` refuses channels-last
+    exact = 2 * np.einsum(sums, np.load(folder / "input_0.npy"), np.arange(12).reshape(4, 3) / 12)
     np.testing.assert_allclose(np.load(folder / "expected/output_0.npy"), exact, atol=error)
     places = {
         one["location"]
@@ -135,6 +138,25 @@ def test_a_quantised_program_is_allowed_a_few_steps_and_no_wrong_index(made):
 )
 def test_what_a_backend_cannot_run_is_refused_with_its_cure(made, case, said):
     assert said in made[case].refusal
+
+
+@pytest.mark.docker
+def test_a_channels_last_model_keeps_its_layout_unless_a_kernel_refuses_it(made):
+    for case, layout in (("starter", "NHWC"), ("relaid", "NCHW")):
+        assert made[case].report["inputs"][0]["layout"] == layout
+        assert ("layout-changed" in made[case].warnings) == (layout == "NCHW")
+
+
+@pytest.mark.docker
+@pytest.mark.long
+def test_every_example_exports_for_the_cpu(tmp_path_factory):
+    def examples(_):
+        return {path.stem: request_for(path, backend="cpu") for path in EXAMPLES.glob("*.py")}
+
+    exported = export_all(tmp_path_factory, "examples-cpu", "executorch-1.5.1", examples)
+    assert {name: one.report["backend"] for name, one in exported.items()} == dict.fromkeys(
+        examples(None), "cpu"
+    )
 
 
 @pytest.mark.docker

@@ -3,6 +3,7 @@
 import copy
 import importlib
 import shutil
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -28,9 +29,48 @@ from nxlab_export.torch_inputs import Inputs
 _TAKERS = {"cpu": "XNNPACK", "gpu": "the Vulkan delegate", "nx+cpu": "the VGF delegate"}
 _WEIGHTED = ("conv", "linear", "matmul", "bmm", "mm", "addmm")
 _MOST_NAMED = 12
+_OF_A_LAYOUT = ("validation-failed", "lowering-differs")  # the refusals that another layout may cure
 
 
 def export(source: Source, request: Request, made: Made, vgf_spec: Callable[[Source], Any]) -> Made:
+    """Many of ExecuTorch's kernels refuse a channels-last tensor, so such a model gets a second try without."""
+    if request.backend != "nx+cpu" and not all(map(_is_row_major, source.program.state_dict.values())):
+        source = _with_plain_weights(source, source.example)
+    leaves = source.example.leaves
+    try:
+        return _exported(source, request, copy.deepcopy(made), vgf_spec)
+    except Exception as error:
+        is_settled = isinstance(error, RefusalError) and error.code not in _OF_A_LAYOUT
+        if is_settled or all(map(_is_row_major, leaves)):
+            raise
+        traceback.print_exc()
+    said = (
+        f"ExecuTorch cannot run {request.entry} channels-last on {request.backend}, so its tensors are NCHW."
+    )
+    made.warn("layout-changed", said)
+    plain = source.example.with_leaves([one if _is_row_major(one) else _row_major(one) for one in leaves])
+    return _exported(_with_plain_weights(source, plain), request, made, vgf_spec)
+
+
+def _is_row_major(value: Any) -> bool:
+    """A tensor with an axis of 1 may be contiguous and yet have the strides of another layout."""
+    return not isinstance(value, torch.Tensor) or list(value.stride()) == sorted(value.stride(), reverse=True)
+
+
+def _row_major(tensor: Any) -> Any:
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def _with_plain_weights(source: Source, example: Inputs) -> Source:
+    """XNNPACK packs weights in its own way, and its lowering fails on channels-last ones."""
+    module = source.program.module(check_guards=False)
+    for tensor in (*module.parameters(), *module.buffers()):
+        tensor.data = _row_major(tensor)
+    names = source.input_names, source.output_names
+    return replace(source, program=example.trace(module), example=example, names=names)
+
+
+def _exported(source: Source, request: Request, made: Made, vgf_spec: Callable[[Source], Any]) -> Made:
     backend, entry = request.backend, request.entry
     importlib.import_module("executorch.kernels.quantized")
     if source.precision == "int16" and backend != "nx+cpu":
@@ -43,7 +83,7 @@ def export(source: Source, request: Request, made: Made, vgf_spec: Callable[[Sou
         module, report_losses = quantisation.quantise(source, spec, request, made)
         outputs, program = source.example.through(module), source.example.trace(module)
         if not any(locations.kind_of(node).startswith("quantize_") for node in program.graph.nodes):
-            return export(_as_float(source, entry, untouched), request, untouched, vgf_spec)
+            return _exported(_as_float(source, entry, untouched), request, untouched, vgf_spec)
         if spec is None:
             _say_what_stays_float(program, made)
 
