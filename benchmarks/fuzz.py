@@ -31,6 +31,7 @@ import safetensors.numpy
 from nxlab.cycles import capture, spirv
 from nxlab.cycles.graph import explain, operators
 from nxlab.errors import LabError
+from nxlab.export import repeatable
 from nxlab.fleet import selectors
 from nxlab.quality import outputs
 from nxlab.runtimes.executorch import timing
@@ -241,6 +242,7 @@ def _run_outputs(folder: Path) -> object:
 
 
 def _run_spirv(folder: Path) -> object:
+    assert len(repeatable.ordered(code := (folder / "input").read_bytes())) == len(code)
     return [spirv.location(label) for label in spirv.read((folder / "input").read_bytes()).labels.values()]
 
 

@@ -18,6 +18,7 @@ from support.exports import run_and_check
 from support.images import built, lab_images
 
 CASES = Path(__file__).parents[1] / "export" / "cases"
+PLAIN = "-plain"  # A case whose name ends so is lowered with no shortcuts.
 _DRIVER = Path(__file__).with_name("export_batch_driver.py")
 
 

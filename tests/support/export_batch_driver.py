@@ -25,6 +25,8 @@ for case in sorted((IN / "cases").iterdir()):
         os.dup2(log, 2)
         sys.argv[1:] = ["request.json"]
         importlib.invalidate_caches()
+        if case.name.endswith("-plain"):
+            importlib.import_module("nxlab_export.shortcuts").install = lambda: None
         importlib.import_module("nxlab_export.__main__").main()
     os.waitpid(child, 0)
     (DONE / case.name).mkdir(parents=True)

@@ -21,6 +21,7 @@ from nxlab_export import (
     pytorch_source,
     quantisation,
     runtime_checks,
+    shortcuts,
     to_program,
     torch_rewrites,
     warp_shader,
@@ -37,7 +38,7 @@ _GRAPH = OUT / "graph.txt"
 
 
 def export(request: Request) -> Made:
-    _share_node_histories()
+    shortcuts.install()
     made = Made()
     source = pytorch_source.load(request, made)
     checks.require_finite(request.entry, as_row(source.outputs))
@@ -136,11 +137,6 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
     if request.validate:
         runtime_checks.validate(made, source.example.leaves, gives, expected)
     return made
-
-
-def _share_node_histories() -> None:
-    """PyTorch deep-copies every node's whole history in each of over a hundred passes, yet never edits one."""
-    importlib.import_module("torch.fx.traceback").NodeSource.__deepcopy__ = lambda source, memo: source
 
 
 def spec_for(source: pytorch_source.Source) -> Any:

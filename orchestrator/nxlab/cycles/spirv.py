@@ -3,12 +3,12 @@
 import json
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 _MAGIC = b"\x03\x02\x23\x07"
-_OP_STRING, _OP_EXT_INST_IMPORT, _OP_EXT_INST = 7, 11, 12
+OP_STRING, _OP_EXT_INST_IMPORT, OP_EXT_INST = 7, 11, 12
 # The number of DebugOperation in each version of the debug instruction set.
 _DEBUG_OPERATION = {"NonSemantic.Graph.DebugInfo.1": 2, "NonSemantic.MLGraph.DebugInfo.1": 4}
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
@@ -28,10 +28,9 @@ def read(code: bytes) -> Graph:
     texts: dict[int, str] = {}
     sets: dict[int, str] = {}
     for opcode, words in instructions(code) if is_spirv(code) else ():
-        if opcode in (_OP_STRING, _OP_EXT_INST_IMPORT) and len(words) > 1:
-            text = struct.pack(f"<{len(words) - 1}I", *words[1:]).partition(b"\0")[0]
-            (texts if opcode == _OP_STRING else sets)[words[0]] = text.decode(errors="replace")
-        elif opcode == _OP_EXT_INST and len(words) > 3:
+        if opcode in (OP_STRING, _OP_EXT_INST_IMPORT) and len(words) > 1:
+            (texts if opcode == OP_STRING else sets)[words[0]] = _text(words)
+        elif opcode == OP_EXT_INST and len(words) > 3:
             result, set_id, instruction, *operands = words[1:]
             name = sets.get(set_id, "")
             if not name.startswith("NonSemantic."):
@@ -42,6 +41,20 @@ def read(code: bytes) -> Graph:
                 for operator in operands[named + 1 :]:
                     graph.labels.setdefault(operator, texts[operands[named]])
     return graph
+
+
+def _text(words: Sequence[int]) -> str:
+    return struct.pack(f"<{len(words) - 1}I", *words[1:]).partition(b"\0")[0].decode(errors="replace")
+
+
+def label_places(found: Sequence[tuple[int, tuple[int, ...]]]) -> list[int]:
+    """Finds the instructions that give operators their labels."""
+    sets = {words[0]: _text(words) for opcode, words in found if opcode == _OP_EXT_INST_IMPORT and words}
+    return [
+        at
+        for at, (opcode, words) in enumerate(found)
+        if opcode == OP_EXT_INST and words[3:] and words[3] == _DEBUG_OPERATION.get(sets.get(words[2], ""))
+    ]
 
 
 def is_spirv(code: bytes) -> bool:

@@ -10,6 +10,7 @@ from nxlab.cycles import placement
 from nxlab.documents import SCHEMA_VERSION
 from nxlab.documents.export import ExportedTensor, ExportReport, ExportToolchain
 from nxlab.errors import Fault, InputError
+from nxlab.export import repeatable
 from nxlab.export.container import Made, Tensor
 from nxlab.export.request import ExportError, ExportRequest
 from nxlab.userfiles import validate
@@ -26,6 +27,7 @@ _Tensors = tuple[list[ExportedTensor], list[ExportedTensor]]  # inputs and outpu
 def write(folder: Path, request: ExportRequest, made: Made, toolchain: ExportToolchain) -> ExportReport:
     entry, is_program = request.entry, request.backend != "nx"
     try:
+        repeatable.put_in_order(folder)
         inputs, outputs = (
             _write_program(folder, request, made) if is_program else _write_scenario(folder, made)
         )

@@ -99,7 +99,8 @@ class Target:
         return terms if self.model is None else f"model={self.model},{terms}"
 
     def encode(self) -> str:
-        return json.dumps([self.selector, self.id, self.model, self.kind, self.needs_nx])
+        """Open alerts are known by this text, so a target that needs NX keeps its four parts."""
+        return json.dumps([self.selector, self.id, self.model, self.kind, *[False] * (not self.needs_nx)])
 
     @staticmethod
     @functools.lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ A reading is on its metric's scale, where up is worse and equal changes are equa
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist, fmean, median
 from typing import Literal
 
@@ -37,10 +37,12 @@ class Provenance:
     runner: str | None = None
     firmware: str | None = None
     conditions: str | None = None
+    workload: str | None = field(default=None, compare=False)
 
     def new_artifacts(self, since: "Provenance") -> tuple[Artifact, ...]:
-        """Names the changes that a rerun can put back."""
-        names: tuple[Artifact, ...] = ("model", "toolchain", "runner")
+        """Names the changes that a rerun can put back. An edit that gives the same workload is not one."""
+        is_same = self.workload is not None and self.workload == since.workload
+        names: tuple[Artifact, ...] = ("toolchain", "runner") if is_same else ("model", "toolchain", "runner")
         return tuple(name for name in names if getattr(self, name) != getattr(since, name))
 
     def updates(self, since: "Provenance") -> tuple[Update, ...]:

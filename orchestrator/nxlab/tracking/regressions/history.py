@@ -170,6 +170,7 @@ class SeriesHistory:
                     None if own_app else runner,
                     f"{firmware} {runner}" if own_app else firmware,
                     conditions[point.series_id],
+                    stored["workload"],
                 )
                 level, variance = reading_of(metric, reading.samples)
                 mark, shared = point.marks.get(key), (point.shared or {}).get(key, Shared())
@@ -201,7 +202,9 @@ def versions(point: PointRecord, of: SeriesRecord) -> Provenance:
     """Gives a point's versions as people would name them."""
     stored = point.provenance
     runner = stored["runner_name"] or (stored["runner"] or "")[:12]
-    return Provenance(stored["model"], stored["toolchain"], runner, stored["firmware"], _conditions(of))
+    return Provenance(
+        stored["model"], stored["toolchain"], runner, stored["firmware"], _conditions(of), stored["workload"]
+    )
 
 
 def _conditions(of: SeriesRecord) -> str:
