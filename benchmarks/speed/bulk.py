@@ -38,7 +38,7 @@ def scoring(toy: bool) -> Iterator[Figure]:
     count, (height, width) = (2, (32, 32)) if toy else (24, (540, 960))
     cpu_s, slowest_s = {}, {}
     with labs.scratch() as folder, labs.shelf(1) as shelf:
-        photograph = np.tile(astronaut() / np.float32(255), (2, 3, 1))
+        photograph = np.tile(astronaut() / np.float32(255), (2, 3, 1))  # type: ignore[no-untyped-call]
         frames = np.stack([photograph[at : at + height, 7 * at : 7 * at + width] for at in range(count)])
         np.savez(folder / "set.npz", input_0=frames, target_0=frames)
         scenario = samples.dimmer(folder, [1, height, width, 3])

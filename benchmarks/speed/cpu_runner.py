@@ -68,7 +68,10 @@ def of_export(name: str, export: Path, rounds: int) -> Iterator[Figure]:
     with labs.scratch() as folder:
         images, copy = labs.images(folder), ["cp", "-r", "/opt/runner/x86_64/.", sandbox.OUT]
         sandbox.run(images.client, images.ensure(IMAGE, labs.note).id, copy, out=folder / "runner")
-        files = {"runner": folder / "runner", **{one: export / one for one in ("model.pte", "input_0.npy")}}
+        files: dict[str, Path | bytes] = {
+            "runner": folder / "runner",
+            **{one: export / one for one in ("model.pte", "input_0.npy")},
+        }
         counts = sorted({1, len(os.sched_getaffinity(0))})
         command = ["python", "take_turns.py", *map(str, (rounds, 3, 10, *counts))]
         image, inputs = images.ensure(DEFAULT, labs.note), {**files, "take_turns.py": _IN_IMAGE}

@@ -97,9 +97,8 @@ def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Ma
     def against_float() -> None:
         if quantising:
             report_losses()
-            checks.compare_with_float(
-                made, *([np.asarray(one) for one in side] for side in (source.outputs, outputs))
-            )
+            exact, rounded = ([np.asarray(one) for one in side] for side in (source.outputs, outputs))
+            checks.compare_with_float(made, exact, rounded)
 
     try:
         edge, takes, gives = _delegated(program, spec, request.entry)

@@ -95,7 +95,7 @@ def ssim(output: Values, reference: Values, levels: Levels) -> float:
             total += _ssim_sum(
                 *(levels.scaled(one[picture, rows, :, channel]) for one in (output, reference))
             )
-    return total / (batch * channels * (height - 2 * radius) * (width - 2 * radius))
+    return total / int(batch * channels * (height - 2 * radius) * (width - 2 * radius))
 
 
 def _ssim_sum(a: Values, b: Values) -> float:

@@ -275,7 +275,8 @@ def _other_readings(result: Measurement, run: Run) -> Iterator[Block]:
         if "against" in reading or reading["metric"] in _IN_FULL:
             continue
         metric = wording.cost_of(reading)
-        source = metric.on_virtual if result["latency_ms"]["source"] == "emulated" else "measured"
+        is_emulated = (latency := result["latency_ms"]) and latency["source"] == "emulated"
+        source = metric.on_virtual if is_emulated else "measured"
         value = metric.shown(reading["value"])
         tile = Tile(f"{metric.title[0].upper()}{metric.title[1:]}, {source}", value)
         where = ~_IN_START_UP[metric.name] if metric.name in _IN_START_UP else In.ALL

@@ -64,12 +64,12 @@ def tensors_in(path: Path, name: str) -> dict[str, Tensor]:
 
 
 def only_tensor(path: Path, name: str) -> Tensor:
-    first, *others = list(tensors_in(path, name).values()) or [None]
-    if first is None or others:
+    tensors = list(tensors_in(path, name).values())
+    if len(tensors) != 1:
         raise InputError(
             f"{name} should hold one tensor. Put a file of several beside a dataset.toml that names them."
         )
-    return first
+    return tensors[0]
 
 
 @contextmanager
