@@ -95,8 +95,11 @@ def _give_sources(listed: list[Instruction], record: Any) -> None:
     edge = edge.get("forward") if isinstance(edge, dict) else edge
     if edge is None or set(handles) != {str(step.id) for step in listed}:
         return
+    earlier: set[int] = set()
     for step in listed:
         own = set(np.atleast_1d(handles[str(step.id)]).tolist())
+        # The rounding of an operator's result has its handle too, and may lie in the next partition.
+        own, earlier = own - earlier if step.delegate else own, earlier | own
         found = pte_plan.operators(node for node in edge.graph.nodes if node.meta.get("debug_handle") in own)
         if step.delegate:
             step.operators = found
