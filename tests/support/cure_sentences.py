@@ -31,8 +31,10 @@ def cure_sentences():
     found = {}
     for path in sorted(code_folder().rglob("*.py")):
         for text in _texts(ast.parse(path.read_text())):
-            # What is put in at the start of a text may itself be a whole sentence.
-            for sentence in _SENTENCE.findall(re.sub(r"^\{\} ?", "{}. ", text).replace(".{}", ". {}")):
+            # What is put into a text may itself end a sentence, or be one.
+            for sentence in _SENTENCE.findall(
+                re.sub(r"\{\} ?(?=[A-Z][a-z])", "{}. ", text).replace(".{}", ". {}")
+            ):
                 if " " in sentence and not _NOT_VERBS.match(sentence):
                     found[sentence] = path.name
     return found

@@ -141,6 +141,7 @@ _WIDE = {
     "precision": None,
 }
 _WARP = "F.grid_sample(x, (x - 0.5).permute(0, 2, 3, 1) * {}, padding_mode='reflection', align_corners=False)"
+_DIFFERENCE = "x[:, :1] - x[:, 1:]"
 _UNMENDED = "import nxlab_export.backend_fixes as fixes\nfixes.install = lambda: None"
 _FETCHING = "import socket\n\ndef gain():\n    raise ConnectionError('no route')"
 LOADED = py(more=LOADING.format("'gain.txt'") + "\nGAIN = gain()", **READING)
@@ -169,7 +170,7 @@ SLOW = [
     cure("Remove it from the result", py("x * 2, x"), PLAIN),
     cure(
         "Work on a clone(), and pass state in and out",
-        py("x.contiguous().mul_(2) + 1"),
+        py("x.flatten().mul_(2) + 1"),
         py("x.clone().mul_(2)"),
     ),
     cure(
@@ -242,9 +243,14 @@ SLOW = [
     ),
     cure("Leave out {}", py(net="prepared()", more=_EAGER), TRAINED),
     cure(
-        "Check that the calibration covers the example input{}",
+        "Calibrate on inputs that are scaled and normalised as the real ones are",
         int8(yielding("calibration", f"{X} - 1"), gives="x.relu() + x * 0.01", example=f"({X} - 0.8,)"),
         int8(yielding("calibration", f"{X} * 1.2 - 1"), gives="x.relu() + x * 0.01", example=f"({X} - 0.8,)"),
+    ),
+    cure(
+        "Check that the calibration covers the example input{}",
+        int8(yielding("calibration", f"torch.linspace(0, 1, 16).view(4, 4) + {X} / 999"), gives=_DIFFERENCE),
+        int8(yielding("calibration", *[X] * 8), gives=_DIFFERENCE),
     ),
     cure("Leave out --layer-precision", py(layer_precision=["conv=int16"]), PLAIN),
     cure("Check the range of its motion", int8(gives=_WARP.format(20_000)), int8(gives=_WARP.format(1))),

@@ -147,11 +147,14 @@ def _only_delegate(lowered: Any, entry: str) -> Any:
     if not named:
         raise RefusalError("workload", code, f"{entry} {problem}. Its graph is in graph.txt.")
     cure = "Replace them, or move them out of the model. The graph is in graph.txt."
-    values = [value for node in left for near in (node, *node.all_input_nodes) for value in _values(near)]
+    own = [
+        node for node in left if not _name(node).startswith("quantized_decomposed.")
+    ]  # zero points are int64
+    values = [value for node in own for near in (node, *node.all_input_nodes) for value in _values(near)]
     if any(_name(node).startswith(("aten.argmax", "aten.argmin")) for node in left):
         cure = f"TOSA has no int64, so use int32: write argmax(dim).to(torch.int32), with no keepdim. {cure}"
     elif wide := {torch.int64, torch.float64} & {value.dtype for value in values}:
-        use = "int32 for int64" if torch.int64 in wide else "float32 for float64"
+        use = "float32 for float64" if torch.float64 in wide else "int32 for int64"
         cure = f"TOSA has no 64-bit numbers: use {use}, in the example inputs too. {cure}"
     elif any(value.dtype == torch.uint8 for value in values):
         cure = (

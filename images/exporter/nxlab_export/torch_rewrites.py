@@ -128,13 +128,16 @@ def _pad(a: Any) -> Form | None:
     return lambda x: _cropped_and_padded(x, a.pad, a.mode, a.value)
 
 
-def _deconvolution(a: Any) -> Form | None:
-    """A transposed convolution is a plain one, over the input with zeros between its pixels."""
+def _deconvolution(a: Any, *, has_groups: bool = True) -> Form | None:
+    """A transposed convolution is a plain one, over the input with zeros between its pixels.
+
+    The backend `has_groups` for one only in float.
+    """
     stride, padding, more, dilation = map(_pair, (a.stride, a.padding, a.output_padding, a.dilation))
     if not _are_weights(a.weight, a.bias) or a.x.ndim != 4:
         return None
     (n, c, h, w), kernel = a.x.shape, a.weight.shape[2:]
-    if dilation == [1, 1] and all(map(operator.lt, padding, kernel)):
+    if dilation == [1, 1] and all(map(operator.lt, padding, kernel)) and (has_groups or a.groups == 1):
         return None
     weight = a.weight.unflatten(0, (a.groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3).contiguous()
     amounts = []
@@ -284,6 +287,7 @@ _INTEGER_RULES: dict[Any, Callable[[Any], Form | None]] = {
     _aten.softplus.default: lambda a: (
         (lambda x: _softplus(x, a.beta)) if a.beta > 0 and a.threshold >= 10 else None
     ),
+    _aten.conv_transpose2d.input: partial(_deconvolution, has_groups=False),
     _aten.mish.default: lambda a: lambda x: x * _softplus(x).tanh(),
     _aten.rms_norm.default: _rms_norm,
     _aten.lerp.Scalar: lambda a: (
