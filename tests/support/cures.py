@@ -354,5 +354,6 @@ UNFOLLOWED = {
     ),
     "Add one": "It comes from a job's request for a data set, not from an export.",
     "Use a bundled toolchain, or install Scenario Runner's glslc under that name": "It takes such a toolchain too.",
+    "Use --precision fp32": "No .tflite is known that LiteRT's quantiser refuses, now that a part may stay float.",
     "Quantise them to int16": "It takes a warping model that was quantised by hand.",
 }
