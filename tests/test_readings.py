@@ -109,7 +109,8 @@ def test_a_made_up_metric_needs_one_row(team, monkeypatch, row, worse, values, s
     for path in ("series", f"series/{summary['series']['id']}", f"regressions/{summary['id']}"):
         assert shown in page(team, path)
     table = csv.DictReader(io.StringIO(printed(team, "history", "--csv", "-")))
-    assert table.fieldnames == [*RELEASED_COLUMNS.split(), "session_memory_bytes", column]
+    later = "session_memory_bytes", "peak_memory_bytes", "load_ms"
+    assert table.fieldnames == [*RELEASED_COLUMNS.split(), *later, column]
     assert [float(point[column]) for point in table] == [values[0], *values]
 
     scrape = Scrape.of(team.url, team.tokens["guest"])

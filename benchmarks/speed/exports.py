@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import statistics
 import subprocess
 import time
@@ -20,17 +21,19 @@ from nxlab.workloads.formats import DEFAULT
 
 _SMALL = ROOT / "examples/models/conv_int8.py"
 _LOWERING = ROOT / "benchmarks/lowering"
-_LARGE = {"ResNet-18": _LOWERING / "resnet18.py", "DeiT-tiny": ROOT / "examples/models/deit_tiny.py"}
+_LARGE = {
+    "ResNet-18": (_LOWERING / "resnet18.py", 3.0),
+    "DeiT-tiny": (ROOT / "examples/models/deit_tiny.py", 3.0),
+    "the 540p U-Net": (_LOWERING / "unet.py", 1.5),
+}
 _EDITING_S = 15  # a person's pause between two commands
 _edits = itertools.count(1)
 
 
-def _edited(folder: Path) -> Path:
-    """The small model with other weights, so that no cache knows it or its VGF."""
-    text = _SMALL.read_text().replace(
-        "    return ConvNet()", f"    torch.manual_seed({next(_edits)})\n    return ConvNet()"
-    )
-    (path := folder / _SMALL.name).write_text(text)
+def _edited(folder: Path, model: Path = _SMALL) -> Path:
+    """Gives the model other weights, so that no cache knows it or its VGF."""
+    seeding = f"\\g<0>    torch.manual_seed({next(_edits)})\n"
+    (path := folder / model.name).write_text(re.sub(r"def build\(.*\n", seeding, model.read_text()))
     return path
 
 
@@ -88,9 +91,9 @@ def edit(toy: bool) -> Iterator[Figure]:
 
 
 def lowering(toy: bool) -> Iterator[Figure]:
-    """Each starts a container of the same image: nxlab has no spare one here."""
-    for name, model in {"A small model": _SMALL}.items() if toy else _LARGE.items():
-        with labs.coordinator(settings="[export]\nspare = false\n") as lab, labs.scratch() as out:
+    """The first export starts its own container, as plain ExecuTorch does. The second follows an edit."""
+    for name, (model, target) in {"a small model": (_SMALL, 3.0)}.items() if toy else _LARGE.items():
+        with labs.coordinator() as lab, labs.scratch() as out:
             images = labs.images(out)
             image = images.ensure(DEFAULT, labs.note)
             inputs = {"plain.py": _LOWERING / "plain.py", "model.py": model}
@@ -98,15 +101,19 @@ def lowering(toy: bool) -> Iterator[Figure]:
             plain = sandbox.run(images.client, image.id, ["python", *inputs], inputs=inputs, out=out)
             plain_s = time.perf_counter() - started
             require(plain.ok and len(list(out.glob("*.vgf"))) == 1, f"plain ExecuTorch failed: {plain.tail}")
+            cold_s = wall_s(partial(_export, lab, model, []))
+            time.sleep(0 if toy else _EDITING_S)
             steps: list[tuple[float, str]] = []
-            ours_s = wall_s(partial(_export, lab, model, steps))
-        yield Figure.speedup(f"Lowering {name} to int8, against plain ExecuTorch", "none", ours_s, plain_s, 1)
+            warm_s = wall_s(partial(_export, lab, _edited(out, model), steps))
+        what = f"Exporting {name} to int8 in a warm lab, against plain ExecuTorch"
+        yield Figure.speedup(what, "none", warm_s, plain_s, target)
+        yield Figure.speedup("The same in a cold lab", "none", cold_s, plain_s, None)
         spent = [
             f"{text}: {duration(end - at)}"
             for (at, text), (end, _) in itertools.pairwise(steps)
-            if end - at > 0.5
+            if end - at > 0.2
         ]
-        yield Figure("Its steps", "none", "; ".join(spent))
+        yield Figure("The warm export's steps", "none", "; ".join(spent))
 
 
 def _export(lab: labs.Coordinator, model: Path, steps: list[tuple[float, str]]) -> None:

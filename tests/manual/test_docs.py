@@ -63,7 +63,7 @@ def test_paths_in_the_repository_exist(page):
 
 def test_the_architecture_page_names_only_modules_that_exist():
     named = set(re.findall(r"`(?!tests/)([\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text()))
-    modules = [path.as_posix() for path in (ROOT / "orchestrator").rglob("*.py")]
+    modules = [path.as_posix() for top in ("orchestrator", "images") for path in (ROOT / top).rglob("*.py")]
     assert named and [name for name in named if not any(one.endswith(f"/{name}") for one in modules)] == []
 
 

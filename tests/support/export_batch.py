@@ -78,7 +78,10 @@ def _run(top, toolchain, requests):
         files = container.files_for(request, ExportLimits(), scratch)
         inputs |= {f"cases/{name}/{key}": file for key, file in files.items()}
     command = ["sh", "-c", f'eval "$(emulation_layer 2>/dev/null)"; python {_DRIVER.name}']
-    outcome = sandbox.run(lab_images().client, built(toolchain).id, command, inputs=inputs, out=top / "out")
+    client, image = lab_images().client, built(toolchain).id
+    outcome = sandbox.run(
+        client, image, command, inputs=inputs, out=top / "out", environment=container.ENVIRONMENT
+    )
     assert outcome.ok, outcome.tail
     for name, request in requests.items():
         answer = json.loads((top / "out" / name / "answer.json").read_text())

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nxlab_export import backend_fixes, calibration, held_out, layer_names, losses, warps
+from nxlab_export import aside, backend_fixes, calibration, held_out, layer_names, losses, warps
 from nxlab_export.answer import Made, Request, stage
 from nxlab_export.failures import users_fault
 from nxlab_export.pytorch_source import Source
@@ -84,23 +84,30 @@ def quantise(source: Source, spec: Any, request: Request, made: Made) -> tuple[A
         cures = widths.cures(plan) if has_narrow else {}
         widths.apply(plan)
         made.layer_precision = {one: own for one, own in found.stated.items() if own != source.precision}
-    # With its weights still float, any one layer can be quantised alone.
-    unfolded = convert_pt2e(copy.deepcopy(found.observed), fold_quantize=False)
+    observed = copy.deepcopy(found.observed)
+
+    def survey() -> tuple[list[dict[str, Any]], list[str]]:
+        # With its weights still float, any one layer can be quantised alone.
+        unfolded = convert_pt2e(observed, fold_quantize=False)
+        rows = itertools.islice(data.rows(found.run), _DATA_SAMPLES) if data else ()
+        surveyed = list(map(example.with_row, rows))
+        seen = losses.Survey(unfolded, surveyed or [example], source.input_names)
+        # An example may be any noise, so it speaks against the calibration only if the outputs suffer.
+        is_telling = given and (surveyed or seen.cosine < _SUSPECT_COSINE)
+        misfits = seen.misfits(data.name if data and surveyed else "the example input") if is_telling else ()
+        return seen.worst_layers(cures), list(misfits)
+
+    surveyed = aside.start(survey)
 
     def report_losses() -> None:
         stage("Finding the layers that lose the most")
-        rows = itertools.islice(data.rows(found.run), _DATA_SAMPLES) if data else ()
-        surveyed = list(map(example.with_row, rows))
-        survey = losses.Survey(unfolded, surveyed or [example], source.input_names)
-        made.lost_in = survey.worst_layers(cures)
-        # An example may be any noise, so it speaks against the calibration only if the outputs suffer.
-        if given and (surveyed or survey.cosine < _SUSPECT_COSINE):
-            for misfit in survey.misfits(data.name if data and surveyed else "the example input"):
-                made.warn(
-                    "calibration-misfit",
-                    f"THE CALIBRATION DOES NOT FIT THE DATA: {given.name} {misfit} Calibrate on inputs that"
-                    " are scaled and normalised as the real ones are.",
-                )
+        made.lost_in, misfits = surveyed()
+        for misfit in misfits:
+            made.warn(
+                "calibration-misfit",
+                f"THE CALIBRATION DOES NOT FIT THE DATA: {made.calibrated_on} {misfit} Calibrate on inputs that"
+                " are scaled and normalised as the real ones are.",
+            )
 
     return convert_pt2e(found.observed), report_losses
 

@@ -98,7 +98,8 @@ def _show(found: Finding) -> None:
         )
     output.line()
     if found["series"]["virtual"]:
-        output.line((wording.VIRTUAL_NOTICE, "yellow"))
+        is_host = found["series"]["kind"] == "host"
+        output.line((wording.HOST_NOTICE if is_host else wording.VIRTUAL_NOTICE, "yellow"))
     if found["waiting_for"]:
         output.line(f"It is tried again when {' or '.join(found['waiting_for'])} is back.")
     output.line(f"Check it with: {first['compare']}")

@@ -31,7 +31,12 @@ _ANSWER = "answer.json"
 _KILLS = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 _STAGE = "nxlab: "
 _USER_FRAME = re.compile(rf'File "{sandbox.IN}/model/(.+?)", line (\d+)')
-_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "HF_HUB_OFFLINE": "1"}
+ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "HF_HUB_OFFLINE": "1",
+    "OMP_WAIT_POLICY": "PASSIVE",  # PyTorch's idle threads would spin on cores that the checks need
+}
 # Where a toolchain has the emulation layer, ExecuTorch's runtime can run what was exported.
 _PYTHON = 'eval "$(emulation_layer 2>/dev/null)"; exec python'
 _EXPORT = f"{_PYTHON} -m nxlab_export request.json"
@@ -115,7 +120,7 @@ def run(
             progress(line.removeprefix(_STAGE))
 
     bounds = sandbox.Limits(memory_bytes=limits.memory_mb * MIB, timeout_s=limits.timeout_s)
-    recipe = sandbox.Recipe(image.id, _SPARE, context_files(code_folder()), bounds, _ENVIRONMENT)
+    recipe = sandbox.Recipe(image.id, _SPARE, context_files(code_folder()), bounds, ENVIRONMENT)
     # People edit these and export again, and PyTorch's imports take longer than a small model does.
     spared = limits.spare and suffix(request.entry) in (".py", ".pt2")
     with tempfile.TemporaryDirectory(dir=out) as scratch:
@@ -126,7 +131,7 @@ def run(
             inputs=files_for(request, limits, Path(scratch)),
             out=out,
             limits=bounds,
-            environment=_ENVIRONMENT,
+            environment=ENVIRONMENT,
             progress=heard,
             cancel=cancel,
             labels={CACHE_LABEL: str(cache)},

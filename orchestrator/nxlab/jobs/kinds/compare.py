@@ -197,7 +197,9 @@ def judge(session: Session) -> JudgedRun:
         for check in run_checks.of(session, position, result, side.launched)
     ]
     # Between two programs, these tell more of the programs than of the model, so they are shown and decide nothing.
-    ignored = _OF_THE_PROGRAM if len({side.backend == "nx" for side in session.sides}) > 1 else ()
+    ignored = [*_OF_THE_PROGRAM] if len({side.backend == "nx" for side in session.sides}) > 1 else []
+    if not all(has_real_times(session.device["kind"], side.backend) for side in session.sides):
+        ignored.append("load")  # It is the emulator's compiling, which swings with its cache.
     checks += (_cost_check(row, "nothing" if row["metric"] in ignored else "pass") for row in results)
     if unlike:
         question = Question("cycles", "B's cycles with A's", "a capture of each", "nothing")
