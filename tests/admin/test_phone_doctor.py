@@ -84,7 +84,7 @@ def test_a_healthy_phones_bundle_is_masked_and_replays(lab, pool, tmp_path):
 
 @pytest.mark.docker
 def test_a_phone_without_nx_is_checked_on_its_cpu_and_gets_no_app(lab, pool, tmp_path):
-    lab.client.add_runner(write_apk(tmp_path / "new.apk", variant="new"))
+    lab.client.add_runner(write_apk(tmp_path / "unneeded.apk", variant="unneeded"))
     pool.fault(device := pool.ids[0], "no-nx", "settings-blocked", "install-blocked")
     checkup = lab.client.check_phone(device, tmp_path / "phone.zip")
     found = dict(verdicts(checks := checkup["checks"]))

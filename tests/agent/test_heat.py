@@ -122,6 +122,7 @@ def sample(rig, files, steps, plan=""):
     text = rig.shell(
         script.source("common", "clocks")
         + f"DEVFREQ={root}/devfreq CPUFREQ={root}/cpufreq lowest_percent=100 {plan}\n{put(files)}find_clocks\n"
+        + f"SHELL_FILES={root}; recall_limits\n"
         + "".join(f"{put(step)}sample_clocks\n" for step in steps)
         + f'tally_clocks; rm -r {root}; print -r -- "$clocks$lowest_percent"'
     )
@@ -161,6 +162,13 @@ def test_each_clock_has_its_own_lowest_median_and_limit(rig):
     assert sample(rig, files, steps, "on_cpu=1 spare_gpu=1")[1] == 25
     assert sample(rig, files, [capped], "on_cpu=1 spare_gpu=1")[1] == 100
     assert [sample(rig, files, each, "on_cpu=1")[1] for each in (steps, [capped])] == [25, 50]
+
+    # A cap that began before the batch still counts, until the phone restarts.
+    boot = rig.shell("cat /proc/sys/kernel/random/boot_id").strip()
+    throttled = files | {f"{cpu}scaling_max_freq": 1_090_000}
+    for its_boot, percent in ((boot, 25), ("earlier", 100)):
+        seen = {"./limit-policy8": f"{its_boot} 4360"}
+        assert sample(rig, throttled | seen, [{}], "on_cpu=1 spare_gpu=1")[1] == percent
 
 
 @pytest.mark.parametrize("setting", ["global low_power", "system POWER_SAVE_MODE_OPEN"])

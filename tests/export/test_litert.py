@@ -10,7 +10,7 @@ from support.exports import run_in
 
 pytestmark = [pytest.mark.docker, pytest.mark.long]
 
-MENDED = ("sparse", "bytes", "strided", "sum", "doubled", "stretched")
+MENDED = ("sparse", "bytes", "strided", "sum", "doubled", "stretched", "weight-only")
 # An export whose converter adds where the model subtracts.
 ADDING = """
 from pathlib import Path

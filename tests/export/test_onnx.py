@@ -136,7 +136,7 @@ def test_uint8_pixels_run_from_0_to_1(made, tmp_path):
 def test_a_quantised_uint8_keeps_its_scale_as_int8(made):
     report = made["unsigned"].report
     for tensor in report["inputs"] + report["outputs"]:
-        assert (tensor["dtype"], tensor["scale"], tensor["zero_point"]) == ("int8", pytest.approx(0.02), -128)
+        assert (tensor["dtype"], tensor["scale"], tensor["zero_point"]) == ("int8", pytest.approx(0.02), 0)
 
 
 @pytest.mark.parametrize(

@@ -28,12 +28,13 @@ def build():
     return Net(), ({},)
 """
 NOISE = "torch.rand(1, 2, 7, 18) * 3 - 1"
-# Each is one output of its group's model.
+# Each is an output of its group's model.
 GROUPS = {
     "common": [
         "1 - self.conv(x)",
         "F.pad(x, (2, -1, -1, 1), value=0.5)",
         "self.cropping(x)",
+        "F.pad(y := self.conv(x), (-1, -1, -1, -1)).relu_() * 2, y * 2",
         "F.interpolate(x, scale_factor=2, mode='bicubic')",
     ],
     "resizes": [
@@ -86,11 +87,17 @@ def made(tmp_path_factory):
             MODEL.format("self.conv(x.permute(0, 3, 1, 2).float() / 255)", pixels) + calibration,
             "int8",
         ),
+        "unfaithful": (MODEL.format("x.roll(1, 2) * 2", NOISE) + UNFAITHFUL, "fp32"),
         "crash": (MODEL.format("F.pad(x, (-1, 2, 0, 0), 'replicate')", NOISE) + FAULTY, "fp32"),
     }
     return exported(tmp_path_factory, "rewrites", models)
 
 
+UNFAITHFUL = """
+from nxlab_export import torch_rewrites
+torch_rewrites._RULES[torch.ops.aten.roll.default] = lambda _: lambda x: x * 3
+torch_rewrites._tried = lambda *_: torch_rewrites.SimpleNamespace(is_view=False)
+"""
 FAULTY = """
 from executorch.backends.arm._passes import RewritePadPass
 RewritePadPass._rewrite_non_constant_pad = lambda *_: [][0]
@@ -107,6 +114,10 @@ def test_a_model_may_take_bytes(made, tmp_path):
     assert np.load(made["bytes"].folder / "input_0.npy").max() > 200
     assert "as int16" in made["bytes"].warnings["bytes-widened"]
     assert made["bytes"].passes(tmp_path)
+
+
+def test_a_fault_of_nxlabs_own_rewriting_does_not_widen_the_tolerance(made):
+    assert "output 0 of unfaithful.py differs from the original" in made["unfaithful"].refusal
 
 
 def test_a_slip_of_the_backend_is_told_by_its_layer_and_not_its_exception(made):

@@ -73,6 +73,7 @@ COMMON = {
 OTHERS = {
     "converted": PT2E.format("convert_pt2e(prepared())"),
     "prepared": PT2E.format("reloaded()"),
+    "clamped": EAGER.format(settings="'qnnpack'", join="add(x, nn.functional.hardtanh(x, 0, 1))"),
     "seven_bits": EAGER.format(settings="'x86'", join="cat([x, self.second(x)], 1)"),
 }
 

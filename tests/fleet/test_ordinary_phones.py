@@ -4,7 +4,10 @@ import pytest
 
 from nxlab.errors import LabError
 from nxlab.fleet.selectors import Target
+from nxlab.jobs.submit import planning
+from nxlab.store.records import Side
 from nxlab_agent.android.readings import Gpu, has_nx
+from nxlab_agent.contract import Health
 from support.scripted import QUICK, QUICK_FLAGS, SHARPEN
 
 
@@ -49,6 +52,20 @@ def test_a_run_gives_its_load_and_the_peak_memory_of_its_process(lab, pool):
     assert found["load"] == 40  # as scripted
     assert found["peak_memory"] == 1024 * max(one["peak_memory_kib"] for one in run["launch_conditions"])
     assert 2**20 < found["peak_memory"] < 2**28
+
+
+@pytest.mark.parametrize("bench", ["sqlite"], indirect=True)
+def test_a_phone_that_only_came_to_charge_holds_up_no_cpu_work(bench):
+    def models():
+        on_cpu = [Side("model", {}, None, backend="cpu")]
+        return [one.model for one in bench.read(planning.targets, {"each": "model"}, on_cpu)]
+
+    bench.plug("own", model="Charging")
+    bench.phones["own"].health = Health(nx=False)
+    bench.set_away("own", False)
+    assert models() == ["Charging", "Phone"]
+    bench.set_away("own")
+    assert models() == ["Phone"]
 
 
 def test_a_run_that_an_earlier_release_queued_still_needs_nx():

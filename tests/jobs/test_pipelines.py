@@ -24,6 +24,14 @@ def build(gain=1.0):
     net.weight.data = gain * torch.eye(3).flip(0).reshape(3, 3, 1, 1)
     return net, (torch.rand(1, 3, 16, 16){layout},)
 """
+RECURRENT_MODEL = """
+import torch
+class Net(torch.nn.Module):
+    def forward(self, x, state):
+        return x + state, x - state
+def build():
+    return Net(), (torch.rand(1, 3, 16, 16), torch.rand(1, 3, 16, 16))
+"""
 
 
 @pytest.fixture
@@ -73,6 +81,36 @@ def test_a_broken_shader_fails_and_is_not_bundled(lab, passed, pipeline, tmp_pat
     assert job["error"]["code"] == code
     assert "did not pass" in lab.run("bundle", job["id"], "--out", tmp_path / "out", code=2).stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_shader_that_gives_the_model_one_value_is_refused_beside_a_constant_input(lab, pipeline):
+    (pipeline / "model.py").write_text(FLOAT_MODEL.format(layout=""))
+    edit(pipeline / "pre.comp", "FROM_REAL(c[k])", "FROM_REAL(0.5)")
+    np.save(pipeline / "jitter.npy", np.ones(8, "u1"))
+
+    def add_jitter(document, _):
+        document["resources"].append(
+            {"buffer": {"uid": "jitter", "size": 8, "src": "jitter.npy", "shader_access": "readonly"}}
+        )
+
+    edit_scenario(pipeline, add_jitter)
+    job = lab.json("submit", pipeline, "--precision", "fp32", *QUICK, code=2)
+    assert job["error"]["code"] == "dataset-misfit"
+
+
+@pytest.mark.long
+def test_a_state_that_every_sample_starts_from_zero_calibrates_nothing(lab, pipeline):
+    (pipeline / "model.py").write_text(RECURRENT_MODEL)
+
+    def add_state(document, _):
+        document["resources"].append({"tensor": {"uid": "state", "shader_access": "readwrite"}})
+        uids = enumerate(["x", "state", "y", "state"])
+        document["commands"][1]["dispatch_graph"]["bindings"] = [
+            {"set": 0, "id": at, "resource_ref": uid} for at, uid in uids
+        ]
+
+    edit_scenario(pipeline, add_state)
+    assert "join them with --feed" in lab.json("submit", pipeline, *QUICK, code=2)["error"]["message"]
 
 
 def test_a_bundle_compiles_and_the_stock_runner_gives_its_golden_outputs(lab, passed, tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nxlab.client import LabError
 from nxlab.report import charts, sweep_table
 from support.scripted import QUICK, QUICK_FLAGS, SHARPEN
-from support.workloads import DATA
+from support.workloads import BLEND, DATA
 
 DYNAMIC = DATA / "vgf" / "dynamic.vgf"
 SHAPES = ["1,32,32,1", "1,8,8,7", "1,8,8,1"]  # the second has too many channels
@@ -20,6 +20,14 @@ SHAPES = ["1,32,32,1", "1,8,8,7", "1,8,8,1"]  # the second has too many channels
 
 def varying(key, values):
     return [word for value in values for word in ("--vary", f"{key}={value}")]
+
+
+@pytest.mark.docker
+def test_threads_are_varied_as_numbers(lab, pool):
+    arguments = [BLEND, "--virtual", 2, *QUICK_FLAGS]
+    sweep = lab.json("sweep", *arguments, *varying("threads", [1]))
+    assert [row["job"]["runs"][0]["conditions"]["threads"] for row in sweep["rows"]] == [1]
+    assert "once for each value" in lab.run("sweep", *arguments, "--vary", "threads=1,2", code=2).stderr
 
 
 @pytest.mark.docker

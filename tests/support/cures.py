@@ -237,6 +237,11 @@ SLOW = [
         TRAINED,
     ),
     cure(
+        "If it was quantised after training, return the float model",
+        py(net="torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)))"),
+        py(net="nn.Sequential(nn.Linear(4, 4))"),
+    ),
+    cure(
         "Submit the float model",
         py("torch.ops.quantized_decomposed.dequantize_per_tensor(x, *SCALING)", **_WIDE, backend="cpu"),
         py(backend="cpu"),
@@ -302,7 +307,7 @@ SLOW = [
     ),
     cure("Export it again with opset {} or later", made("old.onnx"), ONNX),
     cure(
-        "Export it with tensors of float32, float16, bool, or integers of 8 bits or more",
+        "Export it with tensors of float32, float16, bool, or signed integers of 8 bits or more",
         made("text.onnx"),
         ONNX,
     ),
@@ -350,7 +355,7 @@ UNFOLLOWED = {
         "No graph is known that neither the reference model nor the emulation runs."
     ),
     "Write that layer in another way, or submit the model in another format": (
-        "No operator is known that the translator gets wrong."
+        "test_onnx.py and test_rewrites.py reach it, but the other way to write a layer is the author's to find."
     ),
     "Add one": "It comes from a job's request for a data set, not from an export.",
     "Use a bundled toolchain, or install Scenario Runner's glslc under that name": "It takes such a toolchain too.",

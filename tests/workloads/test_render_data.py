@@ -161,6 +161,9 @@ def test_a_dds_gives_real_values(tmp_path):
     path.write_bytes(legacy[:92] + struct.pack("<4I", 0xFFFF, 0xFFFF0000, 0, 0) + legacy[108:])  # G16R16
     with pytest.raises(InputError, match="no DX10 header"):
         open_frame(path, "a.dds")
+    path.write_bytes(legacy[:84] + b"BC5S" + legacy[88:])
+    with pytest.raises(InputError, match="signed and compressed"):
+        open_frame(path, "a.dds")
     with pytest.raises(InputError, match="DXGI format 95"):  # BC6H, which Pillow would clip to 8 bits
         dds(path, 95, pixels)
 

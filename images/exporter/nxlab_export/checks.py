@@ -100,13 +100,17 @@ def tolerance_around(
 
 
 def errors_of(expected: Array, actual: Array) -> Array:
-    a, b = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    a, b = expected.ravel(), actual.ravel()
     with np.errstate(invalid="ignore"):
-        return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, np.abs(a - b))
+        errors: Array = np.subtract(a, b, dtype=np.float64)
+    np.abs(errors, out=errors)
+    if np.isnan(errors.max(initial=0)):
+        errors[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+    return errors
 
 
 def rms(errors: Array) -> float:
-    return math.sqrt(float(np.mean(errors**2)))
+    return math.sqrt(float(errors @ errors) / max(errors.size, 1))
 
 
 def psnr_db(expected: Array, error: float) -> float:

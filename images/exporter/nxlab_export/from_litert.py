@@ -1,6 +1,8 @@
 """A .tflite, through Arm's TOSA converter. Its inputs are seeded noise, and LiteRT says what is right."""
 
 import contextlib
+import filecmp
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,8 @@ def export(request: Request) -> Made:
         noise(np.zeros(shape, litert_model.dtype_of(one)), random)
         for one, shape in zip(tensors, chosen, strict=True)
     ]
+    if not any(warning["code"] == "dynamic-range" for warning in made.warnings):  # LiteRT rounds such inputs
+        _require_as_given(request, model, inputs)
     if precision != "fp32" and not own:
         fed = samples.feeds(request.feed, litert_model.names_of(model))
         inputs = samples.first(request, inputs, fed, made)
@@ -64,6 +68,7 @@ def export(request: Request) -> Made:
         _rewrite(model, None, request.entry, inputs)
     if not own:
         save_example(inputs)
+    unconverted = Path(shutil.copy(_STATIC, _STATIC.with_stem("unconverted")))
     litert_lowering.convert(model, _STATIC, request.entry, made, is_integer=bool(own) or precision != "fp32")
 
     stage("Computing expected outputs with LiteRT")
@@ -88,6 +93,11 @@ def export(request: Request) -> Made:
             for one, array in zip(made.outputs, expected, strict=True)
         ]
         checks.compare_with_float(made, exact, real)
+    if not filecmp.cmp(unconverted, _STATIC, shallow=False):
+        before = _as_lowered(_run(request.entry, inputs, unconverted)[3], tosa_graph.boundary(TOSA)[1])
+        units, example = lowering.units(made, probes[0]), probes[0]
+        if (at := rounding.unexplained(example.expected, before, units, example.trial)) is not None:
+            raise _changed(model, request.entry, at)
     lowering.check(made, request.entry, "LiteRT", probes)
     return made
 
@@ -155,11 +165,16 @@ def _layers(model: Any, inputs: list[Array]) -> list[rounding.Layer]:
     return layers
 
 
-def _run(entry: str, inputs: list[Array]) -> tuple[list[Any], list[Any], list[Array], list[Array]]:
+def _run(
+    entry: str, inputs: list[Array], path: Path = _STATIC
+) -> tuple[list[Any], list[Any], list[Array], list[Array]]:
     """The details of its inputs and outputs, and their values. A float is quantised for an integer input."""
     with users_fault(f"LiteRT cannot run {entry}"):
         # The optimised kernels round in ways of their own.
-        runtime = Interpreter(str(_STATIC), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        runtime = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        for details, array in zip(runtime.get_input_details(), inputs, strict=True):
+            if -1 in details["shape_signature"]:
+                runtime.resize_tensor_input(details["index"], array.shape)
         runtime.allocate_tensors()
         takes, gives = runtime.get_input_details(), runtime.get_output_details()
         inputs = list(map(_stored, inputs, takes))
@@ -208,15 +223,31 @@ def _rewrite(model: Any, precision: str | None, entry: str, inputs: list[Array])
     is_changed = litert_rewrites.for_converter(model)
     if not (is_changed | bool(precision and litert_rewrites.for_quantiser(model, precision))):
         return
-    before = _run(entry, inputs)[3]
+    trials = [(inputs, _run(entry, inputs)[3])]
+    signed = [one for one in next(rounding.noises(list(inputs), {})) if one is not None]
+    with contextlib.suppress(RefusalError):  # LiteRT refuses the root of a negative number
+        if checks.are_finite(rights := _run(entry, signed)[3]):
+            trials.append((signed, rights))
     litert_model.write(model, _STATIC)
-    for position, (right, got) in enumerate(zip(before, _run(entry, inputs)[3], strict=True)):
+    for given, rights in trials:
+        _require_same(model, entry, given, rights)
+
+
+def _require_as_given(request: Request, model: Any, inputs: list[Array]) -> None:
+    """Unpacking the weights and fixing the shapes must not change what the user's own file gives."""
+    _require_same(model, request.entry, inputs, _run(request.entry, inputs, request.path)[3])
+
+
+def _require_same(model: Any, entry: str, inputs: list[Array], rights: list[Array]) -> None:
+    for position, (right, got) in enumerate(zip(rights, _run(entry, inputs)[3], strict=True)):
         if not checks.errors_of(right, got).max(initial=0) <= checks.plain_tolerance(right)["max_error"]:
-            origin, _ = litert_model.origin_of(model, model.subgraphs[0].outputs[position])
-            message = (
-                f"nxlab rewrote operators of {entry} for the converter, which changed the result of {origin}."
-            )
-            raise RefusalError("workload", "translation-differs", message)
+            raise _changed(model, entry, position)
+
+
+def _changed(model: Any, entry: str, output: int) -> RefusalError:
+    origin, _ = litert_model.origin_of(model, model.subgraphs[0].outputs[output])
+    message = f"nxlab rewrote operators of {entry} for the converter, which changed the result of {origin}."
+    return RefusalError("workload", "translation-differs", message)
 
 
 def _tensor(role: str, index: int, details: dict[str, Any]) -> Tensor:

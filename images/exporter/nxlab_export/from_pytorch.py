@@ -14,6 +14,7 @@ from nxlab_export import (
     checks,
     constants,
     delegation,
+    faithful,
     locations,
     lowering,
     partitions,
@@ -44,8 +45,10 @@ def export(request: Request) -> Made:
     checks.require_finite(request.entry, as_row(source.outputs))
     save_example(as_row(source.example.leaves))
     try:
+        traced = source
         if request.backend.startswith("nx"):
             source = torch_rewrites.rewritten(source, made)
+        faithful.require(source, request.entry, traced)
         if request.backend != "nx":
             return to_program.export(source, request, made, spec_for)
         return _whole_or_in_parts(source, request, made)
@@ -81,7 +84,8 @@ def _exported_or_folded(source: pytorch_source.Source, request: Request, made: M
         if program is None:
             raise
     _remove_partitions()
-    return _exported(replace(source, program=program), request, made)
+    faithful.require(folded := replace(source, program=program), request.entry, source)
+    return _exported(folded, request, made)
 
 
 def _exported(source: pytorch_source.Source, request: Request, made: Made) -> Made:

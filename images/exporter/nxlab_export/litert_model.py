@@ -216,13 +216,21 @@ def dequantise_weights(model: Any, entry: str, made: Made) -> None:
 
 
 def _widen(model: Any, graph: Any, operator: Any) -> bool:
-    """Makes float16 weights plain float32 ones, as LiteRT's calibrator crashes on them."""
+    """Makes a float model's float16 or integer weights plain float32 ones, as LiteRT's calibrator crashes on them."""
     if kind_of(model, operator) != Op.DEQUANTIZE:
         return False
     halves, singles = graph.tensors[operator.inputs[0]], graph.tensors[operator.outputs[0]]
-    if halves.type != Type.FLOAT16 or (data := model.buffers[halves.buffer].data) is None:
+    if (data := model.buffers[halves.buffer].data) is None:
         return False
-    _hold(model, singles, np.asarray(data, np.uint8).view("<f2"))
+    values = np.asarray(data, np.uint8).view(dtype_of(halves)).reshape(halves.shape)
+    if halves.type != Type.FLOAT16:
+        if quantised_to(model) or not is_scaled(halves):
+            return False
+        scaling = halves.quantization
+        along = [-1 if axis == scaling.quantizedDimension else 1 for axis in range(values.ndim)]
+        scale, zero_point = (np.reshape(one, along) for one in (scaling.scale, scaling.zeroPoint))
+        values = (values - zero_point) * scale
+    _hold(model, singles, values)
     return True
 
 

@@ -60,6 +60,10 @@ def kind_of(node: Any) -> str:
     return str(getattr(node.target, "__name__", "")).partition(".")[0]
 
 
+def writes_in_place(graph: Any) -> bool:
+    return any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in graph.nodes)
+
+
 @contextlib.contextmanager
 def noting_modules() -> Iterator[Callable[[Any], None]]:
     """Notes the author's line that makes each module. What it yields is then given the model."""

@@ -8,7 +8,9 @@ from nxlab_export import checks, rounding, tosa_graph
 from nxlab_export.answer import OUT, TOSA, VGF, Array, Made, save, stage
 from nxlab_export.failures import RefusalError
 
-_MOST_VALUES_AT_ONCE = 2**21  # of inputs and outputs; the reference model takes much memory for a large graph
+_MOST_VALUES_AT_ONCE = (
+    2**27
+)  # The reference model keeps every tensor, which takes about a gigabyte for so many.
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def check(
     The reference model takes a core for a long time, so `meanwhile` runs beside it.
     """
     example = probes[0]
-    is_large = sum(one.size for one in (*example.inputs, *example.expected)) > _MOST_VALUES_AT_ONCE
+    is_large = tosa_graph.values_in(TOSA) > _MOST_VALUES_AT_ONCE
     threads = ThreadPoolExecutor(1 if is_large else len(probes))
     running = [threads.submit(tosa_graph.run_reference, TOSA, one.inputs, one.expected) for one in probes]
     meanwhile()
@@ -48,7 +50,7 @@ def check(
             actual, is_exact = reference.result(), True
         except tosa_graph.ReferenceFailedError as error:
             actual, is_exact = _emulated(entry, probe, error), False
-        if (at := rounding.unexplained(probe.expected, actual, _units(made, probe), probe.trial)) is not None:
+        if (at := rounding.unexplained(probe.expected, actual, units(made, probe), probe.trial)) is not None:
             VGF.unlink()
             raise _differs(made, entry, framework, probe, at, actual[at], is_exact=is_exact)
         results.append((actual, is_exact))
@@ -66,13 +68,13 @@ def check_program(made: Made, entry: str, framework: str, probes: Sequence[Probe
             continue
         stage(f"Checking the .pte on ExecuTorch's runtime, with {probe.name}")
         results.append(actual := probe.emulate())
-        if (at := rounding.unexplained(probe.expected, actual, _units(made, probe), probe.trial)) is not None:
+        if (at := rounding.unexplained(probe.expected, actual, units(made, probe), probe.trial)) is not None:
             (OUT / "model.pte").unlink()
             raise _differs(made, entry, framework, probe, at, actual[at], is_exact=False)
     return expect_within_rounding(made, framework, probes[0], results[0] if results else None)
 
 
-def _units(made: Made, probe: Probe) -> list[float]:
+def units(made: Made, probe: Probe) -> list[float]:
     return [
         rounding.unit_of(array, step, is_quantised=tensor.scale is not None, int16=probe.int16_unit)
         for tensor, array, step in zip(made.outputs, probe.expected, probe.steps, strict=True)
@@ -127,7 +129,7 @@ def expect_within_rounding(
     made: Made, framework: str, example: Probe, seen: list[Array] | None
 ) -> list[Array]:
     """A correct device may round in its own way, so it gets all that the trials explain."""
-    bounds = rounding.widest(example.expected, _units(made, example), example.trial)
+    bounds = rounding.widest(example.expected, units(made, example), example.trial)
     for tensor, right, step, (most, rms) in zip(
         made.outputs, example.expected, example.steps, bounds, strict=True
     ):

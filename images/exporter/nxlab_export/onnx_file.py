@@ -117,5 +117,5 @@ def _types(graph: Any) -> Iterator[tuple[str, int]]:
 
 
 def _unusual(what: str) -> RefusalError:
-    cure = "Export it with tensors of float32, float16, bool, or integers of 8 bits or more."
+    cure = "Export it with tensors of float32, float16, bool, or signed integers of 8 bits or more."
     return RefusalError("workload", "unsupported-type", f"{what}, which nxlab cannot lower. {cure}")

@@ -9,6 +9,7 @@ import torch
 
 from nxlab_export import (
     checks,
+    faithful,
     onnx_file,
     onnx_quantised,
     rounding,
@@ -24,8 +25,6 @@ from nxlab_export.from_tosa import noise
 from nxlab_export.onnx_graph import PEAK, Graph, has_only_integer_weights, held, pixel_inputs
 from nxlab_export.pytorch_source import Source
 from nxlab_export.torch_inputs import Inputs
-
-_LEAST_ERROR = 2e-7  # ONNX Runtime's sigmoid and tanh are that far off, however small their result
 
 
 def load(request: Request, made: Made) -> Source:
@@ -71,7 +70,7 @@ def load(request: Request, made: Made) -> Source:
     for given, rights in trials:
         feed = dict(zip(names[0], given, strict=True))
         _require_same(entry, model, program, feed, _for_pytorch(module, given), rights, is_quantised)
-    types = [np.dtype(str(node.meta["val"].dtype).removeprefix("torch.")) for node in user_outputs(program)]
+    types = _types(program)
     outputs = [torch.from_numpy(held(one, dtype)) for one, dtype in zip(expected, types, strict=True)]
     pixels = [name for name in names[0] if name in module.pixels] + [
         name
@@ -148,24 +147,12 @@ def _require_same(
 ) -> None:
     """Keeps a fault of the translation from ever becoming a wrong graph."""
     rounder = torch_rounding.Rounder(program)
-
-    def run(trial: int | None) -> list[Array]:
-        return [one.numpy() for one in rounder.outputs(given, trial)]
-
-    ours, units = run(None), []
-    rights = [held(right, got.dtype) for right, got in zip(rights, ours, strict=True)]
-    for position, (right, got) in enumerate(zip(rights, ours, strict=True)):
-        if right.shape != got.shape:
-            how = f"has the shape {list(got.shape)}, where ONNX Runtime's has {list(right.shape)}."
-            raise _differs(entry, model.graph.output[position].name, how)
-        step = torch_rounding.step_of(program, position, got) if is_quantised else None
-        unit = rounding.unit_of(
-            got, step, is_quantised=is_quantised and got.itemsize <= 2 and got.dtype != bool
-        )
-        units.append(unit and max(unit, _LEAST_ERROR))
-    if (at := rounding.unexplained(ours, rights, units, run)) is None:
+    wanted = {
+        at: held(right, dtype) for at, (right, dtype) in enumerate(zip(rights, _types(program), strict=True))
+    }
+    if not (gap := faithful.first_gap(program, rounder, given, wanted, is_quantised=is_quantised)):
         return
-    name, gap = model.graph.output[at].name, checks.errors_of(rights[at], ours[at]).max()
+    name = model.graph.output[gap[0]].name
     inner = {one for node in model.graph.node for one in node.output if one} - {
         one.name for one in model.graph.output
     }
@@ -174,13 +161,13 @@ def _require_same(
     tensors = [rounding.as_signed(one) for one in found if isinstance(one, np.ndarray)]
     layer = rounding.first_differing(lambda trial: rounder.layers(given, trial), tensors)
     where = f" The first layer that differs is {layer}." if layer else ""
-    raise _differs(entry, name, f"differs from ONNX Runtime's by up to {gap:.3g}.{where}")
-
-
-def _differs(entry: str, output: str, how: str) -> RefusalError:
-    return RefusalError(
+    raise RefusalError(
         "workload",
         "translation-differs",
-        f"Translated to PyTorch, {output} of {entry} {how} ONNX leaves some results open, such as that of a"
-        " Cast that overflows. Write that layer in another way, or submit the model in another format.",
+        f"Translated to PyTorch, {name} of {entry} {gap[1]}{where} ONNX leaves some results open, such as that of a"
+        f" Cast that overflows. {faithful.CURE}",
     )
+
+
+def _types(program: Any) -> list[np.dtype[Any]]:
+    return [np.dtype(str(node.meta["val"].dtype).removeprefix("torch.")) for node in user_outputs(program)]

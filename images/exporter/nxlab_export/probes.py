@@ -26,8 +26,7 @@ def of(
 
     `run` takes the model's inputs, and runs what was lowered on ExecuTorch's runtime.
     """
-    rounder, exact = torch_rounding.Rounder(program), source.program.module(check_guards=False)
-    takes, gives = ports
+    rounder, (takes, gives) = torch_rounding.Rounder(program), ports
 
     def probe(name: str, inputs: Inputs, right: list[Array]) -> lowering.Probe:
         return lowering.Probe(
@@ -48,9 +47,21 @@ def of(
 
     probes = [probe("the example input", source.example, expected)]
     ranges = {port.tensor.position: ends for port in takes if (ends := port.quantised_range)}
-    for noise in map(source.example.with_row, rounding.noises(as_row(source.example.leaves), ranges)):
+    return probes + [
+        probe("noise", inputs, stored(gives, rounder.outputs(inputs, None)))
+        for inputs, _ in noise(source, ranges)
+    ]
+
+
+def noise(source: Source, ranges: dict[int, tuple[float, float]]) -> list[tuple[Inputs, list[Any]]]:
+    """Gives the wildest noise that the model takes, with its outputs, or nothing if it takes none."""
+    exact, ranges = (
+        source.program.module(check_guards=False),
+        dict.fromkeys(source.bytes, (0.0, 255.0)) | ranges,
+    )
+    for inputs in map(source.example.with_row, rounding.noises(as_row(source.example.leaves), ranges)):
         # The model may make indexes of its inputs, or take their logarithm.
         with contextlib.suppress(RuntimeError, IndexError):
-            if checks.are_finite(as_row(noise.through(exact))):
-                return [*probes, probe("noise", noise, stored(gives, rounder.outputs(noise, None)))]
-    return probes
+            if checks.are_finite(as_row(outputs := inputs.through(exact))):
+                return [(inputs, outputs)]
+    return []

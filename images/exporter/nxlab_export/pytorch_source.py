@@ -29,6 +29,7 @@ class Source:
     names: tuple[list[str], list[str]] | None = None  # of the inputs and outputs, if not the program's
     framework: str = "PyTorch"  # what computed `outputs`
     layer_precision: Sequence[Sequence[str]] = ()
+    bytes: Sequence[int] = ()  # the inputs that were uint8, and are now int16
 
     @property
     def input_names(self) -> list[str]:
@@ -77,7 +78,10 @@ def _fitted(source: Source, entry: str, made: Made) -> Source:
     made.warn("bytes-widened", f"The backend has no uint8, so the VGF takes the bytes of {entry} as int16.")
     own = source.calibration
     calibration = (lambda: map(torch_bytes.widened, own())) if own else None
-    return replace(source, program=wider[0], example=wider[1], calibration=calibration)
+    places = [
+        at for at, one in enumerate(source.example.leaves) if getattr(one, "dtype", None) == torch.uint8
+    ]
+    return replace(source, program=wider[0], example=wider[1], calibration=calibration, bytes=places)
 
 
 def import_file(request: Request) -> ModuleType:

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib.metadata
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -35,6 +36,8 @@ def install() -> None:
         traceback.NodeSource.__deepcopy__ = lambda source, memo: source
         _remember_shapes()
         _copy_untouched_nodes()
+        _compile_on_demand()
+        _list_operators_once()
         _search_histograms_in_numpy()
 
 
@@ -191,6 +194,49 @@ def _copy_untouched_nodes() -> None:
         create_node,
     )
     _ExportPassBase._fx, _ExportPassBase.placeholder = copy_or_trace, placeholder
+
+
+def _compile_on_demand() -> None:
+    """Each pass has its graph written out as Python and compiled, though few of those graphs are ever run."""
+    module_type = torch.fx.GraphModule
+    compile_now, code, text = module_type.recompile, module_type.code.fget, module_type.__str__
+
+    class Pending:
+        """This stands for `forward` in the class that each module has to itself, and for its code."""
+
+        def __init__(self, module: Any) -> None:
+            self._module = weakref.ref(module)
+
+        def __get__(self, module: Any, kind: Any) -> Any:
+            compile_now(self._module() if module is None else module)
+            return kind.forward if module is None else module.forward
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(compile_now(self._module()), name)
+
+    def recompile(module: Any) -> Any:
+        if isinstance(generator := module.graph._codegen, torch.fx.graph._PyTreeCodeGen):
+            module._in_spec, module._out_spec = generator.pytree_info.in_spec, generator.pytree_info.out_spec
+        type(module).forward = pending = Pending(module)
+        module._recompile_submodules()
+        return pending
+
+    def once_compiled(read: Callable[[Any], str]) -> Callable[[Any], str]:
+        return lambda module: (module.forward, read(module))[1]
+
+    module_type.recompile = recompile
+    module_type.code, module_type.__str__ = property(once_compiled(code)), once_compiled(text)
+
+
+def _list_operators_once() -> None:
+    """Each trace loads all the composite operators again for every namespace. Only new ones need it."""
+    from torch._export import utils
+
+    load = utils._materialize_cpp_cia_ops
+    load_for = functools.cache(lambda libraries: load())
+    utils._materialize_cpp_cia_ops = lambda: load_for(
+        (len(torch.library._defs), len(torch.ops.loaded_libraries))
+    )
 
 
 def _search_histograms_in_numpy() -> None:

@@ -20,6 +20,7 @@ _MODULES = (
     "executorch.backends.arm.quantizer",
     "torchao.quantization.pt2e.quantize_pt2e",
     "executorch.devtools.etrecord",
+    "ml_dtypes",
 )
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from nxlab_export import delegation
-from nxlab_export.locations import kind_of
+from nxlab_export.locations import kind_of, writes_in_place
 from nxlab_export.torch_inputs import Inputs
 
 _MOVING = {
@@ -44,7 +44,9 @@ def taking_int16(program: Any, example: Inputs) -> tuple[Any, Inputs] | None:
     ):
         return None
     for node in dict.fromkeys(ends):
-        if kind_of(node) == "to":
+        if kind_of(node) == "to" and writes_in_place(module.graph):  # Each must stay a copy of its own.
+            node.target, node.args, node.kwargs = torch.ops.aten.clone.default, node.args[:1], {}
+        elif kind_of(node) == "to":
             node.replace_all_uses_with(node.args[0])
         if kind_of(node) == "to" or node in checks:
             module.graph.erase_node(node)

@@ -15,10 +15,11 @@ from typing import Any
 import torch
 from torch._subclasses import FakeTensor
 from torch.nn import functional as F
+from torch.utils import _pytree as pytree
 
 from nxlab_export import checks, torch_resizes
 from nxlab_export.answer import Made
-from nxlab_export.locations import kind_of, place
+from nxlab_export.locations import kind_of, place, writes_in_place
 from nxlab_export.pytorch_source import Source
 from nxlab_export.torch_inputs import as_row
 from nxlab_export.torch_resizes import Form
@@ -37,11 +38,11 @@ def rewritten(source: Source, made: Made) -> Source:
         if node.target not in rules or _gives_indexes(node):
             continue
         named, sources = _arguments(module, node)
-        if sources and (form := rules[node.target](named)) and _is_same(module, node, sources, form):
+        if sources and (form := rules[node.target](named)) and (tried := _tried(module, node, sources, form)):
             where = f"{kind_of(node)} at {place(node) or node.name}"
             print(f"Rewrote {where}")
             dense += [where] * (getattr(form, "func", None) is torch_resizes.mixed)
-            _call(module, node, form, sources)
+            _call(module, node, form, sources, copying=tried.is_view and writes_in_place(module.graph))
             is_changed = True
     torch_resizes.warn_of_dense(made, dense)
     if not is_changed:
@@ -74,7 +75,8 @@ def _arguments(module: Any, node: Any) -> tuple[SimpleNamespace, list[Any]]:
     return SimpleNamespace(node=node, **named), sources if is_plain else []
 
 
-def _is_same(module: Any, node: Any, sources: list[Any], form: Form) -> bool:
+def _tried(module: Any, node: Any, sources: list[Any], form: Form) -> SimpleNamespace | None:
+    """Gives None if the form differs from the operator, and otherwise whether it gives a view of an input."""
     chance = torch.Generator().manual_seed(0)
     noise = {
         one: torch.randn(one.meta["val"].shape, generator=chance).to(one.meta["val"].dtype) for one in sources
@@ -83,13 +85,16 @@ def _is_same(module: Any, node: Any, sources: list[Any], form: Form) -> bool:
         (node.args, node.kwargs), lambda one: noise[one] if one in noise else _value(module, one)
     )
     results = node.target(*args, **kwargs), form(*map(noise.get, sources))
-    right, got = as_row([one[0] if isinstance(one, tuple) else one for one in results])
+    firsts = [one[0] if isinstance(one, tuple) else one for one in results]
+    right, got = as_row(firsts)
     assert right is not None and got is not None
     most = checks.plain_tolerance(right)["max_error"]
-    return right.shape == got.shape and bool(checks.errors_of(right, got).max(initial=0) <= most)
+    if right.shape != got.shape or not checks.errors_of(right, got).max(initial=0) <= most:
+        return None
+    return SimpleNamespace(is_view=any(torch._C._is_alias_of(firsts[1], one) for one in noise.values()))
 
 
-def _call(module: Any, node: Any, form: Form, sources: list[Any]) -> None:
+def _call(module: Any, node: Any, form: Form, sources: list[Any], *, copying: bool) -> None:
     """The tensors that a form holds by keyword become parameters, as the backend folds no others."""
     weights = {}
     for role, values in getattr(form, "keywords", {}).items():
@@ -99,7 +104,9 @@ def _call(module: Any, node: Any, form: Form, sources: list[Any]) -> None:
                 weights[role] = module.graph.get_attr(name)
 
     def rewritten(*args: Any, **kwargs: Any) -> Any:  # a graph's code calls a function by its name
-        return form(*args, **kwargs)
+        made = form(*args, **kwargs)
+        # The operator gave a copy, so a later write to its result must not reach its input.
+        return pytree.tree_map_only(torch.Tensor, torch.clone, made) if copying else made
 
     node.meta[_CONVOLVES] = kind_of(node).startswith("conv")
     node.target, node.args, node.kwargs = rewritten, tuple(sources), weights

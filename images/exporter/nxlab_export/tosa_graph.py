@@ -1,5 +1,6 @@
 """Reads a TOSA flatbuffer's inputs and outputs, and runs it on the TOSA reference model."""
 
+import math
 import pickle
 import struct
 import subprocess
@@ -47,6 +48,10 @@ def boundary(path: Path) -> tuple[list[Slot], list[Slot]]:
         [slots[block.Inputs(index)] for index in range(block.InputsLength())],
         [slots[block.Outputs(index)] for index in range(block.OutputsLength())],
     )
+
+
+def values_in(path: Path) -> int:
+    return sum(math.prod(slot.shape or ()) for slot in _slots(_block(path.read_bytes())).values())
 
 
 def every_tensor(path: Path, inputs: list[Array]) -> list[Array]:

@@ -40,7 +40,8 @@ def freeze(module: Any, entry: str) -> None:
         if hasattr(one, "_packed_params") or isinstance(one, torch.ao.nn.quantized.Quantize):
             raise bad_model(
                 f"{path} in {entry} was converted for PyTorch's own CPU kernels, which cannot be traced."
-                " Return the model as it was before convert(): nxlab keeps its scales."
+                " Return the model as it was before convert(): nxlab keeps the scales of prepare_qat(). If it was"
+                " quantised after training, return the float model."
             )
         if _is_fake(one):
             seen = getattr(one.activation_post_process, "min_val", None)
@@ -125,9 +126,9 @@ class _Rounding(torch.nn.Module):  # type: ignore[misc]
         ends = torch.iinfo(self._dtype)
         shift = ends.min if most > ends.max or least == 0 else 0
         self._ends, self._own = (ends.min, ends.max), (least + shift, most + shift)
-        self._axis = fake.ch_axis if fake.is_per_channel else None
+        self._axis = fake.ch_axis if "per_channel" in str(fake.qscheme) else None
         self.register_buffer("scales", fake.scale.detach().clone())
-        self.register_buffer("zero_points", fake.zero_point.detach().long() + shift)
+        self.register_buffer("zero_points", fake.zero_point.detach().float().round().long() + shift)
         self._scaling = float(self.scales[0]), int(self.zero_points[0])
 
     def forward(self, x: Any) -> Any:

@@ -26,6 +26,7 @@ Standing = Literal["good", "bad", "unknown"]
 
 _MAX_MIN_EFFECT_PERCENT = 50
 # Refusals that any commit would have met.
+_AIMS = ("require_scores", "score_range")  # of --precision mixed
 _NOT_THE_COMMITS = ("unauthenticated", "forbidden", "over-limit", "too-many-requests", "no-match")
 _LENT_NAMED = 5
 _TRIES = 2  # of a comparison that tells nothing, before its commit is stepped round
@@ -273,10 +274,12 @@ class _Search:
                 identity = _digest(subject | {"upload": {**subject["upload"], "origin": None}})
                 if needs_export(subject):
                     self._say(f"exporting {commit[:10]}")
+                    options: Options = {"validate": False}
+                    if subject.get("precision") == "mixed":
+                        aims = {key: one for key, one in self._options.items() if key in _AIMS}
+                        options, identity = options | cast(Options, aims), _digest([identity, aims])
                     job = self._finished(
-                        commit,
-                        identity,
-                        lambda key: self._create("export", [subject], {"validate": False}, key),
+                        commit, identity, lambda key: self._create("export", [subject], options, key)
                     )
                     identity = job["subjects"][0]["workload"] or identity
             except LabError as error:

@@ -19,6 +19,7 @@ class BundledGraph(TypedDict):
     include: str | None
     model: str | None
     precision: str | None
+    layer_precision: dict[str, str]  # the layers that have another
     toolchain: ExportToolchain | None
     calibrated_on: str | None
     warnings: list[ExportWarning]

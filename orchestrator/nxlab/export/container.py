@@ -36,6 +36,9 @@ ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "HF_HUB_OFFLINE": "1",
     "OMP_WAIT_POLICY": "PASSIVE",  # PyTorch's idle threads would spin on cores that the checks need
+    # Large tensors then reuse freed memory, where each would have the kernel map and clear its own.
+    "MALLOC_MMAP_THRESHOLD_": str(1024 * MIB),
+    "MALLOC_TRIM_THRESHOLD_": str(256 * MIB),
 }
 # Where a toolchain has the emulation layer, ExecuTorch's runtime can run what was exported.
 _PYTHON = 'eval "$(emulation_layer 2>/dev/null)"; exec python'
@@ -211,4 +214,9 @@ def _explain(
     if not stages:
         message = f"The toolchain could not start the exporter ({ending}). It printed:\n{tail}"
         return Fault.LAB, "bad-toolchain", message
-    return Fault.WORKLOAD, "export-crashed", f"{subject} ended with {ending}.{where} It printed:\n{tail}"
+    cure = "Unless the model's own code did that, try another --precision or --toolchain."
+    return (
+        Fault.WORKLOAD,
+        "export-crashed",
+        f"{subject} crashed.{where} {cure} It ended with {ending}, after:\n{tail}",
+    )

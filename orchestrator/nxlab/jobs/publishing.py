@@ -38,11 +38,14 @@ def publish(connection: Connection, job: JobHead, tag: str) -> str:
 
 
 def as_holder_is(connection: Connection, subject: Subject, name: str, tag: str) -> Subject:
-    """A model that states no precision or backend is published with the tag's, so that its series goes on."""
+    """A model that states no precision, backend or threads is published with the tag's, so that its series goes on."""
     holder = published.find(connection, name, tag)
-    export = jobs.get(connection, holder.job_id).sides[0].export if holder else None
-    if export and "backend" in export and _is_model(subject):
+    side = jobs.get(connection, holder.job_id).sides[0] if holder else None
+    export = side.export if side else None
+    if side and export and "backend" in export and _is_model(subject):
         subject = {"backend": export["backend"], **subject}
+        if "threads" in side.subject and subject["backend"] == export["backend"]:
+            subject = {"threads": side.subject["threads"], **subject}
     if "upload" in subject and export and (precision := ASKED_AS.get(export["precision"])):
         return {"default_precision": precision, **subject}
     return subject

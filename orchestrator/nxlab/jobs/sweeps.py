@@ -25,6 +25,7 @@ from nxlab.documents.sweeps import (
 from nxlab.errors import InputError, LabError
 from nxlab.jobs import views
 from nxlab.jobs.submit.submission import Submissions
+from nxlab.limits import MAX_THREADS
 from nxlab.report import sweep_table
 from nxlab.spec.options import Options, Subject
 from nxlab.store import enums, jobs
@@ -137,6 +138,11 @@ def _check(key: str, values: Sequence[Any], subject: Subject) -> None:
     if len({json.dumps(value) for value in values}) < len(values):
         raise InputError(f"--vary gives {key} the same value twice. Keep one.")
     for value in () if param else values:
+        if key == "threads":
+            if not (re.fullmatch("[0-9]{1,9}", str(value)) and 1 <= int(value) <= MAX_THREADS):
+                said = f"--vary threads={value!s:.80} is not a number from 1 to {MAX_THREADS}."
+                raise InputError(f"{said} Give --vary once for each value.")
+            continue
         if not (isinstance(value, str) and value.isprintable() and 0 < len(value) <= _MAX_NAME_CHARS):
             raise InputError(f"--vary {key} takes one line of text for a value, not {value!r:.80}.")
         if (choices := PLAIN_KEYS[key].choices) and value not in choices:
@@ -148,7 +154,9 @@ def _check(key: str, values: Sequence[Any], subject: Subject) -> None:
 def _varied(subject: Subject, variant: Variant) -> Subject:
     result: dict[str, Any] = dict(subject)
     for key, value in variant.items():
-        if option := PLAIN_KEYS.get(key):
+        if key == "threads":
+            result[key] = int(value)
+        elif option := PLAIN_KEYS.get(key):
             result[option.key] = [*result.get(option.key, []), value] if option.form == "texts" else value
         else:
             result["params"] = {**result.get("params", {}), key.removeprefix(PARAM_PREFIX): value}

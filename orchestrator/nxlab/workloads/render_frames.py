@@ -107,6 +107,10 @@ def _dds(path: Path, name: str) -> Frame:
         raise InputError(
             f"{name} has over 8 bits a channel but no DX10 header. Save it again with one, or as .exr."
         )
+    if code in (b"BC4S", b"BC5S"):  # Pillow would shift them to unsigned
+        raise InputError(
+            f"{name} is signed and compressed, which nxlab cannot read. Save it uncompressed, or as .exr."
+        )
     if dds is None or dds.dxgi_format in _BLOCKS_OF_BYTES:
         return _decoded_by_pillow(path, name)
     if not dds.is_decoded or dds.dxgi_format in _RUNNERS_OWN:

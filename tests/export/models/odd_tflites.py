@@ -89,3 +89,8 @@ file.save("stateful")
 LARGE = [1, 40, 40, 2]
 File(shape=LARGE).resize("BILINEAR", [2, 2]).save("steep")
 File(shape=LARGE).resize("BILINEAR", [8, 8]).resize("BILINEAR", [2, 2]).save("stepped")
+
+file, scaling = File(), schema.QuantizationParametersT(scale=[0.02], zeroPoint=[3])
+packed = file.tensor("packed", WEIGHTS.shape, Type.INT8, quantization=scaling)
+litert_model.fill(file.model, file.graph.tensors[packed], np.round(WEIGHTS / 0.02 + 3).astype("i1"))
+file.conv(file.apply(Op.DEQUANTIZE, [packed], file.tensor("weights", WEIGHTS.shape))).save("weight-only")

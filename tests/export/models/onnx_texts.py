@@ -82,13 +82,14 @@ TEXTS = {
         "uint8 y",
         """
         step = Constant <value_float = 0.02> ()
-        real = DequantizeLinear (x, step)
+        middle = Constant <value = uint8 {128}> ()
+        real = DequantizeLinear (x, step, middle)
         soft = Tanh (real)
         signed = QuantizeLinear <output_dtype = 3> (soft, step)
         back = DequantizeLinear (signed, step)
         twice = Constant <value_floats = [1.0, 1.0, 2.0, 2.0]> ()
         large = Resize <mode = "linear", coordinate_transformation_mode = "asymmetric"> (back, "", twice)
-        y = QuantizeLinear (large, step)
+        y = QuantizeLinear (large, step, middle)
         """,
     ),
     "norms": (

@@ -33,6 +33,22 @@ find_clocks() {
   set -f
 }
 
+# A cap may have begun before this batch, so work on the CPU is held to the highest limits of this boot.
+recall_limits() {
+  local file its_boot was n=-1
+  while ((++n < ${#watched[*]})); do
+    [[ $on_cpu && ${watched[n]} == $CPUFREQ/* ]] || continue
+    file=${watched[n]%/*} its_boot=
+    file=$SHELL_FILES/limit-${file##*/}
+    read -r its_boot was 2>/dev/null <$file
+    if [[ $its_boot == "$boot" && $was == +([0-9]) ]] && ((was >= full[n])); then
+      full[n]=$was
+    else
+      print -r -- "$boot ${full[n]}" 2>/dev/null >$file
+    fi
+  done
+}
+
 # Sets `limits`, and $limit_percent to the share of its full value that the most lowered one has.
 read_limits() {
   local value n=-1

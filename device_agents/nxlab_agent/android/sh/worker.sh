@@ -171,6 +171,7 @@ work() {
   run=$runs/$key/$nonce
   local complete=1 began_at=$EPOCHREALTIME
   find_clocks
+  recall_limits
   open_runs
   beside stage_files
   hold_conditions && join && launches && rest || complete=

@@ -146,11 +146,14 @@ def _golden_outputs(
 def _commit(job: Job, side: Side) -> tuple[str | None, bool | None]:
     """A job that ran an earlier one's workload has no label of its own."""
     labels = job["labels"]
+    is_changed = any(
+        one.get(key) for one in (side.subject, side.model or {}) for key in ("inputs", "replace")
+    )
     if "commit" in labels:
-        return labels["commit"], labels["dirty"] == "true" if "dirty" in labels else None
+        return labels["commit"], is_changed or (labels["dirty"] == "true" if "dirty" in labels else None)
     if not (origin := side.model and side.model["upload"].get("origin")):
         return None, None
-    return origin["commit"], origin["dirty"] or any(side.subject.get(key) for key in ("inputs", "replace"))
+    return origin["commit"], origin["dirty"] or is_changed
 
 
 def _graphs(layout: Layout, export: Mapping[str, Any]) -> Iterator[BundledGraph]:
@@ -165,9 +168,10 @@ def _graphs(layout: Layout, export: Mapping[str, Any]) -> Iterator[BundledGraph]
             include=model.include if model else None,
             model=report.get("model"),
             precision=report.get("precision"),
+            layer_precision=report.get("layer_precision", {}),
             toolchain=report.get("toolchain"),
             calibrated_on=report.get("calibrated_on"),
-            warnings=report.get("warnings", []),
+            warnings=export.get("warnings", []) if model else [],
         )
 
 

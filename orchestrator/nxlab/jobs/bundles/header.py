@@ -99,11 +99,13 @@ def _macros(layout: Layout, model: Model, indexes: dict[str, int]) -> Iterator[s
     bindings = {
         one["resource_ref"]: one for command in dispatches[::-1] for one in command.fields["bindings"]
     }
+    taken = {uid for slot, uid in model.slots.items() if slot.startswith("INPUT")}
     yield f"#define {prefix}_VGF {_text(layout.places[model.graph])}\n"
     for slot, uid in model.slots.items():
         tensor, name = layout.encodings[uid], f"{prefix}_{identifier(slot).upper()}"
         values: dict[str, object] = {"RESOURCE": indexes[uid]}
-        if uid in bindings:  # else a dispatch converts it first, and the tables say so
+        # Otherwise a dispatch converts or copies it, and the tables say so.
+        if uid in bindings and not (slot.startswith("OUTPUT") and uid in taken):
             values |= {"SET": bindings[uid]["set"], "BINDING": bindings[uid]["id"]}
         values |= {
             "TYPE": _C_TYPES.get(tensor.dtype.name, f"{tensor.dtype.name}_t"),

@@ -18,6 +18,8 @@ from nxlab.readings import Metric, MetricName, costs, metric_of
 from nxlab.report import wording
 from nxlab.stats import sequential
 from nxlab.stats.sequential import Judgement
+from nxlab.workloads import program
+from nxlab.workloads.scenario import PROGRAM
 from nxlab_agent.contract import OUTPUTS, Launch
 
 _LAUNCHED_FOR = ("latency", "cycles")
@@ -54,14 +56,17 @@ class _Interleaving:
         )
         self._order = random.Random(session.attempt_id)  # seeded, so that a replay asks for the same batches
         self._numbers = itertools.count(1)
+        # A phone sends equal outputs once a batch, and a .pte's are bare bytes, which do not show their shape.
+        self._batch_keys = [
+            (side.runner, PROGRAM in one.files and program.stored(one.files[PROGRAM].path).outputs)
+            for side, one in zip(session.sides, session.workloads, strict=True)
+        ]
 
     def run(self) -> None:
         a, b = self.sides
         launches.find_warm_up(self.session)
         while planned := self._timed() + self._captures():
-            for runner, group in itertools.groupby(
-                planned, key=lambda pair: self.session.sides[pair[0]].runner
-            ):
+            for (runner, _), group in itertools.groupby(planned, key=lambda pair: self._batch_keys[pair[0]]):
                 positions, batch = zip(*group, strict=True)
                 for position, launched in zip(
                     positions, sustained.run(self.session, runner, batch), strict=True
@@ -197,7 +202,7 @@ def judge(session: Session) -> JudgedRun:
         for check in run_checks.of(session, position, result, side.launched)
     ]
     # Between two programs, these tell more of the programs than of the model, so they are shown and decide nothing.
-    ignored = [*_OF_THE_PROGRAM] if len({side.backend == "nx" for side in session.sides}) > 1 else []
+    ignored = [*_OF_THE_PROGRAM] if len({one.runtime.title for one in session.workloads}) > 1 else []
     if not all(has_real_times(session.device["kind"], side.backend) for side in session.sides):
         ignored.append("load")  # It is the emulator's compiling, which swings with its cache.
     checks += (_cost_check(row, "nothing" if row["metric"] in ignored else "pass") for row in results)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nxlab.cycles.capture_files import Capture
 from nxlab.documents.jobs import Measurement
+from nxlab.errors import LabError
 from nxlab.jobs.kinds.session import Launched, Session
 from nxlab.jobs.library import StoredWorkload
 from nxlab.runtimes.executorch import counters, timing
@@ -17,13 +18,16 @@ def with_times(
 ) -> Measurement:
     """Timed launches are preferred where they are traced, as collecting counters slows a capturing one down."""
     traced = [one for one in launched if timing.ETDUMP in one.launch.command.results]
-    calls = [
-        call
-        for one in [one for one in traced if not one.launch.capture] or traced
-        for call in timing.calls_of(timing.read_blocks(one.folder))[
-            one.launch.capture.first if one.launch.capture else session.warmup["iterations"] :
+    try:
+        calls = [
+            call
+            for one in [one for one in traced if not one.launch.capture] or traced
+            for call in timing.calls_of(timing.read_blocks(one.folder))[
+                one.launch.capture.first if one.launch.capture else session.warmup["iterations"] :
+            ]
         ]
-    ]
+    except LabError as error:  # The latency and the outputs were read already, and they stand.
+        return {**result, "notes": [*result["notes"], f"The operators' times are missing: {error.message}"]}
     if not calls:
         return result
     instructions, split = timing.breakdown(program.stored(workload.files[PROGRAM].path), calls)

@@ -144,6 +144,11 @@ def _apply_options(
         if entry in takes:
             inputs[entry.uid] = NamedFile(name, blobs.file(file["sha256"], name).path)
             continue
+        if entry.kind == "shader" and (home := posixpath.dirname(entry.path("src") or "")):
+            entry.fields["include_dirs"] = [
+                *entry.fields.get("include_dirs", ()),
+                home,
+            ]  # as for the original
         entry.fields["src"] = key = name if name not in manifest else f"replaced/{number}/{name}"
         manifest[key], replaced[entry.uid] = file["sha256"], file
     return inputs, replaced

@@ -25,7 +25,7 @@ from nxlab.quality import scores
 from nxlab.quality.output_values import real_values
 from nxlab.runtimes.scenario import contents, reference
 from nxlab.runtimes.scenario.assembly import Assembled, Assembly, Parts, folder_of
-from nxlab.runtimes.scenario.wiring import ModelExport
+from nxlab.runtimes.scenario.wiring import ModelExport, Wiring
 from nxlab.spec import measurement
 from nxlab.spec.options import OPTIONS, Subject, Upload
 from nxlab.store.artifacts import files_under
@@ -91,10 +91,16 @@ class _Export:
             given, data = (
                 self._tapped(source, own) if to_quantise else None for source in ("calibration", "dataset")
             )
-        if inputs and all(one is not None and one.min() < one.max() for one in inputs):
-            for uid in exact:
+        # A blank frame is a fair example, and a small input beside it, such as a jitter, may or may not vary.
+        largest = max((one for one in inputs if one is not None), key=np.size, default=None)
+        for uid in exact:
+            if largest is not None and largest.min() < largest.max():
                 own.require_varied(uid)
+            if data and data.rows:
+                data.require_varied(uid)
         chosen = {uid: self._calibrating(uid, given, data, own) for uid in to_quantise}
+        if any(chosen.values()):
+            self._refuse_own_state(exact)
         exports = exact | {uid: self._quantised(uid, exact[uid], chosen[uid]) for uid in to_quantise}
         warnings = [
             warning
@@ -146,6 +152,14 @@ class _Export:
             report["example_judges"] = not self._spent(own, chosen, exports) and prints[0] not in seen
         files[EXPORT_RECORD] = self._written(json.dumps(report, indent=2) + "\n")
         return report, files, form.outputs(data.blobs) if data else {}
+
+    def _refuse_own_state(self, exact: dict[str, ModelExport]) -> None:
+        wiring = Wiring(self.draft.parts.scenario, exact, as_float=True)
+        if held := [uid for uid in wiring.by_tensor if wiring.is_read_first(uid)]:
+            raise InputError(
+                f"{held[0]!r} is read before it is written, so each sample starts it from zero, and calibration would"
+                " see nothing else. Split it into an input and an output with a `dst`, and join them with --feed."
+            )
 
     def _export(self, uid: str, model: Subject) -> ModelExport:
         form = format_of(model["upload"]["entry"])

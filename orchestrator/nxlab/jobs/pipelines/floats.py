@@ -15,7 +15,7 @@ from nxlab.errors import Fault, LabError
 from nxlab.jobs.quality import stored_sets
 from nxlab.limits import MIB
 from nxlab.quality.output_values import real_values
-from nxlab.runtimes.interface import Workload, output_name
+from nxlab.runtimes.interface import NamedFile, Workload, output_name
 from nxlab.runtimes.scenario.assembly import TAP
 from nxlab.runtimes.scenario.prepare import prepare
 from nxlab.runtimes.scenario.reference import ReferenceLaunch, ReferenceRunner
@@ -207,8 +207,14 @@ def of_side(
         for name, blob in side.export_files.items()
         if name.startswith(f"{FOLDER}/")
     }
+    inputs = {
+        uid: NamedFile(one["name"], artifacts.blobs.file(one["sha256"], one["name"]).path)
+        for uid, one in side.subject.get("inputs", {}).items()
+    }
     with artifacts.scratch() as scratch:
-        form = FloatForm(artifacts, runner, prepare(files, SCENARIO, scratch), progress, cancel)
+        form = FloatForm(
+            artifacts, runner, prepare(files, SCENARIO, scratch, inputs=inputs), progress, cancel
+        )
         return form.outputs(
             form.on(form.fitted(dataset, side.subject.get("feed", ())), side.dataset_files, ())
         )

@@ -103,9 +103,8 @@ def _opened(key: _Key) -> dict[int, _Film]:
     for label, side in reversed(list(zip(labels, job.sides, strict=True))):
         if not (side.subject.get("feed") and (chunks := kept_outputs.chunks(key.folder, label))):
             continue
-        found = Evaluation.of(
-            key.library.artifacts.blobs, side, key.library.get(side.workload or ""), job.options
-        )
+        # A player needs none of the job's scores, and an earlier release allowed bounds that are now refused.
+        found = Evaluation.of(key.library.artifacts.blobs, side, key.library.get(side.workload or ""), {})
         data, shown = (
             found.data,
             [one for one in found.outputs if one.is_image and chunks.has(one.port.position)],

@@ -47,7 +47,7 @@ def match(database: Database, transitions: Transitions, workflows: Workflows) ->
 
 
 def _lanes(connection: Connection, free: Sequence[DeviceRecord]) -> list[Lane]:
-    traits = {device.id: views.traits(device) for device in free}
+    traits = {device.id: views.traits(device) for device in sorted(free, key=views.is_bystander)}
 
     @functools.cache
     def free_matches(encoded: str) -> list[str]:

@@ -95,6 +95,8 @@ def targets(connection: Connection, options: Options, sides: Sequence[Side]) -> 
     if not found:
         ordinary = views.selected(known, selector)
         raise _no_nx(ordinary) if ordinary else _no_match(connection, target, known)
+    # A phone that was only plugged in to charge must not hold up a run for each model or device.
+    found = [one for one in found if not (views.is_bystander(one) and _is_away(one))] or found
     each = options.get("each", "model" if sides[1:] else "device" if count and count > 1 else None)
     if count and each == "device":
         found = sorted(
@@ -110,6 +112,10 @@ def targets(connection: Connection, options: Options, sides: Sequence[Side]) -> 
     if each == "model" and models:
         return [replace(target, model=model, kind=kind) for model, kind in models]
     return [target]
+
+
+def _is_away(device: DeviceRecord) -> bool:
+    return device.drained or views.state(device) == DeviceState.OFFLINE
 
 
 def _no_nx(ordinary: Sequence[DeviceRecord]) -> LabError:

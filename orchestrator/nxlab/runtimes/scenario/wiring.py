@@ -142,7 +142,7 @@ class Wiring:
             return first.form.as_float()
         is_agreed = len({end for use in deciding for _, end in use.ends}) <= 1
         # A stored 0 is not a real 0, and the runner can start a tensor only from a stored one.
-        chosen = first.form if is_agreed and not self._is_read_first(uid) else first.form.as_float()
+        chosen = first.form if is_agreed and not self.is_read_first(uid) else first.form.as_float()
         if declared not in (None, chosen.format):
             raise InputError(
                 f"{entry.where} is {declared}, but as {first} it has to be {chosen.format}. Leave out 'format',"
@@ -155,7 +155,7 @@ class Wiring:
             )
         return chosen
 
-    def _is_read_first(self, uid: str) -> bool:
+    def is_read_first(self, uid: str) -> bool:
         """Says whether it holds state from the iteration before, with no file to start from."""
         if options.is_input(self._scenario.resources[uid]):
             return False

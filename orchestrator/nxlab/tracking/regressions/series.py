@@ -33,7 +33,7 @@ from nxlab.tracking.regressions.history import SeriesHistory
 from nxlab.workloads.datasets import CLIPS
 
 # Those that stay put on a healthy phone. Clocks, temperatures and charging vary from run to run.
-_CONDITIONS = ("screen_on", "fixed_performance", "cpuset", "cores")
+_CONDITIONS = ("screen_on", "fixed_performance", "cpuset")
 _MODES = (
     "battery_saver",
     "performance_mode",
