@@ -1,3 +1,3 @@
 """A device lab for Arm's neural accelerator. The Python API for users is `nxlab.client`."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

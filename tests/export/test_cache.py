@@ -108,7 +108,7 @@ def test_at_once_also_bounds_the_containers_of_data_sets_and_float_models(tosa, 
     def start_another(line):
         if line.startswith("Loading"):
             with pytest.raises(CancelledError):
-                run_task(lab, request(tosa), {}, {}, tmp_path, give_up, cancel)
+                run_task(lab, request(tosa), {"name": "dataset"}, {}, tmp_path, give_up, cancel)
 
     export(lab, tosa, progress=start_another)
     assert heard == ["Waiting for a turn to export"]

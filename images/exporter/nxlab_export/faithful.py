@@ -27,8 +27,8 @@ def require(source: Source, entry: str, earlier: Source | None = None) -> None:
         if found := first_gap(source.program, rounder, given, rights, is_quantised=source.quantised):
             at, how = found
             layer, _ = locations.origin_of(user_outputs(source.program)[at])
-            message = f"In the form that nxlab traced and rewrote, output {at} of {entry} {how} It is made by {layer}. {CURE}"
-            raise RefusalError("workload", "translation-differs", message)
+            said = f"In the form that nxlab traced and rewrote, output {at} of {entry} {how}"
+            raise RefusalError("workload", "translation-differs", f"{said} It is made by {layer}. {CURE}")
 
 
 def first_gap(

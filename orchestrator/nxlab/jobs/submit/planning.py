@@ -115,7 +115,7 @@ def targets(connection: Connection, options: Options, sides: Sequence[Side]) -> 
 
 
 def _is_away(device: DeviceRecord) -> bool:
-    return device.drained or views.state(device) == DeviceState.OFFLINE
+    return bool(device.drained) or views.state(device) == DeviceState.OFFLINE
 
 
 def _no_nx(ordinary: Sequence[DeviceRecord]) -> LabError:
