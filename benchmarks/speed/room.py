@@ -54,8 +54,8 @@ def workers(toy: bool) -> Iterator[Figure]:
         f"{rate['two']:.1f}",
         f"{rate['one']:.1f}",
         f"{ratio:.2f}×",
-        "1.3×",
-        ratio >= 1.3,
+        "1.5×",
+        ratio >= 1.5,
     )
 
 

@@ -43,7 +43,7 @@ def steps(lab):
         command = [*NXLAB, *words, *QUICK] if program == "nxlab" else [sys.executable, *words]
         done = subprocess.run(command, cwd=folder, env=lab.environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-        printed[words[0]] = json.loads(done.stdout or "null")
+        printed.setdefault(words[0], json.loads(done.stdout or "null"))
     return printed
 
 

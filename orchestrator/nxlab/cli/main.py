@@ -44,7 +44,7 @@ _COMMANDS = {
         "devices": ("devices", "List, tag, drain and reserve devices."),
         "hosts": ("devices", "List and drain the machines that phones are on."),
         "virtual": ("devices", "Start, stop and upset virtual devices."),
-        "runner": ("runners", "Register and build Scenario Runner APKs."),
+        "runner": ("runners", "Register and build the programs that run models."),
     },
     "The lab": {
         "init": ("lab", "Write a starter model, workload and suite."),

@@ -83,7 +83,7 @@ def _show(document: Runners) -> None:
 
 @click.group()
 def runner() -> None:
-    """Runners: Scenario Runner as an APK with the capture layer, or as a plain executable."""
+    """Runners: Scenario Runner, as an APK or a plain executable, and ExecuTorch's executor_runner."""
 
 
 runner.add_command(build)
@@ -97,7 +97,7 @@ runner.add_command(build)
 @click.option("--name", help="What --runner calls it.  [default: from its hash]")
 @json_option
 def add(apk: Path, layer: Path | None, name: str | None, as_json: bool) -> None:
-    """Register an APK or a plain executable. Only the lab's first runner becomes the default by itself."""
+    """Register an APK or an executable. Only the first Scenario Runner becomes the default by itself."""
     output.report(connect().add_runner(apk, layer, name), as_json, _show)
 
 

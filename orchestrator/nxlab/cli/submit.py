@@ -50,8 +50,8 @@ def submit(path: str, **given: Any) -> int:
 def compare(a: str, b: str | None, **given: Any) -> int:
     """Run A and B interleaved on one phone of each model, and give a verdict on latency, cycles and scores.
 
-    A and B are what `submit` takes. Give --backend, --precision, --toolchain or --runner twice for A's and then
-    B's; B may then be left out.
+    A and B are what `submit` takes. Give --backend, --threads, --precision, --toolchain or --runner twice for A's
+    and then B's; B may then be left out.
     """
     if b is None and not any(len(given[key] or ()) == 2 for key in _PER_SIDE):
         *others, last = _PER_SIDE.values()
@@ -65,7 +65,7 @@ def compare(a: str, b: str | None, **given: Any) -> int:
 @click.command(
     cls=JobCommand,
     place=Place.EXPORT,
-    help=f"Turn MODEL ({MODEL_SUFFIXES}) into a ready workload. It uses no device.",
+    help=f"Turn MODEL ({MODEL_SUFFIXES}), or a scenario with models, into a ready workload. It uses no device.",
 )
 @click.argument("model")
 @click.option("--out", type=PATH, metavar="DIR", required=True, help="The workload's folder.")

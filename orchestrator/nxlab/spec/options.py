@@ -200,7 +200,7 @@ class Options(Request, total=False):
         "Quality", RUNS | Place.SUITE, "Run at most this many samples in one launch.", "N",
         changes="scores", otherwise="what memory and time allow, up to 128")]
     validate: Annotated[bool, Option(
-        "Quality", Place.EXPORT, "Run the .pte on ExecuTorch's VGF runtime and check it against PyTorch.")]
+        "Quality", Place.EXPORT, "Run the .pte on ExecuTorch's runtime and check it against PyTorch.")]
     only_metrics: Annotated[list[Text], MinLen(1), MaxLen(16), Option(
         "Quality", RUNS,
         "Let only these metrics, or `outputs`, decide the outcome, as a step of a bisection does.", api_only=True)]
