@@ -166,9 +166,10 @@ def test_each_clock_has_its_own_lowest_median_and_limit(rig):
     # A cap that began before the batch still counts, until the phone restarts.
     boot = rig.shell("cat /proc/sys/kernel/random/boot_id").strip()
     throttled = files | {f"{cpu}scaling_max_freq": 1_090_000}
-    for its_boot, percent in ((boot, 25), ("earlier", 100)):
-        seen = {"./limit-policy8": f"{its_boot} 4360"}
-        assert sample(rig, throttled | seen, [{}], "on_cpu=1 spare_gpu=1")[1] == percent
+    now = int(float(rig.shell("cat /proc/uptime").split()[0]))
+    for its_boot, recall_s, percent in ((boot, 3600, 25), (boot, 0, 100), ("earlier", 3600, 100)):
+        seen = {"./limit-policy8": f"{its_boot} 4360 {now}"}
+        assert sample(rig, throttled | seen, [{}], f"on_cpu=1 spare_gpu=1 RECALL_S={recall_s}")[1] == percent
 
 
 @pytest.mark.parametrize("setting", ["global low_power", "system POWER_SAVE_MODE_OPEN"])

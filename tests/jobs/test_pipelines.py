@@ -113,6 +113,27 @@ def test_a_state_that_every_sample_starts_from_zero_calibrates_nothing(lab, pipe
     assert "join them with --feed" in lab.json("submit", pipeline, *QUICK, code=2)["error"]["message"]
 
 
+@pytest.mark.long
+def test_nor_does_a_state_that_only_shaders_touch(lab, pipeline):
+    (pipeline / "model.py").write_text(
+        "import torch\ndef build():\n    return torch.nn.Conv2d(3, 3, 1), (torch.rand(1, 3, 16, 16),)\n"
+    )
+    declared = "layout(set=0, binding=2) {} uniform tensorARM<float,4> state;\nvoid main()"
+    for name, access in (("pre.comp", "readonly"), ("post.comp", "writeonly")):
+        (pipeline / name).write_text(
+            (pipeline / name).read_text().replace("void main()", declared.format(access))
+        )
+
+    def add_state(document, _):
+        state = {"uid": "state", "dims": [1, 3, 16, 16], "format": "VK_FORMAT_R32_SFLOAT"}
+        document["resources"].append({"tensor": state | {"shader_access": "readwrite"}})
+        for command in document["commands"][::2]:
+            command["dispatch_compute"]["bindings"].append({"set": 0, "id": 2, "resource_ref": "state"})
+
+    edit_scenario(pipeline, add_state)
+    assert "'state' is read before" in lab.json("submit", pipeline, *QUICK, code=2)["error"]["message"]
+
+
 def test_a_bundle_compiles_and_the_stock_runner_gives_its_golden_outputs(lab, passed, tmp_path):
     manifest = lab.json("bundle", passed["id"], "--out", (out := tmp_path / "bundle"))
     assert manifest == json.loads((out / "manifest.json").read_text())

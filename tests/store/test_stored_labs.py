@@ -173,7 +173,7 @@ def test_every_route_answers_and_every_page_has_its_figures(old):
         "series/{series}": answers(old, "series"),
         "regressions/{regression}": answers(old, "regressions"),
         "nights/{night}": answers(old, "nights"),
-        "incidents/{incident}": [],  # no stored release had any
+        "incidents/{incident}": answers(old, "incidents"),
         "models/{model}": {
             one["series"]["name"].partition("@")[0] for one in answers(old, "series").values()
         },
@@ -296,8 +296,9 @@ def test_work_in_flight_is_finished(release, way, phones, tmp_path, request):
         for name, phone in zip(("running-compare", "running"), PHONES, strict=True):
             (run,) = jobs[name]["runs"]
             assert [one["device"] for one in run["attempts"]] == [phone] and run["outputs"]["passed"], run
-        # It stated no precision, at a time when that meant fp32.
-        assert jobs["exporting"]["subjects"][0]["export"]["precision"] == "fp32"
+        # It stated no precision, which meant fp32 before 0.3.0.
+        precision = "fp32" if release in ("0.1.0", "0.2.0") else "int8"
+        assert jobs["exporting"]["subjects"][0]["export"]["precision"] == precision
         assert jobs["queued"]["published"] == (f"{IN_FLIGHT}-queued@main" if is_judged else None)
         if "scored" in jobs:
             scores = lab.then.get[f"jobs/{lab.then.shown['scored']}"]["runs"][0]["quality"]["scores"]

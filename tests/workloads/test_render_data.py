@@ -109,7 +109,14 @@ def test_each_way_of_saving_clips_gives_the_same_data_set(tmp_path):
         for name in (f"d/input_0/{clip}/{at}.npy", f"e/{clip}/input_0/{at}.npy"):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             np.save(tmp_path / name, PLANAR[at])
-    for name in ("a.npz", "b.safetensors", "c", "d", "e"):
+    for name in "fg":
+        (tmp_path / name / "colour").mkdir(parents=True)
+        (tmp_path / name / "dataset.toml").write_text('input_0 = "colour"')
+    save_file({"colour": PLANAR, "clip": clips}, tmp_path / "f/capture.safetensors")
+    np.save(tmp_path / "g/clip.npy", clips)
+    for at, frame in enumerate(PLANAR):
+        np.save(tmp_path / f"g/colour/{at}.npy", frame)
+    for name in ("a.npz", "b.safetensors", *"cdefg"):
         found = opened(tmp_path / name)
         assert found.starts == (0, 2, 5)
         assert np.array_equal([found.inputs[0][at] for at in range(6)], PLANAR)
@@ -122,6 +129,15 @@ def test_clips_that_cannot_be_right_are_refused(tmp_path, clips, said):
     np.savez(tmp_path / "a.npz", input_0=PLANAR, clip=clips)
     with pytest.raises(InputError, match=said):
         opened(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("name", ["{}/a.safetensors", "{}.safetensors"])
+def test_training_clips_are_not_scored_with_the_rest(tmp_path, name):
+    for part in ("train", "test"):
+        (path := tmp_path / "set" / name.format(part)).parent.mkdir(parents=True, exist_ok=True)
+        save_file({"input_0": PLANAR}, path)
+    with pytest.raises(InputError, match="test and train, which look like parts"):
+        opened(tmp_path / "set")
 
 
 def test_bfloat16_is_widened(tmp_path):
@@ -155,6 +171,9 @@ def test_a_dds_gives_real_values(tmp_path):
     assert np.allclose(dds(path, 87, pixels), pixels[..., [2, 1, 0, 3]] / 255)
     assert np.array_equal(dds(path, 51, np.array([[[-128, 127]]], "i1")), [[[-1, 1]]])
     assert np.array_equal(dds(path, 26, np.array([[15 << 6 | 16 << 17 | 14 << 27]], "<u4")), [[[1, 2, 0.5]]])
+    path.write_bytes(path.read_bytes()[:140] + struct.pack("<I", 3) + path.read_bytes()[144:] * 3)
+    with pytest.raises(InputError, match="is an array"):
+        open_frame(path, "a.dds")
     Image.fromarray(pixels).save(path)  # with no DX10 header
     assert np.allclose(open_frame(path, "a.dds").read(), pixels / 255)
     legacy = path.read_bytes()

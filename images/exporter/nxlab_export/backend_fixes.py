@@ -12,7 +12,7 @@ _MAX_DENOMINATOR = 512  # TOSA's numerator, which is doubled, may be up to 2048
 
 
 def with_clamps(module: Any) -> Any:
-    """PyTorch leaves out a Hardtanh's upper limit if it is 1, and the backend then fails to read it."""
+    """PyTorch leaves out a Hardtanh's upper limit if it is 1, and the quantiser then fails to read it."""
     for node in module.graph.nodes:
         if kind_of(node) in ("hardtanh", "hardtanh_") and node.args[2:] in ((), (1,)) and not node.kwargs:
             node.target = torch.ops.aten.clamp.default
@@ -25,6 +25,23 @@ def with_clamps(module: Any) -> Any:
 def install() -> None:
     _mend_bilinear()
     _mend_moved_permutes()
+    _state_hardtanh_limits()
+
+
+def _state_hardtanh_limits() -> None:
+    """The backend fails in the same way on a model that nxlab did not quantise."""
+    from executorch.backends.arm._passes import ArmPassManager
+    from executorch.exir.dialects._ops import ops
+
+    lower = ArmPassManager.transform_to_backend_pipeline
+
+    def lower_with_limits(self: Any, exported_program: Any, graph_module: Any) -> Any:
+        for node in graph_module.graph.nodes:
+            if node.target == ops.edge.aten.hardtanh.default and not node.kwargs:
+                node.args += (-1.0, 1.0)[len(node.args) - 1 :]
+        return lower(self, exported_program, graph_module)
+
+    ArmPassManager.transform_to_backend_pipeline = lower_with_limits
 
 
 def _mend_moved_permutes() -> None:

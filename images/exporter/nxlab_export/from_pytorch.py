@@ -39,9 +39,9 @@ _GRAPH = OUT / "graph.txt"
 
 
 def export(request: Request) -> Made:
-    shortcuts.install()
     made = Made()
     source = pytorch_source.load(request, made)
+    shortcuts.install()  # only now, so that the model's own code meets PyTorch as it is
     checks.require_finite(request.entry, as_row(source.outputs))
     save_example(as_row(source.example.leaves))
     try:

@@ -220,7 +220,7 @@ def _widen(model: Any, graph: Any, operator: Any) -> bool:
     if kind_of(model, operator) != Op.DEQUANTIZE:
         return False
     halves, singles = graph.tensors[operator.inputs[0]], graph.tensors[operator.outputs[0]]
-    if (data := model.buffers[halves.buffer].data) is None:
+    if (data := model.buffers[halves.buffer].data) is None or halves.type == Type.INT4:
         return False
     values = np.asarray(data, np.uint8).view(dtype_of(halves)).reshape(halves.shape)
     if halves.type != Type.FLOAT16:

@@ -63,6 +63,13 @@ def are_stacked(keys: Sequence[str]) -> bool:
 def stacked(files: Mapping[str, Path], roles: Mapping[str, str], folder: str = "") -> Stacked:
     """`folder` comes before each file's name in messages."""
     result = Stacked()
+    parts = sorted({part for key in files for part in posixpath.splitext(key)[0].split("/")})
+    splits = {word: part for part in parts for word in SPLIT_WORDS.intersection(words_of(part))}
+    if len(set(splits.values())) > 1:
+        raise InputError(
+            f"{folder.rstrip('/')} holds {' and '.join(sorted(set(splits.values())))}, which look like parts of a"
+            " data set and not clips. Give a folder that holds only the part to score."
+        )
     for key in in_sequence(files):
         held = _by_role(tensor_files.tensors_in(files[key], folder + key), roles, folder + key)
         marks = {role: held.pop(role) for role in (CLIP, CUTS) if role in held}
@@ -92,6 +99,8 @@ def _by_role(tensors: Mapping[str, Tensor], roles: Mapping[str, str], file: str)
     listed = ", ".join(sorted(tensors)[:30]) or "no tensor"
     if lacking := [source for source in roles.values() if source not in tensors]:
         raise InputError(f"{file} has no {lacking[0]!r}.{did_you_mean(lacking[0], tensors)} It has {listed}.")
+    if roles and CLIP in tensors:
+        roles = {**roles, CLIP: CLIP}
     roles = roles or {column_of(key) or key: key for key in tensors}
     if not any(map(column_of, roles)) or any(
         not column_of(role) and role not in (CLIP, CUTS) for role in roles

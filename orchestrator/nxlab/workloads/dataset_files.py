@@ -19,8 +19,8 @@ from nxlab.workloads import arrays, dataset_clips, dataset_layouts, dataset_role
 from nxlab.workloads.arrays import Array, Values
 from nxlab.workloads.dataset_clips import CLIP
 from nxlab.workloads.dataset_layouts import NAMING
-from nxlab.workloads.dataset_sources import FOLDER, FRAME_SUFFIXES, IMAGE_SUFFIXES, column_of
-from nxlab.workloads.datasets import CLIPS, INDEX, BlankColumn, Dataset
+from nxlab.workloads.dataset_sources import CLIPS, FOLDER, FRAME_SUFFIXES, IMAGE_SUFFIXES, column_of
+from nxlab.workloads.datasets import INDEX, BlankColumn, Dataset
 from nxlab.workloads.folders import is_stray, suffix
 from nxlab.workloads.render_frames import Frame, open_frame
 from nxlab.workloads.tensor_files import Tensor, only_tensor
@@ -112,7 +112,7 @@ class _Unpacker:
     def folder(self, files: Mapping[str, Path]) -> None:
         roles = dataset_clips.roles_in(self._name, files)
         files = {key: path for key, path in files.items() if key != dataset_roles.FILE}
-        if CLIPS in files and any(column_of(re.split("[/.]", key)[0]) for key in files):
+        if CLIPS in files and (roles or any(column_of(re.split("[/.]", key)[0]) for key in files)):
             self.stacked(CLIP, arrays.open_npy(files.pop(CLIPS), shown := f"{self._name}/{CLIPS}"), shown)
         own_keys = dataset_clips.by_column(self._name, list(files), roles)
         if dataset_clips.are_stacked(list(own_keys)):

@@ -19,6 +19,7 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff")
 FRAME_SUFFIXES = (".exr", ".dds")
 STACK_SUFFIXES = (".npy", ".safetensors")
 SAMPLE_SUFFIXES = (*STACK_SUFFIXES, *IMAGE_SUFFIXES, *FRAME_SUFFIXES)
+CLIPS = "clip.npy"  # each sample's clip, where there are several
 FOLDER = "."  # the entry of a data set that is a folder
 ARRAY_NAME = re.compile(r"(input|target)_(0|[1-9][0-9]{0,3})")
 
@@ -143,6 +144,7 @@ def _named_parts(path: Path, folder: Disk) -> dict[str, Path]:
     keys = [key for own in named.values() for key in own] or [
         key for key in found if suffix(key) == ".safetensors"
     ]
+    keys += [CLIPS] if named and CLIPS in found else []
     if unread := [key for key in keys if suffix(key) not in SAMPLE_SUFFIXES]:
         raise InputError(
             f"{path} has {unread[0]}, which nxlab cannot read. Save it as .exr or .npy, or remove it."

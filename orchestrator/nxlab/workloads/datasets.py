@@ -13,10 +13,9 @@ import numpy as np
 
 from nxlab.workloads import arrays
 from nxlab.workloads.arrays import Array, Values
-from nxlab.workloads.dataset_sources import ARRAY_NAME
+from nxlab.workloads.dataset_sources import ARRAY_NAME, CLIPS
 
 INDEX = "dataset.json"
-CLIPS = "clip.npy"  # each sample's clip, where there are several
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ _NORMALISED = {11, 13, 28, 29, 31, 35, 37, 49, 51, 56, 58, 61, 63, 87, 91}
 _BGRA = {87, 91}
 _BLOCKS_OF_BYTES = {71, 77, 80, 83, 98, 99}  # BC1, BC3, BC4, BC5 and BC7, which hold no more than 8 bits
 _RUNNERS_OWN = {88, 93, 133, 134}  # whose pixels the runner packs in another way than other programs do
+_CUBE_OR_VOLUME = 0x200 | 0x200000  # in dwCaps2
 _LEGACY_WIDE = {36, *range(110, 117)}  # D3DFMT's numbers for 16-bit channels and floats
 
 
@@ -98,9 +99,12 @@ def _in_order(channels: list[str], name: str) -> list[str]:
 
 
 def _dds(path: Path, name: str) -> Frame:
-    header = read_start(path, 108, name)
+    header = read_start(path, 144, name)
     code, masks = header[84:88], [int.from_bytes(header[at : at + 4], "little") for at in range(92, 108, 4)]
     dds = images.open_dds(path, name) if code == b"DX10" else None
+    kinds, layers = (int.from_bytes(header[at : at + 4], "little") for at in (112, 140))
+    if header.startswith(b"DDS ") and (kinds & _CUBE_OR_VOLUME or (dds and layers > 1)):
+        raise InputError(f"{name} is an array, a cube or a volume. Save each frame in a file of its own.")
     # Pillow would round such channels to 8 bits.
     is_wide = not any(code) and max(map(int.bit_count, masks)) > 8
     if header.startswith(b"DDS ") and (is_wide or int.from_bytes(code, "little") in _LEGACY_WIDE):

@@ -2,6 +2,7 @@
 
 DEVFREQ=/sys/class/devfreq
 CPUFREQ=/sys/devices/system/cpu/cpufreq
+RECALL_S=3600
 
 # Sets $clock_files to those that this phone lets the shell read, and $poll_s. Mali's governor acts every 0.1 s.
 # The limits in `watched` are held against `full`, in which the last three digits are dropped to fit 32 bits.
@@ -33,18 +34,20 @@ find_clocks() {
   set -f
 }
 
-# A cap may have begun before this batch, so work on the CPU is held to the highest limits of this boot.
+# A cap may have begun before this batch, so work on the CPU is held to the highest limits that were seen lately.
+# They lapse, or one boost would leave the phone looking capped for good.
 recall_limits() {
-  local file its_boot was n=-1
+  local file its_boot was at up n=-1
+  read -r up _ </proc/uptime
   while ((++n < ${#watched[*]})); do
     [[ $on_cpu && ${watched[n]} == $CPUFREQ/* ]] || continue
     file=${watched[n]%/*} its_boot=
     file=$SHELL_FILES/limit-${file##*/}
-    read -r its_boot was 2>/dev/null <$file
-    if [[ $its_boot == "$boot" && $was == +([0-9]) ]] && ((was >= full[n])); then
+    read -r its_boot was at 2>/dev/null <$file
+    if [[ $its_boot == "$boot" && $was$at == +([0-9]) ]] && ((was > full[n] && ${up%.*} - at < RECALL_S)); then
       full[n]=$was
     else
-      print -r -- "$boot ${full[n]}" 2>/dev/null >$file
+      print -r -- "$boot ${full[n]} ${up%.*}" 2>/dev/null >$file
     fi
   done
 }

@@ -155,7 +155,8 @@ class _Export:
 
     def _refuse_own_state(self, exact: dict[str, ModelExport]) -> None:
         wiring = Wiring(self.draft.parts.scenario, exact, as_float=True)
-        if held := [uid for uid in wiring.by_tensor if wiring.is_read_first(uid)]:
+        held = [uid for uid in wiring.by_tensor if wiring.is_read_first(uid)]
+        if held := held or list(wiring.state_of_shaders(self.draft.parts.files)):
             raise InputError(
                 f"{held[0]!r} is read before it is written, so each sample starts it from zero, and calibration would"
                 " see nothing else. Split it into an input and an output with a `dst`, and join them with --feed."

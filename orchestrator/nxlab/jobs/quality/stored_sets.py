@@ -25,7 +25,8 @@ from nxlab.store.records import Side
 from nxlab.userfiles import load_json
 from nxlab.workloads import dataset_files
 from nxlab.workloads.arrays import Values
-from nxlab.workloads.datasets import CLIPS, INDEX, Dataset
+from nxlab.workloads.dataset_sources import CLIPS
+from nxlab.workloads.datasets import INDEX, Dataset
 from nxlab.workloads.fitting import Fitted
 from nxlab.workloads.scenario import CALIBRATED
 

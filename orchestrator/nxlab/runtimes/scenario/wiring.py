@@ -1,5 +1,6 @@
 """Pairs a scenario's tensors with its models' inputs and outputs, and decides how each holds its values."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from nxlab.documents.export import ExportedTensor, ExportReport
 from nxlab.errors import InputError
 from nxlab.runtimes.scenario.encodings import FLOAT, Encoding
 from nxlab.workloads import arrays, graphs, options
+from nxlab.workloads.folders import Uploaded
 from nxlab.workloads.scenario import SCENARIO, VGF_COMMANDS, Entry, Scenario
 
 Role = Literal["input", "output"]
@@ -165,6 +167,26 @@ class Wiring:
             not roles and self.is_written_by_a_model(uid) and uses[0].role == "output"
         )
 
+    def state_of_shaders(self, files: Mapping[str, Path]) -> Iterator[str]:
+        """Finds what a GLSL shader declares that it only reads, before any command has written it."""
+        resources, folder = self._scenario.resources, Uploaded(dict(files))
+        for at, command in enumerate(self._scenario.commands):
+            shader = resources.get(command.fields.get("shader_ref", ""))
+            if not (shader and shader.is_shader_source and (key := folder.find(shader.path("src") or ""))):
+                continue
+            source = folder.path(key).read_text(errors="replace")
+            read = {
+                (int(_qualifier("set", layout) or 0), int(binding))
+                for declared in re.findall(r"^[^;{}/\n]*layout\s*\([^;{}]*", source, re.MULTILINE)
+                for layout in re.findall(r"layout\s*\(([^)]*)\)", declared)
+                if (binding := _qualifier("binding", layout)) and re.search(r"readonly|sampler2D", declared)
+            }
+            for bound in command.fields["bindings"]:
+                entry = resources[uid := bound["resource_ref"]]
+                is_own = not options.is_input(entry) and "memory_group" not in entry.fields
+                if is_own and (bound["set"], bound["id"]) in read and self.first_command(uid) == at:
+                    yield uid
+
     def _slots(self) -> dict[tuple[str, str], list[Use]]:
         """A model that is dispatched twice has one include. What a model wrote is read by that one's macros."""
         slots: dict[tuple[str, str], list[Use]] = defaultdict(list)
@@ -199,6 +221,11 @@ class Wiring:
                     f"{scenario.commands[number].where}: nothing reads or saves an output of {gives[0].graph!r}, so no"
                     " check would see that model. Bind one to a later command, or give it a `dst`."
                 )
+
+
+def _qualifier(name: str, layout: str) -> str | None:
+    found = re.search(rf"\b{name}\s*=\s*(\d+)", layout)
+    return found[1] if found else None
 
 
 def _unused(example: Path) -> Encoding:
