@@ -12,7 +12,8 @@ from nxlab.documents.export import NX_BACKENDS, Backend, Precision
 from nxlab.errors import Fault, InputError, LabError
 from nxlab.export.settings import BUNDLED, ToolchainSettings
 from nxlab.userfiles import did_you_mean
-from nxlab.workloads.datasets import CLIPS, Dataset
+from nxlab.workloads.dataset_sources import CLIPS
+from nxlab.workloads.datasets import Dataset
 from nxlab.workloads.folders import suffix
 from nxlab.workloads.formats import FORMATS, MODEL_SUFFIXES, format_of, in_words
 from nxlab.workloads.options import parse_shape

@@ -30,7 +30,7 @@ from nxlab.store.nightly_records import Cell, SeriesRecord
 from nxlab.store.records import JobRecord, RunRecord, Side
 from nxlab.tracking.regressions import views
 from nxlab.tracking.regressions.history import SeriesHistory
-from nxlab.workloads.datasets import CLIPS
+from nxlab.workloads.dataset_sources import CLIPS
 
 # Those that stay put on a healthy phone. Clocks, temperatures and charging vary from run to run.
 _CONDITIONS = ("screen_on", "fixed_performance", "cpuset")
