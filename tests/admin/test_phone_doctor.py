@@ -117,7 +117,8 @@ def test_a_failed_job_keeps_its_evidence_and_a_passed_one_does_not(lab, pool, tm
 @pytest.mark.docker
 def test_it_carries_on_past_failures_and_names_each_cure(lab, pool, tmp_path):
     phone = pool.phones[device := pool.ids[0]]
-    lab.client.add_runner(write_apk(tmp_path / "new.apk", variant="new"))
+    lab.client.add_runner(write_apk(tmp_path / "new.apk", variant="new"), name="new")
+    lab.run("runner", "default", "new")
     lab.client.add_runner(phone.copy_runner(tmp_path / "scenario-runner"))
     pool.fault(device, "settings-blocked", "install-blocked")
     checks = {check["name"]: check for check in lab.json("doctor", "--phone", device, code=3)["checks"]}

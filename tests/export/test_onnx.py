@@ -153,8 +153,8 @@ def test_a_quantised_uint8_keeps_its_scale_as_int8(made):
         ("string", "x in string.onnx is of the type string"),
         ("ancient", "has opset 6. Export it again with opset 7 or later"),
         ("bytes", "input_0 runs from 200 to 200, but the uint8 x of pixels.onnx is given from 0 to 1"),
-        ("overflow", "differs from ONNX Runtime's"),
-        ("hidden", "differs from ONNX Runtime's"),
+        ("overflow", "differs from the original"),
+        ("hidden", "differs from the original"),
     ],
 )
 def test_what_cannot_be_exported_is_named(made, case, said):

@@ -22,13 +22,18 @@ def test_noisy_launches_go_on_until_there_is_an_answer(bench):
     assert (row["verdict"], row["launches"] > 60, "outlook" in row) == ("same", True, False)
 
 
+def test_it_gives_up_once_no_answer_could_come_within_the_limits(bench):
+    row, _ = compared(bench, 0.4)
+    assert row["verdict"] == "inconclusive" and 60 <= row["launches"] < 500
+    assert row["outlook"]["launches"] > 1000
+
+
 @pytest.mark.parametrize(
     ("noise", "options", "launches"),
     [
         (0.04, {"max_launches": 12}, 12),
         (0.04, {"max_time_s": 1e-6}, 6),
         (0.04, {"max_time_s": 1e-6, "launches": 10}, 10),
-        (0.4, {}, 60),  # no answer could come within the limits
     ],
 )
 def test_one_that_runs_out_says_what_it_knows_and_what_it_lacks(bench, noise, options, launches):

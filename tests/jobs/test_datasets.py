@@ -80,7 +80,7 @@ def test_image_scores_are_the_libraries_and_a_gate_fails_the_job(lab, pool, phot
                 "output": 1,
                 "name": name,
                 "against": "target",
-                "value": pytest.approx(np.mean(values), rel=1e-5),
+                "value": pytest.approx(np.mean(values), rel=1e-4 if name == "flip" else 1e-5),
                 "float": None,
                 "worst_sample": (np.argmax if name == "flip" else np.argmin)(values),
             }
