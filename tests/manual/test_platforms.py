@@ -34,7 +34,8 @@ def test_all_that_is_imported_is_declared():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    owners = importlib.metadata.packages_distributions()
+    # Python 3.11 does not list a module that is only a shared library.
+    owners = {"OpenEXR": ["openexr"], **importlib.metadata.packages_distributions()}
     outside = imported - sys.stdlib_module_names - {"nxlab", "nxlab_agent"}
     assert len(outside) > 20
     assert [

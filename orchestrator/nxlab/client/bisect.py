@@ -277,7 +277,7 @@ class _Search:
                     options: Options = {"validate": False}
                     if subject.get("precision") == "mixed":
                         aims = {key: one for key, one in self._options.items() if key in _AIMS}
-                        options, identity = options | cast(Options, aims), _digest([identity, aims])
+                        options, identity = options | cast("Options", aims), _digest([identity, aims])
                     job = self._finished(
                         commit, identity, lambda key: self._create("export", [subject], options, key)
                     )

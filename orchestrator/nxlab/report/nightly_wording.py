@@ -6,25 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from nxlab.documents.export import has_real_times
 from nxlab.readings import ListedReading, Metric, costs, metric_of, value_of
 from nxlab.report import outcome_wording, wording
 from nxlab.report.wording import change, count
 
 if TYPE_CHECKING:
-    from nxlab.documents.export import has_real_times
-from nxlab.documents.nightly import (
-    Change,
-    Evidence,
-    FindingSummary,
-    IncidentSummary,
-    Latest,
-    Night,
-    Point,
-    Rerun,
-    ScoreMove,
-    Series,
-    SeriesName,
-)
+    from nxlab.documents.nightly import (
+        Change,
+        Evidence,
+        FindingSummary,
+        IncidentSummary,
+        Latest,
+        Night,
+        Point,
+        Rerun,
+        ScoreMove,
+        Series,
+        SeriesName,
+    )
 
 _Listed = Literal["measured", "regressed", "improved", "still_open", "failed", "not_run"]
 TEST_HEADERS = ["test", "device", "verdict", ">change", "interval", ">launches"]
