@@ -36,7 +36,8 @@ def test_all_that_is_imported_is_declared():
                 imported.add(node.module.partition(".")[0])
     # Python 3.11 does not list a module that is only a shared library.
     owners = {"OpenEXR": ["openexr"], **importlib.metadata.packages_distributions()}
-    outside = imported - sys.stdlib_module_names - {"nxlab", "nxlab_agent"}
+    # The host device installs rattler when it needs it.
+    outside = imported - sys.stdlib_module_names - {"nxlab", "nxlab_agent", "rattler"}
     assert len(outside) > 20
     assert [
         name for name in outside if REQUIRED.keys().isdisjoint(map(canonicalize_name, owners[name]))

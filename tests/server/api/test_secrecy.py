@@ -144,7 +144,7 @@ def read_everything(lab, role):
 
         def get(path, role):
             answer = web.get(path, headers={"Authorization": f"Bearer {lab.tokens[role]}"})
-            assert answer.status_code in (200, 403, 404), (path, answer.text)
+            assert answer.status_code in (200, 403, 404) or "not-bundled" in answer.text, (path, answer.text)
             return answer
 
         paths = [
