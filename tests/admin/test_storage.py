@@ -92,6 +92,7 @@ def test_gc_keeps_what_a_published_name_or_an_unfinished_job_needs(lab, phone, t
 
 
 @pytest.mark.docker
+@pytest.mark.long
 def test_gc_removes_a_compiler_cache_that_no_build_has_used_for_that_long(tmp_path, request):
     with SeededLab(tmp_path, settings=NO_PHONES) as seeded:
         lab, source = seeded.lab, tmp_path / "source.tar"

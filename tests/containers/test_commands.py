@@ -89,6 +89,7 @@ def test_an_interrupted_build_stops(lab, tmp_path):
         wait_until(lambda: not running(), 120)  # long before it would end by itself
 
 
+@pytest.mark.long
 def test_a_screenshot_shows_a_jobs_vgf_coloured_by_cycles(lab, tmp_path):
     """From a client that has only a URL and a token."""
     job = lab.json("submit", DATA / "tiny", "--virtual", 1, "--launches", 1, "--repeat", 2, "--no-mlia")

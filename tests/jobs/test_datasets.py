@@ -102,6 +102,7 @@ def test_image_scores_are_the_libraries_and_a_gate_fails_the_job(lab, pool, phot
     assert report.count('src="data:image/png;base64,') == 3 * 4
 
 
+@pytest.mark.long
 def test_a_sequence_through_shaders_survives_a_lost_phone(lab, pool, photos, tmp_path):
     _, inputs, targets = photos
     frames = 30

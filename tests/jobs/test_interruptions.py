@@ -41,6 +41,7 @@ def test_submits_at_once_share_the_lab_and_never_a_device(lab, pool):
         assert not any(launch["overlapped"] for launch in phone.launches())
 
 
+@pytest.mark.long
 def test_a_device_lost_in_one_job_of_five_costs_one_attempt(lab, pool):
     """Field case 3."""
     assert lab.finish(SHARPEN, device="kind=virtual", **QUICK)["state"] == "passed"

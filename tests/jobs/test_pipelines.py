@@ -171,6 +171,7 @@ def test_a_bundle_compiles_and_the_stock_runner_gives_its_golden_outputs(lab, pa
     assert np.float32(in_glsl) == y["scale"]
 
 
+@pytest.mark.long
 def test_the_example_is_scored_against_its_float_form_on_frames_that_did_not_calibrate(lab, tmp_path):
     example = bundled("examples") / "upscaler"
     rows = list(runpy.run_path(str(example / "scene.py"))["dataset"](clips=2, frames=4))

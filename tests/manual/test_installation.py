@@ -59,7 +59,7 @@ def test_make_demo_with_docker_and_without(checkout, tmp_path):
 
 
 @pytest.mark.docker
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_the_quick_start_from_an_installed_package(checkout, tmp_path, source):
     uv = [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
     wanted = f"git+{checkout.as_uri()}"

@@ -275,7 +275,7 @@ def ended(lab, path):
 
 @pytest.mark.docker
 @pytest.mark.parametrize("way", [WAYS[0], pytest.param(WAYS[1], marks=pytest.mark.long)])
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", [pytest.param(RELEASES[0], marks=pytest.mark.long), *RELEASES[1:]])
 def test_work_in_flight_is_finished(release, way, phones, tmp_path, request):
     with (
         the_same_phones(phones, tmp_path / "adb") as settings,

@@ -21,11 +21,27 @@ def with_clamps(module: Any) -> Any:
     return module
 
 
+def with_fixed_sizes(module: Any) -> Any:
+    """The quantiser's passes give a buffer symbolic sizes, which spread, and on which a later norm fails."""
+    for node in module.graph.find_nodes(op="placeholder"):
+        if mode := getattr(node.meta.get("val"), "fake_mode", None):
+            mode.static_shapes = True
+    return module
+
+
 @functools.cache
 def install() -> None:
     _mend_bilinear()
     _mend_moved_permutes()
     _state_hardtanh_limits()
+    _fuse_any_batch_norm()
+
+
+def _fuse_any_batch_norm() -> None:
+    """The backend takes a weight or a bias that is not a parameter for none at all."""
+    from executorch.backends.arm._passes import arm_pass_utils, fuse_batch_norm2d_pass
+
+    fuse_batch_norm2d_pass.get_param = fuse_batch_norm2d_pass.get_buffer = arm_pass_utils.get_param_tensor
 
 
 def _state_hardtanh_limits() -> None:

@@ -48,6 +48,7 @@ def calibrated(source: Source, spec: Any, request: Request, made: Made) -> Calib
     # With its guards, the module holds a call that the quantiser's passes refuse.
     # It is a copy, as they fold a product into the weights before it, in place, and the float model has those too.
     module = backend_fixes.with_clamps(copy.deepcopy(program.module(check_guards=False)))
+    module = backend_fixes.with_fixed_sizes(module)
     observed = prepare_pt2e(module, _for_vgf(spec, _narrowest(source)) if spec else _for_xnnpack())
     widths = Widths(observed) if spec else None
     stated = layer_names.precisions(widths.layers, source.layer_precision, request.entry) if widths else {}

@@ -173,6 +173,8 @@ def _copy_untouched_nodes() -> None:
                 raise _UnusualError
             (data, nodes), (named_data, named_nodes) = split(args), split(kwargs.values())
         except _UnusualError:
+            old = None
+        if old is None:  # not in the handler, where a failure would be blamed on that error
             return trace(self, kind, target, args, kwargs, meta)
         result = self.interpreter.call_function(
             target, tuple(data), dict(zip(kwargs, named_data, strict=True))
