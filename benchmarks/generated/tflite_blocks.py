@@ -178,7 +178,7 @@ class Draw:
     def norm(self) -> Value:
         x, gain = self._x, self._noise.uniform(0.3, 1.2, self._c)
         match kind := self._pick("batch", "instance", "layer", "unit"):
-            case "unit":
+            case "unit" if self._c > 1:  # of one channel it is a sign, which no rounding keeps
                 return self._apply("L2_NORMALIZATION", [x], "L2Norm")
             case "instance" | "layer":
                 axes = [1, 2] if kind == "instance" else [3]

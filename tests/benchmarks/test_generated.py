@@ -7,7 +7,7 @@ from generated.plans import PRECISIONS, ROUTES, plan_of, smaller
 from nxlab.export.container import code_folder
 
 SEEDS = [4, 7, 17, 72, 100018, 100382]  # all once failed
-TFLITE_SEEDS = [46, 70, 95, 105, 140, 171, 174, 202, 228, 368]  # all once failed
+TFLITE_SEEDS = [46, 70, 95, 105, 140, 171, 174, 202, 228, 368, 100351]  # all once failed
 
 
 def failing(seeds):

@@ -15,6 +15,8 @@ _FUSED = schema.ActivationFunctionType
 _STORED = {Type.INT8: "i1", Type.UINT8: "u1", Type.INT16: "<i2", Type.INT32: "<i4", Type.FLOAT32: "<f4"}
 # The converter takes these, but what it writes for them is not valid TOSA.
 _INVALID = {(Op.SQRT, Type.INT8), (Op.SQRT, Type.INT16), (Op.EXP, Type.INT16)}
+# Abramowitz and Stegun's 26.2.17, over the root of 2 pi. It is within 1e-7 of the normal distribution's tail.
+_NORMAL_TAIL = (0.5307027145, -0.7265760135, 0.7107068705, -0.142248368, 0.127414796, 0.0)
 _ADDED = "/nxlab_"
 MOST_SHRINKING = 16  # TOSA's RESIZE takes less than this
 
@@ -91,7 +93,7 @@ def for_integers(model: Any) -> bool:
         for one in operators
         if (litert_model.kind_of(model, one), tensors[one.outputs[0]].type) in _INVALID
     ]
-    return _rewrite(model, {Op.QUANTIZE: _saturating}) | in_float(model, invalid)
+    return _rewrite(model, {Op.QUANTIZE: _saturating, Op.GELU: _gelu}) | in_float(model, invalid)
 
 
 def for_quantiser(model: Any, precision: str) -> bool:
@@ -110,13 +112,14 @@ def in_float(model: Any, operators: Collection[Any]) -> bool:
     """Runs those of the operators that are quantised in float, between a dequantise and a quantise."""
     tensors = model.subgraphs[0].tensors
     kinds = {litert_model.kind_of(model, one) for one in operators} - {Op.QUANTIZE, Op.DEQUANTIZE}
-    return _rewrite(
+    is_changed = _rewrite(
         model,
         dict.fromkeys(kinds, _floated),
         lambda one: (
             one in operators and len(one.outputs) == 1 and litert_model.is_scaled(tensors[one.outputs[0]])
         ),
     )
+    return _rewrite(model, {Op.GELU: _gelu}) | is_changed
 
 
 def without_casts(model: Any) -> None:
@@ -253,6 +256,32 @@ def _elu(site: _Site) -> None:
         "Add", site.apply(Op.EXP, [below], site.tensor(site.shape(site.x))), site.constant([-1.0])
     )
     site.binary("Add", site.positive(1.0), curve, site.out)
+
+
+def _gelu(site: _Site) -> None:
+    """In float, the converter raises x to a power, which TOSA does not define below zero."""
+    if site.tensors[site.x].type != Type.FLOAT32:
+        return
+
+    def of(code: int, x: int) -> int:
+        return site.apply(code, [x], site.tensor(site.shape(x)))
+
+    def polynomial(x: int, *factors: float) -> int:
+        """The highest power comes first."""
+        total = site.constant([factors[0]])
+        for factor in factors[1:]:
+            total = site.binary("Add", site.binary("Mul", x, total), site.constant([factor]))
+        return total
+
+    square = site.binary("Mul", site.x, site.x)
+    if site.operator.builtinOptions and site.operator.builtinOptions.approximate:
+        gate = of(Op.LOGISTIC, site.binary("Mul", site.x, polynomial(square, 0.0713548163, 1.5957691216)))
+        site.binary("Mul", site.x, gate, site.out)
+        return
+    size = of(Op.ABS, site.x)
+    t = site.binary("Div", site.constant([1.0]), polynomial(size, 0.2316419, 1.0))
+    tail = site.binary("Mul", polynomial(t, *_NORMAL_TAIL), of(Op.EXP, polynomial(square, -0.5, 0.0)))
+    site.binary("Sub", site.positive(1.0), site.binary("Mul", size, tail), site.out)
 
 
 def _padded(site: _Site) -> None:
