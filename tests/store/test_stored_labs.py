@@ -191,9 +191,8 @@ def test_every_route_answers_and_every_page_has_its_figures(old):
             response = old.web.get(route.replace(parameter[1], value) if parameter else route)
             assert response.status_code == 200, (response.url, response.text, old.log()[-3000:])
             if response.headers["content-type"].startswith("text/html"):
-                wanted = (
-                    [] if "{night}" in route else shown.get(value, [])
-                )  # its number may be a regression's too
+                # A night's or an incident's number may be a regression's too.
+                wanted = [] if re.search("{night}|{incident}", route) else shown.get(value, [])
                 assert not_shown(wanted, response.text) == [], response.url
 
 
