@@ -46,18 +46,18 @@ def _fuse_any_batch_norm() -> None:
 
 def _state_hardtanh_limits() -> None:
     """The backend fails in the same way on a model that nxlab did not quantise."""
-    from executorch.backends.arm._passes import ArmPassManager
+    from executorch.backends.arm._passes import FuseQuantizedActivationPass as Fusing
     from executorch.exir.dialects._ops import ops
 
-    lower = ArmPassManager.transform_to_backend_pipeline
+    is_fuseable = Fusing._is_fuseable_quantized_activation
 
-    def lower_with_limits(self: Any, exported_program: Any, graph_module: Any) -> Any:
-        for node in graph_module.graph.nodes:
-            if node.target == ops.edge.aten.hardtanh.default and not node.kwargs:
-                node.args += (-1.0, 1.0)[len(node.args) - 1 :]
-        return lower(self, exported_program, graph_module)
+    def with_limits(node: Any) -> bool:
+        """At every precision, this is the first to read them."""
+        if node.target == ops.edge.aten.hardtanh.default and not node.kwargs:
+            node.args += (-1.0, 1.0)[len(node.args) - 1 :]
+        return bool(is_fuseable(node))
 
-    ArmPassManager.transform_to_backend_pipeline = lower_with_limits
+    Fusing._is_fuseable_quantized_activation = staticmethod(with_limits)
 
 
 def _mend_moved_permutes() -> None:
