@@ -102,11 +102,13 @@ def history(toy: bool) -> Iterator[Figure]:
         for name, version in _versions().items():
             lab = stack.enter_context(labs.coordinator(simulated=1, version=version))
             for number in range(series):
-                options = ("--warmup", 10, "--no-mlia", "--name", "many", "--publish", "main")
+                # A simulated device has one recording, so the iterations must add up alike.
+                options = ("--warmup", 10 + number, "--no-mlia", "--name", "many", "--publish", "main")
                 lab.command_s(
-                    "submit", labs.SHARPEN, "--device", "kind=virtual", "--repeat", 50 + number, *options
+                    "submit", labs.SHARPEN, "--device", "kind=virtual", "--repeat", 50 - number, *options
                 )
             _repeat_points(lab.home.database, points)
+            require(len(lab.client.series()["series"]) == series, "the options did not start new series")
             timers[name] = partial(lab.command_s, "history", "many@main")
         taken_s = in_turns(1 if toy else 3, timers)
     yield Figure.speedup(
@@ -129,6 +131,12 @@ def _repeat_points(database: Path, count: int) -> None:
             f" SELECT {', '.join(changed.get(name, name) for name in columns)} FROM points, copies",
             [count - 1],
         )
+        if connection.execute("PRAGMA table_info(readings)").fetchall():  # they were once a point's columns
+            connection.execute(
+                "INSERT OR IGNORE INTO readings (point_id, metric, value, samples, disputed, mark)"
+                " SELECT copy.id, metric, value, readings.samples, readings.disputed, readings.mark FROM readings"
+                " JOIN points AS first ON first.id = point_id JOIN points AS copy USING (series_id)"
+            )
 
 
 def sizes(toy: bool) -> Iterator[Figure]:

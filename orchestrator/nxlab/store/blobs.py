@@ -1,6 +1,7 @@
 """Content-addressed files. A file appears whole or not at all, and is checked against its name when it is used."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import logging
@@ -11,7 +12,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -27,7 +27,7 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 # A larger file is read again only when its metadata has changed, or its last check is this old.
 _ALWAYS_READ_BYTES = 256 * KIB
 _TRUST_S = 86400
-_WRITERS = 8
+_FEW_FILES = 100
 
 _Stamp = tuple[int, int, int]
 
@@ -124,31 +124,31 @@ class Blobs:
                 yield writer
                 stream.flush()
                 os.fsync(descriptor)
-            if expected not in (None, writer.sha256):
-                raise InputError(
-                    "The file changed while it was being sent. Submit it again.", "hash-mismatch"
-                )
-            target = self.path(writer.sha256)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            os.utime(temporary, ns=(time.time_ns(),) * 2)
-            self._trust(writer.sha256, _stamp(Path(temporary)))
-            with self._removing:
-                os.replace(temporary, target)
-            (self.aside / writer.sha256).unlink(missing_ok=True)
+            _require_hash(expected or writer.sha256, writer.sha256)
+            self._admit(Path(temporary), writer.sha256)
         finally:
             Path(temporary).unlink(missing_ok=True)
 
     def put_all(self, contents: Mapping[str, bytes]) -> None:
-        """Stores files by their hashes. Side by side, they share the waits for the disk."""
+        """Stores small files by their hashes."""
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            drafts = {sha256: Path(folder, str(number)) for number, sha256 in enumerate(contents)}
+            for sha256, draft in drafts.items():
+                _require_hash(sha256, hashlib.sha256(contents[sha256]).hexdigest())
+                draft.touch(0o600)
+                draft.write_bytes(contents[sha256])
+            _flush(list(drafts.values()))
+            for sha256, draft in drafts.items():
+                self._admit(draft, sha256)
 
-        def put(part: int) -> None:
-            for sha256 in hashes[part::_WRITERS]:
-                with self.writer(sha256) as writer:
-                    writer.write(contents[sha256])
-
-        hashes = list(contents)
-        with ThreadPoolExecutor(_WRITERS) as pool:
-            list(pool.map(put, range(_WRITERS)))
+    def _admit(self, draft: Path, sha256: str) -> None:
+        target = self.path(sha256)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        os.utime(draft, ns=(time.time_ns(),) * 2)
+        self._trust(sha256, _stamp(draft))
+        with self._removing:
+            os.replace(draft, target)
+        (self.aside / sha256).unlink(missing_ok=True)
 
     def put(self, path: Path) -> str:
         if path.parent.parent == self.root:
@@ -172,6 +172,20 @@ class Blobs:
     def _trust(self, sha256: str, stamp: _Stamp) -> None:
         if stamp[0] > _ALWAYS_READ_BYTES:
             self._checked[sha256] = stamp, time.monotonic()
+
+
+def _require_hash(expected: str, found: str) -> None:
+    if expected != found:
+        raise InputError("The file changed while it was being sent. Submit it again.", "hash-mismatch")
+
+
+def _flush(paths: list[Path]) -> None:
+    """One flush of the whole disk also waits for others' writes, so it pays only for many files."""
+    for path in paths:
+        with path.open("rb") as stream:
+            if len(paths) > _FEW_FILES and ctypes.CDLL(None).syncfs(stream.fileno()) == 0:
+                return
+            os.fsync(stream.fileno())
 
 
 def lost(name: str, how: str) -> LabError:

@@ -144,7 +144,7 @@ def serve(
     listeners = [(_public_server(app, lab), tcp)] if tcp else []
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, lambda *_: stop.set())
-    _tune_process()
+    _tune_process(is_shared=lab.database.shared)
     worker.start()
     if lock is not None:
         listeners.append((_server(owner), sockets.private_socket(home.socket())))
@@ -159,9 +159,12 @@ def serve(
     os._exit(0)
 
 
-def _tune_process() -> None:
+def _tune_process(*, is_shared: bool) -> None:
     gc.freeze()  # or every full collection would walk all that has been imported
     gc.set_threshold(10_000)
+    if is_shared:
+        # Every worker waits for the one that writes, which needs Python's lock again after each statement.
+        sys.setswitchinterval(0.0003)
     if sys.platform == "linux":
         # Since Linux 6.17 a process's waiting threads share a few hash slots for each core, and here each run
         # has a thread, so every wake-up would walk a long list. Older kernels refuse the call.
