@@ -20,7 +20,7 @@ from nxlab.home import bundled
 from support import browser
 from support.lab import NXLAB, LabFolder
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.long]
 EXAMPLES = bundled("examples")
 PAGE = Path(__file__).parents[2] / "docs/guides/tuning.md"
 QUICK = ["--virtual", "1", "--repeat", "3", "--warmup", "1", "--no-mlia", "--json"]
